@@ -1,0 +1,51 @@
+"""PAC-Bayes bounds for meta-learning: numbers in, a number out.
+
+Equation and theorem numbers are those of Rezazadeh, "A General framework for PAC-Bayes
+Bounds for Meta-Learning".
+"""
+
+from skmeta.bounds._base import Bound
+from skmeta.bounds._combinators import JointBound, TwoStepBound
+from skmeta.bounds._comparators import (
+    CatoniComparator,
+    Comparator,
+    KLComparator,
+    LinearComparator,
+    SquaredComparator,
+)
+from skmeta.bounds._earlier import (
+    GuanClassicBound,
+    GuanLambdaBound,
+    GuanQuadraticBound,
+    LiuKLBound,
+    LiuLambdaBound,
+    MLAPBound,
+    PACOHBound,
+)
+from skmeta.bounds._paper import ClassicBound, FastRateBound, KLBound, LogFreeBound, PowerBound
+from skmeta.bounds._planning import required_rows, required_tasks
+
+__all__ = [
+    "Bound",
+    "CatoniComparator",
+    "ClassicBound",
+    "Comparator",
+    "FastRateBound",
+    "GuanClassicBound",
+    "GuanLambdaBound",
+    "GuanQuadraticBound",
+    "JointBound",
+    "KLBound",
+    "KLComparator",
+    "LinearComparator",
+    "LiuKLBound",
+    "LiuLambdaBound",
+    "LogFreeBound",
+    "MLAPBound",
+    "PACOHBound",
+    "PowerBound",
+    "SquaredComparator",
+    "TwoStepBound",
+    "required_rows",
+    "required_tasks",
+]

@@ -1,0 +1,152 @@
+"""What every bound takes, and what it returns."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, validate_params
+from torch import Tensor
+
+from skmeta.bounds._comparators import Comparator
+
+DELTA = Interval(Real, 0, 1, closed="neither")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The inputs of a bound, as float64 tensors on the CPU.
+
+    The three vectors may describe only a sample of the `n_tasks` tasks.
+    """
+
+    risks: Tensor
+    kls: Tensor
+    sizes: Tensor
+    hyper_kl: Tensor
+    n_tasks: Tensor
+    delta: float
+    training: bool = False
+
+    @classmethod
+    def of(
+        cls, risks: ArrayLike, kls: ArrayLike, sizes: ArrayLike, hyper_kl: float, delta: float
+    ) -> "Terms":
+        """Check measured numbers and wrap them."""
+        e, k, m = (np.array(part, dtype=np.float64, ndmin=1) for part in (risks, kls, sizes))
+        if not (e.ndim == 1 and e.size and e.shape == k.shape == m.shape):
+            raise ValueError(
+                "risks, kls and sizes need one value per task, and at least one task; "
+                f"their shapes are {e.shape}, {k.shape} and {m.shape}."
+            )
+        if not np.all((e >= 0) & (e <= 1)):
+            raise ValueError("risks must lie in [0, 1]: the bounds hold for such losses only.")
+        if not np.all(np.isfinite(k) & (k >= 0)):
+            raise ValueError("kls must be finite and not negative.")
+        if not np.all(np.isfinite(m) & (m >= 1) & (m == np.floor(m))):
+            raise ValueError("sizes must be whole numbers of rows, at least 1.")
+        parts = (e, k, m, hyper_kl, len(e))
+        e_, k_, m_, h, n = (torch.tensor(part, dtype=torch.float64) for part in parts)
+        return cls(e_, k_, m_, h, n, float(delta))
+
+    @property
+    def common_size(self) -> Tensor:
+        """One size to stand for all tasks.
+
+        Only the smallest is valid in a certificate. Training takes the harmonic mean, or
+        one tiny task would stop all the others from learning.
+        """
+        return 1 / (1 / self.sizes).mean() if self.training else self.sizes.min()
+
+    def invert(self, comparator: Comparator, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
+        return (comparator.surrogate if self.training else comparator.invert)(risk, budget, n)
+
+
+class Levels(NamedTuple):
+    """Upper bounds on the mean true risk of the observed tasks, and on that of new tasks."""
+
+    observed: Tensor
+    transfer: Tensor
+
+
+class Bound(BaseEstimator, ABC):
+    """Base class of the strategies that ``bound=`` takes.
+
+    To make a new one, write a `Comparator` and put it in `TwoStepBound` or `JointBound`.
+
+    Examples
+    --------
+    >>> from skmeta.bounds import Bound, KLBound
+    >>> isinstance(KLBound(), Bound)
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict] = {}
+
+    @validate_params(
+        {"hyper_kl": [Interval(Real, 0, None, closed="left")], "delta": [DELTA]},
+        prefer_skip_nested_validation=False,
+    )
+    def evaluate(
+        self,
+        risks: ArrayLike,
+        kls: ArrayLike,
+        sizes: ArrayLike,
+        *,
+        hyper_kl: float = 0.0,
+        delta: float = 0.05,
+    ) -> float:
+        """Compute the bound on the expected risk of a new task.
+
+        Parameters
+        ----------
+        risks : array-like of shape (n_tasks,)
+            Each task's empirical risk, in [0, 1].
+        kls : array-like of shape (n_tasks,)
+            KL divergence of each task's posterior from the prior, in nats.
+        sizes : array-like of shape (n_tasks,)
+            Number of rows behind each risk.
+        hyper_kl : float, default=0.0
+            KL divergence of the hyper-posterior from the hyper-prior.
+        delta : float, default=0.05
+            The bound fails with at most this probability.
+
+        Returns
+        -------
+        float
+            The bound, not clipped at 1.
+        """
+        self._check()
+        value = float(self._levels(Terms.of(risks, kls, sizes, hyper_kl, delta)).transfer)
+        if not math.isfinite(value):
+            raise ValueError(
+                f"{self!r} is not defined for these tasks. A bound with a squared comparator "
+                "needs at least 2 tasks of at least 2 rows; KLBound has no such limit."
+            )
+        return value
+
+    def _check(self) -> None:
+        """Refuse invalid parameters."""
+        self._validate_params()
+
+    @abstractmethod
+    def _levels(self, terms: Terms) -> Levels:
+        """The formula. It serves training and certifying alike."""
+
+    @abstractmethod
+    def _comparators(self) -> tuple[Comparator, Comparator]:
+        """The comparators of the environment level and of the task level."""
+
+    @property
+    def _needs_each_risk(self) -> bool:
+        """Whether the formula reads the risks one by one, rather than only their mean."""
+        return False
+
+    def _delta_shares(self, delta: float) -> dict[str, float]:
+        """The events among which the formula divides `delta`."""
+        return {"both levels": delta}
