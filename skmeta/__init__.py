@@ -1,0 +1,26 @@
+"""Meta-learning for many small classification tasks, with certified error bounds."""
+
+from skmeta import bounds, datasets, metrics, nn
+from skmeta._certificates.record import Certificate
+from skmeta._classifier import PACBayesClassifier
+from skmeta._compose import TaskWise, adapt, certify
+from skmeta._meta_classifier import PACBayesMetaClassifier
+from skmeta._prior import MetaPrior
+from skmeta._tasks.forms import split_tasks
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Certificate",
+    "MetaPrior",
+    "PACBayesClassifier",
+    "PACBayesMetaClassifier",
+    "TaskWise",
+    "adapt",
+    "bounds",
+    "certify",
+    "datasets",
+    "metrics",
+    "nn",
+    "split_tasks",
+]

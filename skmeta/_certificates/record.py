@@ -1,0 +1,119 @@
+"""The record of a certificate."""
+
+import html
+from dataclasses import dataclass
+from typing import Literal
+
+from skmeta._certificates.wording import describe
+
+_ROUNDING = 1e-12  # more than float64 loses in any of the formulas
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Certificate:
+    """An upper bound on an error rate, with the terms that made it.
+
+    Print it to read in plain words what it promises. Estimators make certificates;
+    there is no need to construct one.
+
+    Attributes
+    ----------
+    value : float
+        The bound, at most 1.
+    delta : float
+        The bound is wrong with at most this probability.
+    kind : {"bound", "holdout", "task", "test"}
+        "bound" and "holdout" speak of the average error on new tasks, "task" and "test"
+        of one adapted model.
+    formula : str
+        What turned the measurements into `value`.
+    n_classes : int
+        Number of classes.
+    n_tasks : int
+        Number of tasks that were measured.
+    n_support : (int, int)
+        The fewest and the most rows that a task was adapted on.
+    empirical_error, monte_carlo_term, task_term, environment_term : float or None
+        The measured error, then the prices of drawing weights, of having few rows, and
+        of having few tasks. They add up to the bound before it is clipped at 1. They are
+        None if nothing was measured.
+    risks, kls, sizes : tuple
+        For each task: the measured error, the KL in nats, and the rows behind the error.
+        `kls` is empty where the formula has no KL.
+    hyper_kl : float
+        The price in nats of having learned the prior on the measured tasks.
+    n_draws : int
+        Independent weight draws behind the measured errors.
+    delta_shares : tuple of (str, float)
+        The events that could make the bound wrong, with probabilities that add up to `delta`.
+    reason : str or None
+        Why nothing could be certified, if nothing was measured.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> X, y = make_linear_tasks(1, 400, random_state=0)[0]
+    >>> certificate = PACBayesClassifier(random_state=0).fit(X, y).certificate_
+    >>> certificate.value < 0.3, certificate.delta, certificate.is_vacuous
+    (True, 0.05, False)
+    """
+
+    value: float
+    delta: float
+    kind: Literal["bound", "holdout", "task", "test"]
+    formula: str
+    n_classes: int
+    n_tasks: int
+    n_support: tuple[int, int]
+    empirical_error: float | None = None
+    monte_carlo_term: float | None = None
+    task_term: float | None = None
+    environment_term: float | None = None
+    risks: tuple[float, ...] = ()
+    kls: tuple[float, ...] = ()
+    sizes: tuple[int, ...] = ()
+    hyper_kl: float = 0.0
+    n_draws: int = 0
+    delta_shares: tuple[tuple[str, float], ...] = ()
+    reason: str | None = None
+
+    @property
+    def is_vacuous(self) -> bool:
+        """Whether the bound is 1, which promises nothing."""
+        return self.value >= 1
+
+    @property
+    def predictor(self) -> str:
+        """The name of the adapted model's method whose error is bounded."""
+        return "predict_randomized" if self.kind in ("bound", "task") else "predict"
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        return f"Certificate(value={self.value!r}, delta={self.delta!r}, kind={self.kind!r})"
+
+    def __str__(self) -> str:
+        return "\n".join(describe(self, width=88))
+
+    def _repr_html_(self) -> str:
+        headline, *details = (html.escape(line) for line in describe(self, width=None))
+        items = "".join(f"<li>{line.strip()}</li>" for line in details)
+        return f"<div><strong>{headline}</strong><ul>{items}</ul></div>"
+
+
+def round_up(value: float) -> float:
+    """A computed bound as a certificate states it. NaN counts as no bound at all."""
+    return float(value) + _ROUNDING if value + _ROUNDING < 1 else 1.0
+
+
+def voided(certificate: Certificate, reason: str) -> Certificate:
+    """The same certificate with no promise and no measurements, and the `reason` for that."""
+    kept = ("delta", "kind", "formula", "n_classes", "n_tasks", "n_support", "hyper_kl")
+    return Certificate(
+        value=1.0,
+        delta_shares=(("unspent", certificate.delta),),
+        reason=reason,
+        **{name: getattr(certificate, name) for name in kept},
+    )

@@ -1,0 +1,119 @@
+"""Certificates of one adapted model. They assume nothing about other tasks."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from skmeta._certificates import limits
+from skmeta._certificates.record import Certificate, round_up
+from skmeta._engine.adapted import FixedWeights, RandomWeights
+from skmeta._engine.learner import Learner
+from skmeta._engine.noise import Stream, derive, generator
+from skmeta._engine.prediction import randomized_errors
+from skmeta._engine.stored import Runtime, StoredLearner, to_numpy
+from skmeta._memory import require_memory
+from skmeta._tasks.validation import Task, sizes_of
+
+
+class Adapted(NamedTuple):
+    """Scorers need only `fixed`, and leave the rest out."""
+
+    fixed: FixedWeights
+    random: RandomWeights | None = None
+    certificate: Certificate | None = None
+
+
+def adapt_tasks(
+    stored: StoredLearner, tasks: Sequence[Task], runtime: Runtime, *, certified: bool = True
+) -> list[Adapted]:
+    require_memory(
+        (3 if certified else 1) * stored.mean.nbytes * len(tasks),
+        f"Holding {len(tasks):,} adapted models of {len(stored.mean):,} weights",
+        "Adapt to fewer tasks at a time.",
+    )
+    return stored.map(partial(_adapt, certified=certified), tasks, sizes_of(tasks), runtime)
+
+
+def _adapt(
+    stored: StoredLearner, learner: Learner, tasks: list[Task], certified: bool
+) -> list[Adapted]:
+    rows, recipe = stored.rows(tasks, learner.network), stored.recipe
+    if certified:
+        weights, gibbs, kls = learner.weights_and_gibbs(rows)
+    else:
+        weights = learner.weights(rows)
+    temperature = cache(stored.temperatures.at)
+    fixed = [
+        FixedWeights(row.copy(), temperature(size))
+        for row, size in zip(to_numpy(weights), rows.sizes.tolist(), strict=True)
+    ]
+    if not certified:
+        return [Adapted(each) for each in fixed]
+
+    # Each certificate stands alone, so tasks can share draws, and then a task's number
+    # does not depend on the others. No draw here was used in training.
+    measured = learner.bound_rows(rows)
+    draws = generator(derive(recipe.seed, Stream.TASK_DRAWS), learner.network.device)
+    errors, passes = randomized_errors(learner.network, gibbs, measured, draws, share_draws=True)
+    terms = (part.tolist() for part in (errors, kls, measured.sizes, passes, rows.sizes))
+    certify = partial(task_certificate, n_classes=recipe.n_classes, delta=recipe.delta)
+    return list(map(Adapted, fixed, RandomWeights.unstack(gibbs), map(certify, *terms)))
+
+
+def task_certificate(
+    error: float,
+    kl: float,
+    n_rows: int,
+    n_passes: int,
+    n_support: int,
+    *,
+    n_classes: int,
+    delta: float,
+) -> Certificate:
+    """Catoni's bound at the best c of a fixed grid, each c with an equal share of delta."""
+    grid = limits.catoni_grid(n_rows, n_passes, delta)
+    nats = kl + math.log(len(grid) / delta)
+    values = limits.catoni(error, nats, n_rows, grid, n_passes)
+    value, exact = float(values.min()), limits.catoni(error, nats, n_rows, grid[values.argmin()])
+    return Certificate(
+        value=round_up(value),
+        delta=delta,
+        kind="task",
+        formula="Catoni's PAC-Bayes bound",
+        n_classes=n_classes,
+        n_tasks=1,
+        n_support=(n_support, n_support),
+        empirical_error=error,
+        monte_carlo_term=value - float(exact),
+        task_term=float(exact) - error,
+        environment_term=0.0,
+        risks=(error,),
+        kls=(kl,),
+        sizes=(n_rows,),
+        n_draws=n_passes * n_rows,
+        delta_shares=tuple((f"c = {c:.3g}", delta / len(grid)) for c in grid.tolist()),
+    )
+
+
+def unseen_rows_certificate(wrong: np.ndarray, own: Certificate, delta: float) -> Certificate:
+    """From whether `predict` was `wrong` on each of some rows that adaptation did not see."""
+    value, error = limits.clopper_pearson(int(wrong.sum()), len(wrong), delta), float(wrong.mean())
+    return Certificate(
+        value=round_up(value),
+        delta=delta,
+        kind="test",
+        formula="the Clopper-Pearson limit",
+        n_classes=own.n_classes,
+        n_tasks=1,
+        n_support=own.n_support,
+        empirical_error=error,
+        monte_carlo_term=0.0,
+        task_term=value - error,
+        environment_term=0.0,
+        risks=(error,),
+        sizes=(len(wrong),),
+        delta_shares=(("test rows", delta),),
+    )

@@ -1,0 +1,91 @@
+"""A certificate in plain words."""
+
+import math
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skmeta._certificates.record import Certificate
+
+_TERM_NAMES = {
+    "empirical_error": "measured error",
+    "monte_carlo_term": "Monte-Carlo term",
+    "task_term": "task term",
+    "environment_term": "environment term",
+}
+_ASSUMPTIONS = {
+    "tasks": (
+        "tasks, and rows within a task, are independent draws, and no preprocessing or "
+        "search has seen the measured tasks. It speaks of the average, not of any one task."
+    ),
+    "rows": (
+        "the task's rows are independent draws, and no prior, preprocessing or search has "
+        "seen the measured ones."
+    ),
+}
+
+
+def terms_of(certificate: "Certificate") -> dict[str, float]:
+    """The parts of the bound, by the names that users read."""
+    return {name: getattr(certificate, field) or 0.0 for field, name in _TERM_NAMES.items()}
+
+
+def describe(certificate: "Certificate", width: int | None) -> Iterator[str]:
+    """A headline and indented details, wrapped at `width`."""
+    for index, text in enumerate(_sentences(certificate)):
+        indent = "  " if index else ""
+        yield textwrap.fill(
+            text, width or len(text) + 2, initial_indent=indent, subsequent_indent=indent * 2
+        )
+
+
+def _sentences(c: "Certificate") -> Iterator[str]:
+    about_tasks = c.kind in ("bound", "holdout")
+    subject = "the error on new tasks" if about_tasks else "this model's error"
+    if c.reason is not None:
+        yield f"Vacuous certificate: it promises nothing about {subject}."
+        yield f"Why: {c.reason}"
+        return
+    if c.is_vacuous:
+        yield f"Vacuous certificate: it promises nothing about {subject}."
+    else:
+        shown = math.ceil(c.value * 1000) / 10  # never round a promise down
+        yield f"With {100 * (1 - c.delta):.10g}% confidence, {subject} is at most {shown:.1f}%."
+    if about_tasks:
+        yield f"Covers: {c.predictor} after adapting on {_span(*c.n_support)}."
+        evidence = f"{c.n_tasks:,} tasks"
+    else:
+        yield f"Covers: {c.predictor} on new rows of the same task."
+        evidence = _span(c.sizes[0], c.sizes[0])
+    parts = " + ".join(f"{v:.1%} {name}" for name, v in terms_of(c).items() if v or "error" in name)
+    yield f"From: {evidence}, by {c.formula}: {parts}."
+    if c.value >= 1 - 1 / c.n_classes:
+        preface = "Why:" if c.is_vacuous else "That is no better than guessing:"
+        yield f"{preface} {_advice(c)}"
+    if not c.is_vacuous:
+        yield f"Assumes: {_ASSUMPTIONS['tasks' if about_tasks else 'rows']}"
+
+
+def _span(fewest: int, most: int) -> str:
+    if fewest != most:
+        return f"as many rows as one of the measured tasks ({fewest:,} to {most:,})"
+    return f"{most:,} row" + "s" * (most != 1)
+
+
+def _advice(c: "Certificate") -> str:
+    terms = terms_of(c)
+    largest = max(terms, key=terms.__getitem__)
+    if largest == "environment term":
+        remedy = "More tasks would help"
+    elif largest == "measured error":
+        remedy = "More rows to adapt on, or a better prior, would help"
+    else:
+        remedy = "More rows would help"
+    if c.kind == "bound":
+        if largest == "task term" and max(c.sizes) > 4 * min(c.sizes):
+            remedy += ", as might KLBound(pooled=False) for sizes this unequal"
+        elif not c.formula.startswith("KLBound"):
+            remedy += ", as might another bound such as KLBound()"
+        remedy += '; method="holdout" is usually the tightest'
+    return f"the {largest} is the largest part. {remedy}."

@@ -1,0 +1,1 @@
+"""Gaussians over weight vectors, stacked so that many tasks take each step together."""

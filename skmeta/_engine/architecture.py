@@ -1,0 +1,89 @@
+"""From a user's `module` parameters to a network that fits the data."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import nn
+
+from skmeta._engine.blueprint import Blueprint, seeded_module
+from skmeta._engine.network import Network
+from skmeta._engine.noise import Stream, derive
+from skmeta._memory import require_memory
+from skmeta.nn import MLP
+
+COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
+_WIDE_INPUT = 256
+
+
+@dataclass(frozen=True)
+class Architecture:
+    module: nn.Module | type[nn.Module] | None
+    module_params: Mapping[str, Any]
+    hidden_layer_sizes: Sequence[int] | int | str
+
+    def build(
+        self, row_shape: tuple[int, ...], n_classes: int, seed: int, device: torch.device
+    ) -> tuple[Network, Blueprint]:
+        if self.module_params and not isinstance(self.module, type):
+            raise ValueError(
+                f"module__{next(iter(self.module_params))} needs `module` to be a class. "
+                "Pass the class, or set the value on your instance."
+            )
+        if self.module is None:
+            make = self._mlp(math.prod(row_shape), n_classes, device)
+        elif isinstance(self.module, type):
+            make = partial(self.module, **self.module_params)
+        else:
+            make = partial(copy.deepcopy, self.module)
+        example = torch.zeros(2, *row_shape, dtype=torch.float32)
+        module = seeded_module(make, derive(seed, Stream.INITIAL_WEIGHTS), example)
+        _check(module, example, n_classes)
+        blueprint = Blueprint.of(module)
+        return Network(module, example.to(device)), blueprint
+
+    def _mlp(self, n_features: int, n_classes: int, device: torch.device) -> partial[nn.Module]:
+        sizes = self.hidden_layer_sizes
+        if isinstance(sizes, str):
+            sizes = (128,) if n_features <= _WIDE_INPUT else (400, 400)
+        sizes = (int(sizes),) if isinstance(sizes, int | Integral) else tuple(sizes)
+        if not all(isinstance(size, Integral) and size > 0 for size in sizes):
+            raise ValueError(f"hidden_layer_sizes must hold positive integers; got {sizes}.")
+        widths = map(int, [n_features, *sizes, n_classes])
+        n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(widths))
+        what = f"Training {n_weights:,} weights"
+        require_memory(4 * COPIES_PER_WEIGHT * n_weights, what, "Lower hidden_layer_sizes.", device)
+        return partial(MLP, n_features, n_classes, sizes)
+
+
+def _check(module: nn.Module, example: torch.Tensor, n_classes: int) -> None:
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise ValueError("module has nothing to learn: give some parameter requires_grad=True.")
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.running_mean is None:
+            raise ValueError(
+                f"module's layer {name!r} normalises by the batch even in eval mode, so one "
+                "row's answer would depend on the others and no certificate would hold. "
+                "Use track_running_stats=True, LayerNorm or GroupNorm."
+            )
+    try:
+        with torch.no_grad():
+            logits = module(example)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise ValueError(
+            f"module cannot take rows of shape {tuple(example.shape[1:])}: {error}"
+        ) from error
+    if not isinstance(logits, torch.Tensor) or logits.shape != (len(example), n_classes):
+        got = (
+            f"shape {tuple(logits.shape[1:])}" if isinstance(logits, torch.Tensor) else "no tensor"
+        )
+        raise ValueError(
+            f"module must give one logit for each of the {n_classes} classes, "
+            f"but for each row it gives {got}."
+        )

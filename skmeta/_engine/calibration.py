@@ -1,0 +1,95 @@
+"""Choose how boldly to adapt, by adapting to training tasks that the prior has not yet seen."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from skmeta._engine.learner import Learner
+from skmeta._engine.prediction import scored_logits
+from skmeta._engine.rows import TaskRows
+
+KL_WEIGHTS = (3.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)
+_TEMPERATURES = np.geomspace(0.5, 4, 22)
+_FEW_ROWS = 20
+_MOST_ROWS = 1000
+_WORK = 2**20  # weights and activations per step, over the episodes of one support size
+_MOST_EPISODES = 128
+_FEWEST_EPISODES = 4
+
+
+@dataclass(frozen=True)
+class Temperatures:
+    """What to divide logits by, after adapting on so many rows.
+
+    A mean network ignores the posterior's spread, so on its own it is overconfident.
+    """
+
+    sizes: tuple[float, ...] = (1.0,)
+    values: tuple[float, ...] = (1.0,)
+
+    def at(self, size: int) -> float:
+        return float(np.interp(np.log(size), np.log(self.sizes), self.values))
+
+
+class Calibration(NamedTuple):
+    kl_weight: float
+    temperatures: Temperatures
+
+
+def calibrate(learner: Learner, rows: TaskRows) -> Calibration:
+    """The candidate with the lowest log loss, over few and many support rows.
+
+    Every task in `rows` has at least two rows.
+    """
+    network, halves = learner.network, np.minimum(rows.sizes // 2, _MOST_ROWS)
+
+    def affordable(n_rows: int) -> int:
+        cost = network.n_weights + min(n_rows, learner.recipe.batch_size) * network.row_cost
+        return int(np.clip(_WORK // cost, 1, _MOST_EPISODES))
+
+    levels = [halves]
+    few = max(_FEW_ROWS, 3 * learner.recipe.n_classes)
+    if np.median(halves) >= 2 * few and affordable(few) >= _FEWEST_EPISODES:
+        levels.insert(0, np.minimum(halves, few))
+    losses = np.stack(
+        [_losses(learner, *_episodes(rows, sizes, affordable(sizes.max()))) for sizes in levels]
+    )  # (levels, KL weights, temperatures)
+    best = losses.min(2).sum(0).argmin()
+    sizes = tuple(float(np.median(level)) for level in levels)
+    values = tuple(_TEMPERATURES[losses[:, best].argmin(1)].tolist())
+    return Calibration(KL_WEIGHTS[best], Temperatures(sizes, values))
+
+
+def _episodes(rows: TaskRows, sizes: np.ndarray, limit: int) -> tuple[TaskRows, TaskRows]:
+    """Support rows from one half of a task, and query rows from the other half."""
+    halves, episodes = rows.sizes // 2, []
+    for block in range(limit):
+        for side in (0, 1):
+            for task in np.flatnonzero((block + 1) * sizes <= halves):
+                start, half, size = rows.starts[task], halves[task], sizes[task]
+                support, query = start + side * half + block * size, start + (1 - side) * half
+                episodes.append((support, size, query, min(half, _MOST_ROWS)))
+    columns = np.array(episodes[:limit]).T
+    return (
+        replace(rows, starts=columns[0], sizes=columns[1]),
+        replace(rows, starts=columns[2], sizes=columns[3]),
+    )
+
+
+def _losses(learner: Learner, support: TaskRows, query: TaskRows) -> np.ndarray:
+    """Mean log loss over the episodes, for each KL weight and temperature."""
+    candidates, episodes = np.divmod(np.arange(len(KL_WEIGHTS) * len(support)), len(support))
+    losses = np.zeros((len(KL_WEIGHTS), len(_TEMPERATURES)))
+    for stack in learner.recipe.stacks(support.sizes[episodes], learner.network):
+        kl_weights = torch.tensor(KL_WEIGHTS)[candidates[stack]]
+        weights = learner.weights(support[episodes[stack]], kl_weights)
+        rows = query[episodes[stack]]
+        sums = weights.new_zeros(len(stack), len(_TEMPERATURES))
+        for tasks, logits, y, counted in scored_logits(learner.network, weights, rows):
+            for column, temperature in enumerate(_TEMPERATURES):
+                each = torch.nn.functional.cross_entropy(logits / temperature, y, reduction="none")
+                sums[tasks, column] += (each * counted).sum(1).float()
+        np.add.at(losses, candidates[stack], sums.cpu().numpy() / rows.sizes[:, None])
+    return losses / len(support)

@@ -1,0 +1,80 @@
+"""The fast path for a chain of linear layers and element-wise activations."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+_ELEMENTWISE = (
+    *(nn.CELU, nn.ELU, nn.GELU, nn.LeakyReLU, nn.Mish, nn.ReLU, nn.ReLU6, nn.SELU, nn.SiLU),
+    *(nn.Sigmoid, nn.Softplus, nn.Tanh, nn.Dropout, nn.Identity),
+)
+
+
+def is_dense(head: nn.Sequential, example: Tensor) -> bool:
+    """Whether `head` is such a chain on flat rows, with every weight trainable and used once."""
+    used = [p for layer in head for p in layer.parameters()]
+    return (
+        example.ndim == 2
+        and all(type(layer) in (nn.Linear, *_ELEMENTWISE) for layer in head)
+        and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in head)
+        and not any(getattr(layer, "inplace", False) for layer in head)
+        and all(layer.bias is not None for layer in head if isinstance(layer, nn.Linear))
+        and all(p.requires_grad for p in used)
+        and len(used) == len(set(used))
+    )
+
+
+class DenseLayers:
+    """Activations are (tasks, units, rows), so that no weight or gradient is transposed."""
+
+    def __init__(self, head: nn.Sequential) -> None:
+        self._layers = list(head)
+        self._shapes = [p.shape for p in head.parameters()]
+        self._counts = [shape.numel() for shape in self._shapes]
+        self.n_units = sum(self._counts[1::2])
+
+    def _unpack(self, weights: Tensor) -> list[Tensor]:
+        """Each layer's matrix (tasks, out, in) and bias (tasks, out, 1), in turn."""
+        parts = zip(weights.split(self._counts, 1), self._shapes, strict=True)
+        return [part.view(len(weights), shape[0], -1) for part, shape in parts]
+
+    def _run(self, X: Tensor, linear: Callable[[Tensor], Tensor]) -> Tensor:
+        hidden = X.mT
+        for layer in self._layers:
+            hidden = linear(hidden) if isinstance(layer, nn.Linear) else layer.forward(hidden)
+        return hidden
+
+    @staticmethod
+    def _affine(parts: Iterator[Tensor], hidden: Tensor) -> Tensor:
+        return torch.bmm(next(parts), hidden).add_(next(parts))
+
+    def logits(self, weights: Tensor, X: Tensor) -> Tensor:
+        parts = iter(self._unpack(weights))
+        return self._run(X, lambda hidden: self._affine(parts, hidden))
+
+    def risks_and_gradients(
+        self, weights: Tensor, X: Tensor, y: Tensor, shares: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        leaves = [part.requires_grad_() for part in self._unpack(weights.detach())]
+        with torch.enable_grad():
+            parts = iter(leaves)
+            logits = self._run(X, lambda hidden: self._affine(parts, hidden))
+            risks = -(logits.log_softmax(1).gather(1, y[:, None])[:, 0] * shares).sum(1)
+            gradients = torch.autograd.grad(risks.sum(), leaves)
+        return risks.detach(), torch.cat([g.flatten(1) for g in gradients], 1)
+
+    def sampled_logits(self, mean: Tensor, variance: Tensor, X: Tensor, noise: Tensor) -> Tensor:
+        """Logits as if each row had its own draw of the weights.
+
+        For a linear layer that is used once, drawing its outputs has exactly that
+        distribution. `noise` is standard normal, (tasks or 1, n_units, rows).
+        """
+        means, variances = iter(self._unpack(mean)), iter(self._unpack(variance))
+        noises = iter(noise.split(self._counts[1::2], 1))
+
+        def linear(hidden: Tensor) -> Tensor:
+            spread = self._affine(variances, hidden.square()).sqrt_()
+            return self._affine(means, hidden).addcmul_(spread, next(noises))
+
+        return self._run(X, linear)

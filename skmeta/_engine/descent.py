@@ -1,0 +1,61 @@
+"""The inner loop: a stack of tasks, each fitting its posterior under a prior."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from skmeta._engine.gaussians import Posteriors, Prior
+from skmeta._engine.network import Network
+from skmeta._engine.noise import TrainingNoise
+from skmeta._engine.rows import Minibatches, TaskRows
+
+
+class Descent:
+    """The buffers and the step that meta-training and adaptation share.
+
+    A step reads nothing back from the device.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        rows: TaskRows,
+        noise: TrainingNoise,
+        n_classes: int,
+        batch_size: int,
+    ) -> None:
+        self.network = network
+        self.noise = noise
+        self.batches = Minibatches(rows, batch_size)
+        self.posteriors = Posteriors(len(rows), noise.size, network.device)
+        self.chance_risk = math.log(n_classes)
+        self._risk_sums = torch.zeros(len(rows), device=network.device)
+
+    def step(self, prior: Prior, observe: Callable[[Tensor, Tensor], None] | None = None) -> None:
+        """Move the posteriors. `observe` sees the drawn z and the gradients in the weights."""
+        noise = next(self.noise)
+        z = self.posteriors.sample(noise)
+        risks, gradients = self.network.risks_and_gradients(prior.weights(z), *next(self.batches))
+        self._risk_sums += risks
+        if observe is not None:
+            observe(z, gradients)
+        self.posteriors.step(prior.pull_back(gradients), noise)
+
+    def run(self, step: Callable[[], None], n_steps: int) -> tuple[Tensor, Tensor]:
+        """Call `step` for one round, and bring its mean risks and the KLs to the host."""
+        self._risk_sums.zero_()
+        for _ in range(n_steps):
+            step()
+        risks, kls = torch.stack([self._risk_sums / n_steps, self.posteriors.kls()]).cpu().double()
+        if not (risks + kls).isfinite().all():
+            raise diverged()
+        return risks, kls
+
+
+def diverged() -> ValueError:
+    return ValueError(
+        "Training diverged. Lower learning_rate, keep standardize=True, and check that the "
+        "module gives finite logits."
+    )

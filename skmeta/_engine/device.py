@@ -1,0 +1,78 @@
+"""Where the work runs, and in what precision."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
+
+import torch
+
+_CPU_WORKING_SET = 2**21  # small enough that a step's arrays stay in the last-level cache
+_GPU_WORKING_SET = 2**26
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """The device that a user's `device` parameter names, if this machine has it."""
+    counts = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    present = [kind for kind, count in counts.items() if count]
+    try:
+        chosen = torch.device(present[0] if device == "auto" else device)
+    except RuntimeError:
+        chosen = None
+    if chosen is None or (chosen.index or 0) >= counts.get(chosen.type, 0):
+        raise ValueError(
+            f"device={device!r} is not available on this machine. Use one of {[*present, 'auto']}."
+        )
+    return chosen
+
+
+def working_set(device: torch.device) -> int:
+    """How many weights and activations to work on at once."""
+    return _CPU_WORKING_SET if device.type == "cpu" else _GPU_WORKING_SET
+
+
+def to_float64(values: torch.Tensor) -> torch.Tensor:
+    """MPS has no float64, so there the values move to the host."""
+    return (values.cpu() if values.device.type == "mps" else values).double()
+
+
+class _ExactProducts:
+    """Turns TF32 and its kin off. torch's switches are global, so threads share one hold."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._holders = 0
+        self._saved: list[str] = []
+        cuda, cudnn, mkldnn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+        self._switches = [cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv]
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._saved = [switch.fp32_precision for switch in self._switches]
+                self._set(["ieee"] * len(self._switches))
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._set(self._saved)
+
+    def _set(self, precisions: list[str]) -> None:
+        for switch, precision in zip(self._switches, precisions, strict=True):
+            switch.fp32_precision = precision
+
+
+_EXACT_PRODUCTS = _ExactProducts()
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """For predictions and certificates: true float32, whatever the caller has turned on."""
+    kind = "cpu" if device.type == "meta" else device.type
+    with _EXACT_PRODUCTS, torch.autocast(kind, enabled=False), torch.no_grad():
+        yield

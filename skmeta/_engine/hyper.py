@@ -1,0 +1,113 @@
+"""The hyper-posterior: a Gaussian over priors, (24), and its hyper-prior, (23)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from skmeta._engine.device import to_float64
+from skmeta._engine.gaussians import Prior
+from skmeta._engine.network import Network
+from skmeta._engine.noise import generator
+
+# Spreads are in units of 1 / sqrt(fan-in). Given few tasks, the prior's mean can memorise
+# them, and the best spread for those tasks is then 0. The floor keeps new tasks able to move.
+_SPREAD_FLOOR = 0.3
+_SPREAD_ABOVE_FLOOR = 0.15
+_FIRST_FACTORS = 0.03
+
+# How far one unit of the hyper-parameter u moves each part of the prior. The mean has 1.
+# These set how firmly the hyper-prior holds the other parts at their centres.
+_LOG_SPREAD_UNIT = 0.5
+_FACTOR_UNIT = 0.15
+
+
+@dataclass(frozen=True)
+class HyperWidths:
+    """kappa_p and kappa_s, as standard deviations."""
+
+    prior: float
+    posterior: float
+
+
+class HyperPosterior(nn.Module):
+    """N(theta, kappa_s^2 I) over u, against the hyper-prior N(0, kappa_p^2 I).
+
+    u = 0 is the module's own weights with a standard spread. u has four parts: the mean's
+    offset, one log-spread per layer, one per weight, and the factors. The parameters hold
+    theta in units where one learning rate suits every layer.
+    """
+
+    def __init__(self, network: Network, rank: int, widths: HyperWidths, seed: int) -> None:
+        super().__init__()
+        self._network = network
+        self.widths = widths
+        self._centre = network.own_weights()
+        self._unit = network.per_weight(network.unit_spreads())
+        self._units = (self._unit, 1.0, 1 / _LOG_SPREAD_UNIT, 1 / _FACTOR_UNIT)
+        device, n_weights = network.device, network.n_weights
+        self.offset = nn.Parameter(torch.zeros(n_weights, device=device))
+        self.layer_spreads = nn.Parameter(torch.zeros(len(network.counts), device=device))
+        self.weight_spreads = nn.Parameter(torch.zeros(n_weights, device=device))
+        first = torch.randn(rank, n_weights, generator=generator(seed, device), device=device)
+        self.factors = nn.Parameter(_FIRST_FACTORS * first)
+        self._parts = (self.offset, self.layer_spreads, self.weight_spreads, self.factors)
+        self._counts = [part.numel() for part in self._parts]
+        self.size = sum(self._counts)
+        self._noise_scales = [widths.posterior / unit for unit in self._units]
+        self._decays = [(unit / widths.prior) ** 2 for unit in self._units]
+
+    @torch.no_grad()
+    def prior(self, noise: Tensor | None = None) -> Prior:
+        """The prior at u = theta + kappa_s * `noise`."""
+        parts = [part.detach() for part in self._parts]
+        if noise is not None:
+            pieces = zip(
+                parts, noise.flatten().split(self._counts), self._noise_scales, strict=True
+            )
+            parts = [(z.view_as(part) * scale).add_(part) for part, z, scale in pieces]
+        offset, layer_spreads, weight_spreads, factors = parts
+        logs = self._network.per_weight(layer_spreads + math.log(_SPREAD_ABOVE_FLOOR))
+        std = logs.add_(weight_spreads).exp_().add_(_SPREAD_FLOOR).mul_(self._unit)
+        return Prior(torch.addcmul(self._centre, self._unit, offset), std, factors * self._unit)
+
+    @torch.no_grad()
+    def set_gradients(
+        self, prior: Prior, z: Tensor, gradients: Tensor, shares: Tensor, hyper_rate: Tensor
+    ) -> None:
+        """Differentiate ``shares @ risks + hyper_rate * hyper-KL``. It overwrites `z`.
+
+        `gradients` are the risks' in the weights. The task KLs add nothing, because the
+        posteriors are written relative to the prior.
+        """
+        n_weights = len(self._unit)
+        by_factors = ((z[:, n_weights:].T * shares) @ gradients).mul_(self._unit)
+        by_std = shares @ z[:, :n_weights].mul_(gradients)
+        by_logs = by_std.mul_(torch.add(prior.std, self._unit, alpha=-_SPREAD_FLOOR))
+        by_layers = torch.stack([part.sum() for part in by_logs.split(self._network.counts)])
+        slopes = ((shares @ gradients).mul_(self._unit), by_layers, by_logs, by_factors)
+        for part, slope, decay in zip(self._parts, slopes, self._decays, strict=True):
+            part.grad = slope.addcmul_(part, hyper_rate * decay)
+
+    def _theta(self) -> Tensor:
+        parts = zip(self._parts, self._units, strict=True)
+        return torch.cat([(part.detach() * unit).flatten() for part, unit in parts])
+
+    def trainable_kl(self) -> Tensor:
+        """The part of the hyper-KL, (27) corrected, that depends on theta."""
+        return self._theta().square().sum() / (2 * self.widths.prior**2)
+
+    def draw(self, seed: int) -> tuple[Prior, float]:
+        """One prior, and its price max(0, ln Q(u) - ln P(u)), which replaces the hyper-KL."""
+        device = self._network.device
+        noise = torch.randn(self.size, generator=generator(seed, device), device=device)
+        theta, z = to_float64(self._theta()), to_float64(noise)
+        return self.prior(noise), max(0.0, log_density_ratio(theta, z, self.widths))
+
+
+def log_density_ratio(theta: Tensor, z: Tensor, widths: HyperWidths) -> float:
+    """ln Q(u) - ln P(u) at u = theta + kappa_s z. Its mean over z is (27) corrected."""
+    u = theta + widths.posterior * z
+    squares = (u / widths.prior).square().sum() - z.square().sum()
+    return squares.item() / 2 + len(theta) * math.log(widths.prior / widths.posterior)

@@ -1,0 +1,175 @@
+"""Joint training of the hyper-posterior and the tasks' posteriors (section 6 of the paper)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from skmeta._engine.descent import Descent, diverged
+from skmeta._engine.exchange import STEPS_PER_ROUND, Tangent, meta_tangent
+from skmeta._engine.hyper import HyperPosterior
+from skmeta._engine.learner import Recipe
+from skmeta._engine.network import Network
+from skmeta._engine.noise import Stream, TrainingNoise, derive
+from skmeta._engine.replay import Replay
+from skmeta._engine.rows import TaskRows
+from skmeta.bounds._base import Terms
+
+POSTERIOR_BYTES = 2**29
+_CATCH_UP_ROUNDS = 3
+_SLOWEST_PACE = 0.3
+_DIVERGED = 20  # times the risk of guessing
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Meta-training's own settings. `kl_weight=None` chooses it; see `meta_tangent`."""
+
+    max_iter: int
+    learning_rate: float
+    task_batch_size: int
+    kl_weight: float | None
+    cuda_graph: bool
+
+
+class _Shelf:
+    """The posteriors of the tasks that are not in the current minibatch.
+
+    If they would outgrow `POSTERIOR_BYTES` none is kept, and every visit starts afresh.
+    """
+
+    def __init__(self, n_tasks: int, n_coordinates: int, device: torch.device) -> None:
+        self.holds = np.zeros(n_tasks, dtype=bool)
+        fits = 8 * n_tasks * n_coordinates <= POSTERIOR_BYTES
+        self._store = torch.zeros(2, n_tasks * fits, n_coordinates, device=device)
+        self._store[1] = 1
+
+    def put(self, tasks: np.ndarray, shift: Tensor, scale: Tensor) -> None:
+        if self._store.numel():
+            self._store[0, tasks], self._store[1, tasks] = shift, scale
+            self.holds[tasks] = True
+
+    def get(self, tasks: np.ndarray) -> tuple[Tensor | float, Tensor | float]:
+        return (self._store[0, tasks], self._store[1, tasks]) if self._store.numel() else (0.0, 1.0)
+
+
+class MetaTrainer:
+    """Trains in rounds: a minibatch of tasks takes a few steps, and the prior moves with them."""
+
+    def __init__(
+        self, network: Network, hyper: HyperPosterior, rows: TaskRows, recipe: Recipe, plan: Plan
+    ) -> None:
+        self.network, self.hyper, self.rows = network, hyper, rows
+        self.recipe, self.plan = recipe, plan
+        self.after_gradients: Callable[[], None] = lambda: None
+        self.optimizer = self._make_optimizer()
+        self._rng = np.random.default_rng(derive(recipe.seed, Stream.META_TRAINING))
+        self._n_coordinates = network.n_weights + len(hyper.factors)
+        self._shelf = _Shelf(len(rows), self._n_coordinates, network.device)
+        self._hyper_noise = self._noise(1, hyper.size)
+        self._tasks = self._queue = self._pool = np.zeros(0, dtype=int)
+        self._decay = 1.0
+        self.n_steps = 0
+
+    def _make_optimizer(self) -> torch.optim.Optimizer:
+        device, rate = self.network.device, self.plan.learning_rate
+        graphed = self.plan.cuda_graph and device.type == "cuda"
+        return torch.optim.Adam(
+            self.hyper.parameters(),
+            lr=torch.tensor(rate, device=device) if graphed else rate,
+            betas=(0.9, 0.99),
+            eps=1e-12,
+            fused=device.type != "meta",
+            capturable=graphed,
+        )
+
+    def _noise(self, n_tasks: int, size: int) -> TrainingNoise:
+        return TrainingNoise(n_tasks, size, int(self._rng.integers(2**32)), self.network.device)
+
+    def train_on(self, pool: np.ndarray) -> None:
+        """From now on, draw minibatches from these tasks."""
+        self._shelve()
+        self._pool, self._queue, self._tasks = pool, pool[:0], pool[:0]
+        count = min(len(pool), self.plan.task_batch_size)
+        largest = self.rows[pool[np.argsort(-self.rows.sizes[pool])[:count]]]
+        noise, recipe = self._noise(count, self._n_coordinates), self.recipe
+        self._descent = Descent(self.network, largest, noise, recipe.n_classes, recipe.batch_size)
+        self._shares = torch.zeros(count, device=self.network.device)
+        self._hyper_rate = torch.zeros((), device=self.network.device)
+        generators = [noise.generator, self._hyper_noise.generator]
+        self._step = Replay(self.step, generators, self.plan.cuda_graph)
+
+    def step(self) -> None:
+        prior = self.hyper.prior(next(self._hyper_noise))
+        slopes = {"shares": self._shares, "hyper_rate": self._hyper_rate}
+        self._descent.step(prior, partial(self.hyper.set_gradients, prior, **slopes))
+        self.after_gradients()
+        self.optimizer.step()
+
+    def round(self, n_steps: int) -> dict[str, float]:
+        """Take `n_steps` on the next minibatch of tasks, and report on them."""
+        decay = min(1.0, 2 * (1 - self.n_steps / self.plan.max_iter))
+        for group in self.optimizer.param_groups:
+            group["lr"] *= decay / self._decay  # a factor, so that users' schedulers compose
+        self._decay = decay
+        if len(self._tasks) < len(self._pool):
+            self._next_tasks()
+        self._follow_tangent(max(decay, _SLOWEST_PACE))
+        self._risks, self._kls = self._descent.run(self._step, n_steps)
+        self.n_steps += n_steps
+
+        tangent, hyper_kl = self._tangent()
+        loss = tangent.shares @ (self._risks + tangent.rates * self._kls)
+        return {
+            "train_loss": loss.item() + tangent.hyper_rate * hyper_kl,
+            "risk": self._risks.mean().item(),
+            "kl": self._kls.mean().item(),
+            "hyper_kl": hyper_kl,
+            "bound": tangent.value,
+        }
+
+    def check_converged(self, first_risk: float) -> None:
+        if self._risks.mean() > max(first_risk, _DIVERGED * self._descent.chance_risk):
+            raise diverged()
+
+    def _shelve(self) -> None:
+        if len(self._tasks):
+            posteriors = self._descent.posteriors
+            self._shelf.put(self._tasks, posteriors.shift, posteriors.scale)
+
+    def _next_tasks(self) -> None:
+        self._shelve()
+        count = len(self._shares)
+        if len(self._queue) < count:
+            others = self._rng.permutation(np.setdiff1d(self._pool, self._queue))
+            self._queue = np.concatenate([self._queue, others])
+        self._tasks, self._queue = self._queue[:count], self._queue[count:]
+        descent = self._descent
+        descent.batches.switch_to(self.rows[self._tasks])
+        descent.posteriors.restart(*self._shelf.get(self._tasks))
+        self._kls = descent.posteriors.kls().cpu().double()
+        self._risks = torch.full_like(self._kls, descent.chance_risk)
+        if self.n_steps and not self._shelf.holds[self._tasks].all():
+            # Tasks that are still at the prior would pull it towards a pooled model.
+            step = partial(descent.step, self.hyper.prior())
+            for _ in range(_CATCH_UP_ROUNDS):
+                self._follow_tangent(1.0)
+                self._risks, self._kls = descent.run(step, STEPS_PER_ROUND)
+
+    def _tangent(self) -> tuple[Tangent, float]:
+        hyper_kl = self.hyper.trainable_kl().cpu().double()
+        if not hyper_kl.isfinite():
+            raise diverged()
+        sizes = torch.tensor(self.rows.sizes[self._tasks], dtype=torch.float64)
+        n_tasks = sizes.new_tensor(len(self._pool))
+        terms = Terms(self._risks, self._kls, sizes, hyper_kl, n_tasks, self.recipe.delta)
+        return meta_tangent(self.recipe.bound, terms, self.plan.kl_weight), hyper_kl.item()
+
+    def _follow_tangent(self, pace: float) -> None:
+        tangent, _ = self._tangent()
+        self._descent.posteriors.set_pace(tangent.rates, self._descent.chance_risk, pace)
+        self._shares.copy_(tangent.shares.float())
+        self._hyper_rate.fill_(tangent.hyper_rate)

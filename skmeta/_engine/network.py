@@ -1,0 +1,159 @@
+"""Run one module with many weight vectors at once."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from skmeta._engine.dense import DenseLayers, is_dense
+from skmeta._engine.device import working_set
+
+_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+class Network:
+    """A module whose trainable parameters are read from flat vectors of `n_weights`.
+
+    The frozen layers at the start of a `Sequential` form the `encoder`, which sees each
+    row once. Everything else here works on encoded rows.
+    """
+
+    def __init__(self, module: nn.Module, example: Tensor) -> None:
+        """Take over `module`. `example` is a batch of two rows, on the device to use."""
+        self.device = example.device
+        self.module = module.to(self.device).eval()
+        self.encoder, self.head = _split_frozen(self.module, example)
+        with torch.no_grad():
+            self._example = self.encoder(example)
+        self.parameters = {k: p for k, p in self.head.named_parameters() if p.requires_grad}
+        self.counts = [p.numel() for p in self.parameters.values()]
+        self.n_weights = sum(self.counts)
+        self.dense = DenseLayers(self.head) if is_dense(self.head, self._example) else None
+        self._convolutional = any(isinstance(m, _CONVOLUTIONS) for m in self.head.modules())
+
+    def own_weights(self) -> Tensor:
+        return torch.cat([p.detach().flatten() for p in self.parameters.values()])
+
+    def unit_spreads(self) -> Tensor:
+        """1 / sqrt(fan-in) for each parameter: the change in it that moves an output by about 1.
+
+        A bias or a gain takes the value of the matrix before it.
+        """
+        units, fan_in = [], self._example[0].numel()
+        for parameter in self.parameters.values():
+            fan_in = parameter[0].numel() if parameter.ndim > 1 else fan_in
+            units.append(fan_in**-0.5)
+        return torch.tensor(units, device=self.device)
+
+    def per_weight(self, values: Tensor) -> Tensor:
+        """Repeat one value per parameter into one per weight."""
+        return torch.cat([v.expand(n) for v, n in zip(values, self.counts, strict=True)])
+
+    def set_weights(self, weights: Tensor) -> None:
+        with torch.no_grad():
+            for parameter, part in zip(
+                self.parameters.values(), weights.split(self.counts), strict=True
+            ):
+                parameter.copy_(part.view(parameter.shape))
+
+    @cached_property
+    def row_cost(self) -> int:
+        """About how many numbers one row leaves in memory on its way through the head."""
+        total = self._example[0].numel()
+
+        def count(_module: nn.Module, _inputs: object, output: object) -> None:
+            nonlocal total
+            total += output.numel() // len(self._example) if isinstance(output, Tensor) else 0
+
+        hooks = [m.register_forward_hook(count) for m in self.head.modules()]
+        with torch.no_grad():
+            self.head(self._example)
+        for hook in hooks:
+            hook.remove()
+        return total
+
+    def tasks_at_once(self, n_rows: int) -> int:
+        """How many tasks, with `n_rows` each in a step, make a good stack on this device."""
+        return max(1, working_set(self.device) // (self.n_weights + n_rows * self.row_cost))
+
+    def logits(self, weights: Tensor, X: Tensor) -> Tensor:
+        """(n, n_weights) and (n, rows, ...) to (n, classes, rows)."""
+        if self.dense is not None:
+            return self.dense.logits(weights, X)
+        # On the CPU, a loop of ordinary convolutions beats the grouped one that vmap makes.
+        prefer_loop = self._convolutional and self.device.type == "cpu" and X.shape[1] > 4
+        if len(X) > 1 and not prefer_loop and self._can_vmap:
+            return vmap(self._call)(weights, X).mT
+        pairs = zip(weights.unbind(), X, strict=True)
+        return torch.stack([self._call(w, x, channels_last=prefer_loop) for w, x in pairs]).mT
+
+    def risks_and_gradients(
+        self, weights: Tensor, X: Tensor, y: Tensor, shares: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each task's cross-entropy, with rows weighted by `shares`, and its gradient."""
+        if self.dense is not None:
+            return self.dense.risks_and_gradients(weights, X, y, shares)
+        with torch.enable_grad():
+            weights = weights.detach().requires_grad_()
+            losses = nn.functional.cross_entropy(self.logits(weights, X), y, reduction="none")
+            risks = (losses * shares).sum(1)
+            return risks.detach(), torch.autograd.grad(risks.sum(), weights)[0]
+
+    def _call(self, weights: Tensor, X: Tensor, channels_last: bool = False) -> Tensor:
+        parts = zip(self.parameters.items(), weights.split(self.counts), strict=True)
+        named = {name: part.view(parameter.shape) for (name, parameter), part in parts}
+        if channels_last and self._can_use_channels_last:
+            named = {k: _channels_last(w) for k, w in named.items()}
+        return functional_call(self.head, named, (X,))
+
+    @cached_property
+    def _can_vmap(self) -> bool:
+        # Recurrent layers and data-dependent branches fail; a warning means a hidden loop.
+        weights = self.own_weights().expand(2, -1).requires_grad_()
+        with warnings.catch_warnings(action="error"), torch.enable_grad():
+            try:
+                logits = vmap(self._call)(weights, torch.stack([self._example] * 2))
+                torch.autograd.grad(logits.sum(), weights)
+            except (RuntimeError, UserWarning):
+                return False
+        return True
+
+    @cached_property
+    def _can_use_channels_last(self) -> bool:
+        # It is twice as fast, but a module that calls `view` on a feature map cannot take it.
+        named = {k: _channels_last(p.detach()) for k, p in self.parameters.items()}
+        try:
+            functional_call(self.head, named, (self._example,))
+        except RuntimeError:
+            return False
+        return True
+
+
+def _channels_last(weight: Tensor) -> Tensor:
+    return weight.clone(memory_format=torch.channels_last) if weight.ndim == 4 else weight
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    """The modules that `module` runs in turn, looking inside plain Sequentials."""
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    if type(module).forward is nn.Sequential.forward and not hooked:
+        for child in module._modules.values():
+            yield from _layers(child)  # type: ignore[arg-type]
+    else:
+        yield module
+
+
+def _split_frozen(module: nn.Module, example: Tensor) -> tuple[nn.Sequential, nn.Sequential]:
+    layers = list(_layers(module))
+    cut, rows = 0, example
+    with torch.no_grad():
+        for index, layer in enumerate(layers):
+            if any(p.requires_grad for p in layer.parameters()):
+                break
+            rows = layer(rows)
+            if isinstance(rows, Tensor) and len(rows) == len(example):
+                cut = index + 1
+    return nn.Sequential(*layers[:cut]), nn.Sequential(*layers[cut:])

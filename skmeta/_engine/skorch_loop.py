@@ -1,0 +1,127 @@
+"""skorch around meta-training, for its callbacks and history."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import Callback, EarlyStopping, EpochTimer
+from skorch.history import History
+from skorch.utils import TeeGenerator
+from tqdm.auto import tqdm
+
+from skmeta._engine.exchange import rounds
+from skmeta._engine.meta_training import MetaTrainer
+
+_ROUNDS_PER_EPOCH = 2
+
+
+class _Interrupted(BaseException):
+    """Carries Ctrl-C past skorch, which would swallow it and return a half-trained model."""
+
+
+class _MetaNet(NeuralNet):
+    """A skorch batch is a whole round of steps, as skorch stalls a GPU to read each loss."""
+
+    def __init__(
+        self, *args: Any, trainer: MetaTrainer, hook: Callable[[], None], **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._trainer, self._hook = trainer, hook
+        self._rounds = rounds(trainer.plan.max_iter)
+        self._reports: list[dict[str, float]] = []
+
+    def get_default_callbacks(self) -> list[tuple[str, Callback]]:
+        return [("epoch_timer", EpochTimer())]
+
+    def initialize_optimizer(self, triggered_directly: None = None) -> "_MetaNet":
+        self.optimizer_ = self._trainer.optimizer
+        return self
+
+    def get_split_datasets(self, X: Any, y: Any = None, **fit_params: Any) -> tuple[Any, None]:
+        return X, None
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> "_MetaNet":
+        return self
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, None]]:
+        """One epoch's batches. Each is the numbers of its steps."""
+        batches, self._rounds = self._rounds[:_ROUNDS_PER_EPOCH], self._rounds[_ROUNDS_PER_EPOCH:]
+        for n_steps in batches:
+            yield self._trainer.n_steps + torch.arange(n_steps), None
+
+    def train_step(self, batch: tuple[torch.Tensor, None], **fit_params: Any) -> dict[str, Any]:
+        self._hook()
+        self._trainer.after_gradients = lambda: self.notify(
+            "on_grad_computed",
+            named_parameters=TeeGenerator(self.get_all_learnable_params()),
+            batch=batch,
+            training=True,
+        )
+        self._reports.append(self._trainer.round(len(batch[0])))
+        return {"loss": torch.tensor(self._reports[-1]["train_loss"]), "y_pred": None}
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        self.history.record("step", self._trainer.n_steps)
+        for key in self._reports[0]:
+            self.history.record(key, float(np.mean([report[key] for report in self._reports])))
+        self._reports.clear()
+        losses = self.history[:, "train_loss"]
+        self.history.record("train_loss_best", losses[-1] == min(losses))
+
+    def fit_loop(self, *args: Any, **kwargs: Any) -> "_MetaNet":
+        try:
+            return super().fit_loop(*args, **kwargs)
+        except KeyboardInterrupt as interrupt:
+            # EarlyStopping raises it too, to say that training is done.
+            stoppers = (c for _, c in self.callbacks_ if isinstance(c, EarlyStopping))
+            if any(stopper.misses_ >= stopper.patience for stopper in stoppers):
+                raise
+            raise _Interrupted from interrupt
+
+
+class _Progress(Callback):
+    """One bar for the whole fit; skorch's own makes a new one for every epoch."""
+
+    def __init__(self, bar: tqdm) -> None:
+        self.bar = bar
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
+        last = net.history[-1]
+        self.bar.set_postfix({key: last[key] for key in ("risk", "kl", "bound")}, refresh=False)
+        self.bar.update(last["step"] - self.bar.n)
+
+
+def watches_gradients(callbacks: list[Any]) -> bool:
+    """Whether a callback has to run inside every step, which a CUDA graph would skip."""
+    given = (item[1] if isinstance(item, tuple | list) else item for item in callbacks)
+    kinds = (item if isinstance(item, type) else type(item) for item in given)
+    return any(kind.on_grad_computed is not Callback.on_grad_computed for kind in kinds)
+
+
+def run(
+    trainer: MetaTrainer, before_round: Callable[[], None], callbacks: list[Any], verbose: int
+) -> History:
+    n_steps = trainer.plan.max_iter
+    steps_per_batch = rounds(n_steps)[0]
+    with tqdm(total=n_steps, desc="meta-training", unit="step", disable=not verbose) as bar:
+        net = _MetaNet(
+            trainer.hyper,
+            criterion=torch.nn.Identity,
+            lr=trainer.plan.learning_rate,
+            max_epochs=-(-len(rounds(n_steps)) // _ROUNDS_PER_EPOCH),
+            batch_size=steps_per_batch,
+            train_split=None,
+            callbacks=[*callbacks, *([_Progress(bar)] if verbose else [])],
+            verbose=verbose,
+            device=None,
+            trainer=trainer,
+            hook=before_round,
+        )
+        try:
+            net.fit(np.arange(steps_per_batch * _ROUNDS_PER_EPOCH))
+        except _Interrupted as carrier:
+            raise KeyboardInterrupt from carrier.__cause__
+    trainer.check_converged(net.history[0, "risk"])
+    return net.history

@@ -1,0 +1,1 @@
+"""Users' data, from whatever form it came in to checked arrays."""

@@ -1,0 +1,60 @@
+"""Splitting tasks into rows to adapt on and rows to judge by."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, RealNotInt
+
+N_SUPPORT = [
+    Interval(Integral, 1, None, closed="left"),
+    Interval(RealNotInt, 0, 1, closed="neither"),
+]
+_NAMES_SHOWN = 10
+
+
+def support_sizes(sizes: np.ndarray, n_support: float) -> np.ndarray:
+    """Rows to adapt on in each task: a count as it is, or a share rounded down to at least 1."""
+    if isinstance(n_support, Integral):
+        return np.full_like(sizes, n_support)
+    return np.maximum(1, (sizes * n_support + 1e-9).astype(int))
+
+
+def report_skipped(names: Sequence[Any], skipped: np.ndarray, why: str) -> None:
+    """Warn about the `skipped` tasks, or refuse if no other is left."""
+    if skipped.all():
+        raise ValueError(f"No task is left to measure on, as every one {why}.")
+    if skipped.any():
+        which = [repr(names[index]) for index in np.flatnonzero(skipped)]
+        shown = ", ".join(which[:_NAMES_SHOWN]) + ", ..." * (len(which) > _NAMES_SHOWN)
+        warnings.warn(
+            f"Skipped {len(which)} of {len(names)} tasks ({shown}), as each {why}.", stacklevel=3
+        )
+
+
+def usable(
+    names: Sequence[Any], sizes: np.ndarray, n_support: float, n_query: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tasks that have enough rows, and their support sizes."""
+    support = support_sizes(sizes, n_support)
+    short = support + n_query > sizes
+    report_skipped(names, short, f"has too few rows for n_support={n_support}")
+    return np.flatnonzero(~short), support[~short]
+
+
+def draw_episodes(
+    names: Sequence[Any],
+    sizes: np.ndarray,
+    n_support: float,
+    n_repeats: int,
+    rng: np.random.Generator,
+) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """(task, support rows, query rows). Splits ignore labels, so classes keep their frequencies."""
+    episodes = []
+    for task, size in zip(*usable(names, sizes, n_support, n_query=1), strict=True):
+        for _ in range(n_repeats):
+            order = rng.permutation(sizes[task])
+            episodes.append((int(task), order[:size], order[size:]))
+    return episodes

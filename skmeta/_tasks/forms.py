@@ -1,0 +1,142 @@
+"""The three forms that data can take: a task list, a long table, and one plain task."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
+
+RawTask = tuple[Any, Any]
+
+
+class FittedOnTasks(list):
+    """A task list that went through a transformer which was fitted on these very tasks."""
+
+
+def is_task(item: Any) -> bool:
+    """Whether `item` is an (X, y) pair, as opposed to two rows or two tasks."""
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        return False
+    X, y = item
+    if hasattr(X, "shape"):
+        return len(X.shape) >= 1 and _depth(y) < max(len(X.shape), 2) + isinstance(item, tuple)
+    return _depth(X) >= 2 and _depth(y) == 1
+
+
+def _depth(values: Any) -> int:
+    if isinstance(values, tuple | list):
+        return 1 + (_depth(values[0]) if values else 0)
+    return len(getattr(values, "shape", ()))
+
+
+def is_task_list(X: Any) -> bool:
+    return isinstance(X, tuple | list) and any(map(is_task, X))
+
+
+def as_task(X: Any, y: Any) -> RawTask:
+    """The arguments of ``adapt(X, y)`` or ``adapt((X, y))``, as a pair."""
+    if y is not None:
+        return X, y
+    if is_task(X):
+        return X[0], X[1]
+    raise ValueError(
+        "Pass one task, as adapt(X, y) or adapt((X, y)). For a list of tasks, use adapt_many."
+    )
+
+
+def as_tasks(X: Any, y: Any = None, groups: Any = None) -> dict[Any, RawTask]:
+    """Tasks by the name that errors give them. A plain task has the name None."""
+    X = list(X) if isinstance(X, Iterator) else X
+    if y is None and is_task(X):
+        X, y = X
+    if is_task_list(X):
+        if y is not None or groups is not None:
+            raise ValueError("A task list holds its own labels and groups: leave y and groups out.")
+        for index, task in enumerate(X):
+            if not isinstance(task, tuple | list) or len(task) != 2:
+                raise ValueError(f"Task {index} is not an (X, y) pair.")
+        return {index: (task[0], task[1]) for index, task in enumerate(X)}
+    if y is None:
+        raise ValueError(
+            "This requires y to be passed, but the target y is None. Pass a non-empty list "
+            "of (X, y) tasks, as split_tasks makes, or a table X with y and groups."
+        )
+    return {None: (X, y)} if groups is None else _split(X, y, groups)
+
+
+@contextmanager
+def naming(task: Any) -> Iterator[None]:
+    """Put the task's name in front of any complaint about its data."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if task is None:
+            raise
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"In task {task!r}: {error}") from error
+
+
+def is_missing(value: Any) -> bool:
+    # NaN and NaT differ from themselves; pandas' NA answers with NA.
+    return value is None or (value != value) is not False
+
+
+def take(task: RawTask, rows: np.ndarray) -> RawTask:
+    """Some rows of a task, in the containers that it came in."""
+    X, y = task
+    return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, rows), _safe_indexing(y, rows)
+
+
+def rows_by_group(groups: Any) -> dict[Any, np.ndarray]:
+    rows: dict[Any, list[int]] = {}
+    ids = column_or_1d(np.asarray(groups, dtype=object), input_name="groups").tolist()
+    for row, group in enumerate(ids):
+        group = group.item() if isinstance(group, np.generic) else group
+        if is_missing(group):
+            raise ValueError(f"Row {row} has no task id in groups. Fill it in, or drop the row.")
+        rows.setdefault(group, []).append(row)
+    return {group: np.array(indices) for group, indices in rows.items()}
+
+
+def _split(X: Any, y: Any, groups: Any) -> dict[Any, RawTask]:
+    if isinstance(y, str) or isinstance(groups, str):
+        columns = list(getattr(X, "columns", []))
+        named = [name for name in (y, groups) if isinstance(name, str)]
+        if unknown := [name for name in named if name not in columns]:
+            raise ValueError(f"X has no column {unknown[0]!r}. Its named columns are {columns}.")
+        y, groups = (X[part] if isinstance(part, str) else part for part in (y, groups))
+        X = _safe_indexing(X, [i for i, name in enumerate(columns) if name not in named], axis=1)
+    check_consistent_length(X, y, groups)
+    table = X.tocsr() if sparse.issparse(X) else X, y
+    tasks = {group: take(table, rows) for group, rows in rows_by_group(groups).items()}
+    if not tasks:
+        raise ValueError("The table has no rows.")
+    return tasks
+
+
+def split_tasks(X: Any, y: Any, groups: Any) -> list[RawTask]:
+    """Cut one long table into a list of tasks.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or DataFrame of shape (n_rows, ...)
+        The rows of all tasks.
+    y : array-like of shape (n_rows,), or str
+        The labels, or the name of their column, which is then taken out of `X`.
+    groups : array-like of shape (n_rows,), or str
+        Each row's task id, or the name of their column, which is then taken out of `X`.
+
+    Returns
+    -------
+    list of (X, y)
+        One pair per id, in order of first appearance. DataFrames stay DataFrames.
+
+    Examples
+    --------
+    >>> from skmeta import split_tasks
+    >>> split_tasks([[1], [2], [3]], ["no", "yes", "no"], groups=["b", "a", "b"])
+    [([[1], [3]], ['no', 'no']), ([[2]], ['yes'])]
+    """
+    return list(_split(X, y, groups).values())

@@ -1,0 +1,207 @@
+"""Families of related tasks, made offline."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+from sklearn.utils import check_X_y
+from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+
+__all__ = [
+    "load_digits_tasks",
+    "make_linear_tasks",
+    "make_permuted_labels",
+    "make_shuffled_pixels",
+]
+
+_Tasks = list[tuple[np.ndarray, np.ndarray]]
+_Seed = int | np.random.RandomState | None
+_validated = validate_params(
+    {
+        "n_tasks": [Interval(Integral, 1, None, closed="left")],
+        "n_samples": [Interval(Integral, 1, None, closed="left")],
+        "n_features": [Interval(Integral, 1, None, closed="left")],
+        "n_swaps": [Interval(Integral, 0, None, closed="left")],
+        "spread": [Interval(Real, 0, 1, closed="both")],
+        "noise": [Interval(Real, 0, 0.5, closed="both")],
+        "subset": [StrOptions({"train", "new"})],
+        "random_state": ["random_state"],
+    },
+    prefer_skip_nested_validation=True,
+)
+
+
+@_validated
+def make_permuted_labels(
+    X: Any, y: Any, n_tasks: int, n_samples: int, *, random_state: _Seed = None
+) -> _Tasks:
+    """Make tasks that each give the classes other names.
+
+    Rows are drawn independently, with replacement. A certificate from such tasks
+    speaks of this pool of rows, not of fresh ones.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, ...)
+        The pool of rows.
+    y : array-like of shape (n_rows,)
+        Their labels.
+    n_tasks, n_samples : int
+        Number of tasks, and of rows in each.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws.
+
+    Returns
+    -------
+    list of (X, y)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skmeta.datasets import make_permuted_labels
+    >>> tasks = make_permuted_labels(*load_iris(return_X_y=True), 5, 20, random_state=0)
+    >>> len(tasks), tasks[0][0].shape
+    (5, (20, 4))
+    """
+    X, y = check_X_y(X, y, allow_nd=True)
+    classes, codes = np.unique(y, return_inverse=True)
+    rng = np.random.default_rng(random_state)
+    draws = rng.integers(len(y), size=(n_tasks, n_samples))
+    return [(X[rows], rng.permutation(classes)[codes[rows]]) for rows in draws]
+
+
+@_validated
+def make_shuffled_pixels(
+    X: Any, y: Any, n_tasks: int, n_samples: int, *, n_swaps: int = 100, random_state: _Seed = None
+) -> _Tasks:
+    """Make tasks that each swap some pairs of pixels, the same in all their images.
+
+    Rows are drawn independently, with replacement. A certificate from such tasks
+    speaks of this pool of images, not of fresh ones.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, ...)
+        The pool. The channels of (n_rows, channels, height, width) images move together.
+    y : array-like of shape (n_rows,)
+        Its labels.
+    n_tasks, n_samples : int
+        Number of tasks, and of rows in each.
+    n_swaps : int, default=100
+        Exchanges of two different pixels, made one after the other.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws.
+
+    Returns
+    -------
+    list of (X, y)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skmeta.datasets import make_shuffled_pixels
+    >>> digits = load_digits()
+    >>> make_shuffled_pixels(digits.images, digits.target, 5, 20, n_swaps=8)[0][0].shape
+    (20, 8, 8)
+    """
+    X, y = check_X_y(X, y, allow_nd=True)
+    pixels = X.reshape(len(X), X.shape[1] if X.ndim > 3 else 1, -1)
+    if n_swaps and pixels.shape[2] < 2:
+        raise ValueError("Swapping takes at least 2 pixels per image.")
+    rng = np.random.default_rng(random_state)
+    tasks = []
+    for rows in rng.integers(len(y), size=(n_tasks, n_samples)):
+        order = np.arange(pixels.shape[2])
+        for _ in range(n_swaps):
+            pair = rng.choice(len(order), 2, replace=False)
+            order[pair] = order[pair[::-1]]
+        tasks.append((pixels[rows][:, :, order].reshape(n_samples, *X.shape[1:]), y[rows]))
+    return tasks
+
+
+@_validated
+def load_digits_tasks(
+    n_tasks: int = 30, n_samples: int = 200, *, subset: str = "train", random_state: _Seed = None
+) -> _Tasks:
+    """Make permuted-label tasks from the 8x8 digits that come with scikit-learn.
+
+    The images are the UCI optical digits of E. Alpaydin and C. Kaynak.
+
+    Parameters
+    ----------
+    n_tasks : int, default=30
+        Number of tasks.
+    n_samples : int, default=200
+        Rows in each, drawn with replacement.
+    subset : {"train", "new"}, default="train"
+        Which pool to draw from. The 1,198 "train" images and the 599 "new" ones are
+        disjoint, and the same in every call.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws. The two subsets get unrelated tasks from the same seed.
+
+    Returns
+    -------
+    list of (X, y)
+        X has 64 columns.
+
+    Examples
+    --------
+    >>> from skmeta.datasets import load_digits_tasks
+    >>> X, y = load_digits_tasks(1, 50, subset="new", random_state=0)[0]
+    >>> X.shape
+    (50, 64)
+    """
+    X, y = load_digits(return_X_y=True)
+    part = ("train", "new").index(subset)
+    pool = train_test_split(np.arange(len(y)), test_size=1 / 3, stratify=y, random_state=0)[part]
+    seed = int(np.random.default_rng(random_state).integers(2**31, size=2)[part])
+    return make_permuted_labels(X[pool], y[pool], n_tasks, n_samples, random_state=seed)
+
+
+@_validated
+def make_linear_tasks(
+    n_tasks: int = 40,
+    n_samples: int = 40,
+    *,
+    n_features: int = 5,
+    spread: float = 0.5,
+    noise: float = 0.0,
+    random_state: _Seed = None,
+) -> _Tasks:
+    """Make binary tasks, each split by its own plane through the origin.
+
+    Rows are standard normal. A task's plane has the normal ``(1 - spread) + spread * z``,
+    with z standard normal. The environment depends on the parameters alone, so another
+    seed gives fresh tasks from the same one, without end.
+
+    Parameters
+    ----------
+    n_tasks, n_samples : int, default=40
+        Number of tasks, and of rows in each.
+    n_features : int, default=5
+        Number of columns.
+    spread : float in [0, 1], default=0.5
+        At 0 all tasks are the same; at 1 they share nothing.
+    noise : float in [0, 0.5], default=0.0
+        The chance that a label is flipped.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws.
+
+    Returns
+    -------
+    list of (X, y)
+
+    Examples
+    --------
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> X, y = make_linear_tasks(3, 10, random_state=0)[0]
+    >>> X.shape, y.shape
+    ((10, 5), (10,))
+    """
+    rng = np.random.default_rng(random_state)
+    normals = 1 - spread + spread * rng.standard_normal((n_tasks, n_features, 1))
+    X = rng.standard_normal((n_tasks, n_samples, n_features))
+    y = ((X @ normals)[..., 0] > 0) ^ (rng.random((n_tasks, n_samples)) < noise)
+    return list(zip(X, y.astype(int), strict=True))

@@ -1,0 +1,196 @@
+"""Scorers for searches and cross-validation over tasks."""
+
+import copy
+import inspect
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import get_scorer
+from sklearn.utils._param_validation import validate_params
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from skmeta._base import COUNT
+from skmeta._compose import transformed
+from skmeta._meta_classifier import CERTIFY_CONSTRAINTS, PACBayesMetaClassifier
+from skmeta._tasks import episodes
+from skmeta._tasks.forms import RawTask, as_tasks, take
+from skmeta._tasks.validation import sizes_of
+from skmeta.bounds import Bound
+from skmeta.bounds._names import check_bound
+
+__all__ = ["make_bound_scorer", "make_task_scorer"]
+
+_MODELS_AT_ONCE = 2**27  # in weights
+
+
+class _Scorer(ABC):
+    """Takes a task list, or a long table whose `groups` it asks metadata routing for."""
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, groups: Any = None) -> float:
+        tasks = as_tasks(X, y, groups)
+        if list(tasks) == [None]:
+            warnings.warn(
+                "The scorer got a table without groups, and treats it as one task. Search over "
+                "a task list (see skmeta.split_tasks), or let groups through with metadata "
+                "routing: sklearn.set_config(enable_metadata_routing=True).",
+                stacklevel=2,
+            )
+        return self._score(*transformed(estimator, tasks))
+
+    @abstractmethod
+    def _score(self, meta: PACBayesMetaClassifier, tasks: dict[Any, RawTask]) -> float: ...
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="groups", alias=True)
+        return request
+
+    def _accept_sample_weight(self) -> bool:  # scikit-learn asks this of each of several scorers
+        return False
+
+
+@dataclass(frozen=True)
+class _TaskScorer(_Scorer):
+    scoring: str | Callable
+    n_support: float
+    n_repeats: int
+    random_state: Any
+
+    def _score(self, meta: PACBayesMetaClassifier, tasks: dict[Any, RawTask]) -> float:
+        names, raw, checked = list(tasks), list(tasks.values()), meta._check_tasks(tasks)
+        rng = np.random.default_rng(self.random_state)
+        splits = episodes.draw_episodes(
+            names, sizes_of(checked), self.n_support, self.n_repeats, rng
+        )
+        scorer = _for_classes(get_scorer(self.scoring), meta.classes_)
+
+        scores: dict[Any, list[float]] = {names[task]: [] for task, _, _ in splits}
+        step = max(1, _MODELS_AT_ONCE // len(meta.prior_.mean))
+        for part in (splits[start : start + step] for start in range(0, len(splits), step)):
+            models = meta._adapt([checked[i].take(rows) for i, rows, _ in part], certified=False)
+            for model, (task, _, query) in zip(models, part, strict=True):
+                X, y = take(raw[task], query)[0], meta.classes_[checked[task].y[query]]
+                if not np.isnan(score := _apply(scorer, model, X, y)):
+                    scores[names[task]].append(score)
+        undefined = np.array([not values for values in scores.values()])
+        why = f"lacks a class that {self.scoring!r} needs among its query rows"
+        episodes.report_skipped(list(scores), undefined, why)
+        return float(np.mean([np.mean(values) for values in scores.values() if values]))
+
+
+def _for_classes(scorer: Any, classes: np.ndarray) -> Any:
+    """Tell a metric of probabilities which classes its columns are, as a task may lack some."""
+    metric = getattr(scorer, "_score_func", None)
+    if metric is None or scorer._response_method == "predict" or "labels" in scorer._kwargs:
+        return scorer
+    if "labels" in inspect.signature(metric).parameters:
+        scorer = copy.copy(scorer)
+        scorer._kwargs = {**scorer._kwargs, "labels": classes}
+    return scorer
+
+
+def _apply(scorer: Callable, model: Any, X: Any, y: np.ndarray) -> float:
+    with warnings.catch_warnings():
+        # Such splits are skipped, and counted in a single warning.
+        warnings.filterwarnings("ignore", "Only one class is present", UndefinedMetricWarning)
+        return float(scorer(model, X, y))
+
+
+@dataclass(frozen=True)
+class _BoundScorer(_Scorer):
+    method: str
+    bound: Bound | None
+    n_support: float | None
+
+    def _score(self, meta: PACBayesMetaClassifier, tasks: dict[Any, RawTask]) -> float:
+        return -meta._certify(tasks, self.method, self.bound, self.n_support, None).value
+
+
+@validate_params(
+    {
+        "scoring": [str, callable],
+        "n_support": episodes.N_SUPPORT,
+        "n_repeats": [COUNT],
+        "random_state": ["random_state"],
+    },
+    prefer_skip_nested_validation=True,
+)
+def make_task_scorer(
+    scoring: str | Callable = "accuracy",
+    *,
+    n_support: float = 0.5,
+    n_repeats: int = 1,
+    random_state: int | np.random.RandomState | None = 0,
+) -> Callable[..., float]:
+    """Make a scorer that adapts on some rows of each task and scores the others.
+
+    Scores are averaged over tasks. A task that is too small, or on which the metric is
+    undefined, is skipped with a warning.
+
+    Parameters
+    ----------
+    scoring : str or callable, default="accuracy"
+        Any scikit-learn scorer, by name or as made by `sklearn.metrics.make_scorer`.
+    n_support : int or float, default=0.5
+        Count or share of each task's rows to adapt on.
+    n_repeats : int, default=1
+        Random splits of each task.
+    random_state : int, RandomState or None, default=0
+        Seeds the splits. An integer gives every candidate in a search the same ones.
+
+    Returns
+    -------
+    callable
+        ``scorer(estimator, tasks)`` or ``scorer(estimator, X, y, groups=groups)``.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> from skmeta.metrics import make_task_scorer
+    >>> tasks = make_linear_tasks(20, random_state=0)
+    >>> meta = PACBayesMetaClassifier(max_iter=50, random_state=0).fit(tasks[:10])
+    >>> make_task_scorer("roc_auc", n_support=10)(meta, tasks[10:]) > 0.8
+    True
+    """
+    get_scorer(scoring)  # an unknown name should fail here, not as NaN inside a search
+    return _TaskScorer(scoring, n_support, n_repeats, random_state)
+
+
+@validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
+def make_bound_scorer(
+    *, method: str = "bound", bound: Bound | str | None = None, n_support: float | None = None
+) -> Callable[..., float]:
+    """Make a scorer that is minus the certificate on the validation tasks.
+
+    The best score of a search is not itself a certificate, because it was picked for
+    being low. Afterwards, call `skmeta.certify` on fresh tasks.
+
+    Parameters
+    ----------
+    method, bound, n_support
+        As in `PACBayesMetaClassifier.certify`.
+
+    Returns
+    -------
+    callable
+        ``scorer(estimator, tasks)`` or ``scorer(estimator, X, y, groups=groups)``.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> from skmeta.metrics import make_bound_scorer
+    >>> tasks = make_linear_tasks(50, random_state=0)
+    >>> meta = PACBayesMetaClassifier(max_iter=50, random_state=0).fit(tasks[:10])
+    >>> make_bound_scorer(method="holdout")(meta, tasks[10:]) > -0.3
+    True
+    """
+    if method == "holdout" and bound is not None:
+        raise ValueError('method="holdout" uses no bound. Leave bound out.')
+    return _BoundScorer(method, None if bound is None else check_bound(bound), n_support)
