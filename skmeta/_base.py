@@ -95,15 +95,14 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
             self._validate_params()
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _adopt(self, prior: MetaPrior) -> None:
         self.prior_ = prior
         self.classes_ = np.array(prior.classes)
         self.n_features_in_ = prior._learner.row_shape[0]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if prior.feature_names is not None:
             self.feature_names_in_ = np.array(prior.feature_names)
 

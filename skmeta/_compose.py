@@ -21,7 +21,7 @@ from skmeta.bounds import Bound
 Steps = list[tuple[str, Any]]
 
 
-class TaskWise(MetaEstimatorMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class TaskWise(MetaEstimatorMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Let an ordinary transformer work on a list of tasks.
 
     One transformer is fitted on the rows of all tasks, and then applied to each. Plain rows
@@ -158,23 +158,23 @@ def _transform(steps: Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
     return transformed
 
 
-def _unwrap(estimator: Any) -> tuple[Steps, PACBayesMetaClassifier]:
+def unwrap(estimator: Any) -> tuple[Steps, PACBayesMetaClassifier]:
     """The fitted transformers in front of the meta-learner, and the meta-learner."""
     if isinstance(estimator, PACBayesMetaClassifier):
         check_is_fitted(estimator)
         return [], estimator
     if isinstance(estimator, FrozenEstimator):
-        return _unwrap(estimator.estimator)
+        return unwrap(estimator.estimator)
     if isinstance(estimator, BaseSearchCV):
         check_is_fitted(estimator)
         if not hasattr(estimator, "best_estimator_"):
             raise ValueError(
                 "The search kept no model. Fit it with refit=True, or a metric's name."
             )
-        return _unwrap(estimator.best_estimator_)
+        return unwrap(estimator.best_estimator_)
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        inner, meta = _unwrap(last)
+        inner, meta = unwrap(last)
         return [*_active(estimator.steps[:-1]), *((f"{name}_{n}", s) for n, s in inner)], meta
     raise TypeError(
         "Expected a PACBayesMetaClassifier, or a pipeline or search that ends in one; "
@@ -186,7 +186,7 @@ def transformed(
     estimator: Any, tasks: dict[Any, RawTask]
 ) -> tuple[PACBayesMetaClassifier, dict[Any, RawTask]]:
     """The meta-learner inside `estimator`, and the tasks as it would get them."""
-    steps, meta = _unwrap(estimator)
+    steps, meta = unwrap(estimator)
     return meta, _transform(steps, tasks)
 
 
@@ -219,7 +219,7 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
     >>> adapt(pipe, X, y).predict(X).shape
     (40,)
     """
-    steps, meta = _unwrap(estimator)
+    steps, meta = unwrap(estimator)
     model = meta.adapt(_transform(steps, {None: as_task(X, y)})[None])
     if not steps and not isinstance(getattr(estimator, "best_estimator_", estimator), Pipeline):
         return model

@@ -28,7 +28,7 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._classifier import PACBayesClassifier
 from skmeta._engine.adapted import FixedWeights
-from skmeta._engine.device import resolve_device
+from skmeta._engine.device import full_precision, resolve_device
 from skmeta._engine.fitting import UNCALIBRATED_KL_WEIGHT, Options, learn_prior
 from skmeta._engine.hyper import HyperWidths
 from skmeta._engine.learner import Recipe
@@ -278,7 +278,8 @@ class PACBayesMetaClassifier(BaseClassifier):
             held_out = [tasks[i] for i in np.flatnonzero(is_held_out)]
             training = [tasks[i] for i in np.flatnonzero(~is_held_out)]
 
-            fitted = learn_prior(training, recipe, self._options(), runtime, draw=not held_out)
+            with full_precision(runtime.device):
+                fitted = learn_prior(training, recipe, self._options(), runtime, draw=not held_out)
             self._adopt(MetaPrior(fitted.stored, classes, getattr(self, "feature_names_in_", None)))
             self._fixed = FixedWeights(fitted.stored.mean)
             self._trained_on, self._held_out = map(task_fingerprints, (training, held_out))

@@ -37,13 +37,11 @@ class Certificate:
         The measured error, then the prices of drawing weights, of having few rows, and
         of having few tasks. They add up to the bound before it is clipped at 1. They are
         None if nothing was measured.
-    risks, kls, sizes : tuple
-        For each task: the measured error, the KL in nats, and the rows behind the error.
-        `kls` is empty where the formula has no KL.
+    risks, kls, sizes, n_draws : tuple
+        For each task: the measured error, the KL in nats, and the rows and the independent
+        weight draws behind the error. Certificates of `predict` have no KLs and no draws.
     hyper_kl : float
         The price in nats of having learned the prior on the measured tasks.
-    n_draws : int
-        Independent weight draws behind the measured errors.
     delta_shares : tuple of (str, float)
         The events that could make the bound wrong, with probabilities that add up to `delta`.
     reason : str or None
@@ -73,8 +71,8 @@ class Certificate:
     risks: tuple[float, ...] = ()
     kls: tuple[float, ...] = ()
     sizes: tuple[int, ...] = ()
+    n_draws: tuple[int, ...] = ()
     hyper_kl: float = 0.0
-    n_draws: int = 0
     delta_shares: tuple[tuple[str, float], ...] = ()
     reason: str | None = None
 

@@ -93,7 +93,7 @@ def task_certificate(
         risks=(error,),
         kls=(kl,),
         sizes=(n_rows,),
-        n_draws=n_passes * n_rows,
+        n_draws=(n_passes * n_rows,),
         delta_shares=tuple((f"c = {c:.3g}", delta / len(grid)) for c in grid.tolist()),
     )
 

@@ -68,8 +68,7 @@ def bound_certificate(
     `hyper_kl` is 0 if the learner has not seen these tasks. An `obstacle` says why the
     proof does not apply.
     """
-    name = " ".join(repr(bound).split())
-    blank = _blank("bound", name, n_support, stored.recipe.n_classes, delta)
+    blank = _blank("bound", _name(bound), n_support, stored.recipe.n_classes, delta)
     blank = replace(blank, hyper_kl=hyper_kl)
     sizes = n_support - stored.recipe.n_prior_rows(n_support)
     if reason := _hopeless(bound, sizes, hyper_kl, delta) or obstacle:
@@ -82,6 +81,10 @@ def bound_certificate(
     ]
     risks, kls, passes = np.array(stored.map(_measure_terms, samples, n_support, runtime)).T
     return with_bound(blank, bound, risks, kls, sizes, passes * sizes)
+
+
+def _name(bound: Bound) -> str:
+    return " ".join(repr(bound).split())
 
 
 def _hopeless(bound: Bound, sizes: np.ndarray, hyper_kl: float, delta: float) -> str | None:
@@ -141,6 +144,7 @@ def with_bound(
     return replace(
         blank,
         value=round_up(value),
+        formula=_name(bound),
         empirical_error=float(risks.mean()),
         monte_carlo_term=float(safe_risks.mean() - risks.mean()),
         task_term=observed - float(safe_risks.mean()),
@@ -148,7 +152,7 @@ def with_bound(
         risks=tuple(risks.tolist()),
         kls=tuple(kls.tolist()),
         sizes=tuple(sizes.tolist()),
-        n_draws=int(n_draws.sum()),
+        n_draws=tuple(n_draws.astype(int).tolist()),
         delta_shares=(("Monte Carlo", delta_mc), *bound._delta_shares(delta).items()),
     )
 
@@ -169,7 +173,7 @@ def holdout_certificate(
     # The limit rewards steady scores, so a task with few rows averages several splits.
     n_splits = np.where(n_query < _FEW_QUERY_ROWS, _SPLITS_FOR_FEW, 1)
     owners, rng = np.repeat(np.arange(len(tasks)), n_splits), _row_picker(stored)
-    splits = [(tasks[i], rng.permutation(len(tasks[i].y)), n_support[i]) for i in owners]
+    splits = [(tasks[i], rng.permutation(len(tasks[i].y)), n_support[i]) for i in owners.tolist()]
     scores = np.bincount(owners, query_errors(stored, splits, runtime)) / n_splits
     value = limits.betting(scores, delta)
     return replace(

@@ -31,6 +31,10 @@ def terms_of(certificate: "Certificate") -> dict[str, float]:
     return {name: getattr(certificate, field) or 0.0 for field, name in _TERM_NAMES.items()}
 
 
+def percent_at_most(value: float) -> str:
+    return f"{math.ceil(value * 1000) / 10:.1f}%"  # never round a promise down
+
+
 def describe(certificate: "Certificate", width: int | None) -> Iterator[str]:
     """A headline and indented details, wrapped at `width`."""
     for index, text in enumerate(_sentences(certificate)):
@@ -50,8 +54,8 @@ def _sentences(c: "Certificate") -> Iterator[str]:
     if c.is_vacuous:
         yield f"Vacuous certificate: it promises nothing about {subject}."
     else:
-        shown = math.ceil(c.value * 1000) / 10  # never round a promise down
-        yield f"With {100 * (1 - c.delta):.10g}% confidence, {subject} is at most {shown:.1f}%."
+        shown = percent_at_most(c.value)
+        yield f"With {100 * (1 - c.delta):.10g}% confidence, {subject} is at most {shown}."
     if about_tasks:
         yield f"Covers: {c.predictor} after adapting on {_span(*c.n_support)}."
         evidence = f"{c.n_tasks:,} tasks"

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -36,9 +36,12 @@ class Architecture:
                 f"module__{next(iter(self.module_params))} needs `module` to be a class. "
                 "Pass the class, or set the value on your instance."
             )
+        make: Callable[[], nn.Module]
         if self.module is None:
             make = self._mlp(math.prod(row_shape), n_classes, device)
         elif isinstance(self.module, type):
+            if not issubclass(self.module, nn.Module):
+                raise ValueError(f"module must be a torch.nn.Module; got {self.module!r}.")
             make = partial(self.module, **self.module_params)
         else:
             make = partial(copy.deepcopy, self.module)
@@ -48,7 +51,9 @@ class Architecture:
         blueprint = Blueprint.of(module)
         return Network(module, example.to(device)), blueprint
 
-    def _mlp(self, n_features: int, n_classes: int, device: torch.device) -> partial[nn.Module]:
+    def _mlp(
+        self, n_features: int, n_classes: int, device: torch.device
+    ) -> Callable[[], nn.Module]:
         sizes = self.hidden_layer_sizes
         if isinstance(sizes, str):
             sizes = (128,) if n_features <= _WIDE_INPUT else (400, 400)

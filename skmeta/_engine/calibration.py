@@ -11,7 +11,7 @@ from skmeta._engine.prediction import scored_logits
 from skmeta._engine.rows import TaskRows
 
 KL_WEIGHTS = (3.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)
-_TEMPERATURES = np.geomspace(0.5, 4, 22)
+_TEMPERATURES = np.geomspace(1, 4, 15)  # a few lucky query rows must not sharpen predictions
 _FEW_ROWS = 20
 _MOST_ROWS = 1000
 _WORK = 2**20  # weights and activations per step, over the episodes of one support size

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from skmeta._engine.device import zeros
 from skmeta._engine.gaussians import Posteriors, Prior
 from skmeta._engine.network import Network
 from skmeta._engine.noise import TrainingNoise
@@ -31,7 +32,7 @@ class Descent:
         self.batches = Minibatches(rows, batch_size)
         self.posteriors = Posteriors(len(rows), noise.size, network.device)
         self.chance_risk = math.log(n_classes)
-        self._risk_sums = torch.zeros(len(rows), device=network.device)
+        self._risk_sums = zeros(len(rows), device=network.device)
 
     def step(self, prior: Prior, observe: Callable[[Tensor, Tensor], None] | None = None) -> None:
         """Move the posteriors. `observe` sees the drawn z and the gradients in the weights."""

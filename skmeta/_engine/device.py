@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
+from typing import Any
 
 import torch
 
@@ -34,6 +35,11 @@ def working_set(device: torch.device) -> int:
     return _CPU_WORKING_SET if device.type == "cpu" else _GPU_WORKING_SET
 
 
+def zeros(*shape: int, device: torch.device) -> torch.Tensor:
+    """In float32, whatever torch's default is."""
+    return torch.zeros(shape, dtype=torch.float32, device=device)
+
+
 def to_float64(values: torch.Tensor) -> torch.Tensor:
     """MPS has no float64, so there the values move to the host."""
     return (values.cpu() if values.device.type == "mps" else values).double()
@@ -46,7 +52,8 @@ class _ExactProducts:
         self._lock = Lock()
         self._holders = 0
         self._saved: list[str] = []
-        cuda, cudnn, mkldnn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+        backends: Any = torch.backends  # the switches are missing from torch's annotations
+        cuda, cudnn, mkldnn = backends.cuda, backends.cudnn, backends.mkldnn
         self._switches = [cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv]
 
     def __enter__(self) -> None:
@@ -72,7 +79,8 @@ _EXACT_PRODUCTS = _ExactProducts()
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """For predictions and certificates: true float32, whatever the caller has turned on."""
+    """True float32, whatever the caller has turned on."""
     kind = "cpu" if device.type == "meta" else device.type
-    with _EXACT_PRODUCTS, torch.autocast(kind, enabled=False), torch.no_grad():
+    plain = torch.autocast(kind, enabled=False)
+    with _EXACT_PRODUCTS, plain, torch.inference_mode(False), torch.no_grad():
         yield

@@ -14,7 +14,7 @@ from skmeta.bounds import Bound, Comparator
 from skmeta.bounds._base import Terms
 
 STEPS_PER_ROUND = 10
-_DEAREST_NAT = 0.8
+_DEAREST_NAT = 0.9
 _SMALLEST_RISK = 1e-4  # square roots have no tangent at 0
 _SMALLEST_COUNT = 2  # squared comparators are infinite at 1
 

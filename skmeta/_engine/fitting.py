@@ -1,8 +1,9 @@
 """From training tasks to a stored learner."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,8 +59,8 @@ class Fitted(NamedTuple):
 
 def prepare(
     tasks: Sequence[Task], recipe: Recipe, options: Options, runtime: Runtime
-) -> tuple[MetaTrainer, StoredLearner]:
-    """A trainer before its first step, and the learner that it will improve on."""
+) -> tuple[MetaTrainer, Callable[..., StoredLearner]]:
+    """A trainer before its first step, and a way to store what it learns."""
     row_shape, sizes = tasks[0].X.shape[1:], sizes_of(tasks)
     network, blueprint = options.architecture.build(
         row_shape, recipe.n_classes, recipe.seed, runtime.device
@@ -74,23 +75,24 @@ def prepare(
     scaling = Scaling.fit([task.X for task in tasks]) if options.standardize else Scaling.none()
     rows = TaskRows.stack(tasks, scaling, network)
     hyper = HyperPosterior(network, rank, options.widths, derive(recipe.seed, Stream.FACTORS))
-    stored = StoredLearner(blueprint, row_shape, scaling, *[np.zeros(0)] * 3, recipe)
-    return MetaTrainer(network, hyper, rows, recipe, plan), stored
+    store = partial(StoredLearner, blueprint, row_shape, scaling)
+    return MetaTrainer(network, hyper, rows, recipe, plan), store
 
 
 def learn_prior(
     tasks: Sequence[Task], recipe: Recipe, options: Options, runtime: Runtime, *, draw: bool
 ) -> Fitted:
     """Meta-train. The result is a `draw` from the hyper-posterior, or else its centre."""
-    trainer, stored = prepare(tasks, recipe, options, runtime)
+    trainer, store = prepare(tasks, recipe, options, runtime)
     everything = np.arange(len(tasks))
-    left_out = _leave_out(trainer.rows.sizes, recipe.seed) if options.kl_weight is None else []
+    auto = options.kl_weight is None
+    left_out = _leave_out(trainer.rows.sizes, recipe.seed) if auto else everything[:0]
     trainer.train_on(np.setdiff1d(everything, left_out))
     calibration = None if len(left_out) else Calibration(recipe.kl_weight, Temperatures())
 
     def calibrated() -> Calibration:
         learner = Learner(trainer.network, trainer.hyper.prior(), recipe, runtime.cuda_graph)
-        return calibrate(learner, trainer.rows[np.asarray(left_out)])
+        return calibrate(learner, trainer.rows[left_out])
 
     def before_round() -> None:
         nonlocal calibration
@@ -105,13 +107,10 @@ def learn_prior(
         prior, hyper_kl = trainer.hyper.draw(derive(recipe.seed, Stream.DEPLOYED_PRIOR))
         # A chosen KL weight is one more hyper-parameter, under a uniform hyper-prior.
         hyper_kl += math.log(len(KL_WEIGHTS)) if len(left_out) else 0.0
-    stored = replace(
-        stored,
-        **_arrays(prior),
-        recipe=replace(recipe, kl_weight=kl_weight),
-        temperatures=temperatures,
+    chosen = replace(recipe, kl_weight=kl_weight)
+    return Fitted(
+        store(**_arrays(prior), recipe=chosen, temperatures=temperatures), history, hyper_kl
     )
-    return Fitted(stored, history, hyper_kl)
 
 
 def untrained_learner(
@@ -136,7 +135,7 @@ def _arrays(prior: Prior) -> dict[str, Any]:
 
 def _leave_out(sizes: np.ndarray, seed: int) -> np.ndarray:
     usable = np.flatnonzero(sizes >= 2)
-    count = min(max(1, int(_LEFT_OUT_SHARE * len(sizes))), _MOST_LEFT_OUT, len(sizes) - 1)
+    count = min(math.ceil(_LEFT_OUT_SHARE * len(sizes)), _MOST_LEFT_OUT, len(sizes) - 1)
     return np.random.default_rng(derive(seed, Stream.LEFT_OUT)).permutation(usable)[:count]
 
 
@@ -154,7 +153,7 @@ def _plan(
         wanted = _EPOCHS * np.median(sizes / rows_per_task) * len(sizes) / n_tasks
         max_iter = int(np.clip(wanted, _FEWEST_STEPS, _MOST_STEPS))
         max_iter -= max_iter % STEPS_PER_ROUND
-    graph = runtime.cuda_graph and not skorch_loop.watches_gradients(options.callbacks)
+    graph = not skorch_loop.watches_gradients(options.callbacks) and runtime.cuda_graph
     return Plan(max_iter, options.learning_rate, n_tasks, options.kl_weight, graph)
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from skmeta._engine.device import zeros
+
 _MOMENTUM = 0.9
 _STEP_LENGTH = 0.06
 _SPREAD_STEP = 0.3
@@ -73,12 +75,10 @@ class Posteriors:
     """
 
     def __init__(self, n_tasks: int, n_coordinates: int, device: torch.device) -> None:
-        self.shift = torch.zeros(n_tasks, n_coordinates, device=device)
+        self.shift = zeros(n_tasks, n_coordinates, device=device)
         self.scale = torch.ones_like(self.shift)
         self._velocity = torch.zeros_like(self.shift)
-        self._squares, self._count, self._rate, self._length = torch.zeros(
-            4, n_tasks, 1, device=device
-        )
+        self._squares, self._count, self._rate, self._length = zeros(4, n_tasks, 1, device=device)
 
     def restart(self, shift: Tensor | float, scale: Tensor | float) -> None:
         """Continue from other posteriors, in the same buffers."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from skmeta._engine.device import to_float64
+from skmeta._engine.device import to_float64, zeros
 from skmeta._engine.gaussians import Prior
 from skmeta._engine.network import Network
-from skmeta._engine.noise import generator
+from skmeta._engine.noise import generator, normal
 
 # Spreads are in units of 1 / sqrt(fan-in). Given few tasks, the prior's mean can memorise
 # them, and the best spread for those tasks is then 0. The floor keeps new tasks able to move.
@@ -45,12 +45,17 @@ class HyperPosterior(nn.Module):
         self.widths = widths
         self._centre = network.own_weights()
         self._unit = network.per_weight(network.unit_spreads())
-        self._units = (self._unit, 1.0, 1 / _LOG_SPREAD_UNIT, 1 / _FACTOR_UNIT)
+        self._units: tuple[Tensor | float, ...] = (
+            self._unit,
+            1.0,
+            1 / _LOG_SPREAD_UNIT,
+            1 / _FACTOR_UNIT,
+        )
         device, n_weights = network.device, network.n_weights
-        self.offset = nn.Parameter(torch.zeros(n_weights, device=device))
-        self.layer_spreads = nn.Parameter(torch.zeros(len(network.counts), device=device))
-        self.weight_spreads = nn.Parameter(torch.zeros(n_weights, device=device))
-        first = torch.randn(rank, n_weights, generator=generator(seed, device), device=device)
+        self.offset = nn.Parameter(zeros(n_weights, device=device))
+        self.layer_spreads = nn.Parameter(zeros(len(network.counts), device=device))
+        self.weight_spreads = nn.Parameter(zeros(n_weights, device=device))
+        first = normal((rank, n_weights), generator(seed, device), device)
         self.factors = nn.Parameter(_FIRST_FACTORS * first)
         self._parts = (self.offset, self.layer_spreads, self.weight_spreads, self.factors)
         self._counts = [part.numel() for part in self._parts]
@@ -101,7 +106,7 @@ class HyperPosterior(nn.Module):
     def draw(self, seed: int) -> tuple[Prior, float]:
         """One prior, and its price max(0, ln Q(u) - ln P(u)), which replaces the hyper-KL."""
         device = self._network.device
-        noise = torch.randn(self.size, generator=generator(seed, device), device=device)
+        noise = normal((self.size,), generator(seed, device), device)
         theta, z = to_float64(self._theta()), to_float64(noise)
         return self.prior(noise), max(0.0, log_density_ratio(theta, z, self.widths))
 

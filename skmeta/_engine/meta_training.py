@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from skmeta._engine.descent import Descent, diverged
+from skmeta._engine.device import zeros
 from skmeta._engine.exchange import STEPS_PER_ROUND, Tangent, meta_tangent
 from skmeta._engine.hyper import HyperPosterior
 from skmeta._engine.learner import Recipe
@@ -44,7 +45,7 @@ class _Shelf:
     def __init__(self, n_tasks: int, n_coordinates: int, device: torch.device) -> None:
         self.holds = np.zeros(n_tasks, dtype=bool)
         fits = 8 * n_tasks * n_coordinates <= POSTERIOR_BYTES
-        self._store = torch.zeros(2, n_tasks * fits, n_coordinates, device=device)
+        self._store = zeros(2, n_tasks * fits, n_coordinates, device=device)
         self._store[1] = 1
 
     def put(self, tasks: np.ndarray, shift: Tensor, scale: Tensor) -> None:
@@ -79,7 +80,7 @@ class MetaTrainer:
         graphed = self.plan.cuda_graph and device.type == "cuda"
         return torch.optim.Adam(
             self.hyper.parameters(),
-            lr=torch.tensor(rate, device=device) if graphed else rate,
+            lr=zeros(device=device) + rate if graphed else rate,
             betas=(0.9, 0.99),
             eps=1e-12,
             fused=device.type != "meta",
@@ -97,8 +98,8 @@ class MetaTrainer:
         largest = self.rows[pool[np.argsort(-self.rows.sizes[pool])[:count]]]
         noise, recipe = self._noise(count, self._n_coordinates), self.recipe
         self._descent = Descent(self.network, largest, noise, recipe.n_classes, recipe.batch_size)
-        self._shares = torch.zeros(count, device=self.network.device)
-        self._hyper_rate = torch.zeros((), device=self.network.device)
+        self._shares = zeros(count, device=self.network.device)
+        self._hyper_rate = zeros(device=self.network.device)
         generators = [noise.generator, self._hyper_noise.generator]
         self._step = Replay(self.step, generators, self.plan.cuda_graph)
 

@@ -46,7 +46,7 @@ class Network:
         for parameter in self.parameters.values():
             fan_in = parameter[0].numel() if parameter.ndim > 1 else fan_in
             units.append(fan_in**-0.5)
-        return torch.tensor(units, device=self.device)
+        return torch.tensor(units, dtype=torch.float32, device=self.device)
 
     def per_weight(self, values: Tensor) -> Tensor:
         """Repeat one value per parameter into one per weight."""

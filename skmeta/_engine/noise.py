@@ -41,6 +41,10 @@ def generator(seed: int, device: torch.device) -> torch.Generator:
     return torch.Generator("cpu" if device.type == "meta" else device).manual_seed(seed)
 
 
+def normal(shape: tuple[int, ...], generator: torch.Generator, device: torch.device) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=torch.float32, device=device)
+
+
 class TrainingNoise:
     """Standard normal arrays for gradient steps. Never use it for a certificate.
 
@@ -57,10 +61,10 @@ class TrainingNoise:
         self._offsets = np.random.default_rng(seed)
         if device.type == "cpu":
             length = size + _SLACK + n_tasks * _TASK_STRIDE
-            self._pool = torch.randn(length, generator=self.generator)
+            self._pool = normal((length,), self.generator, device)
 
     def __next__(self) -> Tensor:
         if self._device.type != "cpu":
-            return torch.randn(self._shape, generator=self.generator, device=self._device)
+            return normal(self._shape, self.generator, self._device)
         offset = int(self._offsets.integers(_SLACK))
         return self._pool.as_strided(self._shape, (_TASK_STRIDE, 1), offset)

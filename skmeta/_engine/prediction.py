@@ -9,6 +9,7 @@ from torch import Tensor
 from skmeta._engine.device import full_precision, working_set
 from skmeta._engine.gaussians import Gibbs
 from skmeta._engine.network import Network
+from skmeta._engine.noise import normal
 from skmeta._engine.rows import TaskRows
 
 _DRAWS_PER_BLOCK = 256
@@ -79,7 +80,7 @@ def randomized_labels(
     """(tasks, rows), with new weights for each row. Tasks may `share_draws` of the noise."""
 
     def noise(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, device=X.device)
+        return normal(shape, generator, X.device)
 
     n_tasks, n_rows = X.shape[:2]
     with full_precision(network.device):

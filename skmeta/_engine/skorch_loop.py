@@ -95,9 +95,16 @@ class _Progress(Callback):
 
 def watches_gradients(callbacks: list[Any]) -> bool:
     """Whether a callback has to run inside every step, which a CUDA graph would skip."""
-    given = (item[1] if isinstance(item, tuple | list) else item for item in callbacks)
-    kinds = (item if isinstance(item, type) else type(item) for item in given)
-    return any(kind.on_grad_computed is not Callback.on_grad_computed for kind in kinds)
+    return any(kind.on_grad_computed is not Callback.on_grad_computed for kind in _kinds(callbacks))
+
+
+def _kinds(callbacks: list[Any]) -> list[type[Callback]]:
+    """skorch takes instances, classes, and (name, either) pairs."""
+    given = (item[-1] if isinstance(item, tuple | list) else item for item in callbacks)
+    kinds = [item if isinstance(item, type) else type(item) for item in given]
+    if not all(issubclass(kind, Callback) for kind in kinds):
+        raise ValueError(f"callbacks must be skorch callbacks; got {callbacks!r}.")
+    return kinds
 
 
 def run(

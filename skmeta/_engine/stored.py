@@ -11,6 +11,7 @@ from torch import Tensor
 
 from skmeta._engine.blueprint import Blueprint
 from skmeta._engine.calibration import Temperatures
+from skmeta._engine.device import full_precision, zeros
 from skmeta._engine.gaussians import Prior
 from skmeta._engine.learner import Learner, Recipe
 from skmeta._engine.network import Network
@@ -45,7 +46,7 @@ class StoredLearner:
     temperatures: Temperatures = field(default_factory=Temperatures)
 
     def network(self, device: torch.device) -> Network:
-        example = torch.zeros(2, *self.row_shape, dtype=torch.float32, device=device)
+        example = zeros(2, *self.row_shape, device=device)
         network = Network(self.blueprint.build(), example)
         network.set_weights(to_device(self.mean, device))
         return network
@@ -80,7 +81,9 @@ class StoredLearner:
 
 
 def _run(job: Callable, stored: StoredLearner, items: list, runtime: Runtime) -> Sequence:
-    return job(stored, stored.on(runtime), items)
+    # Adapting too: the learner that is deployed must be the one that was certified.
+    with full_precision(runtime.device):
+        return job(stored, stored.on(runtime), items)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

@@ -27,7 +27,7 @@ def report_skipped(names: Sequence[Any], skipped: np.ndarray, why: str) -> None:
     if skipped.all():
         raise ValueError(f"No task is left to measure on, as every one {why}.")
     if skipped.any():
-        which = [repr(names[index]) for index in np.flatnonzero(skipped)]
+        which = [repr(names[index]) for index in np.flatnonzero(skipped).tolist()]
         shown = ", ".join(which[:_NAMES_SHOWN]) + ", ..." * (len(which) > _NAMES_SHOWN)
         warnings.warn(
             f"Skipped {len(which)} of {len(names)} tasks ({shown}), as each {why}.", stacklevel=3

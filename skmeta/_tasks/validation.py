@@ -104,7 +104,8 @@ def check_training_tasks(
     estimator: BaseEstimator, tasks: dict[Any, RawTask]
 ) -> tuple[list[Task], np.ndarray]:
     """Return the tasks and their classes, and record the columns on `estimator`."""
-    shape, checked, first_with_text = None, [], {}
+    shape, checked = None, []
+    first_with_text: dict[bool, Any] = {}
     for name, (X, y) in tasks.items():
         with naming(name):
             rows = check_rows(estimator, X, shape)

@@ -1,0 +1,115 @@
+"""Time per step beside the reference recipe, and the cost of adapting. It needs no data.
+
+python -m benchmarks.speed [--device cuda]
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import Callback
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import baseline
+from benchmarks.timing import ceilings, seconds
+from skmeta import PACBayesMetaClassifier
+from skmeta.datasets import make_linear_tasks
+from skmeta.nn import MLP, ConvNet
+
+N_FEATURES, HIDDEN = 18, 128
+
+
+class _Stopwatch(Callback):
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        steps = np.diff(net.history[:, "step"])
+        self.per_step = np.median(net.history[1:, "dur"] / steps)
+
+
+def step_seconds(tasks: list, module: torch.nn.Module, device: str, graph: bool = False) -> float:
+    """One step of a real fit over all the tasks at once, with all of skorch's overhead."""
+    stopwatch = _Stopwatch()
+    PACBayesMetaClassifier(
+        "mlap",
+        module=module,
+        holdout=0,
+        kl_weight=1.0,
+        prior_rank=0,
+        batch_size=baseline.BATCH_SIZE,
+        task_batch_size=len(tasks),
+        max_iter=120,
+        callbacks=[stopwatch],
+        device=device,
+        cuda_graph=graph,
+        random_state=0,
+    ).fit(tasks)
+    return stopwatch.per_step
+
+
+def baseline_step_seconds(
+    tasks: list, network: Callable[[], torch.nn.Module], device: str
+) -> float:
+    tensors = [
+        (torch.tensor(X, dtype=torch.float32, device=device), torch.tensor(y, device=device))
+        for X, y in tasks
+    ]
+    return seconds(baseline.Baseline(network, tensors).step, 5 if len(tasks) > 100 else 25, 2)
+
+
+def _flops(tasks: list, module: torch.nn.Module) -> float:
+    X = torch.tensor(tasks[0][0][: baseline.BATCH_SIZE], dtype=torch.float32)
+    with FlopCounterMode(display=False) as counter:
+        module(X).sum().backward()
+    return len(tasks) * counter.get_total_flops()
+
+
+def compare_steps(device: str) -> None:
+    gflops, bandwidth = ceilings(device)
+    print(f"Ceilings: {gflops:,.0f} GFLOP/s in matrix products, {bandwidth:,.1f} GB/s in copies\n")
+    rng = np.random.default_rng(0)
+    images = [
+        (rng.uniform(-1, 1, (1024, 1, 28, 28)), rng.integers(10, size=1024)) for _ in range(5)
+    ]
+    tables = make_linear_tasks(500, 20, n_features=N_FEATURES, random_state=0)
+    small = partial(baseline.dense_net, (N_FEATURES, HIDDEN, 2))
+    cases = {
+        "ConvNet, 5 tasks of 128 rows": (images, ConvNet(), baseline.conv_net),
+        "784-400-400-400-10, the same": (images, MLP(784, 10, (400,) * 3), baseline.dense_net),
+        "18-128-2, 500 tasks of 20 rows": (tables, MLP(N_FEATURES, 2, (HIDDEN,)), small),
+    }
+    print("| step | baseline | skmeta | ratio | products alone, at the ceiling |\n|" + "---|" * 5)
+    for name, (tasks, module, network) in cases.items():
+        theirs, floor = (
+            baseline_step_seconds(tasks, network, device),
+            _flops(tasks, module) / gflops,
+        )
+        for graph in (False, True)[: 1 + (device == "cuda")]:
+            ours = step_seconds(tasks, module, device, graph)
+            print(
+                f"| {name}{', as a graph' * graph} | {1e3 * theirs:.1f} ms | {1e3 * ours:.1f} ms "
+                f"| {theirs / ours:.1f} | {floor / 1e6:.1f} ms |",
+                flush=True,
+            )
+
+
+def compare_adapting(device: str) -> None:
+    training, new = (
+        make_linear_tasks(n, 20, n_features=N_FEATURES, random_state=n) for n in (100, 500)
+    )
+    meta = PACBayesMetaClassifier(device=device, random_state=0).fit(training)
+    one = seconds(lambda: meta.adapt(new[0]), 9, 1)
+    many = seconds(lambda: meta.adapt_many(new), 3) / len(new)
+    print(
+        f"\nadapt on 20 rows: {1e3 * one:.0f} ms; adapt_many on 500 such tasks: "
+        f"{1e3 * many:.1f} ms each, {one / many:.1f} times less"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    compare_steps(args.device)
+    compare_adapting(args.device)

@@ -1,0 +1,21 @@
+"""Pictures of training, priors and certificates, in the manner of scikit-learn's displays.
+
+Drawing needs matplotlib, which the ``plot`` extra installs. Each ``from_estimator`` also
+takes a pipeline or a search. A display keeps its axes in ``ax_`` and its figure in
+``figure_``.
+"""
+
+from skmeta.plot._certificates import (
+    BoundComparisonDisplay,
+    CertificateDisplay,
+    SupportCurveDisplay,
+)
+from skmeta.plot._training import HistoryDisplay, PriorSpreadDisplay
+
+__all__ = [
+    "BoundComparisonDisplay",
+    "CertificateDisplay",
+    "HistoryDisplay",
+    "PriorSpreadDisplay",
+    "SupportCurveDisplay",
+]

@@ -1,0 +1,195 @@
+"""Displays of certificates."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from skmeta._certificates.record import Certificate
+from skmeta._certificates.transfer import with_bound
+from skmeta._certificates.wording import percent_at_most, terms_of
+from skmeta._classifier import PACBayesClassifier
+from skmeta._compose import certify, unwrap
+from skmeta.bounds import Bound
+from skmeta.bounds._names import NAMED_BOUNDS, check_bound
+from skmeta.plot._display import Display, label_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class _TermBars(Display):
+    def __init__(self, certificates: Mapping[str, Certificate]) -> None:
+        self.certificates = certificates
+
+    def _size(self) -> tuple[float, float]:
+        return 7.5, 1.3 + 0.35 * len(self.certificates)
+
+    def _draw(self, ax: "Axes") -> None:
+        certificates = list(self.certificates.values())
+        terms, ends = [terms_of(c) for c in certificates], np.zeros(len(certificates))
+        for name in terms[0]:
+            widths = np.clip([parts[name] for parts in terms], 0, 1 - ends)
+            ax.barh(range(len(ends)), widths, left=ends, label=name)
+            ends = ends + widths
+        for row, (certificate, end) in enumerate(zip(certificates, ends, strict=True)):
+            text = "vacuous" if certificate.is_vacuous else percent_at_most(certificate.value)
+            ax.annotate(text, (end, row), (4, 0), textcoords="offset points", va="center")
+        label_rows(ax, self.certificates)
+        ax.set(xlabel="bound on the error", xlim=(0, 1.15 * (ends.max() or 1)))
+        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
+class CertificateDisplay(_TermBars):
+    """Certificates, each split into the terms that make it.
+
+    Parameters
+    ----------
+    certificates : dict of str to Certificate
+        One bar each.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> from skmeta.plot import CertificateDisplay
+    >>> meta = PACBayesMetaClassifier(max_iter=20).fit(make_linear_tasks(20))
+    >>> list(CertificateDisplay.from_estimator(meta).certificates)
+    ['KLBound()', 'hold-out']
+    """
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
+        """Draw the certificates of a meta-learner or an adapted model."""
+        last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+        if isinstance(last, PACBayesClassifier):
+            return cls.from_certificate(last.certificate_, ax=ax)
+        meta = unwrap(estimator)[1]
+        found = [meta.certificate_, meta.holdout_certificate_]
+        return cls({_label(c): c for c in found if c is not None}).plot(ax)
+
+    @classmethod
+    def from_certificate(cls, certificate: Certificate, *, ax: "Axes | None" = None) -> Self:
+        """Draw one certificate on `ax`, or on a new figure."""
+        return cls({_label(certificate): certificate}).plot(ax)
+
+
+def _label(certificate: Certificate) -> str:
+    names = {"holdout": "hold-out", "task": "this task", "test": "test rows"}
+    return names.get(certificate.kind, certificate.formula)
+
+
+class BoundComparisonDisplay(_TermBars):
+    """Many bounds on the same measured terms, smallest first.
+
+    Each bar holds for a bound that was chosen beforehand. The smallest, picked from
+    the picture, is not a certificate.
+
+    Parameters
+    ----------
+    certificates : dict of str to Certificate
+        One bar each.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> from skmeta.plot import BoundComparisonDisplay
+    >>> meta = PACBayesMetaClassifier(max_iter=20).fit(make_linear_tasks(20))
+    >>> len(BoundComparisonDisplay.from_estimator(meta).certificates)
+    12
+    """
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        tasks: Any = None,
+        *,
+        bounds: Sequence[Bound | str] | None = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Compare `bounds` (by default all named ones) on fresh `tasks`, or the held-out ones."""
+        measured = unwrap(estimator)[1].certificate_ if tasks is None else certify(estimator, tasks)
+        return cls.from_certificate(measured, bounds=bounds, ax=ax)
+
+    @classmethod
+    def from_certificate(
+        cls,
+        certificate: Certificate,
+        *,
+        bounds: Sequence[Bound | str] | None = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Compare `bounds` (by default all named ones) on the terms of a certificate."""
+        if certificate.kind != "bound" or certificate.reason is not None:
+            raise ValueError(
+                'This takes the measured terms of a method="bound" certificate. '
+                "Pass fresh tasks to from_estimator."
+            )
+        parts = certificate.risks, certificate.kls, certificate.sizes, certificate.n_draws
+        strategies = map(check_bound, NAMED_BOUNDS if bounds is None else bounds)
+        results = [with_bound(certificate, bound, *map(np.array, parts)) for bound in strategies]
+        return cls({c.formula: c for c in sorted(results, key=_unclipped)}).plot(ax)
+
+
+def _unclipped(certificate: Certificate) -> float:
+    total = sum(terms_of(certificate).values())
+    return total if math.isfinite(total) else math.inf
+
+
+class SupportCurveDisplay(Display):
+    """The error and its certificates against the number of rows adapted on.
+
+    Parameters
+    ----------
+    n_support : sequence of int
+        The numbers of rows.
+    holdout, bound : sequence of Certificate
+        For each of them, the certificates by the two methods.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> from skmeta.plot import SupportCurveDisplay
+    >>> tasks = make_linear_tasks(20)
+    >>> meta = PACBayesMetaClassifier(max_iter=20).fit(tasks[:10])
+    >>> SupportCurveDisplay.from_estimator(meta, tasks[10:], [5, 20]).n_support
+    [5, 20]
+    """
+
+    def __init__(
+        self, n_support: Sequence[int], holdout: Sequence[Certificate], bound: Sequence[Certificate]
+    ) -> None:
+        self.n_support = n_support
+        self.holdout = holdout
+        self.bound = bound
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, tasks: Any, n_support: Sequence[int], *, ax: "Axes | None" = None
+    ) -> Self:
+        """Adapt to fresh `tasks` on each number of rows in `n_support`, and draw the results."""
+        sizes = sorted(n_support)
+        holdout, bound = (
+            [certify(estimator, tasks, method=method, n_support=size) for size in sizes]
+            for method in ("holdout", "bound")
+        )
+        return cls(sizes, holdout, bound).plot(ax)
+
+    def _draw(self, ax: "Axes") -> None:
+        curves = {
+            f"certificate from {self.bound[0].formula}": [c.value for c in self.bound],
+            "hold-out certificate": [c.value for c in self.holdout],
+            "measured error": [c.empirical_error for c in self.holdout],
+        }
+        for label, values in curves.items():
+            ax.plot(self.n_support, np.array(values, dtype=float), "o-", label=label)
+        ax.set(xlabel="rows of the new task", ylabel="error", xscale="log", ylim=(0, None))
+        ax.set_xticks(self.n_support, map(str, self.n_support))
+        ax.minorticks_off()
+        for text in ax.legend(frameon=False).get_texts():
+            text.set_parse_math(False)

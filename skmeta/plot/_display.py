@@ -1,0 +1,48 @@
+"""What every display does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
+from sklearn.utils._optional_dependencies import check_matplotlib_support
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Display(ABC):
+    def plot(self, ax: "Axes | None" = None) -> Self:
+        """Draw the picture.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. None makes a new figure.
+
+        Returns
+        -------
+        self
+        """
+        check_matplotlib_support(f"{type(self).__name__}.plot")
+        from matplotlib import pyplot
+
+        self.ax_ = (
+            pyplot.subplots(figsize=self._size(), layout="constrained")[1] if ax is None else ax
+        )
+        self.figure_ = self.ax_.figure
+        self.ax_.spines[["top", "right"]].set_visible(False)
+        self._draw(self.ax_)
+        return self
+
+    def _size(self) -> tuple[float, float]:
+        return 7, 4
+
+    @abstractmethod
+    def _draw(self, ax: "Axes") -> None: ...
+
+
+def label_rows(ax: "Axes", names: Iterable[str]) -> None:
+    """Name horizontal bars from the top down. A $ in a name is not mathematics."""
+    labels = list(names)
+    ax.set_yticks(range(len(labels)), labels, parse_math=False)
+    ax.set_ylim(len(labels) - 0.5, -0.5)

@@ -1,0 +1,105 @@
+"""Displays of what `fit` did."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+
+from skmeta._compose import unwrap
+from skmeta._prior import MetaPrior
+from skmeta.plot._display import Display, label_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CURVES = {
+    "risk": "cross-entropy",
+    "bound": "bound on the cross-entropy",
+    "kl": "task KL",
+    "hyper_kl": "hyper-KL, trainable part",
+}
+
+
+class HistoryDisplay(Display):
+    """The risk, the KL terms and the bound during meta-training.
+
+    Parameters
+    ----------
+    history : sequence of dict
+        A meta-learner's `history_`.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> from skmeta.plot import HistoryDisplay
+    >>> meta = PACBayesMetaClassifier(max_iter=60).fit(make_linear_tasks(8))
+    >>> HistoryDisplay.from_estimator(meta).ax_.get_xlabel()
+    'step'
+    """
+
+    def __init__(self, history: Sequence[Mapping[str, float]]) -> None:
+        self.history = history
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
+        """Draw a fitted meta-learner's history on `ax`, or on a new figure."""
+        return cls(unwrap(estimator)[1].history_).plot(ax)
+
+    def _draw(self, ax: "Axes") -> None:
+        steps = [row["step"] for row in self.history]
+        for key, label in _CURVES.items():
+            ax.plot(steps, [row[key] for row in self.history], ".-", label=label)
+        ax.set(xlabel="step", ylabel="nats", yscale="log")
+        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
+class PriorSpreadDisplay(Display):
+    """The prior's spread, layer by layer. Narrow layers are shared; wide ones adapt.
+
+    Parameters
+    ----------
+    spreads : dict of str to float
+        For each trainable parameter, the root mean square of the prior's standard
+        deviation, times the square root of the layer's fan-in.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> from skmeta.plot import PriorSpreadDisplay
+    >>> meta = PACBayesMetaClassifier(max_iter=60).fit(make_linear_tasks(8))
+    >>> list(PriorSpreadDisplay.from_estimator(meta).spreads)
+    ['1.weight', '1.bias', '3.weight', '3.bias']
+    """
+
+    def __init__(self, spreads: Mapping[str, float]) -> None:
+        self.spreads = spreads
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
+        """Draw a fitted meta-learner's prior on `ax`, or on a new figure."""
+        return cls.from_prior(unwrap(estimator)[1].prior_, ax=ax)
+
+    @classmethod
+    def from_prior(cls, prior: MetaPrior, *, ax: "Axes | None" = None) -> Self:
+        """Draw a prior on `ax`, or on a new figure."""
+        network = prior._learner.network(torch.device("cpu"))
+        names = {id(parameter): name for name, parameter in network.module.named_parameters()}
+        variances = prior.std**2 + (prior.factors**2).sum(0)
+        layers = zip(
+            network.parameters.values(),
+            np.split(variances, np.cumsum(network.counts)[:-1]),
+            network.unit_spreads().tolist(),
+            strict=True,
+        )
+        return cls({names[id(p)]: float(v.mean()) ** 0.5 / unit for p, v, unit in layers}).plot(ax)
+
+    def _size(self) -> tuple[float, float]:
+        return 7, 1 + 0.35 * len(self.spreads)
+
+    def _draw(self, ax: "Axes") -> None:
+        ax.bar_label(ax.barh(range(len(self.spreads)), list(self.spreads.values())), fmt=" %.2f")
+        label_rows(ax, self.spreads)
+        ax.set_xlabel("prior's spread, in units of 1 / sqrt(fan-in)")

@@ -1,0 +1,113 @@
+"""Toys in which every candidate has the same true risk, so any apparent gain is luck.
+
+The true bounds must be too low at most delta of the time. Planted mistakes must fail more often.
+"""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binom
+
+from skmeta._engine.gaussians import gaussian_kl
+from skmeta._engine.hyper import HyperWidths, log_density_ratio
+from tests.helpers import ALL_BOUNDS, named_bounds
+
+DELTA = 0.1
+LN2 = math.log(2)
+
+
+def best_of(bits, cdf):
+    """The distribution function of the least of 2^bits draws."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return -np.expm1(2.0**bits * np.log1p(-cdf))
+
+
+def lucky_prior(bound, bits, hyper_kl, n_tasks=100):
+    """Keep the one of 2^bits priors that fails on the fewest tasks: the worst failure rate."""
+    worst = 0.0
+    for failures in (0, 1, 2, 5, 10, 20, 40):
+        risks, zeros = np.arange(n_tasks) < failures, np.zeros(n_tasks)
+        value = bound.evaluate(risks, zeros, zeros + 10_000, hyper_kl=hyper_kl, delta=DELTA)
+        if value < 1:  # too low at this count and below, for a true risk just above it
+            worst = max(worst, best_of(bits, binom.cdf(failures, n_tasks, value)))
+    return worst
+
+
+def lucky_hypothesis(bound, sizes, bits=64, kl=None, claimed_sizes=None, truth=0.5, trials=5):
+    """Each task keeps the best of 2^bits coin-flipping hypotheses: the failure rate."""
+    rng, values = np.random.default_rng(0), []
+    cdfs = {m: best_of(bits, binom.cdf(np.arange(m + 1), m, 0.5)) for m in set(sizes)}
+    kls = [bits * LN2 if kl is None else kl] * len(sizes)
+    for _ in range(trials):
+        risks = [np.searchsorted(cdfs[m], rng.random()) / m for m in sizes]
+        values.append(bound.evaluate(risks, kls, claimed_sizes or sizes, delta=DELTA))
+    return np.mean(np.array(values) < truth)
+
+
+EQUAL, UNEQUAL = [100] * 500, [10, 5000] * 250
+
+
+@pytest.mark.parametrize("bits", [0, math.log2(100), 64])
+def test_lucky_prior_is_covered(bound, bits):
+    assert lucky_prior(bound, bits, bits * LN2) <= DELTA
+
+
+@pytest.mark.parametrize("sizes", [EQUAL, UNEQUAL], ids=["equal", "unequal"])
+def test_lucky_hypothesis_is_covered(bound, sizes):
+    assert lucky_hypothesis(bound, sizes) == 0
+
+
+def test_dropping_the_hyper_kl_is_caught(bound):
+    assert lucky_prior(bound, 64, hyper_kl=0.0) > DELTA
+
+
+def test_the_printed_27_is_caught_and_ours_is_not(bound):
+    # u acts through the signs of 1000 coordinates. Q centres each 3 widths from 0.
+    dimension, widths = 1000, HyperWidths(prior=1.0, posterior=0.01)
+    theta = torch.full((dimension,), 0.03, dtype=torch.float64)
+    printed = (float(theta @ theta) + 1e-4) / 2 + math.log(1 / 1e-4) - 0.5
+    ours = log_density_ratio(theta, torch.ones_like(theta), widths)
+    assert lucky_prior(bound, dimension, printed, n_tasks=300) > DELTA
+    assert lucky_prior(bound, dimension, ours, n_tasks=300) <= DELTA
+
+
+def test_the_printed_28_is_caught_and_ours_is_not(bound):
+    # Bit k of the hypothesis is whether |w_k| is tiny or huge. Only variances move, so
+    # the printed KL is 0.
+    scale = torch.tensor([1e-3, 30.0] * 500, dtype=torch.float64)
+    ours = float(gaussian_kl(0 * scale, scale))
+    assert lucky_hypothesis(bound, [1000] * 500, bits=1000, kl=0.0) > DELTA
+    assert lucky_hypothesis(bound, [1000] * 500, bits=1000, kl=ours) == 0
+
+
+def test_reporting_joint_posteriors_for_a_learner_that_stays_at_the_prior_is_caught(bound):
+    # One of two hypotheses is perfect. Joint training finds it; the prior errs half the time.
+    assert bound.evaluate([0] * 500, [LN2] * 500, [1000] * 500, delta=DELTA) < 0.5
+
+
+def test_dividing_the_kl_by_the_tasks_twice_is_caught():
+    caught = [
+        lucky_hypothesis(b, EQUAL, kl=64 * LN2 / 500) > DELTA for b in named_bounds().values()
+    ]
+    assert sum(caught) >= 15
+
+
+def test_halving_the_hyper_kl_is_caught():
+    assert lucky_prior(ALL_BOUNDS["nested_kl_pooled"], 64, 32 * LN2) > DELTA
+
+
+def test_the_arithmetic_mean_of_the_sizes_is_caught():
+    bound = ALL_BOUNDS["nested_kl_pooled"]
+    assert lucky_hypothesis(bound, UNEQUAL, claimed_sizes=[2505] * 500) > DELTA
+
+
+def test_the_printed_47_is_caught():
+    class Printed:
+        def evaluate(self, risks, kls, sizes, delta, lam=50, beta=1e9):
+            n = len(risks)
+            rates = lam / (8 * n) + lam / (8 * sizes[0]) - math.log(delta) / n**0.5
+            return np.mean(risks) + rates + sum(kls) / beta
+
+    assert lucky_hypothesis(Printed(), EQUAL) == 1

@@ -1,0 +1,25 @@
+import pytest
+
+from skmeta.datasets import make_linear_tasks
+from tests.helpers import ALL_BOUNDS, quick
+
+
+@pytest.fixture(params=ALL_BOUNDS)
+def bound(request):
+    return ALL_BOUNDS[request.param]
+
+
+@pytest.fixture
+def tasks():
+    return make_linear_tasks(8, 30, random_state=0)
+
+
+@pytest.fixture
+def fresh():
+    return make_linear_tasks(12, 30, random_state=1)
+
+
+@pytest.fixture(scope="session")
+def meta():
+    """Fitted on 24 tasks, 6 of them held out. Tests must not change it."""
+    return quick(max_iter=150, adapt_max_iter=50).fit(make_linear_tasks(24, 30, random_state=2))

@@ -1,0 +1,74 @@
+"""What can be known about the GPU path without a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from skmeta._engine.device import resolve_device
+from skmeta._engine.fitting import prepare
+from skmeta._engine.gaussians import Gibbs
+from skmeta._engine.meta_training import MetaTrainer
+from skmeta._engine.prediction import randomized_labels
+from skmeta._engine.stored import Runtime
+from skmeta._tasks.validation import Task
+from skmeta.nn import ConvNet
+from tests.helpers import quick
+
+
+class OnlyOnDevice(TorchDispatchMode):
+    """Fails on a host tensor. Reading a value back fails on the meta device by itself."""
+
+    n_operations = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        for leaf in tree_leaves((args, kwargs, result)):
+            assert not isinstance(leaf, torch.Tensor) or leaf.is_meta or leaf.ndim == 0, func
+        self.n_operations += 1
+        return result
+
+
+@pytest.mark.parametrize("module", [None, ConvNet(2, (1, 16, 16))], ids=["dense", "vmap"])
+@pytest.mark.parametrize("rank", [0, 2])
+def test_steps_and_draws_stay_on_the_device(module, rank):
+    tasks = [Task(np.ones((size, 256)), np.arange(size) % 2) for size in (3, 70, 9)]
+    meta = quick(module=module, prior_rank=rank)
+    trainer: MetaTrainer = prepare(
+        tasks, meta._recipe(2), meta._options(), Runtime(torch.device("meta"))
+    )[0]
+    trainer.train_on(np.arange(3))
+    descent, prior = trainer._descent, trainer.hyper.prior()
+    with OnlyOnDevice() as mode:
+        trainer.step()
+        descent.step(prior)
+        gibbs = Gibbs.of(prior, descent.posteriors.shift, descent.posteriors.scale)
+        X = next(descent.batches)[0]
+        labels = randomized_labels(trainer.network, gibbs, X, descent.noise.generator)
+    assert labels.is_meta
+    assert mode.n_operations > 100
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "expected"), [(1, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
+)
+def test_auto_prefers_cuda_then_mps(cuda, mps, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(cuda))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert resolve_device("auto").type == expected
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "gpu", "meta"])
+def test_an_absent_device_is_a_clear_error(tasks, device):
+    with pytest.raises(ValueError, match=f"device='{device}' is not available.*'cpu'"):
+        quick(device=device).fit(tasks)
+
+
+def test_a_model_from_a_machine_with_a_gpu_falls_back_to_the_cpu(tasks, fresh):
+    meta = quick().fit(tasks)
+    expected = meta.adapt(fresh[0]).predict_proba(fresh[1][0])
+    meta.set_params(device="cuda:99")
+    with pytest.warns(UserWarning, match="using the CPU"):
+        np.testing.assert_array_equal(meta.adapt(fresh[0]).predict_proba(fresh[1][0]), expected)

@@ -1,0 +1,80 @@
+import pytest
+import torch
+from torch.distributions import Normal, kl_divergence
+
+from skmeta._engine.gaussians import Posteriors, gaussian_kl
+from skmeta._engine.hyper import HyperPosterior, HyperWidths, log_density_ratio
+from skmeta._engine.network import Network
+from skmeta.nn import MLP
+
+CPU = torch.device("cpu")
+
+
+def test_the_task_kl_is_28_corrected():
+    mean, variance, prior_mean, prior_variance = torch.tensor(
+        [[0.3, -0.2], [0.01, 0.5], [0.0, 0.1], [0.04, 0.25]], dtype=torch.float64
+    )
+    kl = gaussian_kl(
+        (mean - prior_mean) / prior_variance.sqrt(), (variance / prior_variance).sqrt()
+    )
+    assert kl.item() == pytest.approx(1.7765735902799724, abs=1e-12)
+
+
+@pytest.mark.parametrize("n_layers", [1, 5])
+def test_ten_weights_moved_by_one_cost_five_nats(n_layers):
+    per_layer = 10 // n_layers
+    layers = (
+        [torch.nn.Linear(per_layer, 1, bias=False)]
+        if n_layers == 1
+        else [torch.nn.Linear(1, 1) for _ in range(5)]
+    )
+    network = Network(torch.nn.Sequential(*layers), torch.zeros(2, layers[0].in_features))
+    posteriors = Posteriors(1, network.n_weights, CPU)
+    posteriors.restart(1.0, 1.0)
+    assert posteriors.kls().item() == 5
+
+
+def test_the_mean_density_ratio_is_27_corrected():
+    theta, widths = torch.tensor([0.5, -1.0, 2.0], dtype=torch.float64), HyperWidths(10, 0.001**0.5)
+    # The ratio is quadratic in z, so z = +-1 gives its exact mean.
+    mean = (
+        sum(log_density_ratio(theta, sign * torch.ones(3).double(), widths) for sign in (1, -1)) / 2
+    )
+    assert mean == pytest.approx(15.795653197455342, abs=1e-12)
+
+
+def test_posteriors_converge_to_the_exact_optimum_of_a_quadratic_risk():
+    # risk = curvature (z - 2)^2 / 2, at the rate 0.1: a conjugate Gaussian.
+    curvature, generator = torch.tensor([0.0, 0.1, 0.9]), torch.Generator().manual_seed(0)
+    posteriors = Posteriors(200, 3, CPU)
+    for step in range(400):
+        posteriors.set_pace(torch.full((200,), 0.1), 0.7, 1 - step / 400)
+        noise = torch.randn(200, 3, generator=generator)
+        posteriors.step(curvature * (posteriors.sample(noise) - 2), noise)
+    precision = 1 + curvature / 0.1
+    best = Normal(2 * (1 - 1 / precision), precision**-0.5)
+    assert kl_divergence(Normal(posteriors.shift, posteriors.scale), best).sum(1).mean() < 0.05
+
+
+def test_the_hyper_gradients_match_finite_differences():
+    torch.manual_seed(0)
+    network = Network(MLP(3, 2, (4,)), torch.zeros(2, 3))
+    hyper = HyperPosterior(network, 2, HyperWidths(0.7, 0.01), seed=0)
+    for part in hyper.parameters():
+        part.data = 0.3 * torch.randn_like(part).double()
+    z, slopes = (
+        torch.randn(3, network.n_weights + 2).double(),
+        torch.randn(3, network.n_weights).double(),
+    )
+    shares, rate = torch.tensor([0.2, 0.3, 0.5]).double(), torch.tensor(0.4).double()
+
+    def objective():
+        return shares @ (hyper.prior().weights(z) * slopes).sum(1) + rate * hyper.trainable_kl()
+
+    hyper.set_gradients(hyper.prior(), z.clone(), slopes, shares, rate)
+    for part in hyper.parameters():
+        direction, before = torch.randn_like(part), objective()
+        part.data += 1e-7 * direction
+        assert float(objective() - before) / 1e-7 == pytest.approx(
+            float((part.grad * direction).sum()), rel=1e-4
+        )

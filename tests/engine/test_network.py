@@ -1,0 +1,108 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import norm
+from torch import nn
+
+from skmeta._engine.blueprint import Blueprint
+from skmeta._engine.gaussians import Gibbs
+from skmeta._engine.network import Network
+from skmeta._engine.prediction import randomized_labels
+from skmeta.nn import MLP, ConvNet
+
+
+class Recurrent(nn.Module):
+    def __init__(self, n_classes=3):
+        super().__init__()
+        self.lstm, self.out = nn.LSTM(2, 4, batch_first=True), nn.Linear(4, n_classes)
+
+    def forward(self, X):
+        return self.out(self.lstm(X)[0][:, -1])
+
+
+class Viewing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.out = nn.Conv2d(2, 3, 2), nn.Linear(12, 3)
+
+    def forward(self, X):
+        return self.out(self.conv(X).view(len(X), -1))
+
+
+def tied():
+    layer = nn.Linear(3, 3)
+    return nn.Sequential(layer, nn.Tanh(), layer)
+
+
+def partly_frozen():
+    frozen = [nn.Linear(4, 4).requires_grad_(False) for _ in range(2)]
+    return nn.Sequential(frozen[0], nn.Linear(4, 4), nn.BatchNorm1d(4), frozen[1], nn.Linear(4, 3))
+
+
+MODULES = {
+    "mlp": (lambda: MLP(6, 3, (5, 4)), (2, 3)),
+    "convnet": (lambda: ConvNet(3, (1, 16, 17)), (272,)),
+    "recurrent": (Recurrent, (5, 2)),
+    "viewing": (Viewing, (2, 3, 3)),
+    "tied": (tied, (3,)),
+    "partly_frozen": (partly_frozen, (4,)),
+    "dropout": (lambda: nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 3)), (4,)),
+}
+
+
+@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("n_rows", [1, 6])
+def test_stacked_risks_and_gradients_are_the_modules_own(name, n_rows):
+    torch.manual_seed(0)
+    make, shape = MODULES[name]
+    module = make().eval()
+    network = Network(Blueprint.of(module).build(), torch.zeros(2, *shape))
+    weights = 0.3 * torch.randn(2, network.n_weights)
+    X, y = torch.randn(2, n_rows, *shape), torch.randint(3, (2, n_rows))
+    encoded = torch.stack([network.encoder(rows) for rows in X])
+    shares = torch.full(y.shape, 1 / n_rows)
+    risks, gradients = network.risks_and_gradients(weights, encoded, y, shares)
+
+    for task in range(2):
+        plain = copy.deepcopy(module)
+        trainable = [p for p in plain.parameters() if p.requires_grad]
+        nn.utils.vector_to_parameters(weights[task], trainable)
+        risk = nn.functional.cross_entropy(plain(X[task]), y[task])
+        torch.testing.assert_close(risks[task], risk)
+        expected = torch.cat([g.flatten() for g in torch.autograd.grad(risk, trainable)])
+        torch.testing.assert_close(gradients[task], expected, rtol=1e-4, atol=1e-4)
+
+
+def test_only_plain_chains_draw_outputs_in_place_of_weights():
+    networks = {
+        name: Network(make(), torch.zeros(2, *shape)) for name, (make, shape) in MODULES.items()
+    }
+    assert {name for name, network in networks.items() if network.dense} == {"mlp", "dropout"}
+
+
+def share_of_ones(network, mean, std, X):
+    gibbs = Gibbs(mean[None], std[None], torch.zeros(1, 0), torch.zeros(0, len(mean)))
+    rows = X.expand(1, 20_000, *X.shape)
+    return randomized_labels(network, gibbs, rows, torch.Generator().manual_seed(0)).float().mean()
+
+
+def test_a_convolution_draws_its_filter_once_for_all_positions():
+    # One weight w ~ N(1, 1) over 100 ones. Drawing each position's output would never err.
+    head = nn.Linear(100, 2, bias=False).requires_grad_(False)
+    head.weight[0], head.weight[1] = 0, 1
+    module = nn.Sequential(nn.Conv2d(1, 1, 1, bias=False), nn.Flatten(), head)
+    network, image = Network(module, torch.zeros(2, 1, 10, 10)), torch.ones(1, 10, 10)
+    share = share_of_ones(network, torch.ones(1), torch.ones(1), image)
+    assert 1 - share == pytest.approx(norm.cdf(-1), abs=0.01)
+
+
+def test_drawing_a_dense_chains_outputs_equals_drawing_its_weights():
+    torch.manual_seed(1)
+    network = Network(MLP(3, 2, (4,)), torch.zeros(2, 3))
+    mean, std, row = torch.randn(network.n_weights), torch.rand(network.n_weights), torch.randn(3)
+    outputs = share_of_ones(network, mean, std, row)
+    network.dense = None
+    assert 0.05 < outputs < 0.95
+    np.testing.assert_allclose(outputs, share_of_ones(network, mean, std, row), atol=0.015)

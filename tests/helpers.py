@@ -1,0 +1,76 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from skmeta import PACBayesMetaClassifier
+from skmeta import bounds as b
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(__file__).parent / "data"
+CASES = json.loads((DATA / "reference_values.json").read_text())["cases"]
+QUICK = {"hidden_layer_sizes": (8,), "max_iter": 30, "adapt_max_iter": 20, "device": "cpu"}
+
+
+def quick(*args, **params):
+    """A meta-learner that fits in a blink."""
+    return PACBayesMetaClassifier(*args, **(QUICK | {"random_state": 0} | params))
+
+
+def frames(tasks):
+    return [(pd.DataFrame(X).add_prefix("x"), pd.Series(y)) for X, y in tasks]
+
+
+def long_table(tasks):
+    X, y = (np.concatenate(part) for part in zip(*tasks, strict=True))
+    return X, y, np.repeat(np.arange(len(tasks)), [len(labels) for _, labels in tasks])
+
+
+def named_bounds(
+    lam=1.0, lam_env=1.0, lam_task=1.0, k=1, pacoh_lambda=None, pacoh_beta=None, c=None
+):
+    """Every named bound, under its key in the reference values."""
+    return {
+        "mlap_46": b.MLAPBound(),
+        "pacoh_47": b.PACOHBound(pacoh_lambda, pacoh_beta),
+        "liu_lambda_49": b.LiuLambdaBound(lam),
+        "liu_kl": b.LiuKLBound(),
+        "guan_classic": b.GuanClassicBound(),
+        "guan_quadratic": b.GuanQuadraticBound(),
+        "guan_lambda": b.GuanLambdaBound(lam),
+        "guan_classic_pooled": b.GuanClassicBound(pooled=True),
+        "guan_quadratic_pooled": b.GuanQuadraticBound(pooled=True),
+        "guan_lambda_pooled": b.GuanLambdaBound(lam, pooled=True),
+        "fast_rate_19": b.FastRateBound(lam_env, lam_task),
+        "fast_rate_19_min": b.FastRateBound(None, None),
+        "classic_22": b.ClassicBound(),
+        "classic_22_tight": b.ClassicBound(tight=True),
+        "theorem_e1": b.PowerBound(k),
+        "theorem_e2": b.LogFreeBound(),
+        "nested_kl_per_task": b.KLBound(pooled=False),
+        "nested_kl_pooled": b.KLBound(),
+    }
+
+
+class HalfSquared(b.Comparator):
+    """What a user would write: F = 2 s n gap^2."""
+
+    nonnegative = True
+
+    def __init__(self, s=0.5):
+        self.s = s
+
+    def log_moment(self, n):
+        return 0 * n - np.log(1 - self.s) / 2
+
+    def invert(self, risk, budget, n):
+        return risk + (budget / (2 * self.s * n)).sqrt()
+
+
+ALL_BOUNDS = named_bounds() | {
+    "two_step_mixed": b.TwoStepBound(b.CatoniComparator(2), b.LinearComparator(150)),
+    "two_step_own": b.TwoStepBound(HalfSquared(), HalfSquared()),
+    "joint_kl": b.JointBound(b.KLComparator(), b.KLComparator()),
+    "joint_own": b.JointBound(HalfSquared(), b.KLComparator("quadratic")),
+}

@@ -1,0 +1,165 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    RandomizedSearchCV,
+    cross_val_score,
+    cross_validate,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
+
+from skmeta import PACBayesClassifier, TaskWise, adapt, certify, split_tasks
+from skmeta.bounds import FastRateBound, KLComparator, MLAPBound, TwoStepBound
+from skmeta.datasets import make_linear_tasks
+from skmeta.metrics import make_bound_scorer, make_task_scorer
+from tests.helpers import HalfSquared, frames, long_table, quick
+
+LAM_TASK = "pacbayesmetaclassifier__bound__lam_task"
+
+
+def survey(n_people, seed, frame=pd.DataFrame):
+    """Text categories and empty cells."""
+    X, y, who = long_table(make_linear_tasks(n_people, 20, spread=0.2, random_state=seed))
+    columns = {
+        "customer": who,
+        "weather": np.where(X[:, 0] > 0, "sun", "rain"),
+        "price": np.where(np.arange(len(y)) % 7, X[:, 1:].sum(1), np.nan),
+        "accepted": np.where(y, "yes", "no"),
+    }
+    return split_tasks(frame(columns), y="accepted", groups="customer")
+
+
+def encoder():
+    return make_column_transformer((OneHotEncoder(), ["weather"]), (SimpleImputer(), ["price"]))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_searched_pipeline_adapts_and_certifies(frame):
+    tasks, fresh = survey(8, 0, frame), survey(40, 1, frame)
+    pipe = make_pipeline(TaskWise(encoder()), quick(FastRateBound()))
+    scorer = make_task_scorer("roc_auc", n_support=5)
+    search = GridSearchCV(pipe, {LAM_TASK: [0.6, 4]}, scoring=scorer, cv=2).fit(tasks)
+    assert search.best_score_ > 0.8
+    model = adapt(search, *fresh[0])
+    assert isinstance(model[-1], PACBayesClassifier)
+    assert model.score(*fresh[1]) > 0.7
+    assert cross_val_score(model, *fresh[0], cv=2).mean() > 0.6
+    assert certify(search, fresh, method="holdout", n_support=10).value < 0.4
+
+
+def test_the_adapted_pipeline_keeps_its_transformers_frozen(tasks, fresh):
+    pipe = make_pipeline(TaskWise(StandardScaler()), "passthrough", quick()).fit(tasks)
+    model, X = adapt(pipe, fresh[0]), fresh[1][0]
+    expected = pipe[-1].adapt(pipe[0].transform(fresh)[0]).predict_proba(pipe[0].transform(X))
+    pipe.fit([(3 * rows + 1, y) for rows, y in tasks])
+    np.testing.assert_array_equal(model.predict_proba(X), expected)
+    np.testing.assert_array_equal(clone(model).fit(*fresh[0]).predict_proba(X), expected)
+
+
+def test_a_sparse_one_hot_pipeline_on_a_long_table(tasks):
+    X, y, groups = long_table(tasks)
+    X = np.round(X).astype(int).astype(str)
+    pipe = make_pipeline(OneHotEncoder(), quick()).fit(X, y, pacbayesmetaclassifier__groups=groups)
+    assert pipe[-1].n_tasks_ == 8
+    assert adapt(pipe, X[:30], y[:30]).score(X[:30], y[:30]) > 0.75
+
+
+def test_nested_pipelines_and_searches_are_seen_through(tasks, fresh):
+    search = GridSearchCV(make_pipeline(TaskWise(Normalizer()), quick()), {}, cv=2)
+    pipe = make_pipeline(TaskWise(FunctionTransformer(np.negative)), search).fit(tasks)
+    assert len(adapt(pipe, fresh[0])) == 3
+    assert adapt(pipe, fresh[0]).score(*fresh[0]) > 0.7
+    with pytest.raises(ValueError, match="refit"):
+        adapt(GridSearchCV(quick(), {}, cv=2, refit=False).fit(tasks), fresh[0])
+    with pytest.raises(TypeError, match="StandardScaler"):
+        adapt(make_pipeline(StandardScaler()), fresh[0])
+
+
+def test_a_transformer_that_saw_the_held_out_tasks_voids_their_certificates(tasks, fresh):
+    pipe = make_pipeline(TaskWise(StandardScaler()), TaskWise(Normalizer()), quick(holdout=6))
+    meta = pipe.fit(tasks)[-1]
+    assert meta.certified_bound_ == meta.holdout_certificate_.value == 1
+    assert "certify(pipeline, fresh_tasks)" in meta.certificate_.reason
+    with pytest.raises(ValueError, match="8 of the 8 tasks"):
+        certify(pipe, tasks)
+    for harmless in (Normalizer(), FrozenEstimator(StandardScaler().fit(fresh[0][0]))):
+        pipe = make_pipeline(TaskWise(harmless), quick(holdout=6)).fit(tasks)
+        assert pipe[-1].holdout_certificate_.value < 1
+
+
+def test_taskwise_names_a_task_with_other_columns(tasks):
+    named = frames(tasks)
+    named[3] = named[3][0].drop(columns="x1"), named[3][1]
+    with pytest.raises(ValueError, match=r"task 3.*columns"):
+        TaskWise(SimpleImputer()).fit(named)
+
+
+def test_taskwise_can_keep_column_names():
+    pipe = make_pipeline(TaskWise(StandardScaler()), quick()).set_output(transform="pandas")
+    assert pipe.fit(frames(make_linear_tasks(3)))[-1].feature_names_in_[0] == "x0"
+
+
+SIX_GROUPS = long_table(make_linear_tasks(6, 20, random_state=0))
+
+
+def test_groups_without_routing_warn_and_name_the_fix():
+    X, y, groups = SIX_GROUPS
+    search = GridSearchCV(quick(), {}, cv=GroupKFold(2))
+    with pytest.warns(UserWarning, match=r"split_tasks.*enable_metadata_routing"):
+        search.fit(X, y, groups=groups)
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    [None, make_task_scorer(), {"a": make_task_scorer("neg_log_loss"), "b": make_bound_scorer()}],
+    ids=["default", "one", "several"],
+)
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_groups_with_routing_reach_fit_and_score(scoring, in_pipeline):
+    X, y, groups = SIX_GROUPS
+    estimator = make_pipeline(StandardScaler(), quick()) if in_pipeline else quick()
+    refit = "a" if isinstance(scoring, dict) else True
+    with config_context(enable_metadata_routing=True):
+        search = GridSearchCV(estimator, {}, scoring=scoring, refit=refit, cv=GroupKFold(2))
+        best = search.fit(X, y, groups=groups).best_estimator_
+    assert (best[-1] if in_pipeline else best).n_tasks_ == 6
+    assert np.isfinite(search.best_score_)
+
+
+def test_searches_over_names_strategies_and_nested_comparators(tasks):
+    grid = [
+        {"bound": [None, "classic", MLAPBound()]},
+        {"bound__pooled": [False]},
+        {"bound": ["fast_rate"], "bound__lam_env": [2]},
+        {"bound": [TwoStepBound(KLComparator(), HalfSquared())], "bound__task__s": [0.2, 0.9]},
+    ]
+    scoring = {"loss": make_task_scorer("neg_log_loss"), "bound": make_bound_scorer(bound="kl")}
+    serial, parallel = (
+        GridSearchCV(quick(), grid, scoring=scoring, refit="loss", cv=2, n_jobs=n_jobs).fit(tasks)
+        for n_jobs in (None, 2)
+    )
+    assert len(set(serial.cv_results_["mean_test_loss"])) == 7
+    for key in ("mean_test_loss", "mean_test_bound"):
+        np.testing.assert_allclose(parallel.cv_results_[key], serial.cv_results_[key], rtol=1e-6)
+
+
+def test_a_randomized_search_inside_cross_validation(tasks):
+    search = RandomizedSearchCV(
+        quick("fast_rate"), {"bound__lam_task": [0.6, 1, 4]}, n_iter=2, cv=2, random_state=0
+    )
+    result = cross_validate(search, tasks, cv=2, scoring=make_task_scorer())
+    assert result["test_score"].min() > 0.6
+
+
+def test_a_plain_scorer_on_a_task_list_fails_loudly(tasks):
+    with pytest.raises(TypeError, match="y_true"):
+        GridSearchCV(quick(), {}, scoring="accuracy", cv=2, error_score="raise").fit(tasks)

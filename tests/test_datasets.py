@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from skmeta import datasets
+
+X, y = np.arange(60 * 2 * 16).reshape(60, 2, 4, 4), np.array(list("abc") * 20)
+
+
+def test_permuted_labels_rename_classes_consistently():
+    renamings = set()
+    for rows, labels in datasets.make_permuted_labels(X, y, 20, 50, random_state=0):
+        pairs = frozenset(zip(y[rows[:, 0, 0, 0] // 32], labels, strict=True))
+        assert len(pairs) == len(set(labels)) == 3
+        renamings.add(pairs)
+    assert len(renamings) > 3
+
+
+def test_shuffled_pixels_are_exact_swaps_shared_by_rows_and_channels():
+    for rows, labels in datasets.make_shuffled_pixels(X, y, 5, 10, n_swaps=1, random_state=0):
+        orders = np.unique(rows.reshape(-1, 16) % 16, axis=0)
+        assert len(orders) == 1
+        assert sorted(orders[0]) == list(range(16))
+        assert np.sum(orders[0] != np.arange(16)) == 2
+        np.testing.assert_array_equal(labels, y[rows[:, 0, 0, 0] // 32])
+
+
+def test_training_and_new_digits_are_different_images():
+    train, new = (
+        {
+            row.tobytes()
+            for X, _ in datasets.load_digits_tasks(subset=s, random_state=seed)
+            for row in X
+        }
+        for seed, s in enumerate(("train", "new"))
+    )
+    assert len(train) > 1100
+    assert len(new) > 550
+    assert not train & new
+
+
+def test_linear_tasks_follow_their_parameters():
+    [(rows, labels)] = datasets.make_linear_tasks(1, 5000, spread=0, noise=0.2, random_state=0)
+    assert np.mean(labels != (rows.sum(1) > 0)) == pytest.approx(0.2, abs=0.02)
+    with pytest.raises(ValueError, match="n_tasks"):
+        datasets.make_linear_tasks(0)

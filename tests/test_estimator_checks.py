@@ -1,0 +1,20 @@
+import pytest
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from skmeta import PACBayesClassifier, TaskWise
+from tests.helpers import quick
+
+
+# The checks fit on plain tables, which the meta-learner rightly warns about.
+@pytest.mark.filterwarnings("ignore:fit got a single task")
+@pytest.mark.filterwarnings("ignore:Can't check dok sparse")
+@parametrize_with_checks(
+    [
+        quick(max_iter=60),
+        PACBayesClassifier(hidden_layer_sizes=(8,), max_iter=30),
+        TaskWise(StandardScaler()),
+    ]
+)
+def test_scikit_learn_contract(estimator, check):
+    check(estimator)
