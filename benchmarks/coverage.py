@@ -73,9 +73,8 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=200)
     starts = range(0, parser.parse_args().runs, RUNS_PER_FILE)
     n_runs = len(starts) * RUNS_PER_FILE
-    print(
-        f"At delta = {DELTA}, chance explains up to {binom.isf(0.01, n_runs, DELTA):.0f} of {n_runs}."
-    )
+    limit = binom.isf(0.01, n_runs, DELTA)
+    print(f"At delta = {DELTA}, chance explains up to {limit:.0f} of {n_runs} runs.")
     print("\n| environment | certificate | mean value | mean true risk | too low |\n|" + "---|" * 5)
     for name in NOISE:
         rows = [
@@ -87,7 +86,5 @@ if __name__ == "__main__":
             "kind", sort=False
         ):
             too_low = (part["value"] < part["risk"]).sum()
-            print(
-                f"| {name} | {label} | {part['value'].mean():.3f} | {part['risk'].mean():.3f} | {too_low} |",
-                flush=True,
-            )
+            value, risk = part[["value", "risk"]].mean()
+            print(f"| {name} | {label} | {value:.3f} | {risk:.3f} | {too_low} |", flush=True)

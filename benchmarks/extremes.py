@@ -47,6 +47,4 @@ if __name__ == "__main__":
         for method, scores in results.items():
             lead = np.subtract(results["skmeta"], scores)
             error = lead.std(ddof=1) / np.sqrt(len(lead))
-            print(
-                f"  {method}: {np.mean(scores):.1f} (skmeta's lead {lead.mean():+.1f} ± {error:.1f})"
-            )
+            print(f"  {method}: {np.mean(scores):.1f} (lead {lead.mean():+.1f} ± {error:.1f})")

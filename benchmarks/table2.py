@@ -24,17 +24,25 @@ PAPER = {  # test error in percent
     "classic": {"pixels": 9.39, "labels": 3.1},
     "fast_rate": {"pixels": 25.2, "labels": 9.77},
 }
-LONG_FIT = 5000
+LONG_FIT, SHORT_FIT = 4000, 600
+N_CERTIFIED = 3
 POOLED_STEPS, TUNING_STEPS = 3000, 400
 
 
 def _summary(experiment: mnist.Experiment, models: list[PACBayesClassifier]) -> dict[str, Any]:
-    return {"errors": experiment.errors(models), "task": [m.certified_bound_ for m in models]}
+    certificates = [model.certified_bound_ for model in models[:N_CERTIFIED]]
+    return {"errors": experiment.errors(models), "task": certificates}
 
 
-def _meta(experiment: mnist.Experiment, problem: str, **params: Any) -> dict[str, Any]:
-    meta = PACBayesMetaClassifier(**mnist.network(problem), random_state=0, **params)
-    models = meta.fit(experiment.tasks).adapt_many(experiment.new_tasks)
+def _meta(
+    experiment: mnist.Experiment, problem: str, own_network: bool = False, **params: Any
+) -> dict[str, Any]:
+    network = {} if own_network else mnist.network(problem)
+    meta = PACBayesMetaClassifier(**network, random_state=0, **params).fit(experiment.tasks)
+    models = meta.adapt_many(experiment.new_tasks[:N_CERTIFIED])
+    # The scorers' shortcut: the same `predict`, in half the time, without a certificate.
+    others = meta._check_tasks(dict(enumerate(experiment.new_tasks[N_CERTIFIED:])))
+    models += meta._adapt(others, certified=False)
     return _summary(experiment, models) | {"transfer": meta.certified_bound_}
 
 
@@ -96,7 +104,8 @@ def _fine_tuned(experiment: mnist.Experiment, problem: str) -> dict[str, Any]:
 ROWS = {
     "kl (the default)": _meta,
     f"kl, max_iter={LONG_FIT}": partial(_meta, max_iter=LONG_FIT),
-    **{name: partial(_meta, bound=name) for name in PAPER},
+    **{name: partial(_meta, bound=name, max_iter=SHORT_FIT) for name in PAPER},
+    "kl, the default MLP": partial(_meta, own_network=True),
     "from scratch": _scratch,
     "pooled, fine-tuned": _fine_tuned,
 }

@@ -17,7 +17,7 @@ from skmeta import PACBayesMetaClassifier
 SHARED = {"prior_fraction": 0.0, "kl_weight": 0.1, "random_state": 0}
 SETTINGS = {
     "labels": {"max_iter": 1000, "adapt_max_iter": 150},
-    "pixels": {"max_iter": 300, "adapt_max_iter": 100},
+    "pixels": {"max_iter": 400, "adapt_max_iter": 100},
 }
 
 

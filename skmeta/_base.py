@@ -52,13 +52,12 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
     }
 
     def _keep_module_params(self, params: dict[str, Any]) -> None:
-        for name, value in params.items():
-            if not name.startswith(_MODULE_PREFIX):
-                raise TypeError(f"{type(self).__name__} got an unexpected argument {name!r}.")
-            setattr(self, name, value)
+        """Store them unchecked: scikit-learn leaves all checking to `fit`."""
+        self.__dict__.update(params)
+        self._extra_names: tuple[str, ...] = tuple(self._module_params() | params)
 
     def _module_params(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k.startswith(_MODULE_PREFIX)}
+        return {name: getattr(self, name) for name in getattr(self, "_extra_names", ())}
 
     def _architecture(self) -> Architecture:
         params = {k.removeprefix(_MODULE_PREFIX): v for k, v in self._module_params().items()}
@@ -93,6 +92,9 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
         before = dict(vars(self))
         try:
             self._validate_params()
+            for name in self._extra_names:
+                if not name.startswith(_MODULE_PREFIX):
+                    raise ValueError(f"{type(self).__name__} has no parameter {name!r}.")
             yield
         except BaseException:
             self.__dict__ = before

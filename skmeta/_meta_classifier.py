@@ -29,7 +29,8 @@ from skmeta._certificates.single_task import adapt_tasks
 from skmeta._classifier import PACBayesClassifier
 from skmeta._engine.adapted import FixedWeights
 from skmeta._engine.device import full_precision, resolve_device
-from skmeta._engine.fitting import UNCALIBRATED_KL_WEIGHT, Options, learn_prior
+from skmeta._engine.calibration import UNCALIBRATED_KL_WEIGHT
+from skmeta._engine.fitting import Options, learn_prior
 from skmeta._engine.hyper import HyperWidths
 from skmeta._engine.learner import Recipe
 from skmeta._engine.noise import Stream, derive, root_seed
@@ -95,8 +96,9 @@ class PACBayesMetaClassifier(BaseClassifier):
         quarter from 20 tasks on, and none below. 0 is the paper's setting.
     kl_weight : float > 0 or "auto", default="auto"
         Weight of the KL in training; certificates always pay it in full. 1 minimises the
-        bound itself. "auto" discounts it in `fit`, and picks the weight for `adapt` and
-        the sharpness of its probabilities by adapting to left-out training tasks.
+        bound itself. "auto" discounts it in `fit`. It then adapts to left-out training
+        tasks to pick the weight for `adapt`, a wider prior if that helps, and the
+        sharpness of the probabilities.
     prior_fraction : float in [0, 1), default=0.5
         Share of a task's rows that move the prior before a bound is taken on the others.
         It makes certificates much smaller, and does not change `predict`.

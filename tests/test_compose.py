@@ -51,7 +51,7 @@ def test_a_searched_pipeline_adapts_and_certifies(frame):
     assert search.best_score_ > 0.8
     model = adapt(search, *fresh[0])
     assert isinstance(model[-1], PACBayesClassifier)
-    assert model.score(*fresh[1]) > 0.7
+    assert np.mean([model.score(*task) for task in fresh[1:]]) > 0.7
     assert cross_val_score(model, *fresh[0], cv=2).mean() > 0.6
     assert certify(search, fresh, method="holdout", n_support=10).value < 0.4
 

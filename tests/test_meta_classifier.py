@@ -229,8 +229,8 @@ def test_a_module_class_takes_prefixed_parameters(tasks):
     meta = quick(module=MLP, module__n_features=5, module__n_classes=2)
     meta = clone(meta).set_params(module__hidden_layer_sizes=(3,))
     assert len(clone(meta).fit(tasks).prior_.mean) == 18 + 8
-    with pytest.raises(TypeError, match="modul__x"):
-        quick(modul__x=1)
+    with pytest.raises(ValueError, match="no parameter 'modul__x'"):
+        quick(modul__x=1).fit(tasks)
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,29 @@
-"""Choose how boldly to adapt, by adapting to training tasks that the prior has not yet seen."""
+"""Choose how boldly to adapt, by adapting to training tasks that the prior has not yet seen.
+
+Given few tasks, the prior's mean can memorise them. They then need no spread, but new
+tasks do, and only left-out tasks can show how much.
+"""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from skmeta._engine.gaussians import Prior
 from skmeta._engine.learner import Learner
+from skmeta._engine.network import Network
 from skmeta._engine.prediction import scored_logits
 from skmeta._engine.rows import TaskRows
 
-KL_WEIGHTS = (3.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)
+# Pairs of a KL weight and a spread to add to every weight's, in units of 1 / sqrt(fan-in).
+CANDIDATES = (
+    *((3.0, 0.0), (1.0, 0.0), (0.4, 0.0), (0.1, 0.0)),
+    *((1.0, 0.4), (0.4, 0.4), (0.1, 0.4), (0.015, 0.4)),
+)
+UNCALIBRATED_KL_WEIGHT = 0.05
 _TEMPERATURES = np.geomspace(1, 4, 15)  # a few lucky query rows must not sharpen predictions
 _FEW_ROWS = 20
 _MOST_ROWS = 1000
@@ -35,7 +48,18 @@ class Temperatures:
 
 class Calibration(NamedTuple):
     kl_weight: float
+    extra_spread: float
     temperatures: Temperatures
+
+    @classmethod
+    def assumed(cls, kl_weight: float, n_tasks: int) -> "Calibration":
+        """With no left-out task: the fewer tasks there were, the more a new one may differ."""
+        return cls(kl_weight, 0.5 / n_tasks**0.5, Temperatures())
+
+
+def widened(prior: Prior, network: Network, extra_spread: float) -> Prior:
+    extra = extra_spread * network.per_weight(network.unit_spreads())
+    return replace(prior, std=prior.std.hypot(extra))
 
 
 def calibrate(learner: Learner, rows: TaskRows) -> Calibration:
@@ -55,11 +79,11 @@ def calibrate(learner: Learner, rows: TaskRows) -> Calibration:
         levels.insert(0, np.minimum(halves, few))
     losses = np.stack(
         [_losses(learner, *_episodes(rows, sizes, affordable(sizes.max()))) for sizes in levels]
-    )  # (levels, KL weights, temperatures)
+    )  # (levels, candidates, temperatures)
     best = losses.min(2).sum(0).argmin()
     sizes = tuple(float(np.median(level)) for level in levels)
     values = tuple(_TEMPERATURES[losses[:, best].argmin(1)].tolist())
-    return Calibration(KL_WEIGHTS[best], Temperatures(sizes, values))
+    return Calibration(*CANDIDATES[best], Temperatures(sizes, values))
 
 
 def _episodes(rows: TaskRows, sizes: np.ndarray, limit: int) -> tuple[TaskRows, TaskRows]:
@@ -79,17 +103,28 @@ def _episodes(rows: TaskRows, sizes: np.ndarray, limit: int) -> tuple[TaskRows, 
 
 
 def _losses(learner: Learner, support: TaskRows, query: TaskRows) -> np.ndarray:
-    """Mean log loss over the episodes, for each KL weight and temperature."""
-    candidates, episodes = np.divmod(np.arange(len(KL_WEIGHTS) * len(support)), len(support))
-    losses = np.zeros((len(KL_WEIGHTS), len(_TEMPERATURES)))
-    for stack in learner.recipe.stacks(support.sizes[episodes], learner.network):
-        kl_weights = torch.tensor(KL_WEIGHTS)[candidates[stack]]
-        weights = learner.weights(support[episodes[stack]], kl_weights)
-        rows = query[episodes[stack]]
-        sums = weights.new_zeros(len(stack), len(_TEMPERATURES))
-        for tasks, logits, y, counted in scored_logits(learner.network, weights, rows):
-            for column, temperature in enumerate(_TEMPERATURES):
-                each = torch.nn.functional.cross_entropy(logits / temperature, y, reduction="none")
-                sums[tasks, column] += (each * counted).sum(1).float()
-        np.add.at(losses, candidates[stack], sums.cpu().numpy() / rows.sizes[:, None])
+    """Mean log loss over the episodes, for each candidate and temperature."""
+    network, losses = learner.network, np.zeros((len(CANDIDATES), len(_TEMPERATURES)))
+    kl_weights, spreads = np.array(CANDIDATES).T
+    for spread in np.unique(spreads).tolist():
+        wider = replace(learner, prior=widened(learner.prior, network, spread))
+        pairs = product(np.flatnonzero(spreads == spread), range(len(support)))
+        candidates, episodes = np.array(list(pairs)).T
+        for stack in learner.recipe.stacks(support.sizes[episodes], network):
+            weights = wider.weights(
+                support[episodes[stack]], torch.tensor(kl_weights[candidates[stack]])
+            )
+            np.add.at(
+                losses, candidates[stack], _log_losses(network, weights, query[episodes[stack]])
+            )
     return losses / len(support)
+
+
+def _log_losses(network: Network, weights: Tensor, rows: TaskRows) -> np.ndarray:
+    """(tasks, temperatures)."""
+    sums = weights.new_zeros(len(rows), len(_TEMPERATURES))
+    for tasks, logits, y, counted in scored_logits(network, weights, rows):
+        for column, temperature in enumerate(_TEMPERATURES):
+            each = torch.nn.functional.cross_entropy(logits / temperature, y, reduction="none")
+            sums[tasks, column] += (each * counted).sum(1).float()
+    return sums.cpu().numpy() / rows.sizes[:, None]

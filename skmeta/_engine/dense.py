@@ -1,14 +1,23 @@
 """The fast path for a chain of linear layers and element-wise activations."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_ELEMENTWISE = (
-    *(nn.CELU, nn.ELU, nn.GELU, nn.LeakyReLU, nn.Mish, nn.ReLU, nn.ReLU6, nn.SELU, nn.SiLU),
-    *(nn.Sigmoid, nn.Softplus, nn.Tanh, nn.Dropout, nn.Identity),
-)
+_aten = torch.ops.aten
+
+# Each activation's backward pass, from the layer, the gradient after it, and its input.
+_BACKWARD: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
+    nn.ELU: lambda layer, slope, x: _aten.elu_backward(slope, layer.alpha, 1, 1, False, x),
+    nn.ReLU: lambda layer, slope, x: _aten.threshold_backward(slope, x, 0),
+    nn.GELU: lambda layer, slope, x: _aten.gelu_backward(slope, x, approximate=layer.approximate),
+    nn.SiLU: lambda layer, slope, x: _aten.silu_backward(slope, x),
+    nn.Tanh: lambda layer, slope, x: _aten.tanh_backward(slope, x.tanh()),
+    nn.Dropout: lambda layer, slope, x: slope,  # modules run in eval mode
+    nn.Identity: lambda layer, slope, x: slope,
+}
 
 
 def is_dense(head: nn.Sequential, example: Tensor) -> bool:
@@ -16,7 +25,7 @@ def is_dense(head: nn.Sequential, example: Tensor) -> bool:
     used = [p for layer in head for p in layer.parameters()]
     return (
         example.ndim == 2
-        and all(type(layer) in (nn.Linear, *_ELEMENTWISE) for layer in head)
+        and all(type(layer) in (nn.Linear, *_BACKWARD) for layer in head)
         and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in head)
         and not any(getattr(layer, "inplace", False) for layer in head)
         and all(layer.bias is not None for layer in head if isinstance(layer, nn.Linear))
@@ -56,13 +65,28 @@ class DenseLayers:
     def risks_and_gradients(
         self, weights: Tensor, X: Tensor, y: Tensor, shares: Tensor
     ) -> tuple[Tensor, Tensor]:
-        leaves = [part.requires_grad_() for part in self._unpack(weights.detach())]
-        with torch.enable_grad():
-            parts = iter(leaves)
-            logits = self._run(X, lambda hidden: self._affine(parts, hidden))
-            risks = -(logits.log_softmax(1).gather(1, y[:, None])[:, 0] * shares).sum(1)
-            gradients = torch.autograd.grad(risks.sum(), leaves)
-        return risks.detach(), torch.cat([g.flatten(1) for g in gradients], 1)
+        """Backpropagation written out: on small tasks, autograd's upkeep would be most of it."""
+        parts, hidden, inputs = self._unpack(weights), X.mT, []
+        forward = iter(parts)
+        for layer in self._layers:
+            inputs.append(hidden)
+            is_linear = isinstance(layer, nn.Linear)
+            hidden = self._affine(forward, hidden) if is_linear else layer.forward(hidden)
+        logs, labels, shares = hidden.log_softmax(1), y[:, None], shares[:, None]
+        risks = logs.gather(1, labels).mul_(shares).sum((1, 2)).neg_()
+
+        slope, gradients = logs.exp_().mul_(shares).scatter_add_(1, labels, -shares), []
+        matrices = parts[::2]
+        for layer, hidden in zip(self._layers[::-1], inputs[::-1], strict=True):
+            if not isinstance(layer, nn.Linear):
+                slope = _BACKWARD[type(layer)](layer, slope, hidden)
+                continue
+            gradients += [slope.sum(2), torch.bmm(slope, hidden.mT).flatten(1)]
+            matrix = matrices.pop()
+            if not matrices:
+                break
+            slope = torch.bmm(matrix.mT, slope)
+        return risks, torch.cat(gradients[::-1], 1)
 
     def sampled_logits(self, mean: Tensor, variance: Tensor, X: Tensor, noise: Tensor) -> Tensor:
         """Logits as if each row had its own draw of the weights.

@@ -14,7 +14,7 @@ from skmeta.bounds import Bound, Comparator
 from skmeta.bounds._base import Terms
 
 STEPS_PER_ROUND = 10
-_DEAREST_NAT = 0.9
+_DEAREST_NAT, _SQUEEZE = 0.78, 0.25
 _SMALLEST_RISK = 1e-4  # square roots have no tangent at 0
 _SMALLEST_COUNT = 2  # squared comparators are infinite at 1
 
@@ -56,7 +56,7 @@ def meta_tangent(bound: Bound, terms: Terms, kl_weight: float | None) -> Tangent
     by_risk, by_kl, by_hyper_kl = _slopes(value, risks, kls, hyper_kl)
     shares, rates = by_risk / by_risk.sum(), by_kl / by_risk
     if kl_weight is None:
-        kl_weight = _DEAREST_NAT / (1 + (rates * sizes).mean().item())
+        kl_weight = _DEAREST_NAT / (_SQUEEZE + (rates * sizes).mean().item())
     hyper_rate = (by_hyper_kl / by_risk.sum()).item()
     return Tangent(value.item(), shares, kl_weight * rates, kl_weight * hyper_rate)
 

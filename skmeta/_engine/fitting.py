@@ -12,7 +12,7 @@ from skorch.history import History
 
 from skmeta._engine import skorch_loop
 from skmeta._engine.architecture import COPIES_PER_WEIGHT, Architecture
-from skmeta._engine.calibration import KL_WEIGHTS, Calibration, Temperatures, calibrate
+from skmeta._engine.calibration import CANDIDATES, Calibration, calibrate, widened
 from skmeta._engine.exchange import STEPS_PER_ROUND
 from skmeta._engine.gaussians import Prior
 from skmeta._engine.hyper import HyperPosterior, HyperWidths
@@ -26,7 +26,6 @@ from skmeta._memory import require_memory
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.validation import Task, sizes_of
 
-UNCALIBRATED_KL_WEIGHT = 0.05
 _LEFT_OUT_SHARE, _MOST_LEFT_OUT = 0.2, 64
 _CALIBRATE_AT = 0.7  # of max_iter; the left-out tasks train for the rest
 _TASKS_PER_FACTOR, _MOST_FACTORS = 10, 8
@@ -88,7 +87,7 @@ def learn_prior(
     auto = options.kl_weight is None
     left_out = _leave_out(trainer.rows.sizes, recipe.seed) if auto else everything[:0]
     trainer.train_on(np.setdiff1d(everything, left_out))
-    calibration = None if len(left_out) else Calibration(recipe.kl_weight, Temperatures())
+    calibration = None if len(left_out) else Calibration.assumed(recipe.kl_weight, len(tasks))
 
     def calibrated() -> Calibration:
         learner = Learner(trainer.network, trainer.hyper.prior(), recipe, runtime.cuda_graph)
@@ -101,12 +100,14 @@ def learn_prior(
             trainer.train_on(everything)
 
     history = skorch_loop.run(trainer, before_round, options.callbacks, options.verbose)
-    kl_weight, temperatures = calibration or calibrated()  # training may have stopped early
+    # Training may have stopped early.
+    kl_weight, extra_spread, temperatures = calibration or calibrated()
     prior, hyper_kl = trainer.hyper.prior(), 0.0
     if draw:
         prior, hyper_kl = trainer.hyper.draw(derive(recipe.seed, Stream.DEPLOYED_PRIOR))
-        # A chosen KL weight is one more hyper-parameter, under a uniform hyper-prior.
-        hyper_kl += math.log(len(KL_WEIGHTS)) if len(left_out) else 0.0
+        # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
+        hyper_kl += math.log(len(CANDIDATES)) if len(left_out) else 0.0
+    prior = widened(prior, trainer.network, extra_spread)
     chosen = replace(recipe, kl_weight=kl_weight)
     return Fitted(
         store(**_arrays(prior), recipe=chosen, temperatures=temperatures), history, hyper_kl

@@ -62,8 +62,8 @@ class Gibbs:
 
 def gaussian_kl(shift: Tensor, scale: Tensor) -> Tensor:
     """KL(N(shift, scale^2) || N(0, 1)), summed over the last axis: (28) corrected."""
-    excess = scale - 1
-    return (shift.square() + excess.square() + 2 * (excess - scale.log())).sum(-1) / 2
+    terms = scale.log().mul_(-2).addcmul_(scale, scale).sub_(1).addcmul_(shift, shift)
+    return terms.sum(-1) / 2
 
 
 class Posteriors:

@@ -11,10 +11,10 @@ from skmeta._engine.gaussians import Prior
 from skmeta._engine.network import Network
 from skmeta._engine.noise import generator, normal
 
-# Spreads are in units of 1 / sqrt(fan-in). Given few tasks, the prior's mean can memorise
-# them, and the best spread for those tasks is then 0. The floor keeps new tasks able to move.
-_SPREAD_FLOOR = 0.3
-_SPREAD_ABOVE_FLOOR = 0.15
+# Spreads are in units of 1 / sqrt(fan-in). Without a floor, one that collapsed early in
+# training would have no gradient to grow back with.
+_SPREAD_FLOOR = 0.1
+_SPREAD_ABOVE_FLOOR = 0.2
 _FIRST_FACTORS = 0.03
 
 # How far one unit of the hyper-parameter u moves each part of the prior. The mean has 1.

@@ -56,10 +56,7 @@ def _to_numbers(X: Any) -> np.ndarray:
             rows = check_array(rows, dtype=np.float64, **options)
     except (ValueError, TypeError) as error:
         for index, name in enumerate(getattr(X, "columns", [])):
-            try:
-                column = _safe_indexing(X, [index], axis=1)
-                check_array(column, dtype=np.float64, ensure_min_samples=0, **options)
-            except (ValueError, TypeError):
+            if not _is_numeric(_safe_indexing(X, [index], axis=1)):
                 raise ValueError(
                     f"Column {name!r} is not numeric. Encode it in a pipeline, for instance "
                     "with TaskWise(OneHotEncoder())."
@@ -70,6 +67,14 @@ def _to_numbers(X: Any) -> np.ndarray:
         require_memory(size, "X as a dense array", "Reduce it first, as TruncatedSVD does.")
         return rows.toarray()
     return rows
+
+
+def _is_numeric(column: Any) -> bool:
+    try:
+        values = check_array(column, ensure_all_finite=False, ensure_min_samples=0)
+    except (ValueError, TypeError):
+        return False
+    return values.dtype.kind in "biuf"
 
 
 def check_labels(y: Any, rows: np.ndarray) -> np.ndarray:
@@ -83,6 +88,11 @@ def check_labels(y: Any, rows: np.ndarray) -> np.ndarray:
     for row, value in enumerate(values):
         if is_missing(value) or value in (np.inf, -np.inf):
             raise ValueError(f"Input y contains NaN or infinity in row {row}. Drop that row.")
+        if isinstance(value, float) and not value.is_integer():
+            raise ValueError(
+                f"Unknown label type: continuous. y has {value} in row {row}, but it must "
+                "hold classes."
+            )
     is_text = {isinstance(value, str) for value in values}
     if len(is_text) > 1:
         raise ValueError("y mixes text with numbers. Convert the labels to one type.")

@@ -36,6 +36,11 @@ def tied():
     return nn.Sequential(layer, nn.Tanh(), layer)
 
 
+def activations():
+    kinds = nn.ELU(0.5), nn.ReLU(), nn.GELU("tanh"), nn.SiLU(), nn.Tanh(), nn.Identity()
+    return nn.Sequential(*(layer for kind in kinds for layer in (nn.Linear(3, 3), kind)))
+
+
 def partly_frozen():
     frozen = [nn.Linear(4, 4).requires_grad_(False) for _ in range(2)]
     return nn.Sequential(frozen[0], nn.Linear(4, 4), nn.BatchNorm1d(4), frozen[1], nn.Linear(4, 3))
@@ -46,6 +51,7 @@ MODULES = {
     "convnet": (lambda: ConvNet(3, (1, 16, 17)), (272,)),
     "recurrent": (Recurrent, (5, 2)),
     "viewing": (Viewing, (2, 3, 3)),
+    "activations": (activations, (3,)),
     "tied": (tied, (3,)),
     "partly_frozen": (partly_frozen, (4,)),
     "dropout": (lambda: nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 3)), (4,)),
@@ -79,7 +85,11 @@ def test_only_plain_chains_draw_outputs_in_place_of_weights():
     networks = {
         name: Network(make(), torch.zeros(2, *shape)) for name, (make, shape) in MODULES.items()
     }
-    assert {name for name, network in networks.items() if network.dense} == {"mlp", "dropout"}
+    assert {name for name, network in networks.items() if network.dense} == {
+        "mlp",
+        "dropout",
+        "activations",
+    }
 
 
 def share_of_ones(network, mean, std, X):
