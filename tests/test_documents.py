@@ -1,0 +1,62 @@
+"""The examples run, and so do the Python blocks of the README and the manual."""
+
+import re
+import runpy
+import sys
+
+import pytest
+
+from tests.helpers import ROOT
+
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if BLOCK.search(page.read_text(encoding="utf-8"))
+]
+PRINTS = {
+    "compare_bounds.py": "tasks would certify",
+    "from_csv.py": "one pooled logistic regression",
+    "frozen_backbone.py": "Logits for one image",
+    "new_bound.py": "ExactCatoni",
+    "quick_start.py": "logistic regression from scratch",
+    "save_prior.py": "this model's error is at most",
+    "search.py": "Accuracy on one new task",
+}
+
+
+def run_example(name, monkeypatch, *args):
+    path = str(ROOT / "examples" / name)
+    monkeypatch.setattr(sys, "argv", [path, *map(str, args)])
+    runpy.run_path(path, run_name="__main__")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(BLOCK.findall(page.read_text(encoding="utf-8"))), {})
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
+def test_example(name, capfd, monkeypatch):
+    run_example(name, monkeypatch)
+    printed = capfd.readouterr().out
+    assert PRINTS[name] in printed
+    assert "Vacuous" not in printed
+
+
+def test_the_csv_example_on_text_and_empty_cells(tmp_path, capfd, monkeypatch):
+    lines = [
+        f"{who:02};{'sun' if row % 2 else 'rain'};{'' if row == 3 else '1,5'};{'yes' if (row + who) % 2 else 'no'}"
+        for who in range(16)
+        for row in range(20)
+    ]
+    path = tmp_path / "offers.csv"
+    path.write_text("\n".join(["who;weather;price;ok", *lines]))
+    options = "--task", "who", "--label", "ok"
+    with pytest.raises(SystemExit, match="--help"):
+        run_example("from_csv.py", monkeypatch, path, *options)
+    run_example("from_csv.py", monkeypatch, path, *options, "--sep", ";", "--decimal", ",")
+    printed = capfd.readouterr().out
+    assert "1 numeric columns; read as categories: ['weather']" in printed
+    assert "100.0%  adapting" in printed
