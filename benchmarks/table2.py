@@ -119,6 +119,8 @@ if __name__ == "__main__":
         )
         tasks = mnist.Experiment(data, chosen)
         for row, measure in ROWS.items():
+            if chosen == "pixels" and str(LONG_FIT) in row:
+                continue  # the slowest row of all, and the default is already far ahead
             result = remember(f"table2-{chosen}-{row}", measure, tasks, chosen)
             errors = 100 * np.array(result["errors"])
             certificate = f"{100 * np.mean(result['task']):.1f}" if "task" in result else ""

@@ -22,9 +22,10 @@ from skmeta._engine.rows import TaskRows
 CANDIDATES = (
     *((3.0, 0.0), (1.0, 0.0), (0.4, 0.0), (0.1, 0.0)),
     *((1.0, 0.4), (0.4, 0.4), (0.1, 0.4), (0.015, 0.4)),
+    (0.07, 1.2),  # so wide that little of what was learned is left: for tasks that share nothing
 )
 UNCALIBRATED_KL_WEIGHT = 0.05
-_TEMPERATURES = np.geomspace(1, 4, 15)  # a few lucky query rows must not sharpen predictions
+_TEMPERATURES = np.geomspace(1, 8, 22)  # a few lucky query rows must not sharpen predictions
 _FEW_ROWS = 20
 _MOST_ROWS = 1000
 _WORK = 2**20  # weights and activations per step, over the episodes of one support size

@@ -152,7 +152,7 @@ def test_a_narrow_hyper_prior_certifies_on_the_training_tasks(standardize):
     if standardize:
         assert "scaled" in c.reason
     else:
-        assert c.hyper_kl >= np.log(8)  # the choice among calibration's candidates
+        assert c.hyper_kl >= np.log(9)  # the choice among calibration's candidates
         assert c.empirical_error < c.value < 0.8
 
 
