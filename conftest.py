@@ -1,17 +1,18 @@
 """Settings for the tests and the doctests."""
 
+import os
+import sys
 from collections.abc import Iterator
 
-import matplotlib
 import pytest
 import torch
-from matplotlib import pyplot
 
-matplotlib.use("agg")
+os.environ["MPLBACKEND"] = "agg"
 torch.set_num_threads(1)  # the tests are many and small, and run in parallel
 
 
 @pytest.fixture(autouse=True)
 def _close_figures() -> Iterator[None]:
     yield
-    pyplot.close("all")
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

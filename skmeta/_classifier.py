@@ -24,8 +24,8 @@ from skmeta._base import (
 from skmeta._certificates.freshness import check_fresh, row_fingerprints
 from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.single_task import Adapted, adapt_tasks, unseen_rows_certificate
-from skmeta._engine.device import resolve_device
 from skmeta._engine.calibration import UNCALIBRATED_KL_WEIGHT
+from skmeta._engine.device import resolve_device
 from skmeta._engine.fitting import untrained_learner
 from skmeta._engine.learner import Recipe
 from skmeta._engine.noise import Stream, derive, root_seed

@@ -28,8 +28,8 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._classifier import PACBayesClassifier
 from skmeta._engine.adapted import FixedWeights
-from skmeta._engine.device import full_precision, resolve_device
 from skmeta._engine.calibration import UNCALIBRATED_KL_WEIGHT
+from skmeta._engine.device import full_precision, resolve_device
 from skmeta._engine.fitting import Options, learn_prior
 from skmeta._engine.hyper import HyperWidths
 from skmeta._engine.learner import Recipe

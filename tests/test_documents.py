@@ -46,8 +46,9 @@ def test_example(name, capfd, monkeypatch):
 
 
 def test_the_csv_example_on_text_and_empty_cells(tmp_path, capfd, monkeypatch):
+    weather, price, answer = ("rain", "sun"), ("1,5", ""), ("no", "yes")
     lines = [
-        f"{who:02};{'sun' if row % 2 else 'rain'};{'' if row == 3 else '1,5'};{'yes' if (row + who) % 2 else 'no'}"
+        f"{who:02};{weather[row % 2]};{price[row == 3]};{answer[(row + who) % 2]}"
         for who in range(16)
         for row in range(20)
     ]

@@ -172,6 +172,7 @@ def test_a_bad_column_is_named_with_its_group(tasks, column, message):
         ({"module": nn.Linear(5, 2).requires_grad_(False)}, "nothing to learn"),
         ({"module": nn.Linear(5, 2), "module__bias": False}, "module__bias needs"),
         ({"module": nn.BatchNorm1d(5, track_running_stats=False)}, "normalises by the batch"),
+        ({"module": nn.Sequential(nn.Linear(5, 2), nn.Softmax(0))}, "changes with the other rows"),
         ({"module": dict}, "torch.nn.Module"),
         ({"callbacks": ["early"]}, "callbacks"),
     ],

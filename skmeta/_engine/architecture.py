@@ -80,6 +80,7 @@ def _check(module: nn.Module, example: torch.Tensor, n_classes: int) -> None:
     try:
         with torch.no_grad():
             logits = module(example)
+            beside_another_row = module(torch.stack([example[0], example[1] + 1]))
     except (RuntimeError, ValueError, IndexError) as error:
         raise ValueError(
             f"module cannot take rows of shape {tuple(example.shape[1:])}: {error}"
@@ -91,4 +92,9 @@ def _check(module: nn.Module, example: torch.Tensor, n_classes: int) -> None:
         raise ValueError(
             f"module must give one logit for each of the {n_classes} classes, "
             f"but for each row it gives {got}."
+        )
+    if not torch.allclose(logits[0], beside_another_row[0], atol=1e-5, equal_nan=True):
+        raise ValueError(
+            "module's output for a row changes with the other rows, or at random, so no "
+            "certificate would hold. In eval mode it must be a fixed function of each row."
         )

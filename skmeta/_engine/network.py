@@ -25,6 +25,9 @@ class Network:
         """Take over `module`. `example` is a batch of two rows, on the device to use."""
         self.device = example.device
         self.module = module.to(self.device).eval()
+        for layer in self.module.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass for these in eval mode
+                layer.train().dropout = 0.0
         self.encoder, self.head = _split_frozen(self.module, example)
         with torch.no_grad():
             self._example = self.encoder(example)
@@ -113,7 +116,8 @@ class Network:
     def _can_vmap(self) -> bool:
         # Recurrent layers and data-dependent branches fail; a warning means a hidden loop.
         weights = self.own_weights().expand(2, -1).requires_grad_()
-        with warnings.catch_warnings(action="error"), torch.enable_grad():
+        with warnings.catch_warnings(), torch.enable_grad():
+            warnings.filterwarnings("error", "There is a performance drop")
             try:
                 logits = vmap(self._call)(weights, torch.stack([self._example] * 2))
                 torch.autograd.grad(logits.sum(), weights)
