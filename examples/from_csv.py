@@ -7,6 +7,7 @@ Every other column is a feature. Without a file, it runs on made-up customers. I
 
 import argparse
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,7 @@ if __name__ == "__main__":
     parser.add_argument("--decimal", default=".", help="the decimal mark")
     parser.add_argument("--encoding", default="utf-8")
     args = parser.parse_args()
+    warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop surplus cells
     try:
         if args.path is None:
             data = made_up_table(args.task, args.label)
@@ -76,5 +78,5 @@ if __name__ == "__main__":
             options = {name: getattr(args, name) for name in ("sep", "decimal", "encoding")}
             data = pd.read_csv(args.path, dtype={args.task: str}, index_col=False, **options)
         main(data, args.task, args.label)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, pd.errors.ParserWarning) as error:
         sys.exit(f"error: {error}\nSee --help for the column names and the file's format.")

@@ -77,7 +77,7 @@ class Minibatches:
 
     def _weigh(self) -> Tensor:
         columns = torch.arange(self._width, device=self._sizes.device)
-        return (columns < self._sizes) / self._sizes.clamp(max=self._width)
+        return (columns < self._sizes).float() / self._sizes.clamp(max=self._width)
 
     def switch_to(self, rows: TaskRows) -> None:
         """Serve as many other tasks from the same buffers, which a CUDA graph refers to."""
