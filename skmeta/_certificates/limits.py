@@ -12,6 +12,7 @@ from skmeta.bounds._binary_kl import binary_kl, bisect, kl_inverse
 
 _LARGEST_C = 4.0
 _C_RATIO = 2.5
+_SEARCH_CELLS, _SEARCH_ROUNDS = 128, 6  # to within 2^-42
 
 
 def _float64(values: ArrayLike) -> Tensor:
@@ -35,14 +36,19 @@ def betting(scores: ArrayLike, delta: float) -> float:
     tell from it. The limit is the smallest m against which the bet wins 1 / delta times
     its stake. q does not depend on the scores, so a true m loses that with chance delta.
     """
-    x = _float64(scores)
-    nats, zero = -math.log(delta), torch.zeros((), dtype=torch.float64)
+    x, nats = _float64(scores)[:, None], -math.log(delta)
 
     def wins(m: Tensor) -> Tensor:
-        q = bisect(lambda q: len(x) * binary_kl(q, m) < nats, zero, m)
-        return (x * q / m + (1 - x) * (1 - q) / (1 - m)).log().sum() >= nats
+        q = bisect(lambda q: len(x) * binary_kl(q, m) < nats, torch.zeros_like(m), m)
+        return (x * q / m + (1 - x) * (1 - q) / (1 - m)).log().sum(0) >= nats
 
-    return float(bisect(wins, zero, zero + 1))
+    # Winnings rise with m. Many candidates at a time cost no more than one would.
+    low, high = 0.0, 1.0
+    for _ in range(_SEARCH_ROUNDS):
+        edges = torch.linspace(low, high, _SEARCH_CELLS + 1, dtype=torch.float64)
+        n_losing = int((~wins(edges[1:-1])).sum())
+        low, high = edges[n_losing : n_losing + 2].tolist()
+    return high
 
 
 def catoni(
