@@ -91,7 +91,7 @@ def take(task: RawTask, rows: np.ndarray) -> RawTask:
 
 def rows_by_group(groups: Any) -> dict[Any, np.ndarray]:
     rows: dict[Any, list[int]] = {}
-    ids = column_or_1d(np.asarray(groups, dtype=object), input_name="groups").tolist()
+    ids = column_or_1d(np.asarray(groups, dtype=object)).tolist()
     for row, group in enumerate(ids):
         group = group.item() if isinstance(group, np.generic) else group
         if is_missing(group):
