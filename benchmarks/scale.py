@@ -5,6 +5,7 @@ python -m benchmarks.scale
 
 import multiprocessing
 import resource
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.timing import seconds
 from skmeta import PACBayesMetaClassifier
@@ -31,8 +32,10 @@ def _measure(n_tasks: int, giant: int, params: dict) -> tuple[float, float]:
 if __name__ == "__main__":
     print("| fit, with its certificates | time | peak memory |\n|---|---|---|")
     for name, case in CASES.items():
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             print(
-                "| {} | {:.1f} s | {:.2f} GiB |".format(name, *pool.apply(_measure, case)),
+                "| {} | {:.1f} s | {:.2f} GiB |".format(
+                    name, *pool.submit(_measure, *case).result()
+                ),
                 flush=True,
             )
