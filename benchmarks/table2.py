@@ -101,19 +101,12 @@ def _fine_tuned(experiment: mnist.Experiment, problem: str) -> dict[str, Any]:
     return {"errors": experiment.errors(models)}
 
 
-def _plain(experiment: mnist.Experiment, problem: str) -> dict[str, Any]:
-    torch.manual_seed(0)
-    models = [_PlainNetwork(problem).fit(*t, TUNING_STEPS, 3e-3) for t in experiment.new_tasks]
-    return {"errors": experiment.errors(models)}
-
-
 ROWS = {
     "kl (the default)": _meta,
     f"kl, max_iter={LONG_FIT}": partial(_meta, max_iter=LONG_FIT),
     **{name: partial(_meta, bound=name, max_iter=SHORT_FIT) for name in PAPER},
     "kl, the default MLP": partial(_meta, own_network=True),
     "from scratch": _scratch,
-    "from scratch, plain Adam": _plain,
     "pooled, fine-tuned": _fine_tuned,
 }
 

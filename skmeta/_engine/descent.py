@@ -30,7 +30,9 @@ class Descent:
         self.network = network
         self.noise = noise
         self.batches = Minibatches(rows, batch_size)
-        self.posteriors = Posteriors(len(rows), noise.size, network.device)
+        self.posteriors = Posteriors(
+            len(rows), noise.size, network.device, noise.size - network.n_weights
+        )
         self.chance_risk = math.log(n_classes)
         self._risk_sums = zeros(len(rows), device=network.device)
 

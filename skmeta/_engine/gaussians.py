@@ -10,6 +10,7 @@ from skmeta._engine.device import zeros
 _MOMENTUM = 0.9
 _STEP_LENGTH = 0.06
 _SPREAD_STEP = 0.3
+_LONGEST_FACTOR_STEP = 2.5
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,10 @@ class Posteriors:
     every idle weight. The KL gets an exact proximal step, which is stable at any rate.
     """
 
-    def __init__(self, n_tasks: int, n_coordinates: int, device: torch.device) -> None:
+    def __init__(
+        self, n_tasks: int, n_coordinates: int, device: torch.device, rank: int = 0
+    ) -> None:
+        self._rank = rank
         self.shift = zeros(n_tasks, n_coordinates, device=device)
         self.scale = torch.ones_like(self.shift)
         self._velocity = torch.zeros_like(self.shift)
@@ -105,14 +109,26 @@ class Posteriors:
         self._squares.mul_(_MOMENTUM).addcmul_(norm, norm)
         self._count.mul_(_MOMENTUM).add_(1)
         step = self._length / (self._squares / self._count).sqrt_().add_(1e-8)
-        pull = step * self._rate
-
         self._velocity.lerp_(gradients, 1 - _MOMENTUM)
-        self.shift.addcmul_(self._velocity, step, value=-1).div_(1 + pull)
+        arrays = self.shift, self.scale, self._velocity, gradients.mul_(noise)
+        if not self._rank:
+            return _proximal_step(step, self._rate, *arrays)
+        _proximal_step(step, self._rate, *(array[:, : -self._rank] for array in arrays))
+        # A large task takes long steps, which are meant to spread over many weights. One
+        # factor's coordinate moves all the weights at once, and must not take a whole step.
+        step = step * (_LONGEST_FACTOR_STEP / self._length).clamp_(max=1)
+        return _proximal_step(step, self._rate, *(array[:, -self._rank :] for array in arrays))
 
-        # The proximal point solves (1 + pull) s^2 - moved s - pull = 0.
-        pull = _SPREAD_STEP * pull
-        half = self.scale.addcmul_(gradients.mul_(noise), step, value=-_SPREAD_STEP)
-        half.div_(2 + 2 * pull)
-        root = torch.addcmul(pull / (1 + pull), half, half, out=gradients).sqrt_()
-        half.add_(root).clamp_(min=1e-4)
+
+def _proximal_step(
+    step: Tensor, rate: Tensor, shift: Tensor, scale: Tensor, by_shift: Tensor, by_scale: Tensor
+) -> None:
+    """Move `shift` and `scale` in place, against their gradients. It overwrites `by_scale`."""
+    pull = step * rate
+    shift.addcmul_(by_shift, step, value=-1).div_(1 + pull)
+
+    # The proximal point solves (1 + pull) s^2 - moved s - pull = 0.
+    pull = _SPREAD_STEP * pull
+    half = scale.addcmul_(by_scale, step, value=-_SPREAD_STEP).div_(2 + 2 * pull)
+    root = torch.addcmul(pull / (1 + pull), half, half, out=by_scale).sqrt_()
+    half.add_(root).clamp_(min=1e-4)

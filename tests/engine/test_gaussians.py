@@ -78,3 +78,11 @@ def test_the_hyper_gradients_match_finite_differences():
         assert float(objective() - before) / 1e-7 == pytest.approx(
             float((part.grad * direction).sum()), rel=1e-4
         )
+
+
+def test_a_large_task_does_not_spend_its_whole_step_on_one_factor():
+    posteriors = Posteriors(1, 2, CPU, rank=1)
+    posteriors.set_pace(torch.tensor([1e-6]), 2.3, 1.0)  # steps of length 129
+    posteriors.step(torch.ones(1, 2), torch.zeros(1, 2))
+    weight, factor = posteriors.shift[0].abs()
+    assert factor < 0.25 < 5 < weight
