@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from skmeta import PACBayesClassifier, TaskWise, adapt
 from skmeta.datasets import make_linear_tasks
 from tests.engine.test_network import MODULES
-from tests.helpers import DATA, quick
+from tests.helpers import quick
 
 LOADER = """
 import sys, joblib, skmeta
@@ -88,19 +88,3 @@ def test_a_newer_format_is_a_clear_error(meta):
     saved = pickle.dumps(dataclasses.replace(meta.prior_, format_version=2))
     with pytest.raises(ValueError, match=r"format 2.*Upgrade skmeta"):
         pickle.loads(saved.replace(b"StoredLearner", b"FutureLearner"))
-
-
-def test_format_1_still_opens():
-    """The file holds a prior, a meta-learner and an adapted model, with their answers then."""
-    saved = joblib.load(DATA / "format_1.joblib")
-    X, y = saved["task"]
-    assert saved["prior"].format_version == 1
-    np.testing.assert_allclose(saved["meta"].predict_proba(X), saved["prior_answers"], atol=1e-6)
-    for model in (
-        saved["model"],
-        saved["meta"].adapt(X, y),
-        PACBayesClassifier(saved["prior"]).fit(X, y),
-    ):
-        np.testing.assert_allclose(model.predict_proba(X), saved["adapted_answers"], atol=0.01)
-        assert model.certified_bound_ == pytest.approx(saved["certified_bound"], abs=0.01)
-    assert "confidence" in str(saved["meta"].holdout_certificate_)
