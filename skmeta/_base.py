@@ -13,10 +13,10 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from skmeta._engine.adapted import FixedWeights
-from skmeta._engine.architecture import Architecture
-from skmeta._engine.device import resolve_device
+from skmeta._learners.adapted import FixedWeights
+from skmeta._network.architecture import Architecture
 from skmeta._prior import MetaPrior
+from skmeta._runtime.device import resolve_device
 from skmeta._tasks.forms import RawTask, is_task_list
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
 from skmeta.bounds import Bound

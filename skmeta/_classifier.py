@@ -24,13 +24,13 @@ from skmeta._base import (
 from skmeta._certificates.freshness import check_fresh, row_fingerprints
 from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.single_task import Adapted, adapt_tasks, unseen_rows_certificate
-from skmeta._engine.calibration import UNCALIBRATED_KL_WEIGHT
-from skmeta._engine.device import resolve_device
-from skmeta._engine.fitting import untrained_learner
-from skmeta._engine.learner import Recipe
-from skmeta._engine.noise import Stream, derive, root_seed
-from skmeta._engine.stored import Runtime
+from skmeta._learners.all_layers.learner import Recipe
+from skmeta._learners.base import Runtime
+from skmeta._meta.fitting import untrained_learner
+from skmeta._meta.validation import UNCALIBRATED_KL_WEIGHT
 from skmeta._prior import MetaPrior
+from skmeta._runtime.device import resolve_device
+from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._tasks.forms import as_task, as_tasks
 from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound

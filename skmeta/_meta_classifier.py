@@ -27,16 +27,16 @@ from skmeta._certificates.freshness import check_fresh, task_fingerprints
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._classifier import PACBayesClassifier
-from skmeta._engine.adapted import FixedWeights
-from skmeta._engine.calibration import UNCALIBRATED_KL_WEIGHT
-from skmeta._engine.device import full_precision, resolve_device
-from skmeta._engine.fitting import Options, learn_prior
-from skmeta._engine.hyper import HyperWidths
-from skmeta._engine.learner import Recipe
-from skmeta._engine.noise import Stream, derive, root_seed
-from skmeta._engine.stored import Runtime
+from skmeta._learners.adapted import FixedWeights
+from skmeta._learners.all_layers.learner import Recipe
+from skmeta._learners.base import Runtime
+from skmeta._meta.fitting import Options, learn_prior
+from skmeta._meta.hyper_posterior import HyperWidths
+from skmeta._meta.validation import UNCALIBRATED_KL_WEIGHT
 from skmeta._prior import MetaPrior
-from skmeta._tasks import episodes
+from skmeta._runtime.device import full_precision, resolve_device
+from skmeta._runtime.seeds import Stream, derive, root_seed
+from skmeta._tasks import splits as episodes
 from skmeta._tasks.forms import (
     FittedOnTasks,
     RawTask,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from skmeta._engine.stored import StoredLearner
+from skmeta._learners.base import StoredLearner
 
 # Saved files name this module's `_open`, and the classes that a StoredLearner holds.
 # Moving them or changing their fields takes a new number and a migration here.

@@ -17,7 +17,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from skmeta._base import COUNT
 from skmeta._compose import transformed
 from skmeta._meta_classifier import CERTIFY_CONSTRAINTS, PACBayesMetaClassifier
-from skmeta._tasks import episodes
+from skmeta._tasks import splits as episodes
 from skmeta._tasks.forms import RawTask, as_tasks, take
 from skmeta._tasks.validation import sizes_of
 from skmeta.bounds import Bound

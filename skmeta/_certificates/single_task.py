@@ -9,12 +9,12 @@ import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.record import Certificate, round_up
-from skmeta._engine.adapted import FixedWeights, RandomWeights
-from skmeta._engine.learner import Learner
-from skmeta._engine.noise import Stream, derive, generator
-from skmeta._engine.prediction import randomized_errors
-from skmeta._engine.stored import Runtime, StoredLearner, to_numpy
-from skmeta._memory import require_memory
+from skmeta._learners.adapted import FixedWeights, RandomWeights
+from skmeta._learners.all_layers.learner import Learner
+from skmeta._learners.all_layers.predictors import randomized_errors
+from skmeta._learners.base import Runtime, StoredLearner, to_numpy
+from skmeta._runtime.memory import require_memory
+from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._tasks.validation import Task, sizes_of
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.record import Certificate, round_up, voided
-from skmeta._engine.learner import Learner
-from skmeta._engine.noise import Stream, derive, generator
-from skmeta._engine.prediction import fixed_errors, randomized_errors
-from skmeta._engine.rows import TaskRows
-from skmeta._engine.stored import Runtime, StoredLearner
+from skmeta._learners.all_layers.learner import Learner
+from skmeta._learners.all_layers.predictors import fixed_errors, randomized_errors
+from skmeta._learners.base import Runtime, StoredLearner
+from skmeta._network.rows import TaskRows
+from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._tasks.validation import Task, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import Terms

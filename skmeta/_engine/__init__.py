@@ -1,1 +1,1 @@
-"""Gaussians over weight vectors, stacked so that many tasks take each step together."""
+"""Only the names that files of format 1 ask for. Nothing imports this package."""

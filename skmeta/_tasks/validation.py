@@ -11,7 +11,7 @@ from sklearn.utils import _safe_indexing, check_array, check_consistent_length, 
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from skmeta._memory import require_memory
+from skmeta._runtime.memory import require_memory
 from skmeta._tasks.forms import RawTask, is_missing, naming
 
 

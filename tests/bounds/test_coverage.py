@@ -10,8 +10,8 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from skmeta._engine.gaussians import gaussian_kl
-from skmeta._engine.hyper import HyperWidths, log_density_ratio
+from skmeta._learners.gaussians import gaussian_kl
+from skmeta._meta.hyper_posterior import HyperWidths, log_density_ratio
 from tests.helpers import ALL_BOUNDS, named_bounds
 
 DELTA = 0.1

@@ -7,9 +7,9 @@ from torch import nn
 
 from skmeta import PACBayesClassifier
 from skmeta._certificates import limits, transfer
-from skmeta._engine import prediction
-from skmeta._engine.learner import Learner
-from skmeta._engine.noise import Stream, derive
+from skmeta._learners.all_layers import predictors as prediction
+from skmeta._learners.all_layers.learner import Learner
+from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import KLBound, MLAPBound
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import quick
@@ -114,7 +114,7 @@ def test_every_share_of_delta_is_accounted_for(meta, fresh, bound):
 
 
 def test_pooled_tasks_never_share_a_draw(meta, monkeypatch):
-    monkeypatch.setattr("skmeta._engine.learner._MOST_TASKS_AT_ONCE", 2)
+    monkeypatch.setattr("skmeta._learners.all_layers.learner._MOST_TASKS_AT_ONCE", 2)
     calls, original = [], prediction.randomized_labels
 
     def spy(network, gibbs, X, generator, share_draws):

@@ -6,12 +6,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from skmeta._engine.device import resolve_device
-from skmeta._engine.fitting import prepare
-from skmeta._engine.gaussians import Gibbs
-from skmeta._engine.meta_training import MetaTrainer
-from skmeta._engine.prediction import randomized_labels
-from skmeta._engine.stored import Runtime
+from skmeta._learners.all_layers.predictors import randomized_labels
+from skmeta._learners.base import Runtime
+from skmeta._learners.gaussians import Gibbs
+from skmeta._meta.fitting import prepare
+from skmeta._meta.trainer import MetaTrainer
+from skmeta._runtime.device import resolve_device
 from skmeta._tasks.validation import Task
 from skmeta.nn import ConvNet
 from tests.helpers import quick

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from skmeta._engine.gaussians import Posteriors, gaussian_kl
-from skmeta._engine.hyper import HyperPosterior, HyperWidths, log_density_ratio
-from skmeta._engine.network import Network
+from skmeta._learners.gaussians import Posteriors, gaussian_kl
+from skmeta._meta.hyper_posterior import HyperPosterior, HyperWidths, log_density_ratio
+from skmeta._network.network import Network
 from skmeta.nn import MLP
 
 CPU = torch.device("cpu")

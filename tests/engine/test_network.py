@@ -6,10 +6,10 @@ import torch
 from scipy.stats import norm
 from torch import nn
 
-from skmeta._engine.blueprint import Blueprint
-from skmeta._engine.gaussians import Gibbs
-from skmeta._engine.network import Network
-from skmeta._engine.prediction import randomized_labels
+from skmeta._learners.all_layers.predictors import randomized_labels
+from skmeta._learners.gaussians import Gibbs
+from skmeta._network.blueprint import Blueprint
+from skmeta._network.network import Network
 from skmeta.nn import MLP, ConvNet
 
 

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from skmeta import PACBayesClassifier
-from skmeta._engine import meta_training
+from skmeta._meta import trainer as meta_training
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import quick
 
@@ -74,7 +74,7 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size(tasks, meta, monkeypatch
 
 def test_predicting_in_chunks_changes_nothing(meta, fresh, monkeypatch):
     whole = meta.predict_proba(fresh[0][0])
-    monkeypatch.setattr("skmeta._engine.device._CPU_WORKING_SET", 100)
+    monkeypatch.setattr("skmeta._runtime.device._CPU_WORKING_SET", 100)
     with Meter() as meter:
         np.testing.assert_allclose(meta.predict_proba(fresh[0][0]), whole, atol=1e-12)
     assert meter.largest < 100

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from skmeta._engine.device import zeros
+from skmeta._runtime.device import zeros
 
 _MOMENTUM = 0.9
 _STEP_LENGTH = 0.06

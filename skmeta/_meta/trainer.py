@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._engine.descent import Descent, diverged
-from skmeta._engine.device import zeros
-from skmeta._engine.exchange import STEPS_PER_ROUND, Tangent, meta_tangent
-from skmeta._engine.hyper import HyperPosterior
-from skmeta._engine.learner import Recipe
-from skmeta._engine.network import Network
-from skmeta._engine.noise import Stream, TrainingNoise, derive
-from skmeta._engine.replay import Replay
-from skmeta._engine.rows import TaskRows
+from skmeta._learners.all_layers.descent import Descent, diverged
+from skmeta._learners.all_layers.learner import Recipe
+from skmeta._learners.kl_price import STEPS_PER_ROUND, Tangent, meta_tangent
+from skmeta._meta.hyper_posterior import HyperPosterior
+from skmeta._network.network import Network
+from skmeta._network.rows import TaskRows
+from skmeta._runtime.cuda_graph import Replay
+from skmeta._runtime.device import zeros
+from skmeta._runtime.seeds import Stream, TrainingNoise, derive
 from skmeta.bounds._base import Terms
 
 POSTERIOR_BYTES = 2**29

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from skmeta._engine.device import zeros
-from skmeta._engine.gaussians import Posteriors, Prior
-from skmeta._engine.network import Network
-from skmeta._engine.noise import TrainingNoise
-from skmeta._engine.rows import Minibatches, TaskRows
+from skmeta._learners.gaussians import Posteriors, Prior
+from skmeta._network.network import Network
+from skmeta._network.rows import Minibatches, TaskRows
+from skmeta._runtime.device import zeros
+from skmeta._runtime.seeds import TrainingNoise
 
 
 class Descent:

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._engine.device import full_precision, working_set
-from skmeta._engine.gaussians import Gibbs
-from skmeta._engine.network import Network
-from skmeta._engine.noise import normal
-from skmeta._engine.rows import TaskRows
+from skmeta._learners.gaussians import Gibbs
+from skmeta._network.network import Network
+from skmeta._network.rows import TaskRows
+from skmeta._runtime.device import full_precision, working_set
+from skmeta._runtime.seeds import normal
 
 _DRAWS_PER_BLOCK = 256
 _FEWEST_PASSES, _MOST_PASSES = 4, 50

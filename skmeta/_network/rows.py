@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._engine.device import full_precision
-from skmeta._engine.network import Network
+from skmeta._network.network import Network
+from skmeta._runtime.device import full_precision
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.validation import Task, sizes_of
 

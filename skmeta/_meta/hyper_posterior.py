@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from skmeta._engine.device import to_float64, zeros
-from skmeta._engine.gaussians import Prior
-from skmeta._engine.network import Network
-from skmeta._engine.noise import generator, normal
+from skmeta._learners.gaussians import Prior
+from skmeta._network.network import Network
+from skmeta._runtime.device import to_float64, zeros
+from skmeta._runtime.seeds import generator, normal
 
 # Spreads are in units of 1 / sqrt(fan-in). Without a floor, one that collapsed early in
 # training would have no gradient to grow back with.

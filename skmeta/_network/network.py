@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from skmeta._engine.dense import DenseLayers, is_dense
-from skmeta._engine.device import working_set
+from skmeta._network.dense import DenseLayers, is_dense
+from skmeta._runtime.device import working_set
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 

@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from skorch.history import History
 
-from skmeta._engine import skorch_loop
-from skmeta._engine.architecture import COPIES_PER_WEIGHT, Architecture
-from skmeta._engine.calibration import CANDIDATES, Calibration, calibrate, widened
-from skmeta._engine.exchange import STEPS_PER_ROUND
-from skmeta._engine.gaussians import Prior
-from skmeta._engine.hyper import HyperPosterior, HyperWidths
-from skmeta._engine.learner import Learner, Recipe
-from skmeta._engine.meta_training import MetaTrainer, Plan
-from skmeta._engine.network import Network
-from skmeta._engine.noise import Stream, derive
-from skmeta._engine.rows import TaskRows
-from skmeta._engine.stored import Runtime, StoredLearner, to_numpy
-from skmeta._memory import require_memory
+from skmeta._learners.all_layers.learner import Learner, Recipe
+from skmeta._learners.base import Runtime, StoredLearner, to_numpy
+from skmeta._learners.gaussians import Prior
+from skmeta._learners.kl_price import STEPS_PER_ROUND
+from skmeta._meta import skorch_loop
+from skmeta._meta.hyper_posterior import HyperPosterior, HyperWidths
+from skmeta._meta.trainer import MetaTrainer, Plan
+from skmeta._meta.validation import CANDIDATES, Calibration, calibrate, widened
+from skmeta._network.architecture import COPIES_PER_WEIGHT, Architecture
+from skmeta._network.network import Network
+from skmeta._network.rows import TaskRows
+from skmeta._runtime.memory import require_memory
+from skmeta._runtime.seeds import Stream, derive
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.validation import Task, sizes_of
 

@@ -11,8 +11,8 @@ from skorch.history import History
 from skorch.utils import TeeGenerator
 from tqdm.auto import tqdm
 
-from skmeta._engine.exchange import rounds
-from skmeta._engine.meta_training import MetaTrainer
+from skmeta._learners.kl_price import rounds
+from skmeta._meta.trainer import MetaTrainer
 
 _ROUNDS_PER_EPOCH = 2
 

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from skmeta._engine.blueprint import Blueprint, seeded_module
-from skmeta._engine.network import Network
-from skmeta._engine.noise import Stream, derive
-from skmeta._memory import require_memory
+from skmeta._network.blueprint import Blueprint, seeded_module
+from skmeta._network.network import Network
+from skmeta._runtime.memory import require_memory
+from skmeta._runtime.seeds import Stream, derive
 from skmeta.nn import MLP
 
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers

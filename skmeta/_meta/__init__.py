@@ -1,0 +1,1 @@
+"""Meta-training: from many tasks to a prior."""

@@ -1,0 +1,131 @@
+"""Choose how boldly to adapt, by adapting to training tasks that the prior has not yet seen.
+
+Given few tasks, the prior's mean can memorise them. They then need no spread, but new
+tasks do, and only left-out tasks can show how much.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from skmeta._learners.all_layers.learner import Learner
+from skmeta._learners.all_layers.predictors import scored_logits
+from skmeta._learners.gaussians import Prior
+from skmeta._network.network import Network
+from skmeta._network.rows import TaskRows
+
+# Pairs of a KL weight and a spread to add to every weight's, in units of 1 / sqrt(fan-in).
+CANDIDATES = (
+    *((3.0, 0.0), (1.0, 0.0), (0.4, 0.0), (0.1, 0.0)),
+    *((1.0, 0.4), (0.4, 0.4), (0.1, 0.4), (0.015, 0.4)),
+    (0.07, 1.2),  # so wide that little of what was learned is left: for tasks that share nothing
+)
+UNCALIBRATED_KL_WEIGHT = 0.05
+_TEMPERATURES = np.geomspace(1, 8, 22)  # a few lucky query rows must not sharpen predictions
+_FEW_ROWS = 20
+_MOST_ROWS = 1000
+_WORK = 2**20  # weights and activations per step, over the episodes of one support size
+_MOST_EPISODES = 128
+_FEWEST_EPISODES = 4
+
+
+@dataclass(frozen=True)
+class Temperatures:
+    """What to divide logits by, after adapting on so many rows.
+
+    A mean network ignores the posterior's spread, so on its own it is overconfident.
+    """
+
+    sizes: tuple[float, ...] = (1.0,)
+    values: tuple[float, ...] = (1.0,)
+
+    def at(self, size: int) -> float:
+        return float(np.interp(np.log(size), np.log(self.sizes), self.values))
+
+
+class Calibration(NamedTuple):
+    kl_weight: float
+    extra_spread: float
+    temperatures: Temperatures
+
+    @classmethod
+    def assumed(cls, kl_weight: float, n_tasks: int) -> "Calibration":
+        """With no left-out task: the fewer tasks there were, the more a new one may differ."""
+        return cls(kl_weight, 0.5 / n_tasks**0.5, Temperatures())
+
+
+def widened(prior: Prior, network: Network, extra_spread: float) -> Prior:
+    extra = extra_spread * network.per_weight(network.unit_spreads())
+    return replace(prior, std=prior.std.hypot(extra))
+
+
+def calibrate(learner: Learner, rows: TaskRows) -> Calibration:
+    """The candidate with the lowest log loss, over few and many support rows.
+
+    Every task in `rows` has at least two rows.
+    """
+    network, halves = learner.network, np.minimum(rows.sizes // 2, _MOST_ROWS)
+
+    def affordable(n_rows: int) -> int:
+        cost = network.n_weights + min(n_rows, learner.recipe.batch_size) * network.row_cost
+        return int(np.clip(_WORK // cost, 1, _MOST_EPISODES))
+
+    levels = [halves]
+    few = max(_FEW_ROWS, 3 * learner.recipe.n_classes)
+    if np.median(halves) >= 2 * few and affordable(few) >= _FEWEST_EPISODES:
+        levels.insert(0, np.minimum(halves, few))
+    losses = np.stack(
+        [_losses(learner, *_episodes(rows, sizes, affordable(sizes.max()))) for sizes in levels]
+    )  # (levels, candidates, temperatures)
+    best = losses.min(2).sum(0).argmin()
+    sizes = tuple(float(np.median(level)) for level in levels)
+    values = tuple(_TEMPERATURES[losses[:, best].argmin(1)].tolist())
+    return Calibration(*CANDIDATES[best], Temperatures(sizes, values))
+
+
+def _episodes(rows: TaskRows, sizes: np.ndarray, limit: int) -> tuple[TaskRows, TaskRows]:
+    """Support rows from one half of a task, and query rows from the other half."""
+    halves, episodes = rows.sizes // 2, []
+    for block in range(limit):
+        for side in (0, 1):
+            for task in np.flatnonzero((block + 1) * sizes <= halves):
+                start, half, size = rows.starts[task], halves[task], sizes[task]
+                support, query = start + side * half + block * size, start + (1 - side) * half
+                episodes.append((support, size, query, min(half, _MOST_ROWS)))
+    columns = np.array(episodes[:limit]).T
+    return (
+        replace(rows, starts=columns[0], sizes=columns[1]),
+        replace(rows, starts=columns[2], sizes=columns[3]),
+    )
+
+
+def _losses(learner: Learner, support: TaskRows, query: TaskRows) -> np.ndarray:
+    """Mean log loss over the episodes, for each candidate and temperature."""
+    network, losses = learner.network, np.zeros((len(CANDIDATES), len(_TEMPERATURES)))
+    kl_weights, spreads = np.array(CANDIDATES).T
+    for spread in np.unique(spreads).tolist():
+        wider = replace(learner, prior=widened(learner.prior, network, spread))
+        pairs = product(np.flatnonzero(spreads == spread), range(len(support)))
+        candidates, episodes = np.array(list(pairs)).T
+        for stack in learner.recipe.stacks(support.sizes[episodes], network):
+            weights = wider.weights(
+                support[episodes[stack]], torch.tensor(kl_weights[candidates[stack]])
+            )
+            np.add.at(
+                losses, candidates[stack], _log_losses(network, weights, query[episodes[stack]])
+            )
+    return losses / len(support)
+
+
+def _log_losses(network: Network, weights: Tensor, rows: TaskRows) -> np.ndarray:
+    """(tasks, temperatures)."""
+    sums = weights.new_zeros(len(rows), len(_TEMPERATURES))
+    for tasks, logits, y, counted in scored_logits(network, weights, rows):
+        for column, temperature in enumerate(_TEMPERATURES):
+            each = torch.nn.functional.cross_entropy(logits / temperature, y, reduction="none")
+            sums[tasks, column] += (each * counted).sum(1).float()
+    return sums.cpu().numpy() / rows.sizes[:, None]

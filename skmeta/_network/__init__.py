@@ -1,0 +1,1 @@
+"""Building a module, and running it on a stack of weight vectors."""

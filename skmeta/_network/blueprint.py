@@ -1,0 +1,61 @@
+"""A module kept without tensors, so that it loads on any machine."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import RLock
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+# torch initialises layers from its global generator, which threads would share.
+_GLOBAL_GENERATOR = RLock()
+
+
+def seeded_module(make: Callable[[], nn.Module], seed: int, example: Tensor) -> nn.Module:
+    """Build a float32 module on the CPU, leaving torch's global generator as it was."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(seed)
+        module = make().to("cpu").float().eval()
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            module(example)
+    return module
+
+
+@dataclass(frozen=True, eq=False)
+class _Slot:
+    """Stands where a tensor stood. A trainable one has no values: the prior holds those."""
+
+    shape: tuple[int, ...]
+    values: np.ndarray | None
+    is_parameter: bool
+
+    def fill(self) -> Tensor:
+        if self.values is None:
+            return nn.Parameter(torch.zeros(self.shape, dtype=torch.float32))
+        tensor = torch.tensor(self.values)
+        return nn.Parameter(tensor, requires_grad=False) if self.is_parameter else tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """A module's structure and frozen values. Copying through a memo keeps tied weights tied."""
+
+    skeleton: nn.Module
+    slots: tuple[_Slot, ...]
+
+    @classmethod
+    def of(cls, module: nn.Module) -> "Blueprint":
+        loose = (v for m in module.modules() for v in vars(m).values() if isinstance(v, Tensor))
+        slots = {}
+        for tensor in (*module.parameters(), *module.buffers(), *loose):
+            is_parameter = isinstance(tensor, nn.Parameter)
+            trainable = is_parameter and tensor.requires_grad
+            values = None if trainable else tensor.numpy(force=True).copy()
+            slots[id(tensor)] = _Slot(tuple(tensor.shape), values, is_parameter)
+        return cls(copy.deepcopy(module, dict(slots)), tuple(slots.values()))
+
+    def build(self) -> nn.Module:
+        """A new module on the CPU, with zeros for its trainable parameters."""
+        return copy.deepcopy(self.skeleton, {id(slot): slot.fill() for slot in self.slots})

@@ -1,0 +1,1 @@
+"""Where work runs: devices, seeds, memory and workers."""
