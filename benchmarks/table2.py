@@ -39,10 +39,7 @@ def _meta(
 ) -> dict[str, Any]:
     network = {} if own_network else mnist.network(problem)
     meta = PACBayesMetaClassifier(**network, random_state=0, **params).fit(experiment.tasks)
-    models = meta.adapt_many(experiment.new_tasks[:N_CERTIFIED])
-    # The scorers' shortcut: the same `predict`, in half the time, without a certificate.
-    others = meta._check_tasks(dict(enumerate(experiment.new_tasks[N_CERTIFIED:])))
-    models += meta._adapt(others, certified=False)
+    models = meta.adapt_many(experiment.new_tasks)
     return _summary(experiment, models) | {"transfer": meta.certified_bound_}
 
 

@@ -1,6 +1,7 @@
-"""What the two estimators share: parameters, all-or-nothing fitting, and prediction."""
+"""What all estimators share: parameters, saving, all-or-nothing fitting, and prediction."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -8,17 +9,24 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from skmeta._learners.adapted import FixedWeights
+from skmeta._learners.base import BaseLearner
+from skmeta._learners.predictors import FixedPredictor
+from skmeta._learners.settings import AdaptSettings
+from skmeta._likelihoods import Likelihood
+from skmeta._meta.fitting import LearnerSpec
 from skmeta._network.architecture import Architecture
-from skmeta._prior import MetaPrior
+from skmeta._prior import MetaPrior, learner_of
 from skmeta._runtime.device import resolve_device
+from skmeta._saving import format_1
+from skmeta._saving.records import from_plain, to_plain
 from skmeta._tasks.forms import RawTask, is_task_list
+from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
+from skmeta._versioned import State, VersionedEstimator
 from skmeta.bounds import Bound
 from skmeta.bounds._names import make_bound
 
@@ -34,14 +42,17 @@ def unless_auto(value: Any) -> Any:
     return None if isinstance(value, str) else value
 
 
-class BaseClassifier(ClassifierMixin, BaseEstimator):
+class BaseNetworkEstimator(VersionedEstimator, ABC):
+    """A mixin for the kind of target supplies `_targets_kind` and `_likelihood`."""
+
+    _targets_kind: ClassVar[type[Targets]]
     bound: Bound | str | None
     module: torch.nn.Module | type[torch.nn.Module] | None
     hidden_layer_sizes: Any
+    standardize: bool
     device: str | torch.device
     prior_: MetaPrior
-    classes_: np.ndarray
-    _fixed: FixedWeights
+    _fixed: FixedPredictor
 
     _parameter_constraints: ClassVar[dict] = {
         "module": [torch.nn.Module, type, None],
@@ -59,9 +70,13 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
     def _module_params(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in getattr(self, "_extra_names", ())}
 
-    def _architecture(self) -> Architecture:
+    @abstractmethod
+    def _likelihood(self, targets: Any) -> Likelihood: ...
+
+    def _spec(self, targets: Targets, settings: AdaptSettings) -> LearnerSpec:
         params = {k.removeprefix(_MODULE_PREFIX): v for k, v in self._module_params().items()}
-        return Architecture(self.module, params, self.hidden_layer_sizes)
+        architecture = Architecture(self.module, params, self.hidden_layer_sizes, self.standardize)
+        return LearnerSpec(architecture, targets, self._likelihood(targets), settings)
 
     def _default_bound(self) -> Bound | None:
         return None
@@ -86,6 +101,13 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.three_d_array = True
         return tags
 
+    def _state(self) -> State:
+        return {name: to_plain(value) for name, value in vars(self).items()}
+
+    def _attributes(self, state: State, version: int) -> State:
+        state = format_1.estimator(state) if version == 1 else state
+        return {name: from_plain(value) for name, value in state.items()}
+
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """A fit that fails or is interrupted leaves the estimator as it was."""
@@ -100,10 +122,13 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
             self.__dict__ = before
             raise
 
+    @property
+    def _learner(self) -> BaseLearner:
+        return learner_of(self.prior_)
+
     def _adopt(self, prior: MetaPrior) -> None:
         self.prior_ = prior
-        self.classes_ = np.array(prior.classes)
-        self.n_features_in_ = prior._learner.row_shape[0]
+        self.n_features_in_ = self._learner.network.row_shape[0]
         self.__dict__.pop("feature_names_in_", None)
         if prior.feature_names is not None:
             self.feature_names_in_ = np.array(prior.feature_names)
@@ -122,30 +147,14 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
                 "X is a list of tasks, but this method takes rows. To predict for a task, "
                 "adapt to it first; to score a task list, use skmeta.metrics.make_task_scorer."
             )
-        return check_rows(self, X, self.prior_._learner.row_shape)
+        return check_rows(self, X, self._learner.network.row_shape)
 
     def _check_tasks(self, tasks: dict[Any, RawTask]) -> list[Task]:
         check_is_fitted(self)
-        return check_new_tasks(self, tasks, self.prior_._learner.row_shape, self.classes_)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Compute class probabilities. They are deterministic, and each row's are its own.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            Rows like those seen in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-            Columns follow `classes_`.
-        """
-        rows = self._check_rows(X)
-        return self._fixed.probabilities(self.prior_._learner, rows, self._fitted_device())
+        return check_new_tasks(self, tasks, self._learner.network.row_shape, self._learner.targets)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict the most probable class of each row.
+        """Predict each row's target. It is deterministic, and each row's answer is its own.
 
         Parameters
         ----------
@@ -155,7 +164,7 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_rows,)
-            Values from `classes_`.
+            For a classifier, the most probable of `classes_`.
         """
-        codes = self.predict_proba(X).argmax(1)
-        return self.classes_[codes]
+        rows, learner = self._check_rows(X), self._learner
+        return learner.targets.decode(learner.predict(self._fixed, rows, self._fitted_device()))

@@ -4,7 +4,7 @@ import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
+from sklearn.base import MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
@@ -13,15 +13,19 @@ from sklearn.utils._param_validation import HasMethods, validate_params
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.record import Certificate
-from skmeta._meta_classifier import CERTIFY_CONSTRAINTS, PACBayesMetaClassifier
-from skmeta._tasks.forms import FittedOnTasks, RawTask, as_task, as_tasks, is_task_list, naming
+from skmeta._meta_learner import CERTIFY_CONSTRAINTS, BaseMetaLearner
+from skmeta._tasks import provenance
+from skmeta._tasks.forms import RawTask, as_task, as_tasks, is_task_list, naming
 from skmeta._tasks.tables import check_same_columns, concatenate
+from skmeta._versioned import VersionedEstimator
 from skmeta.bounds import Bound
 
 Steps = list[tuple[str, Any]]
 
 
-class TaskWise(MetaEstimatorMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class TaskWise(
+    MetaEstimatorMixin, TransformerMixin, VersionedEstimator, auto_wrap_output_keys=None
+):  # type: ignore[call-arg]
     """Let an ordinary transformer work on a list of tasks.
 
     One transformer is fitted on the rows of all tasks, and then applied to each. Plain rows
@@ -96,12 +100,16 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, BaseEstimator, auto_wrap_ou
         if not is_task_list(X):
             return self.transformer_.transform(X)
         tasks = list(_transform([("", self.transformer_)], as_tasks(X)).values())
-        return FittedOnTasks(tasks) if isinstance(X, FittedOnTasks) else tasks
+        if provenance.any_seen(X):
+            provenance.record_as_seen(tasks)
+        return tasks
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, then transform. See `fit` and `transform`."""
         result = self.fit(X, y).transform(X)
-        return FittedOnTasks(result) if is_task_list(X) and _learns(self.transformer) else result
+        if is_task_list(X) and _learns(self.transformer):
+            provenance.record_as_seen(result)
+        return result
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Get the transformer's output column names."""
@@ -158,9 +166,9 @@ def _transform(steps: Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
     return transformed
 
 
-def unwrap(estimator: Any) -> tuple[Steps, PACBayesMetaClassifier]:
+def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
     """The fitted transformers in front of the meta-learner, and the meta-learner."""
-    if isinstance(estimator, PACBayesMetaClassifier):
+    if isinstance(estimator, BaseMetaLearner):
         check_is_fitted(estimator)
         return [], estimator
     if isinstance(estimator, FrozenEstimator):
@@ -184,7 +192,7 @@ def unwrap(estimator: Any) -> tuple[Steps, PACBayesMetaClassifier]:
 
 def transformed(
     estimator: Any, tasks: dict[Any, RawTask]
-) -> tuple[PACBayesMetaClassifier, dict[Any, RawTask]]:
+) -> tuple[BaseMetaLearner, dict[Any, RawTask]]:
     """The meta-learner inside `estimator`, and the tasks as it would get them."""
     steps, meta = unwrap(estimator)
     return meta, _transform(steps, tasks)
@@ -225,7 +233,7 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
         return model
     # Copies, because fitting the original pipeline again would change its steps in place.
     frozen = [(name, FrozenEstimator(copy.deepcopy(step))) for name, step in steps]
-    return Pipeline([*frozen, ("pacbayesclassifier", model)])
+    return Pipeline([*frozen, (type(model).__name__.lower(), model)])
 
 
 @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)

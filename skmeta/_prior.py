@@ -1,15 +1,15 @@
 """The learned prior, as users keep and share it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from skmeta._learners.base import StoredLearner
-
-# Saved files name this module's `_open`, and the classes that a StoredLearner holds.
-# Moving them or changing their fields takes a new number and a migration here.
-FORMAT_VERSION = 1
+from skmeta._learners.base import BaseLearner
+from skmeta._saving import format_1
+from skmeta._saving.records import from_plain, to_plain
+from skmeta._tasks.targets import Classes
+from skmeta._versioned import FORMAT_VERSION, State, Versioned, check_format
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -19,7 +19,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MetaPrior:
+class MetaPrior(Versioned):
     """A Gaussian prior over a network's weights, with all that adapting it takes.
 
     Get one from ``PACBayesMetaClassifier.prior_``. It is immutable, belongs to no device,
@@ -29,7 +29,8 @@ class MetaPrior:
     Attributes
     ----------
     format_version : int
-        The layout of the saved object. Loading a newer one than this release knows is an error.
+        The format of the file that it was loaded from, or else the current one. Saving always
+        writes the current format, and loading a newer one is an error.
 
     Examples
     --------
@@ -43,20 +44,19 @@ class MetaPrior:
     array([0, 1])
     """
 
-    _learner: StoredLearner
-    _classes: np.ndarray
+    _learner: BaseLearner
     _feature_names: np.ndarray | None
     format_version: int = FORMAT_VERSION
 
     @property
     def mean(self) -> np.ndarray:
         """The mean of the trainable weights, flattened in the order of ``parameters()``."""
-        return _read_only(self._learner.mean)
+        return _read_only(self._learner.prior.mean)
 
     @property
     def std(self) -> np.ndarray:
         """The standard deviation of the part of each weight that varies on its own."""
-        return _read_only(self._learner.std)
+        return _read_only(self._learner.prior.std)
 
     @property
     def factors(self) -> np.ndarray:
@@ -64,12 +64,12 @@ class MetaPrior:
 
         The covariance is ``diag(std**2) + factors.T @ factors``.
         """
-        return _read_only(self._learner.factors)
+        return _read_only(self._learner.prior.factors)
 
     @property
     def classes(self) -> np.ndarray:
         """The labels, in the order of the network's logits."""
-        return _read_only(self._classes)
+        return _read_only(cast(Classes, self._learner.targets).labels)
 
     @property
     def feature_names(self) -> np.ndarray | None:
@@ -79,11 +79,11 @@ class MetaPrior:
     @property
     def kl_weight(self) -> float:
         """The weight of the KL when adapting."""
-        return self._learner.recipe.kl_weight
+        return self._learner.settings.kl_weight
 
     def __repr__(self) -> str:
         rank, n_weights = self.factors.shape
-        return f"MetaPrior({n_weights=}, {rank=}, classes={self._classes.tolist()})"
+        return f"MetaPrior({n_weights=}, {rank=}, classes={self.classes.tolist()})"
 
     def __sklearn_clone__(self) -> "MetaPrior":
         return self
@@ -91,13 +91,22 @@ class MetaPrior:
     def __reduce__(self) -> tuple[Any, ...]:
         # `_open` runs before the state is read, so a newer format fails with its own
         # message, not on some class that this release lacks.
-        return _open, (self.format_version,), vars(self)
+        return _open, (FORMAT_VERSION,), self.__getstate__()
+
+    def _state(self) -> State:
+        return {name: to_plain(v) for name, v in vars(self).items() if name != "format_version"}
+
+    def _attributes(self, state: State, version: int) -> State:
+        state = format_1.prior(state) if version == 1 else state
+        return {name: from_plain(v) for name, v in state.items()} | {"format_version": version}
 
 
 def _open(format_version: int) -> MetaPrior:
-    if format_version > FORMAT_VERSION:
-        raise ValueError(
-            f"This prior was saved in format {format_version}, but this release of skmeta "
-            f"reads formats up to {FORMAT_VERSION}. Upgrade skmeta."
-        )
+    """Saved priors of every format name this function."""
+    check_format(format_version, "prior")
     return object.__new__(MetaPrior)
+
+
+def learner_of(prior: MetaPrior) -> BaseLearner:
+    """The only way from a prior to its base learner."""
+    return prior._learner

@@ -6,6 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skmeta._base import COUNT
 from skmeta._compose import transformed
-from skmeta._meta_classifier import CERTIFY_CONSTRAINTS, PACBayesMetaClassifier
-from skmeta._tasks import splits as episodes
+from skmeta._meta_learner import CERTIFY_CONSTRAINTS, BaseMetaLearner, check_method
+from skmeta._tasks import splits
 from skmeta._tasks.forms import RawTask, as_tasks, take
 from skmeta._tasks.validation import sizes_of
 from skmeta.bounds import Bound
@@ -25,11 +26,14 @@ from skmeta.bounds._names import check_bound
 
 __all__ = ["make_bound_scorer", "make_task_scorer"]
 
-_MODELS_AT_ONCE = 2**27  # in weights
+_MODELS_AT_ONCE = 2**25  # in weights
 
 
 class _Scorer(ABC):
-    """Takes a task list, or a long table whose `groups` it asks metadata routing for."""
+    """Takes a task list, or a long table whose `groups` it asks metadata routing for.
+
+    A scorer is saved as a call of the function that made it. Files of format 1 name the classes.
+    """
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, groups: Any = None) -> float:
         tasks = as_tasks(X, y, groups)
@@ -43,7 +47,7 @@ class _Scorer(ABC):
         return self._score(*transformed(estimator, tasks))
 
     @abstractmethod
-    def _score(self, meta: PACBayesMetaClassifier, tasks: dict[Any, RawTask]) -> float: ...
+    def _score(self, meta: BaseMetaLearner, tasks: dict[Any, RawTask]) -> float: ...
 
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=type(self).__name__)
@@ -61,25 +65,31 @@ class _TaskScorer(_Scorer):
     n_repeats: int
     random_state: Any
 
-    def _score(self, meta: PACBayesMetaClassifier, tasks: dict[Any, RawTask]) -> float:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(make_task_scorer, **vars(self)), ()
+
+    def _score(self, meta: BaseMetaLearner, tasks: dict[Any, RawTask]) -> float:
         names, raw, checked = list(tasks), list(tasks.values()), meta._check_tasks(tasks)
         rng = np.random.default_rng(self.random_state)
-        splits = episodes.draw_episodes(
+        episodes = splits.draw_episodes(
             names, sizes_of(checked), self.n_support, self.n_repeats, rng
         )
         scorer = _for_classes(get_scorer(self.scoring), meta.classes_)
 
-        scores: dict[Any, list[float]] = {names[task]: [] for task, _, _ in splits}
+        scores: dict[Any, list[float]] = {names[task]: [] for task, _, _ in episodes}
         step = max(1, _MODELS_AT_ONCE // len(meta.prior_.mean))
-        for part in (splits[start : start + step] for start in range(0, len(splits), step)):
-            models = meta._adapt([checked[i].take(rows) for i, rows, _ in part], certified=False)
+        for part in (episodes[start : start + step] for start in range(0, len(episodes), step)):
+            models = meta._adapt([checked[i].take(rows) for i, rows, _ in part])
             for model, (task, _, query) in zip(models, part, strict=True):
-                X, y = take(raw[task], query)[0], meta.classes_[checked[task].y[query]]
+                X, y = (
+                    take(raw[task], query)[0],
+                    meta._learner.targets.decode(checked[task].y[query]),
+                )
                 if not np.isnan(score := _apply(scorer, model, X, y)):
                     scores[names[task]].append(score)
         undefined = np.array([not values for values in scores.values()])
         why = f"lacks a class that {self.scoring!r} needs among its query rows"
-        episodes.report_skipped(list(scores), undefined, why)
+        splits.report_skipped(list(scores), undefined, why)
         return float(np.mean([np.mean(values) for values in scores.values() if values]))
 
 
@@ -107,14 +117,17 @@ class _BoundScorer(_Scorer):
     bound: Bound | None
     n_support: float | None
 
-    def _score(self, meta: PACBayesMetaClassifier, tasks: dict[Any, RawTask]) -> float:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(make_bound_scorer, **vars(self)), ()
+
+    def _score(self, meta: BaseMetaLearner, tasks: dict[Any, RawTask]) -> float:
         return -meta._certify(tasks, self.method, self.bound, self.n_support, None).value
 
 
 @validate_params(
     {
         "scoring": [str, callable],
-        "n_support": episodes.N_SUPPORT,
+        "n_support": splits.N_SUPPORT,
         "n_repeats": [COUNT],
         "random_state": ["random_state"],
     },
@@ -191,6 +204,5 @@ def make_bound_scorer(
     >>> make_bound_scorer(method="holdout")(meta, tasks[10:]) > -0.3
     True
     """
-    if method == "holdout" and bound is not None:
-        raise ValueError('method="holdout" uses no bound. Leave bound out.')
+    check_method(method, bound)
     return _BoundScorer(method, None if bound is None else check_bound(bound), n_support)

@@ -47,7 +47,7 @@ def test_own_settings_override_the_priors(meta, change):
 def test_a_bound_parameter_applies_to_the_priors_bound(tasks):
     prior = quick("fast_rate").fit(tasks).prior_
     assert PACBayesClassifier(prior).set_params(bound__lam_task=3).bound.lam_task == 3
-    assert prior._learner.recipe.bound.lam_task == 1
+    assert prior._learner.settings.bound.lam_task == 1
 
 
 def test_prior_fraction_shrinks_the_certificate_and_leaves_predict_alone(meta):

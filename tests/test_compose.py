@@ -5,6 +5,7 @@ import pytest
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import (
@@ -101,6 +102,14 @@ def test_taskwise_names_a_task_with_other_columns(tasks):
     named[3] = named[3][0].drop(columns="x1"), named[3][1]
     with pytest.raises(ValueError, match=r"task 3.*columns"):
         TaskWise(SimpleImputer()).fit(named)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_taskwise_pools_integer_columns_with_float_ones_and_series_of_text(library):
+    tasks = [(library.DataFrame({"x": x}), [0, 1]) for x in ([1, 2], [2.5, 4.5])]
+    assert TaskWise(StandardScaler()).fit(tasks).transformer_.mean_ == [2.5]
+    texts = [(library.Series(words), [0, 1]) for words in (["red", "blue"], ["red", "tan"])]
+    assert TaskWise(CountVectorizer()).fit(texts).get_feature_names_out().size == 3
 
 
 def test_taskwise_can_keep_column_names():

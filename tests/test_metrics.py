@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import fbeta_score, make_scorer
 
+from skmeta import _meta_learner
 from skmeta.datasets import make_linear_tasks
 from skmeta.metrics import make_bound_scorer, make_task_scorer
 from tests.helpers import frames, long_table, quick
@@ -19,19 +20,35 @@ def test_any_metric(meta, fresh, scoring):
     assert 0.7 < make_task_scorer(scoring, n_support=10, n_repeats=2)(meta, fresh) < 1
 
 
-def test_support_and_query_rows_are_disjoint_and_keep_their_frequencies(meta):
+def test_support_and_query_rows_are_disjoint_and_keep_their_frequencies(meta, monkeypatch):
     X, y = np.arange(1000.0).reshape(200, 5), np.arange(200) < 10  # 95:5, and sorted
-    queries = []
+    supports, queries, adapt = [], [], _meta_learner.adapt_tasks
+
+    def spy(learner, tasks, *args):
+        supports.extend(tasks)
+        return adapt(learner, tasks, *args)
 
     def record(model, X_query, y_query):
-        queries.append(y_query)
-        assert len(np.unique(X_query, axis=0)) == 150
+        queries.append((X_query, y_query))
         return 0.0
 
+    monkeypatch.setattr(_meta_learner, "adapt_tasks", spy)
     make_task_scorer(record, n_support=50, n_repeats=40)(meta, [(X, y)])
-    assert np.mean(queries) == pytest.approx(0.05, abs=0.005)
-    assert np.std(np.mean(queries, axis=1)) > 0  # not stratified
-    assert meta.adapt(X, y).certificate_.sizes == (100,)
+    assert len(queries) == 40
+    for support, (X_query, _) in zip(supports, queries, strict=True):
+        assert len(support.X) == 50
+        assert sorted([*support.X[:, 0], *X_query[:, 0]]) == X[:, 0].tolist()
+    positives = [y_query.mean() for _, y_query in queries]
+    assert np.mean(positives) == pytest.approx(0.05, abs=0.005)
+    assert np.std(positives) > 0  # not stratified
+
+
+def test_a_scorer_gets_whole_models(meta, fresh):
+    def minus_certificate(model, X, y):
+        assert model.predict_randomized(X).shape == y.shape
+        return -model.certified_bound_
+
+    assert -1 < make_task_scorer(minus_certificate)(meta, fresh) < 0
 
 
 def test_short_tasks_are_skipped_by_name():

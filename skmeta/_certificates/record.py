@@ -2,15 +2,16 @@
 
 import html
 from dataclasses import dataclass
-from typing import Literal
 
+from skmeta._certificates.fields import CertificateFields
 from skmeta._certificates.wording import describe
+from skmeta._versioned import State, Versioned
 
 _ROUNDING = 1e-12  # more than float64 loses in any of the formulas
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Certificate:
+class Certificate(Versioned, CertificateFields):
     """An upper bound on an error rate, with the terms that made it.
 
     Print it to read in plain words what it promises. Estimators make certificates;
@@ -46,6 +47,8 @@ class Certificate:
         The events that could make the bound wrong, with probabilities that add up to `delta`.
     reason : str or None
         Why nothing could be certified, if nothing was measured.
+    tighter_bound : str or None
+        A strategy that might have certified a smaller number from these tasks.
 
     Examples
     --------
@@ -57,34 +60,10 @@ class Certificate:
     (True, 0.05, False)
     """
 
-    value: float
-    delta: float
-    kind: Literal["bound", "holdout", "task", "test"]
-    formula: str
-    n_classes: int
-    n_tasks: int
-    n_support: tuple[int, int]
-    empirical_error: float | None = None
-    monte_carlo_term: float | None = None
-    task_term: float | None = None
-    environment_term: float | None = None
-    risks: tuple[float, ...] = ()
-    kls: tuple[float, ...] = ()
-    sizes: tuple[int, ...] = ()
-    n_draws: tuple[int, ...] = ()
-    hyper_kl: float = 0.0
-    delta_shares: tuple[tuple[str, float], ...] = ()
-    reason: str | None = None
-
-    @property
-    def is_vacuous(self) -> bool:
-        """Whether the bound is 1, which promises nothing."""
-        return self.value >= 1
-
-    @property
-    def predictor(self) -> str:
-        """The name of the adapted model's method whose error is bounded."""
-        return "predict_randomized" if self.kind in ("bound", "task") else "predict"
+    def _attributes(self, state: State, version: int) -> State:
+        if version == 1 and state["kind"] == "bound" and not state["formula"].startswith("KLBound"):
+            return state | {"tighter_bound": "KLBound()"}
+        return state
 
     def __float__(self) -> float:
         return self.value

@@ -2,65 +2,50 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.record import Certificate, round_up
-from skmeta._learners.adapted import FixedWeights, RandomWeights
-from skmeta._learners.all_layers.learner import Learner
-from skmeta._learners.all_layers.predictors import randomized_errors
-from skmeta._learners.base import Runtime, StoredLearner, to_numpy
+from skmeta._learners.base import BaseLearner, Solver
+from skmeta._learners.predictors import FixedPredictor, GibbsPredictor
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive, generator
+from skmeta._runtime.workers import Runtime
 from skmeta._tasks.validation import Task, sizes_of
 
 
 class Adapted(NamedTuple):
-    """Scorers need only `fixed`, and leave the rest out."""
-
-    fixed: FixedWeights
-    random: RandomWeights | None = None
-    certificate: Certificate | None = None
+    fixed: FixedPredictor
+    gibbs: GibbsPredictor
+    certificate: Certificate
 
 
-def adapt_tasks(
-    stored: StoredLearner, tasks: Sequence[Task], runtime: Runtime, *, certified: bool = True
-) -> list[Adapted]:
+def adapt_tasks(learner: BaseLearner, tasks: Sequence[Task], runtime: Runtime) -> list[Adapted]:
     require_memory(
-        (3 if certified else 1) * stored.mean.nbytes * len(tasks),
-        f"Holding {len(tasks):,} adapted models of {len(stored.mean):,} weights",
+        learner.bytes_per_model * len(tasks),
+        f"Holding {len(tasks):,} adapted models of {len(learner.prior.mean):,} weights",
         "Adapt to fewer tasks at a time.",
     )
-    return stored.map(partial(_adapt, certified=certified), tasks, sizes_of(tasks), runtime)
+    return learner.map(_adapt, tasks, sizes_of(tasks), runtime)
 
 
-def _adapt(
-    stored: StoredLearner, learner: Learner, tasks: list[Task], certified: bool
-) -> list[Adapted]:
-    rows, recipe = stored.rows(tasks, learner.network), stored.recipe
-    if certified:
-        weights, gibbs, kls = learner.weights_and_gibbs(rows)
-    else:
-        weights = learner.weights(rows)
-    temperature = cache(stored.temperatures.at)
-    fixed = [
-        FixedWeights(row.copy(), temperature(size))
-        for row, size in zip(to_numpy(weights), rows.sizes.tolist(), strict=True)
-    ]
-    if not certified:
-        return [Adapted(each) for each in fixed]
+def _adapt(solver: Solver, tasks: list[Task]) -> list[Adapted]:
+    learner, rows = solver.learner, solver.support_rows(tasks)
+    fixed, gibbs, kls = solver.both(rows)
 
     # Each certificate stands alone, so tasks can share draws, and then a task's number
     # does not depend on the others. No draw here was used in training.
-    measured = learner.bound_rows(rows)
-    draws = generator(derive(recipe.seed, Stream.TASK_DRAWS), learner.network.device)
-    errors, passes = randomized_errors(learner.network, gibbs, measured, draws, share_draws=True)
-    terms = (part.tolist() for part in (errors, kls, measured.sizes, passes, rows.sizes))
-    certify = partial(task_certificate, n_classes=recipe.n_classes, delta=recipe.delta)
-    return list(map(Adapted, fixed, RandomWeights.unstack(gibbs), map(certify, *terms)))
+    measured, losses = solver.bound_rows(rows), learner.row_losses(learner.targets.default_loss)
+    draws = generator(derive(learner.settings.seed, Stream.TASK_DRAWS), solver.network.device)
+    risks, passes = gibbs.risks(measured, losses, draws, share_draws=True)
+    terms = (part.tolist() for part in (risks, kls, measured.sizes, passes, rows.sizes))
+    certify = partial(
+        task_certificate, n_classes=learner.targets.n_classes, delta=learner.settings.delta
+    )
+    return list(map(Adapted, fixed.unstack(), gibbs.unstack(), map(certify, *terms)))
 
 
 def task_certificate(

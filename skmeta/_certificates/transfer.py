@@ -3,17 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.record import Certificate, round_up, voided
-from skmeta._learners.all_layers.learner import Learner
-from skmeta._learners.all_layers.predictors import fixed_errors, randomized_errors
-from skmeta._learners.base import Runtime, StoredLearner
-from skmeta._network.rows import TaskRows
+from skmeta._learners.base import BaseLearner, Solver
+from skmeta._losses import Loss
 from skmeta._runtime.seeds import Stream, derive, generator
+from skmeta._runtime.workers import Runtime
 from skmeta._tasks.validation import Task, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import Terms
@@ -47,16 +47,17 @@ def _blank(
     )
 
 
-def _row_picker(stored: StoredLearner) -> np.random.Generator:
+def _row_picker(learner: BaseLearner) -> np.random.Generator:
     # Each task gets its own order, or rows that were recorded in a fixed order would be
     # split in the same way in every task.
-    return np.random.default_rng(derive(stored.recipe.seed, Stream.CERTIFYING_ROWS))
+    return np.random.default_rng(derive(learner.settings.seed, Stream.CERTIFYING_ROWS))
 
 
 def bound_certificate(
-    stored: StoredLearner,
+    learner: BaseLearner,
     tasks: Sequence[Task],
     n_support: np.ndarray,
+    loss: Loss,
     bound: Bound,
     delta: float,
     runtime: Runtime,
@@ -68,18 +69,19 @@ def bound_certificate(
     `hyper_kl` is 0 if the learner has not seen these tasks. An `obstacle` says why the
     proof does not apply.
     """
-    blank = _blank("bound", _name(bound), n_support, stored.recipe.n_classes, delta)
+    blank = _blank("bound", _name(bound), n_support, learner.targets.n_classes, delta)
     blank = replace(blank, hyper_kl=hyper_kl)
-    sizes = n_support - stored.recipe.n_prior_rows(n_support)
+    sizes = n_support - learner.settings.n_prior_rows(n_support)
     if reason := _hopeless(bound, sizes, hyper_kl, delta) or obstacle:
         return voided(blank, reason)
 
-    rng = _row_picker(stored)
+    rng = _row_picker(learner)
     samples = [
         (index, task.take(rng.permutation(len(task.y))[:size]))
         for index, (task, size) in enumerate(zip(tasks, n_support, strict=True))
     ]
-    risks, kls, passes = np.array(stored.map(_measure_terms, samples, n_support, runtime)).T
+    measure = partial(_measure_terms, loss)
+    risks, kls, passes = np.array(learner.map(measure, samples, n_support, runtime)).T
     return with_bound(blank, bound, risks, kls, sizes, passes * sizes)
 
 
@@ -109,18 +111,25 @@ def _hopeless(bound: Bound, sizes: np.ndarray, hyper_kl: float, delta: float) ->
 
 
 def _measure_terms(
-    stored: StoredLearner, learner: Learner, samples: list[tuple[int, Task]]
+    loss: Loss, solver: Solver, samples: list[tuple[int, Task]]
 ) -> list[tuple[float, float, int]]:
     indices, tasks = zip(*samples, strict=True)
-    rows = stored.rows(tasks, learner.network)
-    gibbs, kls = learner.gibbs(rows)
-    # Errors are pooled over tasks, so no two tasks, and no two stacks, may share a draw.
-    seed = derive(stored.recipe.seed, Stream.TRANSFER_DRAWS, indices[0])
-    draws = generator(seed, learner.network.device)
-    errors, passes = randomized_errors(
-        learner.network, gibbs, learner.bound_rows(rows), draws, share_draws=False
+    learner, rows = solver.learner, solver.support_rows(tasks)
+    gibbs, kls = solver.gibbs(rows)
+    # Risks are pooled over tasks, so no two tasks, and no two stacks, may share a draw.
+    seed = derive(learner.settings.seed, Stream.TRANSFER_DRAWS, indices[0])
+    draws = generator(seed, solver.network.device)
+    risks, passes = gibbs.risks(
+        solver.bound_rows(rows), learner.row_losses(loss), draws, share_draws=False
     )
-    return list(zip(errors, kls, passes, strict=True))
+    return list(zip(risks, kls, passes, strict=True))
+
+
+def _tighter_bound(bound: Bound, sizes: np.ndarray) -> str | None:
+    if not bound._is_exact_kl:
+        return "KLBound()"
+    pools_unequal_sizes = not bound._needs_each_risk and sizes.max() > 4 * sizes.min()
+    return "KLBound(pooled=False)" if pools_unequal_sizes else None
 
 
 def with_bound(
@@ -154,27 +163,29 @@ def with_bound(
         sizes=tuple(sizes.tolist()),
         n_draws=tuple(n_draws.astype(int).tolist()),
         delta_shares=(("Monte Carlo", delta_mc), *bound._delta_shares(delta).items()),
+        tighter_bound=_tighter_bound(bound, sizes),
     )
 
 
 def holdout_certificate(
-    stored: StoredLearner,
+    learner: BaseLearner,
     tasks: Sequence[Task],
     n_support: np.ndarray,
+    loss: Loss,
     delta: float,
     runtime: Runtime,
     obstacle: str | None = None,
 ) -> Certificate:
     """Adapt on `n_support` rows of each task, and count the errors of `predict` on the rest."""
-    blank = _blank("holdout", "a betting limit", n_support, stored.recipe.n_classes, delta)
+    blank = _blank("holdout", "a betting limit", n_support, learner.targets.n_classes, delta)
     if reason := _ONE_TASK if len(tasks) < 2 else obstacle:
         return voided(blank, reason)
     n_query = sizes_of(tasks) - n_support
     # The limit rewards steady scores, so a task with few rows averages several splits.
     n_splits = np.where(n_query < _FEW_QUERY_ROWS, _SPLITS_FOR_FEW, 1)
-    owners, rng = np.repeat(np.arange(len(tasks)), n_splits), _row_picker(stored)
+    owners, rng = np.repeat(np.arange(len(tasks)), n_splits), _row_picker(learner)
     splits = [(tasks[i], rng.permutation(len(tasks[i].y)), n_support[i]) for i in owners.tolist()]
-    scores = np.bincount(owners, query_errors(stored, splits, runtime)) / n_splits
+    scores = np.bincount(owners, query_risks(learner, splits, loss, runtime)) / n_splits
     value = limits.betting(scores, delta)
     return replace(
         blank,
@@ -189,14 +200,15 @@ def holdout_certificate(
     )
 
 
-def query_errors(stored: StoredLearner, splits: list[Split], runtime: Runtime) -> list[float]:
-    """The error of `predict` on each split's query rows."""
-    return stored.map(_measure_queries, splits, np.array([split[2] for split in splits]), runtime)
+def query_risks(
+    learner: BaseLearner, splits: list[Split], loss: Loss, runtime: Runtime
+) -> list[float]:
+    """The mean loss of `predict` on each split's query rows."""
+    sizes = np.array([split[2] for split in splits])
+    return learner.map(partial(_measure_queries, loss), splits, sizes, runtime)
 
 
-def _measure_queries(stored: StoredLearner, learner: Learner, splits: list[Split]) -> list[float]:
-    support = [task.take(order[:size]) for task, order, size in splits]
-    query = [task.take(order[size:]) for task, order, size in splits]
-    weights = learner.weights(stored.rows(support, learner.network))
-    rows = TaskRows.stack(query, stored.scaling, learner.network)
-    return fixed_errors(learner.network, weights, rows).tolist()
+def _measure_queries(loss: Loss, solver: Solver, splits: list[Split]) -> list[float]:
+    support = solver.support_rows([task.take(order[:size]) for task, order, size in splits])
+    query = solver.query_rows([task.take(order[size:]) for task, order, size in splits])
+    return solver.fixed(support).risks(query, solver.learner.row_losses(loss)).tolist()

@@ -3,10 +3,8 @@
 import math
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from skmeta._certificates.record import Certificate
+from skmeta._certificates.fields import CertificateFields
 
 _TERM_NAMES = {
     "empirical_error": "measured error",
@@ -26,7 +24,7 @@ _ASSUMPTIONS = {
 }
 
 
-def terms_of(certificate: "Certificate") -> dict[str, float]:
+def terms_of(certificate: CertificateFields) -> dict[str, float]:
     """The parts of the bound, by the names that users read."""
     return {name: getattr(certificate, field) or 0.0 for field, name in _TERM_NAMES.items()}
 
@@ -35,7 +33,7 @@ def percent_at_most(value: float) -> str:
     return f"{math.ceil(value * 1000) / 10:.1f}%"  # never round a promise down
 
 
-def describe(certificate: "Certificate", width: int | None) -> Iterator[str]:
+def describe(certificate: CertificateFields, width: int | None) -> Iterator[str]:
     """A headline and indented details, wrapped at `width`."""
     for index, text in enumerate(_sentences(certificate)):
         indent = "  " if index else ""
@@ -44,7 +42,7 @@ def describe(certificate: "Certificate", width: int | None) -> Iterator[str]:
         )
 
 
-def _sentences(c: "Certificate") -> Iterator[str]:
+def _sentences(c: CertificateFields) -> Iterator[str]:
     about_tasks = c.kind in ("bound", "holdout")
     subject = "the error on new tasks" if about_tasks else "this model's error"
     if c.reason is not None:
@@ -77,7 +75,7 @@ def _span(fewest: int, most: int) -> str:
     return f"{most:,} row" + "s" * (most != 1)
 
 
-def _advice(c: "Certificate") -> str:
+def _advice(c: CertificateFields) -> str:
     terms = terms_of(c)
     largest = max(terms, key=terms.__getitem__)
     if largest == "environment term":
@@ -86,10 +84,8 @@ def _advice(c: "Certificate") -> str:
         remedy = "More rows to adapt on, or a better prior, would help"
     else:
         remedy = "More rows would help"
+    if c.tighter_bound is not None:
+        remedy += f", as might {c.tighter_bound}"
     if c.kind == "bound":
-        if largest == "task term" and max(c.sizes) > 4 * min(c.sizes):
-            remedy += ", as might KLBound(pooled=False) for sizes this unequal"
-        elif not c.formula.startswith("KLBound"):
-            remedy += ", as might another bound such as KLBound()"
         remedy += '; method="holdout" is usually the tightest'
     return f"the {largest} is the largest part. {remedy}."

@@ -1,3 +1,11 @@
-from skmeta._learners.adapted import FixedWeights, RandomWeights, _Standalone
+from skmeta.nn import ExportedNetwork
 
-__all__ = ["FixedWeights", "RandomWeights", "_Standalone"]
+_Standalone = ExportedNetwork
+
+
+class FixedWeights:
+    pass
+
+
+class RandomWeights:
+    pass

@@ -1,3 +1,6 @@
-from skmeta._network.blueprint import Blueprint, _Slot
+class Blueprint:
+    pass
 
-__all__ = ["Blueprint", "_Slot"]
+
+class _Slot:
+    pass

@@ -1,3 +1,2 @@
-from skmeta._meta.validation import Temperatures
-
-__all__ = ["Temperatures"]
+class Temperatures:
+    pass

@@ -1,3 +1,2 @@
-from skmeta._learners.all_layers.learner import Recipe
-
-__all__ = ["Recipe"]
+class Recipe:
+    pass

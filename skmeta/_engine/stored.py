@@ -1,3 +1,2 @@
-from skmeta._learners.base import StoredLearner
-
-__all__ = ["StoredLearner"]
+class StoredLearner:
+    pass

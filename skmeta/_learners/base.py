@@ -1,66 +1,81 @@
-"""The base learner as numpy arrays, and the way from there to a device or a worker."""
+"""The base learner: one fixed procedure from a prior and a task's rows to its predictors.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TypeVar
+`adapt`, the scorers and every certificate run this code, which is what makes a certificate
+true of the model that a user gets. A task's result depends on the prior, the seed and its own
+rows, and (up to rounding) not on the tasks that are stacked with it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils.parallel import Parallel, delayed
 from torch import Tensor
 
-from skmeta._learners.all_layers.learner import Learner, Recipe
-from skmeta._learners.gaussians import Prior
-from skmeta._meta.validation import Temperatures
-from skmeta._network.blueprint import Blueprint
+from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.predictors import (
+    FixedPredictor,
+    FixedStack,
+    GibbsPredictor,
+    GibbsStack,
+    RowLosses,
+)
+from skmeta._learners.settings import AdaptSettings
+from skmeta._likelihoods import Likelihood
+from skmeta._losses import Loss
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
-from skmeta._runtime.device import full_precision, zeros
-from skmeta._tasks.scaling import Scaling
+from skmeta._network.stored import StoredNetwork
+from skmeta._runtime.device import to_numpy
+from skmeta._runtime.seeds import generator
+from skmeta._runtime.workers import Item, Result, Runtime
+from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """Where work runs. Nothing here is saved, and results depend on none of it but the device."""
-
-    device: torch.device
-    n_jobs: int | None = None
-    cuda_graph: bool = False
+_ONLY_TASK = np.zeros(1, dtype=int)
 
 
 @dataclass(frozen=True, eq=False)
-class StoredLearner:
+class BaseLearner(ABC):
     """All that adaptation needs, with no tensor, no training row and no task posterior."""
 
-    blueprint: Blueprint
-    row_shape: tuple[int, ...]
-    scaling: Scaling
-    mean: np.ndarray
-    std: np.ndarray
-    factors: np.ndarray
-    recipe: Recipe
-    temperatures: Temperatures = field(default_factory=Temperatures)
+    network: StoredNetwork
+    targets: Targets
+    likelihood: Likelihood
+    prior: StoredPrior
+    settings: AdaptSettings
 
-    def network(self, device: torch.device) -> Network:
-        example = zeros(2, *self.row_shape, device=device)
-        network = Network(self.blueprint.build(), example)
-        network.set_weights(to_device(self.mean, device))
-        return network
+    @abstractmethod
+    def solver(self, runtime: Runtime) -> "Solver":
+        """This learner on a device."""
 
-    def on(self, runtime: Runtime) -> Learner:
-        prior = Prior(*(to_device(a, runtime.device) for a in (self.mean, self.std, self.factors)))
-        return Learner(self.network(runtime.device), prior, self.recipe, runtime.cuda_graph)
+    @abstractmethod
+    def stacks(self, sizes: np.ndarray, network: Network) -> Iterator[np.ndarray]:
+        """Indices of tasks that can be adapted together, in bounded memory."""
 
-    def rows(self, tasks: Sequence[Task], network: Network) -> TaskRows:
-        return TaskRows.stack(self.recipe.shuffled(tasks), self.scaling, network)
+    @abstractmethod
+    def n_steps(self, sizes: np.ndarray) -> np.ndarray:
+        """The optimiser's steps behind the fixed predictor of a task of each size."""
+
+    @property
+    @abstractmethod
+    def unadapted(self) -> FixedPredictor:
+        """The prior's own predictor."""
+
+    @property
+    @abstractmethod
+    def bytes_per_model(self) -> int:
+        """What one task's two stored predictors take."""
+
+    def network_on(self, device: torch.device) -> Network:
+        return self.network.on(device, self.prior.mean)
 
     def map(
         self,
-        job: Callable[["StoredLearner", Learner, list[Item]], Sequence[Result]],
+        job: Callable[["Solver", list[Item]], Sequence[Result]],
         items: Sequence[Item],
         sizes: np.ndarray,
         runtime: Runtime,
@@ -69,26 +84,70 @@ class StoredLearner:
 
         `job` gets one stack at a time. Stacks do not depend on the number of workers.
         """
-        if len(items) == 1:
-            stacks = [np.zeros(1, dtype=int)]
-        else:
-            stacks = list(self.recipe.stacks(sizes, self.network(runtime.device)))
-        parts = Parallel(runtime.n_jobs if len(stacks) > 1 else 1)(
-            delayed(_run)(job, self, [items[i] for i in stack], runtime) for stack in stacks
-        )
-        results = [result for part in parts for result in part]
-        return [results[i] for i in np.argsort(np.concatenate(stacks))]
+        stacks = [_ONLY_TASK]
+        if len(items) > 1:
+            stacks = list(self.stacks(sizes, self.network_on(runtime.device)))
+        return runtime.map(partial(_with_solver, job, self, runtime), items, stacks)
+
+    def row_losses(self, loss: Loss) -> RowLosses:
+        encoded = self.targets.encoded_loss(loss)
+        return lambda y, outputs: encoded(to_numpy(y), to_numpy(self.likelihood.decide(outputs)))
+
+    def outputs(self, predictor: FixedPredictor, X: np.ndarray, device: torch.device) -> Tensor:
+        """The calibrated outputs (1, outputs, rows) for one task's rows, on the host."""
+        network = self.network_on(device)
+        stack = predictor.on(network, self.prior)
+        blocks = self.network.encoded(X, network, network.rows_at_once())
+        return torch.cat([stack.outputs(_ONLY_TASK, block).cpu() for block in blocks], 2)
+
+    def predict(self, predictor: FixedPredictor, X: np.ndarray, device: torch.device) -> np.ndarray:
+        """Encoded predictions for one task's rows."""
+        return self.likelihood.decide(self.outputs(predictor, X, device))[0].numpy()
+
+    def predict_randomized(
+        self, predictor: GibbsPredictor, X: np.ndarray, device: torch.device, seed: int
+    ) -> np.ndarray:
+        """Encoded predictions for one task's rows, each from its own draw of the weights."""
+        network, draws = self.network_on(device), generator(seed, device)
+        stack = predictor.on(network, self.prior)
+        blocks = self.network.encoded(X, network, stack.draws_at_once)
+        outputs = (stack.draw_outputs(_ONLY_TASK, block, draws) for block in blocks)
+        return to_numpy(torch.cat([self.likelihood.decide(each)[0] for each in outputs]))
 
 
-def _run(job: Callable, stored: StoredLearner, items: list, runtime: Runtime) -> Sequence:
-    # Adapting too: the learner that is deployed must be the one that was certified.
-    with full_precision(runtime.device):
-        return job(stored, stored.on(runtime), items)
+def _with_solver(job: Callable, learner: BaseLearner, runtime: Runtime, items: list) -> Any:
+    return job(learner.solver(runtime), items)
 
 
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.tensor(array, device=device)  # a copy: the array may be read-only
+@dataclass(frozen=True)
+class Solver(ABC):
+    """A base learner on a device. Its methods take the rows of one of the learner's stacks."""
 
+    learner: BaseLearner
+    network: Network
 
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True).copy()
+    @abstractmethod
+    def fixed(self, rows: TaskRows) -> FixedStack:
+        """The predictors behind `predict`, from all the rows."""
+
+    @abstractmethod
+    def gibbs(self, rows: TaskRows) -> tuple[GibbsStack, np.ndarray]:
+        """The predictors behind `predict_randomized`, and their KLs in float64.
+
+        Each KL is from a prior that has not seen ``bound_rows(rows)``.
+        """
+
+    def both(self, rows: TaskRows) -> tuple[FixedStack, GibbsStack, np.ndarray]:
+        """`fixed` and `gibbs`, for a learner that can share work between them."""
+        return self.fixed(rows), *self.gibbs(rows)
+
+    def support_rows(self, tasks: Sequence[Task]) -> TaskRows:
+        """Rows to adapt on, in the learner's order."""
+        return self.query_rows(self.learner.settings.shuffled(tasks))
+
+    def query_rows(self, tasks: Sequence[Task]) -> TaskRows:
+        return TaskRows.stack(tasks, self.learner.network.scaling, self.network)
+
+    def bound_rows(self, rows: TaskRows) -> TaskRows:
+        """The support rows on which a PAC-Bayes bound may be taken."""
+        return rows.after(self.learner.settings.n_prior_rows(rows.sizes))

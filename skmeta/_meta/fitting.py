@@ -1,171 +1,134 @@
-"""From training tasks to a stored learner."""
+"""From training tasks to a base learner."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from skorch.history import History
 
-from skmeta._learners.all_layers.learner import Learner, Recipe
-from skmeta._learners.base import Runtime, StoredLearner, to_numpy
+from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
+from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
-from skmeta._learners.kl_price import STEPS_PER_ROUND
+from skmeta._learners.settings import AdaptSettings
+from skmeta._likelihoods import Likelihood
 from skmeta._meta import skorch_loop
-from skmeta._meta.hyper_posterior import HyperPosterior, HyperWidths
-from skmeta._meta.trainer import MetaTrainer, Plan
-from skmeta._meta.validation import CANDIDATES, Calibration, calibrate, widened
-from skmeta._network.architecture import COPIES_PER_WEIGHT, Architecture
+from skmeta._meta.settings import TrainSettings
+from skmeta._meta.sizing import JobSize
+from skmeta._meta.trainer import MetaTrainer
+from skmeta._meta.validation import CANDIDATES, Choice, choose, pick_validation_tasks, widened
+from skmeta._network.architecture import Architecture
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
-from skmeta._runtime.memory import require_memory
+from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.seeds import Stream, derive
+from skmeta._runtime.workers import Runtime
 from skmeta._tasks.scaling import Scaling
+from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, sizes_of
 
-_LEFT_OUT_SHARE, _MOST_LEFT_OUT = 0.2, 64
-_CALIBRATE_AT = 0.7  # of max_iter; the left-out tasks train for the rest
-_TASKS_PER_FACTOR, _MOST_FACTORS = 10, 8
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 12, 400, 2000
-_FEWEST_TASKS_PER_STEP, _MOST_TASKS_PER_STEP = 8, 128
-_BUFFERS_PER_TASK = 8
+_VALIDATE_AT = 0.7  # of the steps; the validation tasks train for the rest
 
 
 @dataclass(frozen=True)
-class Options:
-    """The estimator's parameters that meta-training reads. None is their "auto"."""
+class LearnerSpec:
+    """All of a base learner that is known before any training."""
 
     architecture: Architecture
-    standardize: bool
-    kl_weight: float | None
-    rank: int | None
-    widths: HyperWidths
-    max_iter: int | None
-    task_batch_size: int | None
-    learning_rate: float
-    callbacks: list[Any]
-    verbose: int
+    targets: Targets
+    likelihood: Likelihood
+    settings: AdaptSettings
+
+    def build(
+        self, row_shape: tuple[int, ...], device: torch.device
+    ) -> tuple[AllLayersLearner, Network]:
+        """A learner with a broad prior around the module's own weights, and no scaling."""
+        network, blueprint = self.architecture.build(
+            row_shape, self.likelihood, self.settings.seed, device
+        )
+        mean, std = network.own_weights(), network.per_weight(network.unit_spreads())
+        prior = Prior(mean, std, mean.new_zeros(0, len(mean))).stored()
+        stored = StoredNetwork(blueprint, row_shape, Scaling.none())
+        learner = AllLayersLearner(stored, self.targets, self.likelihood, prior, self.settings)
+        return learner, network
+
+    def scaled(self, learner: AllLayersLearner, rows: Sequence[np.ndarray]) -> AllLayersLearner:
+        scaling = self.architecture.scaling(rows)
+        return replace(learner, network=replace(learner.network, scaling=scaling))
 
 
-class Fitted(NamedTuple):
-    stored: StoredLearner
+class MetaFit(NamedTuple):
+    learner: BaseLearner
     history: History
     hyper_kl: float  # what certifying on the training tasks would cost, if the prior was drawn
 
 
-def prepare(
-    tasks: Sequence[Task], recipe: Recipe, options: Options, runtime: Runtime
-) -> tuple[MetaTrainer, Callable[..., StoredLearner]]:
-    """A trainer before its first step, and a way to store what it learns."""
-    row_shape, sizes = tasks[0].X.shape[1:], sizes_of(tasks)
-    network, blueprint = options.architecture.build(
-        row_shape, recipe.n_classes, recipe.seed, runtime.device
-    )
-    plan = _plan(sizes, network, recipe, options, runtime)
-    rank = options.rank
-    if rank is None:
-        rank = min(len(tasks) // _TASKS_PER_FACTOR, _MOST_FACTORS)
-    _check_memory(sizes, math.prod(row_shape), network, plan, rank, recipe.batch_size)
-
-    tasks = recipe.shuffled(tasks)
-    scaling = Scaling.fit([task.X for task in tasks]) if options.standardize else Scaling.none()
-    rows = TaskRows.stack(tasks, scaling, network)
-    hyper = HyperPosterior(network, rank, options.widths, derive(recipe.seed, Stream.FACTORS))
-    store = partial(StoredLearner, blueprint, row_shape, scaling)
-    return MetaTrainer(network, hyper, rows, recipe, plan), store
-
-
-def learn_prior(
-    tasks: Sequence[Task], recipe: Recipe, options: Options, runtime: Runtime, *, draw: bool
-) -> Fitted:
-    """Meta-train. The result is a `draw` from the hyper-posterior, or else its centre."""
-    trainer, store = prepare(tasks, recipe, options, runtime)
-    everything = np.arange(len(tasks))
-    auto = options.kl_weight is None
-    left_out = _leave_out(trainer.rows.sizes, recipe.seed) if auto else everything[:0]
-    trainer.train_on(np.setdiff1d(everything, left_out))
-    calibration = None if len(left_out) else Calibration.assumed(recipe.kl_weight, len(tasks))
-
-    def calibrated() -> Calibration:
-        learner = Learner(trainer.network, trainer.hyper.prior(), recipe, runtime.cuda_graph)
-        return calibrate(learner, trainer.rows[left_out])
-
-    def before_round() -> None:
-        nonlocal calibration
-        if calibration is None and trainer.n_steps >= _CALIBRATE_AT * trainer.plan.max_iter:
-            calibration = calibrated()
-            trainer.train_on(everything)
-
-    history = skorch_loop.run(trainer, before_round, options.callbacks, options.verbose)
-    # Training may have stopped early.
-    kl_weight, extra_spread, temperatures = calibration or calibrated()
-    prior, hyper_kl = trainer.hyper.prior(), 0.0
-    if draw:
-        prior, hyper_kl = trainer.hyper.draw(derive(recipe.seed, Stream.DEPLOYED_PRIOR))
-        # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
-        hyper_kl += math.log(len(CANDIDATES)) if len(left_out) else 0.0
-    prior = widened(prior, trainer.network, extra_spread)
-    chosen = replace(recipe, kl_weight=kl_weight)
-    return Fitted(
-        store(**_arrays(prior), recipe=chosen, temperatures=temperatures), history, hyper_kl
-    )
-
-
-def untrained_learner(
-    task: Task, recipe: Recipe, architecture: Architecture, standardize: bool, device: torch.device
-) -> StoredLearner:
-    """A learner for one task from scratch, around the module's own weights.
+def untrained_learner(task: Task, spec: LearnerSpec, device: torch.device) -> BaseLearner:
+    """A learner for one task from scratch.
 
     Its scaling sees only the rows that move the prior, if there are any.
     """
-    row_shape = task.X.shape[1:]
-    network, blueprint = architecture.build(row_shape, recipe.n_classes, recipe.seed, device)
-    seen = recipe.shuffled([task])[0].X[: recipe.n_prior_rows(sizes_of([task]))[0] or None]
-    scaling = Scaling.fit([seen]) if standardize else Scaling.none()
-    mean = network.own_weights()
-    prior = Prior(mean, network.per_weight(network.unit_spreads()), mean.new_zeros(0, len(mean)))
-    return StoredLearner(blueprint, row_shape, scaling, **_arrays(prior), recipe=recipe)
+    n_rows = spec.settings.n_prior_rows(sizes_of([task]))[0]
+    rows = spec.settings.shuffled([task])[0].X[: n_rows or None]
+    return spec.scaled(spec.build(task.X.shape[1:], device)[0], [rows])
 
 
-def _arrays(prior: Prior) -> dict[str, Any]:
-    return {name: to_numpy(tensor) for name, tensor in vars(prior).items()}
+def make_trainer(
+    tasks: Sequence[Task], spec: LearnerSpec, settings: TrainSettings, runtime: Runtime
+) -> MetaTrainer:
+    row_shape = tasks[0].X.shape[1:]
+    learner, network = spec.build(row_shape, runtime.device)
+    size = JobSize(settings, sizes_of(tasks), spec.settings.batch_size, network)
+    size.check_memory(row_shape)
+
+    tasks = spec.settings.shuffled(tasks)
+    learner = spec.scaled(learner, [task.X for task in tasks])
+    rows = TaskRows.stack(tasks, learner.network.scaling, network)
+    graphed = not skorch_loop.watches_gradients(settings.callbacks) and runtime.cuda_graph
+    return MetaTrainer(learner, network, rows, settings, size, graphed)
 
 
-def _leave_out(sizes: np.ndarray, seed: int) -> np.ndarray:
-    usable = np.flatnonzero(sizes >= 2)
-    count = min(math.ceil(_LEFT_OUT_SHARE * len(sizes)), _MOST_LEFT_OUT, len(sizes) - 1)
-    return np.random.default_rng(derive(seed, Stream.LEFT_OUT)).permutation(usable)[:count]
+def learn_prior(
+    tasks: Sequence[Task],
+    spec: LearnerSpec,
+    settings: TrainSettings,
+    runtime: Runtime,
+    *,
+    draw: bool,
+) -> MetaFit:
+    """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre."""
+    trainer, seed = make_trainer(tasks, spec, settings, runtime), spec.settings.seed
+    everything = np.arange(len(tasks))
+    auto = settings.kl_weight is None
+    validation = pick_validation_tasks(trainer.rows.sizes, seed) if auto else everything[:0]
+    trainer.train_on(np.setdiff1d(everything, validation))
+    choice = None if len(validation) else Choice.assumed(spec.settings.kl_weight, len(tasks))
 
+    def validated() -> Choice:
+        prior = trainer.hyper.prior()
+        solver = AllLayersSolver(trainer.learner, trainer.network, prior, runtime.cuda_graph)
+        return choose(solver, trainer.rows[validation])
 
-def _plan(
-    sizes: np.ndarray, network: Network, recipe: Recipe, options: Options, runtime: Runtime
-) -> Plan:
-    rows_per_task = np.minimum(sizes, recipe.batch_size)
-    n_tasks = options.task_batch_size
-    if n_tasks is None:
-        comfortable = 2 * network.tasks_at_once(rows_per_task.max())
-        n_tasks = int(np.clip(comfortable, _FEWEST_TASKS_PER_STEP, _MOST_TASKS_PER_STEP))
-    n_tasks = min(n_tasks, len(sizes))
-    max_iter = options.max_iter
-    if max_iter is None:
-        wanted = _EPOCHS * np.median(sizes / rows_per_task) * len(sizes) / n_tasks
-        max_iter = int(np.clip(wanted, _FEWEST_STEPS, _MOST_STEPS))
-        max_iter -= max_iter % STEPS_PER_ROUND
-    graph = not skorch_loop.watches_gradients(options.callbacks) and runtime.cuda_graph
-    return Plan(max_iter, options.learning_rate, n_tasks, options.kl_weight, graph)
+    def before_round() -> None:
+        nonlocal choice
+        if choice is None and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:
+            choice = validated()
+            trainer.train_on(everything)
 
-
-def _check_memory(
-    sizes: np.ndarray, row_size: int, network: Network, plan: Plan, rank: int, batch_size: int
-) -> None:
-    copies = COPIES_PER_WEIGHT + 6 * rank + _BUFFERS_PER_TASK * plan.task_batch_size
-    activations = plan.task_batch_size * int(min(batch_size, sizes.max())) * network.row_cost
-    require_memory(
-        4 * (2 * int(sizes.sum()) * row_size + copies * network.n_weights + 2 * activations),
-        f"Training {network.n_weights:,} weights on {sizes.sum():,} rows",
-        "Lower task_batch_size, batch_size or prior_rank, freeze layers, or use fewer rows.",
-        network.device,
+    history = skorch_loop.run(trainer, before_round, settings.callbacks, settings.verbose)
+    # Training may have stopped early.
+    kl_weight, extra_spread, temperatures = choice or validated()
+    prior, hyper_kl = trainer.hyper.prior(), 0.0
+    if draw:
+        prior, hyper_kl = trainer.hyper.draw(derive(seed, Stream.DEPLOYED_PRIOR))
+        # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
+        hyper_kl += math.log(len(CANDIDATES)) if len(validation) else 0.0
+    learner = replace(
+        trainer.learner,
+        prior=widened(prior, trainer.network, extra_spread).stored(),
+        settings=replace(spec.settings, kl_weight=kl_weight),
+        temperatures=temperatures,
     )
+    return MetaFit(learner, history, hyper_kl)

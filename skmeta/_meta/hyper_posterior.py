@@ -1,12 +1,12 @@
 """The hyper-posterior: a Gaussian over priors, (24), and its hyper-prior, (23)."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from skmeta._learners.gaussians import Prior
+from skmeta._meta.settings import HyperWidths
 from skmeta._network.network import Network
 from skmeta._runtime.device import to_float64, zeros
 from skmeta._runtime.seeds import generator, normal
@@ -21,14 +21,6 @@ _FIRST_FACTORS = 0.03
 # These set how firmly the hyper-prior holds the other parts at their centres.
 _LOG_SPREAD_UNIT = 0.5
 _FACTOR_UNIT = 0.15
-
-
-@dataclass(frozen=True)
-class HyperWidths:
-    """kappa_p and kappa_s, as standard deviations."""
-
-    prior: float
-    posterior: float
 
 
 class HyperPosterior(nn.Module):
@@ -79,21 +71,21 @@ class HyperPosterior(nn.Module):
 
     @torch.no_grad()
     def set_gradients(
-        self, prior: Prior, z: Tensor, gradients: Tensor, shares: Tensor, hyper_rate: Tensor
+        self, prior: Prior, z: Tensor, gradients: Tensor, task_weights: Tensor, hyper_price: Tensor
     ) -> None:
-        """Differentiate ``shares @ risks + hyper_rate * hyper-KL``. It overwrites `z`.
+        """Differentiate ``task_weights @ risks + hyper_price * hyper-KL``. It overwrites `z`.
 
         `gradients` are the risks' in the weights. The task KLs add nothing, because the
         posteriors are written relative to the prior.
         """
         n_weights = len(self._unit)
-        by_factors = ((z[:, n_weights:].T * shares) @ gradients).mul_(self._unit)
-        by_std = shares @ z[:, :n_weights].mul_(gradients)
+        by_factors = ((z[:, n_weights:].T * task_weights) @ gradients).mul_(self._unit)
+        by_std = task_weights @ z[:, :n_weights].mul_(gradients)
         by_logs = by_std.mul_(torch.add(prior.std, self._unit, alpha=-_SPREAD_FLOOR))
         by_layers = torch.stack([part.sum() for part in by_logs.split(self._network.counts)])
-        slopes = ((shares @ gradients).mul_(self._unit), by_layers, by_logs, by_factors)
+        slopes = ((task_weights @ gradients).mul_(self._unit), by_layers, by_logs, by_factors)
         for part, slope, decay in zip(self._parts, slopes, self._decays, strict=True):
-            part.grad = slope.addcmul_(part, hyper_rate * decay)
+            part.grad = slope.addcmul_(part, hyper_price * decay)
 
     def _theta(self) -> Tensor:
         parts = zip(self._parts, self._units, strict=True)

@@ -11,7 +11,6 @@ from skorch.history import History
 from skorch.utils import TeeGenerator
 from tqdm.auto import tqdm
 
-from skmeta._learners.kl_price import rounds
 from skmeta._meta.trainer import MetaTrainer
 
 _ROUNDS_PER_EPOCH = 2
@@ -29,7 +28,7 @@ class _MetaNet(NeuralNet):
     ) -> None:
         super().__init__(*args, **kwargs)
         self._trainer, self._hook = trainer, hook
-        self._rounds = rounds(trainer.plan.max_iter)
+        self._rounds = trainer.rounds
         self._reports: list[dict[str, float]] = []
 
     def get_default_callbacks(self) -> list[tuple[str, Callback]]:
@@ -110,14 +109,13 @@ def _kinds(callbacks: list[Any]) -> list[type[Callback]]:
 def run(
     trainer: MetaTrainer, before_round: Callable[[], None], callbacks: list[Any], verbose: int
 ) -> History:
-    n_steps = trainer.plan.max_iter
-    steps_per_batch = rounds(n_steps)[0]
+    n_steps, steps_per_batch = sum(trainer.rounds), trainer.rounds[0]
     with tqdm(total=n_steps, desc="meta-training", unit="step", disable=not verbose) as bar:
         net = _MetaNet(
             trainer.hyper,
             criterion=torch.nn.Identity,
-            lr=trainer.plan.learning_rate,
-            max_epochs=-(-len(rounds(n_steps)) // _ROUNDS_PER_EPOCH),
+            lr=trainer.settings.learning_rate,
+            max_epochs=-(-len(trainer.rounds) // _ROUNDS_PER_EPOCH),
             batch_size=steps_per_batch,
             train_split=None,
             callbacks=[*callbacks, *([_Progress(bar)] if verbose else [])],

@@ -1,7 +1,6 @@
 """Joint training of the hyper-posterior and the tasks' posteriors (section 6 of the paper)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,14 +8,17 @@ import torch
 from torch import Tensor
 
 from skmeta._learners.all_layers.descent import Descent, diverged
-from skmeta._learners.all_layers.learner import Recipe
-from skmeta._learners.kl_price import STEPS_PER_ROUND, Tangent, meta_tangent
+from skmeta._learners.all_layers.learner import AllLayersLearner
+from skmeta._learners.all_layers.noise import TrainingNoise
+from skmeta._learners.kl_price import Tangent, meta_tangent
 from skmeta._meta.hyper_posterior import HyperPosterior
+from skmeta._meta.settings import TrainSettings
+from skmeta._meta.sizing import JobSize
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
-from skmeta._runtime.cuda_graph import Replay
+from skmeta._runtime.cuda_graph import GraphedStep
 from skmeta._runtime.device import zeros
-from skmeta._runtime.seeds import Stream, TrainingNoise, derive
+from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds._base import Terms
 
 POSTERIOR_BYTES = 2**29
@@ -25,18 +27,7 @@ _SLOWEST_PACE = 0.3
 _DIVERGED = 20  # times the risk of guessing
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Meta-training's own settings. `kl_weight=None` chooses it; see `meta_tangent`."""
-
-    max_iter: int
-    learning_rate: float
-    task_batch_size: int
-    kl_weight: float | None
-    cuda_graph: bool
-
-
-class _Shelf:
+class _WaitingPosteriors:
     """The posteriors of the tasks that are not in the current minibatch.
 
     If they would outgrow `POSTERIOR_BYTES` none is kept, and every visit starts afresh.
@@ -61,23 +52,34 @@ class MetaTrainer:
     """Trains in rounds: a minibatch of tasks takes a few steps, and the prior moves with them."""
 
     def __init__(
-        self, network: Network, hyper: HyperPosterior, rows: TaskRows, recipe: Recipe, plan: Plan
+        self,
+        learner: AllLayersLearner,
+        network: Network,
+        rows: TaskRows,
+        settings: TrainSettings,
+        size: JobSize,
+        cuda_graph: bool,
     ) -> None:
-        self.network, self.hyper, self.rows = network, hyper, rows
-        self.recipe, self.plan = recipe, plan
+        self.learner, self.network, self.rows = learner, network, rows
+        self.settings, self.size, self._cuda_graph = settings, size, cuda_graph
+        self.rounds = learner.constants.rounds(size.n_steps)
+        seed, self._chance_risk = learner.settings.seed, learner.likelihood.chance_risk
+        self.hyper = HyperPosterior(
+            network, size.rank, settings.widths, derive(seed, Stream.FACTORS)
+        )
         self.after_gradients: Callable[[], None] = lambda: None
         self.optimizer = self._make_optimizer()
-        self._rng = np.random.default_rng(derive(recipe.seed, Stream.META_TRAINING))
-        self._n_coordinates = network.n_weights + len(hyper.factors)
-        self._shelf = _Shelf(len(rows), self._n_coordinates, network.device)
-        self._hyper_noise = self._noise(1, hyper.size)
+        self._rng = np.random.default_rng(derive(seed, Stream.META_TRAINING))
+        self._n_coordinates = network.n_weights + size.rank
+        self._waiting = _WaitingPosteriors(len(rows), self._n_coordinates, network.device)
+        self._hyper_noise = self._noise(1, self.hyper.size)
         self._tasks = self._queue = self._pool = np.zeros(0, dtype=int)
         self._decay = 1.0
         self.n_steps = 0
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
-        device, rate = self.network.device, self.plan.learning_rate
-        graphed = self.plan.cuda_graph and device.type == "cuda"
+        device, rate = self.network.device, self.settings.learning_rate
+        graphed = self._cuda_graph and device.type == "cuda"
         return torch.optim.Adam(
             self.hyper.parameters(),
             lr=zeros(device=device) + rate if graphed else rate,
@@ -88,31 +90,39 @@ class MetaTrainer:
         )
 
     def _noise(self, n_tasks: int, size: int) -> TrainingNoise:
-        return TrainingNoise(n_tasks, size, int(self._rng.integers(2**32)), self.network.device)
+        seed, slack = int(self._rng.integers(2**32)), self.learner.constants.noise_slack
+        return TrainingNoise(n_tasks, size, seed, self.network.device, slack)
 
     def train_on(self, pool: np.ndarray) -> None:
         """From now on, draw minibatches from these tasks."""
-        self._shelve()
+        self._put_aside()
         self._pool, self._queue, self._tasks = pool, pool[:0], pool[:0]
-        count = min(len(pool), self.plan.task_batch_size)
+        count = min(len(pool), self.size.tasks_per_step)
         largest = self.rows[pool[np.argsort(-self.rows.sizes[pool])[:count]]]
-        noise, recipe = self._noise(count, self._n_coordinates), self.recipe
-        self._descent = Descent(self.network, largest, noise, recipe.n_classes, recipe.batch_size)
-        self._shares = zeros(count, device=self.network.device)
-        self._hyper_rate = zeros(device=self.network.device)
+        noise, learner = self._noise(count, self._n_coordinates), self.learner
+        self._descent = Descent(
+            self.network,
+            largest,
+            noise,
+            learner.likelihood,
+            learner.settings.batch_size,
+            learner.constants,
+        )
+        self._task_weights = zeros(count, device=self.network.device)
+        self._hyper_price = zeros(device=self.network.device)
         generators = [noise.generator, self._hyper_noise.generator]
-        self._step = Replay(self.step, generators, self.plan.cuda_graph)
+        self._step = GraphedStep(self.step, generators, self._cuda_graph)
 
     def step(self) -> None:
         prior = self.hyper.prior(next(self._hyper_noise))
-        slopes = {"shares": self._shares, "hyper_rate": self._hyper_rate}
+        slopes = {"task_weights": self._task_weights, "hyper_price": self._hyper_price}
         self._descent.step(prior, partial(self.hyper.set_gradients, prior, **slopes))
         self.after_gradients()
         self.optimizer.step()
 
     def round(self, n_steps: int) -> dict[str, float]:
         """Take `n_steps` on the next minibatch of tasks, and report on them."""
-        decay = min(1.0, 2 * (1 - self.n_steps / self.plan.max_iter))
+        decay = min(1.0, 2 * (1 - self.n_steps / self.size.n_steps))
         for group in self.optimizer.param_groups:
             group["lr"] *= decay / self._decay  # a factor, so that users' schedulers compose
         self._decay = decay
@@ -123,9 +133,9 @@ class MetaTrainer:
         self.n_steps += n_steps
 
         tangent, hyper_kl = self._tangent()
-        loss = tangent.shares @ (self._risks + tangent.rates * self._kls)
+        loss = tangent.task_weights @ (self._risks + tangent.prices * self._kls)
         return {
-            "train_loss": loss.item() + tangent.hyper_rate * hyper_kl,
+            "train_loss": loss.item() + tangent.hyper_price * hyper_kl,
             "risk": self._risks.mean().item(),
             "kl": self._kls.mean().item(),
             "hyper_kl": hyper_kl,
@@ -133,32 +143,32 @@ class MetaTrainer:
         }
 
     def check_converged(self, first_risk: float) -> None:
-        if self._risks.mean() > max(first_risk, _DIVERGED * self._descent.chance_risk):
+        if self._risks.mean() > max(first_risk, _DIVERGED * self._chance_risk):
             raise diverged()
 
-    def _shelve(self) -> None:
+    def _put_aside(self) -> None:
         if len(self._tasks):
             posteriors = self._descent.posteriors
-            self._shelf.put(self._tasks, posteriors.shift, posteriors.scale)
+            self._waiting.put(self._tasks, posteriors.shift, posteriors.scale)
 
     def _next_tasks(self) -> None:
-        self._shelve()
-        count = len(self._shares)
+        self._put_aside()
+        count = len(self._task_weights)
         if len(self._queue) < count:
             others = self._rng.permutation(np.setdiff1d(self._pool, self._queue))
             self._queue = np.concatenate([self._queue, others])
         self._tasks, self._queue = self._queue[:count], self._queue[count:]
         descent = self._descent
         descent.batches.switch_to(self.rows[self._tasks])
-        descent.posteriors.restart(*self._shelf.get(self._tasks))
+        descent.posteriors.restart(*self._waiting.get(self._tasks))
         self._kls = descent.posteriors.kls().cpu().double()
-        self._risks = torch.full_like(self._kls, descent.chance_risk)
-        if self.n_steps and not self._shelf.holds[self._tasks].all():
+        self._risks = torch.full_like(self._kls, self._chance_risk)
+        if self.n_steps and not self._waiting.holds[self._tasks].all():
             # Tasks that are still at the prior would pull it towards a pooled model.
             step = partial(descent.step, self.hyper.prior())
             for _ in range(_CATCH_UP_ROUNDS):
                 self._follow_tangent(1.0)
-                self._risks, self._kls = descent.run(step, STEPS_PER_ROUND)
+                self._risks, self._kls = descent.run(step, self.learner.constants.steps_per_round)
 
     def _tangent(self) -> tuple[Tangent, float]:
         hyper_kl = self.hyper.trainable_kl().cpu().double()
@@ -166,11 +176,13 @@ class MetaTrainer:
             raise diverged()
         sizes = torch.tensor(self.rows.sizes[self._tasks], dtype=torch.float64)
         n_tasks = sizes.new_tensor(len(self._pool))
-        terms = Terms(self._risks, self._kls, sizes, hyper_kl, n_tasks, self.recipe.delta)
-        return meta_tangent(self.recipe.bound, terms, self.plan.kl_weight), hyper_kl.item()
+        terms = Terms(self._risks, self._kls, sizes, hyper_kl, n_tasks, self.learner.settings.delta)
+        return meta_tangent(
+            self.learner.settings.bound, terms, self.settings.kl_weight
+        ), hyper_kl.item()
 
     def _follow_tangent(self, pace: float) -> None:
         tangent, _ = self._tangent()
-        self._descent.posteriors.set_pace(tangent.rates, self._descent.chance_risk, pace)
-        self._shares.copy_(tangent.shares.float())
-        self._hyper_rate.fill_(tangent.hyper_rate)
+        self._descent.posteriors.set_pace(tangent.prices, self._chance_risk, pace)
+        self._task_weights.copy_(tangent.task_weights.float())
+        self._hyper_price.fill_(tangent.hyper_price)

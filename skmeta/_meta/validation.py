@@ -1,10 +1,12 @@
-"""Choose how boldly to adapt, by adapting to training tasks that the prior has not yet seen.
+"""Choose how boldly to adapt, by adapting to validation tasks.
 
+Those are training tasks that the prior has not yet seen. They join training afterwards.
 Given few tasks, the prior's mean can memorise them. They then need no spread, but new
-tasks do, and only left-out tasks can show how much.
+tasks do, and only validation tasks can show how much.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -12,11 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._learners.all_layers.learner import Learner
-from skmeta._learners.all_layers.predictors import scored_logits
+from skmeta._learners.all_layers.learner import AllLayersSolver, Temperatures
+from skmeta._learners.all_layers.predictors import fixed_outputs
 from skmeta._learners.gaussians import Prior
 from skmeta._network.network import Network
-from skmeta._network.rows import TaskRows
+from skmeta._network.rows import TaskRows, of_tasks
+from skmeta._runtime.seeds import Stream, derive
 
 # Pairs of a KL weight and a spread to add to every weight's, in units of 1 / sqrt(fan-in).
 CANDIDATES = (
@@ -24,7 +27,8 @@ CANDIDATES = (
     *((1.0, 0.4), (0.4, 0.4), (0.1, 0.4), (0.015, 0.4)),
     (0.07, 1.2),  # so wide that little of what was learned is left: for tasks that share nothing
 )
-UNCALIBRATED_KL_WEIGHT = 0.05
+DEFAULT_KL_WEIGHT = 0.05  # where there is no validation task
+_VALIDATION_FRACTION, _MOST_VALIDATION_TASKS = 0.2, 64
 _TEMPERATURES = np.geomspace(1, 8, 22)  # a few lucky query rows must not sharpen predictions
 _FEW_ROWS = 20
 _MOST_ROWS = 1000
@@ -33,29 +37,22 @@ _MOST_EPISODES = 128
 _FEWEST_EPISODES = 4
 
 
-@dataclass(frozen=True)
-class Temperatures:
-    """What to divide logits by, after adapting on so many rows.
-
-    A mean network ignores the posterior's spread, so on its own it is overconfident.
-    """
-
-    sizes: tuple[float, ...] = (1.0,)
-    values: tuple[float, ...] = (1.0,)
-
-    def at(self, size: int) -> float:
-        return float(np.interp(np.log(size), np.log(self.sizes), self.values))
-
-
-class Calibration(NamedTuple):
+class Choice(NamedTuple):
     kl_weight: float
     extra_spread: float
     temperatures: Temperatures
 
     @classmethod
-    def assumed(cls, kl_weight: float, n_tasks: int) -> "Calibration":
-        """With no left-out task: the fewer tasks there were, the more a new one may differ."""
+    def assumed(cls, kl_weight: float, n_tasks: int) -> "Choice":
+        """With no validation task: the fewer tasks there were, the more a new one may differ."""
         return cls(kl_weight, 0.5 / n_tasks**0.5, Temperatures())
+
+
+def pick_validation_tasks(sizes: np.ndarray, seed: int) -> np.ndarray:
+    usable = np.flatnonzero(sizes >= 2)
+    count = min(math.ceil(_VALIDATION_FRACTION * len(sizes)), _MOST_VALIDATION_TASKS)
+    rng = np.random.default_rng(derive(seed, Stream.VALIDATION_TASKS))
+    return rng.permutation(usable)[: min(count, len(sizes) - 1)]
 
 
 def widened(prior: Prior, network: Network, extra_spread: float) -> Prior:
@@ -63,28 +60,30 @@ def widened(prior: Prior, network: Network, extra_spread: float) -> Prior:
     return replace(prior, std=prior.std.hypot(extra))
 
 
-def calibrate(learner: Learner, rows: TaskRows) -> Calibration:
+def choose(solver: AllLayersSolver, rows: TaskRows) -> Choice:
     """The candidate with the lowest log loss, over few and many support rows.
 
     Every task in `rows` has at least two rows.
     """
-    network, halves = learner.network, np.minimum(rows.sizes // 2, _MOST_ROWS)
+    network, halves = solver.network, np.minimum(rows.sizes // 2, _MOST_ROWS)
 
     def affordable(n_rows: int) -> int:
-        cost = network.n_weights + min(n_rows, learner.recipe.batch_size) * network.row_cost
+        cost = (
+            network.n_weights + min(n_rows, solver.learner.settings.batch_size) * network.row_cost
+        )
         return int(np.clip(_WORK // cost, 1, _MOST_EPISODES))
 
     levels = [halves]
-    few = max(_FEW_ROWS, 3 * learner.recipe.n_classes)
+    few = max(_FEW_ROWS, 3 * solver.learner.likelihood.n_outputs)
     if np.median(halves) >= 2 * few and affordable(few) >= _FEWEST_EPISODES:
         levels.insert(0, np.minimum(halves, few))
     losses = np.stack(
-        [_losses(learner, *_episodes(rows, sizes, affordable(sizes.max()))) for sizes in levels]
+        [_losses(solver, *_episodes(rows, sizes, affordable(sizes.max()))) for sizes in levels]
     )  # (levels, candidates, temperatures)
     best = losses.min(2).sum(0).argmin()
     sizes = tuple(float(np.median(level)) for level in levels)
     values = tuple(_TEMPERATURES[losses[:, best].argmin(1)].tolist())
-    return Calibration(*CANDIDATES[best], Temperatures(sizes, values))
+    return Choice(*CANDIDATES[best], Temperatures(sizes, values))
 
 
 def _episodes(rows: TaskRows, sizes: np.ndarray, limit: int) -> tuple[TaskRows, TaskRows]:
@@ -103,29 +102,29 @@ def _episodes(rows: TaskRows, sizes: np.ndarray, limit: int) -> tuple[TaskRows, 
     )
 
 
-def _losses(learner: Learner, support: TaskRows, query: TaskRows) -> np.ndarray:
+def _losses(solver: AllLayersSolver, support: TaskRows, query: TaskRows) -> np.ndarray:
     """Mean log loss over the episodes, for each candidate and temperature."""
-    network, losses = learner.network, np.zeros((len(CANDIDATES), len(_TEMPERATURES)))
+    network, losses = solver.network, np.zeros((len(CANDIDATES), len(_TEMPERATURES)))
     kl_weights, spreads = np.array(CANDIDATES).T
     for spread in np.unique(spreads).tolist():
-        wider = replace(learner, prior=widened(learner.prior, network, spread))
+        wider = replace(solver, prior=widened(solver.prior, network, spread))
         pairs = product(np.flatnonzero(spreads == spread), range(len(support)))
         candidates, episodes = np.array(list(pairs)).T
-        for stack in learner.recipe.stacks(support.sizes[episodes], network):
+        for stack in solver.learner.stacks(support.sizes[episodes], network):
             weights = wider.weights(
                 support[episodes[stack]], torch.tensor(kl_weights[candidates[stack]])
             )
             np.add.at(
-                losses, candidates[stack], _log_losses(network, weights, query[episodes[stack]])
+                losses, candidates[stack], _log_losses(solver, weights, query[episodes[stack]])
             )
     return losses / len(support)
 
 
-def _log_losses(network: Network, weights: Tensor, rows: TaskRows) -> np.ndarray:
+def _log_losses(solver: AllLayersSolver, weights: Tensor, rows: TaskRows) -> np.ndarray:
     """(tasks, temperatures)."""
-    sums = weights.new_zeros(len(rows), len(_TEMPERATURES))
-    for tasks, logits, y, counted in scored_logits(network, weights, rows):
-        for column, temperature in enumerate(_TEMPERATURES):
-            each = torch.nn.functional.cross_entropy(logits / temperature, y, reduction="none")
-            sums[tasks, column] += (each * counted).sum(1).float()
-    return sums.cpu().numpy() / rows.sizes[:, None]
+    likelihood, sums = solver.learner.likelihood, np.zeros((len(rows), len(_TEMPERATURES)))
+    for tasks, X, y, counted in rows.each_once(solver.network):
+        outputs = fixed_outputs(solver.network, of_tasks(weights, tasks), X)
+        losses = (likelihood.losses(likelihood.tempered(outputs, t), y) for t in _TEMPERATURES)
+        sums[tasks] += torch.stack([(each * counted).sum(1) for each in losses], 1).cpu().numpy()
+    return sums / rows.sizes[:, None]

@@ -9,13 +9,16 @@ from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from skmeta._likelihoods import Likelihood
 from skmeta._network.blueprint import Blueprint, seeded_module
 from skmeta._network.network import Network
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive
+from skmeta._tasks.scaling import Scaling
 from skmeta.nn import MLP
 
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
@@ -27,9 +30,10 @@ class Architecture:
     module: nn.Module | type[nn.Module] | None
     module_params: Mapping[str, Any]
     hidden_layer_sizes: Sequence[int] | int | str
+    standardize: bool
 
     def build(
-        self, row_shape: tuple[int, ...], n_classes: int, seed: int, device: torch.device
+        self, row_shape: tuple[int, ...], likelihood: Likelihood, seed: int, device: torch.device
     ) -> tuple[Network, Blueprint]:
         if self.module_params and not isinstance(self.module, type):
             raise ValueError(
@@ -38,7 +42,7 @@ class Architecture:
             )
         make: Callable[[], nn.Module]
         if self.module is None:
-            make = self._mlp(math.prod(row_shape), n_classes, device)
+            make = self._mlp(math.prod(row_shape), likelihood.n_outputs, device)
         elif isinstance(self.module, type):
             if not issubclass(self.module, nn.Module):
                 raise ValueError(f"module must be a torch.nn.Module; got {self.module!r}.")
@@ -47,12 +51,15 @@ class Architecture:
             make = partial(copy.deepcopy, self.module)
         example = torch.zeros(2, *row_shape, dtype=torch.float32)
         module = seeded_module(make, derive(seed, Stream.INITIAL_WEIGHTS), example)
-        _check(module, example, n_classes)
+        _check(module, example, likelihood)
         blueprint = Blueprint.of(module)
         return Network(module, example.to(device)), blueprint
 
+    def scaling(self, shuffled_rows: Sequence[np.ndarray]) -> Scaling:
+        return Scaling.fit(shuffled_rows) if self.standardize else Scaling.none()
+
     def _mlp(
-        self, n_features: int, n_classes: int, device: torch.device
+        self, n_features: int, n_outputs: int, device: torch.device
     ) -> Callable[[], nn.Module]:
         sizes = self.hidden_layer_sizes
         if isinstance(sizes, str):
@@ -60,14 +67,14 @@ class Architecture:
         sizes = (int(sizes),) if isinstance(sizes, int | Integral) else tuple(sizes)
         if not all(isinstance(size, Integral) and size > 0 for size in sizes):
             raise ValueError(f"hidden_layer_sizes must hold positive integers; got {sizes}.")
-        widths = map(int, [n_features, *sizes, n_classes])
+        widths = map(int, [n_features, *sizes, n_outputs])
         n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(widths))
         what = f"Training {n_weights:,} weights"
         require_memory(4 * COPIES_PER_WEIGHT * n_weights, what, "Lower hidden_layer_sizes.", device)
-        return partial(MLP, n_features, n_classes, sizes)
+        return partial(MLP, n_features, n_outputs, sizes)
 
 
-def _check(module: nn.Module, example: torch.Tensor, n_classes: int) -> None:
+def _check(module: nn.Module, example: torch.Tensor, likelihood: Likelihood) -> None:
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise ValueError("module has nothing to learn: give some parameter requires_grad=True.")
     for name, layer in module.named_modules():
@@ -79,21 +86,25 @@ def _check(module: nn.Module, example: torch.Tensor, n_classes: int) -> None:
             )
     try:
         with torch.no_grad():
-            logits = module(example)
+            outputs = module(example)
             beside_another_row = module(torch.stack([example[0], example[1] + 1]))
     except (RuntimeError, ValueError, IndexError) as error:
         raise ValueError(
             f"module cannot take rows of shape {tuple(example.shape[1:])}: {error}"
         ) from error
-    if not isinstance(logits, torch.Tensor) or logits.shape != (len(example), n_classes):
+    if not isinstance(outputs, torch.Tensor) or outputs.shape != (
+        len(example),
+        likelihood.n_outputs,
+    ):
         got = (
-            f"shape {tuple(logits.shape[1:])}" if isinstance(logits, torch.Tensor) else "no tensor"
+            f"shape {tuple(outputs.shape[1:])}"
+            if isinstance(outputs, torch.Tensor)
+            else "no tensor"
         )
         raise ValueError(
-            f"module must give one logit for each of the {n_classes} classes, "
-            f"but for each row it gives {got}."
+            f"module must give {likelihood.outputs_in_words}, but for each row it gives {got}."
         )
-    if not torch.allclose(logits[0], beside_another_row[0], atol=1e-5, equal_nan=True):
+    if not torch.allclose(outputs[0], beside_another_row[0], atol=1e-5, equal_nan=True):
         raise ValueError(
             "module's output for a row changes with the other rows, or at random, so no "
             "certificate would hold. In eval mode it must be a fixed function of each row."

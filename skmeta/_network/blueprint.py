@@ -1,13 +1,18 @@
 """A module kept without tensors, so that it loads on any machine."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from threading import RLock
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+# Plain data, as it is saved. Recurrent layers keep weak references, which a dict cannot take.
+Slot = OrderedDict[str, Any]
 
 # torch initialises layers from its global generator, which threads would share.
 _GLOBAL_GENERATOR = RLock()
@@ -23,19 +28,16 @@ def seeded_module(make: Callable[[], nn.Module], seed: int, example: Tensor) -> 
     return module
 
 
-@dataclass(frozen=True, eq=False)
-class _Slot:
+def slot(shape: tuple[int, ...], values: np.ndarray | None, is_parameter: bool) -> Slot:
     """Stands where a tensor stood. A trainable one has no values: the prior holds those."""
+    return OrderedDict(shape=shape, values=values, is_parameter=is_parameter)
 
-    shape: tuple[int, ...]
-    values: np.ndarray | None
-    is_parameter: bool
 
-    def fill(self) -> Tensor:
-        if self.values is None:
-            return nn.Parameter(torch.zeros(self.shape, dtype=torch.float32))
-        tensor = torch.tensor(self.values)
-        return nn.Parameter(tensor, requires_grad=False) if self.is_parameter else tensor
+def _tensor(shape: tuple[int, ...], values: np.ndarray | None, is_parameter: bool) -> Tensor:
+    if values is None:
+        return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
+    tensor = torch.tensor(values)
+    return nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class Blueprint:
     """A module's structure and frozen values. Copying through a memo keeps tied weights tied."""
 
     skeleton: nn.Module
-    slots: tuple[_Slot, ...]
+    slots: tuple[Slot, ...]
 
     @classmethod
     def of(cls, module: nn.Module) -> "Blueprint":
@@ -53,9 +55,9 @@ class Blueprint:
             is_parameter = isinstance(tensor, nn.Parameter)
             trainable = is_parameter and tensor.requires_grad
             values = None if trainable else tensor.numpy(force=True).copy()
-            slots[id(tensor)] = _Slot(tuple(tensor.shape), values, is_parameter)
+            slots[id(tensor)] = slot(tuple(tensor.shape), values, is_parameter)
         return cls(copy.deepcopy(module, dict(slots)), tuple(slots.values()))
 
     def build(self) -> nn.Module:
         """A new module on the CPU, with zeros for its trainable parameters."""
-        return copy.deepcopy(self.skeleton, {id(slot): slot.fill() for slot in self.slots})
+        return copy.deepcopy(self.skeleton, {id(each): _tensor(**each) for each in self.slots})

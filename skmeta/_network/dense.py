@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from skmeta._likelihoods import Likelihood
+
 _aten = torch.ops.aten
 
 # Each activation's backward pass, from the layer, the gradient after it, and its input.
@@ -58,12 +60,12 @@ class DenseLayers:
     def _affine(parts: Iterator[Tensor], hidden: Tensor) -> Tensor:
         return torch.bmm(next(parts), hidden).add_(next(parts))
 
-    def logits(self, weights: Tensor, X: Tensor) -> Tensor:
+    def outputs(self, weights: Tensor, X: Tensor) -> Tensor:
         parts = iter(self._unpack(weights))
         return self._run(X, lambda hidden: self._affine(parts, hidden))
 
     def risks_and_gradients(
-        self, weights: Tensor, X: Tensor, y: Tensor, shares: Tensor
+        self, weights: Tensor, X: Tensor, y: Tensor, row_weights: Tensor, likelihood: Likelihood
     ) -> tuple[Tensor, Tensor]:
         """Backpropagation written out: on small tasks, autograd's upkeep would be most of it."""
         parts, hidden, inputs = self._unpack(weights), X.mT, []
@@ -72,11 +74,9 @@ class DenseLayers:
             inputs.append(hidden)
             is_linear = isinstance(layer, nn.Linear)
             hidden = self._affine(forward, hidden) if is_linear else layer.forward(hidden)
-        logs, labels, shares = hidden.log_softmax(1), y[:, None], shares[:, None]
-        risks = logs.gather(1, labels).mul_(shares).sum((1, 2)).neg_()
+        risks, slope = likelihood.risks_and_slopes(hidden, y, row_weights)
 
-        slope, gradients = logs.exp_().mul_(shares).scatter_add_(1, labels, -shares), []
-        matrices = parts[::2]
+        matrices, gradients = parts[::2], []
         for layer, hidden in zip(self._layers[::-1], inputs[::-1], strict=True):
             if not isinstance(layer, nn.Linear):
                 slope = _BACKWARD[type(layer)](layer, slope, hidden)
@@ -88,8 +88,8 @@ class DenseLayers:
             slope = torch.bmm(matrix.mT, slope)
         return risks, torch.cat(gradients[::-1], 1)
 
-    def sampled_logits(self, mean: Tensor, variance: Tensor, X: Tensor, noise: Tensor) -> Tensor:
-        """Logits as if each row had its own draw of the weights.
+    def sampled_outputs(self, mean: Tensor, variance: Tensor, X: Tensor, noise: Tensor) -> Tensor:
+        """Outputs as if each row had its own draw of the weights.
 
         For a linear layer that is used once, drawing its outputs has exactly that
         distribution. `noise` is standard normal, (tasks or 1, n_units, rows).

@@ -7,7 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
+from torch.nn.utils import parameters_to_vector
 
+from skmeta._likelihoods import Likelihood
 from skmeta._network.dense import DenseLayers, is_dense
 from skmeta._runtime.device import working_set
 
@@ -38,7 +40,7 @@ class Network:
         self._convolutional = any(isinstance(m, _CONVOLUTIONS) for m in self.head.modules())
 
     def own_weights(self) -> Tensor:
-        return torch.cat([p.detach().flatten() for p in self.parameters.values()])
+        return parameters_to_vector(p.detach().contiguous() for p in self.parameters.values())
 
     def unit_spreads(self) -> Tensor:
         """1 / sqrt(fan-in) for each parameter: the change in it that moves an output by about 1.
@@ -82,10 +84,14 @@ class Network:
         """How many tasks, with `n_rows` each in a step, make a good stack on this device."""
         return max(1, working_set(self.device) // (self.n_weights + n_rows * self.row_cost))
 
-    def logits(self, weights: Tensor, X: Tensor) -> Tensor:
-        """(n, n_weights) and (n, rows, ...) to (n, classes, rows)."""
+    def rows_at_once(self, n_tasks: int = 1) -> int:
+        """How many rows of each of `n_tasks` make a good block on this device."""
+        return max(1, working_set(self.device) // (n_tasks * self.row_cost))
+
+    def outputs(self, weights: Tensor, X: Tensor) -> Tensor:
+        """(n, n_weights) and (n, rows, ...) to (n, outputs, rows)."""
         if self.dense is not None:
-            return self.dense.logits(weights, X)
+            return self.dense.outputs(weights, X)
         # On the CPU, a loop of ordinary convolutions beats the grouped one that vmap makes.
         prefer_loop = self._convolutional and self.device.type == "cpu" and X.shape[1] > 4
         if len(X) > 1 and not prefer_loop and self._can_vmap:
@@ -94,15 +100,14 @@ class Network:
         return torch.stack([self._call(w, x, channels_last=prefer_loop) for w, x in pairs]).mT
 
     def risks_and_gradients(
-        self, weights: Tensor, X: Tensor, y: Tensor, shares: Tensor
+        self, weights: Tensor, X: Tensor, y: Tensor, row_weights: Tensor, likelihood: Likelihood
     ) -> tuple[Tensor, Tensor]:
-        """Each task's cross-entropy, with rows weighted by `shares`, and its gradient."""
+        """Each task's weighted sum of losses, and its gradient in the weights."""
         if self.dense is not None:
-            return self.dense.risks_and_gradients(weights, X, y, shares)
+            return self.dense.risks_and_gradients(weights, X, y, row_weights, likelihood)
         with torch.enable_grad():
             weights = weights.detach().requires_grad_()
-            losses = nn.functional.cross_entropy(self.logits(weights, X), y, reduction="none")
-            risks = (losses * shares).sum(1)
+            risks = (likelihood.losses(self.outputs(weights, X), y) * row_weights).sum(1)
             return risks.detach(), torch.autograd.grad(risks.sum(), weights)[0]
 
     def _call(self, weights: Tensor, X: Tensor, channels_last: bool = False) -> Tensor:
@@ -119,8 +124,8 @@ class Network:
         with warnings.catch_warnings(), torch.enable_grad():
             warnings.filterwarnings("error", "There is a performance drop")
             try:
-                logits = vmap(self._call)(weights, torch.stack([self._example] * 2))
-                torch.autograd.grad(logits.sum(), weights)
+                outputs = vmap(self._call)(weights, torch.stack([self._example] * 2))
+                torch.autograd.grad(outputs.sum(), weights)
             except (RuntimeError, UserWarning):
                 return False
         return True

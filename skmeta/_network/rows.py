@@ -1,7 +1,8 @@
 """The rows of many tasks on the device, without padding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,15 @@ from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.validation import Task, sizes_of
 
 _ENCODING_NUMBERS = 2**20
+
+
+class Block(NamedTuple):
+    """Some rows of the `tasks` that still have any. X, y and `counted` are (tasks, rows, ...)."""
+
+    tasks: np.ndarray
+    X: Tensor
+    y: Tensor
+    counted: Tensor
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,26 @@ class TaskRows:
         starts, sizes = torch.as_tensor(np.stack([self.starts, self.sizes])[..., None]).to(self.y)
         return starts, sizes
 
+    def blocks(self, counts: np.ndarray, width: int) -> Iterator[Block]:
+        """Walk `counts` rows of each task, wrapping round, `width` at a time."""
+        starts, sizes = self.on_device()
+        limits = torch.as_tensor(counts[:, None]).to(starts)
+        for start in range(0, counts.max(), width):
+            tasks = np.flatnonzero(counts > start)
+            positions = torch.arange(start, start + width, device=starts.device)
+            index = of_tasks(starts, tasks) + positions % of_tasks(sizes, tasks)
+            yield Block(tasks, self.X[index], self.y[index], positions < of_tasks(limits, tasks))
+
+    def each_once(self, network: Network) -> Iterator[Block]:
+        return self.blocks(self.sizes, int(min(network.rows_at_once(len(self)), self.sizes.max())))
+
+
+def of_tasks(values: Tensor, tasks: np.ndarray) -> Tensor:
+    """The rows of `values` for some distinct `tasks` in rising order, with no copy if all."""
+    if len(tasks) == len(values):
+        return values
+    return values[torch.as_tensor(tasks, device=values.device)]
+
 
 def encode(X: np.ndarray, scaling: Scaling, network: Network) -> Tensor:
     step = max(1, _ENCODING_NUMBERS // X[0].size)
@@ -73,7 +103,7 @@ class Minibatches:
         self._width = int(min(batch_size, rows.sizes.max()))
         self._positions = torch.arange(self._width, device=rows.y.device)
         self._starts, self._sizes = rows.on_device()
-        self._shares = self._weigh()
+        self._row_weights = self._weigh()
 
     def _weigh(self) -> Tensor:
         columns = torch.arange(self._width, device=self._sizes.device)
@@ -83,11 +113,15 @@ class Minibatches:
         """Serve as many other tasks from the same buffers, which a CUDA graph refers to."""
         for buffer, values in zip((self._starts, self._sizes), rows.on_device(), strict=True):
             buffer.copy_(values)
-        self._shares.copy_(self._weigh())
+        self._row_weights.copy_(self._weigh())
 
     def __next__(self) -> tuple[Tensor, Tensor, Tensor]:
-        """X (tasks, rows, ...), y (tasks, rows), and each row's share of its task's loss."""
+        """X (tasks, rows, ...), y (tasks, rows), and each row's weight in its task's risk."""
         index = (self._starts + self._positions % self._sizes).flatten()
         self._positions += self._width
         X, y = self._rows.X.index_select(0, index), self._rows.y.index_select(0, index)
-        return X.unflatten(0, self._shares.shape), y.view_as(self._shares), self._shares
+        return (
+            X.unflatten(0, self._row_weights.shape),
+            y.view_as(self._row_weights),
+            self._row_weights,
+        )

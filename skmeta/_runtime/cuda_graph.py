@@ -8,7 +8,7 @@ import torch
 _WARM_UP_STEPS = 3
 
 
-class Replay:
+class GraphedStep:
     """Calls `step`, which must keep its state in tensors that it changes in place.
 
     When `enabled`, the first calls run on a side stream, as capture requires; they are real

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
+import numpy as np
 import torch
 
 _CPU_WORKING_SET = 2**21  # small enough that a step's arrays stay in the last-level cache
@@ -38,6 +39,14 @@ def working_set(device: torch.device) -> int:
 def zeros(*shape: int, device: torch.device) -> torch.Tensor:
     """In float32, whatever torch's default is."""
     return torch.zeros(shape, dtype=torch.float32, device=device)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    return torch.tensor(array, device=device)  # a copy: the array may be read-only
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.numpy(force=True).copy()
 
 
 def to_float64(values: torch.Tensor) -> torch.Tensor:

@@ -8,11 +8,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
 
+from skmeta._tasks.tables import column_names
+
 RawTask = tuple[Any, Any]
 
 
-class FittedOnTasks(list):
-    """A task list that went through a transformer which was fitted on these very tasks."""
+FittedOnTasks = list  # only for files of format 1, which saved transformed tasks under this name
 
 
 def is_task(item: Any) -> bool:
@@ -102,7 +103,7 @@ def rows_by_group(groups: Any) -> dict[Any, np.ndarray]:
 
 def _split(X: Any, y: Any, groups: Any) -> dict[Any, RawTask]:
     if isinstance(y, str) or isinstance(groups, str):
-        columns = list(getattr(X, "columns", []))
+        columns = column_names(X) or []
         named = [name for name in (y, groups) if isinstance(name, str)]
         if unknown := [name for name in named if name not in columns]:
             raise ValueError(f"X has no column {unknown[0]!r}. Its named columns are {columns}.")

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import _safe_indexing, check_array, check_consistent_length, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
 from skmeta._runtime.memory import require_memory
-from skmeta._tasks.forms import RawTask, is_missing, naming
+from skmeta._tasks.forms import RawTask, naming
+from skmeta._tasks.targets import Targets
 
 
 class Task(NamedTuple):
-    """Finite, dense rows as the user gave them, and each row's index in the classes."""
+    """Finite, dense rows as the user gave them, and their encoded targets."""
 
     X: np.ndarray
     y: np.ndarray
@@ -77,71 +77,27 @@ def _is_numeric(column: Any) -> bool:
     return values.dtype.kind in "biuf"
 
 
-def check_labels(y: Any, rows: np.ndarray) -> np.ndarray:
-    # As objects, because numpy would turn the list [1, "1"] into two equal strings.
-    mixed = isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1
-    labels = column_or_1d(np.asarray(y, dtype=object if mixed else None), warn=True)
-    check_consistent_length(rows, labels)
-    if labels.dtype.kind not in "Of":
-        return labels
-    values = [v.item() if isinstance(v, np.generic) else v for v in labels.tolist()]
-    for row, value in enumerate(values):
-        if is_missing(value) or value in (np.inf, -np.inf):
-            raise ValueError(f"Input y contains NaN or infinity in row {row}. Drop that row.")
-        if isinstance(value, float) and not value.is_integer():
-            raise ValueError(
-                f"Unknown label type: continuous. y has {value} in row {row}, but it must "
-                "hold classes."
-            )
-    is_text = {isinstance(value, str) for value in values}
-    if len(is_text) > 1:
-        raise ValueError("y mixes text with numbers. Convert the labels to one type.")
-    return labels if True in is_text or labels.dtype.kind == "f" else np.array(values)
-
-
-def encode_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    codes = {label: code for code, label in enumerate(classes.tolist())}
-    try:
-        return np.array([codes[label] for label in labels.tolist()], dtype=np.int64)
-    except KeyError as error:
-        raise ValueError(
-            f"The label {error.args[0]!r} is not among the prior's classes, {classes.tolist()}. "
-            "Drop those rows, or fit again on tasks that include it."
-        ) from None
-
-
 def check_training_tasks(
-    estimator: BaseEstimator, tasks: dict[Any, RawTask]
-) -> tuple[list[Task], np.ndarray]:
-    """Return the tasks and their classes, and record the columns on `estimator`."""
-    shape, checked = None, []
-    first_with_text: dict[bool, Any] = {}
+    estimator: BaseEstimator, tasks: dict[Any, RawTask], kind: type[Targets]
+) -> tuple[list[Task], Targets]:
+    """Return the tasks and the encoding of their targets, and record the columns on `estimator`."""
+    shape, rows, values = None, {}, {}
     for name, (X, y) in tasks.items():
         with naming(name):
-            rows = check_rows(estimator, X, shape)
-            checked.append((rows, check_labels(y, rows)))
-        shape = rows.shape[1:]
-        first_with_text.setdefault(checked[-1][1].dtype.kind in "OUT", name)
-    if len(first_with_text) > 1:
-        raise ValueError(
-            f"Task {first_with_text[True]!r} has text labels, but task "
-            f"{first_with_text[False]!r} has numbers. Convert the labels to one type."
-        )
-    all_labels = np.concatenate([labels for _, labels in checked])
-    check_classification_targets(all_labels)
-    classes = np.unique(all_labels)
-    if len(classes) < 2:
-        raise ValueError(f"The data has only one class, {classes.tolist()[0]!r}; it takes two.")
-    return [Task(rows, encode_labels(labels, classes)) for rows, labels in checked], classes
+            rows[name] = check_rows(estimator, X, shape)
+            values[name] = kind.check(y, rows[name])
+        shape = rows[name].shape[1:]
+    targets = kind.fit(values)
+    return [Task(rows[name], targets.encode(values[name])) for name in tasks], targets
 
 
 def check_new_tasks(
-    estimator: BaseEstimator, tasks: dict[Any, RawTask], shape: tuple[int, ...], classes: np.ndarray
+    estimator: BaseEstimator, tasks: dict[Any, RawTask], shape: tuple[int, ...], targets: Targets
 ) -> list[Task]:
-    """Check tasks against the columns and classes of a fitted estimator."""
+    """Check tasks against the columns and the targets of a fitted estimator."""
     checked = []
     for name, (X, y) in tasks.items():
         with naming(name):
             rows = check_rows(estimator, X, shape)
-            checked.append(Task(rows, encode_labels(check_labels(y, rows), classes)))
+            checked.append(Task(rows, targets.encode(targets.check(y, rows))))
     return checked

@@ -9,10 +9,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, validate_params
 from torch import Tensor
 
+from skmeta._versioned import VersionedEstimator
 from skmeta.bounds._comparators import Comparator
 
 DELTA = Interval(Real, 0, 1, closed="neither")
@@ -74,7 +74,7 @@ class Levels(NamedTuple):
     transfer: Tensor
 
 
-class Bound(BaseEstimator, ABC):
+class Bound(VersionedEstimator, ABC):
     """Base class of the strategies that ``bound=`` takes.
 
     To make a new one, write a `Comparator` and put it in `TwoStepBound` or `JointBound`.
@@ -146,6 +146,11 @@ class Bound(BaseEstimator, ABC):
     def _needs_each_risk(self) -> bool:
         """Whether the formula reads the risks one by one, rather than only their mean."""
         return False
+
+    @property
+    def _is_exact_kl(self) -> bool:
+        """Whether both levels use the exact kl inverse, so that no other comparator is advised."""
+        return all(comparator._is_exact_kl for comparator in self._comparators())
 
     def _delta_shares(self, delta: float) -> dict[str, float]:
         """The events among which the formula divides `delta`."""

@@ -5,14 +5,14 @@ from numbers import Real
 from typing import ClassVar
 
 import torch
-from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
 
+from skmeta._versioned import VersionedEstimator
 from skmeta.bounds._binary_kl import kl_inverse, log_xi
 
 
-class Comparator(BaseEstimator, ABC):
+class Comparator(VersionedEstimator, ABC):
     """Base class for the function F(true risk, measured risk; n) of Theorem 3.1.
 
     F must be jointly convex. A subclass never writes F itself, only the two things that
@@ -49,6 +49,10 @@ class Comparator(BaseEstimator, ABC):
 
     @property
     def affine(self) -> bool:
+        return False
+
+    @property
+    def _is_exact_kl(self) -> bool:
         return False
 
     @abstractmethod
@@ -224,6 +228,10 @@ class KLComparator(Comparator):
     @property
     def affine(self) -> bool:
         return self.relaxation in ("pinsker", "lambda")
+
+    @property
+    def _is_exact_kl(self) -> bool:
+        return self.relaxation is None
 
     def log_moment(self, n: Tensor) -> Tensor:
         return log_xi(n) if self.tight else (2 * n.sqrt()).log()

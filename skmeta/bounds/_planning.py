@@ -1,5 +1,6 @@
 """How much data a wanted certificate takes."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
@@ -139,7 +140,5 @@ def _smallest(value: Callable[[int], float], target: float, sought: str, other: 
             f"No number of {sought} brings this bound to {target}: the best is {best:.3f}. "
             f"It takes more {other}, a smaller risk or KL, or another bound."
         )
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if value(middle) <= target else (middle, enough)
-    return enough
+    counts = range(too_few + 1, enough + 1)
+    return counts[bisect_left(counts, True, key=lambda count: value(count) <= target)]

@@ -10,8 +10,8 @@ from sklearn.pipeline import Pipeline
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.transfer import with_bound
 from skmeta._certificates.wording import percent_at_most, terms_of
-from skmeta._classifier import PACBayesClassifier
 from skmeta._compose import certify, unwrap
+from skmeta._task_model import BaseTaskModel
 from skmeta.bounds import Bound
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound
 from skmeta.plot._display import Display, label_rows
@@ -64,7 +64,7 @@ class CertificateDisplay(_TermBars):
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
         """Draw the certificates of a meta-learner or an adapted model."""
         last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
-        if isinstance(last, PACBayesClassifier):
+        if isinstance(last, BaseTaskModel):
             return cls.from_certificate(last.certificate_, ax=ax)
         meta = unwrap(estimator)[1]
         found = [meta.certificate_, meta.holdout_certificate_]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from skmeta._compose import unwrap
-from skmeta._prior import MetaPrior
+from skmeta._prior import MetaPrior, learner_of
 from skmeta.plot._display import Display, label_rows
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class PriorSpreadDisplay(Display):
     @classmethod
     def from_prior(cls, prior: MetaPrior, *, ax: "Axes | None" = None) -> Self:
         """Draw a prior on `ax`, or on a new figure."""
-        network = prior._learner.network(torch.device("cpu"))
+        network = learner_of(prior).network_on(torch.device("cpu"))
         names = {id(parameter): name for name, parameter in network.module.named_parameters()}
         variances = prior.std**2 + (prior.factors**2).sum(0)
         layers = zip(

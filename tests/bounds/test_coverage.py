@@ -11,7 +11,10 @@ import torch
 from scipy.stats import binom
 
 from skmeta._learners.gaussians import gaussian_kl
-from skmeta._meta.hyper_posterior import HyperWidths, log_density_ratio
+from skmeta._meta.hyper_posterior import log_density_ratio
+from skmeta._meta.settings import HyperWidths
+from skmeta.bounds import PACOHBound
+from skmeta.bounds._base import Levels
 from tests.helpers import ALL_BOUNDS, named_bounds
 
 DELTA = 0.1
@@ -103,11 +106,15 @@ def test_the_arithmetic_mean_of_the_sizes_is_caught():
     assert lucky_hypothesis(bound, UNEQUAL, claimed_sizes=[2505] * 500) > DELTA
 
 
-def test_the_printed_47_is_caught():
-    class Printed:
-        def evaluate(self, risks, kls, sizes, delta, lam=50, beta=1e9):
-            n = len(risks)
-            rates = lam / (8 * n) + lam / (8 * sizes[0]) - math.log(delta) / n**0.5
-            return np.mean(risks) + rates + sum(kls) / beta
+def test_the_printed_47_is_caught_and_ours_is_not():
+    # As printed, a huge beta deletes the task KL and costs nothing.
+    class Printed(PACOHBound):
+        def _levels(self, terms):
+            n_tasks, n_rows = terms.n_tasks, terms.sizes.min()
+            rates = self.lam / (8 * n_tasks) + self.lam / (8 * n_rows)
+            value = terms.risks.mean() + rates + terms.kls.sum() / self.beta
+            return Levels(value, value - math.log(terms.delta) / n_tasks.sqrt())
 
-    assert lucky_hypothesis(Printed(), EQUAL) == 1
+    for beta in (10, 200, 1e9):
+        assert lucky_hypothesis(PACOHBound(50, beta), EQUAL) == 0
+    assert lucky_hypothesis(Printed(50, 1e9), EQUAL) == 1

@@ -7,8 +7,9 @@ from torch import nn
 
 from skmeta import PACBayesClassifier
 from skmeta._certificates import limits, transfer
-from skmeta._learners.all_layers import predictors as prediction
-from skmeta._learners.all_layers.learner import Learner
+from skmeta._learners.all_layers.learner import AllLayersSolver
+from skmeta._learners.all_layers.predictors import GaussianStack
+from skmeta._meta.hyper_posterior import HyperPosterior
 from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import KLBound, MLAPBound
 from skmeta.datasets import make_linear_tasks
@@ -34,13 +35,13 @@ def test_the_prior_and_its_scaling_never_see_the_held_out_tasks(tasks):
 
 @pytest.mark.parametrize("from_scratch", [False, True])
 def test_the_second_prior_sees_only_the_rows_outside_the_bound(meta, from_scratch, monkeypatch):
-    priors, descend = [], Learner._descend
+    priors, descend = [], AllLayersSolver._descend
 
     def spy(self, prior, *args):
         priors.append(prior)
         return descend(self, prior, *args)
 
-    monkeypatch.setattr(Learner, "_descend", spy)
+    monkeypatch.setattr(AllLayersSolver, "_descend", spy)
     X, y = make_linear_tasks(1, 10, random_state=3)[0]
     model = PACBayesClassifier(None if from_scratch else meta.prior_, max_iter=10, random_state=0)
 
@@ -72,7 +73,7 @@ def test_the_kl_is_that_of_the_predictor_and_is_paid_in_full(tasks, fresh):
     model, normal = meta.adapt(fresh[0]), torch.distributions.Normal
     q, p = (
         normal(torch.tensor(g.mean).double(), torch.tensor(g.std).double())
-        for g in (model._random, meta.prior_)
+        for g in (model._gibbs, meta.prior_)
     )
     kl = torch.distributions.kl_divergence(q, p).sum().item()
     assert model.certificate_.kls[0] == pytest.approx(kl, rel=1e-4)
@@ -115,13 +116,13 @@ def test_every_share_of_delta_is_accounted_for(meta, fresh, bound):
 
 def test_pooled_tasks_never_share_a_draw(meta, monkeypatch):
     monkeypatch.setattr("skmeta._learners.all_layers.learner._MOST_TASKS_AT_ONCE", 2)
-    calls, original = [], prediction.randomized_labels
+    calls, original = [], GaussianStack.draw_outputs
 
-    def spy(network, gibbs, X, generator, share_draws):
+    def spy(self, tasks, X, generator, share_draws):
         calls.append((generator.initial_seed(), share_draws))
-        return original(network, gibbs, X, generator, share_draws)
+        return original(self, tasks, X, generator, share_draws)
 
-    monkeypatch.setattr(prediction, "randomized_labels", spy)
+    monkeypatch.setattr(GaussianStack, "draw_outputs", spy)
     meta.certify(make_linear_tasks(6, 4, random_state=0))
     assert len({seed for seed, _ in calls}) == 3
     assert not any(shared for _, shared in calls)
@@ -152,8 +153,15 @@ def test_a_narrow_hyper_prior_certifies_on_the_training_tasks(standardize):
     if standardize:
         assert "scaled" in c.reason
     else:
-        assert c.hyper_kl >= np.log(9)  # the choice among calibration's candidates
         assert c.empirical_error < c.value < 0.8
+
+
+@pytest.mark.parametrize(("kl_weight", "n_candidates"), [("auto", 9), (0.5, 1)])
+def test_choosing_on_validation_tasks_is_paid_for(tasks, kl_weight, n_candidates, monkeypatch):
+    draw = HyperPosterior.draw
+    monkeypatch.setattr(HyperPosterior, "draw", lambda self, seed: (draw(self, seed)[0], 5.0))
+    c = quick(holdout=0, kl_weight=kl_weight).fit(tasks).certificate_
+    assert c.hyper_kl == pytest.approx(5 + np.log(n_candidates))
 
 
 def test_from_scratch_a_scaling_that_saw_every_row_voids_the_certificate():

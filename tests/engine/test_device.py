@@ -6,12 +6,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from skmeta._learners.all_layers.predictors import randomized_labels
-from skmeta._learners.base import Runtime
-from skmeta._learners.gaussians import Gibbs
-from skmeta._meta.fitting import prepare
-from skmeta._meta.trainer import MetaTrainer
+from skmeta._learners.all_layers.predictors import GaussianStack
+from skmeta._meta.fitting import make_trainer
 from skmeta._runtime.device import resolve_device
+from skmeta._runtime.workers import Runtime
+from skmeta._tasks.targets import Classes
 from skmeta._tasks.validation import Task
 from skmeta.nn import ConvNet
 from tests.helpers import quick
@@ -32,21 +31,24 @@ class OnlyOnDevice(TorchDispatchMode):
 
 @pytest.mark.parametrize("module", [None, ConvNet(2, (1, 16, 16))], ids=["dense", "vmap"])
 @pytest.mark.parametrize("rank", [0, 2])
-def test_steps_and_draws_stay_on_the_device(module, rank):
+def test_steps_and_draws_stay_on_the_device(module, rank, monkeypatch):
     tasks = [Task(np.ones((size, 256)), np.arange(size) % 2) for size in (3, 70, 9)]
     meta = quick(module=module, prior_rank=rank)
-    trainer: MetaTrainer = prepare(
-        tasks, meta._recipe(2), meta._options(), Runtime(torch.device("meta"))
-    )[0]
+    spec = meta._spec(Classes(np.arange(2)), meta._adapt_settings())
+    with monkeypatch.context() as patch:  # the meta device has no values to store
+        patch.setattr("skmeta._learners.gaussians.to_numpy", lambda tensor: np.zeros(tensor.shape))
+        trainer = make_trainer(tasks, spec, meta._train_settings(), Runtime(torch.device("meta")))
     trainer.train_on(np.arange(3))
     descent, prior = trainer._descent, trainer.hyper.prior()
     with OnlyOnDevice() as mode:
         trainer.step()
         descent.step(prior)
-        gibbs = Gibbs.of(prior, descent.posteriors.shift, descent.posteriors.scale)
+        gibbs = GaussianStack.of(
+            trainer.network, prior, descent.posteriors.shift, descent.posteriors.scale
+        )
         X = next(descent.batches)[0]
-        labels = randomized_labels(trainer.network, gibbs, X, descent.noise.generator)
-    assert labels.is_meta
+        outputs = gibbs.draw_outputs(np.arange(3), X, descent.noise.generator)
+    assert outputs.is_meta
     assert mode.n_operations > 100
 
 

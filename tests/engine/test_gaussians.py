@@ -2,8 +2,11 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from skmeta._learners.gaussians import Posteriors, gaussian_kl
-from skmeta._meta.hyper_posterior import HyperPosterior, HyperWidths, log_density_ratio
+from skmeta._learners.all_layers.constants import DescentConstants
+from skmeta._learners.all_layers.posteriors import Posteriors
+from skmeta._learners.gaussians import gaussian_kl
+from skmeta._meta.hyper_posterior import HyperPosterior, log_density_ratio
+from skmeta._meta.settings import HyperWidths
 from skmeta._network.network import Network
 from skmeta.nn import MLP
 
@@ -29,7 +32,7 @@ def test_ten_weights_moved_by_one_cost_five_nats(n_layers):
         else [torch.nn.Linear(1, 1) for _ in range(5)]
     )
     network = Network(torch.nn.Sequential(*layers), torch.zeros(2, layers[0].in_features))
-    posteriors = Posteriors(1, network.n_weights, CPU)
+    posteriors = Posteriors(1, network.n_weights, CPU, DescentConstants())
     posteriors.restart(1.0, 1.0)
     assert posteriors.kls().item() == 5
 
@@ -46,7 +49,7 @@ def test_the_mean_density_ratio_is_27_corrected():
 def test_posteriors_converge_to_the_exact_optimum_of_a_quadratic_risk():
     # risk = curvature (z - 2)^2 / 2, at the rate 0.1: a conjugate Gaussian.
     curvature, generator = torch.tensor([0.0, 0.1, 0.9]), torch.Generator().manual_seed(0)
-    posteriors = Posteriors(200, 3, CPU)
+    posteriors = Posteriors(200, 3, CPU, DescentConstants())
     for step in range(400):
         posteriors.set_pace(torch.full((200,), 0.1), 0.7, 1 - step / 400)
         noise = torch.randn(200, 3, generator=generator)
@@ -81,7 +84,7 @@ def test_the_hyper_gradients_match_finite_differences():
 
 
 def test_a_large_task_does_not_spend_its_whole_step_on_one_factor():
-    posteriors = Posteriors(1, 2, CPU, rank=1)
+    posteriors = Posteriors(1, 2, CPU, DescentConstants(), rank=1)
     posteriors.set_pace(torch.tensor([1e-6]), 2.3, 1.0)  # steps of length 129
     posteriors.step(torch.ones(1, 2), torch.zeros(1, 2))
     weight, factor = posteriors.shift[0].abs()

@@ -6,8 +6,8 @@ import torch
 from scipy.stats import norm
 from torch import nn
 
-from skmeta._learners.all_layers.predictors import randomized_labels
-from skmeta._learners.gaussians import Gibbs
+from skmeta._learners.all_layers.predictors import GaussianStack
+from skmeta._likelihoods import Categorical
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.network import Network
 from skmeta.nn import MLP, ConvNet
@@ -68,8 +68,8 @@ def test_stacked_risks_and_gradients_are_the_modules_own(name, n_rows):
     weights = 0.3 * torch.randn(2, network.n_weights)
     X, y = torch.randn(2, n_rows, *shape), torch.randint(3, (2, n_rows))
     encoded = torch.stack([network.encoder(rows) for rows in X])
-    shares = torch.full(y.shape, 1 / n_rows)
-    risks, gradients = network.risks_and_gradients(weights, encoded, y, shares)
+    row_weights = torch.full(y.shape, 1 / n_rows)
+    risks, gradients = network.risks_and_gradients(weights, encoded, y, row_weights, Categorical(3))
 
     for task in range(2):
         plain = copy.deepcopy(module)
@@ -93,9 +93,12 @@ def test_only_plain_chains_draw_outputs_in_place_of_weights():
 
 
 def share_of_ones(network, mean, std, X):
-    gibbs = Gibbs(mean[None], std[None], torch.zeros(1, 0), torch.zeros(0, len(mean)))
+    gibbs = GaussianStack(
+        network, mean[None], std[None], torch.zeros(1, 0), torch.zeros(0, len(mean))
+    )
     rows = X.expand(1, 20_000, *X.shape)
-    return randomized_labels(network, gibbs, rows, torch.Generator().manual_seed(0)).float().mean()
+    outputs = gibbs.draw_outputs(np.arange(1), rows, torch.Generator().manual_seed(0))
+    return outputs.argmax(1).float().mean()
 
 
 def test_a_convolution_draws_its_filter_once_for_all_positions():

@@ -1,16 +1,18 @@
 """The inner loop: a stack of tasks, each fitting its posterior under a prior."""
 
-import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from skmeta._learners.gaussians import Posteriors, Prior
+from skmeta._learners.all_layers.constants import DescentConstants
+from skmeta._learners.all_layers.noise import TrainingNoise
+from skmeta._learners.all_layers.posteriors import Posteriors
+from skmeta._learners.gaussians import Prior
+from skmeta._likelihoods import Likelihood
 from skmeta._network.network import Network
 from skmeta._network.rows import Minibatches, TaskRows
 from skmeta._runtime.device import zeros
-from skmeta._runtime.seeds import TrainingNoise
 
 
 class Descent:
@@ -24,23 +26,26 @@ class Descent:
         network: Network,
         rows: TaskRows,
         noise: TrainingNoise,
-        n_classes: int,
+        likelihood: Likelihood,
         batch_size: int,
+        constants: DescentConstants,
     ) -> None:
         self.network = network
         self.noise = noise
         self.batches = Minibatches(rows, batch_size)
         self.posteriors = Posteriors(
-            len(rows), noise.size, network.device, noise.size - network.n_weights
+            len(rows), noise.size, network.device, constants, noise.size - network.n_weights
         )
-        self.chance_risk = math.log(n_classes)
+        self._likelihood = likelihood
         self._risk_sums = zeros(len(rows), device=network.device)
 
     def step(self, prior: Prior, observe: Callable[[Tensor, Tensor], None] | None = None) -> None:
         """Move the posteriors. `observe` sees the drawn z and the gradients in the weights."""
         noise = next(self.noise)
         z = self.posteriors.sample(noise)
-        risks, gradients = self.network.risks_and_gradients(prior.weights(z), *next(self.batches))
+        risks, gradients = self.network.risks_and_gradients(
+            prior.weights(z), *next(self.batches), self._likelihood
+        )
         self._risk_sums += risks
         if observe is not None:
             observe(z, gradients)
@@ -60,5 +65,5 @@ class Descent:
 def diverged() -> ValueError:
     return ValueError(
         "Training diverged. Lower learning_rate, keep standardize=True, and check that the "
-        "module gives finite logits."
+        "module gives finite outputs."
     )

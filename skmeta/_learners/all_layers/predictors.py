@@ -1,114 +1,130 @@
-"""Logits and error rates, of fixed weights and of randomised ones."""
+"""Predictors that have a whole network's weights for each task."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from skmeta._learners.gaussians import Gibbs
+from skmeta._learners.gaussians import Prior, StoredPrior
+from skmeta._learners.predictors import FixedPredictor, FixedStack, GibbsPredictor, GibbsStack
 from skmeta._network.network import Network
-from skmeta._network.rows import TaskRows
-from skmeta._runtime.device import full_precision, working_set
+from skmeta._network.rows import of_tasks
+from skmeta._network.stored import StoredNetwork
+from skmeta._runtime.device import full_precision, to_device, to_float64, to_numpy
 from skmeta._runtime.seeds import normal
 
 _DRAWS_PER_BLOCK = 256
 _FEWEST_PASSES, _MOST_PASSES = 4, 50
 
 
-def fixed_logits(network: Network, weights: Tensor, X: Tensor) -> Tensor:
-    """(tasks, classes, rows).
+def fixed_outputs(network: Network, weights: Tensor, X: Tensor) -> Tensor:
+    """(tasks, outputs, rows).
 
     Dense layers run in float64, so that rounding cannot tie a row's answer to its batch.
     """
     if network.dense is not None and network.device.type != "mps":
         weights, X = weights.double(), X.double()
     with full_precision(network.device):
-        return network.logits(weights, X)
+        return network.outputs(weights, X)
 
 
-def rows_at_once(network: Network, n_tasks: int = 1) -> int:
-    return max(1, working_set(network.device) // (n_tasks * network.row_cost))
+@dataclass(frozen=True, eq=False)
+class FixedWeights(FixedPredictor):
+    """The outputs of `weights`, divided by a temperature."""
+
+    weights: np.ndarray
+    temperature: float = 1.0
+
+    def on(self, network: Network, prior: StoredPrior) -> "WeightStack":
+        weights = to_device(self.weights, network.device)[None]
+        return WeightStack(network, weights, np.array([self.temperature]))
+
+    def export(self, network: StoredNetwork, prior: StoredPrior) -> nn.Module:
+        return network.export(self.weights, self.temperature)
 
 
-def _blocks(
-    rows: TaskRows, counts: np.ndarray, width: int
-) -> Iterator[tuple[Tensor | slice, Tensor, Tensor, Tensor]]:
-    """Walk `counts` rows of each task, wrapping round, `width` at a time.
+@dataclass(frozen=True)
+class WeightStack(FixedStack):
+    network: Network
+    weights: Tensor
+    temperatures: np.ndarray
 
-    It yields the tasks that still have rows, their X and y, and which entries count.
-    """
-    starts, sizes = rows.on_device()
-    limits = torch.as_tensor(counts[:, None]).to(starts)
-    for start in range(0, counts.max(), width):
-        active = np.flatnonzero(counts > start)
-        tasks = slice(None) if len(active) == len(rows) else torch.as_tensor(active).to(starts)
-        positions = torch.arange(start, start + width, device=starts.device)
-        index = starts[tasks] + positions % sizes[tasks]
-        yield tasks, rows.X[index], rows.y[index], positions < limits[tasks]
+    def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
+        outputs = to_float64(fixed_outputs(self.network, of_tasks(self.weights, tasks), X))
+        return outputs / to_device(self.temperatures[tasks, None, None], outputs.device)
+
+    def unstack(self) -> list[FixedWeights]:
+        pairs = zip(to_numpy(self.weights), self.temperatures.tolist(), strict=True)
+        return [FixedWeights(weights.copy(), temperature) for weights, temperature in pairs]
 
 
-def scored_logits(
-    network: Network, weights: Tensor, rows: TaskRows
-) -> Iterator[tuple[Tensor | slice, Tensor, Tensor, Tensor]]:
-    """Every row once, in blocks: tasks, logits, labels, and which entries count."""
-    width = min(rows_at_once(network, len(rows)), rows.sizes.max())
-    for tasks, X, y, counted in _blocks(rows, rows.sizes, int(width)):
-        yield tasks, fixed_logits(network, weights[tasks], X), y, counted
+@dataclass(frozen=True, eq=False)
+class RandomWeights(GibbsPredictor):
+    """One task of a `GaussianStack`. An empty `factor_scale` leaves the prior's factors out."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    factor_scale: np.ndarray
+
+    def on(self, network: Network, prior: StoredPrior) -> "GaussianStack":
+        factors = prior.factors[: len(self.factor_scale)]
+        parts = self.mean[None], self.std[None], self.factor_scale[None], factors
+        return GaussianStack(network, *(to_device(part, network.device) for part in parts))
 
 
-def fixed_errors(network: Network, weights: Tensor, rows: TaskRows) -> np.ndarray:
-    wrong = rows.y.new_zeros(len(rows))
-    for tasks, logits, y, counted in scored_logits(network, weights, rows):
-        wrong[tasks] += ((logits.argmax(1) != y) & counted).sum(1)
-    return wrong.cpu().numpy() / rows.sizes
+@dataclass(frozen=True)
+class GaussianStack(GibbsStack):
+    """For each task, weights ``mean + std * z + (factor_scale * z') @ factors``."""
 
+    network: Network
+    mean: Tensor
+    std: Tensor
+    factor_scale: Tensor
+    factors: Tensor
 
-def _draws_outputs(network: Network, gibbs: Gibbs) -> bool:
-    # Anywhere else, convolutions above all, drawing outputs is not drawing weights.
-    return network.dense is not None and not len(gibbs.factors)
+    @classmethod
+    def of(cls, network: Network, prior: Prior, shift: Tensor, scale: Tensor) -> "GaussianStack":
+        scale, factor_scale = scale.split(prior.factors.shape[::-1], 1)
+        return cls(network, prior.weights(shift), prior.std * scale, factor_scale, prior.factors)
 
+    @property
+    def _draws_outputs(self) -> bool:
+        # Anywhere else, convolutions above all, drawing outputs is not drawing weights.
+        return self.network.dense is not None and not len(self.factors)
 
-def draws_at_once(network: Network, gibbs: Gibbs) -> int:
-    cheap = _draws_outputs(network, gibbs)
-    return _DRAWS_PER_BLOCK if cheap else min(_DRAWS_PER_BLOCK, network.tasks_at_once(1))
+    @property
+    def draws_at_once(self) -> int:
+        if self._draws_outputs:
+            return _DRAWS_PER_BLOCK
+        return min(_DRAWS_PER_BLOCK, self.network.tasks_at_once(1))
 
+    def n_passes(self, sizes: np.ndarray) -> np.ndarray:
+        work = 10**10 if self._draws_outputs else 10**8
+        affordable = min(10**5, work // self.network.n_weights)
+        return np.clip(affordable // sizes, _FEWEST_PASSES, _MOST_PASSES)
 
-def randomized_labels(
-    network: Network, gibbs: Gibbs, X: Tensor, generator: torch.Generator, share_draws: bool = False
-) -> Tensor:
-    """(tasks, rows), with new weights for each row. Tasks may `share_draws` of the noise."""
+    def draw_outputs(
+        self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
+    ) -> Tensor:
+        def noise(*shape: int) -> Tensor:
+            return normal(shape, generator, X.device)
 
-    def noise(*shape: int) -> Tensor:
-        return normal(shape, generator, X.device)
+        network, n_rows, rank = self.network, X.shape[1], len(self.factors)
+        with full_precision(network.device):
+            if network.dense is not None and self._draws_outputs:
+                z = noise(1 if share_draws else len(tasks), network.dense.n_units, n_rows)
+                mean, std = of_tasks(self.mean, tasks), of_tasks(self.std, tasks)
+                return network.dense.sampled_outputs(mean, std.square(), X, z)
+            outputs: list[Tensor] = []
+            for task, rows in zip(tasks.tolist(), X, strict=True):
+                if not outputs or not share_draws:
+                    z, factor_z = noise(n_rows, network.n_weights), noise(n_rows, rank)
+                weights = torch.addcmul(self.mean[task], self.std[task], z)
+                weights.addmm_(factor_z * self.factor_scale[task], self.factors)
+                outputs.append(network.outputs(weights, rows[:, None])[..., 0].T)
+            return torch.stack(outputs)
 
-    n_tasks, n_rows = X.shape[:2]
-    with full_precision(network.device):
-        if network.dense is not None and _draws_outputs(network, gibbs):
-            z = noise(1 if share_draws else n_tasks, network.dense.n_units, n_rows)
-            return network.dense.sampled_logits(gibbs.mean, gibbs.std.square(), X, z).argmax(1)
-        labels = []
-        for task in range(n_tasks):
-            if task == 0 or not share_draws:
-                z, factor_z = noise(n_rows, network.n_weights), noise(n_rows, len(gibbs.factors))
-            weights = torch.addcmul(gibbs.mean[task], gibbs.std[task], z)
-            weights.addmm_(factor_z * gibbs.factor_scale[task], gibbs.factors)
-            labels.append(network.logits(weights, X[task, :, None])[..., 0].argmax(1))
-        return torch.stack(labels)
-
-
-def randomized_errors(
-    network: Network, gibbs: Gibbs, rows: TaskRows, generator: torch.Generator, share_draws: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each task's error over whole passes through its rows, and the number of passes.
-
-    That number depends on sizes alone, and caps the work for large tasks and networks.
-    """
-    cheap = _draws_outputs(network, gibbs)
-    affordable = min(10**5, (10**10 if cheap else 10**8) // network.n_weights)
-    passes = np.clip(affordable // rows.sizes, _FEWEST_PASSES, _MOST_PASSES)
-    wrong = rows.y.new_zeros(len(rows))
-    for tasks, X, y, counted in _blocks(rows, passes * rows.sizes, draws_at_once(network, gibbs)):
-        labels = randomized_labels(network, gibbs[tasks], X, generator, share_draws)
-        wrong[tasks] += ((labels != y) & counted).sum(1)
-    return wrong.cpu().numpy() / (passes * rows.sizes), passes
+    def unstack(self) -> list[RandomWeights]:
+        parts = map(to_numpy, (self.mean, self.std, self.factor_scale))
+        return [RandomWeights(*map(np.copy, task)) for task in zip(*parts, strict=True)]

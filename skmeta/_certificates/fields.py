@@ -1,0 +1,39 @@
+"""What a certificate holds. `Certificate` documents the fields, and adds their wording."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CertificateFields:
+    """A new field needs a default that is true of every certificate saved before it."""
+
+    value: float
+    delta: float
+    kind: Literal["bound", "holdout", "task", "test"]
+    formula: str
+    n_classes: int
+    n_tasks: int
+    n_support: tuple[int, int]
+    empirical_error: float | None = None
+    monte_carlo_term: float | None = None
+    task_term: float | None = None
+    environment_term: float | None = None
+    risks: tuple[float, ...] = ()
+    kls: tuple[float, ...] = ()
+    sizes: tuple[int, ...] = ()
+    n_draws: tuple[int, ...] = ()
+    hyper_kl: float = 0.0
+    delta_shares: tuple[tuple[str, float], ...] = ()
+    reason: str | None = None
+    tighter_bound: str | None = None
+
+    @property
+    def is_vacuous(self) -> bool:
+        """Whether the bound is 1, which promises nothing."""
+        return self.value >= 1
+
+    @property
+    def predictor(self) -> str:
+        """The name of the adapted model's method whose error is bounded."""
+        return "predict_randomized" if self.kind in ("bound", "task") else "predict"

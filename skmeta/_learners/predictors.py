@@ -1,0 +1,89 @@
+"""What a base learner returns: a fixed predictor for `predict`, and a randomised (Gibbs) one.
+
+Each has two forms. A stack holds the predictors of many tasks on a device. A stored predictor
+holds one task's as numpy arrays, and is what an adapted model keeps.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skmeta._learners.gaussians import StoredPrior
+from skmeta._network.network import Network
+from skmeta._network.rows import Block, TaskRows
+from skmeta._network.stored import StoredNetwork
+from skmeta._runtime.device import to_numpy
+
+# From encoded targets (tasks, rows) and outputs (tasks, outputs, rows) to losses in [0, 1].
+RowLosses = Callable[[Tensor, Tensor], np.ndarray]
+
+
+class FixedStack(ABC):
+    network: Network
+
+    @abstractmethod
+    def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
+        """Calibrated outputs (tasks, outputs, rows) of some of the stack's `tasks`, in float64."""
+
+    @abstractmethod
+    def unstack(self) -> Sequence["FixedPredictor"]: ...
+
+    def risks(self, rows: TaskRows, losses: RowLosses) -> np.ndarray:
+        """Each task's mean loss on its rows."""
+        sums = np.zeros(len(rows))
+        for block in rows.each_once(self.network):
+            sums[block.tasks] += _total(losses, block, self.outputs(block.tasks, block.X))
+        return sums / rows.sizes
+
+
+class GibbsStack(ABC):
+    @abstractmethod
+    def draw_outputs(
+        self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
+    ) -> Tensor:
+        """Outputs with new weights for each row. Tasks may `share_draws` of the noise."""
+
+    @property
+    @abstractmethod
+    def draws_at_once(self) -> int:
+        """How many rows of each task `draw_outputs` should get."""
+
+    @abstractmethod
+    def n_passes(self, sizes: np.ndarray) -> np.ndarray:
+        """How many passes over its rows measure a task's risk. It depends on sizes alone."""
+
+    @abstractmethod
+    def unstack(self) -> Sequence["GibbsPredictor"]: ...
+
+    def risks(
+        self, rows: TaskRows, losses: RowLosses, generator: torch.Generator, share_draws: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each task's mean loss over whole passes through its rows, and the number of passes."""
+        passes, sums = self.n_passes(rows.sizes), np.zeros(len(rows))
+        for block in rows.blocks(passes * rows.sizes, self.draws_at_once):
+            outputs = self.draw_outputs(block.tasks, block.X, generator, share_draws)
+            sums[block.tasks] += _total(losses, block, outputs)
+        return sums / (passes * rows.sizes), passes
+
+
+def _total(losses: RowLosses, block: Block, outputs: Tensor) -> np.ndarray:
+    return (losses(block.y, outputs) * to_numpy(block.counted)).sum(1)
+
+
+class FixedPredictor(ABC):
+    @abstractmethod
+    def on(self, network: Network, prior: StoredPrior) -> FixedStack:
+        """A stack of this one."""
+
+    @abstractmethod
+    def export(self, network: StoredNetwork, prior: StoredPrior) -> nn.Module:
+        """A module on the CPU that gives the same outputs from raw rows."""
+
+
+class GibbsPredictor(ABC):
+    @abstractmethod
+    def on(self, network: Network, prior: StoredPrior) -> GibbsStack:
+        """A stack of this one."""

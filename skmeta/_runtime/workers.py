@@ -1,0 +1,42 @@
+"""Spreading stacks of tasks over joblib's workers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from sklearn.utils.parallel import Parallel, delayed
+
+from skmeta._runtime.device import full_precision
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where work runs. Nothing here is saved, and results depend on none of it but the device."""
+
+    device: torch.device
+    n_jobs: int | None = None
+    cuda_graph: bool = False
+
+    def map(
+        self,
+        job: Callable[[list[Item]], Sequence[Result]],
+        items: Sequence[Item],
+        stacks: Sequence[np.ndarray],
+    ) -> list[Result]:
+        """One result per item. `job` gets the items of one stack of indices at a time."""
+        parts = Parallel(self.n_jobs if len(stacks) > 1 else 1)(
+            delayed(_run)(job, [items[i] for i in stack], self.device) for stack in stacks
+        )
+        results = [result for part in parts for result in part]
+        return [results[i] for i in np.argsort(np.concatenate(stacks))]
+
+
+def _run(job: Callable[[list], Sequence], items: list, device: torch.device) -> Sequence:
+    # Adapting too: the learner that is deployed must be the one that was certified.
+    with full_precision(device):
+        return job(items)

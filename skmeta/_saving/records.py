@@ -1,0 +1,61 @@
+"""Private dataclasses as dicts of arrays, numbers, text and public objects.
+
+The names in `RECORDS` and the names of those classes' fields are the saved format. The classes
+can move freely. A new field needs a default that keeps older files behaving as they did.
+"""
+
+from dataclasses import fields
+from types import MappingProxyType
+from typing import Any
+
+from skmeta._learners.all_layers.constants import DescentConstants
+from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
+from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
+from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.settings import AdaptSettings
+from skmeta._likelihoods import Categorical
+from skmeta._network.blueprint import Blueprint
+from skmeta._network.stored import StoredNetwork
+from skmeta._tasks.scaling import Scaling
+from skmeta._tasks.targets import Classes
+
+RECORDS = MappingProxyType(
+    {
+        "adapt_settings": AdaptSettings,
+        "all_layers_learner": AllLayersLearner,
+        "blueprint": Blueprint,
+        "categorical": Categorical,
+        "classes": Classes,
+        "descent_constants": DescentConstants,
+        "fixed_weights": FixedWeights,
+        "network": StoredNetwork,
+        "prior": StoredPrior,
+        "random_weights": RandomWeights,
+        "scaling": Scaling,
+        "temperatures": Temperatures,
+    }
+)
+_NAMES = {kind: name for name, kind in RECORDS.items()}
+_KEY = "_record"
+
+
+def record(name: str, **values: Any) -> dict[str, Any]:
+    return {_KEY: name, **values}
+
+
+def to_plain(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(to_plain, value))
+    if type(value) not in _NAMES:
+        return value
+    values = {field.name: to_plain(getattr(value, field.name)) for field in fields(value)}
+    return record(_NAMES[type(value)], **values)
+
+
+def from_plain(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(from_plain, value))
+    if type(value) is not dict or _KEY not in value:
+        return value
+    values = {name: from_plain(part) for name, part in value.items() if name != _KEY}
+    return RECORDS[value[_KEY]](**values)

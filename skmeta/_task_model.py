@@ -1,0 +1,212 @@
+"""The estimator for one task, whatever its kind of target."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils._param_validation import validate_params
+from sklearn.utils.validation import check_is_fitted
+
+from skmeta._base import (
+    AUTO,
+    COUNT,
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_DELTA,
+    DEFAULT_PRIOR_FRACTION,
+    FRACTION,
+    POSITIVE,
+    BaseNetworkEstimator,
+    unless_auto,
+)
+from skmeta._certificates.freshness import check_fresh, row_fingerprints
+from skmeta._certificates.record import Certificate, voided
+from skmeta._certificates.single_task import Adapted, adapt_tasks, unseen_rows_certificate
+from skmeta._learners.settings import AdaptSettings
+from skmeta._meta.fitting import untrained_learner
+from skmeta._meta.validation import DEFAULT_KL_WEIGHT
+from skmeta._prior import MetaPrior, learner_of
+from skmeta._runtime.device import resolve_device
+from skmeta._runtime.seeds import Stream, derive, root_seed
+from skmeta._runtime.workers import Runtime
+from skmeta._tasks.forms import as_task, as_tasks
+from skmeta._tasks.targets import Targets
+from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
+from skmeta.bounds import Bound
+from skmeta.bounds._base import DELTA
+from skmeta.bounds._names import check_bound
+
+
+class BaseTaskModel(BaseNetworkEstimator):
+    prior: MetaPrior | FrozenEstimator | None
+    random_state: int | np.random.RandomState | None
+
+    _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
+        "delta": [DELTA, None],
+        "kl_weight": [POSITIVE, None],
+        "prior_fraction": [FRACTION, None],
+        "max_iter": [COUNT, AUTO, None],
+    }
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Adapt the prior to one task, and certify the result.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The task's rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+
+        Returns
+        -------
+        self
+        """
+        with self._all_or_nothing():
+            device, given = resolve_device(self.device), self._given_prior()
+            tasks = {None: (X, y)} if y is not None else as_tasks(X)
+            if list(tasks) != [None]:
+                raise ValueError("This is a list of tasks; fit it with PACBayesMetaClassifier.")
+            if given is None:
+                [task], targets = check_training_tasks(self, tasks, self._targets_kind)
+                self._adopt(self._broad_prior(task, targets, device))
+            else:
+                self._adopt(self._with_own_settings(given))
+                [task] = self._check_tasks(tasks)
+            learner = self._learner
+            [adapted] = adapt_tasks(learner, [task], Runtime(device))
+            saw_all_rows = given is None and not learner.settings.n_prior_rows(sizes_of([task]))[0]
+            self._become(adapted, task)
+            if saw_all_rows and self.standardize:
+                self._void(
+                    "the features were scaled using the very rows that would certify. Give "
+                    "prior_fraction some rows, or set standardize=False."
+                )
+        return self
+
+    def _given_prior(self) -> MetaPrior | None:
+        prior = self.prior
+        if isinstance(prior, FrozenEstimator):
+            check_is_fitted(prior)
+            prior = getattr(prior, "prior_", prior)
+        if prior is not None and not isinstance(prior, MetaPrior):
+            raise ValueError(
+                "prior must be a MetaPrior, such as a fitted meta-learner's prior_, or a "
+                f"FrozenEstimator of that meta-learner; got a {type(prior).__name__}."
+            )
+        return prior
+
+    def _default_bound(self) -> Bound | None:
+        prior = self._given_prior()
+        return None if prior is None else learner_of(prior).settings.bound
+
+    def _override(self, settings: AdaptSettings) -> AdaptSettings:
+        names = ("delta", "kl_weight", "prior_fraction", "max_iter")
+        changes = {n: unless_auto(getattr(self, n)) for n in names if getattr(self, n) is not None}
+        if self.bound is not None:
+            changes["bound"] = check_bound(self.bound)
+        if self.random_state is not None:
+            changes["seed"] = root_seed(self.random_state)
+        return replace(settings, **changes)
+
+    def _with_own_settings(self, prior: MetaPrior) -> MetaPrior:
+        if self.module is not None or not isinstance(self.hidden_layer_sizes, str):
+            raise ValueError(
+                "A prior has its own network: leave out module and hidden_layer_sizes."
+            )
+        learner = learner_of(prior)
+        return replace(prior, _learner=replace(learner, settings=self._override(learner.settings)))
+
+    def _broad_prior(self, task: Task, targets: Targets, device: torch.device) -> MetaPrior:
+        defaults = AdaptSettings(
+            bound=check_bound(None),
+            delta=DEFAULT_DELTA,
+            kl_weight=DEFAULT_KL_WEIGHT,
+            prior_fraction=DEFAULT_PRIOR_FRACTION,
+            max_iter=None,
+            batch_size=DEFAULT_BATCH_SIZE,
+            seed=root_seed(None),
+        )
+        learner = untrained_learner(task, self._spec(targets, self._override(defaults)), device)
+        return MetaPrior(learner, getattr(self, "feature_names_in_", None))
+
+    @classmethod
+    def _from_adapted(
+        cls, prior: MetaPrior, adapted: Adapted, task: Task, device: str | torch.device
+    ) -> Self:
+        model = cls(prior=prior, device=device)
+        model._adopt(prior)
+        model._become(adapted, task)
+        return model
+
+    def _become(self, adapted: Adapted, task: Task) -> None:
+        self._fixed, self._gibbs, self.certificate_ = adapted
+        self.n_iter_ = int(self._learner.n_steps(sizes_of([task]))[0])
+        self._seen_rows = row_fingerprints(task)
+
+    def _void(self, reason: str) -> None:
+        self.certificate_ = voided(self.certificate_, reason)
+
+    @property
+    def certified_bound_(self) -> float:
+        """The value of `certificate_`."""
+        return self.certificate_.value
+
+    def predict_randomized(
+        self, X: Any, random_state: int | np.random.RandomState | None = None
+    ) -> np.ndarray:
+        """Predict with a fresh draw of the weights for each row, as `certificate_` assumes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Rows like those seen in `fit`.
+        random_state : int, RandomState or None, default=None
+            Seeds the draws.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            For a classifier, values from `classes_`.
+        """
+        rows, seed = self._check_rows(X), derive(root_seed(random_state), Stream.PREDICTION)
+        encoded = self._learner.predict_randomized(self._gibbs, rows, self._fitted_device(), seed)
+        return self._learner.targets.decode(encoded)
+
+    @validate_params({"delta": [DELTA, None]}, prefer_skip_nested_validation=False)
+    def certify(self, X: Any, y: Any = None, *, delta: float | None = None) -> Certificate:
+        """Bound the error of `predict`, from rows of this task that `fit` did not see.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...), or an (X, y) pair
+            The test rows.
+        y : array-like of shape (n_rows,), default=None
+            Their labels.
+        delta : float in (0, 1), default=None
+            The certificate fails with at most this probability. None is the estimator's.
+
+        Returns
+        -------
+        Certificate
+        """
+        [task] = self._check_tasks({None: as_task(X, y)})
+        check_fresh(
+            self._seen_rows, row_fingerprints(task), "rows", "Use rows that fit did not see."
+        )
+        learner, targets = self._learner, self._learner.targets
+        predicted = learner.predict(self._fixed, task.X, self._fitted_device())
+        wrong = targets.encoded_loss(targets.default_loss)(task.y, predicted)
+        return unseen_rows_certificate(wrong, self.certificate_, delta or self.certificate_.delta)
+
+    def to_module(self) -> torch.nn.Module:
+        """Export the network behind `predict`, scaling included.
+
+        Returns
+        -------
+        skmeta.nn.ExportedNetwork
+            A new module on the CPU. The softmax of its output on raw rows is `predict_proba`.
+        """
+        check_is_fitted(self)
+        return self._fixed.export(self._learner.network, self._learner.prior)
