@@ -3,10 +3,11 @@
 from skmeta import bounds, datasets, metrics, nn
 from skmeta._certificates.record import Certificate
 from skmeta._classifier import PACBayesClassifier
-from skmeta._compose import TaskWise, adapt, certify
+from skmeta._compose import adapt, certify
 from skmeta._meta_classifier import PACBayesMetaClassifier
 from skmeta._prior import MetaPrior
 from skmeta._tasks.forms import split_tasks
+from skmeta._taskwise import TaskWise
 
 __version__ = "0.1.0"
 

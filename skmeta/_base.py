@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from skmeta._certificates.claim import Claim
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.predictors import FixedPredictor
 from skmeta._learners.settings import AdaptSettings
@@ -22,11 +23,11 @@ from skmeta._network.architecture import Architecture
 from skmeta._prior import MetaPrior, learner_of
 from skmeta._runtime.device import resolve_device
 from skmeta._saving import format_1
-from skmeta._saving.records import from_plain, to_plain
+from skmeta._saving.records import RecordKeeper
 from skmeta._tasks.forms import RawTask, is_task_list
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
-from skmeta._versioned import State, VersionedEstimator
+from skmeta._versioned import State
 from skmeta.bounds import Bound
 from skmeta.bounds._names import make_bound
 
@@ -42,7 +43,7 @@ def unless_auto(value: Any) -> Any:
     return None if isinstance(value, str) else value
 
 
-class BaseNetworkEstimator(VersionedEstimator, ABC):
+class BaseNetworkEstimator(RecordKeeper, ABC):
     """A mixin for the kind of target supplies `_targets_kind` and `_likelihood`."""
 
     _targets_kind: ClassVar[type[Targets]]
@@ -101,12 +102,8 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         tags.input_tags.three_d_array = True
         return tags
 
-    def _state(self) -> State:
-        return {name: to_plain(value) for name, value in vars(self).items()}
-
     def _attributes(self, state: State, version: int) -> State:
-        state = format_1.estimator(state) if version == 1 else state
-        return {name: from_plain(value) for name, value in state.items()}
+        return super()._attributes(format_1.estimator(state) if version == 1 else state, version)
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -125,6 +122,10 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
     @property
     def _learner(self) -> BaseLearner:
         return learner_of(self.prior_)
+
+    def _claim(self, delta: float | None = None, n_candidates: int = 1) -> Claim:
+        targets, settings = self._learner.targets, self._learner.settings
+        return Claim(targets, targets.default_loss, delta or settings.delta, n_candidates)
 
     def _adopt(self, prior: MetaPrior) -> None:
         self.prior_ = prior
@@ -149,9 +150,11 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
             )
         return check_rows(self, X, self._learner.network.row_shape)
 
-    def _check_tasks(self, tasks: dict[Any, RawTask]) -> list[Task]:
+    def _check_tasks(self, tasks: dict[Any, RawTask], *, certifying: bool = False) -> list[Task]:
         check_is_fitted(self)
-        return check_new_tasks(self, tasks, self._learner.network.row_shape, self._learner.targets)
+        return check_new_tasks(
+            self, tasks, self._learner.network.row_shape, self._learner.targets, certifying
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's target. It is deterministic, and each row's answer is its own.

@@ -1,6 +1,7 @@
 """The estimator that learns a prior from many tasks, whatever their kind of target."""
 
 import warnings
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -17,19 +18,22 @@ from skmeta._base import (
     unless_auto,
 )
 from skmeta._certificates import transfer
-from skmeta._certificates.freshness import check_fresh, task_fingerprints
 from skmeta._certificates.record import Certificate
+from skmeta._certificates.screening import rows_of, screen_tasks
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.fitting import learn_prior
 from skmeta._meta.settings import HyperWidths, TrainSettings
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
-from skmeta._prior import MetaPrior
+from skmeta._prior import MetaPrior, memories_of
 from skmeta._runtime.device import full_precision, resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
+from skmeta._seen import transformed
+from skmeta._seen.callers import Surroundings, surroundings
+from skmeta._seen.memory import Memory, RowMemory
 from skmeta._task_model import BaseTaskModel
-from skmeta._tasks import provenance, splits
+from skmeta._tasks import splits
 from skmeta._tasks.forms import (
     RawTask,
     as_task,
@@ -37,6 +41,7 @@ from skmeta._tasks.forms import (
     is_task_list,
     rows_by_group,
 )
+from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
@@ -54,10 +59,10 @@ _ONE_TASK = (
     "(see skmeta.split_tasks), or groups=. In a search or cross-validation, groups reaches "
     "fit only with metadata routing: sklearn.set_config(enable_metadata_routing=True)."
 )
-_TRANSFORMER_SAW_THEM = (
-    "a transformer in the pipeline was fitted on the tasks that would certify. "
+_USE_FRESH_TASKS = (
     "Call skmeta.certify(pipeline, fresh_tasks), or freeze a transformer fitted on other tasks."
 )
+_TASKWISE_SAW_THEM = "the tasks came out of a TaskWise that was fitted on them"
 _SCALING_SAW_THEM = (
     "the features were scaled using the tasks that would certify. Keep some tasks out with "
     "holdout=, call certify on fresh tasks, or set standardize=False."
@@ -115,8 +120,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         with self._all_or_nothing():
             self.bound_ = check_bound(self.bound)
             runtime = Runtime(resolve_device(self.device), self.n_jobs, self.cuda_graph)
-            raw = as_tasks(X, y, groups)
-            tasks, targets = check_training_tasks(self, raw, self._targets_kind)
+            tasks, targets = check_training_tasks(self, as_tasks(X, y, groups), self._targets_kind)
             if len(tasks) == 1:
                 warnings.warn(_ONE_TASK, stacklevel=2)
             spec = self._spec(targets, self._adapt_settings())
@@ -129,14 +133,15 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
                 fitted = learn_prior(
                     training, spec, self._train_settings(), runtime, draw=not held_out
                 )
-            self._adopt(MetaPrior(fitted.learner, getattr(self, "feature_names_in_", None)))
+            outside, transformers = _others_that_saw(self, tasks, targets)
+            memories, self._held_out = _remember(training, held_out, targets, outside)
+            names = getattr(self, "feature_names_in_", None)
+            self._adopt(MetaPrior(fitted.learner, names, memories + transformers))
             self._fixed = fitted.learner.unadapted
-            self._trained_on, self._held_out = map(task_fingerprints, (training, held_out))
             self.n_tasks_ = len(tasks)
             self.history_ = fitted.history
             self.n_iter_ = fitted.history[-1, "step"]
-            leaked = provenance.any_seen(raw.values())
-            self._certify_fit(training, held_out, fitted.hyper_kl, leaked, runtime)
+            self._certify_fit(training, held_out, fitted.hyper_kl, outside, runtime)
         return self
 
     def _adapt_settings(self) -> AdaptSettings:
@@ -148,6 +153,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             max_iter=unless_auto(self.adapt_max_iter),
             batch_size=self.batch_size,
             seed=root_seed(self.random_state),
+            order_by="rows",
         )
 
     def _train_settings(self) -> TrainSettings:
@@ -177,30 +183,26 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         training: list[Task],
         held_out: list[Task],
         hyper_kl: float,
-        leaked: bool,
+        outside: Surroundings,
         runtime: Runtime,
     ) -> None:
-        learner, tasks = self._learner, held_out or training
-        loss = learner.targets.default_loss
-        obstacle = _TRANSFORMER_SAW_THEM if leaked else None
+        learner, claim = self._learner, self._claim(n_candidates=outside.n_candidates)
+        obstacle = outside.obstacle and f"{outside.obstacle}. {_USE_FRESH_TASKS}"
         if self.standardize and not held_out:
             obstacle = _SCALING_SAW_THEM
+        # The prior's own memory holds the held-out tasks too, if anything else saw them.
+        memories = memories_of(self.prior_) if self._held_out else ()
+        if held_out and not memories and not obstacle:
+            memories = (RowMemory.of(rows_of(training, learner.targets)),)
+        tasks = dict(enumerate(held_out or training))
+        screen = partial(screen_tasks, tasks, learner.targets, memories, complain=False)
         self.certificate_ = transfer.bound_certificate(
-            learner,
-            tasks,
-            sizes_of(tasks),
-            loss,
-            self.bound_,
-            self.delta,
-            runtime,
-            hyper_kl,
-            obstacle,
+            learner, screen(None, 0), claim, self.bound_, runtime, hyper_kl, obstacle
         )
         self.holdout_certificate_: Certificate | None = None
-        if splittable := [task for task in held_out if len(task.y) > 1]:
-            halves = sizes_of(splittable) // 2
+        if any(len(task.y) > 1 for task in held_out):
             self.holdout_certificate_ = transfer.holdout_certificate(
-                learner, splittable, halves, loss, self.delta, runtime, obstacle
+                learner, screen(0.5, 1), claim, runtime, obstacle
             )
 
     @property
@@ -225,7 +227,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Returns
         -------
         PACBayesClassifier
-            Fitted, with its own certificate.
+            Fitted, with its own certificate. That counts no row which `fit` has seen, so for
+            a training task with no new rows it is vacuous.
         """
         return self._adapt(self._check_tasks({None: as_task(X, y)}))[0]
 
@@ -247,8 +250,10 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             return []
         return self._adapt(self._check_tasks(as_tasks(tasks)))
 
-    def _adapt(self, tasks: list[Task]) -> list[Model]:
-        results = adapt_tasks(self._learner, tasks, self._runtime())
+    def _adapt(self, tasks: list[Task], wrapped: bool = False) -> list[Model]:
+        """If `wrapped` in a pipeline or a search, the held-out tasks have been seen too."""
+        memories = memories_of(self.prior_) + self._held_out * wrapped
+        results = adapt_tasks(self._learner, tasks, memories, self._claim(), self._runtime())
         return [
             self._adapted_class._from_adapted(self.prior_, adapted, task, self.device)
             for adapted, task in zip(results, tasks, strict=True)
@@ -269,7 +274,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Parameters
         ----------
         tasks : list of (X, y)
-            Fresh tasks. A list that is mostly training tasks is refused.
+            Fresh tasks. Any that were seen in training, or that repeat another, are left out
+            with a warning. If most were seen, the call is refused. Labels that the model lacks
+            count as errors.
         method : {"bound", "holdout"}, default="bound"
             "bound" evaluates a PAC-Bayes bound on the rows that were adapted on, and covers
             `predict_randomized`. "holdout" counts the errors of `predict` on each task's
@@ -299,26 +306,19 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         delta: float | None,
         wrapped: bool = False,
     ) -> Certificate:
-        """If `wrapped` in a pipeline or a search, the held-out tasks have been seen too."""
         check_is_fitted(self)
         check_method(method, bound)
         formula = check_bound(self.bound_ if bound is None else bound)
-        learner, loss = self._learner, self._learner.targets.default_loss
-        checked, delta = self._check_tasks(named), delta or learner.settings.delta
-        seen = np.concatenate([self._trained_on, self._held_out]) if wrapped else self._trained_on
-        check_fresh(seen, task_fingerprints(checked), "tasks", "Use tasks that fit did not get.")
-
-        sizes, n_query = sizes_of(checked), int(method == "holdout")
-        if n_support is not None or n_query:
-            kept, sizes = splits.usable(list(named), sizes, n_support or 0.5, n_query)
-            checked = [checked[index] for index in kept]
-        if method == "holdout":
-            return transfer.holdout_certificate(
-                learner, checked, sizes, loss, delta, self._runtime()
-            )
-        return transfer.bound_certificate(
-            learner, checked, sizes, loss, formula, delta, self._runtime()
+        tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
+        learner, claim, n_query = self._learner, self._claim(delta), int(method == "holdout")
+        memories = memories_of(self.prior_) + self._held_out * wrapped
+        n_support = n_support or (0.5 if n_query else None)
+        population = screen_tasks(
+            tasks, learner.targets, memories, n_support, n_query, complain=True
         )
+        if method == "holdout":
+            return transfer.holdout_certificate(learner, population, claim, self._runtime())
+        return transfer.bound_certificate(learner, population, claim, formula, self._runtime())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
         """Measure accuracy: after adapting on half of each task, or of `predict` on plain rows.
@@ -346,10 +346,32 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         weights = _task_weights(sample_weight, groups, len(tasks))
         rng = np.random.default_rng(0)  # the same splits for every candidate in a search
         episodes = splits.draw_episodes(list(named), sizes_of(tasks), 0.5, 1, rng)
-        samples = [(tasks[i], np.concatenate(rows), len(rows[0])) for i, *rows in episodes]
+        samples = [(tasks[i], support, query) for i, support, query in episodes]
         loss = self._learner.targets.default_loss
         risks = transfer.query_risks(self._learner, samples, loss, self._runtime())
         return 1 - float(np.average(risks, weights=weights[[task for task, *_ in episodes]]))
+
+
+def _others_that_saw(
+    estimator: BaseMetaLearner, tasks: list[Task], targets: Targets
+) -> tuple[Surroundings, tuple[Memory, ...]]:
+    """What else has seen a fit's tasks, and the memories of any TaskWise that was run by hand."""
+    outside = surroundings(estimator)
+    if not transformed.reported():
+        return outside, ()
+    # A few tasks may resemble a transformer's by chance. Those are left out one by one.
+    transformers = transformed.have_seen(rows_of(tasks, targets), least=0.5)
+    return outside._replace(obstacle=_TASKWISE_SAW_THEM) if transformers else outside, transformers
+
+
+def _remember(
+    training: list[Task], held_out: list[Task], targets: Targets, outside: Surroundings
+) -> tuple[tuple[Memory, ...], tuple[Memory, ...]]:
+    """Memories of the tasks that shaped the prior, and of those that did not."""
+    if outside.obstacle or outside.n_candidates > 1:
+        training, held_out = training + held_out, []
+    seen = RowMemory.of(rows_of(training, targets))
+    return (seen,), (RowMemory.of(rows_of(held_out, targets), seen.grid),) if held_out else ()
 
 
 def _task_weights(sample_weight: Any, groups: Any, n_tasks: int) -> np.ndarray:

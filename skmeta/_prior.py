@@ -8,6 +8,7 @@ import numpy as np
 from skmeta._learners.base import BaseLearner
 from skmeta._saving import format_1
 from skmeta._saving.records import from_plain, to_plain
+from skmeta._seen.memory import Memory
 from skmeta._tasks.targets import Classes
 from skmeta._versioned import FORMAT_VERSION, State, Versioned, check_format
 
@@ -24,7 +25,8 @@ class MetaPrior(Versioned):
 
     Get one from ``PACBayesMetaClassifier.prior_``. It is immutable, belongs to no device,
     and holds no training rows and no task posteriors. Save it with `joblib.dump`, and give
-    it to `PACBayesClassifier`.
+    it to `PACBayesClassifier`. It keeps an 8-byte hash of each training row, so that no
+    certificate counts that row as unseen.
 
     Attributes
     ----------
@@ -46,6 +48,7 @@ class MetaPrior(Versioned):
 
     _learner: BaseLearner
     _feature_names: np.ndarray | None
+    _memories: tuple[Memory, ...]
     format_version: int = FORMAT_VERSION
 
     @property
@@ -110,3 +113,8 @@ def _open(format_version: int) -> MetaPrior:
 def learner_of(prior: MetaPrior) -> BaseLearner:
     """The only way from a prior to its base learner."""
     return prior._learner
+
+
+def memories_of(prior: MetaPrior) -> tuple[Memory, ...]:
+    """The rows that the prior, and the transformers in front of it, have seen."""
+    return prior._memories

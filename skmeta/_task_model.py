@@ -20,22 +20,29 @@ from skmeta._base import (
     BaseNetworkEstimator,
     unless_auto,
 )
-from skmeta._certificates.freshness import check_fresh, row_fingerprints
 from skmeta._certificates.record import Certificate, voided
+from skmeta._certificates.screening import rows_of, screen_test_rows
 from skmeta._certificates.single_task import Adapted, adapt_tasks, unseen_rows_certificate
 from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.fitting import untrained_learner
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
-from skmeta._prior import MetaPrior, learner_of
+from skmeta._prior import MetaPrior, learner_of, memories_of
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
+from skmeta._seen import callers, transformed
+from skmeta._seen.memory import RowMemory
 from skmeta._tasks.forms import as_task, as_tasks
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import check_bound
+
+_USE_TEST_ROWS = (
+    "Call certify(X, y) on rows that nothing has seen, or freeze a transformer that was "
+    "fitted on other rows."
+)
 
 
 class BaseTaskModel(BaseNetworkEstimator):
@@ -74,16 +81,27 @@ class BaseTaskModel(BaseNetworkEstimator):
             else:
                 self._adopt(self._with_own_settings(given))
                 [task] = self._check_tasks(tasks)
-            learner = self._learner
-            [adapted] = adapt_tasks(learner, [task], Runtime(device))
-            saw_all_rows = given is None and not learner.settings.n_prior_rows(sizes_of([task]))[0]
+            outside = callers.surroundings(self)
+            claim = self._claim(n_candidates=outside.n_candidates)
+            memories = () if given is None else memories_of(given)
+            [adapted] = adapt_tasks(self._learner, [task], memories, claim, Runtime(device))
             self._become(adapted, task)
-            if saw_all_rows and self.standardize:
-                self._void(
-                    "the features were scaled using the very rows that would certify. Give "
-                    "prior_fraction some rows, or set standardize=False."
-                )
+            if outside.obstacle:
+                self._void(f"{outside.obstacle}. {_USE_TEST_ROWS}")
+            elif given is None:
+                self._check_from_scratch(task)
         return self
+
+    def _check_from_scratch(self, task: Task) -> None:
+        if transformed.have_seen(rows_of([task], self._learner.targets), least=0):
+            self._void(
+                f"these rows came out of a TaskWise that was fitted on them. {_USE_TEST_ROWS}"
+            )
+        elif self.standardize and not self._learner.settings.n_prior_rows(sizes_of([task]))[0]:
+            self._void(
+                "the features were scaled using the very rows that would certify. Give "
+                "prior_fraction some rows, or set standardize=False."
+            )
 
     def _given_prior(self) -> MetaPrior | None:
         prior = self.prior
@@ -127,9 +145,13 @@ class BaseTaskModel(BaseNetworkEstimator):
             max_iter=None,
             batch_size=DEFAULT_BATCH_SIZE,
             seed=root_seed(None),
+            order_by="rows",
         )
-        learner = untrained_learner(task, self._spec(targets, self._override(defaults)), device)
-        return MetaPrior(learner, getattr(self, "feature_names_in_", None))
+        learner, seen = untrained_learner(
+            task, self._spec(targets, self._override(defaults)), device
+        )
+        memories = (RowMemory.of(rows_of([seen], targets)),) if self.standardize else ()
+        return MetaPrior(learner, getattr(self, "feature_names_in_", None), memories)
 
     @classmethod
     def _from_adapted(
@@ -141,9 +163,8 @@ class BaseTaskModel(BaseNetworkEstimator):
         return model
 
     def _become(self, adapted: Adapted, task: Task) -> None:
-        self._fixed, self._gibbs, self.certificate_ = adapted
+        self._fixed, self._gibbs, self.certificate_, self._adapted_on = adapted
         self.n_iter_ = int(self._learner.n_steps(sizes_of([task]))[0])
-        self._seen_rows = row_fingerprints(task)
 
     def _void(self, reason: str) -> None:
         self.certificate_ = voided(self.certificate_, reason)
@@ -181,9 +202,9 @@ class BaseTaskModel(BaseNetworkEstimator):
         Parameters
         ----------
         X : array-like of shape (n_rows, ...), or an (X, y) pair
-            The test rows.
+            The test rows. Any that the model or its prior has seen are left out.
         y : array-like of shape (n_rows,), default=None
-            Their labels.
+            Their labels. One that the model lacks counts as an error.
         delta : float in (0, 1), default=None
             The certificate fails with at most this probability. None is the estimator's.
 
@@ -191,14 +212,13 @@ class BaseTaskModel(BaseNetworkEstimator):
         -------
         Certificate
         """
-        [task] = self._check_tasks({None: as_task(X, y)})
-        check_fresh(
-            self._seen_rows, row_fingerprints(task), "rows", "Use rows that fit did not see."
-        )
-        learner, targets = self._learner, self._learner.targets
+        [task] = self._check_tasks({None: as_task(X, y)}, certifying=True)
+        learner, n_support = self._learner, self.certificate_.n_support[0]
+        # Without a learned prior, all that the prior has seen is among the adapted rows.
+        memories = () if self.prior is None else memories_of(self.prior_)
+        rows = screen_test_rows(task, learner.targets, memories, self._adapted_on)
         predicted = learner.predict(self._fixed, task.X, self._fitted_device())
-        wrong = targets.encoded_loss(targets.default_loss)(task.y, predicted)
-        return unseen_rows_certificate(wrong, self.certificate_, delta or self.certificate_.delta)
+        return unseen_rows_certificate(self._claim(delta), task.y, predicted, rows, n_support)
 
     def to_module(self) -> torch.nn.Module:
         """Export the network behind `predict`, scaling included.

@@ -18,6 +18,10 @@ def quick(*args, **params):
     return PACBayesMetaClassifier(*args, **(QUICK | {"random_state": 0} | params))
 
 
+def words(certificate):
+    return " ".join(str(certificate).split())
+
+
 def frames(tasks):
     return [(pd.DataFrame(X).add_prefix("x"), pd.Series(y)) for X, y in tasks]
 

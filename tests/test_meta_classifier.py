@@ -48,7 +48,7 @@ def test_every_bound_trains_adapts_and_certifies_on_ragged_tasks(bound):
     meta = quick(bound, max_iter=60).fit(tasks)
     assert meta.history_[-1, "risk"] < meta.history_[0, "risk"]
     assert meta.adapt(tasks[3]).score(*tasks[3]) > 0.8
-    assert meta.adapt(tasks[0]).certificate_.sizes == (1,)
+    assert meta.adapt(make_linear_tasks(1, 1, random_state=7)[0]).certificate_.sizes == (1,)
     assert 0 < meta.certify(make_linear_tasks(3, 10, random_state=0)).value <= 1
 
 
@@ -292,6 +292,7 @@ class CtrlC(Callback):
     ],
 )
 def test_a_failed_fit_leaves_everything_as_it_was(tasks, params, error, message):
+    torch.manual_seed(0)
     module, strategy = MLP(5, 2, (8,)), FastRateBound()
 
     def users_objects():

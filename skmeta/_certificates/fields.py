@@ -27,6 +27,9 @@ class CertificateFields:
     delta_shares: tuple[tuple[str, float], ...] = ()
     reason: str | None = None
     tighter_bound: str | None = None
+    conditions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    n_candidates: int = 1
 
     @property
     def is_vacuous(self) -> bool:

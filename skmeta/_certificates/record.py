@@ -1,12 +1,17 @@
 """The record of a certificate."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from skmeta._certificates.fields import CertificateFields
 from skmeta._certificates.wording import describe
 from skmeta._versioned import State, Versioned
 
+_UNCHECKED = (
+    "This was made by a release that did not check single rows against the training tasks, and "
+    "did not record which tasks it left out. Certify again to have both done."
+)
 _ROUNDING = 1e-12  # more than float64 loses in any of the formulas
 
 
@@ -49,6 +54,12 @@ class Certificate(Versioned, CertificateFields):
         Why nothing could be certified, if nothing was measured.
     tighter_bound : str or None
         A strategy that might have certified a smaller number from these tasks.
+    conditions : tuple of str
+        What narrows the new tasks that it speaks of, such as "with more than 10 rows".
+    notes : tuple of str
+        What was left out, and what had to be assumed about this data in particular.
+    n_candidates : int
+        The settings that a search compared on the measured data. They share `delta` equally.
 
     Examples
     --------
@@ -61,9 +72,13 @@ class Certificate(Versioned, CertificateFields):
     """
 
     def _attributes(self, state: State, version: int) -> State:
-        if version == 1 and state["kind"] == "bound" and not state["formula"].startswith("KLBound"):
-            return state | {"tighter_bound": "KLBound()"}
-        return state
+        if version > 1:
+            return state
+        could_be_tighter = state["kind"] == "bound" and not state["formula"].startswith("KLBound")
+        return state | {
+            "tighter_bound": "KLBound()" if could_be_tighter else None,
+            "notes": (_UNCHECKED,),
+        }
 
     def __float__(self) -> float:
         return self.value
@@ -85,9 +100,34 @@ def round_up(value: float) -> float:
     return float(value) + _ROUNDING if value + _ROUNDING < 1 else 1.0
 
 
+def spendable(blank: Certificate) -> float:
+    """The delta that the formula may use."""
+    return blank.delta / blank.n_candidates
+
+
+def concluded(
+    blank: Certificate, value: float, events: dict[str, float], **measured: Any
+) -> Certificate:
+    """Fill in `blank`. The `events` share `spendable(blank)`. Terms that are not given are 0."""
+    if blank.n_candidates > 1:
+        events = events | {"the search's other candidates": blank.delta - spendable(blank)}
+    terms = dict.fromkeys(("monte_carlo_term", "task_term", "environment_term"), 0.0)
+    measured = terms | measured
+    return replace(blank, value=round_up(value), delta_shares=tuple(events.items()), **measured)
+
+
 def voided(certificate: Certificate, reason: str) -> Certificate:
     """The same certificate with no promise and no measurements, and the `reason` for that."""
-    kept = ("delta", "kind", "formula", "n_classes", "n_tasks", "n_support", "hyper_kl")
+    kept = (
+        "delta",
+        "kind",
+        "formula",
+        "n_classes",
+        "n_tasks",
+        "n_support",
+        "hyper_kl",
+        "n_candidates",
+    )
     return Certificate(
         value=1.0,
         delta_shares=(("unspent", certificate.delta),),

@@ -12,15 +12,16 @@ _TERM_NAMES = {
     "task_term": "task term",
     "environment_term": "environment term",
 }
+_UNNOTICED = (
+    "no pretrained module, choice of yours or preprocessing outside a pipeline or TaskWise "
+    "has seen the measured"
+)
 _ASSUMPTIONS = {
     "tasks": (
-        "tasks, and rows within a task, are independent draws, and no preprocessing or "
-        "search has seen the measured tasks. It speaks of the average, not of any one task."
+        f"tasks, and rows within a task, are independent draws; and {_UNNOTICED} tasks, nor "
+        "has training seen other rows of them. It speaks of the average, not of any one task."
     ),
-    "rows": (
-        "the task's rows are independent draws, and no prior, preprocessing or search has "
-        "seen the measured ones."
-    ),
+    "rows": f"the task's rows are independent draws; and {_UNNOTICED} rows.",
 }
 
 
@@ -53,7 +54,8 @@ def _sentences(c: CertificateFields) -> Iterator[str]:
         yield f"Vacuous certificate: it promises nothing about {subject}."
     else:
         shown = percent_at_most(c.value)
-        yield f"With {100 * (1 - c.delta):.10g}% confidence, {subject} is at most {shown}."
+        among = f", among tasks {' and '.join(c.conditions)}" if c.conditions else ""
+        yield f"With {100 * (1 - c.delta):.10g}% confidence, {subject} is at most {shown}{among}."
     if about_tasks:
         yield f"Covers: {c.predictor} after adapting on {_span(*c.n_support)}."
         evidence = f"{c.n_tasks:,} tasks"
@@ -65,13 +67,19 @@ def _sentences(c: CertificateFields) -> Iterator[str]:
     if c.value >= 1 - 1 / c.n_classes:
         preface = "Why:" if c.is_vacuous else "That is no better than guessing:"
         yield f"{preface} {_advice(c)}"
+    if c.n_candidates > 1:
+        yield f"It allows for a search having picked the best of {c.n_candidates:,} candidates."
+    yield from c.notes
     if not c.is_vacuous:
         yield f"Assumes: {_ASSUMPTIONS['tasks' if about_tasks else 'rows']}"
 
 
 def _span(fewest: int, most: int) -> str:
     if fewest != most:
-        return f"as many rows as one of the measured tasks ({fewest:,} to {most:,})"
+        return (
+            f"{fewest:,} to {most:,} rows, averaged over the sizes of the measured tasks. "
+            "Tasks with few rows may do much worse"
+        )
     return f"{most:,} row" + "s" * (most != 1)
 
 

@@ -91,7 +91,7 @@ class BaseLearner(ABC):
 
     def row_losses(self, loss: Loss) -> RowLosses:
         encoded = self.targets.encoded_loss(loss)
-        return lambda y, outputs: encoded(to_numpy(y), to_numpy(self.likelihood.decide(outputs)))
+        return lambda y, outputs: encoded(y, to_numpy(self.likelihood.decide(outputs)))
 
     def outputs(self, predictor: FixedPredictor, X: np.ndarray, device: torch.device) -> Tensor:
         """The calibrated outputs (1, outputs, rows) for one task's rows, on the host."""
@@ -141,13 +141,25 @@ class Solver(ABC):
         """`fixed` and `gibbs`, for a learner that can share work between them."""
         return self.fixed(rows), *self.gibbs(rows)
 
-    def support_rows(self, tasks: Sequence[Task]) -> TaskRows:
-        """Rows to adapt on, in the learner's order."""
-        return self.query_rows(self.learner.settings.shuffled(tasks))
+    def support_rows(
+        self, tasks: Sequence[Task], first: Sequence[np.ndarray] | None = None
+    ) -> TaskRows:
+        """Rows to adapt on, in the learner's order, but with any marked rows `first`."""
+        orders = self.learner.settings.row_orders(tasks)
+        if first is not None:
+            pairs = zip(orders, first, strict=True)
+            orders = [order[np.argsort(~marks[order], kind="stable")] for order, marks in pairs]
+        return self.query_rows(list(map(Task.take, tasks, orders)))
 
     def query_rows(self, tasks: Sequence[Task]) -> TaskRows:
-        return TaskRows.stack(tasks, self.learner.network.scaling, self.network)
+        return TaskRows.stack(
+            tasks, self.learner.network.scaling, self.learner.targets, self.network
+        )
 
-    def bound_rows(self, rows: TaskRows) -> TaskRows:
-        """The support rows on which a PAC-Bayes bound may be taken."""
-        return rows.after(self.learner.settings.n_prior_rows(rows.sizes))
+    def bound_rows(self, rows: TaskRows, n_seen: np.ndarray | int = 0) -> TaskRows:
+        """The support rows that neither moved the prior nor are among the first `n_seen`.
+
+        One row is always left, so whoever has seen them all must discard the result.
+        """
+        n_prior_rows = self.learner.settings.n_prior_rows(rows.sizes)
+        return rows.after(np.clip(n_seen, n_prior_rows, rows.sizes - 1))

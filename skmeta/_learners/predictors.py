@@ -15,10 +15,9 @@ from skmeta._learners.gaussians import StoredPrior
 from skmeta._network.network import Network
 from skmeta._network.rows import Block, TaskRows
 from skmeta._network.stored import StoredNetwork
-from skmeta._runtime.device import to_numpy
 
 # From encoded targets (tasks, rows) and outputs (tasks, outputs, rows) to losses in [0, 1].
-RowLosses = Callable[[Tensor, Tensor], np.ndarray]
+RowLosses = Callable[[np.ndarray, Tensor], np.ndarray]
 
 
 class FixedStack(ABC):
@@ -35,7 +34,7 @@ class FixedStack(ABC):
         """Each task's mean loss on its rows."""
         sums = np.zeros(len(rows))
         for block in rows.each_once(self.network):
-            sums[block.tasks] += _total(losses, block, self.outputs(block.tasks, block.X))
+            sums[block.tasks] += _total(losses, rows, block, self.outputs(block.tasks, block.X))
         return sums / rows.sizes
 
 
@@ -65,12 +64,12 @@ class GibbsStack(ABC):
         passes, sums = self.n_passes(rows.sizes), np.zeros(len(rows))
         for block in rows.blocks(passes * rows.sizes, self.draws_at_once):
             outputs = self.draw_outputs(block.tasks, block.X, generator, share_draws)
-            sums[block.tasks] += _total(losses, block, outputs)
+            sums[block.tasks] += _total(losses, rows, block, outputs)
         return sums / (passes * rows.sizes), passes
 
 
-def _total(losses: RowLosses, block: Block, outputs: Tensor) -> np.ndarray:
-    return (losses(block.y, outputs) * to_numpy(block.counted)).sum(1)
+def _total(losses: RowLosses, rows: TaskRows, block: Block, outputs: Tensor) -> np.ndarray:
+    return (losses(rows.encoded[block.rows], outputs) * block.counted).sum(1)
 
 
 class FixedPredictor(ABC):

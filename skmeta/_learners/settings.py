@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
+from skmeta._runtime.hashing import hash_rows, mix, owners, positions, sum_by_task
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._tasks.validation import Task, sizes_of
 from skmeta.bounds import Bound
@@ -21,15 +23,36 @@ class AdaptSettings:
     max_iter: int | None
     batch_size: int
     seed: int
+    order_by: Literal["rows", "size"]  # see `row_orders`; "size" is for priors of format 1
 
     def n_prior_rows(self, sizes: np.ndarray) -> np.ndarray:
         """How many of each task's first rows move the prior. At least one row is left."""
         return np.minimum((self.prior_fraction * sizes).astype(int), sizes - 1)
 
-    def shuffled(self, tasks: Sequence[Task]) -> list[Task]:
-        """Tasks with their rows in the order in which the learner uses them."""
-        orders = {}
-        for size in np.unique(sizes_of(tasks)).tolist():
-            rng = np.random.default_rng(derive(self.seed, Stream.ROW_ORDER, size))
-            orders[size] = rng.permutation(size)
-        return [task.take(orders[len(task.y)]) for task in tasks]
+    def row_orders(self, tasks: Sequence[Task]) -> list[np.ndarray]:
+        """The order in which the learner uses each task's rows.
+
+        It is a shuffle seeded by the rows themselves. So it does not depend on how they were
+        stored, and different tasks are split independently, as the bounds assume.
+        """
+        if self.order_by == "size":
+            return orders_by_size(tasks, self.seed)
+        hashes, sizes = hash_examples(tasks), sizes_of(tasks)
+        task, seed = owners(sizes), np.uint64(derive(self.seed, Stream.ROW_ORDER))
+        keys = mix(mix(sum_by_task(hashes, sizes) + seed)[task] + positions(sizes))
+        order = np.lexsort((hashes, task))[np.lexsort((keys, task))]
+        return np.split(order - (np.cumsum(sizes) - sizes)[task], np.cumsum(sizes)[:-1])
+
+
+def hash_examples(tasks: Sequence[Task]) -> np.ndarray:
+    X, y = (np.concatenate(parts) for parts in zip(*tasks, strict=True))
+    return mix(hash_rows(X) ^ mix(hash_rows(y)))
+
+
+def orders_by_size(tasks: Sequence[Task], seed: int) -> list[np.ndarray]:
+    """One shuffle for all the tasks of a size."""
+    orders = {
+        size: np.random.default_rng(derive(seed, Stream.ROW_ORDER, size)).permutation(size)
+        for size in np.unique(sizes_of(tasks)).tolist()
+    }
+    return [orders[len(task.y)] for task in tasks]

@@ -12,7 +12,7 @@ from skorch.history import History
 from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
-from skmeta._learners.settings import AdaptSettings
+from skmeta._learners.settings import AdaptSettings, orders_by_size
 from skmeta._likelihoods import Likelihood
 from skmeta._meta import skorch_loop
 from skmeta._meta.settings import TrainSettings
@@ -65,14 +65,16 @@ class MetaFit(NamedTuple):
     hyper_kl: float  # what certifying on the training tasks would cost, if the prior was drawn
 
 
-def untrained_learner(task: Task, spec: LearnerSpec, device: torch.device) -> BaseLearner:
-    """A learner for one task from scratch.
+def untrained_learner(
+    task: Task, spec: LearnerSpec, device: torch.device
+) -> tuple[BaseLearner, Task]:
+    """A learner for one task from scratch, and the rows that its scaling saw.
 
-    Its scaling sees only the rows that move the prior, if there are any.
+    Those are the rows that move the prior, if there are any.
     """
     n_rows = spec.settings.n_prior_rows(sizes_of([task]))[0]
-    rows = spec.settings.shuffled([task])[0].X[: n_rows or None]
-    return spec.scaled(spec.build(task.X.shape[1:], device)[0], [rows])
+    seen = task.take(spec.settings.row_orders([task])[0][: n_rows or None])
+    return spec.scaled(spec.build(task.X.shape[1:], device)[0], [seen.X]), seen
 
 
 def make_trainer(
@@ -83,9 +85,9 @@ def make_trainer(
     size = JobSize(settings, sizes_of(tasks), spec.settings.batch_size, network)
     size.check_memory(row_shape)
 
-    tasks = spec.settings.shuffled(tasks)
+    tasks = list(map(Task.take, tasks, orders_by_size(tasks, spec.settings.seed)))
     learner = spec.scaled(learner, [task.X for task in tasks])
-    rows = TaskRows.stack(tasks, learner.network.scaling, network)
+    rows = TaskRows.stack(tasks, learner.network.scaling, spec.targets, network)
     graphed = not skorch_loop.watches_gradients(settings.callbacks) and runtime.cuda_graph
     return MetaTrainer(learner, network, rows, settings, size, graphed)
 

@@ -111,7 +111,7 @@ class MetaTrainer:
         self._task_weights = zeros(count, device=self.network.device)
         self._hyper_price = zeros(device=self.network.device)
         generators = [noise.generator, self._hyper_noise.generator]
-        self._step = GraphedStep(self.step, generators, self._cuda_graph)
+        self._step = GraphedStep(self.step, self.network.device, self._cuda_graph, generators)
 
     def step(self) -> None:
         prior = self.hyper.prior(next(self._hyper_noise))

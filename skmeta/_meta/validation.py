@@ -19,6 +19,7 @@ from skmeta._learners.all_layers.predictors import fixed_outputs
 from skmeta._learners.gaussians import Prior
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows, of_tasks
+from skmeta._runtime.device import to_device, to_numpy
 from skmeta._runtime.seeds import Stream, derive
 
 # Pairs of a KL weight and a spread to add to every weight's, in units of 1 / sqrt(fan-in).
@@ -123,8 +124,9 @@ def _losses(solver: AllLayersSolver, support: TaskRows, query: TaskRows) -> np.n
 def _log_losses(solver: AllLayersSolver, weights: Tensor, rows: TaskRows) -> np.ndarray:
     """(tasks, temperatures)."""
     likelihood, sums = solver.learner.likelihood, np.zeros((len(rows), len(_TEMPERATURES)))
-    for tasks, X, y, counted in rows.each_once(solver.network):
+    for tasks, X, places, counted in rows.each_once(solver.network):
+        y = rows.y[to_device(places, X.device)]
         outputs = fixed_outputs(solver.network, of_tasks(weights, tasks), X)
         losses = (likelihood.losses(likelihood.tempered(outputs, t), y) for t in _TEMPERATURES)
-        sums[tasks] += torch.stack([(each * counted).sum(1) for each in losses], 1).cpu().numpy()
+        sums[tasks] += (to_numpy(torch.stack(list(losses))) * counted).sum(2).T
     return sums / rows.sizes[:, None]

@@ -9,20 +9,21 @@ import torch
 from torch import Tensor
 
 from skmeta._network.network import Network
-from skmeta._runtime.device import full_precision
+from skmeta._runtime.device import full_precision, to_device
 from skmeta._tasks.scaling import Scaling
+from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, sizes_of
 
 _ENCODING_NUMBERS = 2**20
 
 
 class Block(NamedTuple):
-    """Some rows of the `tasks` that still have any. X, y and `counted` are (tasks, rows, ...)."""
+    """Some rows of the `tasks` that still have any. The others are (tasks, rows, ...)."""
 
     tasks: np.ndarray
     X: Tensor
-    y: Tensor
-    counted: Tensor
+    rows: np.ndarray  # their places in the `TaskRows`
+    counted: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -30,21 +31,32 @@ class TaskRows:
     """Task i owns rows ``starts[i]`` to ``starts[i] + sizes[i]`` of `X` and `y`.
 
     Selecting tasks or parts of tasks changes only `starts` and `sizes`, which stay on the
-    host. The rows are never copied.
+    host. The rows are never copied. `y` and `weights` are for training; losses are counted
+    against `encoded`.
     """
 
     X: Tensor
     y: Tensor
+    weights: Tensor | None
+    encoded: np.ndarray
     starts: np.ndarray
     sizes: np.ndarray
 
     @classmethod
-    def stack(cls, tasks: Sequence[Task], scaling: Scaling, network: Network) -> "TaskRows":
+    def stack(
+        cls, tasks: Sequence[Task], scaling: Scaling, targets: Targets, network: Network
+    ) -> "TaskRows":
         """Scale the rows, move them to the device, and pass them through the frozen layers."""
-        X, y = (np.concatenate(parts) for parts in zip(*tasks, strict=True))
-        sizes = sizes_of(tasks)
-        codes = torch.as_tensor(y, device=network.device)
-        return cls(encode(X, scaling, network), codes, np.cumsum(sizes) - sizes, sizes)
+        X, encoded = (np.concatenate(parts) for parts in zip(*tasks, strict=True))
+        (y, weights), sizes, device = targets.for_training(encoded), sizes_of(tasks), network.device
+        return cls(
+            encode(X, scaling, network),
+            to_device(y, device),
+            None if weights is None else to_device(weights, device),
+            encoded,
+            np.cumsum(sizes) - sizes,
+            sizes,
+        )
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -60,18 +72,18 @@ class TaskRows:
 
     def on_device(self) -> tuple[Tensor, Tensor]:
         """`starts` and `sizes` as columns."""
-        starts, sizes = torch.as_tensor(np.stack([self.starts, self.sizes])[..., None]).to(self.y)
+        starts, sizes = torch.as_tensor(np.stack([self.starts, self.sizes])[..., None]).to(
+            self.y.device
+        )
         return starts, sizes
 
     def blocks(self, counts: np.ndarray, width: int) -> Iterator[Block]:
         """Walk `counts` rows of each task, wrapping round, `width` at a time."""
-        starts, sizes = self.on_device()
-        limits = torch.as_tensor(counts[:, None]).to(starts)
         for start in range(0, counts.max(), width):
-            tasks = np.flatnonzero(counts > start)
-            positions = torch.arange(start, start + width, device=starts.device)
-            index = of_tasks(starts, tasks) + positions % of_tasks(sizes, tasks)
-            yield Block(tasks, self.X[index], self.y[index], positions < of_tasks(limits, tasks))
+            tasks, positions = np.flatnonzero(counts > start), np.arange(start, start + width)
+            rows = self.starts[tasks, None] + positions % self.sizes[tasks, None]
+            X = self.X[to_device(rows, self.X.device)]
+            yield Block(tasks, X, rows, positions < counts[tasks, None])
 
     def each_once(self, network: Network) -> Iterator[Block]:
         return self.blocks(self.sizes, int(min(network.rows_at_once(len(self)), self.sizes.max())))
@@ -120,8 +132,7 @@ class Minibatches:
         index = (self._starts + self._positions % self._sizes).flatten()
         self._positions += self._width
         X, y = self._rows.X.index_select(0, index), self._rows.y.index_select(0, index)
-        return (
-            X.unflatten(0, self._row_weights.shape),
-            y.view_as(self._row_weights),
-            self._row_weights,
-        )
+        weights = self._row_weights
+        if self._rows.weights is not None:
+            weights = weights * self._rows.weights.index_select(0, index).view_as(weights)
+        return X.unflatten(0, weights.shape), y.view_as(weights), weights

@@ -16,11 +16,15 @@ class GraphedStep:
     """
 
     def __init__(
-        self, step: Callable[[], None], generators: Sequence[torch.Generator], enabled: bool
+        self,
+        step: Callable[[], None],
+        device: torch.device,
+        enabled: bool,
+        generators: Sequence[torch.Generator] = (),
     ) -> None:
         self._step = step
         self._generators = generators
-        self._device = generators[0].device
+        self._device = device
         self._n_calls = 0
         self._run = self._warm_up if enabled and self._device.type == "cuda" else step
 

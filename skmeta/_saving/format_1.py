@@ -4,10 +4,13 @@ Format 1 was the private object graph. Its classes unpickle as the bare shells i
 """
 
 import copy
+import dataclasses
 from typing import Any
 
+import numpy as np
+
 from skmeta._network.blueprint import slot
-from skmeta._saving.records import record
+from skmeta._saving.records import from_plain, record
 from skmeta._versioned import State
 
 # What the base learner of format 1 ran with. These never change.
@@ -43,11 +46,16 @@ def prior(state: State) -> State:
         targets=record("classes", labels=state["_classes"]),
         likelihood=record("categorical", n_classes=settings.pop("n_classes")),
         prior=record("prior", mean=old.mean, std=old.std, factors=old.factors),
-        settings=record("adapt_settings", **settings),
+        settings=record("adapt_settings", **settings, order_by="size"),
         constants=_DESCENT_CONSTANTS,
         temperatures=record("temperatures", **vars(old.temperatures)),
     )
-    return {"_learner": learner, "_feature_names": state["_feature_names"]}
+    no_hashes = _hashes(np.zeros(0, dtype=np.uint64), state["_classes"])
+    return {"_learner": learner, "_feature_names": state["_feature_names"], "_memories": no_hashes}
+
+
+def _hashes(hashes: np.ndarray, classes: np.ndarray) -> tuple[State]:
+    return (record("exact_hashes", hashes=hashes, classes=classes),)
 
 
 def _blueprint(old: Any) -> State:
@@ -62,4 +70,10 @@ def estimator(state: State) -> State:
         state["_fixed"] = record("fixed_weights", **vars(state["_fixed"]))
     if "_random" in state:
         state["_gibbs"] = record("random_weights", **vars(state.pop("_random")))
+    if "_seen_rows" in state:
+        [state["_adapted_on"]] = _hashes(state.pop("_seen_rows"), state["classes_"])
+    if "_trained_on" in state:
+        memories = from_plain(_hashes(state.pop("_trained_on"), state["classes_"]))
+        state["prior_"] = dataclasses.replace(state["prior_"], _memories=memories)
+        state["_held_out"] = _hashes(state["_held_out"], state["classes_"])
     return state

@@ -16,8 +16,12 @@ from skmeta._learners.settings import AdaptSettings
 from skmeta._likelihoods import Categorical
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork
+from skmeta._seen.fingerprints import Grid
+from skmeta._seen.format_1 import ExactHashes
+from skmeta._seen.memory import RowMemory
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Classes
+from skmeta._versioned import State, VersionedEstimator
 
 RECORDS = MappingProxyType(
     {
@@ -27,10 +31,13 @@ RECORDS = MappingProxyType(
         "categorical": Categorical,
         "classes": Classes,
         "descent_constants": DescentConstants,
+        "exact_hashes": ExactHashes,
         "fixed_weights": FixedWeights,
+        "grid": Grid,
         "network": StoredNetwork,
         "prior": StoredPrior,
         "random_weights": RandomWeights,
+        "row_memory": RowMemory,
         "scaling": Scaling,
         "temperatures": Temperatures,
     }
@@ -59,3 +66,13 @@ def from_plain(value: Any) -> Any:
         return value
     values = {name: from_plain(part) for name, part in value.items() if name != _KEY}
     return RECORDS[value[_KEY]](**values)
+
+
+class RecordKeeper(VersionedEstimator):
+    """An estimator whose attributes may be records."""
+
+    def _state(self) -> State:
+        return {name: to_plain(value) for name, value in vars(self).items()}
+
+    def _attributes(self, state: State, version: int) -> State:
+        return {name: from_plain(value) for name, value in state.items()}

@@ -1,5 +1,6 @@
 """The three forms that data can take: a task list, a long table, and one plain task."""
 
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,10 @@ from skmeta._tasks.tables import column_names
 RawTask = tuple[Any, Any]
 
 
-FittedOnTasks = list  # only for files of format 1, which saved transformed tasks under this name
+def __getattr__(name: str) -> Any:
+    if name == "FittedOnTasks":  # files of format 1 look for it here
+        return pkgutil.resolve_name("skmeta._engine.forms:FittedOnTasks")
+    raise AttributeError(name)
 
 
 def is_task(item: Any) -> bool:

@@ -22,6 +22,11 @@ def support_sizes(sizes: np.ndarray, n_support: float) -> np.ndarray:
     return np.maximum(1, (sizes * n_support + 1e-9).astype(int))
 
 
+def fewest_rows(n_support: float | None, n_query: int) -> int:
+    """The size of the smallest task that has enough rows."""
+    return n_query + (int(n_support) if isinstance(n_support, Integral) else 1)
+
+
 def report_skipped(names: Sequence[Any], skipped: np.ndarray, why: str) -> None:
     """Warn about the `skipped` tasks, or refuse if no other is left."""
     if skipped.all():
@@ -34,16 +39,6 @@ def report_skipped(names: Sequence[Any], skipped: np.ndarray, why: str) -> None:
         )
 
 
-def usable(
-    names: Sequence[Any], sizes: np.ndarray, n_support: float, n_query: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The tasks that have enough rows, and their support sizes."""
-    support = support_sizes(sizes, n_support)
-    short = support + n_query > sizes
-    report_skipped(names, short, f"has too few rows for n_support={n_support}")
-    return np.flatnonzero(~short), support[~short]
-
-
 def draw_episodes(
     names: Sequence[Any],
     sizes: np.ndarray,
@@ -52,9 +47,10 @@ def draw_episodes(
     rng: np.random.Generator,
 ) -> list[tuple[int, np.ndarray, np.ndarray]]:
     """(task, support rows, query rows). Splits ignore labels, so classes keep their frequencies."""
-    episodes = []
-    for task, size in zip(*usable(names, sizes, n_support, n_query=1), strict=True):
+    episodes, support = [], support_sizes(sizes, n_support)
+    report_skipped(names, support >= sizes, f"has too few rows for n_support={n_support}")
+    for task in np.flatnonzero(support < sizes):
         for _ in range(n_repeats):
             order = rng.permutation(sizes[task])
-            episodes.append((int(task), order[:size], order[size:]))
+            episodes.append((int(task), order[: support[task]], order[support[task] :]))
     return episodes

@@ -13,6 +13,7 @@ from skmeta._losses import ErrorRate, Loss
 from skmeta._tasks.forms import is_missing
 
 EncodedLoss = Callable[[np.ndarray, np.ndarray], np.ndarray]
+_UNKNOWN = -1
 
 
 class Targets(ABC):
@@ -27,7 +28,19 @@ class Targets(ABC):
         """Learn the encoding from the checked targets of tasks, given by name."""
 
     @abstractmethod
-    def encode(self, values: np.ndarray) -> np.ndarray: ...
+    def encode(self, values: np.ndarray, *, certifying: bool = False) -> np.ndarray:
+        """Only when `certifying` may there be targets that the model can never predict."""
+
+    def is_known(self, encoded: np.ndarray) -> np.ndarray:
+        return np.ones(len(encoded), dtype=bool)
+
+    def for_training(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The targets as the likelihood takes them, and the rows' weights unless all are 1."""
+        return encoded, None
+
+    def notes(self, encoded: np.ndarray) -> tuple[str, ...]:
+        """What a certificate must say about these measured targets."""
+        return ()
 
     @abstractmethod
     def decode(self, encoded: np.ndarray) -> np.ndarray: ...
@@ -90,22 +103,37 @@ class Classes(Targets):
             raise ValueError(f"The data has only one class, {labels.tolist()[0]!r}; it takes two.")
         return cls(labels)
 
-    def encode(self, values: np.ndarray) -> np.ndarray:
-        codes = {label: code for code, label in enumerate(self.labels.tolist())}
-        try:
-            return np.array([codes[label] for label in values.tolist()], dtype=np.int64)
-        except KeyError as error:
-            raise ValueError(
-                f"The label {error.args[0]!r} is not among the prior's classes, {list(codes)}. "
-                "Drop those rows, or fit again on tasks that include it."
-            ) from None
+    def encode(self, values: np.ndarray, *, certifying: bool = False) -> np.ndarray:
+        codes, labels = {v: i for i, v in enumerate(self.labels.tolist())}, values.tolist()
+        encoded = np.array([codes.get(label, _UNKNOWN) for label in labels], dtype=np.int64)
+        if (encoded == _UNKNOWN).any():
+            label = labels[encoded.argmin()]
+            message = f"The label {label!r} is not among the prior's classes, {list(codes)}."
+            if isinstance(label, str) != isinstance(next(iter(codes)), str):
+                raise ValueError(f"{message} Convert the labels to the same type.")
+            if not certifying:
+                raise ValueError(f"{message} Fit again on tasks that include it.")
+        return encoded
+
+    def is_known(self, encoded: np.ndarray) -> np.ndarray:
+        return encoded != _UNKNOWN
+
+    def for_training(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        known = self.is_known(encoded)
+        return (encoded, None) if known.all() else (encoded * known, known.astype(np.float32))
+
+    def notes(self, encoded: np.ndarray) -> tuple[str, ...]:
+        count = np.count_nonzero(~self.is_known(encoded))
+        text = f"{count:,} of the {len(encoded):,} rows have labels that the model lacks."
+        return (f"{text} They count as errors.",) if count else ()
 
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         return self.labels[encoded]
 
     def encoded_loss(self, loss: Loss) -> EncodedLoss:
         pairs = np.meshgrid(self.labels, self.labels, indexing="ij")
-        table = np.asarray(loss(*pairs), dtype=np.float64)
+        # The last row is for labels that the model lacks, which cost the most.
+        table = np.vstack([loss(*pairs), np.ones(len(self.labels))])
         return lambda y, predicted: table[y, predicted]
 
     @property

@@ -92,12 +92,18 @@ def check_training_tasks(
 
 
 def check_new_tasks(
-    estimator: BaseEstimator, tasks: dict[Any, RawTask], shape: tuple[int, ...], targets: Targets
+    estimator: BaseEstimator,
+    tasks: dict[Any, RawTask],
+    shape: tuple[int, ...],
+    targets: Targets,
+    certifying: bool,
 ) -> list[Task]:
     """Check tasks against the columns and the targets of a fitted estimator."""
     checked = []
     for name, (X, y) in tasks.items():
         with naming(name):
             rows = check_rows(estimator, X, shape)
-            checked.append(Task(rows, targets.encode(targets.check(y, rows))))
+            checked.append(
+                Task(rows, targets.encode(targets.check(y, rows), certifying=certifying))
+            )
     return checked

@@ -5,9 +5,14 @@ import pytest
 from scipy.stats import binom
 
 from skmeta._certificates import limits
+from skmeta._certificates.claim import Claim
 from skmeta._certificates.single_task import task_certificate
+from skmeta._losses import ErrorRate
+from skmeta._tasks.targets import Classes
 from tests.bounds.test_coverage import DELTA, LN2, best_of
 from tests.helpers import CASES
+
+CLAIM = Claim(Classes(np.arange(2)), ErrorRate(), DELTA)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -64,7 +69,7 @@ def test_clopper_pearson_is_the_binomial_tail():
 
 
 def one_task(error, kl, n_rows=200):
-    return task_certificate(error, kl, n_rows, 50, n_rows, n_classes=2, delta=DELTA).value
+    return task_certificate(CLAIM, error, kl, n_rows, 50, n_rows).value
 
 
 @pytest.mark.parametrize("bits", [0, 8, 64])

@@ -4,10 +4,7 @@ import pytest
 
 from skmeta.bounds import ClassicBound
 from skmeta.datasets import make_linear_tasks
-
-
-def words(certificate):
-    return " ".join(str(certificate).split())
+from tests.helpers import words
 
 
 def test_it_is_frozen(meta):

@@ -9,6 +9,7 @@ from skmeta import PACBayesClassifier
 from skmeta._certificates import limits, transfer
 from skmeta._learners.all_layers.learner import AllLayersSolver
 from skmeta._learners.all_layers.predictors import GaussianStack
+from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.hyper_posterior import HyperPosterior
 from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import KLBound, MLAPBound
@@ -42,6 +43,8 @@ def test_the_second_prior_sees_only_the_rows_outside_the_bound(meta, from_scratc
         return descend(self, prior, *args)
 
     monkeypatch.setattr(AllLayersSolver, "_descend", spy)
+    # Other rows would be shuffled otherwise, so fix the shuffle.
+    monkeypatch.setattr(AdaptSettings, "row_orders", lambda self, tasks: [np.arange(10)[::-1]])
     X, y = make_linear_tasks(1, 10, random_state=3)[0]
     model = PACBayesClassifier(None if from_scratch else meta.prior_, max_iter=10, random_state=0)
 
@@ -57,13 +60,14 @@ def test_the_second_prior_sees_only_the_rows_outside_the_bound(meta, from_scratc
 
 @pytest.mark.parametrize("fraction", [0.0, 0.5])
 def test_certify_measures_the_learner_that_adapt_runs(tasks, fresh, fraction, monkeypatch):
-    class InOrder:
-        permutation = staticmethod(np.arange)
-
-    monkeypatch.setattr(transfer, "_row_picker", lambda stored: InOrder)
     meta = quick(prior_fraction=fraction, prior_rank=2).fit(tasks)
     own = [model.certificate_.kls[0] for model in meta.adapt_many(fresh)]
     np.testing.assert_allclose(meta.certify(fresh).kls, own, rtol=1e-4)
+
+    class InOrder:
+        permutation = staticmethod(np.arange)
+
+    monkeypatch.setattr(transfer, "_row_picker", lambda learner: InOrder)
     errors = [1 - meta.adapt(X[:8], y[:8]).score(X[8:], y[8:]) for X, y in fresh]
     np.testing.assert_allclose(meta.certify(fresh, method="holdout", n_support=8).risks, errors)
 

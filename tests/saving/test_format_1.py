@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import estimator_html_repr
 
 from skmeta import PACBayesClassifier, adapt
-from tests.helpers import DATA
+from tests.helpers import DATA, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 META_LEARNERS = ["meta_learner", "pipeline", "search", "convolutional"]
@@ -106,6 +106,11 @@ def test_transformed_tasks_are_a_list(load):
     tasks = load("transformed_tasks")
     assert isinstance(tasks, list)
     assert [X.shape for X, _ in tasks] == [(30, 5), (30, 5)]
+
+
+def test_transformed_tasks_still_void_certificates():
+    tasks = joblib.load(DATA / "format_1" / "transformed_tasks.joblib")
+    assert "TaskWise" in quick(holdout=1).fit(tasks).certificate_.reason
 
 
 def test_certificates_keep_every_field_and_print(load):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.descent import Descent
-from skmeta._learners.all_layers.noise import TrainingNoise
+from skmeta._learners.all_layers.noise import AdaptationNoise
 from skmeta._learners.all_layers.posteriors import Posteriors
 from skmeta._learners.all_layers.predictors import FixedWeights, GaussianStack, WeightStack
 from skmeta._learners.base import BaseLearner, Solver
@@ -131,9 +131,11 @@ class AllLayersSolver(Solver):
         comparator = settings.bound._comparators()[1]
 
         seed = derive(settings.seed, Stream.ADAPTATION)
-        noise = TrainingNoise(1, prior.n_coordinates, seed, device, constants.noise_slack)
+        noise = AdaptationNoise(
+            prior.n_coordinates, seed, device, constants.noise_slack, sum(schedule)
+        )
         descent = Descent(self.network, rows, noise, likelihood, settings.batch_size, constants)
-        step = GraphedStep(partial(descent.step, prior), [noise.generator], self.cuda_graph)
+        step = GraphedStep(partial(descent.step, prior), device, self.cuda_graph)
         risks, kls = torch.full_like(counts, likelihood.chance_risk), torch.zeros_like(counts)
         for index, n_round in enumerate(schedule):
             prices = weights * task_prices(

@@ -1,0 +1,133 @@
+"""Task families for the coverage benchmark.
+
+Each takes a seed, and gives every certificate beside the true risk that it speaks of. Where labels
+are coin flips that is exactly 1/2. Elsewhere it is measured on fresh tasks and rows.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from benchmarks.table_baselines import Task
+from skmeta import Certificate, PACBayesMetaClassifier
+from skmeta.datasets import make_linear_tasks
+
+DELTA, N_TASKS, N_ROWS = 0.1, 60, 40
+TRUTH_TASKS, TRUTH_ROWS, LATER_ROWS = 250, 20_000, 200
+Learner = partial(
+    PACBayesMetaClassifier, hidden_layer_sizes=(8,), delta=DELTA, max_iter=40, adapt_max_iter=20
+)
+Claims = dict[str, tuple[Certificate, float]]
+
+
+def _true_risk(
+    meta: PACBayesMetaClassifier,
+    tasks: list[Task],
+    randomized: bool,
+    fraction: float = 1.0,
+    arrange: Callable[[Task], Task] = tuple,
+) -> float:
+    """Adapt as a user would, on a `fraction` of the rows before each task's `LATER_ROWS`."""
+    counts = [int(fraction * (len(y) - LATER_ROWS)) for _, y in tasks]
+    models = meta.adapt_many(
+        [arrange((X[:n], y[:n])) for (X, y), n in zip(tasks, counts, strict=True)]
+    )
+    errors = []
+    for seed, (model, (X, y)) in enumerate(zip(models, tasks, strict=True)):
+        predict = (
+            partial(model.predict_randomized, random_state=seed) if randomized else model.predict
+        )
+        errors.append(np.mean(predict(X[-LATER_ROWS:]) != y[-LATER_ROWS:]))
+    return np.mean(errors)
+
+
+def _planes(seed: int, noise: float) -> Claims:
+    draw = partial(make_linear_tasks, noise=noise, random_state=np.random.RandomState(seed))
+    tasks, unseen = draw(N_TASKS, N_ROWS), draw(TRUTH_TASKS, N_ROWS + LATER_ROWS)
+    meta = Learner(holdout=0.5, random_state=seed).fit(tasks)
+    widths = {"hyper_prior_std": 0.3, "hyper_posterior_std": 0.3}
+    paid = Learner(holdout=0, standardize=False, prior_rank=0, random_state=seed, **widths).fit(
+        tasks
+    )
+    [(X, y)] = draw(1, TRUTH_ROWS)
+    model, (X_true, y_true) = meta.adapt(X[:N_ROWS], y[:N_ROWS]), (X[N_ROWS:-50], y[N_ROWS:-50])
+    claims = {
+        "bound, held-out tasks": (meta.certificate_, lambda: _true_risk(meta, unseen, True)),
+        "bound, with the hyper-KL": (paid.certificate_, lambda: _true_risk(paid, unseen, True)),
+        "hold-out": (meta.holdout_certificate_, lambda: _true_risk(meta, unseen, False, 0.5)),
+        "one task": (
+            model.certificate_,
+            lambda: np.mean(model.predict_randomized(X_true, seed) != y_true),
+        ),
+        "test rows": (model.certify(X[-50:], y[-50:]), lambda: 1 - model.score(X_true, y_true)),
+    }
+    return {kind: (c, 0.5 if noise == 0.5 else risk()) for kind, (c, risk) in claims.items()}
+
+
+def _by_label(task: Task) -> Task:
+    order = task[1].argsort(kind="stable")
+    return task[0][order], task[1][order]
+
+
+def _sorted_rows(seed: int) -> Claims:
+    """Tasks of 8 rows, stored sorted by label. Many certifying tasks leave little slack."""
+    draw = partial(make_linear_tasks, spread=0.8, random_state=np.random.RandomState(seed))
+    meta = Learner(holdout=0, random_state=seed).fit(map(_by_label, draw(N_TASKS, 8)))
+    fresh, unseen = list(map(_by_label, draw(1000, 8))), draw(TRUTH_TASKS, 8 + LATER_ROWS)
+    truth = partial(_true_risk, meta, unseen, arrange=_by_label)
+    return {
+        "bound": (meta.certify(fresh), truth(True)),
+        "hold-out": (meta.certify(fresh, method="holdout"), truth(False, 0.5)),
+    }
+
+
+def _unequal_sizes(seed: int) -> Claims:
+    """Half the tasks have 10 noisy rows, and half have 60 clean ones."""
+    rng = np.random.RandomState(seed)
+
+    def draw(n_tasks: int, more_rows: int = 0) -> list[Task]:
+        n_small = rng.binomial(n_tasks, 0.5)
+        small = make_linear_tasks(n_small, 10 + more_rows, noise=0.3, random_state=rng)
+        return small + make_linear_tasks(n_tasks - n_small, 60 + more_rows, random_state=rng)
+
+    meta = Learner(holdout=0, random_state=seed).fit(draw(N_TASKS))
+    fresh, unseen = draw(100), draw(TRUTH_TASKS, LATER_ROWS)
+    large = [task for task in unseen if len(task[1]) > 10 + LATER_ROWS]
+    return {
+        "bound": (meta.certify(fresh), _true_risk(meta, unseen, True)),
+        "hold-out": (meta.certify(fresh, method="holdout"), _true_risk(meta, unseen, False, 0.5)),
+        "hold-out, among tasks of more than 10 rows": (
+            meta.certify(fresh, method="holdout", n_support=10),
+            _true_risk(meta, large, False, 10.5 / 60),
+        ),
+    }
+
+
+def _known_tasks(seed: int) -> Claims:
+    """Coin flips that the network memorises, offered again beside new rows and new tasks."""
+    rng = np.random.RandomState(seed)
+    draw = partial(make_linear_tasks, n_features=50, noise=0.5, random_state=rng)
+    grown = draw(12, 80)
+    tasks = [(X[:N_ROWS], y[:N_ROWS]) for X, y in grown]
+    options = {"hidden_layer_sizes": (64,), "max_iter": 200, "kl_weight": 1, "random_state": seed}
+    meta = Learner(holdout=0.25, **options).fit(tasks + tasks[:6])
+    mixed = tasks + draw(12, N_ROWS)
+    claims = {
+        "hold-out, some tasks twice in fit": meta.holdout_certificate_,
+        "hold-out, half the tasks known": meta.certify(mixed, method="holdout"),
+        "bound, half the tasks known": meta.certify(mixed),
+        "one task, known": meta.adapt(tasks[0]).certificate_,
+        "one task, since doubled": meta.adapt(grown[0]).certificate_,
+        "test rows, half known": meta.adapt(mixed[-1]).certify(grown[0]),
+    }
+    return {kind: (certificate, 0.5) for kind, certificate in claims.items()}
+
+
+ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
+    "noise": partial(_planes, noise=0.5),
+    "planes": partial(_planes, noise=0.05),
+    "sorted": _sorted_rows,
+    "unequal": _unequal_sizes,
+    "known": _known_tasks,
+}

@@ -1,0 +1,206 @@
+"""Which tasks and rows may count as evidence, and what a certificate must say about the rest."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skmeta._runtime.hashing import owners
+from skmeta._seen import transformed
+from skmeta._seen.fingerprints import Rows
+from skmeta._seen.memory import Memory, RowMemory, Sightings, among, is_unusual, twin_rate
+from skmeta._tasks import splits
+from skmeta._tasks.targets import Targets
+from skmeta._tasks.validation import Task
+
+_WORTH_SAYING = 0.01  # of the rows
+_MANY_TWINS = 0.1
+_COINCIDENCES = 2
+_ALL_SEEN = (
+    "the prior, or a transformer in front of it, was fitted on these rows, or on some that "
+    "cannot be told from the rest. The model is fine to use. To certify it, adapt on all the "
+    "task's old rows together with new ones, or call certify(X, y) on new rows."
+)
+_COPIED_ROWS = (
+    "far more of these rows are equal to one another than in the training tasks, as happens "
+    "after oversampling. Copies are no new evidence: pass each observation once."
+)
+
+
+def rows_of(tasks: Sequence[Task], targets: Targets) -> Rows:
+    return Rows.of([task.X for task in tasks], [targets.decode(task.y) for task in tasks])
+
+
+class _Survey:
+    """All that the `memories` of fitted parts, and the tasks themselves, show about their rows."""
+
+    def __init__(self, tasks: Sequence[Task], targets: Targets, memories: Sequence[Memory]) -> None:
+        self.rows, self.memories = rows_of(tasks, targets), memories
+        self.sizes, self.owners = self.rows.sizes, owners(self.rows.sizes)
+        self.found = Sightings.none(self.sizes)
+        for memory in dict.fromkeys([*memories, *transformed.reported()]):
+            self.found |= memory.find(self.rows)
+        self.reference = next((m for m in memories if isinstance(m, RowMemory)), None)
+        self.own = RowMemory.of(self.rows, self.reference.grid if self.reference else None)
+        self.caveats = tuple(dict.fromkeys(m.caveat for m in memories if m.caveat))
+
+    def by_task(self, marks: np.ndarray) -> np.ndarray:
+        return np.bincount(self.owners, marks, len(self.sizes)).astype(int)
+
+    def has_copied_rows(self) -> np.ndarray:
+        if self.reference is None:
+            return np.zeros(len(self.sizes), dtype=bool)
+        expected = self.reference.chances.pair * self.sizes * (self.sizes - 1) / 2
+        return self.own.n_equal_pairs > 3 * expected + _COINCIDENCES + self.sizes / 20
+
+    def notes(self, n_rows: int, n_shared: int, n_equal_pairs: int) -> tuple[str, ...]:
+        notes = []
+        if n_shared >= _WORTH_SAYING * n_rows:
+            notes.append(
+                f"{n_shared / n_rows:.0%} of the measured rows have features that also occur in "
+                "training, as is usual in this data. This assumes that they are fresh draws from "
+                "the same pool, since a few rows of a training task would look no different. "
+                "Rows from outside that pool are not covered."
+            )
+        if n_equal_pairs >= _MANY_TWINS * n_rows:
+            notes.append(
+                "Many rows equal another row of their task. This assumes that they do so by "
+                "chance, and are not copies."
+            )
+        return (*notes, *self.caveats)
+
+
+class ScreenedRows(NamedTuple):
+    """For one task: the rows that must not count, and why none may, if that is so."""
+
+    seen: np.ndarray
+    obstacle: str | None
+    notes: tuple[str, ...]
+    memory: RowMemory
+
+
+def screen_rows(
+    tasks: Sequence[Task], targets: Targets, memories: Sequence[Memory]
+) -> list[ScreenedRows]:
+    survey = _Survey(tasks, targets, memories)
+    # Even if a whole task coincides by chance, giving up its certificate is safe.
+    seen = survey.found.seen | survey.found.copies[survey.owners]
+    n_seen, n_shared = survey.by_task(seen), survey.by_task(survey.found.shared & ~seen)
+    copied, screened = survey.has_copied_rows(), []
+    masks = np.split(seen, np.cumsum(survey.sizes)[:-1])
+    for i, (mask, memory) in enumerate(zip(masks, survey.own.by_task(), strict=True)):
+        n_new = len(mask) - n_seen[i]
+        obstacle = _ALL_SEEN if not n_new else _COPIED_ROWS if copied[i] else None
+        notes = () if obstacle else survey.notes(n_new, n_shared[i], survey.own.n_equal_pairs[i])
+        if n_seen[i] and not obstacle:
+            notes = (_left_out(n_seen[i], len(mask), "rows", "were seen in training"), *notes)
+        screened.append(ScreenedRows(mask, obstacle, notes, memory))
+    return screened
+
+
+def screen_test_rows(
+    task: Task, targets: Targets, memories: Sequence[Memory], adapted_on: Memory
+) -> ScreenedRows:
+    """`screen_rows`, for a model that has also seen the rows in `adapted_on`."""
+    [screened] = screen_rows([task], targets, memories)
+    rows = rows_of([task], targets)
+    offered, known = adapted_on.comparable(rows)
+    matched, own = np.isin(offered, known), among(offered, known)
+    chance = max(twin_rate(known), twin_rate(offered[~matched]))
+    if chance == 0:
+        own = matched | adapted_on.find(rows).seen
+    elif own.sum() < len(known) and not is_unusual(matched.sum(), len(matched), chance):
+        own[:] = False
+    _complain(own.sum(), len(own), "rows", "Use rows that fit did not see.", _COINCIDENCES)
+    seen = screened.seen | own
+    notes = (_left_out(own.sum(), len(own), "rows", "were adapted on"),) * bool(own.any())
+    obstacle = _ALL_SEEN if seen.all() else screened.obstacle
+    return ScreenedRows(seen, obstacle, notes + screened.notes, screened.memory)
+
+
+class Population(NamedTuple):
+    """The tasks that count, the rows of each to adapt on, and whom they stand for."""
+
+    tasks: list[Task]
+    n_support: np.ndarray
+    conditions: tuple[str, ...]
+    left_out: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def screen_tasks(
+    tasks: dict[Any, Task],
+    targets: Targets,
+    memories: Sequence[Memory],
+    n_support: float | None,
+    n_query: int,
+    *,
+    complain: bool,
+) -> Population:
+    """Leave out tasks that were seen, that repeat one another, or that have too few rows.
+
+    `n_support=None` is all of a task's rows. Unless it may `complain`, it can leave none.
+    """
+    names, everything = list(tasks), list(tasks.values())
+    survey = _Survey(everything, targets, memories)
+    seen, sizes = survey.by_task(survey.found.seen) > 0, survey.sizes
+    repeats = ~seen & ~_originals(survey)
+    copied = ~seen & ~repeats & survey.has_copied_rows()
+    support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
+    short = support + n_query > sizes
+    reasons = {
+        "were seen in training, in whole or in part": seen,
+        "repeat another of the tasks": repeats,
+        "hold many copies of their own rows": copied,
+        "have too few rows": short & ~(seen | repeats | copied),
+    }
+    kept = ~np.any(list(reasons.values()), axis=0)
+    if complain:
+        _complain(seen.sum(), len(seen), "tasks", "Use tasks that fit did not get.", 0)
+        splits.report_skipped(names, short, f"has too few rows for n_support={n_support}")
+        splits.report_skipped(names, repeats | copied, "repeats another task, or its own rows")
+
+    left_out = [_left_out(m.sum(), len(m), "tasks", why) for why, m in reasons.items() if m.any()]
+    conditions, notes = [], []
+    if short.any():
+        fewest = splits.fewest_rows(n_support, n_query) - 1
+        conditions.append(f"with more than {fewest:,} row" + "s" * (fewest != 1))
+    if kept.any():
+        n_rows, n_shared = sizes[kept].sum(), survey.by_task(survey.found.shared)[kept].sum()
+        n_common = survey.own.n_rows_in_common(kept)
+        if max(n_shared, n_common) >= _WORTH_SAYING * n_rows:
+            conditions.append("from the same pool of rows")
+        if n_common >= _WORTH_SAYING * n_rows > n_shared:
+            notes.append(
+                "The measured tasks have rows in common, so they seem to be cut from one pool. "
+                "Rows from outside that pool are not covered."
+            )
+        # A pool explains equal rows within a task too.
+        n_equal_pairs = survey.own.n_equal_pairs[kept].sum() * (n_common < _MANY_TWINS * n_rows)
+        notes += survey.notes(n_rows, n_shared, n_equal_pairs)
+    chosen = [everything[i] for i in np.flatnonzero(kept)]
+    return Population(chosen, support[kept], *map(tuple, (conditions, left_out, notes)))
+
+
+def _originals(survey: _Survey) -> np.ndarray:
+    index, reference = survey.own.index, survey.reference
+    if reference is not None:
+        # Tasks too short to stand out one by one can still coincide too often.
+        n_tasks = len(index.hashes)
+        chance = 1 - (1 - reference.chance_of_copy) ** max(1, n_tasks / len(reference.sizes))
+        if is_unusual((~index.is_first_copy).sum(), n_tasks, chance):
+            return index.originals & index.is_first_copy
+    return index.originals
+
+
+def _left_out(count: int, total: int, noun: str, why: str) -> str:
+    return f"Left out: {count:,} of the {total:,} {noun}, which {why}."
+
+
+def _complain(count: int, total: int, noun: str, remedy: str, tolerated: int) -> None:
+    message = f"{count} of the {total} {noun} were seen in training"
+    if count > total / 2:
+        raise ValueError(f"{message}, so they cannot certify anything. {remedy}")
+    if count > tolerated:
+        warnings.warn(f"{message}, and are left out. {remedy}", stacklevel=4)

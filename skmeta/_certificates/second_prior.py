@@ -1,0 +1,45 @@
+"""When the rows that move the prior are not a fair sample of their task.
+
+A bound over many tasks needs each task split at random, independently of the others. But `adapt`
+must be repeatable, so its split is a fixed function of what it gets.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from skmeta._learners.settings import AdaptSettings, hash_examples
+from skmeta._runtime.hashing import sum_by_task
+from skmeta._seen.memory import twin_rate
+from skmeta._tasks.validation import Task, sizes_of
+
+_DEVIATIONS = 4
+_REMEDY = 'Use method="holdout", or fit with prior_fraction=0.'
+
+
+def unfair_split(settings: AdaptSettings, tasks: Sequence[Task]) -> str | None:
+    """Why no bound holds for these support rows, if that is so."""
+    tasks = [task for task in tasks if settings.n_prior_rows(np.array(len(task.y)))]
+    if not tasks:
+        return None
+    if settings.order_by == "size":
+        if _labels_are_ordered(tasks):
+            return (
+                "this prior was saved by a release that splits a task's rows by their position, "
+                f"and these are not in random order. Shuffle them, here and for adapt. {_REMEDY}"
+            )
+        return None
+    if twin_rate(sum_by_task(hash_examples(tasks), sizes_of(tasks))) > 0.5:
+        return f"most tasks equal another one, and equal tasks are split in the same way. {_REMEDY}"
+    return None
+
+
+def _labels_are_ordered(tasks: Sequence[Task]) -> bool:
+    """Whether neighbouring rows share their label much more or less often than in a shuffle."""
+    excess = variance = 0.0
+    for _, y in tasks:
+        counts = np.unique(y, return_counts=True)[1]
+        chance = (counts * (counts - 1)).sum() / (len(y) * (len(y) - 1))
+        excess += (y[1:] == y[:-1]).sum() - (len(y) - 1) * chance
+        variance += (len(y) - 1) * chance * (1 - chance)
+    return abs(excess) > _DEVIATIONS * variance**0.5 + 1e-9

@@ -1,0 +1,272 @@
+"""What a fitted part remembers of its rows, and how it finds them among offered ones."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+from scipy.stats import binom
+
+from skmeta._runtime.hashing import mix, owners, positions, sum_by_task
+from skmeta._seen.fingerprints import (
+    Grid,
+    Rows,
+    examples_of,
+    features_of,
+    features_of_examples,
+    look_up,
+    without_labels,
+)
+from skmeta._seen.overlap import TaskIndex, TaskSets, whole_tasks
+
+_USUAL_TASKS = 0.95  # what this many of the known tasks stay below is put down to chance
+_UNLIKELY = 1e-3
+_LABEL_ORDER_MARGIN = 14.0  # nats
+
+
+class Sightings(NamedTuple):
+    """What a memory finds among the rows of some tasks."""
+
+    seen: np.ndarray  # by row. All of a task's, if its new rows cannot be told from the old.
+    shared: np.ndarray  # by row: its features are known, whether seen or by coincidence
+    copies: np.ndarray  # by task: it equals a known task, perhaps by coincidence
+
+    @classmethod
+    def none(cls, sizes: np.ndarray) -> "Sightings":
+        return cls(*(np.zeros(n, dtype=bool) for n in (sizes.sum(), sizes.sum(), len(sizes))))
+
+    def __or__(self, other: "Sightings") -> "Sightings":
+        return Sightings(*map(np.logical_or, self, other))
+
+
+def is_unusual(count: np.ndarray, total: np.ndarray | int, chance: float) -> np.ndarray:
+    """Whether `count` matches of `total` are too many, if each happens with `chance`."""
+    return binom.sf(count - 1, total, chance) < _UNLIKELY
+
+
+def twin_rate(hashes: np.ndarray) -> float:
+    """The part of the values that equal another one."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float(counts[counts > 1].sum() / max(1, len(hashes)))
+
+
+def among(offered: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Marks each `known` value in `offered`, but only as many times as it is known."""
+    order = np.argsort(offered, kind="stable")
+    values, marks = offered[order], np.empty(len(offered), dtype=bool)
+    marks[order] = np.arange(len(values)) - np.searchsorted(values, values) < _n_equal(
+        values, known
+    )
+    return marks
+
+
+class Chances(NamedTuple):
+    """How often rows repeat by nature, in all but the most repetitive of the known tasks."""
+
+    features: float  # a row's features are in another task
+    example: float  # they are, with the same label
+    pair: float  # two rows of one task are equal
+
+
+class Memory(ABC):
+    caveat: ClassVar[str | None] = None  # what a certificate must say that this cannot find
+
+    @abstractmethod
+    def find(self, rows: Rows) -> Sightings: ...
+
+    @abstractmethod
+    def comparable(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """A number for each of `rows`, and one for each known row. Equal rows get equal ones."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowMemory(Memory):
+    """A fingerprint for each row of some tasks, and one for the order of each task's labels.
+
+    `label_orders` is None if the labels were not known, and empty if it must not be used.
+    """
+
+    grid: Grid
+    fingerprints: np.ndarray
+    sizes: np.ndarray
+    label_orders: np.ndarray | None
+
+    @classmethod
+    def of(cls, rows: Rows, grid: Grid | None = None) -> "RowMemory":
+        grid = grid or Grid.fit(rows.X)
+        fingerprints = grid.fingerprints(rows)
+        # Sorted, so that the order of a task's rows is not kept.
+        fingerprints = fingerprints[np.lexsort((fingerprints, owners(rows.sizes)))]
+        return cls(grid, fingerprints, rows.sizes, _label_orders(rows))
+
+    def without_label_orders(self) -> "RowMemory":
+        """A memory that does not know its tasks in other guises."""
+        return self if self.label_orders is None else replace(self, label_orders=np.zeros(0, "u8"))
+
+    def by_task(self) -> list["RowMemory"]:
+        parts = np.split(self.fingerprints, np.cumsum(self.sizes)[:-1])
+        orders = self.label_orders
+        return [
+            RowMemory(self.grid, part, self.sizes[[i]], None if orders is None else orders[[i]])
+            for i, part in enumerate(map(np.copy, parts))
+        ]
+
+    @cached_property
+    def index(self) -> TaskIndex:
+        return TaskIndex(self.fingerprints, self.sizes)
+
+    @cached_property
+    def chances(self) -> Chances:
+        originals = self.index.originals
+        sets, sizes = self.index.sets.where(originals[self.index.sets.tasks]), self.sizes
+
+        def usual(counts: np.ndarray, totals: np.ndarray) -> float:
+            sums = np.bincount(sets.tasks, counts, len(sizes))
+            return float(np.quantile((sums / np.maximum(totals, 1))[originals], _USUAL_TASKS))
+
+        pair = usual(sets.counts * (sets.counts - 1.0), sizes * (sizes - 1.0))
+        if originals.sum() == 1:  # one table: its own rows are all there is to go by
+            own = self.fingerprints[originals[owners(sizes)]]
+            return Chances(twin_rate(features_of(own)), twin_rate(examples_of(own)), pair)
+        same_label = _n_equal(sets.examples, sets.examples) > 1
+        n_distinct = np.bincount(sets.tasks, minlength=len(sizes))
+        return Chances(usual(_is_elsewhere(sets), n_distinct), usual(same_label, n_distinct), pair)
+
+    @cached_property
+    def n_equal_pairs(self) -> np.ndarray:
+        """How many pairs of each task's rows are equal."""
+        sets = TaskSets.of(self.fingerprints, self.sizes)
+        return np.bincount(sets.tasks, sets.counts * (sets.counts - 1) / 2, len(self.sizes))
+
+    def n_rows_in_common(self, tasks: np.ndarray) -> int:
+        """How many rows of the marked `tasks` have their features in another of them."""
+        sets = self.index.sets.where(tasks[self.index.sets.tasks])
+        return int(sets.counts[_is_elsewhere(sets)].sum())
+
+    @cached_property
+    def unlabelled(self) -> "RowMemory":
+        return RowMemory(self.grid, without_labels(self.fingerprints), self.sizes, None)
+
+    def comparable(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        return examples_of(self._recognise(rows)), examples_of(self.fingerprints)
+
+    def _recognise(self, rows: Rows) -> np.ndarray:
+        labels = None if self.label_orders is None else rows.labels
+        return self.grid.fingerprints(rows._replace(labels=labels), self.index.features)
+
+    def find(self, rows: Rows) -> Sightings:
+        if rows.X.shape[1] != len(self.grid.exponents):
+            return Sightings.none(rows.sizes)
+        if rows.labels is None and self.label_orders is not None:
+            return self.unlabelled.find(rows)
+        offered, tasks = self._recognise(rows), owners(rows.sizes)
+        shared = look_up(features_of(offered), self.index.features)[0]
+        hashes = whole_tasks(offered, rows.sizes)
+        seen = np.zeros_like(shared)
+        if shared.any():
+            is_unique = self.chances.features == self.chances.pair == 0
+            find = self._find_unique_rows if is_unique else self._find_repeated_tasks
+            seen = find(offered, rows.sizes, shared)
+        whole = self.index.distinctive_copies(hashes) | self._has_known_label_order(rows)
+        copies = self.index.exact_copies(hashes)
+        if is_unusual(copies.sum(), len(copies), self.chance_of_copy):
+            whole |= copies
+        return Sightings(seen | whole[tasks], shared, copies)
+
+    @cached_property
+    def chance_of_copy(self) -> float:
+        """How often a fresh task equals a known one."""
+        hashes = self.index.hashes[self.index.originals]
+        return max(twin_rate(hashes), 1 / (len(hashes) + 1))
+
+    @cached_property
+    def _exact_features(self) -> np.ndarray:
+        return np.sort(without_labels(self.fingerprints))
+
+    @cached_property
+    def _task_of_features(self) -> np.ndarray:
+        """For each of the index's features, a task that holds it."""
+        return owners(self.sizes)[np.unique(features_of(self.fingerprints), return_index=True)[1]]
+
+    def _find_unique_rows(
+        self, offered: np.ndarray, sizes: np.ndarray, shared: np.ndarray
+    ) -> np.ndarray:
+        """Where no row repeats by nature, every known row was seen."""
+        tasks = owners(sizes)
+        inexact = shared & ~look_up(without_labels(offered), self._exact_features)[0]
+        seen = shared.copy()
+        # If copies were rounded, some may have been missed, unless the old tasks are complete.
+        starts, known_tasks = np.append(0, np.cumsum(sizes)), self._task_of_features
+        for task in np.flatnonzero(np.bincount(tasks, inexact) > 1):
+            here = slice(*starts[task : task + 2])
+            found, places = look_up(np.unique(features_of(offered[here])), self.index.features)
+            old, counts = np.unique(known_tasks[places[found]], return_counts=True)
+            seen[here] |= (counts < self.sizes[old]).any()
+        return seen
+
+    def _find_repeated_tasks(
+        self, offered: np.ndarray, sizes: np.ndarray, shared: np.ndarray
+    ) -> np.ndarray:
+        """Elsewhere, new rows can be told from old ones only if all the old ones are there."""
+        tasks, examples, seen = owners(sizes), examples_of(offered), np.zeros_like(shared)
+        starts, known_starts = (np.append(0, np.cumsum(each)) for each in (sizes, self.sizes))
+        for ours, theirs in self.index.repeats(TaskSets.of(offered, sizes), len(sizes)):
+            for task in np.unique(ours).tolist():
+                here = slice(*starts[task : task + 2])
+                old = [
+                    self.fingerprints[slice(*known_starts[i : i + 2])] for i in theirs[ours == task]
+                ]
+                marks = among(examples[here], examples_of(np.concatenate(old)))
+                seen[here] = marks | (marks.sum() < sum(map(len, old)))
+
+        rest = TaskSets.of(offered[~seen], np.bincount(tasks[~seen], minlength=len(sizes)))
+        totals = np.bincount(rest.tasks, minlength=len(sizes))
+        for values, known, chance in (
+            (features_of_examples(rest.examples), self.index.features, self.chances.features),
+            (rest.examples, self.index.examples, self.chances.example),
+        ):
+            counts = np.bincount(rest.tasks, look_up(values, known)[0], len(sizes))
+            seen |= is_unusual(counts, totals, chance)[tasks]
+        return seen
+
+    def _has_known_label_order(self, rows: Rows) -> np.ndarray:
+        """Marks tasks whose labels give them away, whatever was done to their features."""
+        marks, orders = np.zeros(len(rows.sizes), dtype=bool), _label_orders(rows)
+        if self.label_orders is None or orders is None or rows.labels is None:
+            return marks
+        candidates = np.flatnonzero(np.isin(orders, self.label_orders))
+        if len(candidates):
+            # An order that several known tasks have is a design, such as one list of stimuli.
+            alone = _n_equal(orders[candidates], self.label_orders[self.index.originals]) <= 1
+            labels = np.split(rows.labels, np.cumsum(rows.sizes))
+            needed = math.log(len(self.sizes)) + _LABEL_ORDER_MARGIN
+            marks[candidates] = alone & [_information(labels[i]) > needed for i in candidates]
+        return marks
+
+
+def _is_elsewhere(sets: TaskSets) -> np.ndarray:
+    features = features_of_examples(sets.examples)
+    return _n_equal(features, features[sets.first_labels]) > 1
+
+
+def _n_equal(values: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    pool = np.sort(pool)
+    return np.searchsorted(pool, values, "right") - np.searchsorted(pool, values)
+
+
+def _label_orders(rows: Rows) -> np.ndarray | None:
+    if rows.labels is None:
+        return None
+    return sum_by_task(mix(rows.labels + positions(rows.sizes)), rows.sizes)
+
+
+def _information(labels: np.ndarray) -> float:
+    """The nats in a sequence, given each label's predecessor. Sorted labels have almost none."""
+    before, pairs = (
+        np.unique(values, return_counts=True)[1]
+        for values in (labels[:-1], mix(labels[:-1]) + labels[1:])
+    )
+    return float(xlogy(before, before).sum() - xlogy(pairs, pairs).sum())

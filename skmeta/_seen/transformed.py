@@ -1,0 +1,69 @@
+"""Rows that a `TaskWise` returned after it was fitted on them, outside any pipeline of ours.
+
+Users slice, copy and convert such rows, so no mark on the container would last. Instead this
+process keeps the fingerprints of the latest ones, and every certificate looks among them.
+"""
+
+from collections import deque
+from collections.abc import Collection
+
+import numpy as np
+from sklearn.utils import check_array
+
+from skmeta._runtime.hashing import owners
+from skmeta._seen.fingerprints import Rows
+from skmeta._seen.memory import RowMemory, among
+from skmeta._tasks.forms import RawTask
+
+_LATEST: deque[RowMemory] = deque(maxlen=32)
+
+
+def as_rows(tasks: Collection[RawTask]) -> Rows | None:
+    """None for rows that are not numbers. No estimator of ours can be fitted on those."""
+    options = {"accept_sparse": "csr", "allow_nd": True, "ensure_all_finite": False}
+    try:
+        tables = [check_array(X, dtype=(np.float64, np.float32), **options) for X, _ in tasks]
+    except (ValueError, TypeError):
+        return None
+    labels = [np.asarray(y) for _, y in tasks]
+    return Rows.of(tables, labels if all(y.ndim == 1 for y in labels) else None)
+
+
+def memory_of(outputs: Rows) -> RowMemory:
+    # The same labels beside the raw rows are not a transformer's output.
+    return RowMemory.of(outputs).without_label_orders()
+
+
+def report(memory: RowMemory) -> None:
+    if memory not in list(_LATEST):
+        _LATEST.append(memory)
+
+
+def reported() -> tuple[RowMemory, ...]:
+    return tuple(_LATEST)
+
+
+def forget() -> None:
+    _LATEST.clear()
+
+
+def have_seen(rows: Rows, least: float) -> tuple[RowMemory, ...]:
+    """The reported memories that hold rows of more than the `least` part of these tasks."""
+    return tuple(memory for memory in reported() if _has_seen(memory, rows, least))
+
+
+def _has_seen(memory: RowMemory, rows: Rows, least: float) -> bool:
+    found = memory.find(rows)
+    if np.mean(np.bincount(owners(rows.sizes), found.seen) > 0) > least:
+        return True
+    # One table has no tasks to compare with. If its rows repeat by nature, all that can be
+    # asked is whether they would suffice to make up these.
+    is_table = len(memory.sizes) == 1
+    return bool(is_table and found.shared.all() and among(*memory.comparable(rows)).all())
+
+
+def follow(before: Rows, after: Rows) -> None:
+    """Report what became of reported rows in one more transformer."""
+    marks = [memory.find(before).seen for memory in reported()]
+    if np.any(marks) and before.X.shape[0] == after.X.shape[0]:
+        report(memory_of(after.where(np.flatnonzero(np.any(marks, axis=0)))))

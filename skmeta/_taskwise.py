@@ -1,0 +1,203 @@
+"""Ordinary transformers on task lists."""
+
+import copy
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import MetaEstimatorMixin, TransformerMixin, clone
+from sklearn.utils import Tags, check_consistent_length, get_tags
+from sklearn.utils._param_validation import HasMethods
+from sklearn.utils.validation import check_is_fitted
+
+from skmeta._base import BaseNetworkEstimator
+from skmeta._saving.records import RecordKeeper
+from skmeta._seen import callers, transformed
+from skmeta._seen.fingerprints import Rows
+from skmeta._seen.memory import RowMemory
+from skmeta._tasks.forms import RawTask, as_tasks, is_task_list, naming
+from skmeta._tasks.tables import check_same_columns, concatenate
+
+
+class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Let an ordinary transformer work on a list of tasks.
+
+    One transformer is fitted on the rows of all tasks, and then applied to each. Plain rows
+    go straight through it, so the same pipeline predicts too.
+
+    Parameters
+    ----------
+    transformer : transformer
+        Any that keeps the rows and their order, a `ColumnTransformer` or `Pipeline` included.
+
+    Attributes
+    ----------
+    transformer_ : transformer
+        The fitted copy.
+
+    Notes
+    -----
+    A fitted transformer has seen the tasks that the meta-learner holds out, so the
+    meta-learner's own certificates are then vacuous. Use `certify` on fresh tasks. It keeps
+    an 8-byte hash of each row that it was fitted on, so that this also holds outside a pipeline.
+
+    Examples
+    --------
+    >>> from sklearn.preprocessing import OneHotEncoder
+    >>> from skmeta import TaskWise
+    >>> tasks = [([["red"], ["blue"]], [0, 1]), ([["green"]], [1])]
+    >>> [X.shape for X, y in TaskWise(OneHotEncoder()).fit_transform(tasks)]
+    [(2, 3), (1, 3)]
+    """
+
+    _parameter_constraints: ClassVar[dict] = {"transformer": [HasMethods(["fit", "transform"])]}
+    _memory: RowMemory | None = None
+
+    def __init__(self, transformer: Any) -> None:
+        self.transformer = transformer
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the transformer on the pooled rows.
+
+        Parameters
+        ----------
+        X : list of (X, y) tasks, or array-like of shape (n_rows, ...)
+            The data.
+        y : array-like of shape (n_rows,), default=None
+            The labels, if `X` is a table.
+
+        Returns
+        -------
+        self
+        """
+        self._fit(X, y)
+        if self._learns:
+            self._remember(*self._apply(copy.deepcopy(X), y))  # some transformers work in place
+        return self
+
+    def _fit(self, X: Any, y: Any) -> None:
+        self._validate_params()
+        if is_task_list(X):
+            tasks = as_tasks(X, y)
+            _check_poolable(tasks)
+            X = concatenate([rows for rows, _ in tasks.values()])
+            y = np.concatenate([np.asarray(labels) for _, labels in tasks.values()])
+        self.transformer_, self._memory = clone(self.transformer).fit(X, y), None
+
+    @property
+    def _learns(self) -> bool:
+        return callers.learns(self.transformer)
+
+    def _apply(self, X: Any, y: Any) -> tuple[Rows | None, list[RawTask]]:
+        """The rows before the transformer, and the tasks after it. A table is one task."""
+        tasks = as_tasks(X) if is_task_list(X) else {None: (X, y)}
+        return transformed.as_rows(tasks.values()), list(
+            transform_each(self.transformer_, tasks).values()
+        )
+
+    def _remember(self, before: Rows | None, tasks: list[RawTask]) -> None:
+        after = transformed.as_rows(tasks)
+        if after is not None and len((changed := _changed(before, after)).sizes):
+            self._memory = transformed.memory_of(changed)
+
+    def _transform_tasks(self, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
+        """Transform, and report any rows that this or an earlier TaskWise was fitted on."""
+        before = transformed.as_rows(tasks.values()) if transformed.reported() else None
+        outputs = transform_each(self.transformer_, tasks)
+        self._report(before, outputs.values())
+        return outputs
+
+    def _report(self, before: Rows | None, tasks: Collection[RawTask]) -> None:
+        if (before is None and self._memory is None) or (
+            after := transformed.as_rows(tasks)
+        ) is None:
+            return
+        if self._memory is not None and self._memory.find(after).seen.any():
+            transformed.report(self._memory)
+        if before is not None:
+            transformed.follow(before, after)
+
+    def transform(self, X: Any) -> Any:
+        """Transform each task's rows, or plain rows.
+
+        Parameters
+        ----------
+        X : list of (X, y) tasks, or array-like of shape (n_rows, ...)
+            The data.
+
+        Returns
+        -------
+        list of (X, y) tasks, or array-like
+            In the form that `X` had.
+        """
+        check_is_fitted(self)
+        if is_task_list(X):
+            return list(self._transform_tasks(as_tasks(X)).values())
+        return self._transform_tasks({None: (X, None)})[None][0]
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, then transform. See `fit` and `transform`."""
+        self._fit(X, y)
+        before, tasks = self._apply(X, y)
+        if self._learns:
+            self._remember(before, tasks)
+        else:
+            self._report(before, tasks)
+        # The last step of a pipeline that is being fitted finds this one by itself.
+        last_steps = callers.last_steps_being_fitted()
+        if self._memory and not any(isinstance(s, BaseNetworkEstimator) for s in last_steps):
+            transformed.report(self._memory)
+        return tasks if is_task_list(X) else tasks[0][0]
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Get the transformer's output column names."""
+        check_is_fitted(self)
+        return self.transformer_.get_feature_names_out(input_features)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Set the container of the transformer's output, as in scikit-learn."""
+        for transformer in (self.transformer, getattr(self, "transformer_", self.transformer)):
+            transformer.set_output(transform=transform)
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        """Number of columns seen in `fit`."""
+        return self.transformer_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Column names seen in `fit`."""
+        return self.transformer_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.transformer)
+        tags.input_tags, tags.transformer_tags = inner.input_tags, inner.transformer_tags
+        return tags
+
+
+def _check_poolable(tasks: dict[Any, RawTask]) -> None:
+    first = next(iter(tasks.values()))[0]
+    for name, (X, y) in tasks.items():
+        with naming(name):
+            check_consistent_length(X, y)
+            check_same_columns(first, X)
+
+
+def transform_each(transformer: Any, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
+    outputs = {}
+    for name, (X, y) in tasks.items():
+        with naming(name):
+            outputs[name] = transformer.transform(X), y
+    return outputs
+
+
+def _changed(before: Rows | None, after: Rows) -> Rows:
+    """The rows `after` a transformer, or if it passed most on as they were, the others."""
+    if before is None or before.X.shape != after.X.shape:
+        return after
+    if sparse.issparse(before.X) != sparse.issparse(after.X):
+        return after
+    changed = np.flatnonzero((before.X != after.X).sum(1))
+    return after if 2 * len(changed) > after.X.shape[0] else after.where(changed)

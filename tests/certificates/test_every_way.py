@@ -1,0 +1,280 @@
+"""Every public way to a certificate, on coin flips that the network can memorise.
+
+The true error is exactly 1/2, so any smaller number is false. A way may refuse instead.
+"""
+
+import inspect
+import pickle
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.decomposition import PCA
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
+
+import skmeta
+from skmeta import PACBayesClassifier, TaskWise, adapt, certify, plot, split_tasks
+from skmeta.metrics import make_bound_scorer
+from tests.helpers import long_table, quick
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|Skipped)")
+METHODS = ("bound", "holdout")
+
+
+def coin_flips(n_tasks, n_rows, seed, n_features=50):
+    rng = np.random.default_rng(seed)
+    return [
+        (rng.normal(size=(n_rows, n_features)), rng.integers(2, size=n_rows))
+        for _ in range(n_tasks)
+    ]
+
+
+def memoriser(**params):
+    settings = {
+        "hidden_layer_sizes": (64,),
+        "max_iter": 200,
+        "holdout": 0,
+        "kl_weight": 1.0,
+        "delta": 1e-3,
+    }
+    return quick(**settings | params)
+
+
+TASKS, NEW = coin_flips(12, 40, 0), coin_flips(12, 40, 1)
+GUISES = {
+    "whole": TASKS,
+    "parts": [(X[5:30], y[5:30]) for X, y in TASKS],
+    "grown": [
+        long_table([old, (X[:10], y[:10])])[:2] for old, (X, y) in zip(TASKS, NEW, strict=True)
+    ],
+    "part and new": [
+        long_table([(X[:30], y[:30]), (A[:5], b[:5])])[:2]
+        for (X, y), (A, b) in zip(TASKS, NEW, strict=True)
+    ],
+    "reversed float32": [(X[::-1].astype("f4"), y[::-1] * 1.0) for X, y in TASKS],
+    "sorted float16": [(X[y.argsort()].astype("f2"), np.sort(y)) for X, y in TASKS],
+    "rounded parts": [(X[:30].round(2), y[:30]) for X, y in TASKS],
+    "rescaled": [(1.1 * X, y) for X, y in TASKS],
+    "regrouped": split_tasks(*long_table(TASKS)[:2], np.arange(480) % 12),
+}
+
+
+@cache
+def fitted():
+    return memoriser().fit(TASKS)
+
+
+@cache
+def in_pipeline():
+    return make_pipeline(TaskWise(StandardScaler()), memoriser()).fit(TASKS)
+
+
+def own(*models):
+    last = [model[-1] if hasattr(model, "steps") else model for model in models]
+    return [value for model in last for value in (model.certificate_, model.certified_bound_)]
+
+
+def shown(display):
+    return list(display.certificates.values())
+
+
+def from_prior(tasks):
+    loaded = pickle.loads(pickle.dumps(fitted().prior_))
+    priors = fitted().prior_, loaded, FrozenEstimator(fitted())
+    models = [PACBayesClassifier(prior).fit(*tasks[0]) for prior in priors]
+    return own(*models, PACBayesClassifier(loaded, prior_fraction=0.0).fit(*tasks[0]))
+
+
+def support_curve(tasks):
+    display = plot.SupportCurveDisplay.from_estimator(fitted(), tasks, [10])
+    return [*display.holdout, *display.bound]
+
+
+def fit_with_repeats(tasks):
+    meta = memoriser(holdout=0.4).fit(TASKS + tasks)
+    return [*own(meta), meta.holdout_certificate_]
+
+
+# Each takes tasks with rows that training has seen, and gives certificates or their values.
+WAYS = {
+    "PACBayesMetaClassifier.fit": fit_with_repeats,
+    "PACBayesMetaClassifier.adapt": lambda tasks: own(fitted().adapt(tasks[0])),
+    "PACBayesMetaClassifier.adapt_many": lambda tasks: own(*fitted().adapt_many(tasks)),
+    "PACBayesMetaClassifier.certify": lambda tasks: [
+        fitted().certify(tasks[:8] + NEW[:8], method=method) for method in METHODS
+    ],
+    "PACBayesClassifier.fit": from_prior,
+    "PACBayesClassifier.certify": lambda tasks: [fitted().adapt(NEW[0]).certify(tasks[0])],
+    "adapt": lambda tasks: own(adapt(fitted(), tasks[0]), adapt(in_pipeline(), tasks[0])),
+    "certify": lambda tasks: [
+        certify(in_pipeline(), tasks[:8] + NEW[:8], method=method) for method in METHODS
+    ],
+    "make_bound_scorer": lambda tasks: [-make_bound_scorer(method="holdout")(fitted(), tasks)],
+    "CertificateDisplay.from_estimator": lambda tasks: shown(
+        plot.CertificateDisplay.from_estimator(fitted().adapt(tasks[0]))
+    ),
+    "BoundComparisonDisplay.from_estimator": lambda tasks: shown(
+        plot.BoundComparisonDisplay.from_estimator(fitted(), tasks, bounds=["kl"])
+    ),
+    "SupportCurveDisplay.from_estimator": support_curve,
+}
+# These measure nothing on rows, or give no certificate.
+OTHERS = {
+    *("predict", "predict_proba", "predict_randomized", "score", "to_module", "plot"),
+    *("get_params", "set_params", "from_certificate", "from_prior"),
+    *("HistoryDisplay.from_estimator", "PriorSpreadDisplay.from_estimator"),
+    *("TaskWise.fit", "transform", "fit_transform", "get_feature_names_out", "set_output"),
+    *("split_tasks", "make_task_scorer"),
+}
+
+
+def public_calls():
+    for module in (skmeta, skmeta.metrics, plot):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if inspect.isfunction(value):
+                yield name
+            elif inspect.isclass(value):
+                for method, call in inspect.getmembers(value, inspect.isroutine):
+                    if not method.startswith("_") and call.__module__.startswith("skmeta"):
+                        yield f"{name}.{method}"
+
+
+def test_no_public_call_is_missing_from_this_file():
+    calls = {c for c in public_calls() if not {c, c.rpartition(".")[2]} & OTHERS}
+    assert calls == set(WAYS)
+
+
+def test_unguarded_the_network_would_certify_far_too_little(monkeypatch):
+    assert np.mean([fitted().score(*task) for task in TASKS]) > 0.9
+    blind = lambda self, rows: skmeta._seen.memory.Sightings.none(rows.sizes)  # noqa: E731
+    monkeypatch.setattr("skmeta._seen.memory.RowMemory.find", blind)
+    assert fitted().adapt(TASKS[0]).certified_bound_ < 0.4
+    assert fitted().certify(TASKS, method="holdout").value < 0.45
+
+
+@pytest.mark.parametrize("guise", GUISES)
+@pytest.mark.parametrize("way", WAYS)
+def test_seen_rows_certify_nothing_false(way, guise):
+    if way == "PACBayesMetaClassifier.fit" and guise in ("regrouped", "rounded parts", "rescaled"):
+        # Among the tasks of one fit, these look like draws from a pool, or like other tasks.
+        assert all(
+            float(c) >= 0.5 or c.conditions or guise != "regrouped"
+            for c in WAYS[way](GUISES[guise])[::2]
+        )
+        return
+    try:
+        values = [float(each) for each in WAYS[way](GUISES[guise])]
+    except ValueError as error:
+        assert "were seen in training" in str(error)  # noqa: PT017
+    else:
+        assert min(values) >= 0.5
+
+
+def coded_table():
+    """A text column whose 5,000 values say nothing, but which a target encoder makes telling."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"code": rng.integers(5000, size=2400).astype(str)})
+    return X, rng.integers(2, size=2400), np.arange(2400) % 60
+
+
+def by_pipeline_on_a_table(wrap):
+    X, y, groups = coded_table()
+    pipe = make_pipeline(wrap(TargetEncoder()), quick())
+    return pipe.fit(X, y, pacbayesmetaclassifier__groups=groups)[-1]
+
+
+def by_hand(prepare):
+    return quick().fit(prepare(split_tasks(*coded_table())))
+
+
+def by_hand_on_a_table(prepare):
+    X, y, groups = coded_table()
+    return quick().fit(split_tasks(prepare(X, y), y, groups)[5:])
+
+
+def encoder():
+    return TaskWise(TargetEncoder())
+
+
+LEAKS = {
+    "pipeline on a table": lambda: by_pipeline_on_a_table(TaskWise),
+    "plain transformer on a table": lambda: by_pipeline_on_a_table(lambda step: step),
+    "pipeline on a list": lambda: make_pipeline(encoder(), quick()).fit(
+        split_tasks(*coded_table())
+    )[-1],
+    "fit, then transform": lambda: by_hand(lambda tasks: encoder().fit(tasks).transform(tasks)),
+    "a slice": lambda: by_hand(lambda tasks: encoder().fit_transform(tasks)[10:]),
+    "copies": lambda: by_hand(
+        lambda tasks: [(X.astype("f4"), y) for X, y in encoder().fit_transform(tasks)]
+    ),
+    "a loaded transformer": lambda: by_hand(
+        lambda tasks: pickle.loads(pickle.dumps(encoder().fit(tasks))).transform(tasks)
+    ),
+    "a second, stateless one": lambda: by_hand(
+        lambda tasks: TaskWise(FunctionTransformer(np.exp)).fit_transform(
+            encoder().fit_transform(tasks)
+        )
+    ),
+    "frozen, on its own tasks": lambda: make_pipeline(
+        FrozenEstimator(encoder().fit(split_tasks(*coded_table()))), quick()
+    ).fit(split_tasks(*coded_table()))[-1],
+    "by hand on a table": lambda: by_hand_on_a_table(encoder().fit_transform),
+    "fit, then transform a table": lambda: by_hand_on_a_table(
+        lambda X, y: encoder().fit(X, y).transform(X)
+    ),
+}
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+def test_a_transformer_that_saw_the_tasks_voids_their_certificates(leak):
+    meta = LEAKS[leak]()
+    for certificate in (meta.certificate_, meta.holdout_certificate_):
+        assert "fresh_tasks" in certificate.reason
+
+
+@pytest.mark.parametrize("learned_prior", [False, True])
+def test_a_transformer_that_saw_the_rows_voids_one_tasks_certificate(learned_prior):
+    X, y, _ = coded_table()
+    prior = quick().fit(coin_flips(4, 20, 0, n_features=1)).prior_ if learned_prior else None
+    model = PACBayesClassifier(prior, max_iter=20, random_state=0)
+    assert make_pipeline(encoder(), model).fit(X, y)[-1].certificate_.is_vacuous
+    assert model.fit(encoder().fit_transform(X, y), y).certificate_.is_vacuous
+
+
+@pytest.mark.parametrize("solver", ["full", "randomized"])
+def test_recomputed_features_do_not_hide_the_training_tasks(solver):
+    X, y, groups = long_table(TASKS)
+    pipe = make_pipeline(PCA(20, svd_solver=solver, random_state=0), quick())
+    pipe.fit(X.astype("f4"), y, pacbayesmetaclassifier__groups=groups)
+    tasks = split_tasks(X.astype("f4"), y, groups)
+    with pytest.raises(ValueError, match="12 of the 12 tasks"):
+        certify(pipe, tasks, method="holdout")
+    assert adapt(pipe, tasks[0])[-1].certificate_.is_vacuous
+
+
+def test_the_winner_of_a_search_pays_for_its_rivals():
+    tasks = coin_flips(20, 10, 0, n_features=3)
+    search = GridSearchCV(quick(holdout=0.5), {"max_iter": [1, 2, 3]}, cv=2).fit(tasks)
+    alone = quick(holdout=0.5, **search.best_params_).fit(tasks)
+    paid, plain = search.best_estimator_.holdout_certificate_, alone.holdout_certificate_
+    assert paid.risks == plain.risks
+    assert paid.value == pytest.approx(skmeta._certificates.limits.betting(plain.risks, 0.05 / 3))
+    assert search.best_estimator_.certified_bound_ > alone.certified_bound_
+    assert sum(share for _, share in paid.delta_shares) == pytest.approx(0.05)
+    assert "best of 3 candidates" in str(paid)
+    assert all(m.certificate_.is_vacuous for m in search.best_estimator_.adapt_many(tasks))
+
+
+def test_a_search_over_one_tasks_model_pays_too_and_an_unknown_kind_voids():
+    model, grid = PACBayesClassifier(hidden_layer_sizes=(2,), random_state=0), {"max_iter": [1, 2]}
+    assert (
+        GridSearchCV(model, grid, cv=2).fit(*NEW[0]).best_estimator_.certificate_.n_candidates == 2
+    )
+    halving = HalvingGridSearchCV(model, grid, cv=2, random_state=0).fit(*NEW[0])
+    assert "HalvingGridSearchCV" in halving.best_estimator_.certificate_.reason
