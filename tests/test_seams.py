@@ -10,8 +10,8 @@ from skmeta import PACBayesClassifier, PACBayesMetaClassifier
 from skmeta._learners.all_layers.predictors import FixedWeights, GaussianStack, WeightStack
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._likelihoods import Categorical, Likelihood
-from skmeta._losses import Loss
 from skmeta._tasks.targets import Classes
+from skmeta.losses import Loss
 from tests.helpers import QUICK, quick
 
 

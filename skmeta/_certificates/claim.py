@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from skmeta._certificates.record import Certificate
-from skmeta._losses import Loss
 from skmeta._tasks.targets import Targets
+from skmeta.losses import Loss
 
 
 @dataclass(frozen=True)

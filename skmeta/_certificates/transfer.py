@@ -13,12 +13,12 @@ from skmeta._certificates.record import Certificate, concluded, spendable, voide
 from skmeta._certificates.screening import Population
 from skmeta._certificates.second_prior import unfair_split
 from skmeta._learners.base import BaseLearner, Solver
-from skmeta._losses import Loss
 from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.validation import Task, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import Terms
+from skmeta.losses import Loss
 
 Episode = tuple[Task, np.ndarray, np.ndarray]  # a task, its support rows and its query rows
 

@@ -25,7 +25,6 @@ from skmeta._learners.predictors import (
 )
 from skmeta._learners.settings import AdaptSettings
 from skmeta._likelihoods import Likelihood
-from skmeta._losses import Loss
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
@@ -34,6 +33,7 @@ from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Item, Result, Runtime
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task
+from skmeta.losses import Loss
 
 _ONLY_TASK = np.zeros(1, dtype=int)
 

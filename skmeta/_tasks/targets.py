@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from skmeta._losses import ErrorRate, Loss
 from skmeta._tasks.forms import is_missing
+from skmeta.losses import ErrorRate, Loss
 
 EncodedLoss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _UNKNOWN = -1
