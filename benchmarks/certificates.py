@@ -1,9 +1,10 @@
 """How small the certificates are, with default settings and delta = 0.05.
 
-python -m benchmarks.certificates [--mnist mnist.npz] [--table coupon.csv]
+python -m benchmarks.certificates [--mnist mnist.npz] [--table coupon.csv] [--ordered movie.csv]
 """
 
 import numpy as np
+from sklearn.model_selection import ParameterGrid, train_test_split
 
 from benchmarks import mnist
 from benchmarks.results import remember
@@ -12,10 +13,22 @@ from skmeta import Certificate, PACBayesMetaClassifier
 from skmeta.datasets import load_digits_tasks, make_permuted_labels
 
 Rows = dict[str, list[float]]
+NO_HOLDOUT_GRID = ParameterGrid(
+    [
+        {
+            "hyper_prior_std": [prior],
+            "hyper_posterior_std": [prior * ratio],
+            "kl_weight": ["auto", 0.3, 1],
+            "prior_fraction": [0, 0.5],
+        }
+        for prior in (0.1, 0.2, 0.4, 0.8)
+        for ratio in (0.5, 1)
+    ]
+)
 
 
 def _row(certificate: Certificate) -> list[float]:
-    return [certificate.empirical_error, certificate.value]
+    return [certificate.empirical_error, certificate.value, certificate.baseline]
 
 
 def _digits(prior_fraction: float) -> Rows:
@@ -24,7 +37,9 @@ def _digits(prior_fraction: float) -> Rows:
     fresh = load_digits_tasks(100, 200, subset="new", random_state=0)
     return {
         "bound": _row(meta.certify(fresh)),
+        "BettingBound": _row(meta.certify(fresh, bound="betting")),
         "hold-out": _row(meta.certify(fresh, method="holdout")),
+        "hold-out, 90% of tasks": _row(meta.certify(fresh, method="holdout", quantile=0.9)),
         "hold-out, 50 rows": _row(meta.certify(fresh, method="holdout", n_support=50)),
     }
 
@@ -32,6 +47,29 @@ def _digits(prior_fraction: float) -> Rows:
 def _table(path: str) -> Rows:
     meta = PACBayesMetaClassifier(random_state=0).fit(read_tasks(path))
     return {"bound": _row(meta.certificate_), "hold-out": _row(meta.holdout_certificate_)}
+
+
+def _ordered(path: str) -> Rows:
+    """A rare class, and rows in time order. A quarter of the tasks certify."""
+    known, fresh = train_test_split(read_tasks(path), test_size=0.25, random_state=0)
+    meta = PACBayesMetaClassifier(holdout=0, class_weight="balanced", random_state=0).fit(known)
+    return {
+        f"ordered, {loss}": _row(meta.certify(fresh, method="holdout", split="ordered", loss=loss))
+        for loss in ("false_negative_rate", "false_positive_rate", "balanced_error")
+    }
+
+
+def _no_holdout(path: str) -> Rows:
+    """The paper's theorem on all the tasks: the best of a grid, each with its share of delta."""
+    tasks, delta = read_tasks(path), 0.05 / len(NO_HOLDOUT_GRID)
+    options = {"holdout": 0, "hidden_layer_sizes": (), "standardize": False, "prior_rank": 0}
+    found = [
+        PACBayesMetaClassifier(delta=delta, random_state=0, **options, **params)
+        .fit(tasks)
+        .certificate_
+        for params in NO_HOLDOUT_GRID
+    ]
+    return {f"no task held out, best of {len(found)}": _row(min(found, key=float))}
 
 
 def _mnist(data: tuple) -> Rows:
@@ -48,6 +86,7 @@ def _mnist(data: tuple) -> Rows:
 if __name__ == "__main__":
     parser = mnist.parser(__doc__)
     parser.add_argument("--table", help="a CSV with the columns `task` and `label`")
+    parser.add_argument("--ordered", help="the same, with a rare class and rows in time order")
     args = parser.parse_args()
     results = {
         f"digits, prior_fraction={share}": remember(f"certificates-digits-{share}", _digits, share)
@@ -56,8 +95,13 @@ if __name__ == "__main__":
     if args.table:
         name = args.table.rpartition("/")[2]
         results[name] = remember(f"certificates-{name}", _table, args.table)
+        results[name] |= remember(f"certificates-paid-{name}", _no_holdout, args.table)
+    if args.ordered:
+        name = args.ordered.rpartition("/")[2]
+        results[name] = remember(f"certificates-{name}", _ordered, args.ordered)
     results["MNIST"] = remember("certificates-mnist", _mnist, mnist.load(args.mnist))
-    print("| data | certificate | measured error | value |\n|---|---|---|---|")
+    print("| data | certificate | measured | value | best constant |\n|---|---|---|---|---|")
     for source, rows in results.items():
-        for kind, (error, value) in rows.items():
-            print(f"| {source} | {kind} | {error:.3f} | {np.ceil(1000 * value) / 1000:.3f} |")
+        for kind, (error, value, baseline) in rows.items():
+            value = np.ceil(1000 * value) / 1000
+            print(f"| {source} | {kind} | {error:.3f} | {value:.3f} | {baseline:.3f} |")

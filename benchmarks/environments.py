@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.table_baselines import Task
 from skmeta import Certificate, PACBayesMetaClassifier
 from skmeta.datasets import make_linear_tasks
+from skmeta.losses import Loss
 
 DELTA, N_TASKS, N_ROWS = 0.1, 60, 40
 TRUTH_TASKS, TRUTH_ROWS, LATER_ROWS = 250, 20_000, 200
@@ -45,7 +46,7 @@ def _true_risk(
 def _planes(seed: int, noise: float) -> Claims:
     draw = partial(make_linear_tasks, noise=noise, random_state=np.random.RandomState(seed))
     tasks, unseen = draw(N_TASKS, N_ROWS), draw(TRUTH_TASKS, N_ROWS + LATER_ROWS)
-    meta = Learner(holdout=0.5, random_state=seed).fit(tasks)
+    meta, fresh = Learner(holdout=0.5, random_state=seed).fit(tasks), draw(N_TASKS, N_ROWS)
     widths = {"hyper_prior_std": 0.3, "hyper_posterior_std": 0.3}
     paid = Learner(holdout=0, standardize=False, prior_rank=0, random_state=seed, **widths).fit(
         tasks
@@ -56,6 +57,10 @@ def _planes(seed: int, noise: float) -> Claims:
         "bound, held-out tasks": (meta.certificate_, lambda: _true_risk(meta, unseen, True)),
         "bound, with the hyper-KL": (paid.certificate_, lambda: _true_risk(paid, unseen, True)),
         "hold-out": (meta.holdout_certificate_, lambda: _true_risk(meta, unseen, False, 0.5)),
+        "betting bound": (
+            meta.certify(fresh, bound="betting"),
+            lambda: _true_risk(meta, unseen, True),
+        ),
         "one task": (
             model.certificate_,
             lambda: np.mean(model.predict_randomized(X_true, seed) != y_true),
@@ -71,10 +76,10 @@ def _by_label(task: Task) -> Task:
 
 
 def _sorted_rows(seed: int) -> Claims:
-    """Tasks of 8 rows, stored sorted by label. Many certifying tasks leave little slack."""
+    """Tasks of 8 rows, stored sorted by label."""
     draw = partial(make_linear_tasks, spread=0.8, random_state=np.random.RandomState(seed))
     meta = Learner(holdout=0, random_state=seed).fit(map(_by_label, draw(N_TASKS, 8)))
-    fresh, unseen = list(map(_by_label, draw(1000, 8))), draw(TRUTH_TASKS, 8 + LATER_ROWS)
+    fresh, unseen = list(map(_by_label, draw(300, 8))), draw(3 * TRUTH_TASKS, 8 + LATER_ROWS)
     truth = partial(_true_risk, meta, unseen, arrange=_by_label)
     return {
         "bound": (meta.certify(fresh), truth(True)),
@@ -124,10 +129,87 @@ def _known_tasks(seed: int) -> Claims:
     return {kind: (certificate, 0.5) for kind, certificate in claims.items()}
 
 
+class _Cost(Loss):
+    name, largest = "mean cost", 5
+
+    def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+        return 5 * (y_pred < y_true) + (y_pred > y_true)
+
+
+def _losses(y: np.ndarray, predicted: np.ndarray) -> dict[str, tuple[Loss | str, float]]:
+    missed, false_alarms = 1 - predicted[y == 1].mean(), predicted[y == 0].mean()
+    return {
+        "false negatives": ("false_negative_rate", missed),
+        "false positives": ("false_positive_rate", false_alarms),
+        "balanced error": ("balanced_error", (missed + false_alarms) / 2),
+        "a cost up to 5": (_Cost(), _Cost()(y, predicted).mean()),
+    }
+
+
+def _rare_positives(seed: int) -> Claims:
+    """Tasks differ in their share of positives, which is a sixth on average, and in their noise."""
+    rng = np.random.default_rng(seed)
+
+    def draw(n_tasks: int, n_rows: int) -> list[Task]:
+        X = rng.normal(size=(n_tasks, n_rows, 3))
+        noise = rng.exponential(0.7, (n_tasks, 1)) * rng.normal(size=(n_tasks, n_rows))
+        return list(
+            zip(X, 1 * (X[..., 0] + noise > rng.normal(1.4, 0.5, (n_tasks, 1))), strict=True)
+        )
+
+    meta = Learner(holdout=0, class_weight="balanced", random_state=seed).fit(draw(N_TASKS, N_ROWS))
+    holdout, half = partial(meta.certify, draw(100, N_ROWS), method="holdout"), N_ROWS // 2
+    unseen = draw(2 * TRUTH_TASKS, half + 5 * LATER_ROWS)
+    models = meta.adapt_many([(X[:half], y[:half]) for X, y in unseen])
+    later = np.array([y[half:] for _, y in unseen])
+    answers = np.array([m.predict(X[half:]) for m, (X, _) in zip(models, unseen, strict=True)])
+    [(X, y)] = draw(1, TRUTH_ROWS)
+    model = meta.adapt(X[:half], y[:half])
+    test = partial(model.certify, X[half:220], y[half:220])
+    unadapted = np.mean(
+        meta.predict(np.concatenate([X[half:] for X, _ in unseen])) != later.ravel()
+    )
+    return {
+        **{
+            f"hold-out, {name}": (holdout(loss=loss), truth)
+            for name, (loss, truth) in _losses(later, answers).items()
+        },
+        "hold-out, 90% of tasks": (
+            holdout(quantile=0.9),
+            np.quantile((answers != later).mean(1), 0.9),
+        ),
+        "hold-out, no rows": (holdout(n_support=0), unadapted),
+        **{
+            f"test rows, {name}": (test(loss=loss), truth)
+            for name, (loss, truth) in _losses(y[220:], model.predict(X[220:])).items()
+        },
+    }
+
+
+def _drift(seed: int) -> Claims:
+    """Each task's labels turn into coin flips at a random time. The truth is that of later rows."""
+    rng = np.random.RandomState(seed)
+
+    def draw(n_tasks: int) -> list[Task]:
+        return [
+            (X, np.where(np.arange(N_ROWS) < rng.randint(10, 50), y, rng.randint(2, size=N_ROWS)))
+            for X, y in make_linear_tasks(n_tasks, N_ROWS, random_state=rng)
+        ]
+
+    meta, unseen = Learner(holdout=0, random_state=seed).fit(draw(N_TASKS)), draw(4 * TRUTH_TASKS)
+    models = meta.adapt_many([(X[:20], y[:20]) for X, y in unseen])
+    truth = np.mean([m.predict(X[20:]) != y[20:] for m, (X, y) in zip(models, unseen, strict=True)])
+    return {
+        "hold-out, ordered": (meta.certify(draw(N_TASKS), method="holdout", split="ordered"), truth)
+    }
+
+
 ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
     "noise": partial(_planes, noise=0.5),
     "planes": partial(_planes, noise=0.05),
     "sorted": _sorted_rows,
     "unequal": _unequal_sizes,
     "known": _known_tasks,
+    "rare": _rare_positives,
+    "drift": _drift,
 }

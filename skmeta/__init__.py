@@ -1,6 +1,6 @@
 """Meta-learning for many small classification tasks, with certified error bounds."""
 
-from skmeta import bounds, datasets, metrics, nn
+from skmeta import bounds, datasets, losses, metrics, nn
 from skmeta._certificates.record import Certificate
 from skmeta._classifier import PACBayesClassifier
 from skmeta._compose import adapt, certify
@@ -21,6 +21,7 @@ __all__ = [
     "bounds",
     "certify",
     "datasets",
+    "losses",
     "metrics",
     "nn",
     "split_tasks",

@@ -14,6 +14,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.claim import Claim
+from skmeta._certificates.options import make_loss
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.predictors import FixedPredictor
 from skmeta._learners.settings import AdaptSettings
@@ -24,12 +25,14 @@ from skmeta._prior import MetaPrior, learner_of
 from skmeta._runtime.device import resolve_device
 from skmeta._saving import format_1
 from skmeta._saving.records import RecordKeeper
+from skmeta._seen import tuning
 from skmeta._tasks.forms import RawTask, is_task_list
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
 from skmeta._versioned import State
 from skmeta.bounds import Bound
 from skmeta.bounds._names import make_bound
+from skmeta.losses import Loss
 
 AUTO = StrOptions({"auto"})
 COUNT = Interval(Integral, 1, None, closed="left")
@@ -73,6 +76,14 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
 
     @abstractmethod
     def _likelihood(self, targets: Any) -> Likelihood: ...
+
+    def _weighted(self, targets: Any, training: list[Task] | None) -> Targets:
+        """`targets` with the estimator's own weights for rows. None is for one task's model."""
+        return targets
+
+    @property
+    def _weights_read_the_tasks(self) -> bool:
+        return False
 
     def _spec(self, targets: Targets, settings: AdaptSettings) -> LearnerSpec:
         params = {k.removeprefix(_MODULE_PREFIX): v for k, v in self._module_params().items()}
@@ -123,9 +134,12 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
     def _learner(self) -> BaseLearner:
         return learner_of(self.prior_)
 
-    def _claim(self, delta: float | None = None, n_candidates: int = 1) -> Claim:
+    def _claim(
+        self, delta: float | None = None, loss: Loss | str | None = None, n_candidates: int = 1
+    ) -> Claim:
         targets, settings = self._learner.targets, self._learner.settings
-        return Claim(targets, targets.default_loss, delta or settings.delta, n_candidates)
+        encoded = targets.encoded_loss(make_loss(loss, targets.default_loss))
+        return Claim(targets, encoded, delta or settings.delta, n_candidates)
 
     def _adopt(self, prior: MetaPrior) -> None:
         self.prior_ = prior
@@ -148,12 +162,21 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
                 "X is a list of tasks, but this method takes rows. To predict for a task, "
                 "adapt to it first; to score a task list, use skmeta.metrics.make_task_scorer."
             )
-        return check_rows(self, X, self._learner.network.row_shape)
+        rows = check_rows(self, X, self._learner.network.row_shape)
+        tuning.note(rows)
+        return rows
 
-    def _check_tasks(self, tasks: dict[Any, RawTask], *, certifying: bool = False) -> list[Task]:
+    def _check_tasks(
+        self, tasks: dict[Any, RawTask], *, certifying: bool = False, allow_empty: bool = False
+    ) -> list[Task]:
         check_is_fitted(self)
         return check_new_tasks(
-            self, tasks, self._learner.network.row_shape, self._learner.targets, certifying
+            self,
+            tasks,
+            self._learner.network.row_shape,
+            self._learner.targets,
+            certifying,
+            allow_empty,
         )
 
     def predict(self, X: Any) -> np.ndarray:

@@ -4,15 +4,32 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils._param_validation import StrOptions
 
 from skmeta._base import BaseNetworkEstimator
 from skmeta._likelihoods import Categorical
 from skmeta._prior import MetaPrior
 from skmeta._tasks.targets import Classes
+from skmeta._tasks.validation import Task
+
+CLASS_WEIGHT = {"class_weight": [dict, StrOptions({"balanced"}), None]}
 
 
 class Classification(ClassifierMixin, BaseNetworkEstimator):
+    class_weight: dict | str | None
     _targets_kind = Classes
+
+    def _weighted(self, targets: Classes, training: list[Task] | None) -> Classes:
+        if self.class_weight is None:
+            return targets
+        if training is None and self._weights_read_the_tasks:
+            return Classes(targets.labels, balance_each_task=True)
+        encoded = np.concatenate([y for _, y in training]) if training else np.zeros(0, dtype=int)
+        return targets.weighted(self.class_weight, encoded)
+
+    @property
+    def _weights_read_the_tasks(self) -> bool:
+        return self.class_weight == "balanced"
 
     def _likelihood(self, targets: Classes) -> Categorical:
         return Categorical(targets.n_classes)

@@ -1,13 +1,13 @@
 """The classifier for one task."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from sklearn.frozen import FrozenEstimator
 
-from skmeta._classification import Classification
+from skmeta._classification import CLASS_WEIGHT, Classification
 from skmeta._prior import MetaPrior
 from skmeta._task_model import BaseTaskModel
 from skmeta.bounds import Bound
@@ -39,6 +39,9 @@ class PACBayesClassifier(BaseTaskModel, Classification):
         Weight of the KL in training. None is the prior's, or 0.05.
     prior_fraction : float in [0, 1), default=None
         Share of the rows that move the prior. None is the prior's, or 0.5.
+    class_weight : dict, "balanced" or None, default=None
+        Weights of the classes in training, as in scikit-learn. "balanced" goes by this task's
+        rows. None is the prior's.
     max_iter : int or "auto", default=None
         Optimiser steps. None is the prior's `adapt_max_iter`, or "auto".
     device : str or torch.device, default="auto"
@@ -75,6 +78,8 @@ class PACBayesClassifier(BaseTaskModel, Classification):
     (True, True)
     """
 
+    _parameter_constraints: ClassVar[dict] = BaseTaskModel._parameter_constraints | CLASS_WEIGHT
+
     def __init__(
         self,
         prior: MetaPrior | FrozenEstimator | None = None,
@@ -83,6 +88,7 @@ class PACBayesClassifier(BaseTaskModel, Classification):
         module: torch.nn.Module | type[torch.nn.Module] | None = None,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         standardize: bool = True,
+        class_weight: dict | str | None = None,
         delta: float | None = None,
         kl_weight: float | None = None,
         prior_fraction: float | None = None,
@@ -96,6 +102,7 @@ class PACBayesClassifier(BaseTaskModel, Classification):
         self.module = module
         self.hidden_layer_sizes = hidden_layer_sizes
         self.standardize = standardize
+        self.class_weight = class_weight
         self.delta = delta
         self.kl_weight = kl_weight
         self.prior_fraction = prior_fraction

@@ -9,27 +9,17 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import validate_params
 from sklearn.utils.validation import check_is_fitted
 
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate
-from skmeta._meta_learner import CERTIFY_CONSTRAINTS, BaseMetaLearner
+from skmeta._meta_learner import BaseMetaLearner
 from skmeta._seen.callers import Steps, active
-from skmeta._tasks.forms import RawTask, as_task, as_tasks
-from skmeta._taskwise import TaskWise, transform_each
+from skmeta._tasks.forms import RawTask, as_task, as_tasks, is_empty
+from skmeta._taskwise import TaskWise, transform_through
+from skmeta._wrapped_model import adapted_parts, certify_adapted
 from skmeta.bounds import Bound
+from skmeta.losses import Loss
 
 __all__ = ["TaskWise", "adapt", "certify"]  # files of format 1 look for TaskWise here
-
-
-def _transform(steps: Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
-    for _, step in steps:
-        while isinstance(step, FrozenEstimator):
-            step = step.estimator
-        if isinstance(step, Pipeline):
-            tasks = _transform(active(step.steps), tasks)
-        elif isinstance(step, TaskWise):
-            tasks = step._transform_tasks(tasks)
-        else:
-            tasks = transform_each(step, tasks)
-    return tasks
 
 
 def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
@@ -61,7 +51,7 @@ def transformed(
 ) -> tuple[BaseMetaLearner, dict[Any, RawTask]]:
     """The meta-learner inside `estimator`, and the tasks as it would get them."""
     steps, meta = unwrap(estimator)
-    return meta, _transform(steps, tasks)
+    return meta, transform_through(steps, tasks)
 
 
 def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
@@ -94,7 +84,9 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
     (40,)
     """
     steps, meta = unwrap(estimator)
-    tasks = meta._check_tasks(_transform(steps, {None: as_task(X, y)}))
+    task = as_task(X, y)
+    raw = {None: task} if is_empty(*task) else transform_through(steps, {None: task})
+    tasks = meta._check_tasks(raw, allow_empty=True)
     [model] = meta._adapt(tasks, wrapped=meta is not estimator)
     if not steps and not isinstance(getattr(estimator, "best_estimator_", estimator), Pipeline):
         return model
@@ -107,24 +99,32 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
 def certify(
     estimator: Any,
     tasks: Any,
+    y: Any = None,
     *,
     method: str = "bound",
     bound: Bound | str | None = None,
     n_support: float | None = None,
     delta: float | None = None,
+    loss: Loss | str | None = None,
+    split: str = "random",
+    quantile: float | None = None,
 ) -> Certificate:
-    """Certify a pipeline or a search, on tasks that none of its parts has seen.
+    """Certify a pipeline or a search, on data that none of its parts has seen.
 
     This is the sound way to get a certificate after fitting transformers or searching.
 
     Parameters
     ----------
     estimator : estimator
-        A fitted `PACBayesMetaClassifier`, or a pipeline or search that ends in one.
-    tasks : list of (X, y)
-        Fresh tasks, with raw rows.
-    method, bound, n_support, delta
-        As in `PACBayesMetaClassifier.certify`.
+        A fitted `PACBayesMetaClassifier`, or a pipeline or search that ends in one. Or an
+        adapted model, which may be in a pipeline, a search, or scikit-learn's wrappers that set
+        a threshold or calibrate. The certificate is then of the whole estimator's `predict`.
+    tasks : list of (X, y), or array-like
+        Fresh tasks, with raw rows. For an adapted model: test rows of its task, or an (X, y) pair.
+    y : array-like of shape (n_rows,), default=None
+        The labels of test rows.
+    method, bound, n_support, delta, loss, split, quantile
+        As in `PACBayesMetaClassifier.certify`. An adapted model takes only `delta` and `loss`.
 
     Returns
     -------
@@ -141,5 +141,8 @@ def certify(
     >>> certify(search, make_linear_tasks(50, random_state=1), method="holdout").value < 0.3
     True
     """
-    meta, ready = transformed(estimator, as_tasks(tasks))
-    return meta._certify(ready, method, bound, n_support, delta, wrapped=meta is not estimator)
+    options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
+    if parts := list(adapted_parts(estimator)):
+        return certify_adapted(estimator, parts, tasks, y, options)
+    meta, ready = transformed(estimator, as_tasks(tasks, y))
+    return meta._certify(ready, options, wrapped=meta is not estimator)

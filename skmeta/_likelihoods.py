@@ -39,6 +39,10 @@ class Likelihood(ABC):
     def tempered(self, outputs: Tensor, temperature: float) -> Tensor:
         """Outputs with the same predictions, made less confident by a temperature above 1."""
 
+    @abstractmethod
+    def best_constant(self, y: Tensor, row_weights: Tensor) -> Tensor:
+        """The outputs with the lowest risk on these targets, among those that ignore the row."""
+
     def risks_and_slopes(
         self, outputs: Tensor, y: Tensor, row_weights: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -75,6 +79,10 @@ class Categorical(Likelihood):
 
     def tempered(self, outputs: Tensor, temperature: float) -> Tensor:
         return outputs / temperature
+
+    def best_constant(self, y: Tensor, row_weights: Tensor) -> Tensor:
+        totals = torch.bincount(y, row_weights, self.n_classes)
+        return (totals + row_weights.mean() / 2).log()  # half a row keeps every class possible
 
     def risks_and_slopes(
         self, outputs: Tensor, y: Tensor, row_weights: Tensor

@@ -1,13 +1,13 @@
 """The classifier that learns a prior from many tasks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from skmeta._base import DEFAULT_BATCH_SIZE, DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION
-from skmeta._classification import Classification
+from skmeta._classification import CLASS_WEIGHT, Classification
 from skmeta._classifier import PACBayesClassifier
 from skmeta._meta_learner import BaseMetaLearner
 from skmeta.bounds import Bound
@@ -17,7 +17,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     """Learn a prior over network weights from related tasks, and certify how it transfers.
 
     `adapt` turns the prior and a few rows of a new task into a classifier. `predict` and
-    `predict_proba` on this estimator use the prior's mean alone.
+    `predict_proba` on this estimator are for a task without rows.
 
     Parameters
     ----------
@@ -52,6 +52,10 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         The paper's kappa_s: the noise on the prior's parameters.
     standardize : bool, default=True
         Centre and scale each column, or each channel of an image, using the training tasks.
+    class_weight : dict, "balanced" or None, default=None
+        Weights of the classes in `fit` and `adapt`, as in scikit-learn, so that `predict`
+        favours the heavy ones. "balanced" goes by the training tasks' rows. Probabilities are
+        then those of the weighted classes. Certificates count what their `loss` says.
     max_iter : int or "auto", default="auto"
         Optimiser steps in `fit`. "auto" is 12 passes over the rows, within 400 to 2,000.
     adapt_max_iter : int or "auto", default="auto"
@@ -121,6 +125,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
 
     _adapted_class = PACBayesClassifier
 
+    _parameter_constraints: ClassVar[dict] = BaseMetaLearner._parameter_constraints | CLASS_WEIGHT
+
     def __init__(
         self,
         bound: Bound | str | None = None,
@@ -135,6 +141,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         hyper_prior_std: float = 10.0,
         hyper_posterior_std: float = 0.001,
         standardize: bool = True,
+        class_weight: dict | str | None = None,
         max_iter: int | str = "auto",
         adapt_max_iter: int | str = "auto",
         learning_rate: float = 0.05,
@@ -159,6 +166,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         self.hyper_prior_std = hyper_prior_std
         self.hyper_posterior_std = hyper_posterior_std
         self.standardize = standardize
+        self.class_weight = class_weight
         self.max_iter = max_iter
         self.adapt_max_iter = adapt_max_iter
         self.learning_rate = learning_rate

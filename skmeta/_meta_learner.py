@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions, validate_params
+from sklearn.utils._param_validation import Interval, RealNotInt, validate_params
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from skmeta._base import (
@@ -17,7 +17,9 @@ from skmeta._base import (
     BaseNetworkEstimator,
     unless_auto,
 )
-from skmeta._certificates import transfer
+from skmeta._certificates.by_bound import bound_certificate
+from skmeta._certificates.holdout import holdout_certificate, query_risks
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.screening import rows_of, screen_tasks
 from skmeta._certificates.single_task import adapt_tasks
@@ -46,12 +48,8 @@ from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import check_bound
+from skmeta.losses import Loss
 
-CERTIFY_CONSTRAINTS = {
-    "method": [StrOptions({"bound", "holdout"})],
-    "n_support": [*splits.N_SUPPORT, None],
-    "delta": [DELTA, None],
-}
 _NATURAL = Interval(Integral, 0, None, closed="left")
 _FEWEST_HELD_OUT = 5  # at delta = 0.05, no method can certify less than 0.5 from fewer
 _ONE_TASK = (
@@ -69,10 +67,10 @@ _SCALING_SAW_THEM = (
 )
 
 
-def check_method(method: str, bound: Bound | str | None) -> None:
-    if method == "holdout" and bound is not None:
-        raise ValueError('method="holdout" uses no bound. Leave bound out, or use method="bound".')
-
+_WEIGHTS_SAW_THEM = (
+    "the classes were balanced using the tasks that would certify. Keep some tasks out with "
+    "holdout=, call certify on fresh tasks, or give class_weight as a dict."
+)
 
 Model = TypeVar("Model", bound=BaseTaskModel)
 
@@ -123,11 +121,12 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             tasks, targets = check_training_tasks(self, as_tasks(X, y, groups), self._targets_kind)
             if len(tasks) == 1:
                 warnings.warn(_ONE_TASK, stacklevel=2)
-            spec = self._spec(targets, self._adapt_settings())
-            rng = np.random.default_rng(derive(spec.settings.seed, Stream.HOLDOUT))
+            settings = self._adapt_settings()
+            rng = np.random.default_rng(derive(settings.seed, Stream.HOLDOUT))
             is_held_out = rng.permutation(len(tasks)) < self._n_held_out(len(tasks))
             held_out = [tasks[i] for i in np.flatnonzero(is_held_out)]
             training = [tasks[i] for i in np.flatnonzero(~is_held_out)]
+            spec = self._spec(self._weighted(targets, training), settings)
 
             with full_precision(runtime.device):
                 fitted = learn_prior(
@@ -182,7 +181,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         self,
         training: list[Task],
         held_out: list[Task],
-        hyper_kl: float,
+        hyper_kl: float | None,
         outside: Surroundings,
         runtime: Runtime,
     ) -> None:
@@ -190,19 +189,27 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         obstacle = outside.obstacle and f"{outside.obstacle}. {_USE_FRESH_TASKS}"
         if self.standardize and not held_out:
             obstacle = _SCALING_SAW_THEM
+        elif self._weights_read_the_tasks and not held_out:
+            obstacle = _WEIGHTS_SAW_THEM
         # The prior's own memory holds the held-out tasks too, if anything else saw them.
         memories = memories_of(self.prior_) if self._held_out else ()
         if held_out and not memories and not obstacle:
             memories = (RowMemory.of(rows_of(training, learner.targets)),)
         tasks = dict(enumerate(held_out or training))
         screen = partial(screen_tasks, tasks, learner.targets, memories, complain=False)
-        self.certificate_ = transfer.bound_certificate(
-            learner, screen(None, 0), claim, self.bound_, runtime, hyper_kl, obstacle
+        self.certificate_ = bound_certificate(
+            learner,
+            screen(None, 0),
+            claim,
+            self.bound_,
+            runtime,
+            hyper_kl=hyper_kl,
+            obstacle=obstacle,
         )
         self.holdout_certificate_: Certificate | None = None
         if any(len(task.y) > 1 for task in held_out):
-            self.holdout_certificate_ = transfer.holdout_certificate(
-                learner, screen(0.5, 1), claim, runtime, obstacle
+            self.holdout_certificate_ = holdout_certificate(
+                learner, screen(0.5, 1), claim, runtime, obstacle=obstacle
             )
 
     @property
@@ -219,8 +226,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Parameters
         ----------
         X : array-like of shape (n_rows, ...), or an (X, y) pair
-            The new task's rows. If this estimator is the last step of a pipeline, use
-            `skmeta.adapt`, which applies the transformers.
+            The new task's rows. With none, the model predicts as this estimator does. If this
+            is the last step of a pipeline, use `skmeta.adapt`, which applies the transformers.
         y : array-like of shape (n_rows,), default=None
             Their labels, all among `classes_`.
 
@@ -230,7 +237,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             Fitted, with its own certificate. That counts no row which `fit` has seen, so for
             a training task with no new rows it is vacuous.
         """
-        return self._adapt(self._check_tasks({None: as_task(X, y)}))[0]
+        return self._adapt(self._check_tasks({None: as_task(X, y)}, allow_empty=True))[0]
 
     def adapt_many(self, tasks: Any) -> list[Model]:
         """Fit a model to each of many new tasks, much faster than one by one.
@@ -248,7 +255,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         if isinstance(tasks, list | tuple) and not tasks:
             check_is_fitted(self)
             return []
-        return self._adapt(self._check_tasks(as_tasks(tasks)))
+        return self._adapt(self._check_tasks(as_tasks(tasks), allow_empty=True))
 
     def _adapt(self, tasks: list[Task], wrapped: bool = False) -> list[Model]:
         """If `wrapped` in a pipeline or a search, the held-out tasks have been seen too."""
@@ -268,8 +275,11 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         bound: Bound | str | None = None,
         n_support: float | None = None,
         delta: float | None = None,
+        loss: Loss | str | None = None,
+        split: str = "random",
+        quantile: float | None = None,
     ) -> Certificate:
-        """Bound the average error after adapting, using tasks that `fit` has not seen.
+        """Bound the loss after adapting, using tasks that `fit` has not seen.
 
         Parameters
         ----------
@@ -287,38 +297,51 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         n_support : int or float, default=None
             Count or share of each task's rows to adapt on; the certificate holds for that
             size only. None is all rows for "bound", and half for "holdout". Tasks with too
-            few rows are skipped, with a warning.
+            few rows are skipped, with a warning. 0 certifies `predict` without adapting.
         delta : float in (0, 1), default=None
             The certificate fails with at most this probability. None is the estimator's.
+        loss : str or skmeta.losses.Loss, default=None
+            What to bound: "error" (the default), "balanced_error", "false_negative_rate",
+            "false_positive_rate", or a loss object. The last three names need "holdout".
+        split : {"random", "ordered"}, default="random"
+            "ordered" adapts on each task's first rows and measures its later ones. It assumes
+            nothing about the rows, so it holds under drift. It needs "holdout".
+        quantile : float in (0, 1), default=None
+            Bound the loss on this part of new tasks, such as 0.9, rather than its average over
+            them. It needs "holdout", and 36 tasks for 0.9.
 
         Returns
         -------
         Certificate
         """
-        return self._certify(as_tasks(tasks), method, bound, n_support, delta)
+        options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
+        return self._certify(as_tasks(tasks), options)
 
     def _certify(
-        self,
-        named: dict[Any, RawTask],
-        method: str,
-        bound: Bound | str | None,
-        n_support: float | None,
-        delta: float | None,
-        wrapped: bool = False,
+        self, named: dict[Any, RawTask], options: CertifyOptions, wrapped: bool = False
     ) -> Certificate:
         check_is_fitted(self)
-        check_method(method, bound)
-        formula = check_bound(self.bound_ if bound is None else bound)
+        learner, claim = self._learner, self._claim(options.delta, options.loss)
+        options.check_loss(claim.loss)
+        formula = check_bound(self.bound_ if options.bound is None else options.bound)
         tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
-        learner, claim, n_query = self._learner, self._claim(delta), int(method == "holdout")
         memories = memories_of(self.prior_) + self._held_out * wrapped
-        n_support = n_support or (0.5 if n_query else None)
-        population = screen_tasks(
-            tasks, learner.targets, memories, n_support, n_query, complain=True
+        screen = partial(screen_tasks, tasks, learner.targets, memories, complain=True)
+        if options.method == "bound":
+            population = screen(options.n_support, 0)
+            return bound_certificate(learner, population, claim, formula, self._runtime())
+        n_support = 0.5 if options.n_support is None else options.n_support
+        population = screen(
+            n_support, 1, independent_rows=options.split == "random" and n_support > 0
         )
-        if method == "holdout":
-            return transfer.holdout_certificate(learner, population, claim, self._runtime())
-        return transfer.bound_certificate(learner, population, claim, formula, self._runtime())
+        return holdout_certificate(
+            learner,
+            population,
+            claim,
+            self._runtime(),
+            split=options.split,
+            quantile=options.quantile,
+        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
         """Measure accuracy: after adapting on half of each task, or of `predict` on plain rows.
@@ -347,8 +370,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         rng = np.random.default_rng(0)  # the same splits for every candidate in a search
         episodes = splits.draw_episodes(list(named), sizes_of(tasks), 0.5, 1, rng)
         samples = [(tasks[i], support, query) for i, support, query in episodes]
-        loss = self._learner.targets.default_loss
-        risks = transfer.query_risks(self._learner, samples, loss, self._runtime())
+        risks = query_risks(self._learner, samples, self._claim().loss, self._runtime())[:, 0]
         return 1 - float(np.average(risks, weights=weights[[task for task, *_ in episodes]]))
 
 

@@ -20,9 +20,11 @@ from skmeta._base import (
     BaseNetworkEstimator,
     unless_auto,
 )
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS
 from skmeta._certificates.record import Certificate, voided
-from skmeta._certificates.screening import rows_of, screen_test_rows
-from skmeta._certificates.single_task import Adapted, adapt_tasks, unseen_rows_certificate
+from skmeta._certificates.screening import ScreenedRows, rows_of, screen_test_rows
+from skmeta._certificates.single_task import Adapted, adapt_tasks
+from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.fitting import untrained_learner
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
@@ -31,13 +33,14 @@ from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
 from skmeta._seen import callers, transformed
-from skmeta._seen.memory import RowMemory
+from skmeta._seen.memory import Memory, RowMemory
 from skmeta._tasks.forms import as_task, as_tasks
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import check_bound
+from skmeta.losses import Loss
 
 _USE_TEST_ROWS = (
     "Call certify(X, y) on rows that nothing has seen, or freeze a transformer that was "
@@ -77,10 +80,10 @@ class BaseTaskModel(BaseNetworkEstimator):
                 raise ValueError("This is a list of tasks; fit it with PACBayesMetaClassifier.")
             if given is None:
                 [task], targets = check_training_tasks(self, tasks, self._targets_kind)
-                self._adopt(self._broad_prior(task, targets, device))
+                self._adopt(self._broad_prior(task, self._weighted(targets, None), device))
             else:
                 self._adopt(self._with_own_settings(given))
-                [task] = self._check_tasks(tasks)
+                [task] = self._check_tasks(tasks, allow_empty=True)
             outside = callers.surroundings(self)
             claim = self._claim(n_candidates=outside.n_candidates)
             memories = () if given is None else memories_of(given)
@@ -134,7 +137,8 @@ class BaseTaskModel(BaseNetworkEstimator):
                 "A prior has its own network: leave out module and hidden_layer_sizes."
             )
         learner = learner_of(prior)
-        return replace(prior, _learner=replace(learner, settings=self._override(learner.settings)))
+        settings, targets = self._override(learner.settings), self._weighted(learner.targets, None)
+        return replace(prior, _learner=replace(learner, settings=settings, targets=targets))
 
     def _broad_prior(self, task: Task, targets: Targets, device: torch.device) -> MetaPrior:
         defaults = AdaptSettings(
@@ -164,7 +168,7 @@ class BaseTaskModel(BaseNetworkEstimator):
 
     def _become(self, adapted: Adapted, task: Task) -> None:
         self._fixed, self._gibbs, self.certificate_, self._adapted_on = adapted
-        self.n_iter_ = int(self._learner.n_steps(sizes_of([task]))[0])
+        self.n_iter_ = int(self._learner.n_steps(sizes_of([task]))[0]) if len(task.y) else 0
 
     def _void(self, reason: str) -> None:
         self.certificate_ = voided(self.certificate_, reason)
@@ -195,9 +199,11 @@ class BaseTaskModel(BaseNetworkEstimator):
         encoded = self._learner.predict_randomized(self._gibbs, rows, self._fitted_device(), seed)
         return self._learner.targets.decode(encoded)
 
-    @validate_params({"delta": [DELTA, None]}, prefer_skip_nested_validation=False)
-    def certify(self, X: Any, y: Any = None, *, delta: float | None = None) -> Certificate:
-        """Bound the error of `predict`, from rows of this task that `fit` did not see.
+    @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
+    def certify(
+        self, X: Any, y: Any = None, *, delta: float | None = None, loss: Loss | str | None = None
+    ) -> Certificate:
+        """Bound the loss of `predict`, from rows of this task that `fit` did not see.
 
         Parameters
         ----------
@@ -207,18 +213,25 @@ class BaseTaskModel(BaseNetworkEstimator):
             Their labels. One that the model lacks counts as an error.
         delta : float in (0, 1), default=None
             The certificate fails with at most this probability. None is the estimator's.
+        loss : str or skmeta.losses.Loss, default=None
+            What to bound: "error" (the default), "balanced_error", "false_negative_rate",
+            "false_positive_rate", or a loss object.
 
         Returns
         -------
         Certificate
         """
         [task] = self._check_tasks({None: as_task(X, y)}, certifying=True)
-        learner, n_support = self._learner, self.certificate_.n_support[0]
+        claim, n_support = self._claim(delta, loss), self.certificate_.n_support[0]
+        rows = self._screen(task)
+        predicted = self._learner.predict(self._fixed, task.X, self._fitted_device())
+        return unseen_rows_certificate(claim, task.y, predicted, rows, n_support)
+
+    def _screen(self, task: Task, also_fitted_on: tuple[Memory, ...] = ()) -> ScreenedRows:
         # Without a learned prior, all that the prior has seen is among the adapted rows.
         memories = () if self.prior is None else memories_of(self.prior_)
-        rows = screen_test_rows(task, learner.targets, memories, self._adapted_on)
-        predicted = learner.predict(self._fixed, task.X, self._fitted_device())
-        return unseen_rows_certificate(self._claim(delta), task.y, predicted, rows, n_support)
+        own = self._adapted_on + also_fitted_on
+        return screen_test_rows(task, self._learner.targets, memories, own)
 
     def to_module(self) -> torch.nn.Module:
         """Export the network behind `predict`, scaling included.

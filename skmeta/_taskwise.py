@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import MetaEstimatorMixin, TransformerMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted
@@ -93,7 +95,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         """The rows before the transformer, and the tasks after it. A table is one task."""
         tasks = as_tasks(X) if is_task_list(X) else {None: (X, y)}
         return transformed.as_rows(tasks.values()), list(
-            transform_each(self.transformer_, tasks).values()
+            _transform_each(self.transformer_, tasks).values()
         )
 
     def _remember(self, before: Rows | None, tasks: list[RawTask]) -> None:
@@ -104,7 +106,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
     def _transform_tasks(self, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
         """Transform, and report any rows that this or an earlier TaskWise was fitted on."""
         before = transformed.as_rows(tasks.values()) if transformed.reported() else None
-        outputs = transform_each(self.transformer_, tasks)
+        outputs = _transform_each(self.transformer_, tasks)
         self._report(before, outputs.values())
         return outputs
 
@@ -185,7 +187,20 @@ def _check_poolable(tasks: dict[Any, RawTask]) -> None:
             check_same_columns(first, X)
 
 
-def transform_each(transformer: Any, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
+def transform_through(steps: callers.Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
+    for _, step in steps:
+        while isinstance(step, FrozenEstimator):
+            step = step.estimator
+        if isinstance(step, Pipeline):
+            tasks = transform_through(callers.active(step.steps), tasks)
+        elif isinstance(step, TaskWise):
+            tasks = step._transform_tasks(tasks)
+        else:
+            tasks = _transform_each(step, tasks)
+    return tasks
+
+
+def _transform_each(transformer: Any, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
     outputs = {}
     for name, (X, y) in tasks.items():
         with naming(name):

@@ -1,20 +1,178 @@
-"""Bounded losses: what a certificate counts."""
+"""Bounded losses: what a certificate counts. Pass one as ``loss=`` to `certify`."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
+from skmeta._versioned import VersionedEstimator
 
-class Loss(ABC):
-    """A cost in [0, 1] for each prediction."""
+__all__ = ["BalancedError", "ErrorRate", "FalseNegativeRate", "FalsePositiveRate", "Loss"]
+
+
+class Loss(VersionedEstimator, ABC):
+    """Base class for a cost of each prediction, between 0 and `largest`.
+
+    A certificate bounds its mean, in the same units. Choose it before seeing the tasks
+    that certify.
+
+    Attributes
+    ----------
+    name : str
+        What the printed certificate calls the mean, as in "the `name` is at most".
+    largest : float
+        No cost is above this. A label that the model lacks costs this much. If it is 1,
+        costs are printed as percentages.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmeta import PACBayesClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> from skmeta.losses import Loss
+    >>> class Cost(Loss):
+    ...     name = "mean cost"
+    ...     largest = 5
+    ...     def __call__(self, y_true, y_pred):
+    ...         missed, false_alarm = y_pred < y_true, y_pred > y_true
+    ...         return 5 * missed + 1 * false_alarm
+    >>> X, y = make_linear_tasks(1, 600, random_state=0)[0]
+    >>> model = PACBayesClassifier(random_state=0).fit(X[:300], y[:300])
+    >>> model.certify(X[300:], y[300:], loss=Cost()).value < 0.5
+    True
+    """
+
+    name = "mean loss"
+    largest: float = 1.0
 
     @abstractmethod
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
-        """The cost of each entry. Both arrays hold the user's own labels."""
+        """Return the cost of each entry. Both are vectors of your own labels."""
+
+    def _groups(self, labels: np.ndarray) -> np.ndarray | None:
+        """For a rate among some classes: (groups, classes), true where a class is in a group.
+
+        The loss is then the mean over groups of the mean cost in each.
+        """
+        return None
+
+    def _meaning(self, labels: np.ndarray) -> str | None:
+        """A sentence that defines `name`, if it needs one."""
+        return None
 
 
 class ErrorRate(Loss):
-    """1 for a wrong label, and 0 for the right one."""
+    """The share of wrong labels: ``loss="error"``, and the default.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmeta.losses import ErrorRate
+    >>> ErrorRate()(np.array(["a", "b"]), np.array(["a", "a"]))
+    array([False,  True])
+    """
+
+    name = "error"
 
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
         return y_true != y_pred
+
+
+class BalancedError(ErrorRate):
+    """The mean over classes of the error within each: ``loss="balanced_error"``.
+
+    Examples
+    --------
+    >>> from skmeta.losses import BalancedError
+    >>> BalancedError().name
+    'balanced error'
+    """
+
+    name = "balanced error"
+
+    def _groups(self, labels: np.ndarray) -> np.ndarray:
+        return np.eye(len(labels), dtype=bool)
+
+    def _meaning(self, labels: np.ndarray) -> str:
+        return f"That is the error within each of the {len(labels)} classes, averaged."
+
+
+class _OneAgainstTheRest(Loss):
+    def __init__(self, pos_label: Any = None) -> None:
+        self.pos_label = pos_label
+
+    def _positive(self, labels: np.ndarray) -> Any:
+        if self.pos_label is None and len(labels) == 2:
+            return labels.tolist()[1]
+        if self.pos_label not in labels.tolist():
+            raise ValueError(
+                f"The {self.name} needs a positive class among {labels.tolist()}. Pass "
+                f"skmeta.losses.{type(self).__name__}(pos_label=...); got {self.pos_label!r}."
+            )
+        return self.pos_label
+
+    def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+        positive = self._positive(np.union1d(y_true, y_pred))
+        return (y_true == positive) != (y_pred == positive)
+
+
+class FalseNegativeRate(_OneAgainstTheRest):
+    """The share of positive rows that are missed: ``loss="false_negative_rate"``.
+
+    Parameters
+    ----------
+    pos_label : label, default=None
+        The positive class. None is the second of two `classes_`, as in scikit-learn.
+
+    Examples
+    --------
+    >>> from skmeta.losses import FalseNegativeRate
+    >>> FalseNegativeRate("mine")
+    FalseNegativeRate(pos_label='mine')
+    """
+
+    name = "false-negative rate"
+
+    def _groups(self, labels: np.ndarray) -> np.ndarray:
+        return (labels == self._positive(labels))[None]
+
+    def _meaning(self, labels: np.ndarray) -> str:
+        return (
+            f"That is the share of the rows labelled {self._positive(labels)!r} that are missed. "
+            "Read it beside the false-positive rate."
+        )
+
+
+class FalsePositiveRate(_OneAgainstTheRest):
+    """The share of the other rows that are called positive: ``loss="false_positive_rate"``.
+
+    Parameters
+    ----------
+    pos_label : label, default=None
+        The positive class. None is the second of two `classes_`, as in scikit-learn.
+
+    Examples
+    --------
+    >>> from skmeta.losses import FalsePositiveRate
+    >>> FalsePositiveRate("mine")
+    FalsePositiveRate(pos_label='mine')
+    """
+
+    name = "false-positive rate"
+
+    def _groups(self, labels: np.ndarray) -> np.ndarray:
+        return (labels != self._positive(labels))[None]
+
+    def _meaning(self, labels: np.ndarray) -> str:
+        return (
+            f"That is the share of the other rows that are called {self._positive(labels)!r}. "
+            "Read it beside the false-negative rate."
+        )
+
+
+_NAMED_LOSSES = {
+    "error": ErrorRate,
+    "balanced_error": BalancedError,
+    "false_negative_rate": FalseNegativeRate,
+    "false_positive_rate": FalsePositiveRate,
+}

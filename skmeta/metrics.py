@@ -16,13 +16,15 @@ from sklearn.utils._param_validation import validate_params
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skmeta._base import COUNT
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._compose import transformed
-from skmeta._meta_learner import CERTIFY_CONSTRAINTS, BaseMetaLearner, check_method
+from skmeta._meta_learner import BaseMetaLearner
 from skmeta._tasks import splits
 from skmeta._tasks.forms import RawTask, as_tasks, take
 from skmeta._tasks.validation import sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._names import check_bound
+from skmeta.losses import Loss
 
 __all__ = ["make_bound_scorer", "make_task_scorer"]
 
@@ -116,12 +118,15 @@ class _BoundScorer(_Scorer):
     method: str
     bound: Bound | None
     n_support: float | None
+    loss: Loss | str | None = None
+    split: str = "random"
+    quantile: float | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(make_bound_scorer, **vars(self)), ()
 
     def _score(self, meta: BaseMetaLearner, tasks: dict[Any, RawTask]) -> float:
-        return -meta._certify(tasks, self.method, self.bound, self.n_support, None).value
+        return -meta._certify(tasks, CertifyOptions(**vars(self))).value
 
 
 @validate_params(
@@ -177,7 +182,13 @@ def make_task_scorer(
 
 @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
 def make_bound_scorer(
-    *, method: str = "bound", bound: Bound | str | None = None, n_support: float | None = None
+    *,
+    method: str = "bound",
+    bound: Bound | str | None = None,
+    n_support: float | None = None,
+    loss: Loss | str | None = None,
+    split: str = "random",
+    quantile: float | None = None,
 ) -> Callable[..., float]:
     """Make a scorer that is minus the certificate on the validation tasks.
 
@@ -186,7 +197,7 @@ def make_bound_scorer(
 
     Parameters
     ----------
-    method, bound, n_support
+    method, bound, n_support, loss, split, quantile
         As in `PACBayesMetaClassifier.certify`.
 
     Returns
@@ -204,5 +215,7 @@ def make_bound_scorer(
     >>> make_bound_scorer(method="holdout")(meta, tasks[10:]) > -0.3
     True
     """
-    check_method(method, bound)
-    return _BoundScorer(method, None if bound is None else check_bound(bound), n_support)
+    strategy = None if bound is None else check_bound(bound)
+    scorer = _BoundScorer(method, strategy, n_support, loss, split, quantile)
+    CertifyOptions(**vars(scorer))  # a bad combination should fail here, not inside a search
+    return scorer

@@ -19,6 +19,7 @@ PRINTS = {
     "from_csv.py": "one pooled logistic regression",
     "frozen_backbone.py": "Logits for one image",
     "new_bound.py": "ExactCatoni",
+    "no_holdout.py": "The hyper-KL is",
     "quick_start.py": "logistic regression from scratch",
     "save_prior.py": "this model's error is at most",
     "search.py": "Accuracy on one new task",

@@ -28,6 +28,9 @@ class OneLogit(Likelihood):
     def tempered(self, outputs, temperature):
         return outputs / temperature
 
+    def best_constant(self, y, row_weights):
+        return (y.double() @ row_weights / row_weights.sum()).logit()[None]
+
 
 def test_another_likelihood_trains_adapts_and_certifies(tasks, fresh):
     class Meta(PACBayesMetaClassifier):
@@ -65,7 +68,7 @@ def test_certificates_count_whichever_loss_they_get(meta, fresh, monkeypatch):
 
 
 class StaysAtThePrior(BaseLearner):
-    bytes_per_model = 0
+    bytes_per_model, unadapted_gibbs = 0, None
 
     def solver(self, runtime):
         return Staying(self, self.network_on(runtime.device))
@@ -95,7 +98,7 @@ def test_another_base_learner_adapts_scores_and_certifies(tasks, fresh):
     meta = quick().fit(tasks)
     old = meta._learner
     learner = StaysAtThePrior(old.network, old.targets, old.likelihood, old.prior, old.settings)
-    meta.prior_ = replace(meta.prior_, _learner=learner)
+    meta.prior_, meta._fixed = replace(meta.prior_, _learner=learner), learner.unadapted
     X, y = fresh[0]
     for model in (meta.adapt_many(fresh)[0], PACBayesClassifier(meta.prior_).fit(X, y)):
         np.testing.assert_array_equal(model.predict_proba(X), meta.predict_proba(X))

@@ -1,13 +1,14 @@
 """What a certificate is asked to state, before anything is measured."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from skmeta._certificates.record import Certificate
+from skmeta._tasks.encoded_loss import EncodedLoss
 from skmeta._tasks.targets import Targets
-from skmeta.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Claim:
     """`n_candidates` settings were compared on the measured data, and share `delta` equally."""
 
     targets: Targets
-    loss: Loss
+    loss: EncodedLoss
     delta: float
     n_candidates: int = 1
 
@@ -24,7 +25,10 @@ class Claim:
     ) -> Certificate:
         """A certificate that promises nothing yet, for tasks adapted on `n_support` rows each."""
         return Certificate(
-            value=1.0,
+            value=float(self.loss.largest),
+            loss=self.loss.name,
+            largest=float(self.loss.largest),
+            meaning=self.loss.meaning,
             delta=self.delta,
             kind=kind,
             formula=formula,
@@ -33,3 +37,14 @@ class Claim:
             n_support=(int(n_support.min()), int(n_support.max())),
             n_candidates=self.n_candidates,
         )
+
+
+def best_constant(
+    blank: Certificate, answers: list[Any], risks: np.ndarray, measure: Callable[[np.ndarray], Any]
+) -> Certificate:
+    """Record the best constant answer. `measure` turns `risks` into one loss for each."""
+    losses = measure(risks)
+    best = int(np.argmin(losses))
+    return replace(
+        blank, baseline=blank.largest * float(losses[best]), baseline_answer=repr(answers[best])
+    )

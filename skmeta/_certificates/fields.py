@@ -30,11 +30,29 @@ class CertificateFields:
     conditions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     n_candidates: int = 1
+    loss: str = "error"
+    largest: float = 1.0
+    meaning: str | None = None
+    baseline: float | None = None
+    baseline_answer: str | None = None
+    split: str = "random"
+    quantile: float | None = None
+    prior_is_fixed: bool = False
 
     @property
     def is_vacuous(self) -> bool:
-        """Whether the bound is 1, which promises nothing."""
-        return self.value >= 1
+        """Whether the bound is the loss's largest value, which promises nothing."""
+        return self.value >= self.largest
+
+    @property
+    def beats_baseline(self) -> bool:
+        """Whether the bound is below the measured loss of the best constant answer."""
+        return self.baseline is not None and self.value < self.baseline
+
+    @property
+    def is_about_tasks(self) -> bool:
+        """Whether it speaks of new tasks, rather than of one adapted model."""
+        return self.kind in ("bound", "holdout")
 
     @property
     def predictor(self) -> str:

@@ -6,13 +6,24 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy.special import betainccinv
+from scipy.stats import binom
 from torch import Tensor
 
-from skmeta.bounds._binary_kl import binary_kl, bisect, kl_inverse
+from skmeta.bounds._betting import betting_limit, catoni
+from skmeta.bounds._binary_kl import kl_inverse
+
+__all__ = [
+    "betting_limit",
+    "catoni",
+    "catoni_grid",
+    "chernoff",
+    "clopper_pearson",
+    "quantile_limit",
+    "tasks_for_quantile",
+]
 
 _LARGEST_C = 4.0
 _C_RATIO = 2.5
-_SEARCH_CELLS, _SEARCH_ROUNDS = 128, 6  # to within 2^-42
 
 
 def _float64(values: ArrayLike) -> Tensor:
@@ -24,44 +35,27 @@ def chernoff(mean: ArrayLike, n: ArrayLike, delta: float) -> np.ndarray:
     return kl_inverse(_float64(mean), -math.log(delta) / _float64(n)).numpy()
 
 
-def clopper_pearson(n_errors: int, n_rows: int, delta: float) -> float:
+def clopper_pearson(n_errors: ArrayLike, n_rows: ArrayLike, delta: float) -> np.ndarray:
     """The exact limit on a binomial rate."""
-    return 1.0 if n_errors == n_rows else float(betainccinv(n_errors + 1, n_rows - n_errors, delta))
+    n_right = np.subtract(n_rows, n_errors)
+    return np.where(n_right > 0, betainccinv(np.add(n_errors, 1), np.maximum(n_right, 1), delta), 1)
 
 
-def betting(scores: ArrayLike, delta: float) -> float:
-    """Limit on the mean of independent scores in [0, 1]. It is never above `chernoff`.
+def quantile_limit(own_limits: np.ndarray, quantile: float, failure: float, delta: float) -> float:
+    """Limit on a `quantile` of the tasks' risks, from their own limits, each wrong with `failure`.
 
-    For a candidate mean m, bet that scores come from the q < m that `chernoff` could just
-    tell from it. The limit is the smallest m against which the bet wins 1 / delta times
-    its stake. q does not depend on the scores, so a true m loses that with chance delta.
+    A task is at or above the true quantile, and has its own limit there too, with chance at least
+    (1 - quantile)(1 - failure). So it is unlikely that only a few of the limits are.
     """
-    x, nats = _float64(scores)[:, None], -math.log(delta)
-
-    def wins(m: Tensor) -> Tensor:
-        q = bisect(lambda q: len(x) * binary_kl(q, m) < nats, torch.zeros_like(m), m)
-        return (x * q / m + (1 - x) * (1 - q) / (1 - m)).log().sum(0) >= nats
-
-    # Winnings rise with m. Many candidates at a time cost no more than one would.
-    low, high = 0.0, 1.0
-    for _ in range(_SEARCH_ROUNDS):
-        edges = torch.linspace(low, high, _SEARCH_CELLS + 1, dtype=torch.float64)
-        n_losing = int((~wins(edges[1:-1])).sum())
-        low, high = edges[n_losing : n_losing + 2].tolist()
-    return high
+    n_tasks = len(own_limits)
+    chances = binom.cdf(np.arange(n_tasks), n_tasks, (1 - quantile) * (1 - failure))
+    rank = np.count_nonzero(chances <= delta)
+    return float(np.sort(own_limits)[-rank]) if rank else 1.0
 
 
-def catoni(
-    error: float, nats: float, n_rows: int, c: ArrayLike, n_passes: float = math.inf
-) -> np.ndarray:
-    """Catoni's bound for a `c` that was fixed in advance; `nats` is KL + ln(1 / delta).
-
-    `error` is measured in `n_passes` > c passes, with a fresh weight draw for every row.
-    Raising c to c_t in front of it pays for that, with no share of delta.
-    """
-    c = np.asarray(c, dtype=np.float64)
-    c_t = c if math.isinf(n_passes) else -n_passes * np.log1p(-c / n_passes)
-    return np.expm1(-c_t * error - nats / n_rows) / np.expm1(-c)
+def tasks_for_quantile(quantile: float, failure: float, delta: float) -> int:
+    """The fewest tasks from which `quantile_limit` can be below 1."""
+    return math.ceil(math.log(delta) / math.log1p(-(1 - quantile) * (1 - failure)))
 
 
 def catoni_grid(n_rows: int, n_passes: int, delta: float) -> np.ndarray:

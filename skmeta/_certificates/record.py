@@ -4,6 +4,9 @@ import html
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from skmeta._certificates.fields import CertificateFields
 from skmeta._certificates.wording import describe
 from skmeta._versioned import State, Versioned
@@ -17,7 +20,7 @@ _ROUNDING = 1e-12  # more than float64 loses in any of the formulas
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Certificate(Versioned, CertificateFields):
-    """An upper bound on an error rate, with the terms that made it.
+    """An upper bound on an error rate or another loss, with the terms that made it.
 
     Print it to read in plain words what it promises. Estimators make certificates;
     there is no need to construct one.
@@ -25,7 +28,7 @@ class Certificate(Versioned, CertificateFields):
     Attributes
     ----------
     value : float
-        The bound, at most 1.
+        The bound, in the loss's own units. It is at most `largest`.
     delta : float
         The bound is wrong with at most this probability.
     kind : {"bound", "holdout", "task", "test"}
@@ -41,11 +44,11 @@ class Certificate(Versioned, CertificateFields):
         The fewest and the most rows that a task was adapted on.
     empirical_error, monte_carlo_term, task_term, environment_term : float or None
         The measured error, then the prices of drawing weights, of having few rows, and
-        of having few tasks. They add up to the bound before it is clipped at 1. They are
+        of having few tasks. They add up to the bound before it is clipped. They are
         None if nothing was measured.
     risks, kls, sizes, n_draws : tuple
-        For each task: the measured error, the KL in nats, and the rows and the independent
-        weight draws behind the error. Certificates of `predict` have no KLs and no draws.
+        For each task: its part in the measured loss, the KL in nats, and the rows and the
+        independent weight draws behind it. Certificates of `predict` have no KLs and no draws.
     hyper_kl : float
         The price in nats of having learned the prior on the measured tasks.
     delta_shares : tuple of (str, float)
@@ -60,6 +63,21 @@ class Certificate(Versioned, CertificateFields):
         What was left out, and what had to be assumed about this data in particular.
     n_candidates : int
         The settings that a search compared on the measured data. They share `delta` equally.
+    loss, meaning : str
+        The name of what is bounded, such as "error", and a definition if it needs one.
+    largest : float
+        The loss's largest value.
+    baseline : float or None
+        The same loss on the measured rows, for the best answer that ignores X. It is a
+        measurement, not a bound.
+    baseline_answer : str or None
+        That answer.
+    split : {"random", "ordered"}
+        How each task's rows to adapt on were chosen.
+    quantile : float or None
+        The part of new tasks on which the bound holds. None is a bound on their average.
+    prior_is_fixed : bool
+        Whether the prior was learned without the measured tasks.
 
     Examples
     --------
@@ -106,31 +124,41 @@ def spendable(blank: Certificate) -> float:
 
 
 def concluded(
-    blank: Certificate, value: float, events: dict[str, float], **measured: Any
+    blank: Certificate,
+    value: float | np.floating,
+    events: dict[str, float],
+    *,
+    risks: ArrayLike,
+    empirical_error: float,
+    monte_carlo_term: float = 0.0,
+    task_term: float | np.floating = 0.0,
+    environment_term: float | np.floating = 0.0,
+    **others: Any,
 ) -> Certificate:
-    """Fill in `blank`. The `events` share `spendable(blank)`. Terms that are not given are 0."""
+    """Fill in `blank`, from losses in [0, 1]. The `events` share `spendable(blank)`."""
     if blank.n_candidates > 1:
         events = events | {"the search's other candidates": blank.delta - spendable(blank)}
-    terms = dict.fromkeys(("monte_carlo_term", "task_term", "environment_term"), 0.0)
-    measured = terms | measured
-    return replace(blank, value=round_up(value), delta_shares=tuple(events.items()), **measured)
+    unit = blank.largest
+    return replace(
+        blank,
+        value=unit * round_up(float(value)),
+        delta_shares=tuple(events.items()),
+        risks=tuple((unit * np.asarray(risks)).tolist()),
+        empirical_error=unit * empirical_error,
+        monte_carlo_term=unit * monte_carlo_term,
+        task_term=unit * float(task_term),
+        environment_term=unit * float(environment_term),
+        **others,
+    )
 
 
 def voided(certificate: Certificate, reason: str) -> Certificate:
     """The same certificate with no promise and no measurements, and the `reason` for that."""
-    kept = (
-        "delta",
-        "kind",
-        "formula",
-        "n_classes",
-        "n_tasks",
-        "n_support",
-        "hyper_kl",
-        "n_candidates",
-    )
+    kept = ("delta", "kind", "formula", "n_classes", "n_tasks", "n_support", "hyper_kl")
+    asked = ("n_candidates", "loss", "largest", "split", "quantile", "prior_is_fixed")
     return Certificate(
-        value=1.0,
+        value=certificate.largest,
         delta_shares=(("unspent", certificate.delta),),
         reason=reason,
-        **{name: getattr(certificate, name) for name in kept},
+        **{name: getattr(certificate, name) for name in kept + asked},
     )

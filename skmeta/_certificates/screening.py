@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmeta._certificates.record import Certificate, voided
 from skmeta._runtime.hashing import owners
 from skmeta._seen import transformed
 from skmeta._seen.fingerprints import Rows
@@ -79,6 +81,18 @@ class ScreenedRows(NamedTuple):
     notes: tuple[str, ...]
     memory: RowMemory
 
+    def merge(self, other: "ScreenedRows") -> "ScreenedRows":
+        """The same rows, screened for two models."""
+        seen, notes = self.seen | other.seen, tuple(dict.fromkeys(self.notes + other.notes))
+        obstacle = _ALL_SEEN if seen.all() else self.obstacle or other.obstacle
+        return ScreenedRows(seen, obstacle, notes, self.memory)
+
+
+def qualified(certificate: Certificate, rows: ScreenedRows) -> Certificate:
+    if rows.obstacle:
+        return voided(certificate, rows.obstacle)
+    return replace(certificate, notes=certificate.notes + rows.notes) if rows.notes else certificate
+
 
 def screen_rows(
     tasks: Sequence[Task], targets: Targets, memories: Sequence[Memory]
@@ -100,23 +114,29 @@ def screen_rows(
 
 
 def screen_test_rows(
-    task: Task, targets: Targets, memories: Sequence[Memory], adapted_on: Memory
+    task: Task, targets: Targets, memories: Sequence[Memory], adapted_on: Sequence[Memory]
 ) -> ScreenedRows:
     """`screen_rows`, for a model that has also seen the rows in `adapted_on`."""
     [screened] = screen_rows([task], targets, memories)
     rows = rows_of([task], targets)
-    offered, known = adapted_on.comparable(rows)
+    own = np.zeros(len(task.y), dtype=bool)
+    for memory in adapted_on:
+        own |= _own_rows(memory, rows)
+    _complain(own.sum(), len(own), "rows", "Use rows that fit did not see.", _COINCIDENCES)
+    seen = screened.seen | own
+    notes = (_left_out(own.sum(), len(own), "rows", "the model was fitted on"),) * bool(own.any())
+    obstacle = _ALL_SEEN if seen.all() else screened.obstacle
+    return ScreenedRows(seen, obstacle, notes + screened.notes, screened.memory)
+
+
+def _own_rows(memory: Memory, rows: Rows) -> np.ndarray:
+    """Marks the rows that are in the memory of one task, unless chance explains them."""
+    offered, known = memory.comparable(rows)
     matched, own = np.isin(offered, known), among(offered, known)
     chance = max(twin_rate(known), twin_rate(offered[~matched]))
     if chance == 0:
-        own = matched | adapted_on.find(rows).seen
-    elif own.sum() < len(known) and not is_unusual(matched.sum(), len(matched), chance):
-        own[:] = False
-    _complain(own.sum(), len(own), "rows", "Use rows that fit did not see.", _COINCIDENCES)
-    seen = screened.seen | own
-    notes = (_left_out(own.sum(), len(own), "rows", "were adapted on"),) * bool(own.any())
-    obstacle = _ALL_SEEN if seen.all() else screened.obstacle
-    return ScreenedRows(seen, obstacle, notes + screened.notes, screened.memory)
+        return matched | memory.find(rows).seen
+    return own & (own.sum() == len(known) or is_unusual(matched.sum(), len(matched), chance))
 
 
 class Population(NamedTuple):
@@ -137,6 +157,7 @@ def screen_tasks(
     n_query: int,
     *,
     complain: bool,
+    independent_rows: bool = True,
 ) -> Population:
     """Leave out tasks that were seen, that repeat one another, or that have too few rows.
 
@@ -146,7 +167,7 @@ def screen_tasks(
     survey = _Survey(everything, targets, memories)
     seen, sizes = survey.by_task(survey.found.seen) > 0, survey.sizes
     repeats = ~seen & ~_originals(survey)
-    copied = ~seen & ~repeats & survey.has_copied_rows()
+    copied = ~seen & ~repeats & survey.has_copied_rows() & independent_rows
     support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
     short = support + n_query > sizes
     reasons = {
@@ -178,6 +199,7 @@ def screen_tasks(
             )
         # A pool explains equal rows within a task too.
         n_equal_pairs = survey.own.n_equal_pairs[kept].sum() * (n_common < _MANY_TWINS * n_rows)
+        n_equal_pairs *= independent_rows
         notes += survey.notes(n_rows, n_shared, n_equal_pairs)
     chosen = [everything[i] for i in np.flatnonzero(kept)]
     return Population(chosen, support[kept], *map(tuple, (conditions, left_out, notes)))

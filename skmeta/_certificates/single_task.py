@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skmeta._certificates import limits
-from skmeta._certificates.claim import Claim
+from skmeta._certificates.claim import Claim, best_constant
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
-from skmeta._certificates.screening import ScreenedRows, screen_rows
+from skmeta._certificates.screening import qualified, screen_rows
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.predictors import FixedPredictor, GibbsPredictor
 from skmeta._runtime.memory import require_memory
@@ -20,12 +19,15 @@ from skmeta._runtime.workers import Runtime
 from skmeta._seen.memory import Memory
 from skmeta._tasks.validation import Task, sizes_of
 
+_FORMULA = "Catoni's PAC-Bayes bound"
+_NO_ROWS = "the model was adapted on no rows. Call certify(X, y) on rows of the task."
+
 
 class Adapted(NamedTuple):
     fixed: FixedPredictor
     gibbs: GibbsPredictor
     certificate: Certificate
-    memory: Memory
+    memories: tuple[Memory, ...]
 
 
 def adapt_tasks(
@@ -41,25 +43,26 @@ def adapt_tasks(
         f"Holding {len(tasks):,} adapted models of {len(learner.prior.mean):,} weights",
         "Adapt to fewer tasks at a time.",
     )
-    screened = screen_rows(tasks, learner.targets, memories)
-    items = [(task, rows.seen) for task, rows in zip(tasks, screened, strict=True)]
-    results = learner.map(partial(_adapt, claim), items, sizes_of(tasks), runtime)
-    return [
-        Adapted(fixed, gibbs, _qualified(certificate, rows), rows.memory)
-        for (fixed, gibbs, certificate), rows in zip(results, screened, strict=True)
-    ]
+    sizes = sizes_of(tasks)
+    with_rows = [task for task in tasks if len(task.y)]
+    screened = iter(screen_rows(with_rows, learner.targets, memories) if with_rows else ())
+    items = [(task, next(screened) if len(task.y) else None) for task in tasks]
+    return learner.map(
+        partial(_adapt, claim), items, sizes, runtime, without_rows=partial(_keep_the_prior, claim)
+    )
 
 
-def _qualified(certificate: Certificate, rows: ScreenedRows) -> Certificate:
-    if rows.obstacle:
-        return voided(certificate, rows.obstacle)
-    return replace(certificate, notes=certificate.notes + rows.notes) if rows.notes else certificate
+def _keep_the_prior(claim: Claim, solver: Solver, items: list) -> list[Adapted]:
+    learner, certificate = (
+        solver.learner,
+        voided(claim.blank("task", _FORMULA, np.zeros(1)), _NO_ROWS),
+    )
+    return [Adapted(learner.unadapted, learner.unadapted_gibbs, certificate, ())] * len(items)
 
 
-def _adapt(
-    claim: Claim, solver: Solver, items: list[tuple[Task, np.ndarray]]
-) -> list[tuple[FixedPredictor, GibbsPredictor, Certificate]]:
-    tasks, seen = zip(*items, strict=True)
+def _adapt(claim: Claim, solver: Solver, items: list[tuple[Task, Any]]) -> list[Adapted]:
+    tasks, screened = zip(*items, strict=True)
+    seen = [each.seen for each in screened]
     learner, rows = solver.learner, solver.support_rows(tasks, first=seen)
     fixed, gibbs, kls = solver.both(rows)
 
@@ -69,15 +72,23 @@ def _adapt(
     draws = generator(derive(learner.settings.seed, Stream.TASK_DRAWS), solver.network.device)
     risks, passes = gibbs.risks(measured, learner.row_losses(claim.loss), draws, share_draws=True)
     terms = (part.tolist() for part in (risks, kls, measured.sizes, passes, rows.sizes))
-    certificates = map(partial(task_certificate, claim), *terms)
-    return list(zip(fixed.unstack(), gibbs.unstack(), certificates, strict=True))
+    answers, constants = claim.loss.constant_risks(
+        measured.encoded[measured.places()], measured.sizes
+    )
+    certificates = [
+        best_constant(certificate, answers, constants[:, task, 0], np.asarray)
+        for task, certificate in enumerate(map(partial(task_certificate, claim), *terms))
+    ]
+    memories = [(each.memory,) for each in screened]
+    certificates = list(map(qualified, certificates, screened))
+    return list(map(Adapted, fixed.unstack(), gibbs.unstack(), certificates, memories))
 
 
 def task_certificate(
     claim: Claim, error: float, kl: float, n_rows: int, n_passes: int, n_support: int
 ) -> Certificate:
     """Catoni's bound at the best c of a fixed grid, each c with an equal share of delta."""
-    blank = claim.blank("task", "Catoni's PAC-Bayes bound", np.array([n_support]))
+    blank = claim.blank("task", _FORMULA, np.array([n_support]))
     delta = spendable(blank)
     grid = limits.catoni_grid(n_rows, n_passes, delta)
     nats = kl + math.log(len(grid) / delta)
@@ -90,38 +101,8 @@ def task_certificate(
         empirical_error=error,
         monte_carlo_term=value - float(exact),
         task_term=float(exact) - error,
-        risks=(error,),
+        risks=[error],
         kls=(kl,),
         sizes=(n_rows,),
         n_draws=(n_passes * n_rows,),
-    )
-
-
-def unseen_rows_certificate(
-    claim: Claim, y: np.ndarray, predicted: np.ndarray, rows: ScreenedRows, n_support: int
-) -> Certificate:
-    """From the encoded targets of test rows, and the answers of `predict`."""
-    blank = claim.blank("test", "the Clopper-Pearson limit", np.array([n_support]))
-    if rows.obstacle:
-        return voided(blank, rows.obstacle)
-    blank = replace(blank, notes=claim.targets.notes(y))
-    wrong = claim.targets.encoded_loss(claim.loss)(y, predicted)
-    certificate = _from_errors(blank, wrong[~rows.seen])
-    if rows.seen.any():
-        # Had those rows matched by chance, it is leaving them out that would be unfair.
-        certificate = max(certificate, _from_errors(blank, wrong), key=float)
-    return _qualified(certificate, rows)
-
-
-def _from_errors(blank: Certificate, wrong: np.ndarray) -> Certificate:
-    delta, error = spendable(blank), float(wrong.mean())
-    value = limits.clopper_pearson(int(wrong.sum()), len(wrong), delta)
-    return concluded(
-        blank,
-        value,
-        {"test rows": delta},
-        empirical_error=error,
-        task_term=value - error,
-        risks=(error,),
-        sizes=(len(wrong),),
     )

@@ -6,32 +6,44 @@ from collections.abc import Iterator
 
 from skmeta._certificates.fields import CertificateFields
 
-_TERM_NAMES = {
-    "empirical_error": "measured error",
-    "monte_carlo_term": "Monte-Carlo term",
-    "task_term": "task term",
-    "environment_term": "environment term",
+TERM_NAMES = {
+    "empirical_error": "measured",
+    "monte_carlo_term": "for random weights",
+    "task_term": "for few rows",
+    "environment_term": "for few tasks",
+}
+_REMEDIES = {
+    "empirical_error": "The largest part was measured. More rows, or a better prior, would help",
+    "monte_carlo_term": "The largest part is for drawing weights at random. More rows would help",
+    "task_term": "The largest part is for having few rows. More rows would help",
+    "environment_term": "The largest part is for having few tasks. More tasks would help",
 }
 _UNNOTICED = (
     "no pretrained module, choice of yours or preprocessing outside a pipeline or TaskWise "
     "has seen the measured"
 )
-_ASSUMPTIONS = {
-    "tasks": (
-        f"tasks, and rows within a task, are independent draws; and {_UNNOTICED} tasks, nor "
-        "has training seen other rows of them. It speaks of the average, not of any one task."
-    ),
-    "rows": f"the task's rows are independent draws; and {_UNNOTICED} rows.",
-}
+_USE_HOLDOUT = (
+    "The hold-out certificate is usually lower, and covers predict: see holdout_certificate_, "
+    'or certify(tasks, method="holdout").'
+)
 
 
-def terms_of(certificate: CertificateFields) -> dict[str, float]:
-    """The parts of the bound, by the names that users read."""
-    return {name: getattr(certificate, field) or 0.0 for field, name in _TERM_NAMES.items()}
+def terms_of(c: CertificateFields) -> dict[str, float]:
+    """The parts of the bound, by field."""
+    return {field: getattr(c, field) or 0.0 for field in TERM_NAMES}
 
 
-def percent_at_most(value: float) -> str:
-    return f"{math.ceil(value * 1000) / 10:.1f}%"  # never round a promise down
+def amount(c: CertificateFields, value: float) -> str:
+    return f"{value:.1%}" if c.largest == 1 else f"{value:,.{_decimals(c)}f}"
+
+
+def at_most(c: CertificateFields) -> str:
+    scale = 10 ** (3 if c.largest == 1 else _decimals(c))
+    return amount(c, math.ceil(c.value * scale) / scale)  # never round a promise down
+
+
+def _decimals(c: CertificateFields) -> int:
+    return max(0, 2 - math.floor(math.log10(c.largest)))
 
 
 def describe(certificate: CertificateFields, width: int | None) -> Iterator[str]:
@@ -39,61 +51,98 @@ def describe(certificate: CertificateFields, width: int | None) -> Iterator[str]
     for index, text in enumerate(_sentences(certificate)):
         indent = "  " if index else ""
         yield textwrap.fill(
-            text, width or len(text) + 2, initial_indent=indent, subsequent_indent=indent * 2
+            text,
+            width or len(text) + 2,
+            initial_indent=indent,
+            subsequent_indent=indent * 2,
+            break_on_hyphens=False,
         )
 
 
 def _sentences(c: CertificateFields) -> Iterator[str]:
-    about_tasks = c.kind in ("bound", "holdout")
-    subject = "the error on new tasks" if about_tasks else "this model's error"
+    yield _headline(c)
     if c.reason is not None:
-        yield f"Vacuous certificate: it promises nothing about {subject}."
         yield f"Why: {c.reason}"
         return
-    if c.is_vacuous:
-        yield f"Vacuous certificate: it promises nothing about {subject}."
-    else:
-        shown = percent_at_most(c.value)
-        among = f", among tasks {' and '.join(c.conditions)}" if c.conditions else ""
-        yield f"With {100 * (1 - c.delta):.10g}% confidence, {subject} is at most {shown}{among}."
-    if about_tasks:
-        yield f"Covers: {c.predictor} after adapting on {_span(*c.n_support)}."
-        evidence = f"{c.n_tasks:,} tasks"
-    else:
-        yield f"Covers: {c.predictor} on new rows of the same task."
-        evidence = _span(c.sizes[0], c.sizes[0])
-    parts = " + ".join(f"{v:.1%} {name}" for name, v in terms_of(c).items() if v or "error" in name)
-    yield f"From: {evidence}, by {c.formula}: {parts}."
-    if c.value >= 1 - 1 / c.n_classes:
-        preface = "Why:" if c.is_vacuous else "That is no better than guessing:"
-        yield f"{preface} {_advice(c)}"
+    if c.meaning:
+        yield c.meaning
+    if c.baseline is not None:
+        verdict = "" if c.beats_baseline else " This certificate does not beat that."
+        measured = amount(c, c.baseline)
+        yield f"For comparison, always answering {c.baseline_answer} gave {measured}.{verdict}"
+    yield f"Covers: {_covers(c)}."
+    yield f"From: {' + '.join(_parts(c))}" + f", by {c.formula}" * (c.kind == "bound") + "."
+    if _needs_advice(c):
+        terms = terms_of(c)
+        other = f", as might {c.tighter_bound}" if c.tighter_bound else ""
+        yield f"{_REMEDIES[max(terms, key=terms.__getitem__)]}{other}."
+    if c.kind == "bound":
+        yield _USE_HOLDOUT
     if c.n_candidates > 1:
         yield f"It allows for a search having picked the best of {c.n_candidates:,} candidates."
     yield from c.notes
     if not c.is_vacuous:
-        yield f"Assumes: {_ASSUMPTIONS['tasks' if about_tasks else 'rows']}"
+        yield f"Assumes: {_assumptions(c)}"
 
 
-def _span(fewest: int, most: int) -> str:
-    if fewest != most:
-        return (
-            f"{fewest:,} to {most:,} rows, averaged over the sizes of the measured tasks. "
-            "Tasks with few rows may do much worse"
-        )
-    return f"{most:,} row" + "s" * (most != 1)
+def _headline(c: CertificateFields) -> str:
+    subject = f"the {c.loss} on new tasks" if c.is_about_tasks else f"this model's {c.loss}"
+    if c.is_vacuous:
+        return f"Vacuous certificate: it promises nothing about {subject}."
+    claim = f"{subject} is at most {at_most(c)}"
+    if c.quantile is not None:
+        claim = f"the {c.loss} is at most {at_most(c)} on {100 * c.quantile:g}% of new tasks"
+    among = f", among tasks {' and '.join(c.conditions)}" if c.conditions else ""
+    return f"With {100 * (1 - c.delta):.10g}% confidence, {claim}{among}."
 
 
-def _advice(c: CertificateFields) -> str:
-    terms = terms_of(c)
-    largest = max(terms, key=terms.__getitem__)
-    if largest == "environment term":
-        remedy = "More tasks would help"
-    elif largest == "measured error":
-        remedy = "More rows to adapt on, or a better prior, would help"
-    else:
-        remedy = "More rows would help"
-    if c.tighter_bound is not None:
-        remedy += f", as might {c.tighter_bound}"
-    if c.kind == "bound":
-        remedy += '; method="holdout" is usually the tightest'
-    return f"the {largest} is the largest part. {remedy}."
+def _needs_advice(c: CertificateFields) -> bool:
+    if c.baseline is None:  # as in files of format 1
+        return c.value >= 1 - 1 / c.n_classes
+    return c.is_vacuous or (c.baseline > 0 and not c.beats_baseline)
+
+
+def _covers(c: CertificateFields) -> str:
+    if not c.is_about_tasks:
+        return f"{c.predictor} on new rows of the same task"
+    fewest, most = c.n_support
+    if most == 0:
+        return "predict with no rows to adapt on"
+    rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
+    text = f"{c.predictor} after adapting on {rows}"
+    if c.split == "ordered":
+        text = f"predict on a task's later rows, after adapting on its first {rows}"
+    if fewest == most:
+        return text
+    how = "averaged over" if c.quantile is None else "with"
+    return f"{text}, {how} the sizes of the measured tasks. Tasks with few rows may do much worse"
+
+
+def _parts(c: CertificateFields) -> Iterator[str]:
+    fewest, most = min(c.sizes), max(c.sizes)
+    rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
+    reasons = {
+        "empirical_error": "measured",
+        "monte_carlo_term": "for drawing weights at random",
+        "task_term": f"for having measured only {rows}" + " a task" * c.is_about_tasks,
+        "environment_term": f"for having measured only {c.n_tasks:,} tasks",
+    }
+    for field, value in terms_of(c).items():
+        if value or field == "empirical_error":
+            yield f"{amount(c, value)} {reasons[field]}"
+
+
+def _assumptions(c: CertificateFields) -> str:
+    if not c.is_about_tasks:
+        return f"the task's rows are independent draws; and {_UNNOTICED} rows."
+    drawn = "tasks, and rows within a task, are independent draws"
+    if c.split == "ordered" or c.n_support[1] == 0:
+        drawn = "tasks are independent draws, though their rows need not be"
+    scope = "It speaks of the average, not of any one task."
+    if c.quantile is not None:
+        scope = "It does not say which tasks those are."
+    return f"{drawn}; and {_UNNOTICED} tasks, nor has training seen other rows of them. {scope}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)

@@ -22,6 +22,7 @@ from skmeta._learners.predictors import (
     GibbsPredictor,
     GibbsStack,
     RowLosses,
+    Shrinkage,
 )
 from skmeta._learners.settings import AdaptSettings
 from skmeta._likelihoods import Likelihood
@@ -30,10 +31,12 @@ from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.device import to_numpy
 from skmeta._runtime.seeds import generator
-from skmeta._runtime.workers import Item, Result, Runtime
+from skmeta._runtime.workers import Runtime
+from skmeta._tasks.encoded_loss import EncodedLoss
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task
-from skmeta.losses import Loss
+
+Job = Callable[["Solver", list], Any]  # gives one result for each item
 
 _ONLY_TASK = np.zeros(1, dtype=int)
 
@@ -47,6 +50,7 @@ class BaseLearner(ABC):
     likelihood: Likelihood
     prior: StoredPrior
     settings: AdaptSettings
+    shrinkage: Shrinkage | None = None
 
     @abstractmethod
     def solver(self, runtime: Runtime) -> "Solver":
@@ -63,7 +67,12 @@ class BaseLearner(ABC):
     @property
     @abstractmethod
     def unadapted(self) -> FixedPredictor:
-        """The prior's own predictor."""
+        """The prior's own predictor, with its `shrinkage`."""
+
+    @property
+    @abstractmethod
+    def unadapted_gibbs(self) -> GibbsPredictor:
+        """The prior itself."""
 
     @property
     @abstractmethod
@@ -75,23 +84,27 @@ class BaseLearner(ABC):
 
     def map(
         self,
-        job: Callable[["Solver", list[Item]], Sequence[Result]],
-        items: Sequence[Item],
+        job: Job,
+        items: Sequence[Any],
         sizes: np.ndarray,
         runtime: Runtime,
-    ) -> list[Result]:
+        without_rows: Job | None = None,
+    ) -> list[Any]:
         """One result per item, where item i is adapted on ``sizes[i]`` rows.
 
-        `job` gets one stack at a time. Stacks do not depend on the number of workers.
+        `job` gets one stack at a time. Stacks do not depend on the number of workers. Items
+        with no rows go to `without_rows` instead.
         """
-        stacks = [_ONLY_TASK]
-        if len(items) > 1:
-            stacks = list(self.stacks(sizes, self.network_on(runtime.device)))
-        return runtime.map(partial(_with_solver, job, self, runtime), items, stacks)
+        some, none = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
+        stacks = [some][: len(some)]
+        if len(some) > 1:
+            stacks = [some[s] for s in self.stacks(sizes[some], self.network_on(runtime.device))]
+        jobs = [job] * len(stacks) + [without_rows] * bool(len(none))
+        calls = [partial(_with_solver, each, self, runtime) for each in jobs]
+        return runtime.map(calls, items, [*stacks, none][: len(jobs)])
 
-    def row_losses(self, loss: Loss) -> RowLosses:
-        encoded = self.targets.encoded_loss(loss)
-        return lambda y, outputs: encoded(y, to_numpy(self.likelihood.decide(outputs)))
+    def row_losses(self, loss: EncodedLoss) -> RowLosses:
+        return lambda y, outputs: loss.costs(y, to_numpy(self.likelihood.decide(outputs)))
 
     def outputs(self, predictor: FixedPredictor, X: np.ndarray, device: torch.device) -> Tensor:
         """The calibrated outputs (1, outputs, rows) for one task's rows, on the host."""
@@ -115,7 +128,7 @@ class BaseLearner(ABC):
         return to_numpy(torch.cat([self.likelihood.decide(each)[0] for each in outputs]))
 
 
-def _with_solver(job: Callable, learner: BaseLearner, runtime: Runtime, items: list) -> Any:
+def _with_solver(job: Any, learner: BaseLearner, runtime: Runtime, items: list) -> Any:
     return job(learner.solver(runtime), items)
 
 

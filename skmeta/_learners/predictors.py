@@ -6,6 +6,7 @@ holds one task's as numpy arrays, and is what an adapted model keeps.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,8 +17,16 @@ from skmeta._network.network import Network
 from skmeta._network.rows import Block, TaskRows
 from skmeta._network.stored import StoredNetwork
 
-# From encoded targets (tasks, rows) and outputs (tasks, outputs, rows) to losses in [0, 1].
+# From encoded targets (tasks, rows) and outputs (tasks, outputs, rows) to an `EncodedLoss`'s costs.
 RowLosses = Callable[[np.ndarray, Tensor], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Shrinkage:
+    """The prior's own outputs are multiplied by `slope`, and get `offsets` added."""
+
+    slope: float
+    offsets: np.ndarray
 
 
 class FixedStack(ABC):
@@ -31,11 +40,13 @@ class FixedStack(ABC):
     def unstack(self) -> Sequence["FixedPredictor"]: ...
 
     def risks(self, rows: TaskRows, losses: RowLosses) -> np.ndarray:
-        """Each task's mean loss on its rows."""
-        sums = np.zeros(len(rows))
+        """Each task's mean cost on its rows: (tasks, groups)."""
+        sums = None
         for block in rows.each_once(self.network):
-            sums[block.tasks] += _total(losses, rows, block, self.outputs(block.tasks, block.X))
-        return sums / rows.sizes
+            total = _total(losses, rows, block, self.outputs(block.tasks, block.X))
+            sums = np.zeros_like(total) if sums is None else sums
+            sums[block.tasks] += total
+        return sums / rows.sizes[:, None]
 
 
 class GibbsStack(ABC):
@@ -60,16 +71,16 @@ class GibbsStack(ABC):
     def risks(
         self, rows: TaskRows, losses: RowLosses, generator: torch.Generator, share_draws: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each task's mean loss over whole passes through its rows, and the number of passes."""
+        """Each task's mean cost over whole passes through its rows, and how many passes."""
         passes, sums = self.n_passes(rows.sizes), np.zeros(len(rows))
         for block in rows.blocks(passes * rows.sizes, self.draws_at_once):
             outputs = self.draw_outputs(block.tasks, block.X, generator, share_draws)
-            sums[block.tasks] += _total(losses, rows, block, outputs)
+            sums[block.tasks] += _total(losses, rows, block, outputs)[:, 0]
         return sums / (passes * rows.sizes), passes
 
 
 def _total(losses: RowLosses, rows: TaskRows, block: Block, outputs: Tensor) -> np.ndarray:
-    return (losses(rows.encoded[block.rows], outputs) * block.counted).sum(1)
+    return (losses(rows.encoded[block.rows], outputs) * block.counted[..., None]).sum(1)
 
 
 class FixedPredictor(ABC):

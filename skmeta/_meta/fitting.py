@@ -10,11 +10,14 @@ import torch
 from skorch.history import History
 
 from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
+from skmeta._learners.all_layers.predictors import WeightStack
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
+from skmeta._learners.predictors import Shrinkage
 from skmeta._learners.settings import AdaptSettings, orders_by_size
 from skmeta._likelihoods import Likelihood
 from skmeta._meta import skorch_loop
+from skmeta._meta.no_rows import fit_shrinkage
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize
 from skmeta._meta.trainer import MetaTrainer
@@ -62,7 +65,7 @@ class LearnerSpec:
 class MetaFit(NamedTuple):
     learner: BaseLearner
     history: History
-    hyper_kl: float  # what certifying on the training tasks would cost, if the prior was drawn
+    hyper_kl: float | None  # what certifying on the training tasks costs, if the prior was drawn
 
 
 def untrained_learner(
@@ -108,8 +111,15 @@ def learn_prior(
     trainer.train_on(np.setdiff1d(everything, validation))
     choice = None if len(validation) else Choice.assumed(spec.settings.kl_weight, len(tasks))
 
+    shrinkage = None
+
+    def shrink(judges: np.ndarray) -> Shrinkage:
+        unadapted = WeightStack(trainer.network, trainer.hyper.prior().mean[None], np.ones(1))
+        return fit_shrinkage(unadapted, spec.likelihood, trainer.rows, trainer.rows[judges])
+
     def validated() -> Choice:
-        prior = trainer.hyper.prior()
+        nonlocal shrinkage
+        prior, shrinkage = trainer.hyper.prior(), shrink(validation)
         solver = AllLayersSolver(trainer.learner, trainer.network, prior, runtime.cuda_graph)
         return choose(solver, trainer.rows[validation])
 
@@ -122,7 +132,7 @@ def learn_prior(
     history = skorch_loop.run(trainer, before_round, settings.callbacks, settings.verbose)
     # Training may have stopped early.
     kl_weight, extra_spread, temperatures = choice or validated()
-    prior, hyper_kl = trainer.hyper.prior(), 0.0
+    prior, hyper_kl = trainer.hyper.prior(), None
     if draw:
         prior, hyper_kl = trainer.hyper.draw(derive(seed, Stream.DEPLOYED_PRIOR))
         # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
@@ -131,6 +141,7 @@ def learn_prior(
         trainer.learner,
         prior=widened(prior, trainer.network, extra_spread).stored(),
         settings=replace(spec.settings, kl_weight=kl_weight),
+        shrinkage=shrinkage or shrink(everything),
         temperatures=temperatures,
     )
     return MetaFit(learner, history, hyper_kl)

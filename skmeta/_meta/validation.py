@@ -125,7 +125,10 @@ def _log_losses(solver: AllLayersSolver, weights: Tensor, rows: TaskRows) -> np.
     """(tasks, temperatures)."""
     likelihood, sums = solver.learner.likelihood, np.zeros((len(rows), len(_TEMPERATURES)))
     for tasks, X, places, counted in rows.each_once(solver.network):
-        y = rows.y[to_device(places, X.device)]
+        index = to_device(places, X.device)
+        y = rows.y[index]
+        if rows.weights is not None:
+            counted = counted * to_numpy(rows.weights[index])
         outputs = fixed_outputs(solver.network, of_tasks(weights, tasks), X)
         losses = (likelihood.losses(likelihood.tempered(outputs, t), y) for t in _TEMPERATURES)
         sums[tasks] += (to_numpy(torch.stack(list(losses))) * counted).sum(2).T

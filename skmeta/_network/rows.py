@@ -10,6 +10,7 @@ from torch import Tensor
 
 from skmeta._network.network import Network
 from skmeta._runtime.device import full_precision, to_device
+from skmeta._runtime.hashing import positions
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, sizes_of
@@ -38,6 +39,7 @@ class TaskRows:
     X: Tensor
     y: Tensor
     weights: Tensor | None
+    targets: Targets
     encoded: np.ndarray
     starts: np.ndarray
     sizes: np.ndarray
@@ -48,11 +50,13 @@ class TaskRows:
     ) -> "TaskRows":
         """Scale the rows, move them to the device, and pass them through the frozen layers."""
         X, encoded = (np.concatenate(parts) for parts in zip(*tasks, strict=True))
-        (y, weights), sizes, device = targets.for_training(encoded), sizes_of(tasks), network.device
+        sizes, device = sizes_of(tasks), network.device
+        y, weights = targets.for_training(encoded, sizes)
         return cls(
             encode(X, scaling, network),
             to_device(y, device),
             None if weights is None else to_device(weights, device),
+            targets,
             encoded,
             np.cumsum(sizes) - sizes,
             sizes,
@@ -65,7 +69,18 @@ class TaskRows:
         return replace(self, starts=self.starts[tasks], sizes=self.sizes[tasks])
 
     def first(self, counts: np.ndarray) -> "TaskRows":
-        return replace(self, sizes=counts)
+        """Each task's first rows, with weights that do not depend on its others."""
+        part = replace(self, sizes=counts)
+        if self.weights is None:
+            return part
+        weights, places = np.zeros(len(self.encoded), dtype=np.float32), part.places()
+        own = self.targets.for_training(self.encoded[places], counts)[1]
+        weights[places] = 1 if own is None else own
+        return replace(part, weights=to_device(weights, self.y.device))
+
+    def places(self) -> np.ndarray:
+        """Where the tasks' rows are, task by task."""
+        return np.repeat(self.starts, self.sizes) + positions(self.sizes).astype(int)
 
     def after(self, counts: np.ndarray) -> "TaskRows":
         return replace(self, starts=self.starts + counts, sizes=self.sizes - counts)
@@ -80,10 +95,10 @@ class TaskRows:
     def blocks(self, counts: np.ndarray, width: int) -> Iterator[Block]:
         """Walk `counts` rows of each task, wrapping round, `width` at a time."""
         for start in range(0, counts.max(), width):
-            tasks, positions = np.flatnonzero(counts > start), np.arange(start, start + width)
-            rows = self.starts[tasks, None] + positions % self.sizes[tasks, None]
+            tasks, columns = np.flatnonzero(counts > start), np.arange(start, start + width)
+            rows = self.starts[tasks, None] + columns % self.sizes[tasks, None]
             X = self.X[to_device(rows, self.X.device)]
-            yield Block(tasks, X, rows, positions < counts[tasks, None])
+            yield Block(tasks, X, rows, columns < counts[tasks, None])
 
     def each_once(self, network: Network) -> Iterator[Block]:
         return self.blocks(self.sizes, int(min(network.rows_at_once(len(self)), self.sizes.max())))

@@ -31,8 +31,10 @@ class StoredNetwork:
         for start in range(0, len(X), n_rows):
             yield encode(X[start : start + n_rows], self.scaling, network)[None]
 
-    def export(self, weights: np.ndarray, temperature: float) -> ExportedNetwork:
+    def export(
+        self, weights: np.ndarray, temperature: float, offsets: np.ndarray | None
+    ) -> ExportedNetwork:
         module, scaling = self.on(torch.device("cpu"), weights).module, self.scaling
         return ExportedNetwork(
-            module, scaling.center, scaling.scale, scaling.limit, temperature
+            module, scaling.center, scaling.scale, scaling.limit, temperature, offsets
         ).eval()

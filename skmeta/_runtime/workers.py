@@ -24,13 +24,14 @@ class Runtime:
 
     def map(
         self,
-        job: Callable[[list[Item]], Sequence[Result]],
+        jobs: Sequence[Callable[[list[Item]], Sequence[Result]]],
         items: Sequence[Item],
         stacks: Sequence[np.ndarray],
     ) -> list[Result]:
-        """One result per item. `job` gets the items of one stack of indices at a time."""
+        """One result per item. Each job gets the items of its stack of indices."""
         parts = Parallel(self.n_jobs if len(stacks) > 1 else 1)(
-            delayed(_run)(job, [items[i] for i in stack], self.device) for stack in stacks
+            delayed(_run)(job, [items[i] for i in stack], self.device)
+            for job, stack in zip(jobs, stacks, strict=True)
         )
         results = [result for part in parts for result in part]
         return [results[i] for i in np.argsort(np.concatenate(stacks))]

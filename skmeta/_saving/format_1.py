@@ -71,7 +71,7 @@ def estimator(state: State) -> State:
     if "_random" in state:
         state["_gibbs"] = record("random_weights", **vars(state.pop("_random")))
     if "_seen_rows" in state:
-        [state["_adapted_on"]] = _hashes(state.pop("_seen_rows"), state["classes_"])
+        state["_adapted_on"] = _hashes(state.pop("_seen_rows"), state["classes_"])
     if "_trained_on" in state:
         memories = from_plain(_hashes(state.pop("_trained_on"), state["classes_"]))
         state["prior_"] = dataclasses.replace(state["prior_"], _memories=memories)

@@ -12,6 +12,7 @@ from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
 from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.predictors import Shrinkage
 from skmeta._learners.settings import AdaptSettings
 from skmeta._likelihoods import Categorical
 from skmeta._network.blueprint import Blueprint
@@ -39,6 +40,7 @@ RECORDS = MappingProxyType(
         "random_weights": RandomWeights,
         "row_memory": RowMemory,
         "scaling": Scaling,
+        "shrinkage": Shrinkage,
         "temperatures": Temperatures,
     }
 )

@@ -24,7 +24,7 @@ class Surroundings(NamedTuple):
     n_candidates: int  # how many settings a search chose among, by looking at it
 
 
-def _fitting_now() -> Iterator[Any]:
+def fitting_now() -> Iterator[Any]:
     """The objects whose `fit` is running in this thread, innermost first."""
     frame = inspect.currentframe()
     while frame is not None:
@@ -34,12 +34,12 @@ def _fitting_now() -> Iterator[Any]:
 
 
 def last_steps_being_fitted() -> list[Any]:
-    return [each.steps[-1][1] for each in _fitting_now() if isinstance(each, Pipeline)]
+    return [each.steps[-1][1] for each in fitting_now() if isinstance(each, Pipeline)]
 
 
 def surroundings(estimator: Any) -> Surroundings:
     obstacle, n_candidates = None, 1
-    for outer in _fitting_now():
+    for outer in fitting_now():
         if isinstance(outer, Pipeline) and outer.steps[-1][1] is estimator:
             if names := [name for name, step in active(outer.steps[:-1]) if learns(step)]:
                 obstacle = f"the pipeline's step {names[0]!r} was fitted on the same data"

@@ -21,6 +21,7 @@ from skmeta._seen.fingerprints import examples_of, features_of_examples, look_up
 # benchmarks/seen_rows.py shows what these catch, and what they cost fresh tasks.
 _MARGIN, _MARGIN_IF_CONTAINED = 7.0, 3.0
 _LEAST_OVERLAP = 0.25  # of the smaller task. Tasks that share less are cut from one pool.
+_LEAST_AGREEMENT = 0.8  # in the labels of shared rows. A copy may have a few corrections.
 _WHOLESALE = 0.1  # evident copies per distinct task, above which all equal tasks are copies
 _MOST_HOLDERS = 1000  # an example that more tasks hold is ignored, which bounds the work
 _PAIRS_AT_ONCE = 2**22
@@ -81,18 +82,28 @@ class TaskIndex:
         # Rows that recur within a task will recur in other tasks at least as often.
         recurring = sets.counts[sets.counts > 1].sum() / sets.counts.sum()
         self._most_surprise = -math.log(recurring) if recurring else math.inf
-        held, self._n_telling = self._telling(sets, len(sizes))
+        self._is_survey = np.average(self._has_other_labels, weights=self._n_holders) > 0.5
+        held, self._features_held, self._n_telling = self._telling(sets, len(sizes))
         self._holders = held.T.tocsr()
 
-    def _telling(self, sets: TaskSets, n_tasks: int) -> tuple[sparse.csr_array, np.ndarray]:
-        """(tasks, known examples), and how many examples of each task could tell anything."""
+    def _telling(
+        self, sets: TaskSets, n_tasks: int
+    ) -> tuple[sparse.csr_array, sparse.csr_array, np.ndarray]:
+        """The known examples and features of each task, and its count, of those that can tell."""
         found, places = look_up(sets.examples, self.examples)
-        telling = sets.only_labels & ~(found & (self._n_holders[places] > _MOST_HOLDERS))
-        entries = sets.tasks[telling & found], places[telling & found]
-        matrix = sparse.csr_array(
-            (np.ones(len(entries[0])), entries), (n_tasks, len(self.examples))
+        sets = sets.where(sets.only_labels & ~(found & (self._n_holders[places] > _MOST_HOLDERS)))
+
+        def held(values: np.ndarray, known: np.ndarray) -> sparse.csr_array:
+            found, places = look_up(values, known)
+            entries = np.ones(found.sum()), (sets.tasks[found], places[found])
+            return sparse.csr_array(entries, (n_tasks, len(known)))
+
+        features = held(features_of_examples(sets.examples), self.features)
+        return (
+            held(sets.examples, self.examples),
+            features,
+            np.bincount(sets.tasks, minlength=n_tasks),
         )
-        return matrix, np.bincount(sets.tasks[telling], minlength=n_tasks)
 
     def _surprises(self, left_out: int, most: float = math.inf) -> np.ndarray:
         """-ln p for each known example, from the known tasks but for `left_out` of its holders."""
@@ -123,7 +134,7 @@ class TaskIndex:
         self, sets: TaskSets, n_tasks: int, left_out: int = 0
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Batches of pairs: a task of `sets`, and a known task that it repeats."""
-        held, n_telling = self._telling(sets, n_tasks)
+        held, features, n_telling = self._telling(sets, n_tasks)
         work = np.cumsum(held @ self._n_holders) // _PAIRS_AT_ONCE
         # One product gives both sums: the count as the real part, the surprise as the imaginary.
         surprises = self._surprises(left_out, self._most_surprise)
@@ -139,11 +150,14 @@ class TaskIndex:
             evidence = common.data.imag[near] - ways - k * self._size_advantage(larger)
             margin = np.where(k == smaller, _MARGIN_IF_CONTAINED, _MARGIN)
             enough = evidence > needed + margin
-            yield ours[enough], theirs[enough]
+            ours, theirs, k = ours[enough], theirs[enough], k[enough]
+            n_shared = features[ours].multiply(self._features_held[theirs]).sum(1)
+            agree = k >= _LEAST_AGREEMENT * n_shared
+            yield ours[agree], theirs[agree]
 
     def _size_advantage(self, sizes: np.ndarray) -> np.ndarray | float:
         """A task of twice the usual size holds a given row twice as often, but not a label."""
-        if np.average(self._has_other_labels, weights=self._n_holders) > 0.5:
+        if self._is_survey:
             return 0.0
         return np.log(np.maximum(sizes * len(self._distinct) / self._n_holders.sum(), 1))
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
+from sklearn.utils.validation import _num_samples
 
 from skmeta._tasks.tables import column_names
 
@@ -27,7 +28,7 @@ def is_task(item: Any) -> bool:
     X, y = item
     if hasattr(X, "shape"):
         return len(X.shape) >= 1 and _depth(y) < max(len(X.shape), 2) + isinstance(item, tuple)
-    return _depth(X) >= 2 and _depth(y) == 1
+    return (_depth(X) >= 2 and _depth(y) == 1) or is_empty(X, y)
 
 
 def _depth(values: Any) -> int:
@@ -38,6 +39,10 @@ def _depth(values: Any) -> int:
 
 def is_task_list(X: Any) -> bool:
     return isinstance(X, tuple | list) and any(map(is_task, X))
+
+
+def is_empty(X: Any, y: Any) -> bool:
+    return all(_depth(part) and not _num_samples(part) for part in (X, y))
 
 
 def as_task(X: Any, y: Any) -> RawTask:

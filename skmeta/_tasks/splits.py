@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, RealNotInt
 
 N_SUPPORT = [
-    Interval(Integral, 1, None, closed="left"),
+    Interval(Integral, 0, None, closed="left"),
     Interval(RealNotInt, 0, 1, closed="neither"),
 ]
 _NAMES_SHOWN = 10

@@ -1,18 +1,19 @@
 """Users' targets, and the numbers that stand for them inside."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from skmeta._runtime.hashing import owners
+from skmeta._tasks.encoded_loss import CostTable, EncodedLoss
 from skmeta._tasks.forms import is_missing
 from skmeta.losses import ErrorRate, Loss
 
-EncodedLoss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _UNKNOWN = -1
 
 
@@ -34,8 +35,10 @@ class Targets(ABC):
     def is_known(self, encoded: np.ndarray) -> np.ndarray:
         return np.ones(len(encoded), dtype=bool)
 
-    def for_training(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The targets as the likelihood takes them, and the rows' weights unless all are 1."""
+    def for_training(
+        self, encoded: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Tasks' targets as the likelihood takes them, and the rows' weights unless all are 1."""
         return encoded, None
 
     def notes(self, encoded: np.ndarray) -> tuple[str, ...]:
@@ -60,9 +63,29 @@ class Targets(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Classes(Targets):
-    """Labels, each encoded as its index among the sorted `labels`."""
+    """Labels, each encoded as its index among the sorted `labels`.
+
+    In training a row counts by its class's entry in `weights`, or if `balance_each_task`, so
+    that each class of the rows being fitted weighs the same.
+    """
 
     labels: np.ndarray
+    weights: np.ndarray | None = None
+    balance_each_task: bool = False
+
+    def weighted(self, class_weight: dict | str, encoded: np.ndarray) -> "Classes":
+        """With scikit-learn's `class_weight`, where "balanced" goes by these targets."""
+        if class_weight == "balanced":
+            counts = np.bincount(encoded, minlength=self.n_classes)
+            return Classes(self.labels, len(encoded) / self.n_classes / np.maximum(counts, 1))
+        if unknown := [label for label in class_weight if label not in self.labels.tolist()]:
+            raise ValueError(
+                f"class_weight names {unknown[0]!r}, but the classes are {self.labels.tolist()}."
+            )
+        weights = compute_class_weight(class_weight, classes=self.labels, y=self.labels)
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+            raise ValueError("class_weight needs finite values that are not negative, nor all 0.")
+        return Classes(self.labels, weights)
 
     @staticmethod
     def check(y: Any, rows: np.ndarray) -> np.ndarray:
@@ -106,7 +129,7 @@ class Classes(Targets):
     def encode(self, values: np.ndarray, *, certifying: bool = False) -> np.ndarray:
         codes, labels = {v: i for i, v in enumerate(self.labels.tolist())}, values.tolist()
         encoded = np.array([codes.get(label, _UNKNOWN) for label in labels], dtype=np.int64)
-        if (encoded == _UNKNOWN).any():
+        if _UNKNOWN in encoded:
             label = labels[encoded.argmin()]
             message = f"The label {label!r} is not among the prior's classes, {list(codes)}."
             if isinstance(label, str) != isinstance(next(iter(codes)), str):
@@ -118,9 +141,21 @@ class Classes(Targets):
     def is_known(self, encoded: np.ndarray) -> np.ndarray:
         return encoded != _UNKNOWN
 
-    def for_training(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def for_training(
+        self, encoded: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         known = self.is_known(encoded)
-        return (encoded, None) if known.all() else (encoded * known, known.astype(np.float32))
+        codes, weights = encoded * known, known.astype(np.float32)
+        if self.balance_each_task:
+            tasks = owners(sizes)
+            counts = np.zeros((len(sizes), self.n_classes))
+            np.add.at(counts, (tasks, codes), 1)
+            weights *= (sizes / np.count_nonzero(counts, axis=1))[tasks] / counts[tasks, codes]
+        elif self.weights is not None:
+            weights *= self.weights[codes]
+        elif known.all():
+            return encoded, None
+        return codes, weights
 
     def notes(self, encoded: np.ndarray) -> tuple[str, ...]:
         count = np.count_nonzero(~self.is_known(encoded))
@@ -131,10 +166,7 @@ class Classes(Targets):
         return self.labels[encoded]
 
     def encoded_loss(self, loss: Loss) -> EncodedLoss:
-        pairs = np.meshgrid(self.labels, self.labels, indexing="ij")
-        # The last row is for labels that the model lacks, which cost the most.
-        table = np.vstack([loss(*pairs), np.ones(len(self.labels))])
-        return lambda y, predicted: table[y, predicted]
+        return CostTable(loss, self.labels)
 
     @property
     def default_loss(self) -> Loss:

@@ -11,7 +11,7 @@ from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
 from skmeta._runtime.memory import require_memory
-from skmeta._tasks.forms import RawTask, naming
+from skmeta._tasks.forms import RawTask, is_empty, naming
 from skmeta._tasks.targets import Targets
 
 
@@ -97,10 +97,14 @@ def check_new_tasks(
     shape: tuple[int, ...],
     targets: Targets,
     certifying: bool,
+    allow_empty: bool,
 ) -> list[Task]:
     """Check tasks against the columns and the targets of a fitted estimator."""
     checked = []
     for name, (X, y) in tasks.items():
+        if allow_empty and is_empty(X, y):
+            checked.append(Task(np.zeros((0, *shape)), targets.encode(np.zeros(0))))
+            continue
         with naming(name):
             rows = check_rows(estimator, X, shape)
             checked.append(

@@ -5,6 +5,7 @@ Bounds for Meta-Learning".
 """
 
 from skmeta.bounds._base import Bound
+from skmeta.bounds._betting import BettingBound
 from skmeta.bounds._combinators import JointBound, TwoStepBound
 from skmeta.bounds._comparators import (
     CatoniComparator,
@@ -26,6 +27,7 @@ from skmeta.bounds._paper import ClassicBound, FastRateBound, KLBound, LogFreeBo
 from skmeta.bounds._planning import required_rows, required_tasks
 
 __all__ = [
+    "BettingBound",
     "Bound",
     "CatoniComparator",
     "ClassicBound",

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import ClassVar, NamedTuple
 
@@ -13,9 +13,11 @@ from sklearn.utils._param_validation import Interval, validate_params
 from torch import Tensor
 
 from skmeta._versioned import VersionedEstimator
+from skmeta.bounds._binary_kl import kl_inverse
 from skmeta.bounds._comparators import Comparator
 
 DELTA = Interval(Real, 0, 1, closed="neither")
+_MONTE_CARLO_SHARE = 0.1  # of delta
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Terms:
     n_tasks: Tensor
     delta: float
     training: bool = False
+    prior_is_fixed: bool = False  # it has not seen the tasks, so no change of measure is needed
 
     @classmethod
     def of(
@@ -74,6 +77,15 @@ class Levels(NamedTuple):
     transfer: Tensor
 
 
+class Certified(NamedTuple):
+    """`Levels` from estimated risks, what estimating cost, and the events that share delta."""
+
+    monte_carlo: float
+    observed: float
+    transfer: float
+    events: dict[str, float]
+
+
 class Bound(VersionedEstimator, ABC):
     """Base class of the strategies that ``bound=`` takes.
 
@@ -87,6 +99,7 @@ class Bound(VersionedEstimator, ABC):
     """
 
     _parameter_constraints: ClassVar[dict] = {}
+    _needs_fixed_prior: ClassVar[bool] = False
 
     @validate_params(
         {"hyper_kl": [Interval(Real, 0, None, closed="left")], "delta": [DELTA]},
@@ -148,10 +161,23 @@ class Bound(VersionedEstimator, ABC):
         return False
 
     @property
-    def _is_exact_kl(self) -> bool:
-        """Whether both levels use the exact kl inverse, so that no other comparator is advised."""
-        return all(comparator._is_exact_kl for comparator in self._comparators())
+    def _tighter(self) -> str | None:
+        """A strategy that is likely to certify less."""
+        return None if all(each._is_exact_kl for each in self._comparators()) else "KLBound()"
 
-    def _delta_shares(self, delta: float) -> dict[str, float]:
-        """The events among which the formula divides `delta`."""
-        return {"both levels": delta}
+    def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
+        """The formula, for risks that were each estimated from `n_draws` of the weights."""
+        delta_mc, draws = _MONTE_CARLO_SHARE * terms.delta, torch.tensor(n_draws).double()
+        if self._needs_each_risk:
+            safe = kl_inverse(terms.risks, (terms.n_tasks / delta_mc).log() / draws)
+        else:
+            budget = -math.log(delta_mc) / (terms.n_tasks * draws.min())
+            safe = kl_inverse(terms.risks.mean(), budget).expand_as(terms.risks)
+        rest = replace(terms, risks=safe, delta=terms.delta - delta_mc)
+        observed, transfer = map(float, self._levels(rest))
+        events = {"Monte Carlo": delta_mc} | self._delta_shares(rest)
+        return Certified(float(safe.mean() - terms.risks.mean()), observed, transfer, events)
+
+    def _delta_shares(self, terms: Terms) -> dict[str, float]:
+        """The events among which the formula divides delta."""
+        return {"both levels": terms.delta}

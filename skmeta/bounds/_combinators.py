@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from skmeta.bounds._base import Bound, Levels, Terms
-from skmeta.bounds._comparators import Comparator, SquaredComparator
+from skmeta.bounds._comparators import Comparator, KLComparator, SquaredComparator
 
 _CERTIFYING_CELLS = 8192
 _TRAINING_CELLS = 64
+_POOLED_SHARE = 0.1  # of delta
 
 
 class TwoStep(Bound):
@@ -21,7 +22,8 @@ class TwoStep(Bound):
     def _levels(self, terms: Terms) -> Levels:
         environment, task = self._comparators()
         n_tasks = terms.n_tasks
-        nats = terms.hyper_kl + math.log(2 / terms.delta)
+        task_delta, environment_delta = self._delta_shares(terms).values()
+        nats = terms.hyper_kl - math.log(task_delta)
         if self.pooled:
             # All rows form one sample. Tasks count equally, so each brings common_size rows.
             n_rows = n_tasks * terms.common_size
@@ -31,7 +33,8 @@ class TwoStep(Bound):
         else:
             budgets = nats + n_tasks.log() + terms.kls + task.log_moment(terms.sizes)
             observed = self._average(task, terms, budgets)
-        budget = nats + environment.log_moment(n_tasks)
+        moment = 0.0 if self._is_chernoff(terms) else environment.log_moment(n_tasks)
+        budget = terms.hyper_kl - math.log(environment_delta) + moment
         return Levels(observed, terms.invert(environment, observed, budget, n_tasks))
 
     def _average(self, task: Comparator, terms: Terms, budgets: Tensor) -> Tensor:
@@ -41,8 +44,14 @@ class TwoStep(Bound):
     def _needs_each_risk(self) -> bool:
         return not (self.pooled or self._comparators()[1].affine)
 
-    def _delta_shares(self, delta: float) -> dict[str, float]:
-        return {"task level": delta / 2, "environment level": delta / 2}
+    def _is_chernoff(self, terms: Terms) -> bool:
+        """Under a fixed prior the tasks' true risks are independent, so kl has no moment to pay."""
+        return terms.prior_is_fixed and type(self._comparators()[0]) is KLComparator
+
+    def _delta_shares(self, terms: Terms) -> dict[str, float]:
+        # A nat costs the pooled rows far less than it costs the tasks.
+        part = _POOLED_SHARE if self.pooled and self._is_chernoff(terms) else 0.5
+        return {"task level": part * terms.delta, "environment level": (1 - part) * terms.delta}
 
 
 class Joint(Bound):

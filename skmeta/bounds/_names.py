@@ -4,12 +4,13 @@ from types import MappingProxyType
 
 from sklearn.base import clone
 
-from skmeta.bounds import _earlier, _paper
+from skmeta.bounds import _betting, _earlier, _paper
 from skmeta.bounds._base import Bound
 
 NAMED_BOUNDS = MappingProxyType(
     {
         "kl": _paper.KLBound,
+        "betting": _betting.BettingBound,
         "classic": _paper.ClassicBound,
         "fast_rate": _paper.FastRateBound,
         "power": _paper.PowerBound,

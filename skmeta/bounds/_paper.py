@@ -13,7 +13,7 @@ from skmeta.bounds._comparators import CatoniComparator, Comparator, KLComparato
 
 
 class KLBound(TwoStep):
-    """The exact kl comparator at both levels: the default, and usually the tightest.
+    """The exact kl comparator at both levels: the default, and the paper's tightest.
 
     Parameters
     ----------

@@ -52,7 +52,8 @@ def required_tasks(
     Returns
     -------
     int
-        The smallest number of tasks that is enough, leaving out the Monte-Carlo term.
+        The smallest number of tasks for which `evaluate` is low enough. A certificate adds a
+        Monte-Carlo term, but on unseen tasks it has a tighter last step.
 
     Raises
     ------

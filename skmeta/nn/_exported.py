@@ -8,7 +8,7 @@ from torch import Tensor, nn
 class ExportedNetwork(nn.Module):
     """What `to_module` returns: raw rows in, calibrated logits out.
 
-    It computes ``module(clip((X - center) / scale, -limit, limit)) / temperature``.
+    It computes ``module(clip((X - center) / scale, -limit, limit)) / temperature + offsets``.
 
     Parameters
     ----------
@@ -20,6 +20,8 @@ class ExportedNetwork(nn.Module):
         Where standardised values are clipped.
     temperature : float
         What the outputs are divided by.
+    offsets : array-like, default=None
+        What is then added to each output.
 
     Examples
     --------
@@ -40,15 +42,19 @@ class ExportedNetwork(nn.Module):
         scale: ArrayLike,
         limit: float,
         temperature: float,
+        offsets: ArrayLike | None = None,
     ) -> None:
         super().__init__()
         self.module = module
         self.register_buffer("center", torch.tensor(center, dtype=torch.float32))
         self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
+        if offsets is not None:
+            self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.float32))
         self.limit = limit
         self.temperature = temperature
 
     def forward(self, X: Tensor) -> Tensor:
         """Compute the outputs for a batch of raw rows."""
         scaled = ((X - self.center) / self.scale).clamp(-self.limit, self.limit)
-        return self.module(scaled.to(self.center.dtype)) / self.temperature
+        outputs = self.module(scaled.to(self.center.dtype)) / self.temperature
+        return outputs + getattr(self, "offsets", 0)

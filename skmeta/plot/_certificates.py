@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from skmeta._certificates.by_bound import under_another_bound
 from skmeta._certificates.record import Certificate
-from skmeta._certificates.transfer import with_bound
-from skmeta._certificates.wording import percent_at_most, terms_of
+from skmeta._certificates.wording import TERM_NAMES, at_most, terms_of
 from skmeta._compose import certify, unwrap
 from skmeta._task_model import BaseTaskModel
 from skmeta.bounds import Bound
@@ -18,6 +18,8 @@ from skmeta.plot._display import Display, label_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_BASELINE = "best constant answer"
 
 
 class _TermBars(Display):
@@ -30,16 +32,34 @@ class _TermBars(Display):
     def _draw(self, ax: "Axes") -> None:
         certificates = list(self.certificates.values())
         terms, ends = [terms_of(c) for c in certificates], np.zeros(len(certificates))
-        for name in terms[0]:
-            widths = np.clip([parts[name] for parts in terms], 0, 1 - ends)
+        largest = np.array([c.largest for c in certificates])
+        for field, name in TERM_NAMES.items():
+            widths = np.clip([parts[field] for parts in terms], 0, largest - ends)
             ax.barh(range(len(ends)), widths, left=ends, label=name)
             ends = ends + widths
-        for row, (certificate, end) in enumerate(zip(certificates, ends, strict=True)):
-            text = "vacuous" if certificate.is_vacuous else percent_at_most(certificate.value)
-            ax.annotate(text, (end, row), (4, 0), textcoords="offset points", va="center")
+        baselines = np.array([c.baseline for c in certificates], dtype=float)
+        ax.plot(
+            baselines, range(len(ends)), "k|", markersize=18, markeredgewidth=2, label=_BASELINE
+        )
+        # A label must clear the mark of a constant answer that is only just beaten.
+        widest = np.nanmax([*ends, *baselines]) or 1
+        starts = np.where(baselines < ends + 0.1 * widest, np.fmax(ends, baselines), ends)
+        for row, (certificate, start) in enumerate(zip(certificates, starts, strict=True)):
+            text = _verdict(certificate)
+            ax.annotate(text, (start, row), (4, 0), textcoords="offset points", va="center")
         label_rows(ax, self.certificates)
-        ax.set(xlabel="bound on the error", xlim=(0, 1.15 * (ends.max() or 1)))
-        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        losses = ", ".join(dict.fromkeys(c.loss for c in certificates))
+        ax.set_xlabel(f"bound on the {losses}", parse_math=False)
+        longest = max(len(_verdict(c)) for c in certificates)
+        ax.set_xlim(0, widest * (1.05 + longest / 55))
+        ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
+def _verdict(certificate: Certificate) -> str:
+    if certificate.is_vacuous:
+        return "vacuous"
+    beaten = certificate.baseline is not None and not certificate.beats_baseline
+    return at_most(certificate) + ", no better than a constant" * beaten
 
 
 class CertificateDisplay(_TermBars):
@@ -99,7 +119,7 @@ class BoundComparisonDisplay(_TermBars):
     >>> from skmeta.plot import BoundComparisonDisplay
     >>> meta = PACBayesMetaClassifier(max_iter=20).fit(make_linear_tasks(20))
     >>> len(BoundComparisonDisplay.from_estimator(meta).certificates)
-    12
+    13
     """
 
     @classmethod
@@ -129,15 +149,14 @@ class BoundComparisonDisplay(_TermBars):
                 'This takes the measured terms of a method="bound" certificate. '
                 "Pass fresh tasks to from_estimator."
             )
-        parts = certificate.risks, certificate.kls, certificate.sizes, certificate.n_draws
         strategies = map(check_bound, NAMED_BOUNDS if bounds is None else bounds)
-        results = [with_bound(certificate, bound, *map(np.array, parts)) for bound in strategies]
+        results = [under_another_bound(certificate, bound) for bound in strategies]
         return cls({c.formula: c for c in sorted(results, key=_unclipped)}).plot(ax)
 
 
 def _unclipped(certificate: Certificate) -> float:
     total = sum(terms_of(certificate).values())
-    return total if math.isfinite(total) else math.inf
+    return total if math.isfinite(total) and certificate.reason is None else math.inf
 
 
 class SupportCurveDisplay(Display):
@@ -188,6 +207,8 @@ class SupportCurveDisplay(Display):
         }
         for label, values in curves.items():
             ax.plot(self.n_support, np.array(values, dtype=float), "o-", label=label)
+        baselines = np.array([c.baseline for c in self.holdout], dtype=float)
+        ax.plot(self.n_support, baselines, "k:", label=_BASELINE)
         ax.set(xlabel="rows of the new task", ylabel="error", xscale="log", ylim=(0, None))
         ax.set_xticks(self.n_support, map(str, self.n_support))
         ax.minorticks_off()

@@ -23,7 +23,8 @@ def test_reference_values(case, key):
 
 def test_every_public_bound_is_tested_and_has_a_name():
     public = {getattr(bounds, name) for name in bounds.__all__ if name.endswith("Bound")}
-    assert {type(bound) for bound in ALL_BOUNDS.values()} == public - {bounds.Bound}
+    # BettingBound takes no hyper-KL, and has tests of its own.
+    assert set(map(type, ALL_BOUNDS.values())) == public - {bounds.Bound, bounds.BettingBound}
     unnamed = {bounds.Bound, bounds.TwoStepBound, bounds.JointBound}
     assert set(NAMED_BOUNDS.values()) == public - unnamed
 

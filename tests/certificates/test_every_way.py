@@ -264,7 +264,9 @@ def test_the_winner_of_a_search_pays_for_its_rivals():
     alone = quick(holdout=0.5, **search.best_params_).fit(tasks)
     paid, plain = search.best_estimator_.holdout_certificate_, alone.holdout_certificate_
     assert paid.risks == plain.risks
-    assert paid.value == pytest.approx(skmeta._certificates.limits.betting(plain.risks, 0.05 / 3))
+    assert paid.value == pytest.approx(
+        skmeta._certificates.limits.betting_limit(plain.risks, 0.05 / 3)
+    )
     assert search.best_estimator_.certified_bound_ > alone.certified_bound_
     assert sum(share for _, share in paid.delta_shares) == pytest.approx(0.05)
     assert "best of 3 candidates" in str(paid)

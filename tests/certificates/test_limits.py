@@ -12,7 +12,8 @@ from skmeta.losses import ErrorRate
 from tests.bounds.test_coverage import DELTA, LN2, best_of
 from tests.helpers import CASES
 
-CLAIM = Claim(Classes(np.arange(2)), ErrorRate(), DELTA)
+TWO = Classes(np.arange(2))
+CLAIM = Claim(TWO, TWO.encoded_loss(ErrorRate()), DELTA)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -24,7 +25,7 @@ def test_reference_values(case):
         {
             "catoni_last_task_50_passes": min(1, catoni),
             "chernoff": float(limits.chernoff(np.mean(risks), len(risks), delta)),
-            "betting": limits.betting(risks, delta),
+            "betting": limits.betting_limit(risks, delta, steady=0),
         },
         abs=1e-9,
     )
@@ -36,8 +37,10 @@ def worst_failure_rate(limit, n, bits=0.0):
     return best_of(bits, binom.cdf(np.arange(n // 2), n, values)).max()
 
 
-def bet(delta, n=20, rows=1):
-    return lambda count: limits.betting(np.repeat(np.arange(n) < count, rows), delta)
+def bet(delta, n=20, rows=1, steady=0):
+    return lambda count: limits.betting_limit(
+        np.repeat(np.arange(n) < count, rows), delta, steady=steady
+    )
 
 
 def test_the_betting_limit_is_exactly_tight_on_coins():
@@ -57,10 +60,10 @@ def test_the_bet_is_between_the_mean_and_chernoff():
         scores = rng.beta(2, 9, n)
         assert (
             scores.mean()
-            < limits.betting(scores, DELTA)
+            < limits.betting_limit(scores, DELTA, steady=0)
             <= limits.chernoff(scores.mean(), n, DELTA)
         )
-    assert limits.betting(np.ones(5), DELTA) == 1
+    assert limits.betting_limit(np.ones(5), DELTA) == 1
 
 
 def test_clopper_pearson_is_the_binomial_tail():

@@ -10,7 +10,7 @@ from tests.simulated_gpu import pretend_gpu
 
 
 def headline(certificate):
-    return words(certificate).partition(" Covers:")[0]
+    return words(certificate).partition(" For comparison")[0]
 
 
 def with_a_new_label(task, count):

@@ -23,14 +23,14 @@ def test_it_says_what_is_promised_and_never_rounds_down(meta):
 def test_too_few_tasks_are_blamed(meta, fresh):
     text = words(meta.certify(fresh[:3], bound=ClassicBound()))
     assert text.startswith("Vacuous")
-    assert "environment term is the largest part. More tasks would help" in text
+    assert "for having few tasks. More tasks would help" in text
     assert "KLBound()" in text
 
 
 def test_too_few_rows_are_blamed(meta):
     c = meta.certify(make_linear_tasks(100, 4, random_state=0), bound="mlap")
     assert c.is_vacuous
-    assert "task term is the largest part. More rows would help" in words(c)
+    assert "for having few rows. More rows would help" in words(c)
 
 
 def test_a_bound_that_is_undefined_for_single_rows_says_so(meta):

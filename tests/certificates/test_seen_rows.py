@@ -160,6 +160,12 @@ def test_a_short_survey_on_which_most_people_coincide_is_accepted():
     assert "split in the same way" in meta.certify(people).reason
 
 
+def test_tasks_from_one_pool_that_name_some_classes_alike_are_no_copies():
+    tasks = load_digits_tasks(100, 400, subset="new", random_state=0)
+    rows = Rows.of(*zip(*tasks, strict=True))
+    assert RowMemory.of(rows).index.originals.all()
+
+
 def test_oversampled_rows_are_no_evidence(meta, fresh):
     tiled = [(np.tile(X, (3, 1)), np.tile(y, 3)) for X, y in fresh]
     assert "oversampling" in meta.adapt(tiled[0]).certificate_.reason

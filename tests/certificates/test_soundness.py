@@ -6,13 +6,14 @@ import torch
 from torch import nn
 
 from skmeta import PACBayesClassifier
-from skmeta._certificates import limits, transfer
+from skmeta._certificates import by_bound, holdout, limits
 from skmeta._learners.all_layers.learner import AllLayersSolver
 from skmeta._learners.all_layers.predictors import GaussianStack
 from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.hyper_posterior import HyperPosterior
 from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import KLBound, MLAPBound
+from skmeta.bounds._base import Terms
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import quick
 
@@ -67,7 +68,7 @@ def test_certify_measures_the_learner_that_adapt_runs(tasks, fresh, fraction, mo
     class InOrder:
         permutation = staticmethod(np.arange)
 
-    monkeypatch.setattr(transfer, "_row_picker", lambda learner: InOrder)
+    monkeypatch.setattr(holdout, "row_picker", lambda learner: InOrder)
     errors = [1 - meta.adapt(X[:8], y[:8]).score(X[8:], y[8:]) for X, y in fresh]
     np.testing.assert_allclose(meta.certify(fresh, method="holdout", n_support=8).risks, errors)
 
@@ -99,6 +100,11 @@ def test_the_value_follows_from_the_record(meta, fresh, strategy):
     else:
         safe = limits.chernoff(c.risks, c.n_draws, 0.01 / 12)
     expected = strategy.evaluate(safe, c.kls, c.sizes, delta=0.09)
+    if isinstance(strategy, KLBound):  # the prior is fixed, so the last step is Chernoff's
+        shares = dict(c.delta_shares)
+        terms = Terms.of(safe, c.kls, c.sizes, 0, 2 * shares["task level"])
+        observed = strategy._levels(terms).observed.item()
+        expected = float(limits.chernoff(observed, 12, shares["environment level"]))
     assert min(expected, 1) <= c.value <= expected + 1e-9
     parts = c.empirical_error, c.monte_carlo_term, c.task_term, c.environment_term
     assert min(parts) > 0
@@ -137,7 +143,7 @@ def test_each_use_of_randomness_has_its_own_seed():
 
 
 def test_without_held_out_tasks_the_hyper_kl_is_paid(tasks, monkeypatch):
-    monkeypatch.setattr(transfer, "_measure_terms", None)  # hopeless, so nothing is measured
+    monkeypatch.setattr(by_bound, "_measure_terms", None)  # hopeless, so nothing is measured
     meta = quick(holdout=0).fit(tasks)
     n_hyper_parameters = 2 * len(meta.prior_.mean)
     assert meta.certificate_.hyper_kl > 8 * n_hyper_parameters  # about ln(10 / 0.001) - 1/2 each
@@ -145,6 +151,7 @@ def test_without_held_out_tasks_the_hyper_kl_is_paid(tasks, monkeypatch):
     assert meta.certificate_.is_vacuous
     assert meta.holdout_certificate_ is None
     assert "holdout=" in str(meta.certificate_)
+    assert "examples/no_holdout.py" in str(meta.certificate_)
 
 
 @pytest.mark.parametrize("standardize", [False, True])
@@ -158,6 +165,7 @@ def test_a_narrow_hyper_prior_certifies_on_the_training_tasks(standardize):
         assert "scaled" in c.reason
     else:
         assert c.empirical_error < c.value < 0.8
+        assert not c.prior_is_fixed
 
 
 @pytest.mark.parametrize(("kl_weight", "n_candidates"), [("auto", 9), (0.5, 1)])

@@ -24,7 +24,8 @@ from tests.helpers import ALL_BOUNDS, DATA, quick
 PUBLIC = {
     getattr(module, name)
     for module in map(
-        importlib.import_module, ["skmeta", "skmeta.bounds", "skmeta.metrics", "skmeta.nn"]
+        importlib.import_module,
+        ["skmeta", "skmeta.bounds", "skmeta.losses", "skmeta.metrics", "skmeta.nn"],
     )
     for name in module.__all__
 }

@@ -1,5 +1,6 @@
 """The paper's base learner: a Gaussian over every trainable weight, fitted by gradient steps."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +13,12 @@ from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.descent import Descent
 from skmeta._learners.all_layers.noise import AdaptationNoise
 from skmeta._learners.all_layers.posteriors import Posteriors
-from skmeta._learners.all_layers.predictors import FixedWeights, GaussianStack, WeightStack
+from skmeta._learners.all_layers.predictors import (
+    FixedWeights,
+    GaussianStack,
+    RandomWeights,
+    WeightStack,
+)
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.gaussians import Prior, gaussian_kl
 from skmeta._learners.kl_price import task_prices
@@ -69,7 +75,15 @@ class AllLayersLearner(BaseLearner):
 
     @property
     def unadapted(self) -> FixedWeights:
-        return FixedWeights(self.prior.mean)
+        if self.shrinkage is None:
+            return FixedWeights(self.prior.mean)
+        temperature = 1 / self.shrinkage.slope if self.shrinkage.slope else math.inf
+        return FixedWeights(self.prior.mean, temperature, self.shrinkage.offsets)
+
+    @property
+    def unadapted_gibbs(self) -> RandomWeights:
+        factor_scale = np.ones(len(self.prior.factors), dtype=np.float32)
+        return RandomWeights(self.prior.mean, self.prior.std, factor_scale)
 
     @property
     def bytes_per_model(self) -> int:

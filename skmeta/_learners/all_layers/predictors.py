@@ -31,17 +31,18 @@ def fixed_outputs(network: Network, weights: Tensor, X: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class FixedWeights(FixedPredictor):
-    """The outputs of `weights`, divided by a temperature."""
+    """The outputs of `weights`, divided by a temperature, plus any `offsets`."""
 
     weights: np.ndarray
     temperature: float = 1.0
+    offsets: np.ndarray | None = None
 
     def on(self, network: Network, prior: StoredPrior) -> "WeightStack":
         weights = to_device(self.weights, network.device)[None]
-        return WeightStack(network, weights, np.array([self.temperature]))
+        return WeightStack(network, weights, np.array([self.temperature]), self.offsets)
 
     def export(self, network: StoredNetwork, prior: StoredPrior) -> nn.Module:
-        return network.export(self.weights, self.temperature)
+        return network.export(self.weights, self.temperature, self.offsets)
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,14 @@ class WeightStack(FixedStack):
     network: Network
     weights: Tensor
     temperatures: np.ndarray
+    offsets: np.ndarray | None = None
 
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
         outputs = to_float64(fixed_outputs(self.network, of_tasks(self.weights, tasks), X))
-        return outputs / to_device(self.temperatures[tasks, None, None], outputs.device)
+        outputs = outputs / to_device(self.temperatures[tasks, None, None], outputs.device)
+        if self.offsets is None:
+            return outputs
+        return outputs + to_device(self.offsets[:, None], outputs.device)
 
     def unstack(self) -> list[FixedWeights]:
         pairs = zip(to_numpy(self.weights), self.temperatures.tolist(), strict=True)

@@ -1,0 +1,150 @@
+"""Certificates of the whole procedure, from a PAC-Bayes bound on the rows that were adapted on."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from skmeta._certificates.claim import Claim, best_constant
+from skmeta._certificates.record import Certificate, concluded, spendable, voided
+from skmeta._certificates.screening import Population
+from skmeta._certificates.second_prior import unfair_split
+from skmeta._certificates.transfer import blank_for, random_split, row_picker, too_few
+from skmeta._learners.base import BaseLearner, Solver
+from skmeta._runtime.seeds import Stream, derive, generator
+from skmeta._runtime.workers import Runtime
+from skmeta._tasks.encoded_loss import EncodedLoss
+from skmeta._tasks.validation import Task
+from skmeta.bounds import Bound
+from skmeta.bounds._base import Terms
+
+_HOPELESS = 0.999  # kl bounds only approach 1
+_KEEP_TASKS_OUT = (
+    "Keep some tasks out with holdout= (the default does from 20 tasks on), or call certify on "
+    "fresh tasks."
+)
+
+
+def bound_certificate(
+    learner: BaseLearner,
+    population: Population,
+    claim: Claim,
+    bound: Bound,
+    runtime: Runtime,
+    *,
+    hyper_kl: float | None = None,
+    obstacle: str | None = None,
+) -> Certificate:
+    """Adapt on each task's support rows, and put the measured terms into `bound`.
+
+    `hyper_kl` is None if the learner has not seen these tasks. An `obstacle` says why the
+    proof does not apply.
+    """
+    blank = blank_for(claim, "bound", _name(bound), population)
+    blank = replace(blank, hyper_kl=hyper_kl or 0.0, prior_is_fixed=hyper_kl is None)
+    n_support, rng = population.n_support, row_picker(learner)
+    sizes = n_support - learner.settings.n_prior_rows(n_support)
+    if reason := too_few(population, obstacle) or _hopeless(blank, bound, sizes) or obstacle:
+        return voided(blank, reason)
+
+    episodes = map(partial(random_split, rng=rng), population.tasks, n_support)
+    samples = [task.take(support) for task, support, _ in episodes]
+    if reason := unfair_split(learner.settings, samples):
+        return voided(blank, reason)
+    measure, items = partial(_measure_terms, claim.loss), list(enumerate(samples))
+    risks, kls, passes = np.array(learner.map(measure, items, n_support, runtime)).T
+    constants = claim.loss.constant_risks(np.concatenate([y for _, y in samples]), n_support)
+    blank = best_constant(blank, *constants, lambda risks: risks.mean((1, 2)))
+    return _with_bound(blank, bound, risks, kls, sizes, passes * sizes)
+
+
+def under_another_bound(certificate: Certificate, bound: Bound) -> Certificate:
+    """What `bound` makes of the same measured terms."""
+    if bound._needs_fixed_prior and not certificate.prior_is_fixed:
+        return voided(replace(certificate, formula=_name(bound)), _only_unseen(bound))
+    risks = np.array(certificate.risks) / certificate.largest
+    others = map(np.array, (certificate.kls, certificate.sizes, certificate.n_draws))
+    return _with_bound(certificate, bound, risks, *others)
+
+
+def _name(bound: Bound) -> str:
+    return " ".join(repr(bound).split())
+
+
+def _only_unseen(bound: Bound) -> str:
+    return f"{_name(bound)} holds only for tasks that the prior has not seen. {_KEEP_TASKS_OUT}"
+
+
+def _terms(blank: Certificate, risks: np.ndarray, kls: np.ndarray, sizes: np.ndarray) -> Terms:
+    terms = Terms.of(risks, kls, sizes, blank.hyper_kl, spendable(blank))
+    return replace(terms, prior_is_fixed=blank.prior_is_fixed)
+
+
+def _hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None:
+    """Why even a perfect learner could not be certified, if that is so."""
+    if bound._needs_fixed_prior and not blank.prior_is_fixed:
+        return _only_unseen(bound)
+    zeros = np.zeros(len(sizes))
+    best = float(bound._levels(_terms(blank, zeros, zeros, sizes)).transfer)
+    if not math.isfinite(best):
+        return (
+            "this bound needs at least 2 rows of every task, besides those that move the "
+            "prior. Use KLBound(), or tasks with more rows."
+        )
+    if blank.hyper_kl > 0 and best >= _HOPELESS:
+        return (
+            f"the prior was learned on these same {len(sizes):,} tasks, and paying for that takes "
+            f"far more of them. {_KEEP_TASKS_OUT} Each adapted model has its own certificate all "
+            "the same. To certify on the training tasks, as the paper does, take a small model "
+            "and thousands of tasks: hidden_layer_sizes=(), prior_rank=0, standardize=False, "
+            "hyper_prior_std=1 and hyper_posterior_std=0.3, as in examples/no_holdout.py."
+        )
+    return None
+
+
+def _measure_terms(
+    loss: EncodedLoss, solver: Solver, samples: list[tuple[int, Task]]
+) -> list[tuple[float, float, int]]:
+    indices, tasks = zip(*samples, strict=True)
+    learner, rows = solver.learner, solver.support_rows(tasks)
+    gibbs, kls = solver.gibbs(rows)
+    # Risks are pooled over tasks, so no two tasks, and no two stacks, may share a draw.
+    seed = derive(learner.settings.seed, Stream.TRANSFER_DRAWS, indices[0])
+    draws = generator(seed, solver.network.device)
+    risks, passes = gibbs.risks(
+        solver.bound_rows(rows), learner.row_losses(loss), draws, share_draws=False
+    )
+    return list(zip(risks, kls, passes, strict=True))
+
+
+def _tighter_bound(bound: Bound, sizes: np.ndarray) -> str | None:
+    pools_unequal_sizes = getattr(bound, "pooled", False) and sizes.max() > 4 * sizes.min()
+    return "KLBound(pooled=False)" if pools_unequal_sizes else bound._tighter
+
+
+def _with_bound(
+    blank: Certificate,
+    bound: Bound,
+    risks: np.ndarray,
+    kls: np.ndarray,
+    sizes: np.ndarray,
+    n_draws: np.ndarray,
+) -> Certificate:
+    """Fill in `blank`, from risks that were estimated with `n_draws` in each task."""
+    monte_carlo, observed, value, events = bound._certify(_terms(blank, risks, kls, sizes), n_draws)
+    return concluded(
+        blank,
+        value,
+        events,
+        formula=_name(bound),
+        empirical_error=float(risks.mean()),
+        monte_carlo_term=monte_carlo,
+        task_term=observed - monte_carlo - risks.mean(),
+        environment_term=value - observed,
+        risks=risks,
+        kls=tuple(kls.tolist()),
+        sizes=tuple(sizes.tolist()),
+        n_draws=tuple(n_draws.astype(int).tolist()),
+        tighter_bound=_tighter_bound(bound, sizes),
+    )

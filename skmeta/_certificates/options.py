@@ -1,0 +1,77 @@
+"""The arguments of `certify`, and which of their combinations have a proof."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from skmeta._tasks.encoded_loss import EncodedLoss
+from skmeta._tasks.splits import N_SUPPORT
+from skmeta.bounds import Bound
+from skmeta.bounds._base import DELTA
+from skmeta.losses import _NAMED_LOSSES, Loss
+
+CERTIFY_CONSTRAINTS = {
+    "method": [StrOptions({"bound", "holdout"})],
+    "n_support": [*N_SUPPORT, None],
+    "delta": [DELTA, None],
+    "loss": [StrOptions(set(_NAMED_LOSSES)), Loss, None],
+    "split": [StrOptions({"random", "ordered"})],
+    "quantile": [Interval(Real, 0, 1, closed="neither"), None],
+}
+
+
+def make_loss(loss: Loss | str | None, default: Loss) -> Loss:
+    return _NAMED_LOSSES[loss]() if isinstance(loss, str) else default if loss is None else loss
+
+
+@dataclass(frozen=True)
+class CertifyOptions:
+    method: str = "bound"
+    bound: Bound | str | None = None
+    n_support: float | None = None
+    delta: float | None = None
+    loss: Loss | str | None = None
+    split: str = "random"
+    quantile: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.method == "holdout":
+            if self.bound is not None:
+                raise ValueError(
+                    'method="holdout" uses no bound. Leave bound out, or use method="bound".'
+                )
+            if self.quantile is not None and self.split == "ordered":
+                raise ValueError(
+                    'quantile has no proof with split="ordered": it needs a limit for each task, '
+                    'which takes independent rows. Use split="random", or leave quantile out.'
+                )
+        elif self.split == "ordered":
+            _needs_holdout('split="ordered"', "assumes that a task's rows are independent draws")
+        elif self.quantile is not None:
+            _needs_holdout("quantile", "speaks only of the average over tasks")
+        elif self.n_support == 0:
+            _needs_holdout("n_support=0", "is taken on the rows that were adapted on")
+
+    def check_loss(self, loss: EncodedLoss) -> None:
+        if loss.is_conditional and self.method == "bound":
+            _needs_holdout(f"The {loss.name}", "takes a mean over all rows, not over some classes")
+        if loss.is_conditional and self.quantile is not None:
+            raise ValueError(
+                f"quantile has no proof for the {loss.name}, which is not defined for a task "
+                "that lacks a class. Leave quantile out."
+            )
+
+    def only_about_tasks(self) -> list[str]:
+        """The arguments that were given, and that mean nothing for one adapted model."""
+        defaults: dict[str, Any] = vars(CertifyOptions())
+        given = [name for name, value in vars(self).items() if value != defaults[name]]
+        return [name for name in given if name not in ("delta", "loss")]
+
+
+def _needs_holdout(what: str, because: str) -> None:
+    raise ValueError(
+        f'{what} has no proof with method="bound", as a PAC-Bayes bound {because}. '
+        'Use method="holdout".'
+    )

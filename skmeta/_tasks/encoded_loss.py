@@ -1,0 +1,93 @@
+"""A bounded loss, scaled to [0, 1] and ready for encoded targets."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from skmeta._runtime.hashing import owners
+from skmeta.losses import Loss
+
+
+class EncodedLoss(ABC):
+    """The loss is the mean over groups of rows of the mean cost within each.
+
+    A plain loss has one group, which holds every row. A conditional one, such as the share of
+    positives that are missed, does not. The last axis of every result runs over the groups.
+    """
+
+    name: str
+    largest: float
+    meaning: str | None
+    is_conditional: bool
+    is_zero_or_one: bool
+
+    @abstractmethod
+    def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Each row's cost in the groups that it belongs to, and 0 in the others."""
+
+    @abstractmethod
+    def members(self, y: np.ndarray) -> np.ndarray:
+        """1 in the groups that each row belongs to."""
+
+    @abstractmethod
+    def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, Any]]:
+        """Answers that could be the best constant one: as encoded, and as users know them."""
+
+    def constant_risks(self, y: np.ndarray, sizes: np.ndarray) -> tuple[list[Any], np.ndarray]:
+        """The constant answers, and their mean costs: (answers, tasks, groups)."""
+        encoded, shown = zip(*self.constant_answers(y), strict=True)
+        risks = [mean_by_task(self.costs(y, np.full_like(y, each)), sizes) for each in encoded]
+        return list(shown), np.stack(risks)
+
+
+def mean_by_task(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    sums = [np.bincount(owners(sizes), column, len(sizes)) for column in values.T]
+    return np.stack(sums, 1) / np.maximum(sizes, 1)[:, None]
+
+
+class CostTable(EncodedLoss):
+    """A cost for each pair of classes. The code -1 is for labels that the model lacks."""
+
+    _table: np.ndarray
+    _members: np.ndarray
+    _labels: np.ndarray
+
+    def __init__(self, loss: Loss, labels: np.ndarray) -> None:
+        self.name, self.largest, self.meaning = loss.name, loss.largest, loss._meaning(labels)
+        if not (isinstance(self.largest, Real) and 0 < self.largest < math.inf):
+            raise ValueError(f"A loss's `largest` must be a positive number; got {self.largest!r}.")
+        count, groups = len(labels), loss._groups(labels)
+        y_true, y_pred = np.repeat(labels, count), np.tile(labels, count)
+        costs = np.asarray(loss(y_true, y_pred), dtype=np.float64)
+        if costs.shape != y_true.shape:
+            raise ValueError(f"{type(loss).__name__} must return one cost for each entry.")
+        if not (valid := (costs >= 0) & (costs <= self.largest)).all():
+            true, answer, cost = (each.tolist()[valid.argmin()] for each in (y_true, y_pred, costs))
+            raise ValueError(
+                f"{type(loss).__name__} gives {cost} for answering {answer!r} to {true!r}, but "
+                f"a certificate needs every cost between 0 and largest={self.largest}."
+            )
+        self._table = np.vstack([costs.reshape(count, count) / self.largest, np.ones(count)])
+        groups = np.ones((1, count)) if groups is None else groups
+        self._members = np.vstack([groups.T, np.ones(len(groups))])
+        self._labels = labels
+        self.is_conditional = not groups.all()
+        self.is_zero_or_one = bool(np.isin(self._table, (0, 1)).all())
+
+    def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return self._table[y, predicted, None] * self.members(y)
+
+    def members(self, y: np.ndarray) -> np.ndarray:
+        if self._members.shape[1] > 1 and (y < 0).any():
+            raise ValueError(
+                f"Some labels are not among the model's classes, so the {self.name}, a mean over "
+                'classes, is not defined. loss="error" counts them as errors.'
+            )
+        return self._members[y]
+
+    def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, Any]]:
+        return enumerate(self._labels.tolist())

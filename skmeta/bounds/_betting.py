@@ -1,0 +1,156 @@
+"""Limits on a mean by betting against it, and the bound that is built on one."""
+
+import math
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.utils._param_validation import Interval
+from torch import Tensor
+
+from skmeta.bounds._base import Bound, Certified, Levels, Terms
+from skmeta.bounds._binary_kl import binary_kl, bisect
+from skmeta.bounds._comparators import Comparator, KLComparator
+
+_STEADY_STAKE = 0.9
+_SEARCH_CELLS, _SEARCH_ROUNDS = 128, 6  # to within 2^-42
+_NUMBERS_AT_ONCE = 2**14
+
+
+def betting_limit(
+    scores: ArrayLike,
+    delta: float,
+    totals: ArrayLike = 1.0,
+    *,
+    steady: float = 0.5,
+    repeats: float = 1.0,
+) -> float:
+    """Limit on E score / E total, for independent pairs with 0 <= score <= total <= 1.
+
+    Against a candidate m, a bet with stake s multiplies its wealth by 1 + s (m total - score)
+    for each pair, which is fair if m is true. The limit is the smallest m against which the
+    wealth reaches 1 / delta, and by Markov's inequality a true m allows that with chance delta.
+
+    The wealth is split between two bets that do not depend on the data. One suits scores of 0 or
+    1: it expects the q < m that Chernoff's bound could just tell from m. The other, with the part
+    `steady`, stakes nearly everything. Each pair counts `repeats` times.
+    """
+    pairs = np.stack(np.broadcast_arrays(np.asarray(scores, float), np.asarray(totals, float)), 1)
+    distinct, counts = (
+        torch.tensor(a).double() for a in np.unique(pairs, axis=0, return_counts=True)
+    )
+    n, nats = repeats * len(pairs), -math.log(delta)
+    parts = torch.tensor([[1 - steady], [steady]], dtype=torch.float64).log()
+
+    def wins(m: Tensor) -> Tensor:
+        q = bisect(lambda q: n * binary_kl(q, m) < nats, torch.zeros_like(m), m)
+        stakes = torch.stack([1 - q / m, torch.full_like(m, _STEADY_STAKE)]) / (1 - m)
+        wealth = parts
+        for block, count in zip(
+            *(a.split(_NUMBERS_AT_ONCE) for a in (distinct, counts)), strict=True
+        ):
+            gains = stakes[..., None] * (m[:, None] * block[:, 1] - block[:, 0])
+            wealth = wealth + repeats * (gains.clamp(min=-1).log1p() * count).sum(2)
+        return wealth.logsumexp(0) >= nats
+
+    # Every factor rises with m. Many candidates at a time cost no more than one would.
+    low, high = 0.0, 1.0
+    for _ in range(_SEARCH_ROUNDS):
+        edges = torch.linspace(low, high, _SEARCH_CELLS + 1, dtype=torch.float64)
+        n_losing = int((~wins(edges[1:-1])).sum())
+        low, high = edges[n_losing : n_losing + 2].tolist()
+    return high
+
+
+def catoni(
+    error: ArrayLike,
+    nats: ArrayLike,
+    n_rows: ArrayLike,
+    c: ArrayLike,
+    n_passes: ArrayLike = math.inf,
+) -> np.ndarray:
+    """Catoni's bound for a `c` that was fixed in advance; `nats` is KL + ln(1 / delta).
+
+    `error` is measured in `n_passes` > c passes, with a fresh weight draw for every row.
+    Raising c to c_t in front of it pays for that, with no share of delta.
+    """
+    c = np.asarray(c, dtype=np.float64)
+    ratio = np.maximum(c / n_passes, 1e-100)
+    c_t = -c * np.log1p(-ratio) / ratio
+    return np.expm1(-c_t * error - np.divide(nats, n_rows)) / np.expm1(-c)
+
+
+class _CatoniTangent(Comparator):
+    """Catoni's bound without its outer exponential, which only lowers it. It is for training."""
+
+    def __init__(self, c: float | None) -> None:
+        self.c = c
+
+    def constants(self, n: Tensor) -> Tensor:
+        return (5 / n.sqrt()).clamp(max=2) if self.c is None else torch.full_like(n, self.c)
+
+    def log_moment(self, n: Tensor) -> Tensor:
+        return torch.zeros_like(n)
+
+    def invert(self, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
+        c = self.constants(n)
+        return (c * risk + budget / n) / -torch.expm1(-c)
+
+
+class BettingBound(Bound):
+    """Score each task by Catoni's bound without its delta, and bet on the mean of the scores.
+
+    It is usually the tightest bound when tasks have a hundred rows or more. It needs tasks
+    that the prior has not seen, so it takes no hyper-KL.
+
+    Parameters
+    ----------
+    c : float in (0, 4), default=None
+        Catoni's constant, fixed before seeing the data. None is 5 / sqrt(rows), up to 2,
+        which suits an error near 5% and a small KL.
+
+    Examples
+    --------
+    >>> from skmeta.bounds import BettingBound
+    >>> round(BettingBound().evaluate([0.05] * 100, [5.0] * 100, [400] * 100), 3)
+    0.149
+    """
+
+    _parameter_constraints: ClassVar[dict] = {"c": [Interval(Real, 0, 4, closed="neither"), None]}
+    _needs_fixed_prior = True
+
+    def __init__(self, c: float | None = None) -> None:
+        self.c = c
+
+    def _comparators(self) -> tuple[Comparator, _CatoniTangent]:
+        return KLComparator(), _CatoniTangent(self.c)
+
+    def _levels(self, terms: Terms) -> Levels:
+        if not terms.training:
+            return self._bet(terms, math.inf)
+        environment, task = self._comparators()
+        observed = task.invert(terms.risks, terms.kls, terms.sizes).mean()
+        budget = terms.hyper_kl - math.log(terms.delta)
+        return Levels(observed, environment.surrogate(observed, budget, terms.n_tasks))
+
+    def _bet(self, terms: Terms, n_passes: ArrayLike) -> Levels:
+        if terms.hyper_kl > 0:
+            raise ValueError("BettingBound holds only for unseen tasks, so hyper_kl must be 0.")
+        c = self._comparators()[1].constants(terms.sizes).numpy()
+        risks, kls, sizes = (part.numpy() for part in (terms.risks, terms.kls, terms.sizes))
+        scores = catoni(risks, kls, sizes, c, n_passes).clip(max=1)
+        # A score can fall short of its task's true risk, by at most this much on average.
+        slack = (1 / (math.e * sizes * -np.expm1(-c))).max()
+        limit = betting_limit(scores, terms.delta, repeats=float(terms.n_tasks) / len(scores))
+        return Levels(*torch.tensor([scores.mean() + slack, limit + slack]))
+
+    def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
+        observed, transfer = map(float, self._bet(terms, n_draws / terms.sizes.numpy()))
+        monte_carlo = observed - float(self._bet(terms, math.inf).observed)
+        return Certified(monte_carlo, observed, transfer, {"environment level": terms.delta})
+
+    @property
+    def _tighter(self) -> str | None:
+        return None
