@@ -18,10 +18,10 @@ NO_HOLDOUT_GRID = ParameterGrid(
         {
             "hyper_prior_std": [prior],
             "hyper_posterior_std": [prior * ratio],
-            "kl_weight": ["auto", 0.3, 1],
+            "kl_weight": [0.3, 1],
             "prior_fraction": [0, 0.5],
         }
-        for prior in (0.1, 0.2, 0.4, 0.8)
+        for prior in (0.1, 0.2, 0.4)
         for ratio in (0.5, 1)
     ]
 )
@@ -61,12 +61,15 @@ def _ordered(path: str) -> Rows:
 
 def _no_holdout(path: str) -> Rows:
     """The paper's theorem on all the tasks: the best of a grid, each with its share of delta."""
-    tasks, delta = read_tasks(path), 0.05 / len(NO_HOLDOUT_GRID)
+    raw, delta = read_tasks(path), 0.05 / (2 * len(NO_HOLDOUT_GRID))
+    # Standardising would read the tasks. This squashes large values without looking at any.
+    squashed = [(np.tanh(np.arcsinh(X) / 2) * 2, y) for X, y in raw]
     options = {"holdout": 0, "hidden_layer_sizes": (), "standardize": False, "prior_rank": 0}
     found = [
         PACBayesMetaClassifier(delta=delta, random_state=0, **options, **params)
         .fit(tasks)
         .certificate_
+        for tasks in (raw, squashed)
         for params in NO_HOLDOUT_GRID
     ]
     return {f"no task held out, best of {len(found)}": _row(min(found, key=float))}

@@ -43,12 +43,15 @@ def _true_risk(
     return np.mean(errors)
 
 
-def _planes(seed: int, noise: float) -> Claims:
+def _planes(seed: int, noise: float, layers: str = "all") -> Claims:
     draw = partial(make_linear_tasks, noise=noise, random_state=np.random.RandomState(seed))
     tasks, unseen = draw(N_TASKS, N_ROWS), draw(TRUTH_TASKS, N_ROWS + LATER_ROWS)
-    meta, fresh = Learner(holdout=0.5, random_state=seed).fit(tasks), draw(N_TASKS, N_ROWS)
-    widths = {"hyper_prior_std": 0.3, "hyper_posterior_std": 0.3}
-    paid = Learner(holdout=0, standardize=False, prior_rank=0, random_state=seed, **widths).fit(
+    meta, fresh = (
+        Learner(adapt_layers=layers, holdout=0.5, random_state=seed).fit(tasks),
+        draw(N_TASKS, N_ROWS),
+    )
+    options = {"adapt_layers": layers, "hyper_prior_std": 0.3, "hyper_posterior_std": 0.3}
+    paid = Learner(holdout=0, standardize=False, prior_rank=0, random_state=seed, **options).fit(
         tasks
     )
     [(X, y)] = draw(1, TRUTH_ROWS)
@@ -207,6 +210,7 @@ def _drift(seed: int) -> Claims:
 ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
     "noise": partial(_planes, noise=0.5),
     "planes": partial(_planes, noise=0.05),
+    "planes-last-layer": partial(_planes, noise=0.05, layers="last"),
     "sorted": _sorted_rows,
     "unequal": _unequal_sizes,
     "known": _known_tasks,

@@ -33,6 +33,7 @@ def step_seconds(tasks: list, module: torch.nn.Module, device: str, graph: bool 
     stopwatch = _Stopwatch()
     PACBayesMetaClassifier(
         "mlap",
+        adapt_layers="all",
         module=module,
         holdout=0,
         kl_weight=1.0,
@@ -96,20 +97,25 @@ def compare_steps(device: str) -> None:
 
 def compare_adapting(device: str) -> None:
     training, new = (
-        make_linear_tasks(n, 20, n_features=N_FEATURES, random_state=n) for n in (100, 500)
+        make_linear_tasks(n, 20, n_features=N_FEATURES, random_state=n) for n in (400, 500)
     )
-    meta = PACBayesMetaClassifier(device=device, random_state=0).fit(training)
-    one = seconds(lambda: meta.adapt(new[0]), 9, 1)
-    many = seconds(lambda: meta.adapt_many(new), 3) / len(new)
-    print(
-        f"\nadapt on 20 rows: {1e3 * one:.0f} ms; adapt_many on 500 such tasks: "
-        f"{1e3 * many:.1f} ms each, {one / many:.1f} times less"
-    )
+    print("\n| learner | fit, 400 tasks | one adapt | adapt_many, a task |\n|" + "---|" * 4)
+    times = []
+    for layers in ("all", "last"):
+        meta = PACBayesMetaClassifier(adapt_layers=layers, device=device, random_state=0)
+        fit = seconds(partial(meta.fit, training))
+        one = 1e3 * seconds(partial(meta.adapt, new[0]), 15, 1)
+        many = 1e3 * seconds(partial(meta.adapt_many, new), 5) / len(new)
+        times.append(np.array([fit, one, many]))
+        print(f"| {layers} | {fit:.1f} s | {one:.1f} ms | {many:.2f} ms |", flush=True)
+    print("| ratio | {:.1f} | {:.1f} | {:.1f} |".format(*times[0] / times[1]))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only-adapting", action="store_true")
     args = parser.parse_args()
-    compare_steps(args.device)
+    if not args.only_adapting:
+        compare_steps(args.device)
     compare_adapting(args.device)

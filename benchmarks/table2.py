@@ -38,7 +38,9 @@ def _meta(
     experiment: mnist.Experiment, problem: str, own_network: bool = False, **params: Any
 ) -> dict[str, Any]:
     network = {} if own_network else mnist.network(problem)
-    meta = PACBayesMetaClassifier(**network, random_state=0, **params).fit(experiment.tasks)
+    meta = PACBayesMetaClassifier(**network, adapt_layers="all", random_state=0, **params).fit(
+        experiment.tasks
+    )
     models = meta.adapt_many(experiment.new_tasks)
     return _summary(experiment, models) | {"transfer": meta.certified_bound_}
 

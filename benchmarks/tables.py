@@ -6,6 +6,7 @@ Each file has the columns `task` and `label`, and numeric features.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,10 @@ def read_tasks(path: str) -> list[Task]:
     return split_tasks(table.to_numpy(float), codes, groups)
 
 
-def skmeta_method(tasks: list[Task], episodes: list[Episode], n_classes: int) -> list[np.ndarray]:
-    meta = PACBayesMetaClassifier(holdout=0, random_state=0).fit(tasks)
+def skmeta_method(
+    tasks: list[Task], episodes: list[Episode], n_classes: int, layers: str = "auto"
+) -> list[np.ndarray]:
+    meta = PACBayesMetaClassifier(adapt_layers=layers, holdout=0, random_state=0).fit(tasks)
     models = meta.adapt_many([episode.support for episode in episodes])
     return [m.predict_proba(e.query[0]) for m, e in zip(models, episodes, strict=True)]
 
@@ -68,7 +71,10 @@ if __name__ == "__main__":
     parser.add_argument("paths", nargs="+")
     parser.add_argument("--auc", nargs="*", default=[], help="tables to score by ROC AUC")
     parser.add_argument("--only-baselines", action="store_true")
+    parser.add_argument("--last-layer", action="store_true", help="in place of the baselines")
     args = parser.parse_args()
     chosen = BASELINES if args.only_baselines else {"skmeta": skmeta_method, **BASELINES}
+    if args.last_layer:
+        chosen = {"skmeta": skmeta_method, "last layer": partial(skmeta_method, layers="last")}
     for table_path in args.paths:
         report(table_path, any(name in table_path for name in args.auc), chosen)

@@ -27,7 +27,7 @@ from skmeta._saving import format_1
 from skmeta._saving.records import RecordKeeper
 from skmeta._seen import tuning
 from skmeta._tasks.forms import RawTask, is_task_list
-from skmeta._tasks.targets import Targets
+from skmeta._tasks.targets import NEEDS_ROWS, Targets
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
 from skmeta._versioned import State
 from skmeta.bounds import Bound
@@ -49,7 +49,6 @@ def unless_auto(value: Any) -> Any:
 class BaseNetworkEstimator(RecordKeeper, ABC):
     """A mixin for the kind of target supplies `_targets_kind` and `_likelihood`."""
 
-    _targets_kind: ClassVar[type[Targets]]
     bound: Bound | str | None
     module: torch.nn.Module | type[torch.nn.Module] | None
     hidden_layer_sizes: Any
@@ -57,6 +56,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
     device: str | torch.device
     prior_: MetaPrior
     _fixed: FixedPredictor
+    _own_targets: Targets | None = None  # of an adapted model, if the prior's tasks share none
 
     _parameter_constraints: ClassVar[dict] = {
         "module": [torch.nn.Module, type, None],
@@ -74,8 +74,20 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
     def _module_params(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in getattr(self, "_extra_names", ())}
 
+    @property
+    @abstractmethod
+    def _targets_kind(self) -> type[Targets]: ...
+
     @abstractmethod
     def _likelihood(self, targets: Any) -> Likelihood: ...
+
+    def _describe_targets(self) -> None:
+        """Set the fitted attributes that tell users about `_targets`."""
+
+    @property
+    def _output_order(self) -> np.ndarray | slice:
+        """The learner's outputs, in the order in which users get them."""
+        return slice(None)
 
     def _weighted(self, targets: Any, training: list[Task] | None) -> Targets:
         """`targets` with the estimator's own weights for rows. None is for one task's model."""
@@ -134,15 +146,26 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
     def _learner(self) -> BaseLearner:
         return learner_of(self.prior_)
 
+    @property
+    def _targets(self) -> Targets:
+        return self._own_targets or self._learner.targets
+
+    @property
+    def adapt_layers_(self) -> str:
+        """The layers that adapt to a task: "all" or "last"."""
+        return self._learner.layers
+
     def _claim(
         self, delta: float | None = None, loss: Loss | str | None = None, n_candidates: int = 1
     ) -> Claim:
-        targets, settings = self._learner.targets, self._learner.settings
+        targets, settings = self._targets, self._learner.settings
         encoded = targets.encoded_loss(make_loss(loss, targets.default_loss))
         return Claim(targets, encoded, delta or settings.delta, n_candidates)
 
     def _adopt(self, prior: MetaPrior) -> None:
+        self.__dict__.pop("_own_targets", None)
         self.prior_ = prior
+        self._describe_targets()
         self.n_features_in_ = self._learner.network.row_shape[0]
         self.__dict__.pop("feature_names_in_", None)
         if prior.feature_names is not None:
@@ -162,6 +185,8 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
                 "X is a list of tasks, but this method takes rows. To predict for a task, "
                 "adapt to it first; to score a task list, use skmeta.metrics.make_task_scorer."
             )
+        if not self._targets.are_shared:
+            raise ValueError(NEEDS_ROWS)
         rows = check_rows(self, X, self._learner.network.row_shape)
         tuning.note(rows)
         return rows
@@ -174,7 +199,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
             self,
             tasks,
             self._learner.network.row_shape,
-            self._learner.targets,
+            self._targets,
             certifying,
             allow_empty,
         )
@@ -193,4 +218,4 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
             For a classifier, the most probable of `classes_`.
         """
         rows, learner = self._check_rows(X), self._learner
-        return learner.targets.decode(learner.predict(self._fixed, rows, self._fitted_device()))
+        return self._targets.decode(learner.predict(self._fixed, rows, self._fitted_device()))

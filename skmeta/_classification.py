@@ -1,15 +1,14 @@
 """What makes an estimator a classifier."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 
 from skmeta._base import BaseNetworkEstimator
-from skmeta._likelihoods import Categorical
-from skmeta._prior import MetaPrior
-from skmeta._tasks.targets import Classes
+from skmeta._likelihoods import Categorical, OpenCategorical
+from skmeta._tasks.targets import Classes, Targets
 from skmeta._tasks.validation import Task
 
 CLASS_WEIGHT = {"class_weight": [dict, StrOptions({"balanced"}), None]}
@@ -17,11 +16,16 @@ CLASS_WEIGHT = {"class_weight": [dict, StrOptions({"balanced"}), None]}
 
 class Classification(ClassifierMixin, BaseNetworkEstimator):
     class_weight: dict | str | None
-    _targets_kind = Classes
+
+    @property
+    def _targets_kind(self) -> type[Targets]:
+        return Classes
 
     def _weighted(self, targets: Classes, training: list[Task] | None) -> Classes:
         if self.class_weight is None:
             return targets
+        if not targets.are_shared:
+            raise ValueError("class_weight needs classes that all tasks share; leave it out.")
         if training is None and self._weights_read_the_tasks:
             return Classes(targets.labels, balance_each_task=True)
         encoded = np.concatenate([y for _, y in training]) if training else np.zeros(0, dtype=int)
@@ -31,12 +35,17 @@ class Classification(ClassifierMixin, BaseNetworkEstimator):
     def _weights_read_the_tasks(self) -> bool:
         return self.class_weight == "balanced"
 
-    def _likelihood(self, targets: Classes) -> Categorical:
-        return Categorical(targets.n_classes)
+    def _likelihood(self, targets: Targets) -> Categorical:
+        return (Categorical if targets.are_shared else OpenCategorical)(targets.n_classes)
 
-    def _adopt(self, prior: MetaPrior) -> None:
-        super()._adopt(prior)
-        self.classes_ = np.array(prior.classes)
+    def _describe_targets(self) -> None:
+        self.__dict__.pop("classes_", None)
+        if isinstance(self._targets, Classes):
+            self.classes_ = np.sort(self._targets.labels)
+
+    @property
+    def _output_order(self) -> np.ndarray:
+        return np.argsort(cast(Classes, self._targets).labels)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Compute class probabilities. They are deterministic, and each row's are its own.
@@ -53,4 +62,4 @@ class Classification(ClassifierMixin, BaseNetworkEstimator):
         """
         rows = self._check_rows(X)
         logits = self._learner.outputs(self._fixed, rows, self._fitted_device())
-        return logits[0].T.softmax(1).numpy()
+        return logits[0].T.softmax(1).numpy()[:, self._output_order]

@@ -60,9 +60,10 @@ class PACBayesClassifier(BaseTaskModel, Classification):
     prior_ : MetaPrior
         The prior that was adapted, with the settings that were used.
     classes_ : ndarray of shape (n_classes,)
-        The prior's classes, whichever of them this task's rows hold.
+        The prior's classes, whichever of them this task's rows hold. If the prior's
+        tasks shared none, this task's own.
     n_iter_ : int
-        Optimiser steps behind `predict`.
+        Optimiser steps behind `predict`; for the last layer, the most that it could take.
     n_features_in_ : int
         Length of the second axis of X.
     feature_names_in_ : ndarray of str

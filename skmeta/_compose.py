@@ -86,8 +86,7 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
     steps, meta = unwrap(estimator)
     task = as_task(X, y)
     raw = {None: task} if is_empty(*task) else transform_through(steps, {None: task})
-    tasks = meta._check_tasks(raw, allow_empty=True)
-    [model] = meta._adapt(tasks, wrapped=meta is not estimator)
+    [model] = meta._adapt(raw, wrapped=meta is not estimator)
     if not steps and not isinstance(getattr(estimator, "best_estimator_", estimator), Pipeline):
         return model
     # Copies, because fitting the original pipeline again would change its steps in place.

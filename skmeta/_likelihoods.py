@@ -17,6 +17,10 @@ class Likelihood(ABC):
     def n_outputs(self) -> int:
         """How many numbers the network gives for a row."""
 
+    def accepts(self, n_outputs: int) -> bool:
+        """Whether a module with so many outputs will do."""
+        return n_outputs == self.n_outputs
+
     @property
     @abstractmethod
     def outputs_in_words(self) -> str:
@@ -91,3 +95,15 @@ class Categorical(Likelihood):
         logs, labels, weights = outputs.log_softmax(1), y[:, None], row_weights[:, None]
         risks = logs.gather(1, labels).mul_(weights).sum((1, 2)).neg_()
         return risks, logs.exp_().mul_(weights).scatter_add_(1, labels, -weights)
+
+
+@dataclass(frozen=True)
+class OpenCategorical(Categorical):
+    """The same for a task's own classes, of which `n_classes` is only the usual most."""
+
+    def accepts(self, n_outputs: int) -> bool:
+        return True  # the module's last layer is replaced for each task
+
+    @property
+    def outputs_in_words(self) -> str:
+        return "a vector of logits"

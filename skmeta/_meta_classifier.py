@@ -10,6 +10,7 @@ from skmeta._base import DEFAULT_BATCH_SIZE, DEFAULT_DELTA, DEFAULT_PRIOR_FRACTI
 from skmeta._classification import CLASS_WEIGHT, Classification
 from skmeta._classifier import PACBayesClassifier
 from skmeta._meta_learner import BaseMetaLearner
+from skmeta._tasks.targets import Classes, OwnClasses, Targets
 from skmeta.bounds import Bound
 
 
@@ -27,9 +28,18 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     module : torch.nn.Module instance or class, default=None
         Maps a batch of rows to one logit per class. It is copied and run in eval mode.
         Its weights start the prior's mean, and those with ``requires_grad=False`` stay
-        fixed. None is `skmeta.nn.MLP`.
+        fixed. None is `skmeta.nn.MLP`, or `skmeta.nn.SkipMLP` if only the last layer adapts.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
-        The default MLP's layers. "auto" is (128,), or (400, 400) above 256 features.
+        The default MLP's layers. "auto" is (128,), or (64,) if only the last layer adapts.
+        Above 256 features it is (400, 400).
+    adapt_layers : {"all", "last", "auto"}, default="auto"
+        "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
+        every layer but the last, and solves that one in closed form, which is much faster. It
+        needs a module that ends in a linear layer. "auto" is "all" if classes are shared.
+    shared_classes : bool, default=True
+        With False, each task brings its own labels, in any number, and what they are called
+        does not matter. An adapted model's `classes_` are its own. This estimator then has no
+        `classes_` and cannot predict.
     delta : float in (0, 1), default=0.05
         Each certificate fails with at most this probability.
     holdout : int, float or "auto", default="auto"
@@ -45,7 +55,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         It makes certificates much smaller, and does not change `predict`.
     prior_rank : int or "auto", default="auto"
         Number of directions along which the prior lets weights vary together. "auto" is
-        one for every ten training tasks, up to 8. 0 is the paper's factorised prior.
+        one for every ten training tasks, up to 8, or for the last layer one for every four,
+        up to 16. 0 is the paper's factorised prior.
     hyper_prior_std : float > 0, default=10.0
         The paper's kappa_p. A smaller value holds the prior closer to the module's weights.
     hyper_posterior_std : float > 0, default=0.001
@@ -57,9 +68,11 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         favours the heavy ones. "balanced" goes by the training tasks' rows. Probabilities are
         then those of the weighted classes. Certificates count what their `loss` says.
     max_iter : int or "auto", default="auto"
-        Optimiser steps in `fit`. "auto" is 12 passes over the rows, within 400 to 2,000.
+        Optimiser steps in `fit`. "auto" is 12 passes over the rows, within 400 (250 for the
+        last layer) to 2,000.
     adapt_max_iter : int or "auto", default="auto"
-        Optimiser steps in `adapt`. "auto" is 100, 200 or 400, by the task's size.
+        Optimiser steps in `adapt`. "auto" is 100, 200 or 400, by the task's size. The last
+        layer's Newton steps stop when they have converged, and this only caps them.
     learning_rate : float > 0, default=0.05
         Adam's rate for the prior, in units of 1 / sqrt(fan-in) of each layer.
     batch_size : int, default=64
@@ -71,7 +84,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     device : str or torch.device, default="auto"
         "auto" is CUDA, else MPS, else the CPU.
     cuda_graph : bool, default=False
-        On CUDA, replay steps as a graph. Experimental: it has not yet run on a GPU.
+        On CUDA, replay the steps of "all" as a graph.
+        Experimental: it has not yet run on a GPU.
     n_jobs : int, default=None
         joblib workers for `adapt_many` and certificates. They share out stacks of up to
         256 tasks.
@@ -94,6 +108,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     holdout_certificate_ : Certificate or None
         From adapting on half of each held-out task and testing `predict` on the rest.
         It is usually much the tightest.
+    adapt_layers_ : {"all", "last"}
+        The learner that was fitted.
     bound_ : Bound
         The copy of `bound` that was used.
     history_ : skorch.history.History
@@ -125,7 +141,9 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
 
     _adapted_class = PACBayesClassifier
 
-    _parameter_constraints: ClassVar[dict] = BaseMetaLearner._parameter_constraints | CLASS_WEIGHT
+    _parameter_constraints: ClassVar[dict] = (
+        BaseMetaLearner._parameter_constraints | CLASS_WEIGHT | {"shared_classes": ["boolean"]}
+    )
 
     def __init__(
         self,
@@ -133,6 +151,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         *,
         module: torch.nn.Module | type[torch.nn.Module] | None = None,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        adapt_layers: str = "auto",
+        shared_classes: bool = True,
         delta: float = DEFAULT_DELTA,
         holdout: float | str = "auto",
         kl_weight: float | str = "auto",
@@ -158,6 +178,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         self.bound = bound
         self.module = module
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.adapt_layers = adapt_layers
+        self.shared_classes = shared_classes
         self.delta = delta
         self.holdout = holdout
         self.kl_weight = kl_weight
@@ -179,3 +201,18 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         self.random_state = random_state
         self.verbose = verbose
         self._keep_module_params(module_params)
+
+    @property
+    def _targets_kind(self) -> type[Targets]:
+        return Classes if self.shared_classes else OwnClasses
+
+    @property
+    def _adapt_layers(self) -> str:
+        if self.shared_classes:
+            return "all" if self.adapt_layers == "auto" else self.adapt_layers
+        if self.adapt_layers == "all":
+            raise ValueError(
+                'adapt_layers="all" needs a fixed set of classes. With shared_classes=False, use '
+                '"last" or "auto".'
+            )
+        return "last"

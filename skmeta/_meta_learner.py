@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, RealNotInt, validate_params
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions, validate_params
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from skmeta._base import (
@@ -24,7 +24,7 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.screening import rows_of, screen_tasks
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._learners.settings import AdaptSettings
-from skmeta._meta.fitting import learn_prior
+from skmeta._meta.fitting import TRAINERS, MetaFit, learn_prior
 from skmeta._meta.settings import HyperWidths, TrainSettings
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
 from skmeta._prior import MetaPrior, memories_of
@@ -43,7 +43,7 @@ from skmeta._tasks.forms import (
     is_task_list,
     rows_by_group,
 )
-from skmeta._tasks.targets import Targets
+from skmeta._tasks.targets import NEEDS_ROWS, Targets
 from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
@@ -81,6 +81,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     __metadata_request__fit: ClassVar[dict] = {"groups": True}
     __metadata_request__score: ClassVar[dict] = {"groups": True}
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
+        "adapt_layers": [StrOptions({*TRAINERS, "auto"})],
         "delta": [DELTA],
         "holdout": [_NATURAL, Interval(RealNotInt, 0, 1, closed="left"), AUTO],
         "kl_weight": [POSITIVE, AUTO],
@@ -140,7 +141,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             self.n_tasks_ = len(tasks)
             self.history_ = fitted.history
             self.n_iter_ = fitted.history[-1, "step"]
-            self._certify_fit(training, held_out, fitted.hyper_kl, outside, runtime)
+            self._certify_fit(training, held_out, fitted, outside, runtime)
         return self
 
     def _adapt_settings(self) -> AdaptSettings:
@@ -155,8 +156,13 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             order_by="rows",
         )
 
+    @property
+    def _adapt_layers(self) -> str:
+        return self.adapt_layers
+
     def _train_settings(self) -> TrainSettings:
         return TrainSettings(
+            adapt_layers=self._adapt_layers,
             kl_weight=unless_auto(self.kl_weight),
             prior_rank=unless_auto(self.prior_rank),
             widths=HyperWidths(self.hyper_prior_std, self.hyper_posterior_std),
@@ -181,7 +187,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         self,
         training: list[Task],
         held_out: list[Task],
-        hyper_kl: float | None,
+        fitted: MetaFit,
         outside: Surroundings,
         runtime: Runtime,
     ) -> None:
@@ -191,6 +197,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             obstacle = _SCALING_SAW_THEM
         elif self._weights_read_the_tasks and not held_out:
             obstacle = _WEIGHTS_SAW_THEM
+        elif fitted.unpaid and not held_out:
+            obstacle = f"{fitted.unpaid}. Keep some out with holdout=, or certify on fresh tasks."
         # The prior's own memory holds the held-out tasks too, if anything else saw them.
         memories = memories_of(self.prior_) if self._held_out else ()
         if held_out and not memories and not obstacle:
@@ -203,7 +211,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             claim,
             self.bound_,
             runtime,
-            hyper_kl=hyper_kl,
+            hyper_kl=fitted.hyper_kl,
             obstacle=obstacle,
         )
         self.holdout_certificate_: Certificate | None = None
@@ -237,7 +245,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             Fitted, with its own certificate. That counts no row which `fit` has seen, so for
             a training task with no new rows it is vacuous.
         """
-        return self._adapt(self._check_tasks({None: as_task(X, y)}, allow_empty=True))[0]
+        return self._adapt({None: as_task(X, y)})[0]
 
     def adapt_many(self, tasks: Any) -> list[Model]:
         """Fit a model to each of many new tasks, much faster than one by one.
@@ -255,15 +263,16 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         if isinstance(tasks, list | tuple) and not tasks:
             check_is_fitted(self)
             return []
-        return self._adapt(self._check_tasks(as_tasks(tasks), allow_empty=True))
+        return self._adapt(as_tasks(tasks))
 
-    def _adapt(self, tasks: list[Task], wrapped: bool = False) -> list[Model]:
+    def _adapt(self, named: dict[Any, RawTask], wrapped: bool = False) -> list[Model]:
         """If `wrapped` in a pipeline or a search, the held-out tasks have been seen too."""
+        tasks = self._check_tasks(named, allow_empty=True)
         memories = memories_of(self.prior_) + self._held_out * wrapped
         results = adapt_tasks(self._learner, tasks, memories, self._claim(), self._runtime())
         return [
-            self._adapted_class._from_adapted(self.prior_, adapted, task, self.device)
-            for adapted, task in zip(results, tasks, strict=True)
+            self._adapted_class._from_adapted(self.prior_, adapted, task, y, self.device)
+            for adapted, task, (_, y) in zip(results, tasks, named.values(), strict=True)
         ]
 
     @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
@@ -323,6 +332,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         check_is_fitted(self)
         learner, claim = self._learner, self._claim(options.delta, options.loss)
         options.check_loss(claim.loss)
+        if options.n_support == 0 and not learner.targets.are_shared:
+            raise ValueError(NEEDS_ROWS)
         formula = check_bound(self.bound_ if options.bound is None else options.bound)
         tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
         memories = memories_of(self.prior_) + self._held_out * wrapped

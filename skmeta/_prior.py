@@ -1,7 +1,7 @@
 """The learned prior, as users keep and share it."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -54,12 +54,12 @@ class MetaPrior(Versioned):
     @property
     def mean(self) -> np.ndarray:
         """The mean of the trainable weights, flattened in the order of ``parameters()``."""
-        return _read_only(self._learner.prior.mean)
+        return _read_only(self._learner.flat_prior.mean)
 
     @property
     def std(self) -> np.ndarray:
         """The standard deviation of the part of each weight that varies on its own."""
-        return _read_only(self._learner.prior.std)
+        return _read_only(self._learner.flat_prior.std)
 
     @property
     def factors(self) -> np.ndarray:
@@ -67,12 +67,13 @@ class MetaPrior(Versioned):
 
         The covariance is ``diag(std**2) + factors.T @ factors``.
         """
-        return _read_only(self._learner.prior.factors)
+        return _read_only(self._learner.flat_prior.factors)
 
     @property
-    def classes(self) -> np.ndarray:
-        """The labels, in the order of the network's logits."""
-        return _read_only(cast(Classes, self._learner.targets).labels)
+    def classes(self) -> np.ndarray | None:
+        """The labels, in the order of the network's logits. None if each task has its own."""
+        targets = self._learner.targets
+        return _read_only(targets.labels) if isinstance(targets, Classes) else None
 
     @property
     def feature_names(self) -> np.ndarray | None:
@@ -86,7 +87,8 @@ class MetaPrior(Versioned):
 
     def __repr__(self) -> str:
         rank, n_weights = self.factors.shape
-        return f"MetaPrior({n_weights=}, {rank=}, classes={self.classes.tolist()})"
+        classes = None if self.classes is None else self.classes.tolist()
+        return f"MetaPrior({n_weights=}, {rank=}, {classes=})"
 
     def __sklearn_clone__(self) -> "MetaPrior":
         return self

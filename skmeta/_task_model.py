@@ -88,7 +88,7 @@ class BaseTaskModel(BaseNetworkEstimator):
             claim = self._claim(n_candidates=outside.n_candidates)
             memories = () if given is None else memories_of(given)
             [adapted] = adapt_tasks(self._learner, [task], memories, claim, Runtime(device))
-            self._become(adapted, task)
+            self._become(adapted, task, tasks[None][1])
             if outside.obstacle:
                 self._void(f"{outside.obstacle}. {_USE_TEST_ROWS}")
             elif given is None:
@@ -159,14 +159,17 @@ class BaseTaskModel(BaseNetworkEstimator):
 
     @classmethod
     def _from_adapted(
-        cls, prior: MetaPrior, adapted: Adapted, task: Task, device: str | torch.device
+        cls, prior: MetaPrior, adapted: Adapted, task: Task, y: Any, device: str | torch.device
     ) -> Self:
         model = cls(prior=prior, device=device)
         model._adopt(prior)
-        model._become(adapted, task)
+        model._become(adapted, task, y)
         return model
 
-    def _become(self, adapted: Adapted, task: Task) -> None:
+    def _become(self, adapted: Adapted, task: Task, y: Any) -> None:
+        if not self._targets.are_shared:
+            self._own_targets = self._targets.of_task(y, task.X)
+            self._describe_targets()
         self._fixed, self._gibbs, self.certificate_, self._adapted_on = adapted
         self.n_iter_ = int(self._learner.n_steps(sizes_of([task]))[0]) if len(task.y) else 0
 
@@ -197,7 +200,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         """
         rows, seed = self._check_rows(X), derive(root_seed(random_state), Stream.PREDICTION)
         encoded = self._learner.predict_randomized(self._gibbs, rows, self._fitted_device(), seed)
-        return self._learner.targets.decode(encoded)
+        return self._targets.decode(encoded)
 
     @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
     def certify(
@@ -242,4 +245,4 @@ class BaseTaskModel(BaseNetworkEstimator):
             A new module on the CPU. The softmax of its output on raw rows is `predict_proba`.
         """
         check_is_fitted(self)
-        return self._fixed.export(self._learner.network, self._learner.prior)
+        return self._learner.export(self._fixed.reordered(self._output_order))

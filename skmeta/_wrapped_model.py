@@ -71,7 +71,7 @@ def certify_adapted(
         [task] = model._check_tasks(transform_through(steps, raw), certifying=True)
         screened.append(model._screen(task, tuned_on))
     claim = model._claim(options.delta, options.loss)
-    predicted = claim.targets.encode(np.asarray(estimator.predict(raw[None][0])))
+    predicted = claim.targets.encode(np.asarray(estimator.predict(raw[None][0])), task.X)
     n_support = model.certificate_.n_support[0]
     return unseen_rows_certificate(
         claim, task.y, predicted, reduce(ScreenedRows.merge, screened), n_support

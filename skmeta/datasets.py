@@ -11,6 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions, validate_param
 
 __all__ = [
     "load_digits_tasks",
+    "make_episodes",
     "make_linear_tasks",
     "make_permuted_labels",
     "make_shuffled_pixels",
@@ -22,6 +23,8 @@ _validated = validate_params(
     {
         "n_tasks": [Interval(Integral, 1, None, closed="left")],
         "n_samples": [Interval(Integral, 1, None, closed="left")],
+        "n_classes": [Interval(Integral, 2, None, closed="left")],
+        "n_per_class": [Interval(Integral, 1, None, closed="left")],
         "n_features": [Interval(Integral, 1, None, closed="left")],
         "n_swaps": [Interval(Integral, 0, None, closed="left")],
         "spread": [Interval(Real, 0, 1, closed="both")],
@@ -70,6 +73,69 @@ def make_permuted_labels(
     rng = np.random.default_rng(random_state)
     draws = rng.integers(len(y), size=(n_tasks, n_samples))
     return [(X[rows], rng.permutation(classes)[codes[rows]]) for rows in draws]
+
+
+@_validated
+def make_episodes(
+    X: Any,
+    y: Any,
+    n_tasks: int,
+    *,
+    n_classes: int = 5,
+    n_per_class: int = 6,
+    random_state: _Seed = None,
+) -> _Tasks:
+    """Make few-shot tasks, each from a few classes of a labelled pool.
+
+    A task's rows come class by class in turn, so its first ``k * n_classes`` rows are k of each.
+    Fit with ``shared_classes=False``, and certify k-shot with ``method="holdout"``,
+    ``split="ordered"`` and ``n_support=k * n_classes``. A certificate speaks of the pool that its
+    tasks are from, so make those tasks from classes that training has not seen.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, ...)
+        The pool of rows.
+    y : array-like of shape (n_rows,)
+        Their labels, which the tasks keep. Classes with too few rows are never picked.
+    n_tasks : int
+        Number of tasks.
+    n_classes : int, default=5
+        Classes in each task.
+    n_per_class : int, default=6
+        Different rows of each of them.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws.
+
+    Returns
+    -------
+    list of (X, y)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skmeta.datasets import make_episodes
+    >>> X, y = make_episodes(*load_digits(return_X_y=True), 1, n_classes=3, n_per_class=2)[0]
+    >>> X.shape, y[:3].tolist() == y[3:].tolist()
+    ((6, 64), True)
+    """
+    X, y = check_X_y(X, y, allow_nd=True)
+    counts = np.unique(y, return_counts=True)[1]
+    pools = np.split(np.argsort(y, kind="stable"), np.cumsum(counts)[:-1])
+    pools = [rows for rows in pools if len(rows) >= n_per_class]
+    if len(pools) < n_classes:
+        raise ValueError(
+            f"n_classes={n_classes}, but only {len(pools)} classes have "
+            f"n_per_class={n_per_class} rows."
+        )
+    rng, tasks = np.random.default_rng(random_state), []
+    for _ in range(n_tasks):
+        classes = rng.choice(len(pools), n_classes, replace=False)
+        rows = np.stack(
+            [rng.choice(pools[c], n_per_class, replace=False) for c in classes], 1
+        ).ravel()
+        tasks.append((X[rows], y[rows]))
+    return tasks
 
 
 @_validated

@@ -76,18 +76,16 @@ class _TaskScorer(_Scorer):
         episodes = splits.draw_episodes(
             names, sizes_of(checked), self.n_support, self.n_repeats, rng
         )
-        scorer = _for_classes(get_scorer(self.scoring), meta.classes_)
+        scorer = get_scorer(self.scoring)
 
         scores: dict[Any, list[float]] = {names[task]: [] for task, _, _ in episodes}
         step = max(1, _MODELS_AT_ONCE // len(meta.prior_.mean))
         for part in (episodes[start : start + step] for start in range(0, len(episodes), step)):
-            models = meta._adapt([checked[i].take(rows) for i, rows, _ in part])
+            models = meta._adapt(dict(enumerate(take(raw[i], rows) for i, rows, _ in part)))
             for model, (task, _, query) in zip(models, part, strict=True):
-                X, y = (
-                    take(raw[task], query)[0],
-                    meta._learner.targets.decode(checked[task].y[query]),
-                )
-                if not np.isnan(score := _apply(scorer, model, X, y)):
+                X, y = take(raw[task], query)
+                y = model._targets.check(y, query)
+                if not np.isnan(score := _apply(_for_classes(scorer, model.classes_), model, X, y)):
                     scores[names[task]].append(score)
         undefined = np.array([not values for values in scores.values()])
         why = f"lacks a class that {self.scoring!r} needs among its query rows"

@@ -16,6 +16,7 @@ PAGES = [
 ]
 PRINTS = {
     "compare_bounds.py": "tasks would certify",
+    "few_shot.py": "nearest centroid",
     "from_csv.py": "one pooled logistic regression",
     "frozen_backbone.py": "Logits for one image",
     "new_bound.py": "ExactCatoni",

@@ -12,6 +12,7 @@ from tests.helpers import quick
 @parametrize_with_checks(
     [
         quick(max_iter=60),
+        quick(max_iter=60, adapt_layers="last"),
         PACBayesClassifier(hidden_layer_sizes=(8,), max_iter=30),
         TaskWise(StandardScaler()),
     ]

@@ -68,7 +68,10 @@ def test_certificates_count_whichever_loss_they_get(meta, fresh, monkeypatch):
 
 
 class StaysAtThePrior(BaseLearner):
-    bytes_per_model, unadapted_gibbs = 0, None
+    unadapted_gibbs = None
+
+    def model_bytes(self, sizes):
+        return 0
 
     def solver(self, runtime):
         return Staying(self, self.network_on(runtime.device))

@@ -9,7 +9,11 @@ import numpy as np
 from skmeta._certificates.claim import Claim, best_constant
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import Population
-from skmeta._certificates.second_prior import unfair_split
+from skmeta._certificates.second_prior import (
+    CLASSES_FROM_BOUND_ROWS,
+    reads_classes_from_bound_rows,
+    unfair_split,
+)
 from skmeta._certificates.transfer import blank_for, random_split, row_picker, too_few
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.seeds import Stream, derive, generator
@@ -48,6 +52,8 @@ def bound_certificate(
     if reason := too_few(population, obstacle) or _hopeless(blank, bound, sizes) or obstacle:
         return voided(blank, reason)
 
+    if reads_classes_from_bound_rows(learner, n_support).any():
+        return voided(blank, CLASSES_FROM_BOUND_ROWS)
     episodes = map(partial(random_split, rng=rng), population.tasks, n_support)
     samples = [task.take(support) for task, support, _ in episodes]
     if reason := unfair_split(learner.settings, samples):
@@ -64,7 +70,8 @@ def under_another_bound(certificate: Certificate, bound: Bound) -> Certificate:
     if bound._needs_fixed_prior and not certificate.prior_is_fixed:
         return voided(replace(certificate, formula=_name(bound)), _only_unseen(bound))
     risks = np.array(certificate.risks) / certificate.largest
-    others = map(np.array, (certificate.kls, certificate.sizes, certificate.n_draws))
+    n_draws = certificate.n_draws or [math.inf] * len(risks)
+    others = map(np.array, (certificate.kls, certificate.sizes, n_draws))
     return _with_bound(certificate, bound, risks, *others)
 
 
@@ -112,7 +119,7 @@ def _measure_terms(
     # Risks are pooled over tasks, so no two tasks, and no two stacks, may share a draw.
     seed = derive(learner.settings.seed, Stream.TRANSFER_DRAWS, indices[0])
     draws = generator(seed, solver.network.device)
-    risks, passes = gibbs.risks(
+    risks, passes = gibbs.risks_of_draws(
         solver.bound_rows(rows), learner.row_losses(loss), draws, share_draws=False
     )
     return list(zip(risks, kls, passes, strict=True))
@@ -145,6 +152,6 @@ def _with_bound(
         risks=risks,
         kls=tuple(kls.tolist()),
         sizes=tuple(sizes.tolist()),
-        n_draws=tuple(n_draws.astype(int).tolist()),
+        n_draws=tuple(n_draws[np.isfinite(n_draws)].astype(int).tolist()),
         tighter_bound=_tighter_bound(bound, sizes),
     )

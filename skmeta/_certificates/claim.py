@@ -40,11 +40,11 @@ class Claim:
 
 
 def best_constant(
-    blank: Certificate, answers: list[Any], risks: np.ndarray, measure: Callable[[np.ndarray], Any]
+    blank: Certificate, answers: list[str], risks: np.ndarray, measure: Callable[[np.ndarray], Any]
 ) -> Certificate:
     """Record the best constant answer. `measure` turns `risks` into one loss for each."""
     losses = measure(risks)
     best = int(np.argmin(losses))
     return replace(
-        blank, baseline=blank.largest * float(losses[best]), baseline_answer=repr(answers[best])
+        blank, baseline=blank.largest * float(losses[best]), baseline_answer=answers[best]
     )

@@ -58,7 +58,7 @@ def tasks_for_quantile(quantile: float, failure: float, delta: float) -> int:
     return math.ceil(math.log(delta) / math.log1p(-(1 - quantile) * (1 - failure)))
 
 
-def catoni_grid(n_rows: int, n_passes: int, delta: float) -> np.ndarray:
+def catoni_grid(n_rows: int, n_passes: float, delta: float) -> np.ndarray:
     """Values of c that cover every error rate. They depend on sizes alone."""
     largest = min(_LARGEST_C, 0.6 * n_passes)
     smallest = min(largest, 4 * math.sqrt(math.log(2 / delta) / n_rows))  # best near error 1/3

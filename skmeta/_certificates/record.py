@@ -48,7 +48,8 @@ class Certificate(Versioned, CertificateFields):
         None if nothing was measured.
     risks, kls, sizes, n_draws : tuple
         For each task: its part in the measured loss, the KL in nats, and the rows and the
-        independent weight draws behind it. Certificates of `predict` have no KLs and no draws.
+        independent weight draws behind it. Certificates of `predict` have no KLs, and no
+        exact measurement has draws.
     hyper_kl : float
         The price in nats of having learned the prior on the measured tasks.
     delta_shares : tuple of (str, float)

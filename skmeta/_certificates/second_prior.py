@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skmeta._learners.base import BaseLearner
 from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._runtime.hashing import sum_by_task
 from skmeta._seen.memory import twin_rate
@@ -15,6 +16,17 @@ from skmeta._tasks.validation import Task, sizes_of
 
 _DEVIATIONS = 4
 _REMEDY = 'Use method="holdout", or fit with prior_fraction=0.'
+
+
+CLASSES_FROM_BOUND_ROWS = (
+    "the task's classes were read from the very rows that would certify. Fit with a "
+    "prior_fraction that gives each task a row, or certify on test rows."
+)
+
+
+def reads_classes_from_bound_rows(learner: BaseLearner, sizes: np.ndarray) -> np.ndarray:
+    """A task's own classes are part of its prior, so the rows that move it must name them."""
+    return (learner.settings.n_prior_rows(sizes) == 0) & (not learner.targets.are_shared)
 
 
 def unfair_split(settings: AdaptSettings, tasks: Sequence[Task]) -> str | None:

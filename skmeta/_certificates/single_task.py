@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skmeta._certificates import limits
-from skmeta._certificates.claim import Claim, best_constant
+from skmeta._certificates.claim import Claim
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import qualified, screen_rows
+from skmeta._certificates.second_prior import CLASSES_FROM_BOUND_ROWS, reads_classes_from_bound_rows
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.predictors import FixedPredictor, GibbsPredictor
 from skmeta._runtime.memory import require_memory
@@ -39,8 +40,8 @@ def adapt_tasks(
 ) -> list[Adapted]:
     """Adapt on all of each task's rows, and certify on those that no memory holds."""
     require_memory(
-        learner.bytes_per_model * len(tasks),
-        f"Holding {len(tasks):,} adapted models of {len(learner.prior.mean):,} weights",
+        learner.model_bytes(sizes_of(tasks)),
+        f"Holding {len(tasks):,} adapted models",
         "Adapt to fewer tasks at a time.",
     )
     sizes = sizes_of(tasks)
@@ -70,39 +71,58 @@ def _adapt(claim: Claim, solver: Solver, items: list[tuple[Task, Any]]) -> list[
     # does not depend on the others. No draw here was used in training.
     measured = solver.bound_rows(rows, np.array([marks.sum() for marks in seen]))
     draws = generator(derive(learner.settings.seed, Stream.TASK_DRAWS), solver.network.device)
-    risks, passes = gibbs.risks(measured, learner.row_losses(claim.loss), draws, share_draws=True)
-    terms = (part.tolist() for part in (risks, kls, measured.sizes, passes, rows.sizes))
-    answers, constants = claim.loss.constant_risks(
-        measured.encoded[measured.places()], measured.sizes
+    risks, passes = gibbs.risks_of_draws(
+        measured, learner.row_losses(claim.loss), draws, share_draws=True
+    )
+    labels = measured.encoded[measured.places()]
+    answers, constants = claim.loss.constant_risks(labels, measured.sizes)
+    best, baselines = constants[..., 0].argmin(0), claim.loss.largest * constants[..., 0].min(0)
+    blanks = {
+        size: claim.blank("task", _FORMULA, np.array([size])) for size in set(rows.sizes.tolist())
+    }
+    terms = (
+        part.tolist() for part in (rows.sizes, risks, kls, measured.sizes, passes, baselines, best)
     )
     certificates = [
-        best_constant(certificate, answers, constants[:, task, 0], np.asarray)
-        for task, certificate in enumerate(map(partial(task_certificate, claim), *terms))
+        task_certificate(
+            blanks[size], *measures, baseline=baseline, baseline_answer=answers[answer]
+        )
+        for size, *measures, baseline, answer in zip(*terms, strict=True)
     ]
     memories = [(each.memory,) for each in screened]
     certificates = list(map(qualified, certificates, screened))
+    for task in np.flatnonzero(reads_classes_from_bound_rows(learner, rows.sizes)):
+        certificates[task] = voided(certificates[task], CLASSES_FROM_BOUND_ROWS)
     return list(map(Adapted, fixed.unstack(), gibbs.unstack(), certificates, memories))
 
 
+@lru_cache
+def _grid(n_rows: int, n_passes: float, delta: float) -> tuple[np.ndarray, dict[str, float]]:
+    grid = limits.catoni_grid(n_rows, n_passes, delta)
+    return grid, {f"c = {c:.3g}": delta / len(grid) for c in grid.tolist()}
+
+
 def task_certificate(
-    claim: Claim, error: float, kl: float, n_rows: int, n_passes: int, n_support: int
+    blank: Certificate, error: float, kl: float, n_rows: int, n_passes: float, **fields: Any
 ) -> Certificate:
     """Catoni's bound at the best c of a fixed grid, each c with an equal share of delta."""
-    blank = claim.blank("task", _FORMULA, np.array([n_support]))
     delta = spendable(blank)
-    grid = limits.catoni_grid(n_rows, n_passes, delta)
+    grid, events = _grid(n_rows, n_passes, delta)
     nats = kl + math.log(len(grid) / delta)
     values = limits.catoni(error, nats, n_rows, grid, n_passes)
-    value, exact = float(values.min()), limits.catoni(error, nats, n_rows, grid[values.argmin()])
+    value = exact = float(values.min())
+    if n_passes < math.inf:
+        exact = float(limits.catoni(error, nats, n_rows, grid[values.argmin()]))
     return concluded(
         blank,
         value,
-        {f"c = {c:.3g}": delta / len(grid) for c in grid.tolist()},
+        events,
         empirical_error=error,
-        monte_carlo_term=value - float(exact),
-        task_term=float(exact) - error,
+        monte_carlo_term=value - exact,
+        task_term=exact - error,
         risks=[error],
         kls=(kl,),
         sizes=(n_rows,),
-        n_draws=(n_passes * n_rows,),
+        n_draws=(int(n_passes * n_rows),) if n_passes < math.inf else (),
+        **fields,
     )

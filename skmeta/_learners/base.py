@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -35,6 +35,7 @@ from skmeta._runtime.workers import Runtime
 from skmeta._tasks.encoded_loss import EncodedLoss
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task
+from skmeta.nn import ExportedNetwork
 
 Job = Callable[["Solver", list], Any]  # gives one result for each item
 
@@ -51,6 +52,8 @@ class BaseLearner(ABC):
     prior: StoredPrior
     settings: AdaptSettings
     shrinkage: Shrinkage | None = None
+
+    layers: ClassVar[str]  # its name, as a value of `adapt_layers`
 
     @abstractmethod
     def solver(self, runtime: Runtime) -> "Solver":
@@ -74,10 +77,14 @@ class BaseLearner(ABC):
     def unadapted_gibbs(self) -> GibbsPredictor:
         """The prior itself."""
 
-    @property
     @abstractmethod
-    def bytes_per_model(self) -> int:
-        """What one task's two stored predictors take."""
+    def model_bytes(self, sizes: np.ndarray) -> int:
+        """What the stored predictors of tasks of these sizes take."""
+
+    @property
+    def flat_prior(self) -> StoredPrior:
+        """The prior over all the network's trainable weights, as users see it."""
+        return self.prior
 
     def network_on(self, device: torch.device) -> Network:
         return self.network.on(device, self.prior.mean)
@@ -102,6 +109,18 @@ class BaseLearner(ABC):
         jobs = [job] * len(stacks) + [without_rows] * bool(len(none))
         calls = [partial(_with_solver, each, self, runtime) for each in jobs]
         return runtime.map(calls, items, [*stacks, none][: len(jobs)])
+
+    def export(self, predictor: FixedPredictor) -> ExportedNetwork:
+        """A module on the CPU that gives the predictor's outputs from raw rows."""
+        network, scaling = self.network, self.network.scaling
+        module, example = (
+            network.module(self.flat_prior.mean),
+            torch.zeros(2, *network.row_shape, dtype=torch.float32),
+        )
+        module, temperature, offsets = predictor.export(module, example, self.prior)
+        return ExportedNetwork(
+            module, scaling.center, scaling.scale, scaling.limit, temperature, offsets
+        ).eval()
 
     def row_losses(self, loss: EncodedLoss) -> RowLosses:
         return lambda y, outputs: loss.costs(y, to_numpy(self.likelihood.decide(outputs)))

@@ -15,6 +15,7 @@ from skmeta.bounds._base import Terms
 
 _DEAREST_NAT, _SQUEEZE = 0.78, 0.25
 _SMALLEST_RISK = 1e-4  # square roots have no tangent at 0
+_USUAL_RISK = 0.5  # saved priors depend on it
 _SMALLEST_COUNT = 2  # squared comparators are infinite at 1
 
 
@@ -35,12 +36,14 @@ def _leaf(values: Tensor, smallest: float) -> Tensor:
 
 
 @torch.enable_grad()
-def meta_tangent(bound: Bound, terms: Terms, kl_weight: float | None) -> Tangent:
+def meta_tangent(
+    bound: Bound, terms: Terms, kl_weight: float | None, dearest: float = _DEAREST_NAT
+) -> Tangent:
     """The tangent for meta-training, with its KL prices multiplied by `kl_weight`.
 
     None chooses the weight. Bounds charge anything from half of Bayes' rule's 1/size per
     nat to hundreds of times that. Above it, tasks stop moving away from the prior, and its
-    spread collapses for good. So the charge is squeezed below `_DEAREST_NAT` / size, in a
+    spread collapses for good. So the charge is squeezed below `dearest` / size, in a
     way that keeps a dearer bound dearer.
     """
     risks, kls = _leaf(terms.risks, _SMALLEST_RISK), _leaf(terms.kls, 0)
@@ -50,7 +53,7 @@ def meta_tangent(bound: Bound, terms: Terms, kl_weight: float | None) -> Tangent
     by_risk, by_kl, by_hyper_kl = _slopes(value, risks, kls, hyper_kl)
     task_weights, prices = by_risk / by_risk.sum(), by_kl / by_risk
     if kl_weight is None:
-        kl_weight = _DEAREST_NAT / (_SQUEEZE + (prices * sizes).mean().item())
+        kl_weight = dearest / (_SQUEEZE + (prices * sizes).mean().item())
     hyper_price = (by_hyper_kl / by_risk.sum()).item()
     return Tangent(value.item(), task_weights, kl_weight * prices, kl_weight * hyper_price)
 
@@ -72,6 +75,12 @@ def task_prices(
     )
     by_risk, by_kl = _slopes(values.sum(), risks, kls)
     return by_kl / by_risk
+
+
+def price_of_a_nat(bound: Bound, size: int, delta: float) -> float:
+    """What a task of `size` rows pays for a nat, in rows' worth of loss, before it has moved."""
+    risk, kl, sizes = torch.tensor([[_USUAL_RISK], [0], [size]], dtype=torch.float64)
+    return size * task_prices(bound._comparators()[1], risk, kl, sizes, delta, 0).item()
 
 
 def _slopes(value: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:

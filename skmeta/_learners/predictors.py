@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._network.network import Network
 from skmeta._network.rows import Block, TaskRows
-from skmeta._network.stored import StoredNetwork
 
 # From encoded targets (tasks, rows) and outputs (tasks, outputs, rows) to an `EncodedLoss`'s costs.
 RowLosses = Callable[[np.ndarray, Tensor], np.ndarray]
@@ -68,10 +67,13 @@ class GibbsStack(ABC):
     @abstractmethod
     def unstack(self) -> Sequence["GibbsPredictor"]: ...
 
-    def risks(
+    def risks_of_draws(
         self, rows: TaskRows, losses: RowLosses, generator: torch.Generator, share_draws: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each task's mean cost over whole passes through its rows, and how many passes."""
+        """Each task's mean cost over whole passes through its rows, and how many passes.
+
+        The number is infinite where the mean is exact.
+        """
         passes, sums = self.n_passes(rows.sizes), np.zeros(len(rows))
         for block in rows.blocks(passes * rows.sizes, self.draws_at_once):
             outputs = self.draw_outputs(block.tasks, block.X, generator, share_draws)
@@ -84,13 +86,19 @@ def _total(losses: RowLosses, rows: TaskRows, block: Block, outputs: Tensor) -> 
 
 
 class FixedPredictor(ABC):
+    def reordered(self, order: np.ndarray | slice) -> "FixedPredictor":
+        """With its outputs in `order`. Only a task's own classes ever need that."""
+        return self
+
     @abstractmethod
     def on(self, network: Network, prior: StoredPrior) -> FixedStack:
         """A stack of this one."""
 
     @abstractmethod
-    def export(self, network: StoredNetwork, prior: StoredPrior) -> nn.Module:
-        """A module on the CPU that gives the same outputs from raw rows."""
+    def export(
+        self, module: nn.Module, example: Tensor, prior: StoredPrior
+    ) -> tuple[nn.Module, float, np.ndarray | None]:
+        """Turn the prior's `module` into this predictor, but for a temperature and offsets."""
 
 
 class GibbsPredictor(ABC):

@@ -1,27 +1,24 @@
 """From training tasks to a base learner."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from skorch.history import History
 
-from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
-from skmeta._learners.all_layers.predictors import WeightStack
+from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
-from skmeta._learners.predictors import Shrinkage
 from skmeta._learners.settings import AdaptSettings, orders_by_size
 from skmeta._likelihoods import Likelihood
 from skmeta._meta import skorch_loop
-from skmeta._meta.no_rows import fit_shrinkage
+from skmeta._meta.all_layers import AllLayersTrainer
+from skmeta._meta.last_layer import LastLayerTrainer
 from skmeta._meta.settings import TrainSettings
-from skmeta._meta.sizing import JobSize
-from skmeta._meta.trainer import MetaTrainer
-from skmeta._meta.validation import CANDIDATES, Choice, choose, pick_validation_tasks, widened
+from skmeta._meta.trainer import Trainer
+from skmeta._meta.validation import pick_validation_tasks
 from skmeta._network.architecture import Architecture
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
@@ -32,6 +29,7 @@ from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, sizes_of
 
+TRAINERS: dict[str, Any] = {"all": AllLayersTrainer, "last": LastLayerTrainer}
 _VALIDATE_AT = 0.7  # of the steps; the validation tasks train for the rest
 
 
@@ -45,11 +43,11 @@ class LearnerSpec:
     settings: AdaptSettings
 
     def build(
-        self, row_shape: tuple[int, ...], device: torch.device
+        self, row_shape: tuple[int, ...], device: torch.device, skip_connection: bool = False
     ) -> tuple[AllLayersLearner, Network]:
         """A learner with a broad prior around the module's own weights, and no scaling."""
         network, blueprint = self.architecture.build(
-            row_shape, self.likelihood, self.settings.seed, device
+            row_shape, self.likelihood, self.settings.seed, device, skip_connection
         )
         mean, std = network.own_weights(), network.per_weight(network.unit_spreads())
         prior = Prior(mean, std, mean.new_zeros(0, len(mean))).stored()
@@ -66,6 +64,7 @@ class MetaFit(NamedTuple):
     learner: BaseLearner
     history: History
     hyper_kl: float | None  # what certifying on the training tasks costs, if the prior was drawn
+    unpaid: str | None  # why even that would not make such a certificate hold
 
 
 def untrained_learner(
@@ -82,17 +81,17 @@ def untrained_learner(
 
 def make_trainer(
     tasks: Sequence[Task], spec: LearnerSpec, settings: TrainSettings, runtime: Runtime
-) -> MetaTrainer:
-    row_shape = tasks[0].X.shape[1:]
-    learner, network = spec.build(row_shape, runtime.device)
-    size = JobSize(settings, sizes_of(tasks), spec.settings.batch_size, network)
+) -> Trainer:
+    kind, row_shape = TRAINERS[settings.adapt_layers], tasks[0].X.shape[1:]
+    learner, network = spec.build(row_shape, runtime.device, kind.wants_skip_connection)
+    size = kind.job_size(settings, sizes_of(tasks), spec.settings.batch_size, network)
     size.check_memory(row_shape)
 
     tasks = list(map(Task.take, tasks, orders_by_size(tasks, spec.settings.seed)))
     learner = spec.scaled(learner, [task.X for task in tasks])
     rows = TaskRows.stack(tasks, learner.network.scaling, spec.targets, network)
     graphed = not skorch_loop.watches_gradients(settings.callbacks) and runtime.cuda_graph
-    return MetaTrainer(learner, network, rows, settings, size, graphed)
+    return kind(learner, network, rows, settings, size, graphed)
 
 
 def learn_prior(
@@ -106,42 +105,19 @@ def learn_prior(
     """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre."""
     trainer, seed = make_trainer(tasks, spec, settings, runtime), spec.settings.seed
     everything = np.arange(len(tasks))
-    auto = settings.kl_weight is None
-    validation = pick_validation_tasks(trainer.rows.sizes, seed) if auto else everything[:0]
-    trainer.train_on(np.setdiff1d(everything, validation))
-    choice = None if len(validation) else Choice.assumed(spec.settings.kl_weight, len(tasks))
-
-    shrinkage = None
-
-    def shrink(judges: np.ndarray) -> Shrinkage:
-        unadapted = WeightStack(trainer.network, trainer.hyper.prior().mean[None], np.ones(1))
-        return fit_shrinkage(unadapted, spec.likelihood, trainer.rows, trainer.rows[judges])
-
-    def validated() -> Choice:
-        nonlocal shrinkage
-        prior, shrinkage = trainer.hyper.prior(), shrink(validation)
-        solver = AllLayersSolver(trainer.learner, trainer.network, prior, runtime.cuda_graph)
-        return choose(solver, trainer.rows[validation])
+    validates = settings.kl_weight is None and spec.targets.are_shared
+    waiting = pick_validation_tasks(trainer.rows.sizes, seed) if validates else everything[:0]
+    trainer.train_on(np.setdiff1d(everything, waiting))
 
     def before_round() -> None:
-        nonlocal choice
-        if choice is None and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:
-            choice = validated()
+        nonlocal waiting
+        if len(waiting) and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:
+            trainer.validate(waiting)
             trainer.train_on(everything)
+            waiting = waiting[:0]
 
     history = skorch_loop.run(trainer, before_round, settings.callbacks, settings.verbose)
-    # Training may have stopped early.
-    kl_weight, extra_spread, temperatures = choice or validated()
-    prior, hyper_kl = trainer.hyper.prior(), None
-    if draw:
-        prior, hyper_kl = trainer.hyper.draw(derive(seed, Stream.DEPLOYED_PRIOR))
-        # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
-        hyper_kl += math.log(len(CANDIDATES)) if len(validation) else 0.0
-    learner = replace(
-        trainer.learner,
-        prior=widened(prior, trainer.network, extra_spread).stored(),
-        settings=replace(spec.settings, kl_weight=kl_weight),
-        shrinkage=shrinkage or shrink(everything),
-        temperatures=temperatures,
-    )
-    return MetaFit(learner, history, hyper_kl)
+    if len(waiting):  # training stopped early
+        trainer.validate(waiting)
+    learner, hyper_kl = trainer.finish(derive(seed, Stream.DEPLOYED_PRIOR) if draw else None)
+    return MetaFit(learner, history, hyper_kl, trainer.unpaid)

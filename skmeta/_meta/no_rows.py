@@ -4,13 +4,15 @@ The prior's mean is trained as a starting point, not as a predictor. Alone it is
 above all if it has learned to tell the training tasks apart by columns that are constant in each.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from skmeta._learners.predictors import FixedStack, Shrinkage
+from skmeta._learners.predictors import Shrinkage
 from skmeta._likelihoods import Likelihood
+from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._runtime.device import to_device
 
@@ -19,7 +21,11 @@ _MOST_TASKS, _MOST_ROWS = 256, 256
 
 
 def fit_shrinkage(
-    unadapted: FixedStack, likelihood: Likelihood, training: TaskRows, judges: TaskRows
+    unadapted: Callable[[np.ndarray, torch.Tensor], torch.Tensor],
+    network: Network,
+    likelihood: Likelihood,
+    training: TaskRows,
+    judges: TaskRows,
 ) -> Shrinkage:
     """Blend with the constant that suits the `training` rows, as far as suits the `judges`."""
     y, weights = _targets(training)
@@ -27,9 +33,9 @@ def fit_shrinkage(
     judges = judges[:_MOST_TASKS]
     judges = replace(judges, sizes=np.minimum(judges.sizes, _MOST_ROWS))
     (y, weights), places = _targets(judges), to_device(judges.places(), judges.X.device)
-    blocks = places.split(min(_MOST_ROWS, unadapted.network.rows_at_once()))
+    blocks = places.split(min(_MOST_ROWS, network.rows_at_once()))
     first = np.zeros(1, dtype=int)
-    outputs = torch.cat([unadapted.outputs(first, judges.X[b][None]).cpu() for b in blocks], 2)
+    outputs = torch.cat([unadapted(first, judges.X[b][None]).cpu() for b in blocks], 2)
     blends = (slope * outputs + (1 - slope) * constant[:, None] for slope in _SLOPES.tolist())
     slope = _SLOPES[np.argmin([(likelihood.losses(b, y) * weights).sum().item() for b in blends])]
     return Shrinkage(float(slope), (1 - slope) * constant.numpy())

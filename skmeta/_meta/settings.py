@@ -16,6 +16,7 @@ class HyperWidths:
 class TrainSettings:
     """The estimator's parameters of the same names, with None for "auto". They are not saved."""
 
+    adapt_layers: str
     kl_weight: float | None
     prior_rank: int | None
     widths: HyperWidths

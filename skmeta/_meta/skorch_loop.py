@@ -11,7 +11,7 @@ from skorch.history import History
 from skorch.utils import TeeGenerator
 from tqdm.auto import tqdm
 
-from skmeta._meta.trainer import MetaTrainer
+from skmeta._meta.trainer import Trainer
 
 _ROUNDS_PER_EPOCH = 2
 
@@ -24,7 +24,7 @@ class _MetaNet(NeuralNet):
     """A skorch batch is a whole round of steps, as skorch stalls a GPU to read each loss."""
 
     def __init__(
-        self, *args: Any, trainer: MetaTrainer, hook: Callable[[], None], **kwargs: Any
+        self, *args: Any, trainer: Trainer, hook: Callable[[], None], **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
         self._trainer, self._hook = trainer, hook
@@ -107,7 +107,7 @@ def _kinds(callbacks: list[Any]) -> list[type[Callback]]:
 
 
 def run(
-    trainer: MetaTrainer, before_round: Callable[[], None], callbacks: list[Any], verbose: int
+    trainer: Trainer, before_round: Callable[[], None], callbacks: list[Any], verbose: int
 ) -> History:
     n_steps, steps_per_batch = sum(trainer.rounds), trainer.rounds[0]
     with tqdm(total=n_steps, desc="meta-training", unit="step", disable=not verbose) as bar:

@@ -19,7 +19,7 @@ from skmeta._network.network import Network
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._tasks.scaling import Scaling
-from skmeta.nn import MLP
+from skmeta.nn import MLP, SkipMLP
 
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
 _WIDE_INPUT = 256
@@ -33,7 +33,12 @@ class Architecture:
     standardize: bool
 
     def build(
-        self, row_shape: tuple[int, ...], likelihood: Likelihood, seed: int, device: torch.device
+        self,
+        row_shape: tuple[int, ...],
+        likelihood: Likelihood,
+        seed: int,
+        device: torch.device,
+        skip_connection: bool,
     ) -> tuple[Network, Blueprint]:
         if self.module_params and not isinstance(self.module, type):
             raise ValueError(
@@ -42,7 +47,7 @@ class Architecture:
             )
         make: Callable[[], nn.Module]
         if self.module is None:
-            make = self._mlp(math.prod(row_shape), likelihood.n_outputs, device)
+            make = self._mlp(math.prod(row_shape), likelihood.n_outputs, device, skip_connection)
         elif isinstance(self.module, type):
             if not issubclass(self.module, nn.Module):
                 raise ValueError(f"module must be a torch.nn.Module; got {self.module!r}.")
@@ -59,11 +64,11 @@ class Architecture:
         return Scaling.fit(shuffled_rows) if self.standardize else Scaling.none()
 
     def _mlp(
-        self, n_features: int, n_outputs: int, device: torch.device
+        self, n_features: int, n_outputs: int, device: torch.device, skip_connection: bool
     ) -> Callable[[], nn.Module]:
         sizes = self.hidden_layer_sizes
         if isinstance(sizes, str):
-            sizes = (128,) if n_features <= _WIDE_INPUT else (400, 400)
+            sizes = (64 if skip_connection else 128,) if n_features <= _WIDE_INPUT else (400, 400)
         sizes = (int(sizes),) if isinstance(sizes, int | Integral) else tuple(sizes)
         if not all(isinstance(size, Integral) and size > 0 for size in sizes):
             raise ValueError(f"hidden_layer_sizes must hold positive integers; got {sizes}.")
@@ -71,7 +76,7 @@ class Architecture:
         n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(widths))
         what = f"Training {n_weights:,} weights"
         require_memory(4 * COPIES_PER_WEIGHT * n_weights, what, "Lower hidden_layer_sizes.", device)
-        return partial(MLP, n_features, n_outputs, sizes)
+        return partial(SkipMLP if skip_connection else MLP, n_features, n_outputs, sizes)
 
 
 def _check(module: nn.Module, example: torch.Tensor, likelihood: Likelihood) -> None:
@@ -92,10 +97,8 @@ def _check(module: nn.Module, example: torch.Tensor, likelihood: Likelihood) -> 
         raise ValueError(
             f"module cannot take rows of shape {tuple(example.shape[1:])}: {error}"
         ) from error
-    if not isinstance(outputs, torch.Tensor) or outputs.shape != (
-        len(example),
-        likelihood.n_outputs,
-    ):
+    is_matrix = isinstance(outputs, torch.Tensor) and outputs.shape[:-1] == (len(example),)
+    if not (is_matrix and likelihood.accepts(outputs.shape[1])):
         got = (
             f"shape {tuple(outputs.shape[1:])}"
             if isinstance(outputs, torch.Tensor)

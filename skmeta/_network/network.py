@@ -57,13 +57,6 @@ class Network:
         """Repeat one value per parameter into one per weight."""
         return torch.cat([v.expand(n) for v, n in zip(values, self.counts, strict=True)])
 
-    def set_weights(self, weights: Tensor) -> None:
-        with torch.no_grad():
-            for parameter, part in zip(
-                self.parameters.values(), weights.split(self.counts), strict=True
-            ):
-                parameter.copy_(part.view(parameter.shape))
-
     @cached_property
     def row_cost(self) -> int:
         """About how many numbers one row leaves in memory on its way through the head."""
@@ -113,8 +106,8 @@ class Network:
     def _call(self, weights: Tensor, X: Tensor, channels_last: bool = False) -> Tensor:
         parts = zip(self.parameters.items(), weights.split(self.counts), strict=True)
         named = {name: part.view(parameter.shape) for (name, parameter), part in parts}
-        if channels_last and self._can_use_channels_last:
-            named = {k: _channels_last(w) for k, w in named.items()}
+        if channels_last and self.can_use_channels_last:
+            named = {k: as_channels_last(w) for k, w in named.items()}
         return functional_call(self.head, named, (X,))
 
     @cached_property
@@ -131,9 +124,9 @@ class Network:
         return True
 
     @cached_property
-    def _can_use_channels_last(self) -> bool:
+    def can_use_channels_last(self) -> bool:
         # It is twice as fast, but a module that calls `view` on a feature map cannot take it.
-        named = {k: _channels_last(p.detach()) for k, p in self.parameters.items()}
+        named = {k: as_channels_last(p.detach()) for k, p in self.parameters.items()}
         try:
             functional_call(self.head, named, (self._example,))
         except RuntimeError:
@@ -141,7 +134,7 @@ class Network:
         return True
 
 
-def _channels_last(weight: Tensor) -> Tensor:
+def as_channels_last(weight: Tensor) -> Tensor:
     return weight.clone(memory_format=torch.channels_last) if weight.ndim == 4 else weight
 
 

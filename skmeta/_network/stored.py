@@ -5,14 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.network import Network
 from skmeta._network.rows import encode
-from skmeta._runtime.device import to_device, zeros
+from skmeta._runtime.device import zeros
 from skmeta._tasks.scaling import Scaling
-from skmeta.nn import ExportedNetwork
+
+
+def with_weights(module: nn.Module, weights: np.ndarray) -> nn.Module:
+    trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    parts = torch.tensor(weights).split([parameter.numel() for parameter in trainable])
+    for parameter, part in zip(trainable, parts, strict=True):
+        parameter.data.copy_(part.view(parameter.shape))
+    return module
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,19 +29,13 @@ class StoredNetwork:
     scaling: Scaling
 
     def on(self, device: torch.device, weights: np.ndarray) -> Network:
-        network = Network(self.blueprint.build(), zeros(2, *self.row_shape, device=device))
-        network.set_weights(to_device(weights, device))
-        return network
+        return Network(self.module(weights), zeros(2, *self.row_shape, device=device))
+
+    def module(self, weights: np.ndarray) -> nn.Module:
+        """A new module on the CPU, with these trainable weights."""
+        return with_weights(self.blueprint.build(), weights)
 
     def encoded(self, X: np.ndarray, network: Network, n_rows: int) -> Iterator[Tensor]:
         """One task's rows as stacks of shape (1, `n_rows`, ...), the last one shorter."""
         for start in range(0, len(X), n_rows):
             yield encode(X[start : start + n_rows], self.scaling, network)[None]
-
-    def export(
-        self, weights: np.ndarray, temperature: float, offsets: np.ndarray | None
-    ) -> ExportedNetwork:
-        module, scaling = self.on(torch.device("cpu"), weights).module, self.scaling
-        return ExportedNetwork(
-            module, scaling.center, scaling.scale, scaling.limit, temperature, offsets
-        ).eval()

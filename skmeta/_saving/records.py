@@ -12,16 +12,19 @@ from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
 from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.last_layer.links import Logistic, OneHot, Softmax
+from skmeta._learners.last_layer.predictors import LinearPosterior
 from skmeta._learners.predictors import Shrinkage
 from skmeta._learners.settings import AdaptSettings
-from skmeta._likelihoods import Categorical
+from skmeta._likelihoods import Categorical, OpenCategorical
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork
 from skmeta._seen.fingerprints import Grid
 from skmeta._seen.format_1 import ExactHashes
 from skmeta._seen.memory import RowMemory
 from skmeta._tasks.scaling import Scaling
-from skmeta._tasks.targets import Classes
+from skmeta._tasks.targets import Classes, OwnClasses
 from skmeta._versioned import State, VersionedEstimator
 
 RECORDS = MappingProxyType(
@@ -35,12 +38,19 @@ RECORDS = MappingProxyType(
         "exact_hashes": ExactHashes,
         "fixed_weights": FixedWeights,
         "grid": Grid,
+        "last_layer_learner": LastLayerLearner,
+        "linear_posterior": LinearPosterior,
+        "logistic": Logistic,
         "network": StoredNetwork,
+        "one_hot": OneHot,
+        "open_categorical": OpenCategorical,
+        "own_classes": OwnClasses,
         "prior": StoredPrior,
         "random_weights": RandomWeights,
         "row_memory": RowMemory,
         "scaling": Scaling,
         "shrinkage": Shrinkage,
+        "softmax": Softmax,
         "temperatures": Temperatures,
     }
 )

@@ -71,6 +71,10 @@ def features_of_examples(examples: np.ndarray) -> np.ndarray:
     return examples >> _LABEL_BITS
 
 
+def labels_of_examples(examples: np.ndarray) -> np.ndarray:
+    return examples % 2 ** _LABEL_BITS.item()
+
+
 def without_labels(fingerprints: np.ndarray) -> np.ndarray:
     return fingerprints & ~(((np.uint64(1) << _LABEL_BITS) - np.uint64(1)) << _EXACT_BITS)
 

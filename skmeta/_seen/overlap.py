@@ -15,12 +15,13 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from skmeta._runtime.hashing import mix, owners, sum_by_task
-from skmeta._seen.fingerprints import examples_of, features_of_examples, look_up
+from skmeta._seen.fingerprints import examples_of, features_of_examples, labels_of_examples, look_up
 
 # People's answers are correlated, so the evidence must exceed ln(tasks) by a margin, in nats.
 # benchmarks/seen_rows.py shows what these catch, and what they cost fresh tasks.
 _MARGIN, _MARGIN_IF_CONTAINED = 7.0, 3.0
 _LEAST_OVERLAP = 0.25  # of the smaller task. Tasks that share less are cut from one pool.
+_LEAST_OVERLAP_UNLABELLED = 0.9  # few-shot episodes share whole classes by chance
 _LEAST_AGREEMENT = 0.8  # in the labels of shared rows. A copy may have a few corrections.
 _WHOLESALE = 0.1  # evident copies per distinct task, above which all equal tasks are copies
 _MOST_HOLDERS = 1000  # an example that more tasks hold is ignored, which bounds the work
@@ -82,6 +83,8 @@ class TaskIndex:
         # Rows that recur within a task will recur in other tasks at least as often.
         recurring = sets.counts[sets.counts > 1].sum() / sets.counts.sum()
         self._most_surprise = -math.log(recurring) if recurring else math.inf
+        is_labelled = np.ptp(labels_of_examples(self.examples)) > 0
+        self._least_overlap = _LEAST_OVERLAP if is_labelled else _LEAST_OVERLAP_UNLABELLED
         self._is_survey = np.average(self._has_other_labels, weights=self._n_holders) > 0.5
         held, self._features_held, self._n_telling = self._telling(sets, len(sizes))
         self._holders = held.T.tocsr()
@@ -143,7 +146,7 @@ class TaskIndex:
         for batch in np.split(np.arange(n_tasks), np.flatnonzero(np.diff(work)) + 1):
             common = (held[batch] @ self._holders).tocoo()
             ours, theirs, k = batch[common.row], common.col, common.data.real
-            near = k >= _LEAST_OVERLAP * np.minimum(n_telling[ours], self._n_telling[theirs])
+            near = k >= self._least_overlap * np.minimum(n_telling[ours], self._n_telling[theirs])
             ours, theirs, k = ours[near], theirs[near], k[near]
             smaller, larger = np.sort([n_telling[ours], self._n_telling[theirs]], axis=0)
             ways = gammaln(smaller + 1) - gammaln(k + 1) - gammaln(smaller - k + 1)

@@ -34,10 +34,10 @@ class EncodedLoss(ABC):
         """1 in the groups that each row belongs to."""
 
     @abstractmethod
-    def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, Any]]:
-        """Answers that could be the best constant one: as encoded, and as users know them."""
+    def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:
+        """Answers that could be the best constant one: as encoded, and in words."""
 
-    def constant_risks(self, y: np.ndarray, sizes: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    def constant_risks(self, y: np.ndarray, sizes: np.ndarray) -> tuple[list[str], np.ndarray]:
         """The constant answers, and their mean costs: (answers, tasks, groups)."""
         encoded, shown = zip(*self.constant_answers(y), strict=True)
         risks = [mean_by_task(self.costs(y, np.full_like(y, each)), sizes) for each in encoded]
@@ -89,5 +89,20 @@ class CostTable(EncodedLoss):
             )
         return self._members[y]
 
-    def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, Any]]:
-        return enumerate(self._labels.tolist())
+    def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:
+        return enumerate(map(repr, self._labels.tolist()))
+
+
+class Mismatch(EncodedLoss):
+    """The error, where each task numbers its own classes."""
+
+    name, largest, meaning, is_conditional, is_zero_or_one = "error", 1.0, None, False, True
+
+    def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return (y != predicted)[..., None] * 1.0
+
+    def members(self, y: np.ndarray) -> np.ndarray:
+        return np.ones((*y.shape, 1))
+
+    def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:
+        return ((code, "the same class") for code in range(y.max() + 1))

@@ -2,22 +2,28 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from skmeta._runtime.hashing import owners
-from skmeta._tasks.encoded_loss import CostTable, EncodedLoss
+from skmeta._runtime.hashing import hash_rows, owners
+from skmeta._tasks.encoded_loss import CostTable, EncodedLoss, Mismatch
 from skmeta._tasks.forms import is_missing
 from skmeta.losses import ErrorRate, Loss
 
 _UNKNOWN = -1
+NEEDS_ROWS = (
+    "With shared_classes=False, a task's classes come from its rows, so there is no answer "
+    "without some. Adapt on at least one row of each class."
+)
 
 
 class Targets(ABC):
+    are_shared: ClassVar[bool] = True  # whether a target means the same in every task
+
     @staticmethod
     @abstractmethod
     def check(y: Any, rows: np.ndarray) -> np.ndarray:
@@ -29,8 +35,14 @@ class Targets(ABC):
         """Learn the encoding from the checked targets of tasks, given by name."""
 
     @abstractmethod
-    def encode(self, values: np.ndarray, *, certifying: bool = False) -> np.ndarray:
+    def encode(
+        self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
+    ) -> np.ndarray:
         """Only when `certifying` may there be targets that the model can never predict."""
+
+    def of_task(self, y: Any, rows: np.ndarray) -> "Targets":
+        """The encoding for a model that is adapted to this task."""
+        return self
 
     def is_known(self, encoded: np.ndarray) -> np.ndarray:
         return np.ones(len(encoded), dtype=bool)
@@ -63,7 +75,7 @@ class Targets(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Classes(Targets):
-    """Labels, each encoded as its index among the sorted `labels`.
+    """Labels, each encoded as its index among `labels`.
 
     In training a row counts by its class's entry in `weights`, or if `balance_each_task`, so
     that each class of the rows being fitted weighs the same.
@@ -126,7 +138,9 @@ class Classes(Targets):
             raise ValueError(f"The data has only one class, {labels.tolist()[0]!r}; it takes two.")
         return cls(labels)
 
-    def encode(self, values: np.ndarray, *, certifying: bool = False) -> np.ndarray:
+    def encode(
+        self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
+    ) -> np.ndarray:
         codes, labels = {v: i for i, v in enumerate(self.labels.tolist())}, values.tolist()
         encoded = np.array([codes.get(label, _UNKNOWN) for label in labels], dtype=np.int64)
         if _UNKNOWN in encoded:
@@ -135,7 +149,10 @@ class Classes(Targets):
             if isinstance(label, str) != isinstance(next(iter(codes)), str):
                 raise ValueError(f"{message} Convert the labels to the same type.")
             if not certifying:
-                raise ValueError(f"{message} Fit again on tasks that include it.")
+                raise ValueError(
+                    f"{message} Fit again on tasks that include it, or with shared_classes=False "
+                    "if each task has classes of its own."
+                )
         return encoded
 
     def is_known(self, encoded: np.ndarray) -> np.ndarray:
@@ -175,3 +192,58 @@ class Classes(Targets):
     @property
     def n_classes(self) -> int:
         return len(self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnClasses(Targets):
+    """Each task has labels of its own. `most` is the most classes that a training task had.
+
+    A task's classes are numbered by a hash of their rows, so nothing depends on their names.
+    """
+
+    most: int
+
+    are_shared = False
+    check = staticmethod(Classes.check)
+
+    @classmethod
+    def fit(cls, values: dict[Any, np.ndarray]) -> Self:
+        counts = [np.unique(labels, return_counts=True)[1] for labels in values.values()]
+        if not any(len(each) > 1 and each.max() > 1 for each in counts):
+            raise ValueError(
+                "With shared_classes=False, a row is learned from other rows of its class. So some "
+                "training task needs two classes, and two rows of one of them."
+            )
+        return cls(max(map(len, counts)))
+
+    def of_task(self, y: Any, rows: np.ndarray) -> Classes:
+        labels, codes = np.unique(self.check(y, rows), return_inverse=True)
+        keys = np.zeros(len(labels), dtype=np.uint64)
+        np.add.at(keys, codes, hash_rows(rows))
+        return Classes(labels[np.argsort(keys, kind="stable")])
+
+    def encode(
+        self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
+    ) -> np.ndarray:
+        if not len(values):
+            raise ValueError(NEEDS_ROWS)
+        return self.of_task(values, rows).encode(values, rows)
+
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        return np.zeros_like(encoded)  # to be recognised, such rows go by their features alone
+
+    def encoded_loss(self, loss: Loss) -> EncodedLoss:
+        if type(loss) is not ErrorRate:
+            raise ValueError(
+                f"The {loss.name} needs classes that all tasks share. With shared_classes=False, "
+                'use loss="error", or certify one adapted model on test rows.'
+            )
+        return Mismatch()
+
+    @property
+    def default_loss(self) -> Loss:
+        return ErrorRate()
+
+    @property
+    def n_classes(self) -> int:
+        return self.most

@@ -167,6 +167,9 @@ class Bound(VersionedEstimator, ABC):
 
     def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
         """The formula, for risks that were each estimated from `n_draws` of the weights."""
+        if np.isinf(n_draws).all():  # the risks are exact
+            observed, transfer = map(float, self._levels(terms))
+            return Certified(0.0, observed, transfer, self._delta_shares(terms))
         delta_mc, draws = _MONTE_CARLO_SHARE * terms.delta, torch.tensor(n_draws).double()
         if self._needs_each_risk:
             safe = kl_inverse(terms.risks, (terms.n_tasks / delta_mc).log() / draws)

@@ -1,6 +1,7 @@
 """The default network and the paper's. Any other `torch.nn.Module` works as well."""
 
+from skmeta.nn._averaged import AveragedLinear
 from skmeta.nn._exported import ExportedNetwork
-from skmeta.nn._networks import MLP, ConvNet
+from skmeta.nn._networks import MLP, Conv4, ConvNet, SkipMLP
 
-__all__ = ["MLP", "ConvNet", "ExportedNetwork"]
+__all__ = ["MLP", "AveragedLinear", "Conv4", "ConvNet", "ExportedNetwork", "SkipMLP"]

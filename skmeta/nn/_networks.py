@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 
 class MLP(nn.Sequential):
@@ -34,6 +35,42 @@ class MLP(nn.Sequential):
         for n_in, n_out in pairwise([n_features, *hidden_layer_sizes, n_classes]):
             layers += [nn.Linear(n_in, n_out), nn.ELU()]
         super().__init__(*layers[:-1])
+
+
+class SkipMLP(nn.Module):
+    """The default network for ``adapt_layers="last"``: its last layer also sees the row itself.
+
+    So a linear mixed model is a special case. It has GELU activations, and flattens each row first.
+
+    Parameters
+    ----------
+    n_features : int
+        Numbers in one row.
+    n_classes : int
+        Logits per row.
+    hidden_layer_sizes : sequence of int, default=(64,)
+        Units in each hidden layer. Empty gives logistic regression.
+
+    Examples
+    --------
+    >>> from skmeta.nn import SkipMLP
+    >>> SkipMLP(10, 2).last
+    Linear(in_features=74, out_features=2, bias=True)
+    """
+
+    def __init__(
+        self, n_features: int, n_classes: int, hidden_layer_sizes: Sequence[int] = (64,)
+    ) -> None:
+        super().__init__()
+        self.hidden = nn.Sequential()
+        for n_in, n_out in pairwise([n_features, *hidden_layer_sizes]):
+            self.hidden.extend([nn.Linear(n_in, n_out), nn.GELU()])
+        self.last = nn.Linear(n_features + sum(hidden_layer_sizes[-1:]), n_classes)
+
+    def forward(self, X: Tensor) -> Tensor:
+        """Compute the logits for a batch of rows."""
+        X = X.flatten(1)
+        return self.last(torch.cat([self.hidden(X), X], 1) if len(self.hidden) else X)
 
 
 class ConvNet(nn.Sequential):
@@ -70,3 +107,39 @@ class ConvNet(nn.Sequential):
             *(nn.Flatten(), nn.Linear(20 * height * width, 50), nn.ELU()),
             nn.Linear(50, n_classes),
         )
+
+
+class Conv4(nn.Sequential):
+    """The usual network for few-shot images. It takes images or their flat rows.
+
+    Four blocks of a 3x3 convolution, 2x2 max pooling, batch norm and ReLU, with 32, 64, 64 and 64
+    filters, and then 128 features. Pooling stops once a side is 3 or less.
+
+    Parameters
+    ----------
+    n_classes : int, default=5
+        Logits per image. It does not matter with ``shared_classes=False``.
+    image_shape : (channels, height, width), default=(1, 28, 28)
+        The shape of one image.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from skmeta.nn import Conv4
+    >>> Conv4()(torch.zeros(7, 1, 28, 28)).shape
+    torch.Size([7, 5])
+    """
+
+    def __init__(self, n_classes: int = 5, image_shape: Sequence[int] = (1, 28, 28)) -> None:
+        if len(image_shape) != 3:
+            raise ValueError(f"image_shape must be (channels, height, width); got {image_shape}.")
+        channels, height, width = image_shape
+        layers: list[nn.Module] = [nn.Flatten(), nn.Unflatten(1, tuple(image_shape))]
+        for n_in, n_out in pairwise([channels, 32, 64, 64, 64]):
+            layers.append(nn.Conv2d(n_in, n_out, 3, padding=1, bias=False))
+            if min(height, width) > 3:
+                layers.append(nn.MaxPool2d(2))
+                height, width = height // 2, width // 2
+            layers += [nn.BatchNorm2d(n_out), nn.ReLU()]
+        features = nn.Flatten(), nn.Linear(64 * height * width, 128)
+        super().__init__(*layers, *features, nn.Linear(128, n_classes))

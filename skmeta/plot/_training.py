@@ -85,7 +85,7 @@ class PriorSpreadDisplay(Display):
     @classmethod
     def from_prior(cls, prior: MetaPrior, *, ax: "Axes | None" = None) -> Self:
         """Draw a prior on `ax`, or on a new figure."""
-        network = learner_of(prior).network_on(torch.device("cpu"))
+        network = learner_of(prior).network.on(torch.device("cpu"), prior.mean)
         names = {id(parameter): name for name, parameter in network.module.named_parameters()}
         variances = prior.std**2 + (prior.factors**2).sum(0)
         layers = zip(

@@ -176,6 +176,15 @@ def test_seen_rows_certify_nothing_false(way, guise):
         assert min(values) >= 0.5
 
 
+@pytest.mark.parametrize("shared_classes", [True, False])
+@pytest.mark.parametrize("guise", ["whole", "parts", "grown"])
+def test_the_last_layer_learner_is_guarded_too(guise, shared_classes):
+    meta = memoriser(adapt_layers="last", shared_classes=shared_classes, max_iter=60).fit(TASKS)
+    tasks = GUISES[guise]
+    of_many = [meta.certify(tasks[:8] + NEW, method=method) for method in METHODS]
+    assert min(map(float, [*of_many, *own(*meta.adapt_many(tasks + NEW))])) >= 0.5
+
+
 def coded_table():
     """A text column whose 5,000 values say nothing, but which a target encoder makes telling."""
     rng = np.random.default_rng(0)

@@ -72,7 +72,7 @@ def test_clopper_pearson_is_the_binomial_tail():
 
 
 def one_task(error, kl, n_rows=200):
-    return task_certificate(CLAIM, error, kl, n_rows, 50, n_rows).value
+    return task_certificate(CLAIM.blank("task", "", np.ones(1)), error, kl, n_rows, 50).value
 
 
 @pytest.mark.parametrize("bits", [0, 8, 64])

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from skmeta import PACBayesClassifier
-from skmeta._meta import trainer as meta_training
+from skmeta._meta import all_layers
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import quick
 
@@ -43,7 +43,7 @@ def test_one_huge_task_pads_no_other(meta):
 
 
 def test_training_goes_on_when_posteriors_outgrow_their_budget(monkeypatch):
-    monkeypatch.setattr(meta_training, "POSTERIOR_BYTES", 0)
+    monkeypatch.setattr(all_layers, "POSTERIOR_BYTES", 0)
     tasks = make_linear_tasks(260, 20, random_state=0)
     meta = quick(max_iter=30, task_batch_size=10, holdout=0, hidden_layer_sizes=(99,))
     with Meter() as meter:

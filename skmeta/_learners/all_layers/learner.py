@@ -51,6 +51,8 @@ class AllLayersLearner(BaseLearner):
     constants: DescentConstants = field(default_factory=DescentConstants)
     temperatures: Temperatures = field(default_factory=Temperatures)
 
+    layers = "all"
+
     def solver(self, runtime: Runtime) -> "AllLayersSolver":
         device = runtime.device
         return AllLayersSolver(
@@ -85,9 +87,8 @@ class AllLayersLearner(BaseLearner):
         factor_scale = np.ones(len(self.prior.factors), dtype=np.float32)
         return RandomWeights(self.prior.mean, self.prior.std, factor_scale)
 
-    @property
-    def bytes_per_model(self) -> int:
-        return 3 * self.prior.mean.nbytes
+    def model_bytes(self, sizes: np.ndarray) -> int:
+        return 3 * self.prior.mean.nbytes * len(sizes)
 
 
 @dataclass(frozen=True)

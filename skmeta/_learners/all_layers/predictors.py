@@ -10,7 +10,7 @@ from skmeta._learners.gaussians import Prior, StoredPrior
 from skmeta._learners.predictors import FixedPredictor, FixedStack, GibbsPredictor, GibbsStack
 from skmeta._network.network import Network
 from skmeta._network.rows import of_tasks
-from skmeta._network.stored import StoredNetwork
+from skmeta._network.stored import with_weights
 from skmeta._runtime.device import full_precision, to_device, to_float64, to_numpy
 from skmeta._runtime.seeds import normal
 
@@ -41,8 +41,10 @@ class FixedWeights(FixedPredictor):
         weights = to_device(self.weights, network.device)[None]
         return WeightStack(network, weights, np.array([self.temperature]), self.offsets)
 
-    def export(self, network: StoredNetwork, prior: StoredPrior) -> nn.Module:
-        return network.export(self.weights, self.temperature, self.offsets)
+    def export(
+        self, module: nn.Module, example: Tensor, prior: StoredPrior
+    ) -> tuple[nn.Module, float, np.ndarray | None]:
+        return with_weights(module, self.weights), self.temperature, self.offsets
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,128 @@
+"""Few-shot accuracy on classes that training never saw, with certificates.
+
+python -m benchmarks.few_shot [--omniglot FILE] [--embeddings FILE] [--mnist FILE]
+
+omniglot.npz has `images` (1623, 20, 28, 28), ink high, and `background`, which marks Lake's 964
+training characters. The other file has `embeddings` (classes, rows, features).
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from benchmarks import mnist
+from benchmarks.results import remember
+from skmeta import PACBayesMetaClassifier
+from skmeta.datasets import make_episodes
+from skmeta.nn import Conv4, ConvNet
+
+N_EPISODES, N_QUERY = 1000, 5
+Pool = tuple[np.ndarray, np.ndarray]
+
+
+def as_pool(by_class: np.ndarray) -> Pool:
+    n_classes, n_rows = by_class.shape[:2]
+    return by_class.reshape(-1, *by_class.shape[2:]), np.repeat(np.arange(n_classes), n_rows)
+
+
+def with_rotations(characters: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.rot90(characters, turns, (-2, -1)) for turns in range(4)])
+
+
+def nearest_centroid(episodes: list[Pool], n_way: int, n_shot: int) -> np.ndarray:
+    accuracies = []
+    for X, _ in episodes:
+        rows = X.reshape(-1, n_way, X[0].size).astype(np.float32)
+        distances = np.square(rows[n_shot:, :, None] - rows[:n_shot].mean(0)).sum(3)
+        accuracies.append(np.mean(distances.argmin(2) == np.arange(n_way)))
+    return np.array(accuracies)
+
+
+def evaluate(
+    meta: PACBayesMetaClassifier, pool: Pool, ways: tuple[int, ...], n_episodes: int = N_EPISODES
+) -> Iterator[list[Any]]:
+    for n_way in ways:
+        for n_shot in (1, 5):
+            episodes = make_episodes(
+                *pool,
+                5 * n_episodes // n_way,
+                n_classes=n_way,
+                n_per_class=n_shot + N_QUERY,
+                random_state=1,
+            )
+            c = meta.certify(episodes, method="holdout", split="ordered", n_support=n_way * n_shot)
+            error = np.std(c.risks) / np.sqrt(c.n_tasks)
+            centroid = nearest_centroid(episodes, n_way, n_shot).mean()
+            yield [
+                f"{n_way}-way {n_shot}-shot",
+                1 - c.empirical_error,
+                error,
+                1 - c.value,
+                centroid,
+            ]
+
+
+def _run(training: list[Pool], test: Pool, ways: tuple[int, ...], **params: Any) -> dict[str, Any]:
+    start = time.perf_counter()
+    meta = PACBayesMetaClassifier(shared_classes=False, random_state=0, **params).fit(training)
+    return {"seconds": time.perf_counter() - start, "rows": list(evaluate(meta, test, ways))}
+
+
+def _omniglot(path: str, tuned: bool) -> dict[str, Any]:
+    file = np.load(path)
+    images, background = file["images"][:, :, None], file["background"]
+    pool, test = as_pool(with_rotations(images[background])), as_pool(images[~background])
+    if not tuned:
+        return _run(make_episodes(*pool, 2000, random_state=0), test, (5, 20), module=Conv4)
+    training = make_episodes(*pool, 2000, n_classes=40, n_per_class=3, random_state=0)
+    settings = {"holdout": 0, "batch_size": 120, "task_batch_size": 1, "max_iter": 4000}
+    return _run(training, test, (5, 20), module=Conv4, **settings)
+
+
+def _embeddings(path: str) -> dict[str, Any]:
+    by_class = np.load(path)["embeddings"]
+    unseen, seen = np.split(np.random.default_rng(0).permutation(by_class), [len(by_class) // 3])
+    return _run(make_episodes(*as_pool(seen), 2000, random_state=0), as_pool(unseen), (5,))
+
+
+def _permuted_labels(path: str) -> str:
+    """Table 2's problem, as tasks with their own classes."""
+    experiment, start = mnist.Experiment(mnist.load(path), "labels"), time.perf_counter()
+    meta = PACBayesMetaClassifier(module=ConvNet, shared_classes=False, random_state=0)
+    meta.fit(experiment.tasks)
+    fitted = time.perf_counter()
+    models = meta.adapt_many(experiment.new_tasks)
+    adapted, errors = time.perf_counter(), 100 * np.array(experiment.errors(models))
+    return (
+        f"MNIST, permuted labels: {errors.mean():.2f} ± {errors.std(ddof=1):.2f}% error, certified "
+        f"{np.mean([model.certified_bound_ for model in models]):.1%}; {fitted - start:.0f} s to "
+        f"fit, {adapted - fitted:.1f} s to adapt to {len(models)} tasks"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--omniglot")
+    parser.add_argument("--embeddings")
+    parser.add_argument("--mnist")
+    args, results = parser.parse_args(), {}
+    if args.mnist:
+        print(remember("few-shot-mnist", _permuted_labels, args.mnist), end="\n\n", flush=True)
+    if args.embeddings:
+        results["embeddings"] = remember("few-shot-embeddings", _embeddings, args.embeddings)
+    if args.omniglot:
+        for name, is_tuned in (("Omniglot, defaults", False), ("Omniglot, 40-way training", True)):
+            results[name] = remember(f"few-shot-{name}", _omniglot, args.omniglot, is_tuned)
+    print(
+        "| data | fit | task | accuracy | certified at least | nearest centroid |\n|" + "---|" * 6
+    )
+    for name, result in results.items():
+        for task, accuracy, error, certified, centroid in result["rows"]:
+            print(
+                f"| {name} | {result['seconds']:.0f} s | {task} "
+                f"| {100 * accuracy:.1f} ± {100 * error:.1f} "
+                f"| {np.floor(1000 * certified) / 10:.1f} | {100 * centroid:.1f} |"
+            )

@@ -1,0 +1,83 @@
+"""Cutting a module before its last linear layer, and seeing those features as the prior does."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from skmeta._learners.gaussians import Prior
+
+_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+def find_last_layer(module: nn.Module, example: Tensor) -> str | None:
+    """The name of the trainable linear layer whose output, as it is, the module returns."""
+    calls: list[tuple[str, Tensor, Tensor]] = []
+    hooks = [
+        layer.register_forward_hook(
+            lambda _, __, out, name=name: calls.append((name, out, out.clone()))
+        )
+        for name, layer in module.named_modules()
+        if type(layer) is nn.Linear
+    ]
+    with torch.no_grad():
+        output = module(example)
+    for hook in hooks:
+        hook.remove()
+    if not calls or calls[-1][1] is not output or not torch.equal(calls[-1][2], output):
+        return None
+    name, weight = calls[-1][0], module.get_submodule(calls[-1][0]).weight
+    uses = [each for _, each in module.named_parameters(remove_duplicate=False) if each is weight]
+    is_alone = len(uses) == [call[0] for call in calls].count(name) == 1
+    return name if is_alone and weight.requires_grad else None
+
+
+def replace_layer(module: nn.Module, name: str, layer: nn.Module) -> nn.Module:
+    if not name:
+        return layer
+    module.set_submodule(name, layer)
+    return module
+
+
+def with_constant(features: Tensor) -> Tensor:
+    return nn.functional.pad(features, (0, 1), value=1.0)
+
+
+class Shared(nn.Module):
+    """The frozen layers before the last. They give its inputs, and a 1 for its bias."""
+
+    def __init__(self, body: nn.Module, device: torch.device) -> None:
+        super().__init__()
+        # float64 keeps rounding from tying a row's answer to its batch, but slows convolutions.
+        convolutional = any(isinstance(layer, _CONVOLUTIONS) for layer in body.modules())
+        self.dtype = torch.float32 if convolutional or device.type == "mps" else torch.float64
+        self.body = body.requires_grad_(False).to(self.dtype)
+
+    def forward(self, X: Tensor) -> Tensor:
+        return with_constant(self.body(X.to(self.dtype)))
+
+
+@dataclass(frozen=True)
+class Head:
+    """The prior over one latent's weights. `mean` has a row for each latent.
+
+    With no rows, the latents are the task's own classes. The prior then has mean 0, and each
+    row's coordinates are scaled to length 1.
+    """
+
+    prior: Prior
+
+    @property
+    def has_own_classes(self) -> bool:
+        return not len(self.prior.mean)
+
+    def coordinates(self, features: Tensor) -> Tensor:
+        """Features (..., inputs) in which the prior is standard normal: (..., inputs + rank)."""
+        scaled = torch.cat([features * self.prior.std, features @ self.prior.factors.T], -1)
+        return nn.functional.normalize(scaled, dim=-1) if self.has_own_classes else scaled
+
+    def offsets(self, features: Tensor, n_latents: int) -> Tensor:
+        """The prior's mean latents: (tasks, latents, rows)."""
+        if self.has_own_classes:
+            return features.new_zeros(len(features), n_latents, features.shape[1])
+        return self.prior.mean @ features.mT

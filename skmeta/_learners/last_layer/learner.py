@@ -1,0 +1,189 @@
+"""The base learner: shared features, and a Gaussian last layer that Newton's method solves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skmeta._learners.base import BaseLearner, Solver
+from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.kl_price import price_of_a_nat
+from skmeta._learners.last_layer.features import Head, Shared, replace_layer
+from skmeta._learners.last_layer.links import Link
+from skmeta._learners.last_layer.newton import Problem, find_mode
+from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack, head_on
+from skmeta._network.network import Network, as_channels_last
+from skmeta._network.rows import TaskRows
+from skmeta._runtime.device import to_device, to_float64, to_numpy, working_set, zeros
+from skmeta._runtime.workers import Runtime
+
+_MOST_TASKS_AT_ONCE = 1024
+_MOST_PADDING = 2  # a stack's largest task has at most this many times the smallest one's rows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LastLayerLearner(BaseLearner):
+    """`prior` is over the layer called `last_layer`, as in `Head`. `weights` are the network's.
+
+    A nat of KL costs as much as `price` rows' worth of loss, where Bayes' rule has 1. That is the
+    bound's price for a task of `usual_size`, times the KL's weight and `price_scale`.
+    """
+
+    weights: np.ndarray
+    last_layer: str
+    link: Link
+    usual_size: int
+    channels_last: bool = False  # whether convolutions can take that faster layout
+    price_scale: float = 1.0
+    narrowing: float = 0.1  # the second prior's spread, as a part of the first's
+
+    layers = "last"
+
+    @cached_property
+    def price(self) -> float:
+        settings = self.settings
+        unweighted = price_of_a_nat(settings.bound, self.usual_size, settings.delta)
+        return self.price_scale * settings.kl_weight * unweighted
+
+    def network_on(self, device: torch.device) -> Network:
+        module = self.network.module(self.weights)
+        shared = Shared(replace_layer(module, self.last_layer, nn.Identity()), device)
+        if self.channels_last:
+            for weight in shared.parameters():
+                weight.data = as_channels_last(weight.data)
+        # The head only tells `Network` where the frozen layers end, and how wide a row is.
+        head = nn.utils.skip_init(nn.Linear, len(self.prior.std), 1, dtype=shared.dtype)
+        return Network(
+            nn.Sequential(shared, head), zeros(2, *self.network.row_shape, device=device)
+        )
+
+    def solver(self, runtime: Runtime) -> "LastLayerSolver":
+        return LastLayerSolver(
+            self, self.network_on(runtime.device), head_on(self.prior, runtime.device)
+        )
+
+    def n_steps(self, sizes: np.ndarray) -> np.ndarray:
+        most = self.link.newton_steps[1]
+        return np.full_like(sizes, min(self.settings.max_iter or most, most))
+
+    def stacks(self, sizes: np.ndarray, network: Network) -> Iterator[np.ndarray]:
+        order, width = np.argsort(-sizes, kind="stable"), sum(self.prior.factors.shape)
+        moves = self.settings.n_prior_rows(sizes) > 0
+        while len(order):
+            largest = sizes[order[0]]
+            count = np.clip(
+                working_set(network.device) // (largest * width), 1, _MOST_TASKS_AT_ONCE
+            )
+            stack = order[:count]
+            alike = (_MOST_PADDING * sizes[stack] >= largest) & (moves[stack] == moves[stack[0]])
+            stack = stack[alike]  # a prefix, by the sort
+            yield stack
+            order = order[len(stack) :]
+
+    @property
+    def unadapted(self) -> LinearPosterior:
+        return replace(self.unadapted_gibbs, shrinkage=self.shrinkage)
+
+    @property
+    def unadapted_gibbs(self) -> LinearPosterior:
+        shift = np.zeros((len(self.prior.mean), sum(self.prior.factors.shape)))
+        return LinearPosterior(self.link, shift, shift[:0], 1.0)
+
+    def model_bytes(self, sizes: np.ndarray) -> int:
+        width = sum(self.prior.factors.shape)
+        return int(8 * width * (np.minimum(sizes, width) + 2 * len(self.prior.mean)).sum())
+
+    @cached_property
+    def flat_prior(self) -> StoredPrior:
+        module = self.network.module(self.weights)
+        layer, start, places = module.get_submodule(self.last_layer), 0, {}
+        for parameter in (p for p in module.parameters() if p.requires_grad):
+            places[id(parameter)] = start + np.arange(parameter.numel()).reshape(len(parameter), -1)
+            start += parameter.numel()
+        # A layer without a bias has no place for the weight of the constant feature.
+        rows = np.hstack([places[id(p)] for p in layer.parameters() if p.requires_grad])
+        rows, (rank, _) = rows[-(len(self.prior.mean) or 1) :], self.prior.factors.shape
+        std, factors = np.zeros_like(self.weights), np.zeros((len(rows), rank, start), np.float32)
+        for latent, row in enumerate(rows):
+            std[row], factors[latent][:, row] = (
+                self.prior.std[: len(row)],
+                self.prior.factors[:, : len(row)],
+            )
+        return StoredPrior(self.weights, std, factors.reshape(-1, start))
+
+
+@dataclass(frozen=True)
+class LastLayerSolver(Solver):
+    learner: LastLayerLearner
+    head: Head
+
+    def fixed(self, rows: TaskRows) -> LinearStack:
+        return self._posterior(rows)[0]
+
+    def gibbs(self, rows: TaskRows) -> tuple[LinearStack, np.ndarray]:
+        moved = self.learner.settings.n_prior_rows(rows.sizes)
+        if not moved.any():
+            return self._posterior(rows, with_kls=True)
+        # The second prior is a narrow copy of the first, around the first rows' solution. Only
+        # its mean moves on, as so narrow a spread has little to learn from the other rows.
+        first, narrowing = self._posterior(rows.first(moved))[0], self.learner.narrowing
+        later = self._problem(rows.after(moved), first.shift.shape[1])
+        narrow = replace(
+            later, features=narrowing * later.features, offsets=later.latents(first.shift)
+        )
+        shift = find_mode(narrow, self._n_steps, may_stop=True)[0]
+        if first.present is not None:
+            shift *= first.present[..., None]
+        stack = replace(
+            first,
+            shift=first.shift + narrowing * shift,
+            root=first.root[:, :0],
+            n_root_rows=0 * moved,
+            kept=narrowing**2,
+        )
+        return stack, to_numpy(shift.square().sum((1, 2)) / 2)
+
+    @property
+    def _n_steps(self) -> int:
+        return int(self.learner.n_steps(np.zeros(1, dtype=int))[0])
+
+    def _problem(self, rows: TaskRows, n_latents: int) -> Problem:
+        [block] = rows.blocks(rows.sizes, rows.sizes.max())
+        features = to_float64(block.X)
+        device, places = features.device, to_device(block.rows, rows.y.device)
+        weights = to_device(block.counted / self.learner.price, device)
+        if rows.weights is not None:
+            weights *= rows.weights[places].to(device)
+        coordinates, offsets = (
+            self.head.coordinates(features),
+            self.head.offsets(features, n_latents),
+        )
+        return Problem(self.learner.link, coordinates, offsets, rows.y[places].to(device), weights)
+
+    def _posterior(self, rows: TaskRows, with_kls: bool = False) -> tuple[LinearStack, np.ndarray]:
+        n_latents = len(self.head.prior.mean) or int(rows.encoded.max()) + 1
+        problem = self._problem(rows, n_latents)
+        shift, precision = find_mode(problem, self._n_steps, may_stop=True)
+        root, present = precision.root, None
+        if self.head.has_own_classes:
+            present = _classes_with_rows(problem, n_latents)
+        n_root_rows = rows.sizes if precision.is_by_rows else np.full(len(rows), root.shape[1])
+        stack = LinearStack(
+            self.network,
+            self.head,
+            problem.link,
+            shift,
+            root,
+            n_root_rows,
+            float(precision.is_by_rows),
+            present,
+        )
+        return stack, to_numpy(precision.kls(shift).clamp(min=0)) if with_kls else np.zeros(0)
+
+
+def _classes_with_rows(problem: Problem, n_classes: int) -> Tensor:
+    counts = problem.weights.new_zeros(len(problem.y), n_classes)
+    return counts.scatter_add_(1, problem.y, problem.weights) > 0

@@ -1,0 +1,124 @@
+"""How the last layer's Gaussian outputs, the latents, explain a task's targets.
+
+Latents are (..., latents, rows), and targets (tasks, rows). A row's latents are independent
+and share one variance.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, softplus
+
+# sigmoid(f) is close to Phi(f sqrt(pi / 8)), whose mean over a Gaussian f is known (MacKay 1992).
+PROBIT = math.pi / 8
+_QUADRATURE = np.array(np.polynomial.hermite_e.hermegauss(8))  # Gauss-Hermite nodes and weights
+
+
+class Link(ABC):
+    newton_steps: ClassVar[tuple[int, int]]  # in meta-training, and at most in `adapt`
+    curvature_is_exact: ClassVar[bool] = True
+
+    @abstractmethod
+    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
+        """Each row's loss: (..., rows)."""
+
+    @abstractmethod
+    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss's gradient in the latents, and one second derivative for each row."""
+
+    def curvatures_along(self, latents: Tensor, directions: Tensor) -> Tensor:
+        """Each row's second derivative along `directions`, if one number cannot tell it."""
+        raise NotImplementedError
+
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
+        """Each row's mean loss under the posterior. `noise` is standard normal, like `means`."""
+        spread = variances.sqrt()[:, None] * noise
+        return self.losses(torch.stack([means + spread, means - spread]), y).mean(0)
+
+    def outputs(self, latents: Tensor) -> Tensor:
+        """The likelihood's outputs for these latents. It is linear."""
+        return latents
+
+    @property
+    def averaging(self) -> float:
+        """Outputs that are divided by sqrt(1 + this * variance) average over the posterior."""
+        return PROBIT
+
+    def answer_chances(self, means: Tensor, variances: Tensor) -> Tensor | None:
+        """The chance that drawn latents give each class, if it has a formula."""
+        return None
+
+
+@dataclass(frozen=True)
+class Logistic(Link):
+    """Two classes. The one latent is the difference of their logits."""
+
+    newton_steps = (2, 25)
+
+    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
+        return softplus((1 - 2 * y) * latents[..., 0, :])
+
+    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        chances = latents.sigmoid()
+        return chances - y[:, None], (chances * (1 - chances))[:, 0]
+
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
+        nodes, weights = torch.tensor(_QUADRATURE, dtype=means.dtype, device=means.device)
+        latents = means + nodes[:, None, None, None] * variances.sqrt()[:, None]
+        return torch.tensordot(weights / weights.sum(), self.losses(latents, y), 1)
+
+    def outputs(self, latents: Tensor) -> Tensor:
+        return torch.cat([torch.zeros_like(latents), latents], -2)
+
+    def answer_chances(self, means: Tensor, variances: Tensor) -> Tensor:
+        scores = means / variances.sqrt()[:, None]
+        return torch.special.ndtr(torch.cat([-scores, scores], 1))
+
+
+@dataclass(frozen=True)
+class Softmax(Link):
+    """Three classes or more. Each latent is a logit."""
+
+    newton_steps = (6, 60)
+    curvature_is_exact = False
+
+    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
+        picked = latents.gather(-2, y[:, None].expand_as(latents[..., :1, :]))
+        return latents.logsumexp(-2) - picked[..., 0, :]
+
+    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        chances, n_classes = latents.softmax(1), latents.shape[1]
+        # The mean of the Hessian's non-zero eigenvalues.
+        curvatures = (chances * (1 - chances)).sum(1) / (n_classes - 1)
+        return chances - one_hot(y, n_classes).mT, curvatures
+
+    def curvatures_along(self, latents: Tensor, directions: Tensor) -> Tensor:
+        chances = latents.softmax(1)
+        centred = directions - (chances * directions).sum(1, keepdim=True)
+        return (chances * centred.square()).sum(1)
+
+
+@dataclass(frozen=True)
+class OneHot(Link):
+    """A task's own classes: ridge regression on one-hot labels. Logits are `scale` times it."""
+
+    scale: float
+    newton_steps = (1, 1)
+
+    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
+        return (latents - one_hot(y, latents.shape[-2]).mT).square().sum(-2) / 2
+
+    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return latents - one_hot(y, latents.shape[1]).mT, torch.ones_like(latents[:, 0])
+
+    def outputs(self, latents: Tensor) -> Tensor:
+        return self.scale * latents
+
+    @property
+    def averaging(self) -> float:
+        return 0.0  # `scale` was learned for rows that the regression had not seen

@@ -1,0 +1,128 @@
+"""The Gaussian posterior of a linear model, for a stack of tasks.
+
+A task's latents are ``offsets + shift @ features.T``, and the prior on `shift` is standard normal.
+The posterior's mean minimises ``sum(weights * losses) + |shift|^2 / 2``. Its covariance is
+Laplace's, the inverse of I + features.T diag(weights * curvatures) features.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from skmeta._learners.last_layer.links import Link
+
+_STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.005, 0.0)
+_CONVERGED = 1e-7  # twice the nats that one more step would gain
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`features` are (tasks, rows, coordinates). Padding has the weight 0."""
+
+    link: Link
+    features: Tensor
+    offsets: Tensor
+    y: Tensor
+    weights: Tensor
+
+    @cached_property
+    def gram(self) -> Tensor | None:
+        """Rows against rows, if there are fewer of them than coordinates."""
+        n_rows, n_coordinates = self.features.shape[1:]
+        return self.features @ self.features.mT if n_rows <= n_coordinates else None
+
+    def linearise(self, shift: Tensor) -> tuple[Tensor, Tensor, "Precision"]:
+        """The latents at `shift`, and the objective's gradient and precision there."""
+        latents = self.latents(shift)
+        slopes, curvatures = self.link.slopes_and_curvatures(latents, self.y)
+        gradient = torch.baddbmm(shift, slopes * self.weights[:, None], self.features)
+        return latents, gradient, Precision(self, curvatures)
+
+    def latents(self, shift: Tensor) -> Tensor:
+        return torch.baddbmm(self.offsets, shift, self.features.mT)
+
+    def step(self, shift: Tensor, latents: Tensor, gradient: Tensor, direction: Tensor) -> Tensor:
+        """Move along `direction`. A whole step can overshoot where the loss is nearly straight."""
+        with torch.no_grad():
+            along = direction @ self.features.mT
+            lengths = torch.tensor(_STEP_LENGTHS, dtype=shift.dtype, device=shift.device).view(
+                -1, 1, 1, 1
+            )
+            if not self.link.curvature_is_exact:
+                bend = (self.link.curvatures_along(latents, along) * self.weights).sum(1)
+                bend = bend[:, None, None] + _dot(direction, direction) + 1e-30
+                lengths = lengths * -_dot(gradient, direction) / bend
+            risks = (self.link.losses(latents + lengths * along, self.y) * self.weights).sum(2)
+            values = risks + (shift + lengths * direction).square().sum((2, 3)) / 2
+            best = values.argmin(0)[None, :, None, None]
+            length = lengths.expand(-1, len(shift), -1, -1).gather(0, best)[0]
+        return shift + length * direction
+
+
+class Precision:
+    """The posterior's inverse covariance, factorised in the smaller of rows and coordinates."""
+
+    def __init__(self, problem: Problem, curvatures: Tensor) -> None:
+        roots = problem.weights.sqrt() * (curvatures + 1e-12).sqrt()
+        self._scaled, gram = problem.features * roots[..., None], problem.gram
+        self.is_by_rows = gram is not None
+        if gram is None:
+            matrix = self._scaled.mT @ self._scaled
+        else:
+            matrix = roots[..., None] * gram * roots[:, None]
+        self._identity = torch.eye(matrix.shape[1], dtype=matrix.dtype, device=matrix.device)
+        self._factor = torch.linalg.cholesky_ex(matrix + self._identity).L
+
+    def solve(self, gradient: Tensor) -> Tensor:
+        if not self.is_by_rows:
+            return torch.cholesky_solve(gradient.mT, self._factor).mT
+        by_rows = torch.cholesky_solve(self._scaled @ gradient.mT, self._factor)
+        return torch.baddbmm(gradient, by_rows.mT, self._scaled, alpha=-1)
+
+    @cached_property
+    def _inverse_factor(self) -> Tensor:
+        return torch.linalg.solve_triangular(self._factor, self._identity, upper=False)
+
+    @property
+    def root(self) -> Tensor:
+        """The covariance is I - root.T @ root if `is_by_rows`, and root.T @ root otherwise."""
+        return self._inverse_factor @ self._scaled if self.is_by_rows else self._inverse_factor
+
+    def kls(self, shift: Tensor) -> Tensor:
+        """Each task's KL from the prior. The same formula holds by rows and by coordinates."""
+        trace = self._inverse_factor.square().sum((1, 2)) - len(self._identity)
+        log_determinant = 2 * self._factor.diagonal(dim1=1, dim2=2).log().sum(1)
+        return (shift.square().sum((1, 2)) + shift.shape[1] * (trace + log_determinant)) / 2
+
+
+def variances(features: Tensor, root: Tensor, kept: float) -> Tensor:
+    """Each row's, under the covariance kept I - root.T @ root, or root.T @ root if `kept` is 0."""
+    explained = (features @ root.mT).square().sum(2)
+    return (kept * features.square().sum(2) - explained if kept else explained).clamp(min=1e-12)
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum((1, 2), keepdim=True)
+
+
+def find_mode(problem: Problem, n_steps: int, *, may_stop: bool) -> tuple[Tensor, Precision]:
+    """Newton's method. If the curvature is inexact, it preconditions conjugate gradients."""
+    n_tasks, n_latents, _ = problem.offsets.shape
+    shift = problem.offsets.new_zeros(n_tasks, n_latents, problem.features.shape[2])
+    previous = None
+    for _ in range(n_steps):
+        latents, gradient, precision = problem.linearise(shift)
+        newton = precision.solve(gradient)
+        decrement = _dot(gradient, newton)
+        if may_stop and decrement.max() < _CONVERGED:
+            break
+        direction = -newton
+        if previous is not None and not problem.link.curvature_is_exact:
+            last_direction, last_gradient, last_decrement = previous
+            momentum = (decrement - _dot(last_gradient, newton)) / (last_decrement + 1e-30)
+            direction = direction + momentum.clamp(0, 1) * last_direction
+        previous = direction, gradient, decrement
+        shift = problem.step(shift, latents, gradient, direction)
+    return shift, precision

@@ -1,0 +1,43 @@
+"""A last layer whose weights are Gaussian."""
+
+import torch
+from torch import Tensor, nn
+
+
+class AveragedLinear(nn.Module):
+    """The last layer that `to_module` exports for ``adapt_layers="last"``.
+
+    With z for the inputs followed by a 1, it computes
+    ``weight @ z / sqrt(floor + z @ covariance @ z)``. So its logits shrink where the task's
+    rows left the weights uncertain.
+
+    Parameters
+    ----------
+    weight : Tensor of shape (n_outputs, n_inputs + 1)
+        The mean weights. The last column is the bias.
+    covariance : Tensor of shape (n_inputs + 1, n_inputs + 1)
+        Their scaled covariance.
+    floor : float
+        What is added under the root.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from skmeta.nn import AveragedLinear
+    >>> AveragedLinear(torch.tensor([[5.0, 1.0]]), 1.5 * torch.eye(2), 1.0)(torch.ones(1, 1)).item()
+    3.0
+    """
+
+    covariance: Tensor
+
+    def __init__(self, weight: Tensor, covariance: Tensor, floor: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(weight.float())
+        self.register_buffer("covariance", covariance.float())
+        self.floor = floor
+
+    def forward(self, X: Tensor) -> Tensor:
+        """Compute the logits for a batch of inputs."""
+        z = nn.functional.pad(X, (0, 1), value=1.0)
+        variances = ((z @ self.covariance) * z).sum(1, keepdim=True).clamp(min=0)
+        return z @ self.weight.T * torch.rsqrt(self.floor + variances)

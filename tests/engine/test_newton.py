@@ -1,0 +1,71 @@
+"""The closed-form posterior, against autograd and torch's own Gaussians."""
+
+import pytest
+import torch
+from torch.distributions import MultivariateNormal, kl_divergence
+
+from skmeta._learners.last_layer.links import Logistic, OneHot, Softmax
+from skmeta._learners.last_layer.newton import Problem, find_mode, variances
+
+LINKS = {"two": (Logistic(), 1, 2), "four": (Softmax(), 4, 4), "own": (OneHot(1.0), 3, 3)}
+
+
+def problem_of(name, n_rows, scale=1.0, offset=1.0):
+    torch.manual_seed(0)
+    link, n_latents, n_classes = LINKS[name]
+    features, offsets = (
+        torch.randn(2, n_rows, 6).double(),
+        torch.randn(2, n_latents, n_rows).double(),
+    )
+    y, weights = torch.randint(n_classes, (2, n_rows)), torch.rand(2, n_rows).double()
+    weights[1, n_rows // 2 :] = 0  # padding
+    return Problem(link, scale * features, offset * offsets, y, weights)
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(1, 1), (5, 1), (3, 30)], ids=["mild", "broad", "far"]
+)
+@pytest.mark.parametrize("n_rows", [4, 30])
+@pytest.mark.parametrize("name", LINKS)
+def test_the_mean_minimises_the_objective(name, n_rows, scale, offset):
+    problem = problem_of(name, n_rows, scale, offset)
+
+    def objective(shift):
+        losses = problem.link.losses(problem.latents(shift), problem.y)
+        return (losses * problem.weights).sum() + shift.square().sum() / 2
+
+    shift = find_mode(problem, problem.link.newton_steps[1], may_stop=True)[0]
+    best = shift.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([best], max_iter=200, line_search_fn="strong_wolfe")
+    optimizer.step(
+        lambda: (optimizer.zero_grad(), (v := objective(best)).backward(), v.detach())[2]
+    )
+    assert objective(shift) - objective(best) < 1e-3
+
+
+@pytest.mark.parametrize("n_rows", [4, 30])
+@pytest.mark.parametrize("name", LINKS)
+def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows):
+    problem, identity = problem_of(name, n_rows), torch.eye(6).double()
+    shift, precision = find_mode(problem, 5, may_stop=False)
+    explained = precision.root.mT @ precision.root
+    covariance = identity - explained if precision.is_by_rows else explained
+    posterior = MultivariateNormal(shift, covariance[:, None])
+    kls = kl_divergence(posterior, MultivariateNormal(0 * identity[0], identity)).sum(1)
+    torch.testing.assert_close(precision.kls(shift), kls)
+    torch.testing.assert_close(
+        variances(problem.features, precision.root, float(precision.is_by_rows)),
+        ((problem.features @ covariance) * problem.features).sum(2),
+    )
+
+
+def test_for_two_classes_the_covariance_is_laplaces():
+    problem = problem_of("two", 30)
+    shift, precision = find_mode(problem, 25, may_stop=True)
+
+    def objective(w):
+        losses = problem.link.losses(problem.latents(w.expand(2, 1, 6)), problem.y)
+        return (losses * problem.weights)[0].sum() + w.square().sum() / 2
+
+    hessian = torch.autograd.functional.hessian(objective, shift[0, 0])
+    torch.testing.assert_close((precision.root.mT @ precision.root)[0], hessian.inverse())

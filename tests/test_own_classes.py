@@ -1,0 +1,158 @@
+"""``shared_classes=False``: each task brings its own labels."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+
+from skmeta import PACBayesClassifier, plot
+from skmeta.datasets import make_episodes
+from skmeta.metrics import make_task_scorer
+from tests.helpers import quick, words
+from tests.saving.test_format_2 import private_names_in
+
+
+def pool(seed):
+    """60 classes that differ in 4 columns. 12 more columns are loud noise."""
+    rng, y = np.random.default_rng(seed), np.repeat(np.arange(60), 30)
+    signal = rng.normal(size=(60, 4))[y] + 0.2 * rng.normal(size=(len(y), 4))
+    return np.hstack([signal, rng.normal(size=(len(y), 12))]), y + 100 * seed
+
+
+TRAINING, NEW = (make_episodes(*pool(seed), 60, random_state=0) for seed in (0, 1))
+X, y = NEW[0]
+
+
+@pytest.fixture(scope="module")
+def meta():
+    return quick(shared_classes=False, max_iter=100).fit(TRAINING)
+
+
+def test_it_learns_what_tells_unseen_classes_apart(meta):
+    untrained = quick(shared_classes=False, max_iter=1).fit(TRAINING)
+    before, after = (
+        m.certify(NEW, method="holdout", split="ordered", n_support=5) for m in (untrained, meta)
+    )
+    assert after.empirical_error < after.value < 0.2 < 0.4 < before.empirical_error
+    assert after.baseline == pytest.approx(0.8)
+    assert "from the same pool of rows" in words(after)
+    models = meta.adapt_many([(X[:5], y[:5]) for X, y in NEW])
+    errors = [1 - m.score(X[5:], y[5:]) for m, (X, y) in zip(models, NEW, strict=True)]
+    assert after.risks == pytest.approx(errors)
+
+
+@pytest.mark.parametrize(
+    "names", [["ka", "ki", "ku", "ke", "ko"], [9, 3, 1, 7, -2], [0.0, 4.0, 2.0, 1.0, 3.0]]
+)
+def test_what_the_classes_are_called_changes_nothing(meta, names):
+    renamed = np.tile(names, 6)
+    plain, model = meta.adapt(X, y), meta.adapt(X, renamed)
+    assert model.classes_.tolist() == sorted(names)
+    assert model.certificate_ == plain.certificate_
+    columns = [
+        np.searchsorted(m.classes_, labels[:5]) for m, labels in ((plain, y), (model, renamed))
+    ]
+    np.testing.assert_array_equal(
+        plain.predict_proba(X)[:, columns[0]], model.predict_proba(X)[:, columns[1]]
+    )
+    np.testing.assert_array_equal(
+        model.predict(X), model.classes_[model.predict_proba(X).argmax(1)]
+    )
+    assert np.mean(model.predict_randomized(X, 0) == renamed) > 0.8
+
+
+def test_nor_does_it_change_training(meta):
+    renamed = [(X, np.tile(list("edcba"), 6) if i % 2 else -y) for i, (X, y) in enumerate(TRAINING)]
+    np.testing.assert_array_equal(clone(meta).fit(renamed).prior_.mean, meta.prior_.mean)
+
+
+def test_tasks_may_have_any_number_of_classes(meta):
+    tasks = [
+        make_episodes(*pool(1), 1, n_classes=n, n_per_class=40 // n, random_state=n)[0]
+        for n in (2, 3, 8, 20)
+    ]
+    tasks.append((X[:1], y[:1]))
+    for (rows, labels), model in zip(tasks, meta.adapt_many(tasks), strict=True):
+        alone = meta.adapt(rows, labels)
+        assert model.predict_proba(X).shape == (30, len(set(labels)))
+        assert model.score(rows, labels) > 0.8
+        np.testing.assert_allclose(model.predict_proba(X), alone.predict_proba(X), atol=1e-6)
+        assert model.certified_bound_ == pytest.approx(alone.certified_bound_)
+
+
+def test_an_adapted_model_is_an_ordinary_classifier(meta):
+    model = meta.adapt(X[:10], y[:10])
+    again = pickle.loads(pickle.dumps(model))
+    for same in (
+        again,
+        clone(model).fit(X[:10], y[:10]),
+        PACBayesClassifier(meta.prior_).fit(X[:10], y[:10]),
+    ):
+        np.testing.assert_array_equal(same.predict_proba(X), model.predict_proba(X))
+    assert again.fit(*NEW[1]).classes_.tolist() == sorted(set(NEW[1][1]))
+    logits = model.to_module()(torch.tensor(X))
+    np.testing.assert_allclose(logits.softmax(1).detach(), model.predict_proba(X), atol=1e-3)
+    assert model.certify(X[10:], y[10:]).empirical_error == pytest.approx(
+        1 - model.score(X[10:], y[10:])
+    )
+    assert model.certify(X[10:], y[10:], loss="balanced_error").baseline == pytest.approx(0.8)
+    assert private_names_in((meta, model)) == set()
+    assert plot.PriorSpreadDisplay.from_estimator(meta).spreads["last.weight"] > 0
+
+
+def test_a_class_that_the_support_rows_lack_is_an_error(meta):
+    c = meta.certify(NEW, method="holdout", split="ordered", n_support=3)
+    assert min(c.risks) >= 12 / 27 - 1e-9
+
+
+def test_no_bound_rests_on_the_rows_that_named_the_classes(meta):
+    model = PACBayesClassifier(meta.prior_, prior_fraction=0.0).fit(X, y)
+    assert "classes were read from the very rows" in model.certificate_.reason
+    rng = np.random.default_rng(0)
+    all_different = meta.adapt(rng.normal(size=(40, 16)), np.arange(40))
+    assert all_different.certificate_.empirical_error == 1
+    noise = [(rng.normal(size=(20, 16)), rng.integers(4, size=20)) for _ in range(100)]
+    assert meta.certify(noise).value > 0.75
+
+
+def test_episodes_that_share_whole_classes_are_no_copies(meta):
+    episodes = make_episodes(*pool(1), 150, n_per_class=30, random_state=0)
+    assert meta.certify(episodes, method="holdout", split="ordered", n_support=5).n_tasks == 150
+
+
+def test_it_works_in_a_search():
+    scorer = make_task_scorer("balanced_accuracy", n_support=15)
+    search = GridSearchCV(quick(shared_classes=False), {"max_iter": [1, 60]}, scoring=scorer, cv=2)
+    assert search.fit(TRAINING[:20]).best_params_ == {"max_iter": 60}
+
+
+def test_what_has_no_meaning_without_shared_classes_is_refused(meta, tasks):
+    assert meta.prior_.classes is None
+    assert not hasattr(meta, "classes_")
+    for call, message in [
+        (lambda: meta.predict(X), "no answer without"),
+        (lambda: meta.adapt([], []), "no answer without"),
+        (lambda: meta.certify(NEW, method="holdout", n_support=0), "no answer without"),
+        (lambda: meta.certify(NEW, method="holdout", loss="balanced_error"), "all tasks share"),
+        (lambda: quick(shared_classes=False, adapt_layers="all").fit(TRAINING), "fixed set"),
+        (
+            lambda: quick(shared_classes=False, class_weight="balanced").fit(TRAINING),
+            "class_weight",
+        ),
+        (lambda: quick(shared_classes=False).fit([(X[:5], y[:5])] * 2), "two rows of one"),
+        (lambda: quick().fit(tasks).adapt(X[:, :5], y), "shared_classes=False"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_episodes_come_class_by_class_in_turn_without_repeats():
+    for rows, labels in NEW[:5]:
+        assert (labels.reshape(6, 5) == labels[:5]).all()
+        assert len(set(labels)) == 5
+        assert len(np.unique(rows, axis=0)) == 30
+    with pytest.raises(ValueError, match="only 0 classes"):
+        make_episodes(*pool(0), 1, n_per_class=31)
