@@ -1,7 +1,6 @@
 """Ordinary transformers on task lists."""
 
 import copy
-from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -42,7 +41,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
     -----
     A fitted transformer has seen the tasks that the meta-learner holds out, so the
     meta-learner's own certificates are then vacuous. Use `certify` on fresh tasks. It keeps
-    an 8-byte hash of each row that it was fitted on, so that this also holds outside a pipeline.
+    hashes of each row that it was fitted on, so that this also holds outside a pipeline.
 
     Examples
     --------
@@ -55,6 +54,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
 
     _parameter_constraints: ClassVar[dict] = {"transformer": [HasMethods(["fit", "transform"])]}
     _memory: RowMemory | None = None
+    _memory_of_inputs: RowMemory | None = None
 
     def __init__(self, transformer: Any) -> None:
         self.transformer = transformer
@@ -75,7 +75,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         """
         self._fit(X, y)
         if self._learns:
-            self._remember(*self._apply(copy.deepcopy(X), y))  # some transformers work in place
+            self._fit_outputs(copy.deepcopy(X), y)  # some transformers work in place
         return self
 
     def _fit(self, X: Any, y: Any) -> None:
@@ -85,40 +85,36 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
             _check_poolable(tasks)
             X = concatenate([rows for rows, _ in tasks.values()])
             y = np.concatenate([np.asarray(labels) for _, labels in tasks.values()])
-        self.transformer_, self._memory = clone(self.transformer).fit(X, y), None
+        self.transformer_ = clone(self.transformer).fit(X, y)
+        self._memory = self._memory_of_inputs = None
 
     @property
     def _learns(self) -> bool:
         return callers.learns(self.transformer)
 
-    def _apply(self, X: Any, y: Any) -> tuple[Rows | None, list[RawTask]]:
-        """The rows before the transformer, and the tasks after it. A table is one task."""
+    def _fit_outputs(self, X: Any, y: Any) -> list[RawTask]:
+        """Transform the data of `fit`, and remember it. A table is one task."""
         tasks = as_tasks(X) if is_task_list(X) else {None: (X, y)}
-        return transformed.as_rows(tasks.values()), list(
-            _transform_each(self.transformer_, tasks).values()
-        )
-
-    def _remember(self, before: Rows | None, tasks: list[RawTask]) -> None:
-        after = transformed.as_rows(tasks)
+        if not self._learns:
+            return list(self._transform_tasks(tasks).values())
+        before = transformed.as_raw_rows(tasks.values())
+        outputs = list(_transform_each(self.transformer_, tasks).values())
+        after = transformed.as_rows(outputs)
         if after is not None and len((changed := _changed(before, after)).sizes):
             self._memory = transformed.memory_of(changed)
+            # An encoder can make rows alike that were easy to tell apart before it.
+            if before is not None and self._memory.has_equal_features:
+                self._memory_of_inputs = transformed.memory_of(before)
+        return outputs
 
     def _transform_tasks(self, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
         """Transform, and report any rows that this or an earlier TaskWise was fitted on."""
-        before = transformed.as_rows(tasks.values()) if transformed.reported() else None
+        is_needed = transformed.reported() or self._memory_of_inputs
+        before = transformed.as_raw_rows(tasks.values()) if is_needed else None
         outputs = _transform_each(self.transformer_, tasks)
-        self._report(before, outputs.values())
+        if (before or self._memory) and (after := transformed.as_rows(outputs.values())):
+            transformed.report_outputs(before, after, self._memory_of_inputs, self._memory)
         return outputs
-
-    def _report(self, before: Rows | None, tasks: Collection[RawTask]) -> None:
-        if (before is None and self._memory is None) or (
-            after := transformed.as_rows(tasks)
-        ) is None:
-            return
-        if self._memory is not None and self._memory.find(after).seen.any():
-            transformed.report(self._memory)
-        if before is not None:
-            transformed.follow(before, after)
 
     def transform(self, X: Any) -> Any:
         """Transform each task's rows, or plain rows.
@@ -141,11 +137,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, then transform. See `fit` and `transform`."""
         self._fit(X, y)
-        before, tasks = self._apply(X, y)
-        if self._learns:
-            self._remember(before, tasks)
-        else:
-            self._report(before, tasks)
+        tasks = self._fit_outputs(X, y)
         # The last step of a pipeline that is being fitted finds this one by itself.
         last_steps = callers.last_steps_being_fitted()
         if self._memory and not any(isinstance(s, BaseNetworkEstimator) for s in last_steps):

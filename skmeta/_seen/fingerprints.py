@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,12 +51,14 @@ class Rows(NamedTuple):
 
 def hash_labels(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind not in "biuf":
-        labels = np.array([_as_number(label) for label in labels.tolist()])
+        labels = np.array([as_number(label) for label in labels.tolist()])
     return hash_rows(labels)
 
 
-def _as_number(label: Any) -> float:
-    return label if isinstance(label, int | float) else zlib.crc32(str(label).encode())
+def as_number(value: Any) -> float:
+    if isinstance(value, Real):
+        return float(value)
+    return zlib.crc32(str(value).encode(errors="replace"))
 
 
 def features_of(fingerprints: np.ndarray) -> np.ndarray:

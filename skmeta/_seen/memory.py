@@ -141,6 +141,10 @@ class RowMemory(Memory):
         sets = TaskSets.of(self.fingerprints, self.sizes)
         return np.bincount(sets.tasks, sets.counts * (sets.counts - 1) / 2, len(self.sizes))
 
+    @property
+    def has_equal_features(self) -> bool:
+        return twin_rate(features_of(self.fingerprints)) > 0
+
     def n_rows_in_common(self, tasks: np.ndarray) -> int:
         """How many rows of the marked `tasks` have their features in another of them."""
         sets = self.index.sets.where(tasks[self.index.sets.tasks])

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from skmeta._runtime.hashing import owners
-from skmeta._seen.fingerprints import Rows
+from skmeta._seen.fingerprints import Rows, as_number
 from skmeta._seen.memory import RowMemory, among
 from skmeta._tasks.forms import RawTask
 
@@ -27,6 +27,15 @@ def as_rows(tasks: Collection[RawTask]) -> Rows | None:
         return None
     labels = [np.asarray(y) for _, y in tasks]
     return Rows.of(tables, labels if all(y.ndim == 1 for y in labels) else None)
+
+
+def as_raw_rows(tasks: Collection[RawTask]) -> Rows | None:
+    """Rows of any kind, with a hash in place of each cell that is not a number."""
+    cells = (np.asarray(X, dtype=object) for X, _ in tasks)
+    to_numbers = np.vectorize(as_number, otypes=[float])
+    return as_rows(tasks) or as_rows(
+        [(to_numbers(X).reshape(len(X), -1), y) for X, (_, y) in zip(cells, tasks, strict=True)]
+    )
 
 
 def memory_of(outputs: Rows) -> RowMemory:
@@ -62,8 +71,21 @@ def _has_seen(memory: RowMemory, rows: Rows, least: float) -> bool:
     return bool(is_table and found.shared.all() and among(*memory.comparable(rows)).all())
 
 
-def follow(before: Rows, after: Rows) -> None:
-    """Report what became of reported rows in one more transformer."""
-    marks = [memory.find(before).seen for memory in reported()]
-    if np.any(marks) and before.X.shape[0] == after.X.shape[0]:
-        report(memory_of(after.where(np.flatnonzero(np.any(marks, axis=0)))))
+def report_outputs(
+    before: Rows | None, after: Rows, inputs: RowMemory | None, outputs: RowMemory | None
+) -> None:
+    """Report rows that a transformer was fitted on, or that were reported before it.
+
+    `inputs` and `outputs` are its memories of the rows that it was fitted on.
+    """
+    earlier, recognised = reported(), np.zeros(after.X.shape[0], dtype=bool)
+    if outputs is not None and (recognised := outputs.find(after).seen).any():
+        report(outputs)
+    if before is None or before.X.shape[0] != after.X.shape[0]:
+        return
+    marks = [memory.find(before).seen for memory in (*earlier, inputs) if memory is not None]
+    # Whole tasks, as their outputs may be too much alike to be found row by row.
+    tasks = owners(after.sizes)
+    missed = np.bincount(tasks, np.any(marks, axis=0) & ~recognised) > 0
+    if missed.any():
+        report(memory_of(after.where(np.flatnonzero(missed[tasks]))))

@@ -185,10 +185,10 @@ def test_the_last_layer_learner_is_guarded_too(guise, shared_classes):
     assert min(map(float, [*of_many, *own(*meta.adapt_many(tasks + NEW))])) >= 0.5
 
 
-def coded_table():
+def coded_table(seed=0):
     """A text column whose 5,000 values say nothing, but which a target encoder makes telling."""
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"code": rng.integers(5000, size=2400).astype(str)})
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"code": [f"c{code}" for code in rng.integers(5000, size=2400)]})
     return X, rng.integers(2, size=2400), np.arange(2400) % 60
 
 
@@ -254,6 +254,24 @@ def test_a_transformer_that_saw_the_rows_voids_one_tasks_certificate(learned_pri
     model = PACBayesClassifier(prior, max_iter=20, random_state=0)
     assert make_pipeline(encoder(), model).fit(X, y)[-1].certificate_.is_vacuous
     assert model.fit(encoder().fit_transform(X, y), y).certificate_.is_vacuous
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_rows_that_an_encoder_makes_alike_are_known_by_their_raw_values(as_table):
+    X, y, groups = coded_table()
+    tasks = split_tasks(X, y, groups)
+    pipe = make_pipeline(encoder(), quick(delta=1e-3))
+    pipe.fit(X, y, pacbayesmetaclassifier__groups=groups) if as_table else pipe.fit(tasks)
+    for known in ([(X[:30], y[:30]) for X, y in tasks], split_tasks(X, y, np.arange(2400) // 40)):
+        assert all(adapt(pipe, task)[-1].certificate_.is_vacuous for task in known[:5])
+        with pytest.raises(ValueError, match="tasks were seen"):
+            certify(pipe, known, method="holdout")
+    fresh = certify(pipe, split_tasks(*coded_table(seed=1)), method="holdout")
+    assert fresh.n_tasks >= 58
+    assert 0.5 < fresh.value < 0.65
+
+    single = make_pipeline(encoder(), PACBayesClassifier(max_iter=20)).fit(X, y)
+    assert certify(single, X[:500], y[:500]).is_vacuous
 
 
 @pytest.mark.parametrize("solver", ["full", "randomized"])
