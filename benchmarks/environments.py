@@ -17,7 +17,12 @@ from skmeta.losses import Loss
 DELTA, N_TASKS, N_ROWS = 0.1, 60, 40
 TRUTH_TASKS, TRUTH_ROWS, LATER_ROWS = 250, 20_000, 200
 Learner = partial(
-    PACBayesMetaClassifier, hidden_layer_sizes=(8,), delta=DELTA, max_iter=40, adapt_max_iter=20
+    PACBayesMetaClassifier,
+    adapt_layers="all",
+    hidden_layer_sizes=(8,),
+    delta=DELTA,
+    max_iter=40,
+    adapt_max_iter=20,
 )
 Claims = dict[str, tuple[Certificate, float]]
 

@@ -21,7 +21,7 @@ def _accuracies(spread: float) -> dict[str, list[float]]:
     episodes = draw_episodes(new, np.random.default_rng(0))[::3]
     pooled = PACBayesClassifier(random_state=0).fit(*map(np.concatenate, zip(*tasks, strict=True)))
     answers = {
-        "skmeta": skmeta_method(tasks, episodes, 2),
+        "skmeta": skmeta_method(tasks, episodes, 2, layers="all"),
         "network from scratch": [
             PACBayesClassifier(random_state=0).fit(*e.support).predict_proba(e.query[0])
             for e in episodes

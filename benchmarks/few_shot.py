@@ -1,6 +1,6 @@
 """Few-shot accuracy on classes that training never saw, with certificates.
 
-python -m benchmarks.few_shot [--omniglot FILE] [--embeddings FILE] [--mnist FILE]
+python -m benchmarks.few_shot [--omniglot FILE] [--embeddings FILE]
 
 omniglot.npz has `images` (1623, 20, 28, 28), ink high, and `background`, which marks Lake's 964
 training characters. The other file has `embeddings` (classes, rows, features).
@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import mnist
 from benchmarks.results import remember
 from skmeta import PACBayesMetaClassifier
 from skmeta.datasets import make_episodes
-from skmeta.nn import Conv4, ConvNet
+from skmeta.nn import Conv4
 
 N_EPISODES, N_QUERY = 1000, 5
 Pool = tuple[np.ndarray, np.ndarray]
@@ -88,29 +87,11 @@ def _embeddings(path: str) -> dict[str, Any]:
     return _run(make_episodes(*as_pool(seen), 2000, random_state=0), as_pool(unseen), (5,))
 
 
-def _permuted_labels(path: str) -> str:
-    """Table 2's problem, as tasks with their own classes."""
-    experiment, start = mnist.Experiment(mnist.load(path), "labels"), time.perf_counter()
-    meta = PACBayesMetaClassifier(module=ConvNet, shared_classes=False, random_state=0)
-    meta.fit(experiment.tasks)
-    fitted = time.perf_counter()
-    models = meta.adapt_many(experiment.new_tasks)
-    adapted, errors = time.perf_counter(), 100 * np.array(experiment.errors(models))
-    return (
-        f"MNIST, permuted labels: {errors.mean():.2f} ± {errors.std(ddof=1):.2f}% error, certified "
-        f"{np.mean([model.certified_bound_ for model in models]):.1%}; {fitted - start:.0f} s to "
-        f"fit, {adapted - fitted:.1f} s to adapt to {len(models)} tasks"
-    )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--omniglot")
     parser.add_argument("--embeddings")
-    parser.add_argument("--mnist")
     args, results = parser.parse_args(), {}
-    if args.mnist:
-        print(remember("few-shot-mnist", _permuted_labels, args.mnist), end="\n\n", flush=True)
     if args.embeddings:
         results["embeddings"] = remember("few-shot-embeddings", _embeddings, args.embeddings)
     if args.omniglot:

@@ -22,7 +22,12 @@ def _errors(data: tuple, bound: str, n_tasks: int, n_rows: int, n_support: int) 
         data, "labels", n_tasks=n_tasks, n_rows=n_rows, n_new=N_NEW, n_support=n_support
     )
     meta = PACBayesMetaClassifier(
-        bound, **mnist.network("labels"), max_iter=MAX_ITER, prior_fraction=0.0, random_state=0
+        bound,
+        **mnist.network("labels"),
+        adapt_layers="all",
+        max_iter=MAX_ITER,
+        prior_fraction=0.0,
+        random_state=0,
     )
     return experiment.errors(meta.fit(experiment.tasks).adapt_many(experiment.new_tasks))
 

@@ -24,7 +24,7 @@ def _measure(n_tasks: int, giant: int, params: dict) -> tuple[float, float]:
     tasks = make_linear_tasks(n_tasks, 50, n_features=18, random_state=0)
     if giant:
         tasks += make_linear_tasks(1, giant, n_features=18, random_state=1)
-    meta = PACBayesMetaClassifier(device="cpu", random_state=0, **params)
+    meta = PACBayesMetaClassifier(adapt_layers="all", device="cpu", random_state=0, **params)
     elapsed = seconds(lambda: meta.fit(tasks))
     return elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 

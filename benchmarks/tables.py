@@ -56,7 +56,7 @@ def report(path: str, auc: bool, methods: dict[str, Method]) -> None:
         for method, run in methods.items()
     }
     for method, result in results.items():
-        lead = (results.get("skmeta", result) - result)[:, 1:] * [1, -1]
+        lead = (next(iter(results.values())) - result)[:, 1:] * [1, -1]
         mean, error = lead.mean(0), lead.std(0, ddof=1) / np.sqrt(len(lead))
         print(
             f"| {method} | {result[:, 1].mean():.1f} | {mean[0]:+.1f} ± {error[0]:.1f} "
@@ -71,10 +71,11 @@ if __name__ == "__main__":
     parser.add_argument("paths", nargs="+")
     parser.add_argument("--auc", nargs="*", default=[], help="tables to score by ROC AUC")
     parser.add_argument("--only-baselines", action="store_true")
-    parser.add_argument("--last-layer", action="store_true", help="in place of the baselines")
+    parser.add_argument("--learners", action="store_true", help="in place of the baselines")
     args = parser.parse_args()
-    chosen = BASELINES if args.only_baselines else {"skmeta": skmeta_method, **BASELINES}
-    if args.last_layer:
-        chosen = {"skmeta": skmeta_method, "last layer": partial(skmeta_method, layers="last")}
+    ours = {name: partial(skmeta_method, layers=name) for name in ("auto", "all", "last")}
+    chosen = BASELINES if args.only_baselines else {"all": ours["all"], **BASELINES}
+    if args.learners:
+        chosen = ours
     for table_path in args.paths:
         report(table_path, any(name in table_path for name in args.auc), chosen)

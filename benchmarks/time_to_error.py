@@ -35,7 +35,7 @@ def compare(data: tuple, problem: str) -> None:
     experiment, models = mnist.Experiment(data, problem), []
     theirs = _baseline_seconds(experiment, problem)
     meta = PACBayesMetaClassifier(
-        **mnist.network(problem), device="cpu", **SHARED, **SETTINGS[problem]
+        adapt_layers="all", **mnist.network(problem), device="cpu", **SHARED, **SETTINGS[problem]
     )
     fitting = seconds(lambda: meta.fit(experiment.tasks))
     ours = fitting + seconds(lambda: models.extend(meta.adapt_many(experiment.new_tasks)))

@@ -10,6 +10,7 @@ from skmeta.datasets import make_linear_tasks
 
 meta = PACBayesMetaClassifier(
     holdout=0,
+    adapt_layers="all",
     hidden_layer_sizes=(),
     prior_rank=0,
     standardize=False,

@@ -35,7 +35,9 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     adapt_layers : {"all", "last", "auto"}, default="auto"
         "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
         every layer but the last, and solves that one in closed form, which is much faster. It
-        needs a module that ends in a linear layer. "auto" is "all" if classes are shared.
+        needs a module that ends in a linear layer. "auto" tries both on validation tasks, and
+        takes "all" if it is clearly better, or in doubt if there are few tasks. A numeric
+        `kl_weight` leaves no such tasks, and then it is "all".
     shared_classes : bool, default=True
         With False, each task brings its own labels, in any number, and what they are called
         does not matter. An adapted model's `classes_` are its own. This estimator then has no
@@ -80,7 +82,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     task_batch_size : int or "auto", default="auto"
         Tasks in one step of `fit`. "auto" is 8 to 128, by the size of the network.
     callbacks : list of skorch callbacks, default=None
-        They see an epoch every 20 steps, with the keys of `history_`.
+        They see an epoch every 20 steps, with the keys of `history_`. If learners are compared,
+        the winner is trained once more for them, so name `adapt_layers` to save that time.
     device : str or torch.device, default="auto"
         "auto" is CUDA, else MPS, else the CPU.
     cuda_graph : bool, default=False
@@ -208,11 +211,9 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
 
     @property
     def _adapt_layers(self) -> str:
-        if self.shared_classes:
-            return "all" if self.adapt_layers == "auto" else self.adapt_layers
-        if self.adapt_layers == "all":
+        if self.adapt_layers == "all" and not self.shared_classes:
             raise ValueError(
                 'adapt_layers="all" needs a fixed set of classes. With shared_classes=False, use '
                 '"last" or "auto".'
             )
-        return "last"
+        return self.adapt_layers

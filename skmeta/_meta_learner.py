@@ -24,7 +24,7 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.screening import rows_of, screen_tasks
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._learners.settings import AdaptSettings
-from skmeta._meta.fitting import TRAINERS, MetaFit, learn_prior
+from skmeta._meta.fitting import MetaFit, learn_prior
 from skmeta._meta.settings import HyperWidths, TrainSettings
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
 from skmeta._prior import MetaPrior, memories_of
@@ -81,7 +81,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     __metadata_request__fit: ClassVar[dict] = {"groups": True}
     __metadata_request__score: ClassVar[dict] = {"groups": True}
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
-        "adapt_layers": [StrOptions({*TRAINERS, "auto"})],
+        "adapt_layers": [StrOptions({"all", "last", "auto"})],
         "delta": [DELTA],
         "holdout": [_NATURAL, Interval(RealNotInt, 0, 1, closed="left"), AUTO],
         "kl_weight": [POSITIVE, AUTO],

@@ -39,7 +39,8 @@ class MetaPrior(Versioned):
     >>> from skmeta import PACBayesClassifier, PACBayesMetaClassifier
     >>> from skmeta.datasets import make_linear_tasks
     >>> *tasks, new_task = make_linear_tasks(11, random_state=0)
-    >>> prior = PACBayesMetaClassifier(max_iter=50, random_state=0).fit(tasks).prior_
+    >>> meta = PACBayesMetaClassifier(adapt_layers="all", max_iter=50, random_state=0)
+    >>> prior = meta.fit(tasks).prior_
     >>> prior
     MetaPrior(n_weights=1026, rank=1, classes=[0, 1])
     >>> PACBayesClassifier(prior).fit(*new_task).classes_

@@ -10,7 +10,13 @@ from skmeta import bounds as b
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
 CASES = json.loads((DATA / "reference_values.json").read_text())["cases"]
-QUICK = {"hidden_layer_sizes": (8,), "max_iter": 30, "adapt_max_iter": 20, "device": "cpu"}
+QUICK = {
+    "hidden_layer_sizes": (8,),
+    "max_iter": 30,
+    "adapt_max_iter": 20,
+    "device": "cpu",
+    "adapt_layers": "all",
+}
 
 
 def quick(*args, **params):

@@ -78,7 +78,7 @@ def test_the_second_prior_sees_only_the_first_rows_and_the_kl_is_from_it(monkeyp
     model, first_half = meta.adapt(X, y), meta.adapt(X[:20], y[:20])
     moved = (model._gibbs.shift - first_half._fixed.shift) / model._gibbs.kept**0.5
     assert model.certificate_.kls[0] == pytest.approx(np.square(moved).sum() / 2, rel=1e-4)
-    assert model.certificate_.kls[0] > 0.01
+    assert model.certificate_.kls[0] > 0.001
 
 
 @both

@@ -11,8 +11,13 @@ from sklearn.model_selection import GridSearchCV
 from skmeta import PACBayesClassifier, plot
 from skmeta.datasets import make_episodes
 from skmeta.metrics import make_task_scorer
-from tests.helpers import quick, words
+from tests import helpers
+from tests.helpers import words
 from tests.saving.test_format_2 import private_names_in
+
+
+def quick(**params):
+    return helpers.quick(**{"adapt_layers": "auto"} | params)
 
 
 def pool(seed):

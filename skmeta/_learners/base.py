@@ -195,3 +195,10 @@ class Solver(ABC):
         """
         n_prior_rows = self.learner.settings.n_prior_rows(rows.sizes)
         return rows.after(np.clip(n_seen, n_prior_rows, rows.sizes - 1))
+
+
+def diverged() -> ValueError:
+    return ValueError(
+        "Training diverged. Lower learning_rate, keep standardize=True, and check that the "
+        "module gives finite outputs."
+    )

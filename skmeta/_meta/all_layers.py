@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._learners.all_layers.descent import Descent, diverged
+from skmeta._learners.all_layers.descent import Descent
 from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
 from skmeta._learners.all_layers.noise import TrainingNoise
 from skmeta._learners.all_layers.predictors import WeightStack
+from skmeta._learners.base import diverged
 from skmeta._learners.kl_price import Tangent, meta_tangent
 from skmeta._learners.predictors import Shrinkage
 from skmeta._meta.hyper_posterior import HyperPosterior

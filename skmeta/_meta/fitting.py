@@ -1,6 +1,8 @@
 """From training tasks to a base learner."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,11 +13,13 @@ from skorch.history import History
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
+from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.settings import AdaptSettings, orders_by_size
 from skmeta._likelihoods import Likelihood
 from skmeta._meta import skorch_loop
 from skmeta._meta.all_layers import AllLayersTrainer
-from skmeta._meta.last_layer import LastLayerTrainer
+from skmeta._meta.contest import Contest, Lost
+from skmeta._meta.last_layer import BlindTrainer, LastLayerTrainer
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.trainer import Trainer
 from skmeta._meta.validation import pick_validation_tasks
@@ -23,13 +27,13 @@ from skmeta._network.architecture import Architecture
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
+from skmeta._runtime.device import zeros
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, sizes_of
 
-TRAINERS: dict[str, Any] = {"all": AllLayersTrainer, "last": LastLayerTrainer}
 _VALIDATE_AT = 0.7  # of the steps; the validation tasks train for the rest
 
 
@@ -80,18 +84,36 @@ def untrained_learner(
 
 
 def make_trainer(
-    tasks: Sequence[Task], spec: LearnerSpec, settings: TrainSettings, runtime: Runtime
+    kind: Any, tasks: Sequence[Task], spec: LearnerSpec, settings: TrainSettings, runtime: Runtime
 ) -> Trainer:
-    kind, row_shape = TRAINERS[settings.adapt_layers], tasks[0].X.shape[1:]
+    """`tasks` have their rows in random order."""
+    row_shape = tasks[0].X.shape[1:]
     learner, network = spec.build(row_shape, runtime.device, kind.wants_skip_connection)
     size = kind.job_size(settings, sizes_of(tasks), spec.settings.batch_size, network)
     size.check_memory(row_shape)
-
-    tasks = list(map(Task.take, tasks, orders_by_size(tasks, spec.settings.seed)))
     learner = spec.scaled(learner, [task.X for task in tasks])
     rows = TaskRows.stack(tasks, learner.network.scaling, spec.targets, network)
     graphed = not skorch_loop.watches_gradients(settings.callbacks) and runtime.cuda_graph
     return kind(learner, network, rows, settings, size, graphed)
+
+
+def _candidates(
+    layers: str, spec: LearnerSpec, row_shape: tuple[int, ...], can_choose: bool
+) -> Sequence[type[Trainer]]:
+    """The trainers to try, quickest first. A later one must do clearly better to win."""
+    if not spec.targets.are_shared:
+        return [BlindTrainer]
+    if layers == "all" or not can_choose:
+        return [LastLayerTrainer if layers == "last" else AllLayersTrainer]
+    # With two classes the blind head has nothing on the other, whose mean can be 0 as well.
+    last = [LastLayerTrainer, BlindTrainer][: 1 + (spec.likelihood.n_outputs > 2)]
+    if layers == "last":
+        return last
+    module = spec.build(row_shape, torch.device("cpu"))[1].module
+    ends_in_linear = (
+        find_last_layer(module, zeros(2, *row_shape, device=torch.device("cpu"))) is not None
+    )
+    return [*last * ends_in_linear, AllLayersTrainer]
 
 
 def learn_prior(
@@ -103,21 +125,50 @@ def learn_prior(
     draw: bool,
 ) -> MetaFit:
     """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre."""
-    trainer, seed = make_trainer(tasks, spec, settings, runtime), spec.settings.seed
-    everything = np.arange(len(tasks))
-    validates = settings.kl_weight is None and spec.targets.are_shared
-    waiting = pick_validation_tasks(trainer.rows.sizes, seed) if validates else everything[:0]
+    seed, validation = spec.settings.seed, np.zeros(0, dtype=int)
+    if settings.kl_weight is None and spec.targets.are_shared:
+        validation = pick_validation_tasks(sizes_of(tasks), seed)
+    kinds = _candidates(settings.adapt_layers, spec, tasks[0].X.shape[1:], len(validation) > 0)
+    tasks = list(map(Task.take, tasks, orders_by_size(tasks, seed)))
+
+    def train(kind: type[Trainer], settings: TrainSettings, contest: Contest | None) -> MetaFit:
+        trainer = make_trainer(kind, tasks, spec, settings, runtime)
+        history = _run(trainer, validation, contest)
+        learner, hyper_kl = trainer.finish(derive(seed, Stream.DEPLOYED_PRIOR) if draw else None)
+        # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
+        hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(kinds))
+        return MetaFit(learner, history, hyper_kl, trainer.unpaid)
+
+    if len(kinds) == 1:
+        return train(kinds[0], settings, None)
+    skorch_loop.watches_gradients(settings.callbacks)  # refuses bad ones before any work
+    contest = Contest([tasks[i] for i in validation], runtime)
+    for kind in kinds:
+        with suppress(Lost):
+            winner = kind, train(kind, replace(settings, callbacks=[]), contest)
+    # Callbacks are meant to see one training run, and the one that counts.
+    return train(winner[0], settings, None) if settings.callbacks else winner[1]
+
+
+def _run(trainer: Trainer, waiting: np.ndarray, contest: Contest | None) -> History:
+    """Train, with the validation tasks `waiting` until their turn."""
+    everything = np.arange(len(trainer.rows))
     trainer.train_on(np.setdiff1d(everything, waiting))
 
-    def before_round() -> None:
+    def validate() -> None:
         nonlocal waiting
-        if len(waiting) and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:
-            trainer.validate(waiting)
-            trainer.train_on(everything)
-            waiting = waiting[:0]
+        trainer.validate(waiting)
+        if contest is not None:
+            contest.enter(trainer.finish(None)[0], trainer.network)
+        waiting = waiting[:0]
 
+    def before_round() -> None:
+        if len(waiting) and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:
+            validate()
+            trainer.train_on(everything)
+
+    settings = trainer.settings
     history = skorch_loop.run(trainer, before_round, settings.callbacks, settings.verbose)
     if len(waiting):  # training stopped early
-        trainer.validate(waiting)
-    learner, hyper_kl = trainer.finish(derive(seed, Stream.DEPLOYED_PRIOR) if draw else None)
-    return MetaFit(learner, history, hyper_kl, trainer.unpaid)
+        validate()
+    return history

@@ -1,119 +1,46 @@
 """Meta-training for the last-layer learner: gradients through each task's closed-form posterior."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.func import functional_call
+from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from skmeta._learners.all_layers.descent import diverged
-from skmeta._learners.base import BaseLearner
-from skmeta._learners.gaussians import Prior, StoredPrior
+from skmeta._learners.base import BaseLearner, diverged
+from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.kl_price import Tangent, meta_tangent, price_of_a_nat
-from skmeta._learners.last_layer.features import Head, find_last_layer, replace_layer, with_constant
+from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.links import Link, Logistic, OneHot, Softmax
 from skmeta._learners.last_layer.newton import Problem, find_mode, variances
 from skmeta._learners.predictors import Shrinkage
-from skmeta._meta.hyper_posterior import log_density_ratio
+from skmeta._meta.head_hyper_posterior import FIRST_CAUTION, FIRST_SCALE, LastLayerHyperPosterior
 from skmeta._meta.no_rows import fit_shrinkage
-from skmeta._meta.settings import HyperWidths, TrainSettings
+from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize, LastLayerJobSize
 from skmeta._meta.trainer import Trainer, in_rounds
 from skmeta._network.blueprint import Blueprint
-from skmeta._network.network import Network, as_channels_last
+from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
-from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
+from skmeta._runtime.device import to_device, to_numpy, zeros
 from skmeta._runtime.hashing import hash_rows
 from skmeta._runtime.seeds import Stream, derive, generator, normal
 from skmeta.bounds._base import Terms
 from skmeta.nn import SkipMLP
 
 _DEAREST_NAT = 1.1
-_FIRST_SPREAD, _FIRST_FACTORS = 0.7, 0.1
-_FIRST_RIDGE, _FIRST_SCALE = 0.1, 10.0
+_FEWEST_KEPT = 0.15  # of a task's rows, as support in a step
+_IGNORED = 1e3  # a ridge so large that its row teaches nothing
 _CROWDED = 70  # weights per distinct row at which `_restraint` is 1
 _STEPS_PER_ROUND = 10
 _TINY = 1e-12
 
 
-class LastLayerHyperPosterior(nn.Module):
-    """N(theta, kappa_s^2 I) over u, against the hyper-prior N(0, kappa_p^2 I).
-
-    u has the offsets of the shared weights and of the last layer's mean from the module's own, the
-    log-spreads, the factors, and for a task's own classes the logs of the ridge and of the logits'
-    scale. Weights are in units of 1 / sqrt(fan-in), where one learning rate suits every layer.
-    """
-
-    def __init__(
-        self, network: Network, learner: LastLayerLearner, rank: int, widths: HyperWidths
-    ) -> None:
-        super().__init__()
-        self.widths, device = widths, network.device
-        last = network.module.get_submodule(learner.last_layer)
-        [name] = [name for name, layer in network.head.named_modules() if layer is last]
-        units = dict(
-            zip(network.parameters, to_numpy(network.unit_spreads()).tolist(), strict=True)
-        )
-        body = replace_layer(copy_structure(network.head), name, nn.Identity())
-        self._body = (body,)  # in a tuple, or its weights would count as hyper-parameters
-        self._centres = {
-            k: p.detach().clone() for k, p in body.named_parameters() if p.requires_grad
-        }
-        if learner.channels_last:
-            self._centres = {k: as_channels_last(p) for k, p in self._centres.items()}
-        self._units = [units[k] for k in self._centres]
-        self._mean = to_device(learner.prior.mean, device)
-        self._unit = to_device(learner.prior.std, device)
-        self.offsets = nn.ParameterList(map(torch.zeros_like, self._centres.values()))
-        self.mean = nn.Parameter(torch.zeros_like(self._mean))
-        self.spreads = nn.Parameter(torch.zeros_like(self._unit))
-        seed = derive(learner.settings.seed, Stream.FACTORS)
-        self.factors = nn.Parameter(
-            _FIRST_FACTORS * normal((rank, len(self._unit)), generator(seed, device), device)
-        )
-        self.overall = nn.Parameter(zeros(3, device=device))
-
-    def shared_weights(self) -> dict[str, Tensor]:
-        parts = zip(self._centres.items(), self.offsets, self._units, strict=True)
-        return {name: centre.add(offset, alpha=unit) for (name, centre), offset, unit in parts}
-
-    def features(self, X: Tensor) -> Tensor:
-        return with_constant(functional_call(self._body[0], self.shared_weights(), (X,)))
-
-    def head(self) -> Head:
-        std = _FIRST_SPREAD * self._unit * (self.spreads + self.overall[0]).exp()
-        return Head(Prior(self._mean + self._unit * self.mean, std, self._unit * self.factors))
-
-    def ridge_and_scale(self) -> tuple[Tensor, Tensor]:
-        return _FIRST_RIDGE * self.overall[1].exp(), _FIRST_SCALE * self.overall[2].exp()
-
-    def _theta(self) -> Tensor:
-        return nn.utils.parameters_to_vector(p.contiguous() for p in self.parameters())
-
-    def trainable_kl(self) -> Tensor:
-        return self._theta().square().sum() / (2 * self.widths.prior**2)
-
-    @torch.no_grad()
-    def draw(self, seed: int) -> float:
-        """Move to one draw of u, and return its price, max(0, ln Q(u) - ln P(u))."""
-        theta = self._theta()
-        noise = normal(theta.shape, generator(seed, theta.device), theta.device)
-        drawn = theta + self.widths.posterior * noise
-        nn.utils.vector_to_parameters(drawn, self.parameters())
-        return max(0.0, log_density_ratio(to_float64(theta), to_float64(noise), self.widths))
-
-
-def copy_structure(module: nn.Module) -> nn.Module:
-    """A copy that shares the module's tensors."""
-    return copy.deepcopy(module, {id(t): t for t in (*module.parameters(), *module.buffers())})
-
-
-def _untrained(start: BaseLearner, network: Network, usual_size: int) -> LastLayerLearner:
+def _untrained(
+    start: BaseLearner, network: Network, usual_size: int, is_blind: bool
+) -> LastLayerLearner:
     """A learner whose head has the mean of the module's last layer, and spreads of one unit."""
     name = find_last_layer(
         network.module, zeros(2, *start.network.row_shape, device=network.device)
@@ -131,8 +58,8 @@ def _untrained(start: BaseLearner, network: Network, usual_size: int) -> LastLay
     unit = np.append(
         np.full(weight.shape[1], weight.shape[1] ** -0.5), has_bias and last.bias.requires_grad
     )
-    if not start.targets.are_shared:
-        link, mean = OneHot(_FIRST_SCALE), mean[:0]
+    if is_blind:
+        link, mean = OneHot(FIRST_SCALE, FIRST_CAUTION), mean[:0]
     elif len(mean) == 2:
         link, mean = Logistic(), mean[1:] - mean[:1]
     else:
@@ -168,6 +95,7 @@ class LastLayerTrainer(Trainer):
     """Each step solves a fresh minibatch of tasks, so no posterior is kept between steps."""
 
     hyper: LastLayerHyperPosterior
+    is_blind = False
     wants_skip_connection = True
     job_size = LastLayerJobSize
 
@@ -181,7 +109,10 @@ class LastLayerTrainer(Trainer):
         cuda_graph: bool,
     ) -> None:
         learner = _untrained(
-            start, network, int(np.median(np.minimum(rows.sizes, size.rows_per_task)))
+            start,
+            network,
+            int(np.median(np.minimum(rows.sizes, size.rows_per_task))),
+            self.is_blind,
         )
         self._shrinkage: Shrinkage | None = None
         self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths)
@@ -197,12 +128,9 @@ class LastLayerTrainer(Trainer):
         self._rng, self._noise = np.random.default_rng(seed), generator(seed, network.device)
         self._chance_risk = learner.likelihood.chance_risk
         self._pool = self._queue = np.arange(len(rows))
-        # Batch norm that has never seen data has no statistics to freeze, so it learns them here.
-        self.fresh_norms = [
-            layer
-            for layer in self.hyper._body[0].modules()
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm) and not layer.num_batches_tracked
-        ]
+        self.fresh_norms = self.hyper.fresh_batch_norms()
+        # The bound sees a large task as one minibatch, but all its rows are evidence for the prior.
+        self._seen_at_once = np.minimum(rows.sizes, size.rows_per_task).sum() / rows.sizes.sum()
         self._restraint = _restraint(learner, network, rows)
         self._sizes = np.full(size.tasks_per_step, learner.usual_size)
         self._risks = torch.full((len(self._sizes),), self._chance_risk, dtype=torch.float64)
@@ -242,14 +170,15 @@ class LastLayerTrainer(Trainer):
 
     def _take_steps(self, n_steps: int, pace: float) -> tuple[Tangent, float]:
         tangent, _ = self._tangent()
-        price, hyper_price = self._price(tangent), tangent.hyper_price + self._restraint
+        price = self._price(tangent)
+        hyper_price = self._seen_at_once * tangent.hyper_price + self._restraint
         for layer in self.fresh_norms:
             layer.train()
         for _ in range(n_steps):
             with torch.enable_grad():
                 features, y, weights, sizes = self._minibatch()
-                if not self._learner.targets.are_shared:
-                    risks, kls = self._left_out_terms(features, y, weights)
+                if self.is_blind:
+                    risks, kls = self._blind_terms(features, y, weights)
                     loss = risks.mean()
                 else:
                     risks, kls = self._terms(features, y, weights, sizes)
@@ -301,24 +230,29 @@ class LastLayerTrainer(Trainer):
         losses = link.expected_losses(problem.latents(shift), spreads, y, noise)
         return (losses * weights).sum(1) / sizes, precision.kls(shift)
 
-    def _left_out_terms(
-        self, features: Tensor, y: Tensor, weights: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The loss on each row of the ridge regression on the task's other rows, and its KL."""
-        ridge, scale = self.hyper.ridge_and_scale()
-        counted = weights > 0
-        coordinates = self.hyper.head().coordinates(features) * counted[..., None]
-        labels = one_hot(y, int(self.rows.encoded.max()) + 1) * counted[..., None]
+    def _blind_terms(self, features: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss on each row of the ridge regression on other rows of its task, and the KL.
+
+        Half of the tasks keep only some rows as support, so that few rows are provided for too.
+        """
+        ridge, scale, caution = self.hyper.blind_settings()
+        kept_part = self._rng.uniform(0, 2, (len(y), 1)).clip(min=_FEWEST_KEPT)
+        kept = to_device(self._rng.random(y.shape) < kept_part, y.device) & (weights > 0)
+        ridges = torch.where(kept, ridge / weights.where(kept, 1), _IGNORED)
+        coordinates = self.hyper.head().coordinates(features)
+        labels = one_hot(y, self._learner.targets.n_classes) * kept[..., None]
         gram = coordinates @ coordinates.mT
-        inverse = torch.linalg.inv_ex(
-            gram + torch.diag_embed(ridge / weights.where(counted, 1))
-        ).inverse
-        duals = inverse @ labels.float()
-        logits = scale * (labels - duals / inverse.diagonal(dim1=1, dim2=2)[..., None])
-        # A row is only judged among the classes that the other rows hold.
-        available = labels.sum(1, keepdim=True) > labels
-        judged = weights * available.gather(2, y[..., None])[..., 0]
-        losses = cross_entropy(logits.masked_fill(~available, -1e4).mT, y, reduction="none")
+        inverse = torch.linalg.inv_ex(gram + torch.diag_embed(ridges)).inverse
+        duals, precisions = inverse @ labels.float(), inverse.diagonal(dim1=1, dim2=2)
+        spreads = (1 / precisions - ridges).clamp(min=0)
+        means = labels - duals / precisions[..., None]
+        logits, judged = scale * means * (1 + caution * spreads[..., None]).rsqrt(), weights
+        if not self._learner.targets.are_shared:
+            # A task's own classes are only those that its support rows hold.
+            available = labels.sum(1, keepdim=True) > labels
+            logits = logits.masked_fill(~available, -1e4)
+            judged = weights * available.gather(2, y[..., None])[..., 0]
+        losses = cross_entropy(logits.mT, y, reduction="none")
         kls = (duals * (gram @ duals)).sum((1, 2)) / 2
         return (losses * judged).sum(1) / judged.sum(1).clamp(min=_TINY), kls
 
@@ -359,12 +293,12 @@ class LastLayerTrainer(Trainer):
         if len(prior.mean):
             rows = learner.link.outputs(prior.mean)
         else:
-            rows, (ridge, scale) = (
-                last.weight.new_zeros(1, len(prior.std)),
-                self.hyper.ridge_and_scale(),
-            )
+            rows = last.weight.new_zeros(1, len(prior.std))
+            ridge, scale, caution = self.hyper.blind_settings()
             price_scale = learner.price_scale * ridge.item() / learner.price
-            learner = replace(learner, link=OneHot(scale.item()), price_scale=price_scale)
+            learner = replace(
+                learner, link=OneHot(scale.item(), caution.item()), price_scale=price_scale
+            )
         last.weight.copy_(rows[:, :-1])
         if last.bias is not None and last.bias.requires_grad:
             last.bias.copy_(rows[:, -1])
@@ -379,3 +313,9 @@ class LastLayerTrainer(Trainer):
             prior=prior.stored(),
             weights=to_numpy(self.network.own_weights()),
         )
+
+
+class BlindTrainer(LastLayerTrainer):
+    """Trains a head with mean 0, to which it does not matter what a class is called."""
+
+    is_blind = True

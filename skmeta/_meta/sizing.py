@@ -12,7 +12,7 @@ from skmeta._runtime.memory import require_memory
 _TASKS_PER_FACTOR, _MOST_FACTORS = 10, 8
 _EPOCHS, _MOST_STEPS, _STEP_MULTIPLE = 12, 2000, 10
 _FEWEST_TASKS_PER_STEP, _MOST_TASKS_PER_STEP = 8, 128
-_BUFFERS_PER_TASK = 8
+_BUFFERS_PER_TASK, _COPIES_PER_SHARED_WEIGHT = 8, 12
 _TASKS_PER_HEAD_FACTOR, _MOST_HEAD_FACTORS = 4, 16
 _NUMBERS_PER_STEP, _MOST_SOLVED_TASKS = 2**21, 32
 _FEWEST_ROWS_PER_STEP, _MOST_ROWS_PER_STEP = 128, 1024
@@ -46,12 +46,20 @@ class JobSize:
         n_steps = int(np.clip(wanted, self._fewest_steps, _MOST_STEPS))
         return n_steps - n_steps % _STEP_MULTIPLE
 
+    def _n_copies(self) -> float:
+        """How many numbers training keeps for each weight."""
+        return COPIES_PER_WEIGHT + 6 * self.rank + _BUFFERS_PER_TASK * self.tasks_per_step
+
     def check_memory(self, row_shape: tuple[int, ...]) -> None:
         network, n_rows = self._network, int(self._sizes.sum())
-        copies = COPIES_PER_WEIGHT + 6 * self.rank + _BUFFERS_PER_TASK * self.tasks_per_step
         activations = self.tasks_per_step * int(self._rows_per_step.max()) * network.row_cost
         require_memory(
-            4 * (2 * n_rows * math.prod(row_shape) + copies * network.n_weights + 2 * activations),
+            4
+            * (
+                2 * n_rows * math.prod(row_shape)
+                + self._n_copies() * network.n_weights
+                + 2 * activations
+            ),
             f"Training {network.n_weights:,} weights on {n_rows:,} rows",
             "Lower task_batch_size, batch_size or prior_rank, freeze layers, or use fewer rows.",
             network.device,
@@ -71,3 +79,7 @@ class LastLayerJobSize(JobSize):
         affordable = _NUMBERS_PER_STEP // (n_rows * self._network.row_cost)
         wanted = max(affordable, math.ceil(_FEWEST_ROWS_PER_STEP / n_rows))
         return min(wanted, _MOST_SOLVED_TASKS, math.ceil(_MOST_ROWS_PER_STEP / n_rows))
+
+    def _n_copies(self) -> float:
+        head_part = min(1, self._network.row_cost / self._network.n_weights)
+        return _COPIES_PER_SHARED_WEIGHT + 6 * self.rank * head_part

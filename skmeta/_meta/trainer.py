@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skmeta._learners.all_layers.descent import diverged
-from skmeta._learners.base import BaseLearner
+from skmeta._learners.base import BaseLearner, diverged
 from skmeta._learners.kl_price import Tangent
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize
+from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 
 _DIVERGED = 20  # times the risk of guessing
@@ -27,6 +27,7 @@ class Trainer(ABC):
 
     wants_skip_connection: ClassVar[bool] = False  # in the default network
     job_size: ClassVar[type[JobSize]] = JobSize
+    network: Network
     hyper: nn.Module
     optimizer: torch.optim.Optimizer
     _risks: Tensor  # of the latest tasks, on the host

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from skmeta._learners.all_layers.learner import AllLayersSolver, Temperatures
 from skmeta._learners.all_layers.predictors import fixed_outputs
+from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows, of_tasks
@@ -66,41 +67,54 @@ def choose(solver: AllLayersSolver, rows: TaskRows) -> Choice:
 
     Every task in `rows` has at least two rows.
     """
-    network, halves = solver.network, np.minimum(rows.sizes // 2, _MOST_ROWS)
+    levels = validation_episodes(rows.starts, rows.sizes, solver.learner, solver.network)
+    losses = np.stack(
+        [
+            _losses(solver, replace(rows, starts=a, sizes=n), replace(rows, starts=b, sizes=m))
+            for _, (a, n, b, m) in levels
+        ]
+    )  # (levels, candidates, temperatures)
+    best = losses.min(2).sum(0).argmin()
+    values = tuple(_TEMPERATURES[losses[:, best].argmin(1)].tolist())
+    return Choice(*CANDIDATES[best], Temperatures(tuple(size for size, _ in levels), values))
+
+
+def validation_episodes(
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    learner: BaseLearner,
+    network: Network,
+    always_few: bool = False,
+) -> list[tuple[float, np.ndarray]]:
+    """For few and for many support rows: their usual number, and the episodes' `_places`."""
+    halves = np.minimum(sizes // 2, _MOST_ROWS)
 
     def affordable(n_rows: int) -> int:
-        cost = (
-            network.n_weights + min(n_rows, solver.learner.settings.batch_size) * network.row_cost
-        )
+        cost = network.n_weights + min(n_rows, learner.settings.batch_size) * network.row_cost
         return int(np.clip(_WORK // cost, 1, _MOST_EPISODES))
 
     levels = [halves]
-    few = max(_FEW_ROWS, 3 * solver.learner.likelihood.n_outputs)
+    few = max(_FEW_ROWS, 3 * learner.likelihood.n_outputs)
+    if always_few:
+        few = int(np.clip(np.median(halves) // 2, 1, _FEW_ROWS))
     if np.median(halves) >= 2 * few and affordable(few) >= _FEWEST_EPISODES:
         levels.insert(0, np.minimum(halves, few))
-    losses = np.stack(
-        [_losses(solver, *_episodes(rows, sizes, affordable(sizes.max()))) for sizes in levels]
-    )  # (levels, candidates, temperatures)
-    best = losses.min(2).sum(0).argmin()
-    sizes = tuple(float(np.median(level)) for level in levels)
-    values = tuple(_TEMPERATURES[losses[:, best].argmin(1)].tolist())
-    return Choice(*CANDIDATES[best], Temperatures(sizes, values))
+    return [
+        (float(np.median(level)), _places(starts, sizes // 2, level, affordable(level.max())))
+        for level in levels
+    ]
 
 
-def _episodes(rows: TaskRows, sizes: np.ndarray, limit: int) -> tuple[TaskRows, TaskRows]:
-    """Support rows from one half of a task, and query rows from the other half."""
-    halves, episodes = rows.sizes // 2, []
+def _places(starts: np.ndarray, halves: np.ndarray, sizes: np.ndarray, limit: int) -> np.ndarray:
+    """Starts and sizes of support rows in one half of a task, and of query rows in the other."""
+    episodes = []
     for block in range(limit):
         for side in (0, 1):
             for task in np.flatnonzero((block + 1) * sizes <= halves):
-                start, half, size = rows.starts[task], halves[task], sizes[task]
+                start, half, size = starts[task], halves[task], sizes[task]
                 support, query = start + side * half + block * size, start + (1 - side) * half
                 episodes.append((support, size, query, min(half, _MOST_ROWS)))
-    columns = np.array(episodes[:limit]).T
-    return (
-        replace(rows, starts=columns[0], sizes=columns[1]),
-        replace(rows, starts=columns[2], sizes=columns[3]),
-    )
+    return np.array(episodes[:limit]).T
 
 
 def _losses(solver: AllLayersSolver, support: TaskRows, query: TaskRows) -> np.ndarray:

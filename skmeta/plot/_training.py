@@ -69,7 +69,7 @@ class PriorSpreadDisplay(Display):
     >>> from skmeta import PACBayesMetaClassifier
     >>> from skmeta.datasets import make_linear_tasks
     >>> from skmeta.plot import PriorSpreadDisplay
-    >>> meta = PACBayesMetaClassifier(max_iter=60).fit(make_linear_tasks(8))
+    >>> meta = PACBayesMetaClassifier(adapt_layers="all", max_iter=60).fit(make_linear_tasks(8))
     >>> list(PriorSpreadDisplay.from_estimator(meta).spreads)
     ['1.weight', '1.bias', '3.weight', '3.bias']
     """

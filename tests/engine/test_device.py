@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from skmeta._learners.all_layers.predictors import GaussianStack
+from skmeta._meta.all_layers import AllLayersTrainer
 from skmeta._meta.fitting import make_trainer
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.workers import Runtime
@@ -37,7 +38,9 @@ def test_steps_and_draws_stay_on_the_device(module, rank, monkeypatch):
     spec = meta._spec(Classes(np.arange(2)), meta._adapt_settings())
     with monkeypatch.context() as patch:  # the meta device has no values to store
         patch.setattr("skmeta._learners.gaussians.to_numpy", lambda tensor: np.zeros(tensor.shape))
-        trainer = make_trainer(tasks, spec, meta._train_settings(), Runtime(torch.device("meta")))
+        trainer = make_trainer(
+            AllLayersTrainer, tasks, spec, meta._train_settings(), Runtime(torch.device("meta"))
+        )
     trainer.train_on(np.arange(3))
     descent, prior = trainer._descent, trainer.hyper.prior()
     with OnlyOnDevice() as mode:

@@ -8,6 +8,7 @@ from torch import Tensor
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.noise import TrainingNoise
 from skmeta._learners.all_layers.posteriors import Posteriors
+from skmeta._learners.base import diverged
 from skmeta._learners.gaussians import Prior
 from skmeta._likelihoods import Likelihood
 from skmeta._network.network import Network
@@ -60,10 +61,3 @@ class Descent:
         if not (risks + kls).isfinite().all():
             raise diverged()
         return risks, kls
-
-
-def diverged() -> ValueError:
-    return ValueError(
-        "Training diverged. Lower learning_rate, keep standardize=True, and check that the "
-        "module gives finite outputs."
-    )

@@ -61,23 +61,23 @@ class Shared(nn.Module):
 class Head:
     """The prior over one latent's weights. `mean` has a row for each latent.
 
-    With no rows, the latents are the task's own classes. The prior then has mean 0, and each
+    With no rows, it is blind to what the classes are called. Its mean is then 0, and each
     row's coordinates are scaled to length 1.
     """
 
     prior: Prior
 
     @property
-    def has_own_classes(self) -> bool:
+    def is_blind(self) -> bool:
         return not len(self.prior.mean)
 
     def coordinates(self, features: Tensor) -> Tensor:
         """Features (..., inputs) in which the prior is standard normal: (..., inputs + rank)."""
         scaled = torch.cat([features * self.prior.std, features @ self.prior.factors.T], -1)
-        return nn.functional.normalize(scaled, dim=-1) if self.has_own_classes else scaled
+        return nn.functional.normalize(scaled, dim=-1) if self.is_blind else scaled
 
     def offsets(self, features: Tensor, n_latents: int) -> Tensor:
         """The prior's mean latents: (tasks, latents, rows)."""
-        if self.has_own_classes:
+        if self.is_blind:
             return features.new_zeros(len(features), n_latents, features.shape[1])
         return self.prior.mean @ features.mT

@@ -39,6 +39,7 @@ class LastLayerLearner(BaseLearner):
     channels_last: bool = False  # whether convolutions can take that faster layout
     price_scale: float = 1.0
     narrowing: float = 0.1  # the second prior's spread, as a part of the first's
+    second_price: float = 4.0  # under it, where moving gains little and the bound pays in full
 
     layers = "last"
 
@@ -89,12 +90,14 @@ class LastLayerLearner(BaseLearner):
 
     @property
     def unadapted_gibbs(self) -> LinearPosterior:
-        shift = np.zeros((len(self.prior.mean), sum(self.prior.factors.shape)))
+        shift = np.zeros(
+            (len(self.prior.mean) or self.targets.n_classes, sum(self.prior.factors.shape))
+        )
         return LinearPosterior(self.link, shift, shift[:0], 1.0)
 
     def model_bytes(self, sizes: np.ndarray) -> int:
         width = sum(self.prior.factors.shape)
-        return int(8 * width * (np.minimum(sizes, width) + 2 * len(self.prior.mean)).sum())
+        return int(8 * width * (np.minimum(sizes, width) + 2 * self.targets.n_classes).sum())
 
     @cached_property
     def flat_prior(self) -> StoredPrior:
@@ -132,7 +135,10 @@ class LastLayerSolver(Solver):
         first, narrowing = self._posterior(rows.first(moved))[0], self.learner.narrowing
         later = self._problem(rows.after(moved), first.shift.shape[1])
         narrow = replace(
-            later, features=narrowing * later.features, offsets=later.latents(first.shift)
+            later,
+            weights=later.weights * (self.learner.price / self.learner.second_price),
+            features=narrowing * later.features,
+            offsets=later.latents(first.shift),
         )
         shift = find_mode(narrow, self._n_steps, may_stop=True)[0]
         if first.present is not None:
@@ -164,11 +170,13 @@ class LastLayerSolver(Solver):
         return Problem(self.learner.link, coordinates, offsets, rows.y[places].to(device), weights)
 
     def _posterior(self, rows: TaskRows, with_kls: bool = False) -> tuple[LinearStack, np.ndarray]:
-        n_latents = len(self.head.prior.mean) or int(rows.encoded.max()) + 1
+        targets = self.learner.targets
+        n_classes = targets.n_classes if targets.are_shared else int(rows.encoded.max()) + 1
+        n_latents = len(self.head.prior.mean) or n_classes
         problem = self._problem(rows, n_latents)
         shift, precision = find_mode(problem, self._n_steps, may_stop=True)
         root, present = precision.root, None
-        if self.head.has_own_classes:
+        if not targets.are_shared:
             present = _classes_with_rows(problem, n_latents)
         n_root_rows = rows.sizes if precision.is_by_rows else np.full(len(rows), root.shape[1])
         stack = LinearStack(

@@ -105,9 +105,10 @@ class Softmax(Link):
 
 @dataclass(frozen=True)
 class OneHot(Link):
-    """A task's own classes: ridge regression on one-hot labels. Logits are `scale` times it."""
+    """For a blind head: ridge regression on one-hot labels. Logits are `scale` times it."""
 
     scale: float
+    caution: float  # how fast the logits shrink as a row's variance grows
     newton_steps = (1, 1)
 
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
@@ -121,4 +122,4 @@ class OneHot(Link):
 
     @property
     def averaging(self) -> float:
-        return 0.0  # `scale` was learned for rows that the regression had not seen
+        return self.caution

@@ -62,16 +62,13 @@ class LinearPosterior(FixedPredictor, GibbsPredictor):
         head = head_on(prior, example.device)
         basis = torch.cat([head.prior.std.diag(), head.prior.factors])
         shift, root = (torch.tensor(part).double() @ basis for part in (self.shift, self.root))
-        if head.has_own_classes:
-            weights, covariance, floor = shift, basis.T @ basis, 0.0
+        explained, prior_covariance = root.T @ root, basis.T @ basis
+        covariance = self.kept * prior_covariance - explained if self.kept else explained
+        covariance = self.link.averaging * covariance
+        if head.is_blind:  # dividing by the coordinates' length goes under the same root
+            weights, covariance, floor = shift, prior_covariance + covariance, 0.0
         else:
-            explained = root.T @ root
-            covariance = self.kept * basis.T @ basis - explained if self.kept else explained
-            weights, covariance, floor = (
-                head.prior.mean + shift,
-                self.link.averaging * covariance,
-                1.0,
-            )
+            weights, floor = head.prior.mean + shift, 1.0
         weights, offsets = self.link.outputs(weights), None
         if self.shrinkage is not None:
             weights, offsets = self.shrinkage.slope * weights, self.shrinkage.offsets
@@ -148,18 +145,15 @@ class LinearStack(FixedStack, GibbsStack):
         return (sums / rows.sizes).clip(max=1), np.full(len(rows), np.inf)
 
     def unstack(self) -> list[LinearPosterior]:
-        shifts, roots = to_numpy(self.shift), to_numpy(self.root)
-        if self.present is None:
-            pairs = zip(shifts, roots, self.n_root_rows.tolist(), strict=True)
-            return [
-                LinearPosterior(self.link, s.copy(), r[:n].copy(), self.kept) for s, r, n in pairs
-            ]
-        posteriors = []
-        for shift, present in zip(shifts, to_numpy(self.present), strict=True):
-            count = np.flatnonzero(present)[-1] + 1
+        shifts, roots, posteriors = to_numpy(self.shift), to_numpy(self.root), []
+        presences = [None] * len(shifts) if self.present is None else to_numpy(self.present)
+        for shift, root, n_rows, present in zip(
+            shifts, roots, self.n_root_rows, presences, strict=True
+        ):
+            if present is not None:  # leave out the padding, up to the task with the most classes
+                present = present[: np.flatnonzero(present)[-1] + 1].copy()
+                shift = shift[: len(present)]
             posteriors.append(
-                LinearPosterior(
-                    self.link, shift[:count].copy(), roots[0, :0], self.kept, present[:count].copy()
-                )
+                LinearPosterior(self.link, shift.copy(), root[:n_rows].copy(), self.kept, present)
             )
         return posteriors

@@ -1,0 +1,84 @@
+"""``adapt_layers="auto"`` lets validation tasks choose the learner."""
+
+import numpy as np
+import pytest
+from skorch.callbacks import Callback
+from torch import nn
+
+from skmeta._meta.head_hyper_posterior import LastLayerHyperPosterior
+from skmeta._meta.hyper_posterior import HyperPosterior
+from skmeta.datasets import load_digits_tasks, make_linear_tasks
+from tests.certificates.test_soundness import flip
+from tests.helpers import quick
+
+
+def auto(**params):
+    return quick(**{"adapt_layers": "auto", "adapt_max_iter": "auto"} | params)
+
+
+def test_on_linear_tasks_it_is_the_last_layer_learner_exactly():
+    tasks = make_linear_tasks(60, 20, random_state=0)
+    chosen, named = (
+        auto(adapt_layers=layers, max_iter=100).fit(tasks) for layers in ("auto", "last")
+    )
+    assert chosen.adapt_layers_ == "last"
+    np.testing.assert_array_equal(chosen.prior_.mean, named.prior_.mean)
+    assert chosen.holdout_certificate_ == named.holdout_certificate_
+
+
+def test_where_the_first_layer_must_move_it_is_the_papers_learner_exactly():
+    # One hidden unit can follow each task's plane only by moving its own weights.
+    module = nn.Sequential(nn.Linear(5, 1), nn.Linear(1, 2))
+    tasks = make_linear_tasks(19, 100, spread=1, random_state=0)
+    chosen, named = (
+        auto(adapt_layers=name, module=module, max_iter=60).fit(tasks) for name in ("auto", "all")
+    )
+    assert chosen.adapt_layers_ == "all"
+    np.testing.assert_array_equal(chosen.prior_.mean, named.prior_.mean)
+
+
+def test_permuted_labels_get_the_head_that_is_blind_to_their_names():
+    meta = auto(adapt_layers="last", max_iter=60).fit(load_digits_tasks(10, 100, random_state=0))
+    X, y = load_digits_tasks(1, 300, subset="new", random_state=0)[0]
+    assert meta.adapt(X[:100], y[:100]).score(X[100:], y[100:]) > 0.85
+    assert meta.predict_proba(X).max() < 0.2
+    few = meta.adapt(X[:3], y[:3])
+    assert few.classes_.tolist() == list(range(10))
+    assert few.predict_proba(X).min() > 0
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"module": nn.Sequential(nn.Linear(5, 2), nn.Tanh())}, {"kl_weight": 1}],
+    ids=["tanh", "no validation"],
+)
+def test_with_nothing_to_choose_it_is_the_papers_learner(tasks, params):
+    assert auto(**params).fit(tasks).adapt_layers_ == "all"
+
+
+def test_callbacks_see_one_run_and_change_no_choice(tasks):
+    class Count(Callback):
+        runs = 0
+
+        def on_train_begin(self, net, **kwargs):
+            Count.runs += 1
+
+    watched = auto(callbacks=[Count()]).fit(tasks)
+    assert Count.runs == 1
+    np.testing.assert_array_equal(watched.prior_.mean, auto().fit(tasks).prior_.mean)
+
+
+def test_held_out_tasks_play_no_part_in_the_choice(tasks):
+    first = auto(holdout=3, adapt_max_iter=10).fit(tasks).prior_.mean
+    others = ([flip(t) if i == index else t for i, t in enumerate(tasks)] for index in range(8))
+    priors = [auto(holdout=3, adapt_max_iter=10).fit(each).prior_.mean for each in others]
+    assert sum(np.array_equal(first, prior) for prior in priors) == 3
+
+
+def test_with_no_task_held_out_the_choice_is_paid_for(tasks, monkeypatch):
+    draw = HyperPosterior.draw
+    monkeypatch.setattr(
+        HyperPosterior, "draw", lambda self, seed: (draw(self, seed)[0], -np.log(9))
+    )
+    monkeypatch.setattr(LastLayerHyperPosterior, "draw", lambda self, seed: 0.0)
+    assert auto(holdout=0).fit(tasks).certificate_.hyper_kl == pytest.approx(np.log(2))
