@@ -7,7 +7,7 @@ from torch.distributions import MultivariateNormal, kl_divergence
 from skmeta._learners.last_layer.links import Logistic, OneHot, Softmax
 from skmeta._learners.last_layer.newton import Problem, find_mode, variances
 
-LINKS = {"two": (Logistic(), 1, 2), "four": (Softmax(), 4, 4), "own": (OneHot(1.0), 3, 3)}
+LINKS = {"two": (Logistic(), 1, 2), "four": (Softmax(), 4, 4), "own": (OneHot(1.0, 0.0), 3, 3)}
 
 
 def problem_of(name, n_rows, scale=1.0, offset=1.0):
