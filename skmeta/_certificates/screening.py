@@ -38,7 +38,7 @@ class _Survey:
     """All that the `memories` of fitted parts, and the tasks themselves, show about their rows."""
 
     def __init__(self, tasks: Sequence[Task], targets: Targets, memories: Sequence[Memory]) -> None:
-        self.rows, self.memories = rows_of(tasks, targets), memories
+        self.rows = rows_of(tasks, targets)
         self.sizes, self.owners = self.rows.sizes, owners(self.rows.sizes)
         self.found = Sightings.none(self.sizes)
         for memory in dict.fromkeys([*memories, *transformed.reported()]):

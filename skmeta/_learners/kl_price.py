@@ -31,6 +31,11 @@ class Tangent(NamedTuple):
     hyper_price: float
 
 
+def in_rounds(n_steps: int, length: int) -> list[int]:
+    """The number of steps in each round. The KL's price is renewed between rounds."""
+    return [min(length, n_steps - done) for done in range(0, n_steps, length)]
+
+
 def _leaf(values: Tensor, smallest: float) -> Tensor:
     return values.detach().cpu().double().clamp(min=smallest).requires_grad_()
 

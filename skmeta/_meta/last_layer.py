@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from skmeta._learners.base import BaseLearner, diverged
 from skmeta._learners.gaussians import StoredPrior
-from skmeta._learners.kl_price import Tangent, meta_tangent, price_of_a_nat
+from skmeta._learners.kl_price import Tangent, in_rounds, meta_tangent, price_of_a_nat
 from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.links import Link, Logistic, OneHot, Softmax
@@ -20,7 +20,7 @@ from skmeta._meta.head_hyper_posterior import FIRST_CAUTION, FIRST_SCALE, LastLa
 from skmeta._meta.no_rows import fit_shrinkage
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize, LastLayerJobSize
-from skmeta._meta.trainer import Trainer, in_rounds
+from skmeta._meta.trainer import Trainer
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows

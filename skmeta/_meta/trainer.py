@@ -18,10 +18,6 @@ from skmeta._network.rows import TaskRows
 _DIVERGED = 20  # times the risk of guessing
 
 
-def in_rounds(n_steps: int, length: int) -> list[int]:
-    return [min(length, n_steps - done) for done in range(0, n_steps, length)]
-
-
 class Trainer(ABC):
     """Trains the hyper-posterior in rounds of a few steps, between which the host has its say."""
 

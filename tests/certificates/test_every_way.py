@@ -161,13 +161,6 @@ def test_unguarded_the_network_would_certify_far_too_little(monkeypatch):
 @pytest.mark.parametrize("guise", GUISES)
 @pytest.mark.parametrize("way", WAYS)
 def test_seen_rows_certify_nothing_false(way, guise):
-    if way == "PACBayesMetaClassifier.fit" and guise in ("regrouped", "rounded parts", "rescaled"):
-        # Among the tasks of one fit, these look like draws from a pool, or like other tasks.
-        assert all(
-            float(c) >= 0.5 or c.conditions or guise != "regrouped"
-            for c in WAYS[way](GUISES[guise])[::2]
-        )
-        return
     try:
         values = [float(each) for each in WAYS[way](GUISES[guise])]
     except ValueError as error:

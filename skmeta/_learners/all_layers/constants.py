@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skmeta._learners.kl_price import in_rounds
+
 
 @dataclass(frozen=True)
 class DescentConstants:
@@ -32,6 +34,4 @@ class DescentConstants:
         return counts[np.searchsorted(counts[:-1], self.epochs * sizes / batch_size)]
 
     def rounds(self, n_steps: int) -> list[int]:
-        """The number of steps in each round. The KL's price is renewed between rounds."""
-        length = self.steps_per_round
-        return [min(length, n_steps - done) for done in range(0, n_steps, length)]
+        return in_rounds(n_steps, self.steps_per_round)
