@@ -228,7 +228,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         claim, n_support = self._claim(delta, loss), self.certificate_.n_support[0]
         rows = self._screen(task)
         predicted = self._learner.predict(self._fixed, task.X, self._fitted_device())
-        return unseen_rows_certificate(claim, task.y, predicted, rows, n_support)
+        return unseen_rows_certificate(claim, task, predicted, rows, n_support)
 
     def _screen(self, task: Task, also_fitted_on: tuple[Memory, ...] = ()) -> ScreenedRows:
         # Without a learned prior, all that the prior has seen is among the adapted rows.

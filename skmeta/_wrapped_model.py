@@ -74,5 +74,5 @@ def certify_adapted(
     predicted = claim.targets.encode(np.asarray(estimator.predict(raw[None][0])), task.X)
     n_support = model.certificate_.n_support[0]
     return unseen_rows_certificate(
-        claim, task.y, predicted, reduce(ScreenedRows.merge, screened), n_support
+        claim, task, predicted, reduce(ScreenedRows.merge, screened), n_support
     )

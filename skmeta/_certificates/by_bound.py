@@ -8,7 +8,7 @@ import numpy as np
 
 from skmeta._certificates.claim import Claim, best_constant
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
-from skmeta._certificates.screening import Population
+from skmeta._certificates.screening import Population, with_copies
 from skmeta._certificates.second_prior import (
     CLASSES_FROM_BOUND_ROWS,
     reads_classes_from_bound_rows,
@@ -60,6 +60,7 @@ def bound_certificate(
         return voided(blank, reason)
     measure, items = partial(_measure_terms, claim.loss), list(enumerate(samples))
     risks, kls, passes = np.array(learner.map(measure, items, n_support, runtime)).T
+    risks = with_copies(risks, population.n_copies, sizes)
     constants = claim.loss.constant_risks(np.concatenate([y for _, y in samples]), n_support)
     blank = best_constant(blank, *constants, lambda risks: risks.mean((1, 2)))
     return _with_bound(blank, bound, risks, kls, sizes, passes * sizes)

@@ -8,7 +8,7 @@ import numpy as np
 from skmeta._certificates import limits
 from skmeta._certificates.claim import Claim, best_constant
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
-from skmeta._certificates.screening import Population
+from skmeta._certificates.screening import Population, with_copies
 from skmeta._certificates.transfer import Episode, blank_for, random_split, row_picker, too_few
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.workers import Runtime
@@ -54,10 +54,11 @@ def holdout_certificate(
 
     scores = mean_by_task(query_risks(learner, episodes, loss, runtime), n_splits)
     y, counts = np.concatenate([task.y[rows] for task, _, rows in episodes]), n_query * n_splits
+    totals = mean_by_task(loss.members(y), counts)
+    scores = with_copies(scores, population.n_copies[:, None], n_query[:, None], totals)
     blank = replace(blank, sizes=tuple(n_query.tolist()))
     if quantile is not None:
         return _of_quantile(blank, quantile, scores[:, 0], loss, y)
-    totals = mean_by_task(loss.members(y), counts)
     if not totals.any(0).all():
         return voided(blank, f"no measured row is of a class that the {loss.name} needs.")
     delta = spendable(blank) / scores.shape[1]

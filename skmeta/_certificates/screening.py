@@ -10,6 +10,7 @@ import numpy as np
 from skmeta._certificates.record import Certificate, voided
 from skmeta._runtime.hashing import owners
 from skmeta._seen import transformed
+from skmeta._seen.copies import chance_of_match, count_copies
 from skmeta._seen.fingerprints import Rows
 from skmeta._seen.memory import Memory, RowMemory, Sightings, among, is_unusual, twin_rate
 from skmeta._tasks import splits
@@ -24,10 +25,9 @@ _ALL_SEEN = (
     "cannot be told from the rest. The model is fine to use. To certify it, adapt on all the "
     "task's old rows together with new ones, or call certify(X, y) on new rows."
 )
-_COPIED_ROWS = (
-    "far more of these rows are equal to one another than in the training tasks, as happens "
-    "after oversampling. Copies are no new evidence: pass each observation once."
-)
+_COPIES = "equal another row of their task, more often than chance explains, as after oversampling"
+_COUNT_AS_ERRORS, _COUNT_ONCE = "count as the worst answers", "add no evidence"
+_COPIES_REMEDY = "Pass each observation once, and use class_weight to balance classes."
 
 
 def rows_of(tasks: Sequence[Task], targets: Targets) -> Rows:
@@ -50,11 +50,9 @@ class _Survey:
     def by_task(self, marks: np.ndarray) -> np.ndarray:
         return np.bincount(self.owners, marks, len(self.sizes)).astype(int)
 
-    def has_copied_rows(self) -> np.ndarray:
-        if self.reference is None:
-            return np.zeros(len(self.sizes), dtype=bool)
-        expected = self.reference.chances.pair * self.sizes * (self.sizes - 1) / 2
-        return self.own.n_equal_pairs > 3 * expected + _COINCIDENCES + self.sizes / 20
+    def count_copies(self, *pools: RowMemory | None) -> np.ndarray:
+        chances = [pool.pool_chance for pool in pools if pool and self.own.n_equal_pairs.any()]
+        return count_copies(self.rows, self.own, max(chances, default=0))
 
     def notes(self, n_rows: int, n_shared: int, n_equal_pairs: int) -> tuple[str, ...]:
         notes = []
@@ -80,12 +78,13 @@ class ScreenedRows(NamedTuple):
     obstacle: str | None
     notes: tuple[str, ...]
     memory: RowMemory
+    n_copies: int
 
     def merge(self, other: "ScreenedRows") -> "ScreenedRows":
         """The same rows, screened for two models."""
         seen, notes = self.seen | other.seen, tuple(dict.fromkeys(self.notes + other.notes))
         obstacle = _ALL_SEEN if seen.all() else self.obstacle or other.obstacle
-        return ScreenedRows(seen, obstacle, notes, self.memory)
+        return ScreenedRows(seen, obstacle, notes, self.memory, max(self.n_copies, other.n_copies))
 
 
 def qualified(certificate: Certificate, rows: ScreenedRows) -> Certificate:
@@ -97,19 +96,25 @@ def qualified(certificate: Certificate, rows: ScreenedRows) -> Certificate:
 def screen_rows(
     tasks: Sequence[Task], targets: Targets, memories: Sequence[Memory]
 ) -> list[ScreenedRows]:
-    survey = _Survey(tasks, targets, memories)
+    """For rows that are about to be adapted on."""
+    return _screen_rows(_Survey(tasks, targets, memories), _COUNT_AS_ERRORS)
+
+
+def _screen_rows(survey: _Survey, fate_of_copies: str) -> list[ScreenedRows]:
     # Even if a whole task coincides by chance, giving up its certificate is safe.
     seen = survey.found.seen | survey.found.copies[survey.owners]
     n_seen, n_shared = survey.by_task(seen), survey.by_task(survey.found.shared & ~seen)
-    copied, screened = survey.has_copied_rows(), []
+    copies, screened = survey.count_copies(survey.reference).tolist(), []
     masks = np.split(seen, np.cumsum(survey.sizes)[:-1])
     for i, (mask, memory) in enumerate(zip(masks, survey.own.by_task(), strict=True)):
         n_new = len(mask) - n_seen[i]
-        obstacle = _ALL_SEEN if not n_new else _COPIED_ROWS if copied[i] else None
-        notes = () if obstacle else survey.notes(n_new, n_shared[i], survey.own.n_equal_pairs[i])
+        obstacle = None if n_new else _ALL_SEEN
+        n_equal_pairs = 0 if copies[i] else survey.own.n_equal_pairs[i]
+        notes = () if obstacle else survey.notes(n_new, n_shared[i], n_equal_pairs)
+        notes += _about_copies(copies[i], len(mask), fate_of_copies)
         if n_seen[i] and not obstacle:
             notes = (_left_out(n_seen[i], len(mask), "rows", "were seen in training"), *notes)
-        screened.append(ScreenedRows(mask, obstacle, notes, memory))
+        screened.append(ScreenedRows(mask, obstacle, notes, memory, copies[i]))
     return screened
 
 
@@ -117,25 +122,30 @@ def screen_test_rows(
     task: Task, targets: Targets, memories: Sequence[Memory], adapted_on: Sequence[Memory]
 ) -> ScreenedRows:
     """`screen_rows`, for a model that has also seen the rows in `adapted_on`."""
-    [screened] = screen_rows([task], targets, memories)
-    rows = rows_of([task], targets)
+    survey = _Survey([task], targets, memories)
+    [screened] = _screen_rows(survey, _COUNT_ONCE)
     own = np.zeros(len(task.y), dtype=bool)
     for memory in adapted_on:
-        own |= _own_rows(memory, rows)
+        own |= _own_rows(memory, survey)
     _complain(own.sum(), len(own), "rows", "Use rows that fit did not see.", _COINCIDENCES)
     seen = screened.seen | own
     notes = (_left_out(own.sum(), len(own), "rows", "the model was fitted on"),) * bool(own.any())
     obstacle = _ALL_SEEN if seen.all() else screened.obstacle
-    return ScreenedRows(seen, obstacle, notes + screened.notes, screened.memory)
+    return screened._replace(seen=seen, obstacle=obstacle, notes=notes + screened.notes)
 
 
-def _own_rows(memory: Memory, rows: Rows) -> np.ndarray:
+def _own_rows(memory: Memory, survey: _Survey) -> np.ndarray:
     """Marks the rows that are in the memory of one task, unless chance explains them."""
-    offered, known = memory.comparable(rows)
+    offered, known = memory.comparable(survey.rows)
     matched, own = np.isin(offered, known), among(offered, known)
     chance = max(twin_rate(known), twin_rate(offered[~matched]))
     if chance == 0:
-        return matched | memory.find(rows).seen
+        return matched | memory.find(survey.rows).seen
+    # Twins on both sides also come from oversampling before a split, so they are no excuse.
+    pool_chance = survey.reference.pool_chance if survey.reference else 0
+    natural = chance_of_match(survey.rows, survey.own, pool_chance, len(known))
+    if is_unusual(matched.sum(), len(matched), natural):
+        return matched
     return own & (own.sum() == len(known) or is_unusual(matched.sum(), len(matched), chance))
 
 
@@ -144,6 +154,7 @@ class Population(NamedTuple):
 
     tasks: list[Task]
     n_support: np.ndarray
+    n_copies: np.ndarray
     conditions: tuple[str, ...]
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
@@ -167,20 +178,19 @@ def screen_tasks(
     survey = _Survey(everything, targets, memories)
     seen, sizes = survey.by_task(survey.found.seen) > 0, survey.sizes
     repeats = ~seen & ~_originals(survey)
-    copied = ~seen & ~repeats & survey.has_copied_rows() & independent_rows
+    copies = survey.count_copies(survey.reference, survey.own) * independent_rows
     support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
     short = support + n_query > sizes
     reasons = {
         "were seen in training, in whole or in part": seen,
         "repeat another of the tasks": repeats,
-        "hold many copies of their own rows": copied,
-        "have too few rows": short & ~(seen | repeats | copied),
+        "have too few rows": short & ~(seen | repeats),
     }
     kept = ~np.any(list(reasons.values()), axis=0)
     if complain:
         _complain(seen.sum(), len(seen), "tasks", "Use tasks that fit did not get.", 0)
         splits.report_skipped(names, short, f"has too few rows for n_support={n_support}")
-        splits.report_skipped(names, repeats | copied, "repeats another task, or its own rows")
+        splits.report_skipped(names, repeats, "repeats another task")
 
     left_out = [_left_out(m.sum(), len(m), "tasks", why) for why, m in reasons.items() if m.any()]
     conditions, notes = [], []
@@ -198,11 +208,14 @@ def screen_tasks(
                 "Rows from outside that pool are not covered."
             )
         # A pool explains equal rows within a task too.
-        n_equal_pairs = survey.own.n_equal_pairs[kept].sum() * (n_common < _MANY_TWINS * n_rows)
-        n_equal_pairs *= independent_rows
+        n_equal_pairs = survey.own.n_equal_pairs[kept & (copies == 0)].sum()
+        n_equal_pairs *= independent_rows and n_common < _MANY_TWINS * n_rows
         notes += survey.notes(n_rows, n_shared, n_equal_pairs)
+        notes += _about_copies(copies[kept].sum(), n_rows, _COUNT_AS_ERRORS)
     chosen = [everything[i] for i in np.flatnonzero(kept)]
-    return Population(chosen, support[kept], *map(tuple, (conditions, left_out, notes)))
+    return Population(
+        chosen, support[kept], copies[kept], *map(tuple, (conditions, left_out, notes))
+    )
 
 
 def _originals(survey: _Survey) -> np.ndarray:
@@ -214,6 +227,19 @@ def _originals(survey: _Survey) -> np.ndarray:
         if is_unusual((~index.is_first_copy).sum(), n_tasks, chance):
             return index.originals & index.is_first_copy
     return index.originals
+
+
+def _about_copies(count: int, total: int, fate: str) -> tuple[str, ...]:
+    text = f"{count:,} of the {total:,} rows {_COPIES}. Such copies {fate}. {_COPIES_REMEDY}"
+    return (text,) if count else ()
+
+
+def with_copies(risks: Any, n_copies: Any, n_measured: Any, most: Any = 1) -> Any:
+    """Mean costs, had all of each task's copies been measured, and each cost the `most` it can.
+
+    A higher risk keeps every bound true if the rows were independent after all.
+    """
+    return np.minimum(risks + n_copies / n_measured, np.maximum(risks, most))
 
 
 def _left_out(count: int, total: int, noun: str, why: str) -> str:

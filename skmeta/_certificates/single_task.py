@@ -10,7 +10,7 @@ import numpy as np
 from skmeta._certificates import limits
 from skmeta._certificates.claim import Claim
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
-from skmeta._certificates.screening import qualified, screen_rows
+from skmeta._certificates.screening import qualified, screen_rows, with_copies
 from skmeta._certificates.second_prior import CLASSES_FROM_BOUND_ROWS, reads_classes_from_bound_rows
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.predictors import FixedPredictor, GibbsPredictor
@@ -74,6 +74,7 @@ def _adapt(claim: Claim, solver: Solver, items: list[tuple[Task, Any]]) -> list[
     risks, passes = gibbs.risks_of_draws(
         measured, learner.row_losses(claim.loss), draws, share_draws=True
     )
+    risks = with_copies(risks, np.array([each.n_copies for each in screened]), measured.sizes)
     labels = measured.encoded[measured.places()]
     answers, constants = claim.loss.constant_risks(labels, measured.sizes)
     best, baselines = constants[..., 0].argmin(0), claim.loss.largest * constants[..., 0].min(0)

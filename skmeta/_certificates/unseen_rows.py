@@ -8,23 +8,28 @@ from skmeta._certificates import limits
 from skmeta._certificates.claim import Claim, best_constant
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import ScreenedRows, qualified
+from skmeta._learners.settings import hash_examples
 from skmeta._tasks.encoded_loss import EncodedLoss
+from skmeta._tasks.validation import Task
 
 
 def unseen_rows_certificate(
-    claim: Claim, y: np.ndarray, predicted: np.ndarray, rows: ScreenedRows, n_support: int
+    claim: Claim, task: Task, predicted: np.ndarray, rows: ScreenedRows, n_support: int
 ) -> Certificate:
-    """From the encoded targets of test rows, and the encoded answers of `predict`."""
+    """From test rows, and the encoded answers of `predict`."""
     formula = "the Clopper-Pearson limit" if claim.loss.is_zero_or_one else "a betting limit"
     blank = claim.blank("test", formula, np.array([n_support]))
     if rows.obstacle:
         return voided(blank, rows.obstacle)
-    blank = replace(blank, notes=claim.targets.notes(y))
-    certificate = _measure(blank, claim.loss, y[~rows.seen], predicted[~rows.seen])
-    if rows.seen.any():
-        # Had those rows matched by chance, it is leaving them out that would be unfair.
-        certificate = max(certificate, _measure(blank, claim.loss, y, predicted), key=float)
-    return qualified(certificate, rows)
+    blank = replace(blank, notes=claim.targets.notes(task.y))
+    # Had rows matched by chance, it is leaving them out that would be unfair. So each reading
+    # gets its limit, and the largest holds under all of them.
+    readings = [np.flatnonzero(~rows.seen), *[np.arange(len(task.y))] * bool(rows.seen.any())]
+    if rows.n_copies:
+        _, firsts = np.unique(hash_examples([task.take(readings[0])]), return_index=True)
+        readings.append(readings[0][firsts])
+    certificates = (_measure(blank, claim.loss, task.y[r], predicted[r]) for r in readings)
+    return qualified(max(certificates, key=float), rows)
 
 
 def _measure(

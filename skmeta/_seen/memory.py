@@ -42,7 +42,9 @@ class Sightings(NamedTuple):
         return Sightings(*map(np.logical_or, self, other))
 
 
-def is_unusual(count: np.ndarray, total: np.ndarray | int, chance: float) -> np.ndarray:
+def is_unusual(
+    count: np.ndarray, total: np.ndarray | int, chance: np.ndarray | float
+) -> np.ndarray:
     """Whether `count` matches of `total` are too many, if each happens with `chance`."""
     return binom.sf(count - 1, total, chance) < _UNLIKELY
 
@@ -137,9 +139,16 @@ class RowMemory(Memory):
 
     @cached_property
     def n_equal_pairs(self) -> np.ndarray:
-        """How many pairs of each task's rows are equal."""
-        sets = TaskSets.of(self.fingerprints, self.sizes)
-        return np.bincount(sets.tasks, sets.counts * (sets.counts - 1) / 2, len(self.sizes))
+        return self.index.sets.n_equal_pairs(len(self.sizes))
+
+    @cached_property
+    def pool_chance(self) -> float:
+        """The chance that two rows of different tasks have equal features."""
+        features = TaskSets.of(without_labels(self.fingerprints), self.sizes)
+        # Each task counts a row once, so that copies within tasks cannot vouch for themselves.
+        n_holders = np.unique(features.examples, return_counts=True)[1]
+        n_pairs = len(features.tasks) ** 2 - np.square(np.bincount(features.tasks)).sum()
+        return float((n_holders * (n_holders - 1)).sum() / max(n_pairs, 1))
 
     @property
     def has_equal_features(self) -> bool:

@@ -45,6 +45,10 @@ class TaskSets(NamedTuple):
     def where(self, keep: np.ndarray) -> "TaskSets":
         return TaskSets(*(part[keep] for part in self))
 
+    def n_equal_pairs(self, n_tasks: int) -> np.ndarray:
+        """How many pairs of each task's rows are equal."""
+        return np.bincount(self.tasks, self.counts * (self.counts - 1) / 2, n_tasks)
+
     @property
     def first_labels(self) -> np.ndarray:
         """Marks one example for each of a task's distinct features."""

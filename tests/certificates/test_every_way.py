@@ -13,7 +13,7 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV
+from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
@@ -176,6 +176,43 @@ def test_the_last_layer_learner_is_guarded_too(guise, shared_classes):
     tasks = GUISES[guise]
     of_many = [meta.certify(tasks[:8] + NEW, method=method) for method in METHODS]
     assert min(map(float, [*of_many, *own(*meta.adapt_many(tasks + NEW))])) >= 0.5
+
+
+def oversampled(tasks, how):
+    rng = np.random.default_rng(0)
+    picks = {
+        "tiled": lambda y: np.tile(np.arange(len(y)), 5),
+        "bootstrap": lambda y: rng.integers(len(y), size=5 * len(y)),
+        "one class": lambda y: np.append(np.arange(len(y)), rng.choice(np.flatnonzero(y), 100)),
+        "a few": lambda y: np.append(np.arange(len(y)), np.arange(8)),
+    }[how]
+    return [(X[rows], y[rows]) for X, y in tasks for rows in [picks(y)]]
+
+
+@pytest.mark.parametrize("how", ["tiled", "bootstrap", "one class", "a few"])
+@pytest.mark.parametrize("layers", ["all", "last"])
+def test_copied_rows_certify_nothing_false(how, layers):
+    tasks = oversampled(coin_flips(60, 30, 2), how)
+    meta = memoriser(adapt_layers=layers, max_iter=20, holdout=40, kl_weight=0.05).fit(tasks)
+    [task] = oversampled(coin_flips(1, 100, 3), how)
+    settings = {"hidden_layer_sizes": (64,), "delta": 1e-3, "random_state": 0}
+    certificates = [
+        *own(meta, meta.adapt(task), PACBayesClassifier(**settings).fit(*task)),
+        meta.holdout_certificate_,
+        meta.certify(oversampled(NEW, how), method="holdout", loss="balanced_error"),
+        meta.adapt(NEW[0]).certify(task),
+    ]
+    assert min(map(float, certificates)) >= 0.5
+
+
+@pytest.mark.parametrize("how", ["tiled", "bootstrap", "one class"])
+def test_oversampling_before_a_split_gives_no_test_rows(how):
+    [(X, y)] = oversampled(coin_flips(1, 100, 3), how)
+    X, X_test, y, y_test = train_test_split(X, y, random_state=0)
+    model = PACBayesClassifier(hidden_layer_sizes=(64,), random_state=0).fit(X, y)
+    assert model.score(X_test, y_test) > 0.75
+    with pytest.raises(ValueError, match="rows were seen in training"):
+        model.certify(X_test, y_test)
 
 
 def coded_table(seed=0):

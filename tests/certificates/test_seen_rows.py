@@ -168,12 +168,28 @@ def test_tasks_from_one_pool_that_name_some_classes_alike_are_no_copies():
 
 def test_oversampled_rows_are_no_evidence(meta, fresh):
     tiled = [(np.tile(X, (3, 1)), np.tile(y, 3)) for X, y in fresh]
-    assert "oversampling" in meta.adapt(tiled[0]).certificate_.reason
-    assert meta.adapt(fresh[0]).certify(tiled[1]).is_vacuous
-    with pytest.warns(UserWarning, match="Skipped 2 of 12"):
-        assert meta.certify(tiled[:2] + fresh[2:]).n_tasks == 10
-    from_scratch = PACBayesClassifier(max_iter=5).fit(*tiled[0])
-    assert "are not copies" in words(from_scratch.certificate_)
+    assert meta.adapt(tiled[0]).certificate_.is_vacuous
+    assert "60 of the 90 rows equal another" in words(meta.adapt(tiled[0]).certificate_)
+    model = meta.adapt(fresh[0])
+    assert model.certify(tiled[1]).value == model.certify(fresh[1]).value
+    assert meta.certify(tiled[:2] + fresh[2:]).risks[:2] == (1, 1)
+    assert "oversampling" not in words(meta.certify(tiled, method="holdout", split="ordered"))
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 8])
+def test_rows_that_repeat_because_columns_have_few_values_are_not_copies(n_columns):
+    rng = np.random.default_rng(0)
+    X = rng.random((600, n_columns)) < 0.3
+    y = X[:, 0] ^ (rng.random(600) < 0.05)
+    model = PACBayesClassifier(max_iter=50, random_state=0)
+    assert "oversampling" not in words(model.fit(X, y).certificate_)
+    assert model.certified_bound_ < 0.2
+
+
+def test_whole_copies_are_noticed_even_where_columns_have_few_values():
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.integers(2, size=(100, 4)), (5, 1)), np.tile(rng.integers(2, size=100), 5)
+    assert PACBayesClassifier(max_iter=20, random_state=0).fit(X, y).certificate_.is_vacuous
 
 
 def test_an_adapted_models_own_rows_are_no_test_rows(meta):
