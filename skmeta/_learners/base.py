@@ -30,6 +30,7 @@ from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.device import to_numpy
+from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.encoded_loss import EncodedLoss
@@ -86,6 +87,7 @@ class BaseLearner(ABC):
         """The prior over all the network's trainable weights, as users see it."""
         return self.prior
 
+    @kept_per_device
     def network_on(self, device: torch.device) -> Network:
         return self.network.on(device, self.prior.mean)
 

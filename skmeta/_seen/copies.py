@@ -18,7 +18,7 @@ _FEWEST_TILED = 10  # chance gives so many different rows even counts once in a 
 
 def count_copies(rows: Rows, own: RowMemory, pool_chance: float) -> np.ndarray:
     """How many of each task's rows must be taken for copies. `own` is the memory of `rows`."""
-    sets, sizes = own.index.sets, rows.sizes
+    sets, sizes = own.sets, rows.sizes
     n_distinct = np.bincount(sets.tasks, minlength=len(sizes))
     if (n_distinct == sizes).all():
         return sizes - n_distinct

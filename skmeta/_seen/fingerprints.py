@@ -168,6 +168,8 @@ def _cells(places: np.ndarray, known: np.ndarray | None) -> np.ndarray:
         moved[:, axis] += towards[rows[near], axis]
         rows, corners = np.concatenate([rows, rows[near]]), np.concatenate([corners, moved])
     neighbours = _hash_cells(corners)
-    found = look_up(neighbours, known)[0]
+    order = np.argsort(neighbours)  # sorted values are looked up several times faster
+    found = order[look_up(neighbours[order], known)[0]]
+    found.sort()
     cells[rows[found]] = neighbours[found]
     return cells

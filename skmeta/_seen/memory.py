@@ -138,8 +138,12 @@ class RowMemory(Memory):
         return Chances(usual(_is_elsewhere(sets), n_distinct), usual(same_label, n_distinct), pair)
 
     @cached_property
+    def sets(self) -> TaskSets:
+        return TaskSets.of(self.fingerprints, self.sizes)
+
+    @cached_property
     def n_equal_pairs(self) -> np.ndarray:
-        return self.index.sets.n_equal_pairs(len(self.sizes))
+        return self.sets.n_equal_pairs(len(self.sizes))
 
     @cached_property
     def pool_chance(self) -> float:
@@ -156,7 +160,7 @@ class RowMemory(Memory):
 
     def n_rows_in_common(self, tasks: np.ndarray) -> int:
         """How many rows of the marked `tasks` have their features in another of them."""
-        sets = self.index.sets.where(tasks[self.index.sets.tasks])
+        sets = self.sets.where(tasks[self.sets.tasks])
         return int(sets.counts[_is_elsewhere(sets)].sum())
 
     @cached_property

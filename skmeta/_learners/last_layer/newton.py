@@ -5,8 +5,9 @@ The posterior's mean minimises ``sum(weights * losses) + |shift|^2 / 2``. Its co
 Laplace's, the inverse of I + features.T diag(weights * curvatures) features.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -37,49 +38,73 @@ class Problem:
         """The latents at `shift`, and the objective's gradient and precision there."""
         latents = self.latents(shift)
         slopes, curvatures = self.link.slopes_and_curvatures(latents, self.y)
-        gradient = torch.baddbmm(shift, slopes * self.weights[:, None], self.features)
+        gradient = shift + self.from_rows(slopes * self.weights[:, None])
         return latents, gradient, Precision(self, curvatures)
 
     def latents(self, shift: Tensor) -> Tensor:
-        return torch.baddbmm(self.offsets, shift, self.features.mT)
+        return self.offsets + self.on_rows(shift)
+
+    def dot(self, a: Tensor, b: Tensor) -> Tensor:
+        return (a * b).sum((1, 2), keepdim=True)
+
+    def on_rows(self, shift: Tensor) -> Tensor:
+        return shift @ self.features.mT
+
+    def from_rows(self, values: Tensor) -> Tensor:
+        return values @ self.features
 
     def step(self, shift: Tensor, latents: Tensor, gradient: Tensor, direction: Tensor) -> Tensor:
         """Move along `direction`. A whole step can overshoot where the loss is nearly straight."""
         with torch.no_grad():
-            along = direction @ self.features.mT
-            lengths = torch.tensor(_STEP_LENGTHS, dtype=shift.dtype, device=shift.device).view(
-                -1, 1, 1, 1
-            )
+            along, squared = self.on_rows(direction), self.dot(direction, direction)
+            lengths = torch.tensor(_STEP_LENGTHS, dtype=shift.dtype, device=shift.device)
+            lengths = lengths.view(-1, 1, 1, 1)
             if not self.link.curvature_is_exact:
                 bend = (self.link.curvatures_along(latents, along) * self.weights).sum(1)
-                bend = bend[:, None, None] + _dot(direction, direction) + 1e-30
-                lengths = lengths * -_dot(gradient, direction) / bend
+                bend = bend[:, None, None] + squared + 1e-30
+                lengths = lengths * -self.dot(gradient, direction) / bend
             risks = (self.link.losses(latents + lengths * along, self.y) * self.weights).sum(2)
-            values = risks + (shift + lengths * direction).square().sum((2, 3)) / 2
-            best = values.argmin(0)[None, :, None, None]
+            penalties = lengths * (self.dot(shift, direction) + lengths * squared / 2)
+            best = (risks[..., None, None] + penalties).argmin(0, keepdim=True)
             length = lengths.expand(-1, len(shift), -1, -1).gather(0, best)[0]
         return shift + length * direction
+
+
+@dataclass(frozen=True)
+class _DualProblem(Problem):
+    """A shift is given by its coefficients on the rows' features, as there are fewer rows."""
+
+    def dot(self, a: Tensor, b: Tensor) -> Tensor:
+        return super().dot(self.on_rows(a), b)
+
+    def on_rows(self, shift: Tensor) -> Tensor:
+        return shift @ cast(Tensor, self.gram)
+
+    def from_rows(self, values: Tensor) -> Tensor:
+        return values
 
 
 class Precision:
     """The posterior's inverse covariance, factorised in the smaller of rows and coordinates."""
 
     def __init__(self, problem: Problem, curvatures: Tensor) -> None:
-        roots = problem.weights.sqrt() * (curvatures + 1e-12).sqrt()
-        self._scaled, gram = problem.features * roots[..., None], problem.gram
+        self._problem, gram = problem, problem.gram
+        self._roots = (problem.weights.sqrt() * (curvatures + 1e-12).sqrt())[:, None]
         self.is_by_rows = gram is not None
         if gram is None:
-            matrix = self._scaled.mT @ self._scaled
+            scaled = problem.features * self._roots.mT
+            matrix = scaled.mT @ scaled
         else:
-            matrix = roots[..., None] * gram * roots[:, None]
+            matrix = self._roots.mT * gram * self._roots
         self._identity = torch.eye(matrix.shape[1], dtype=matrix.dtype, device=matrix.device)
         self._factor = torch.linalg.cholesky_ex(matrix + self._identity).L
 
     def solve(self, gradient: Tensor) -> Tensor:
         if not self.is_by_rows:
             return torch.cholesky_solve(gradient.mT, self._factor).mT
-        by_rows = torch.cholesky_solve(self._scaled @ gradient.mT, self._factor)
-        return torch.baddbmm(gradient, by_rows.mT, self._scaled, alpha=-1)
+        on_rows = self._roots * self._problem.on_rows(gradient)
+        solved = torch.cholesky_solve(on_rows.mT, self._factor).mT
+        return gradient - self._problem.from_rows(self._roots * solved)
 
     @cached_property
     def _inverse_factor(self) -> Tensor:
@@ -88,7 +113,9 @@ class Precision:
     @property
     def root(self) -> Tensor:
         """The covariance is I - root.T @ root if `is_by_rows`, and root.T @ root otherwise."""
-        return self._inverse_factor @ self._scaled if self.is_by_rows else self._inverse_factor
+        if not self.is_by_rows:
+            return self._inverse_factor
+        return (self._inverse_factor * self._roots) @ self._problem.features
 
     def kls(self, shift: Tensor) -> Tensor:
         """Each task's KL from the prior. The same formula holds by rows and by coordinates."""
@@ -103,26 +130,24 @@ def variances(features: Tensor, root: Tensor, kept: float) -> Tensor:
     return (kept * features.square().sum(2) - explained if kept else explained).clamp(min=1e-12)
 
 
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum((1, 2), keepdim=True)
-
-
 def find_mode(problem: Problem, n_steps: int, *, may_stop: bool) -> tuple[Tensor, Precision]:
     """Newton's method. If the curvature is inexact, it preconditions conjugate gradients."""
-    n_tasks, n_latents, _ = problem.offsets.shape
-    shift = problem.offsets.new_zeros(n_tasks, n_latents, problem.features.shape[2])
+    n_rows, n_coordinates = problem.features.shape[1:]
+    if n_rows <= n_coordinates:
+        problem = _DualProblem(*(getattr(problem, field.name) for field in fields(problem)))
+    shift = problem.offsets.new_zeros(*problem.offsets.shape[:2], min(n_rows, n_coordinates))
     previous = None
     for _ in range(n_steps):
         latents, gradient, precision = problem.linearise(shift)
         newton = precision.solve(gradient)
-        decrement = _dot(gradient, newton)
+        decrement = problem.dot(gradient, newton)
         if may_stop and decrement.max() < _CONVERGED:
             break
         direction = -newton
         if previous is not None and not problem.link.curvature_is_exact:
             last_direction, last_gradient, last_decrement = previous
-            momentum = (decrement - _dot(last_gradient, newton)) / (last_decrement + 1e-30)
+            momentum = (decrement - problem.dot(last_gradient, newton)) / (last_decrement + 1e-30)
             direction = direction + momentum.clamp(0, 1) * last_direction
         previous = direction, gradient, decrement
         shift = problem.step(shift, latents, gradient, direction)
-    return shift, precision
+    return shift @ problem.features if precision.is_by_rows else shift, precision

@@ -21,6 +21,7 @@ from skmeta._learners.predictors import (
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows, of_tasks
 from skmeta._runtime.device import to_device, to_float64, to_numpy
+from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import normal
 from skmeta.nn import AveragedLinear
 
@@ -28,6 +29,7 @@ _DRAWS_PER_BLOCK = 256
 _DRAWS_PER_TASK, _FEWEST_PASSES, _MOST_PASSES = 10**5, 4, 50
 
 
+@kept_per_device
 def head_on(prior: StoredPrior, device: torch.device) -> Head:
     return Head(Prior(*map(to_float64, vars(prior.on(device)).values())))
 
