@@ -1,8 +1,10 @@
-"""Which learner the default picks on Table 2's problems, and its error.
+"""The default beside each learner, on Table 2's problems and the digits.
 
-python -m benchmarks.default_learner [--mnist mnist.npz] [--problem labels]
+python -m benchmarks.default_learner [--mnist mnist.npz] [--problem labels] [--setting all fast]
 """
 
+import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,27 +12,57 @@ import numpy as np
 from benchmarks import mnist
 from benchmarks.results import remember
 from skmeta import PACBayesMetaClassifier
+from skmeta.datasets import load_digits_tasks
 
-N_NEW = 10
+SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "all": {"adapt_layers": "all"},
+    "last": {"adapt_layers": "last"},
+    "fast": {"shared_classes": False, "max_iter": 700},
+}
 
 
-def _measure(data: tuple, problem: str) -> dict[str, Any]:
-    experiment = mnist.Experiment(data, problem, n_new=N_NEW)
-    meta = PACBayesMetaClassifier(**mnist.network(problem), random_state=0).fit(experiment.tasks)
+class Digits:
+    """Thirty training tasks of 200 rows. A new task adapts on 50, and is scored on 500."""
+
+    def __init__(self) -> None:
+        self.tasks = load_digits_tasks(30, 200, random_state=0)
+        self._whole = load_digits_tasks(100, 550, subset="new", random_state=0)
+        self.new_tasks = [(X[:50], y[:50]) for X, y in self._whole]
+
+    def errors(self, models: list) -> list[float]:
+        return [1 - m.score(X[50:], y[50:]) for m, (X, y) in zip(models, self._whole, strict=True)]
+
+
+def _measure(make_experiment: Any, **params: Any) -> dict[str, Any]:
+    experiment, start = make_experiment(), time.perf_counter()
+    meta = PACBayesMetaClassifier(random_state=0, **params).fit(experiment.tasks)
     models = meta.adapt_many(experiment.new_tasks)
-    bounds = [model.certified_bound_ for model in models]
-    return {"layers": meta.adapt_layers_, "errors": experiment.errors(models), "bounds": bounds}
+    return {
+        "seconds": time.perf_counter() - start,
+        "layers": meta.adapt_layers_,
+        "errors": experiment.errors(models),
+        "bounds": [model.certified_bound_ for model in models],
+    }
 
 
 if __name__ == "__main__":
-    args = mnist.parser(__doc__).parse_args()
-    images = mnist.load(args.mnist)
-    print("| problem | picked | error | certificate |\n|---|---|---|---|")
+    parser = mnist.parser(__doc__, (*mnist.PROBLEMS, "digits"))
+    parser.add_argument("--setting", nargs="+", choices=SETTINGS, default=list(SETTINGS)[:3])
+    args = parser.parse_args()
+    print("| problem | setting | learner | error | certificate | fit and adapt |\n|" + "---|" * 6)
     for name in args.problem:
-        result = remember(f"default-learner-{name}", _measure, images, name)
-        errors = 100 * np.array(result["errors"])
-        print(
-            f"| {name} | {result['layers']} | {errors.mean():.2f} ± {errors.std(ddof=1):.2f} "
-            f"| {100 * np.mean(result['bounds']):.1f} |",
-            flush=True,
-        )
+        make, network = Digits, {}
+        if name != "digits":
+            make = partial(mnist.Experiment, mnist.load(args.mnist), name)
+            network = mnist.network(name)
+        for setting in args.setting:
+            params = network | SETTINGS[setting]
+            result = remember(f"default-learner-{name}-{setting}", _measure, make, **params)
+            errors = 100 * np.array(result["errors"])
+            print(
+                f"| {name} | {setting} | {result['layers']} "
+                f"| {errors.mean():.2f} ± {errors.std(ddof=1):.2f} "
+                f"| {100 * np.mean(result['bounds']):.1f} | {result['seconds']:.0f} s |",
+                flush=True,
+            )

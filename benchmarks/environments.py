@@ -48,6 +48,29 @@ def _true_risk(
     return np.mean(errors)
 
 
+def _three_classes(seed: int, shared_classes: bool) -> Claims:
+    """Three overlapping clouds, whose centres move from task to task."""
+    rng = np.random.default_rng(seed)
+
+    def draw(n_tasks: int, n_rows: int) -> list[Task]:
+        y = rng.integers(3, size=(n_tasks, n_rows))
+        centres = 2 * np.eye(3) + 0.7 * rng.normal(size=(n_tasks, 3, 3))
+        X = np.take_along_axis(centres, y[..., None], 1) + rng.normal(size=(n_tasks, n_rows, 3))
+        return list(zip(X, y, strict=True))
+
+    # With a numeric kl_weight no heads are compared, so shared classes get the softmax.
+    options = {"adapt_layers": "last", "kl_weight": 1, "holdout": 0.5, "random_state": seed}
+    meta = Learner(shared_classes=shared_classes, **options).fit(draw(N_TASKS, N_ROWS))
+    unseen, [(X, y)] = draw(TRUTH_TASKS, N_ROWS + LATER_ROWS), draw(1, TRUTH_ROWS)
+    model = meta.adapt(X[:N_ROWS], y[:N_ROWS])
+    wrong = model.predict_randomized(X[N_ROWS:], seed) != y[N_ROWS:]
+    return {
+        "bound": (meta.certificate_, _true_risk(meta, unseen, True)),
+        "hold-out": (meta.holdout_certificate_, _true_risk(meta, unseen, False, 0.5)),
+        "one task": (model.certificate_, wrong.mean()),
+    }
+
+
 def _planes(seed: int, noise: float, layers: str = "all") -> Claims:
     draw = partial(make_linear_tasks, noise=noise, random_state=np.random.RandomState(seed))
     tasks, unseen = draw(N_TASKS, N_ROWS), draw(TRUTH_TASKS, N_ROWS + LATER_ROWS)
@@ -216,6 +239,8 @@ ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
     "noise": partial(_planes, noise=0.5),
     "planes": partial(_planes, noise=0.05),
     "planes-last-layer": partial(_planes, noise=0.05, layers="last"),
+    "softmax": partial(_three_classes, shared_classes=True),
+    "own-classes": partial(_three_classes, shared_classes=False),
     "sorted": _sorted_rows,
     "unequal": _unequal_sizes,
     "known": _known_tasks,

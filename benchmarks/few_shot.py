@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
+from torch.nn.functional import affine_grid, grid_sample
 
 from benchmarks.results import remember
 from skmeta import PACBayesMetaClassifier
@@ -70,14 +72,34 @@ def _run(training: list[Pool], test: Pool, ways: tuple[int, ...], **params: Any)
     return {"seconds": time.perf_counter() - start, "rows": list(evaluate(meta, test, ways))}
 
 
-def _omniglot(path: str, tuned: bool) -> dict[str, Any]:
+def with_distortions(characters: np.ndarray, n_copies: int) -> np.ndarray:
+    """More drawings of each character, by small random affine maps."""
+    images = torch.tensor(np.tile(characters, (1, n_copies, 1, 1, 1))).flatten(0, 1)
+    noise = torch.randn(len(images), 2, 3, generator=torch.Generator().manual_seed(0))
+    parts = []
+    for block, maps in zip(
+        images.split(4096), (torch.eye(2, 3) + 0.07 * noise).split(4096), strict=True
+    ):
+        grid = affine_grid(maps, block.shape, align_corners=False)
+        parts.append(grid_sample(block.float(), grid, align_corners=False).round().byte())
+    return torch.cat(parts).unflatten(0, (len(characters), -1)).numpy()
+
+
+def _omniglot(path: str, setting: str) -> dict[str, Any]:
     file = np.load(path)
     images, background = file["images"][:, :, None], file["background"]
-    pool, test = as_pool(with_rotations(images[background])), as_pool(images[~background])
-    if not tuned:
-        return _run(make_episodes(*pool, 2000, random_state=0), test, (5, 20), module=Conv4)
-    training = make_episodes(*pool, 2000, n_classes=40, n_per_class=3, random_state=0)
-    settings = {"holdout": 0, "batch_size": 120, "task_batch_size": 1, "max_iter": 4000}
+    characters, test = with_rotations(images[background]), as_pool(images[~background])
+    if setting == "defaults":
+        training = make_episodes(*as_pool(characters), 2000, random_state=0)
+        return _run(training, test, (5, 20), module=Conv4)
+    n_episodes, n_steps = 2000, 3000
+    if setting == "long":
+        characters = with_distortions(np.concatenate([characters, characters[..., ::-1]]), 4)
+        n_episodes, n_steps = 5000, 12_000
+    training = make_episodes(
+        *as_pool(characters), n_episodes, n_classes=40, n_per_class=3, random_state=0
+    )
+    settings = {"holdout": 0, "batch_size": 120, "task_batch_size": 1, "max_iter": n_steps}
     return _run(training, test, (5, 20), module=Conv4, **settings)
 
 
@@ -91,12 +113,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--omniglot")
     parser.add_argument("--embeddings")
+    settings = ["defaults", "40-way", "long"]
+    parser.add_argument("--setting", nargs="+", choices=settings, default=settings)
     args, results = parser.parse_args(), {}
     if args.embeddings:
         results["embeddings"] = remember("few-shot-embeddings", _embeddings, args.embeddings)
     if args.omniglot:
-        for name, is_tuned in (("Omniglot, defaults", False), ("Omniglot, 40-way training", True)):
-            results[name] = remember(f"few-shot-{name}", _omniglot, args.omniglot, is_tuned)
+        for name in args.setting:
+            results[f"Omniglot, {name}"] = remember(
+                f"omniglot-{name}", _omniglot, args.omniglot, name
+            )
     print(
         "| data | fit | task | accuracy | certified at least | nearest centroid |\n|" + "---|" * 6
     )

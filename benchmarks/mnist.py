@@ -85,8 +85,8 @@ def network(problem: str) -> dict[str, Any]:
     return {"module": ConvNet} if problem == "labels" else {"hidden_layer_sizes": (400, 400, 400)}
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, problems: Sequence[str] = PROBLEMS) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--mnist", help="an .npz file; by default MNIST is fetched from OpenML")
-    result.add_argument("--problem", nargs="+", choices=PROBLEMS, default=PROBLEMS)
+    result.add_argument("--problem", nargs="+", choices=problems, default=problems)
     return result

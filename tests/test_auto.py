@@ -78,7 +78,7 @@ def test_held_out_tasks_play_no_part_in_the_choice(tasks):
 def test_with_no_task_held_out_the_choice_is_paid_for(tasks, monkeypatch):
     draw = HyperPosterior.draw
     monkeypatch.setattr(
-        HyperPosterior, "draw", lambda self, seed: (draw(self, seed)[0], -np.log(9))
+        HyperPosterior, "draw", lambda self, seed: (draw(self, seed)[0], -np.log(6))
     )
     monkeypatch.setattr(LastLayerHyperPosterior, "draw", lambda self, seed: 0.0)
     assert auto(holdout=0).fit(tasks).certificate_.hyper_kl == pytest.approx(np.log(2))

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from skmeta import PACBayesClassifier, plot
+from skmeta._learners.last_layer.links import few_shot_terms
 from skmeta.datasets import make_episodes
 from skmeta.metrics import make_task_scorer
 from tests import helpers
@@ -161,3 +162,11 @@ def test_episodes_come_class_by_class_in_turn_without_repeats():
         assert len(np.unique(rows, axis=0)) == 30
     with pytest.raises(ValueError, match="only 0 classes"):
         make_episodes(*pool(0), 1, n_per_class=31)
+
+
+def test_with_one_row_of_each_class_the_answer_is_not_left_to_the_ridge():
+    counts = torch.tensor([[1.0, 1, 0], [5, 5, 5], [200, 200, 1]])
+    extra, gains = few_shot_terms(counts)
+    assert extra[:, 0].tolist() == pytest.approx([1 / 0.09, 4.3**-2, 0], abs=1e-4)
+    # A class of n equal rows is then predicted as 1, however large the ridge is.
+    torch.testing.assert_close((gains * counts / (counts + extra))[counts > 0], torch.ones(8))

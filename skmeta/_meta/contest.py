@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from skmeta._learners.base import BaseLearner, Solver
+from skmeta._meta.trainer import Trainer
 from skmeta._meta.validation import validation_episodes
 from skmeta._network.network import Network
 from skmeta._runtime.device import to_numpy
@@ -30,9 +31,10 @@ class Contest:
         self._levels: list[list[Episode]] = []
         self._best: list[np.ndarray] = []
 
-    def enter(self, learner: BaseLearner, network: Network) -> None:
-        """Raise `Lost` unless `learner` beats the best so far by more than a standard error."""
-        self._levels = self._levels or self._draw(learner, network)
+    def enter(self, trainer: Trainer) -> None:
+        """Raise `Lost` unless its learner beats the best so far by more than a standard error."""
+        learner = trainer.finish(None)[0]
+        self._levels = self._levels or self._draw(learner, trainer.network)
         losses = [
             np.array(
                 learner.map(_log_losses, level, sizes_of([s for s, _ in level]), self._runtime)
@@ -41,9 +43,10 @@ class Contest:
         ]
         if self._best:
             gains = [best - loss for best, loss in zip(self._best, losses, strict=True)]
-            is_favoured = learner.layers == "all" and len(self._tasks) < _ENOUGH_TASKS
+            is_favoured = not trainer.shares_layers and len(self._tasks) < _ENOUGH_TASKS
             margin = _BENEFIT_OF_THE_DOUBT if is_favoured else 1
             error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
+
             if not sum(gain.mean() for gain in gains) > margin * error:
                 raise Lost
         self._best = losses

@@ -13,13 +13,13 @@ from skorch.history import History
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
-from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.settings import AdaptSettings, orders_by_size
 from skmeta._likelihoods import Likelihood
 from skmeta._meta import skorch_loop
 from skmeta._meta.all_layers import AllLayersTrainer
+from skmeta._meta.blind_head import BlindTrainer
 from skmeta._meta.contest import Contest, Lost
-from skmeta._meta.last_layer import BlindTrainer, LastLayerTrainer
+from skmeta._meta.last_layer import LastLayerTrainer, NoLastLayer
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.trainer import Trainer
 from skmeta._meta.validation import pick_validation_tasks
@@ -27,7 +27,6 @@ from skmeta._network.architecture import Architecture
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
-from skmeta._runtime.device import zeros
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.scaling import Scaling
@@ -88,7 +87,7 @@ def make_trainer(
 ) -> Trainer:
     """`tasks` have their rows in random order."""
     row_shape = tasks[0].X.shape[1:]
-    learner, network = spec.build(row_shape, runtime.device, kind.wants_skip_connection)
+    learner, network = spec.build(row_shape, runtime.device, kind.shares_layers)
     size = kind.job_size(settings, sizes_of(tasks), spec.settings.batch_size, network)
     size.check_memory(row_shape)
     learner = spec.scaled(learner, [task.X for task in tasks])
@@ -97,9 +96,7 @@ def make_trainer(
     return kind(learner, network, rows, settings, size, graphed)
 
 
-def _candidates(
-    layers: str, spec: LearnerSpec, row_shape: tuple[int, ...], can_choose: bool
-) -> Sequence[type[Trainer]]:
+def _candidates(layers: str, spec: LearnerSpec, can_choose: bool) -> Sequence[type[Trainer]]:
     """The trainers to try, quickest first. A later one must do clearly better to win."""
     if not spec.targets.are_shared:
         return [BlindTrainer]
@@ -107,13 +104,7 @@ def _candidates(
         return [LastLayerTrainer if layers == "last" else AllLayersTrainer]
     # With two classes the blind head has nothing on the other, whose mean can be 0 as well.
     last = [LastLayerTrainer, BlindTrainer][: 1 + (spec.likelihood.n_outputs > 2)]
-    if layers == "last":
-        return last
-    module = spec.build(row_shape, torch.device("cpu"))[1].module
-    ends_in_linear = (
-        find_last_layer(module, zeros(2, *row_shape, device=torch.device("cpu"))) is not None
-    )
-    return [*last * ends_in_linear, AllLayersTrainer]
+    return last if layers == "last" else [*last, AllLayersTrainer]
 
 
 def learn_prior(
@@ -128,7 +119,7 @@ def learn_prior(
     seed, validation = spec.settings.seed, np.zeros(0, dtype=int)
     if settings.kl_weight is None and spec.targets.are_shared:
         validation = pick_validation_tasks(sizes_of(tasks), seed)
-    kinds = _candidates(settings.adapt_layers, spec, tasks[0].X.shape[1:], len(validation) > 0)
+    kinds = _candidates(settings.adapt_layers, spec, len(validation) > 0)
     tasks = list(map(Task.take, tasks, orders_by_size(tasks, seed)))
 
     def train(kind: type[Trainer], settings: TrainSettings, contest: Contest | None) -> MetaFit:
@@ -144,7 +135,7 @@ def learn_prior(
     skorch_loop.watches_gradients(settings.callbacks)  # refuses bad ones before any work
     contest = Contest([tasks[i] for i in validation], runtime)
     for kind in kinds:
-        with suppress(Lost):
+        with suppress(Lost, *[NoLastLayer] * (AllLayersTrainer in kinds)):
             winner = kind, train(kind, replace(settings, callbacks=[]), contest)
     # Callbacks are meant to see one training run, and the one that counts.
     return train(winner[0], settings, None) if settings.callbacks else winner[1]
@@ -159,7 +150,7 @@ def _run(trainer: Trainer, waiting: np.ndarray, contest: Contest | None) -> Hist
         nonlocal waiting
         trainer.validate(waiting)
         if contest is not None:
-            contest.enter(trainer.finish(None)[0], trainer.network)
+            contest.enter(trainer)
         waiting = waiting[:0]
 
     def before_round() -> None:

@@ -16,14 +16,13 @@ from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, generator, normal
 
 _FIRST_SPREAD, _FIRST_FACTORS = 0.7, 0.1
-_FIRST_RIDGE, FIRST_SCALE, FIRST_CAUTION = 0.1, 15.0, 5.0
 
 
 class LastLayerHyperPosterior(nn.Module):
     """N(theta, kappa_s^2 I) over u, against the hyper-prior N(0, kappa_p^2 I).
 
     u has the offsets of the shared weights and of the last layer's mean from the module's own, the
-    log-spreads, the factors, and for a blind head the logs of its three settings.
+    log-spreads, the factors, and the logs of whatever settings the link has.
     Weights are in units of 1 / sqrt(fan-in), where one learning rate suits every layer.
     """
 
@@ -54,7 +53,8 @@ class LastLayerHyperPosterior(nn.Module):
         self.factors = nn.Parameter(
             _FIRST_FACTORS * normal((rank, len(self._unit)), generator(seed, device), device)
         )
-        self.overall = nn.Parameter(zeros(4, device=device))
+        self.overall_spread = nn.Parameter(zeros(1, device=device))
+        self.link_settings = nn.Parameter(zeros(4, device=device))
 
     def shared_weights(self) -> dict[str, Tensor]:
         parts = zip(self._centres.items(), self.offsets, self._units, strict=True)
@@ -70,13 +70,8 @@ class LastLayerHyperPosterior(nn.Module):
         return with_constant(functional_call(self._body[0], self.shared_weights(), (X,)))
 
     def head(self) -> Head:
-        std = _FIRST_SPREAD * self._unit * (self.spreads + self.overall[0]).exp()
+        std = _FIRST_SPREAD * self._unit * (self.spreads + self.overall_spread).exp()
         return Head(Prior(self._mean + self._unit * self.mean, std, self._unit * self.factors))
-
-    def blind_settings(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The ridge, and the `OneHot` link's scale and caution."""
-        ridge, scale, caution = self.overall[1:].exp()
-        return _FIRST_RIDGE * ridge, FIRST_SCALE * scale, FIRST_CAUTION * caution
 
     def _theta(self) -> Tensor:
         return nn.utils.parameters_to_vector(p.contiguous() for p in self.parameters())

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
 
 from skmeta._learners.base import BaseLearner, diverged
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.kl_price import Tangent, in_rounds, meta_tangent, price_of_a_nat
 from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.links import Link, Logistic, OneHot, Softmax
+from skmeta._learners.last_layer.links import Link, Logistic, Softmax
 from skmeta._learners.last_layer.newton import Problem, find_mode, variances
 from skmeta._learners.predictors import Shrinkage
-from skmeta._meta.head_hyper_posterior import FIRST_CAUTION, FIRST_SCALE, LastLayerHyperPosterior
+from skmeta._meta.head_hyper_posterior import LastLayerHyperPosterior
 from skmeta._meta.no_rows import fit_shrinkage
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize, LastLayerJobSize
@@ -25,78 +24,22 @@ from skmeta._network.blueprint import Blueprint
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._runtime.device import to_device, to_numpy, zeros
-from skmeta._runtime.hashing import hash_rows
 from skmeta._runtime.seeds import Stream, derive, generator, normal
 from skmeta.bounds._base import Terms
-from skmeta.nn import SkipMLP
 
 _DEAREST_NAT = 1.1
-_FEWEST_KEPT = 0.15  # of a task's rows, as support in a step
-_IGNORED = 1e3  # a ridge so large that its row teaches nothing
-_CROWDED = 70  # weights per distinct row at which `_restraint` is 1
 _STEPS_PER_ROUND = 10
-_TINY = 1e-12
 
 
-def _untrained(
-    start: BaseLearner, network: Network, usual_size: int, is_blind: bool
-) -> LastLayerLearner:
-    """A learner whose head has the mean of the module's last layer, and spreads of one unit."""
-    name = find_last_layer(
-        network.module, zeros(2, *start.network.row_shape, device=network.device)
-    )
-    if name is None:
-        raise ValueError(
-            'adapt_layers="last" needs a module that ends in a trainable torch.nn.Linear, which '
-            'it uses once and whose output it returns as it is. Use adapt_layers="all".'
-        )
-    last: Any = network.module.get_submodule(name)
-    link: Link
-    weight, has_bias = to_numpy(last.weight), last.bias is not None
-    mean = np.column_stack([weight, to_numpy(last.bias) if has_bias else 0 * weight[:, 0]])
-    # The constant feature has the size of a whole layer's output, unless there is no bias to learn.
-    unit = np.append(
-        np.full(weight.shape[1], weight.shape[1] ** -0.5), has_bias and last.bias.requires_grad
-    )
-    if is_blind:
-        link, mean = OneHot(FIRST_SCALE, FIRST_CAUTION), mean[:0]
-    elif len(mean) == 2:
-        link, mean = Logistic(), mean[1:] - mean[:1]
-    else:
-        link = Softmax()
-    prior = StoredPrior(mean, unit.astype(np.float32), mean[:0])
-    return LastLayerLearner(
-        start.network,
-        start.targets,
-        start.likelihood,
-        prior,
-        start.settings,
-        weights=start.prior.mean,
-        last_layer=name,
-        link=link,
-        usual_size=usual_size,
-        channels_last=network.can_use_channels_last,
-    )
-
-
-def _restraint(learner: LastLayerLearner, network: Network, rows: TaskRows) -> float:
-    """An extra price on the hyper-KL, which keeps the default network near the raw features.
-
-    Episodes reuse one pool, so their number overstates the evidence, and a network with far more
-    weights than the pool has rows would learn the training classes by heart.
-    """
-    if learner.targets.are_shared or not isinstance(network.module, SkipMLP):
-        return 0.0
-    n_distinct = len(np.unique(hash_rows(to_numpy(rows.X))))
-    return (network.n_weights / n_distinct / _CROWDED) ** 2
+class NoLastLayer(ValueError):
+    pass
 
 
 class LastLayerTrainer(Trainer):
     """Each step solves a fresh minibatch of tasks, so no posterior is kept between steps."""
 
     hyper: LastLayerHyperPosterior
-    is_blind = False
-    wants_skip_connection = True
+    shares_layers = True
     job_size = LastLayerJobSize
 
     def __init__(
@@ -108,12 +51,8 @@ class LastLayerTrainer(Trainer):
         size: JobSize,
         cuda_graph: bool,
     ) -> None:
-        learner = _untrained(
-            start,
-            network,
-            int(np.median(np.minimum(rows.sizes, size.rows_per_task))),
-            self.is_blind,
-        )
+        usual_size = int(np.median(np.minimum(rows.sizes, size.rows_per_task)))
+        learner = self._untrained(start, network, usual_size)
         self._shrinkage: Shrinkage | None = None
         self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths)
         super().__init__(rows, settings, size, in_rounds(size.n_steps, _STEPS_PER_ROUND))
@@ -131,7 +70,6 @@ class LastLayerTrainer(Trainer):
         self.fresh_norms = self.hyper.fresh_batch_norms()
         # The bound sees a large task as one minibatch, but all its rows are evidence for the prior.
         self._seen_at_once = np.minimum(rows.sizes, size.rows_per_task).sum() / rows.sizes.sum()
-        self._restraint = _restraint(learner, network, rows)
         self._sizes = np.full(size.tasks_per_step, learner.usual_size)
         self._risks = torch.full((len(self._sizes),), self._chance_risk, dtype=torch.float64)
         self._kls = torch.ones_like(self._risks)
@@ -141,6 +79,44 @@ class LastLayerTrainer(Trainer):
                 learner.settings.bound, learner.usual_size, learner.settings.delta
             )
             self._learner = replace(learner, settings=replace(learner.settings, kl_weight=price))
+
+    def _untrained(self, start: BaseLearner, network: Network, usual_size: int) -> LastLayerLearner:
+        """A learner whose head has the mean of the module's last layer, and spreads of one unit."""
+        example = zeros(2, *start.network.row_shape, device=network.device)
+        if (name := find_last_layer(network.module, example)) is None:
+            raise NoLastLayer(
+                'adapt_layers="last" needs a module that ends in a trainable torch.nn.Linear, '
+                'which it uses once and whose output it returns as it is. Use adapt_layers="all".'
+            )
+        last: Any = network.module.get_submodule(name)
+        weight, has_bias = to_numpy(last.weight), last.bias is not None
+        link, mean = self._first_link(
+            np.column_stack([weight, to_numpy(last.bias) if has_bias else 0 * weight[:, 0]])
+        )
+        # The constant feature has the size of a whole layer's output, unless its bias is fixed.
+        unit = np.full(weight.shape[1] + 1, weight.shape[1] ** -0.5, dtype=np.float32)
+        unit[-1] = has_bias and last.bias.requires_grad
+        return LastLayerLearner(
+            start.network,
+            start.targets,
+            start.likelihood,
+            StoredPrior(mean, unit, mean[:0]),
+            start.settings,
+            weights=start.prior.mean,
+            last_layer=name,
+            link=link,
+            usual_size=usual_size,
+            channels_last=network.can_use_channels_last,
+        )
+
+    def _first_link(self, weights: np.ndarray) -> tuple[Link, np.ndarray]:
+        """The link, and its latents' mean weights, for a last layer with these `weights`."""
+        return (
+            (Logistic(), weights[1:] - weights[:1]) if len(weights) == 2 else (Softmax(), weights)
+        )
+
+    def _hyper_price(self, tangent: Tangent) -> float:
+        return self._seen_at_once * tangent.hyper_price
 
     def train_on(self, pool: np.ndarray) -> None:
         self._pool, self._queue = pool, pool[:0]
@@ -170,19 +146,12 @@ class LastLayerTrainer(Trainer):
 
     def _take_steps(self, n_steps: int, pace: float) -> tuple[Tangent, float]:
         tangent, _ = self._tangent()
-        price = self._price(tangent)
-        hyper_price = self._seen_at_once * tangent.hyper_price + self._restraint
+        price, hyper_price = self._price(tangent), self._hyper_price(tangent)
         for layer in self.fresh_norms:
             layer.train()
         for _ in range(n_steps):
             with torch.enable_grad():
-                features, y, weights, sizes = self._minibatch()
-                if self.is_blind:
-                    risks, kls = self._blind_terms(features, y, weights)
-                    loss = risks.mean()
-                else:
-                    risks, kls = self._terms(features, y, weights, sizes)
-                    loss = (risks + price * kls / sizes).mean()
+                loss, risks, kls = self._terms(*self._minibatch(), price)
                 self.optimizer.zero_grad()
                 (loss + hyper_price * self.hyper.trainable_kl()).backward()
             self.after_gradients()
@@ -215,9 +184,9 @@ class LastLayerTrainer(Trainer):
         )
 
     def _terms(
-        self, features: Tensor, y: Tensor, weights: Tensor, sizes: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each task's Gibbs risk and KL, with gradients through the last Newton step."""
+        self, features: Tensor, y: Tensor, weights: Tensor, sizes: Tensor, price: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, and each task's Gibbs risk and KL. Gradients pass the last Newton step."""
         head, link = self.hyper.head(), self._learner.link
         coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
         problem = Problem(link, coordinates, offsets, y, weights / self._learner.price)
@@ -228,33 +197,8 @@ class LastLayerTrainer(Trainer):
         spreads = variances(coordinates, precision.root, float(precision.is_by_rows))
         noise = normal(latents.shape, self._noise, latents.device)
         losses = link.expected_losses(problem.latents(shift), spreads, y, noise)
-        return (losses * weights).sum(1) / sizes, precision.kls(shift)
-
-    def _blind_terms(self, features: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss on each row of the ridge regression on other rows of its task, and the KL.
-
-        Half of the tasks keep only some rows as support, so that few rows are provided for too.
-        """
-        ridge, scale, caution = self.hyper.blind_settings()
-        kept_part = self._rng.uniform(0, 2, (len(y), 1)).clip(min=_FEWEST_KEPT)
-        kept = to_device(self._rng.random(y.shape) < kept_part, y.device) & (weights > 0)
-        ridges = torch.where(kept, ridge / weights.where(kept, 1), _IGNORED)
-        coordinates = self.hyper.head().coordinates(features)
-        labels = one_hot(y, self._learner.targets.n_classes) * kept[..., None]
-        gram = coordinates @ coordinates.mT
-        inverse = torch.linalg.inv_ex(gram + torch.diag_embed(ridges)).inverse
-        duals, precisions = inverse @ labels.float(), inverse.diagonal(dim1=1, dim2=2)
-        spreads = (1 / precisions - ridges).clamp(min=0)
-        means = labels - duals / precisions[..., None]
-        logits, judged = scale * means * (1 + caution * spreads[..., None]).rsqrt(), weights
-        if not self._learner.targets.are_shared:
-            # A task's own classes are only those that its support rows hold.
-            available = labels.sum(1, keepdim=True) > labels
-            logits = logits.masked_fill(~available, -1e4)
-            judged = weights * available.gather(2, y[..., None])[..., 0]
-        losses = cross_entropy(logits.mT, y, reduction="none")
-        kls = (duals * (gram @ duals)).sum((1, 2)) / 2
-        return (losses * judged).sum(1) / judged.sum(1).clamp(min=_TINY), kls
+        risks, kls = (losses * weights).sum(1) / sizes, precision.kls(shift)
+        return (risks + price * kls / sizes).mean(), risks, kls
 
     def validate(self, tasks: np.ndarray) -> None:
         self._shrinkage = self._shrink(tasks)
@@ -290,15 +234,7 @@ class LastLayerTrainer(Trainer):
         for name, weight in self.hyper.shared_weights().items():
             self.network.parameters[name].copy_(weight)
         last: Any = module.get_submodule(learner.last_layer)
-        if len(prior.mean):
-            rows = learner.link.outputs(prior.mean)
-        else:
-            rows = last.weight.new_zeros(1, len(prior.std))
-            ridge, scale, caution = self.hyper.blind_settings()
-            price_scale = learner.price_scale * ridge.item() / learner.price
-            learner = replace(
-                learner, link=OneHot(scale.item(), caution.item()), price_scale=price_scale
-            )
+        rows = learner.link.outputs(prior.mean) if len(prior.mean) else 0 * prior.std[None]
         last.weight.copy_(rows[:, :-1])
         if last.bias is not None and last.bias.requires_grad:
             last.bias.copy_(rows[:, -1])
@@ -313,9 +249,3 @@ class LastLayerTrainer(Trainer):
             prior=prior.stored(),
             weights=to_numpy(self.network.own_weights()),
         )
-
-
-class BlindTrainer(LastLayerTrainer):
-    """Trains a head with mean 0, to which it does not matter what a class is called."""
-
-    is_blind = True

@@ -21,7 +21,7 @@ _DIVERGED = 20  # times the risk of guessing
 class Trainer(ABC):
     """Trains the hyper-posterior in rounds of a few steps, between which the host has its say."""
 
-    wants_skip_connection: ClassVar[bool] = False  # in the default network
+    shares_layers: ClassVar[bool] = False  # between tasks, with no spread
     job_size: ClassVar[type[JobSize]] = JobSize
     network: Network
     hyper: nn.Module

@@ -25,8 +25,8 @@ from skmeta._runtime.seeds import Stream, derive
 
 # Pairs of a KL weight and a spread to add to every weight's, in units of 1 / sqrt(fan-in).
 CANDIDATES = (
-    *((3.0, 0.0), (1.0, 0.0), (0.4, 0.0), (0.1, 0.0)),
-    *((1.0, 0.4), (0.4, 0.4), (0.1, 0.4), (0.015, 0.4)),
+    *((1.0, 0.0), (0.1, 0.0)),
+    *((0.4, 0.4), (0.1, 0.4), (0.015, 0.4)),
     (0.07, 1.2),  # so wide that little of what was learned is left: for tasks that share nothing
 )
 DEFAULT_KL_WEIGHT = 0.05  # where there is no validation task

@@ -12,12 +12,13 @@ from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.kl_price import price_of_a_nat
 from skmeta._learners.last_layer.features import Head, Shared, replace_layer
-from skmeta._learners.last_layer.links import Link
+from skmeta._learners.last_layer.links import Link, few_shot_terms
 from skmeta._learners.last_layer.newton import Problem, find_mode
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack, head_on
 from skmeta._network.network import Network, as_channels_last
 from skmeta._network.rows import TaskRows
 from skmeta._runtime.device import to_device, to_float64, to_numpy, working_set, zeros
+from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.workers import Runtime
 
 _MOST_TASKS_AT_ONCE = 1024
@@ -49,6 +50,7 @@ class LastLayerLearner(BaseLearner):
         unweighted = price_of_a_nat(settings.bound, self.usual_size, settings.delta)
         return self.price_scale * settings.kl_weight * unweighted
 
+    @kept_per_device
     def network_on(self, device: torch.device) -> Network:
         module = self.network.module(self.weights)
         shared = Shared(replace_layer(module, self.last_layer, nn.Identity()), device)
@@ -174,10 +176,14 @@ class LastLayerSolver(Solver):
         n_classes = targets.n_classes if targets.are_shared else int(rows.encoded.max()) + 1
         n_latents = len(self.head.prior.mean) or n_classes
         problem = self._problem(rows, n_latents)
+        gains, present = None, None
+        if self.head.is_blind:
+            counts = _class_counts(problem, n_latents)
+            extra, gains = few_shot_terms(counts)
+            problem = replace(problem, weights=problem.weights / (1 + extra / self.learner.price))
+            present = None if targets.are_shared else counts > 0
         shift, precision = find_mode(problem, self._n_steps, may_stop=True)
-        root, present = precision.root, None
-        if not targets.are_shared:
-            present = _classes_with_rows(problem, n_latents)
+        shift, root = shift if gains is None else shift * gains[..., None], precision.root
         n_root_rows = rows.sizes if precision.is_by_rows else np.full(len(rows), root.shape[1])
         stack = LinearStack(
             self.network,
@@ -192,6 +198,6 @@ class LastLayerSolver(Solver):
         return stack, to_numpy(precision.kls(shift).clamp(min=0)) if with_kls else np.zeros(0)
 
 
-def _classes_with_rows(problem: Problem, n_classes: int) -> Tensor:
+def _class_counts(problem: Problem, n_classes: int) -> Tensor:
     counts = problem.weights.new_zeros(len(problem.y), n_classes)
-    return counts.scatter_add_(1, problem.y, problem.weights) > 0
+    return counts.scatter_add_(1, problem.y, (problem.weights > 0).to(counts.dtype))

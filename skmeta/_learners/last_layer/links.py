@@ -16,6 +16,7 @@ from torch.nn.functional import one_hot, softplus
 
 # sigmoid(f) is close to Phi(f sqrt(pi / 8)), whose mean over a Gaussian f is known (MacKay 1992).
 PROBIT = math.pi / 8
+_SPARE_ROWS = 0.3  # the extra ridge is then 11 for one row a class, and 0.05 for five
 _QUADRATURE = np.array(np.polynomial.hermite_e.hermegauss(8))  # Gauss-Hermite nodes and weights
 
 
@@ -123,3 +124,15 @@ class OneHot(Link):
     @property
     def averaging(self) -> float:
         return self.caution
+
+
+def few_shot_terms(counts: Tensor, own_counts: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """For `OneHot`: an extra ridge for each task, and a gain for each class that makes up for it.
+
+    A regression learns from how rows vary within classes. With one row of each, there is nothing
+    to learn that from, and the nearest row does better. `counts` are (..., classes).
+    """
+    n_classes = (counts > 0).sum(-1, keepdim=True).clamp(min=1)
+    spare = (counts.sum(-1, keepdim=True) / n_classes - 1).clamp(min=0)
+    extra = (spare + _SPARE_ROWS) ** -2
+    return extra, 1 + extra / (counts if own_counts is None else own_counts).clamp(min=1)
