@@ -73,7 +73,7 @@ def _run(training: list[Pool], test: Pool, ways: tuple[int, ...], **params: Any)
 
 
 def with_distortions(characters: np.ndarray, n_copies: int) -> np.ndarray:
-    """More drawings of each character, by small random affine maps."""
+    """Each character's drawings, and copies of them under small random affine maps."""
     images = torch.tensor(np.tile(characters, (1, n_copies, 1, 1, 1))).flatten(0, 1)
     noise = torch.randn(len(images), 2, 3, generator=torch.Generator().manual_seed(0))
     parts = []
@@ -82,7 +82,8 @@ def with_distortions(characters: np.ndarray, n_copies: int) -> np.ndarray:
     ):
         grid = affine_grid(maps, block.shape, align_corners=False)
         parts.append(grid_sample(block.float(), grid, align_corners=False).round().byte())
-    return torch.cat(parts).unflatten(0, (len(characters), -1)).numpy()
+    copies = torch.cat(parts).unflatten(0, (len(characters), -1)).numpy()
+    return np.concatenate([characters, copies], 1)
 
 
 def _omniglot(path: str, setting: str) -> dict[str, Any]:
@@ -92,10 +93,8 @@ def _omniglot(path: str, setting: str) -> dict[str, Any]:
     if setting == "defaults":
         training = make_episodes(*as_pool(characters), 2000, random_state=0)
         return _run(training, test, (5, 20), module=Conv4)
-    n_episodes, n_steps = 2000, 3000
-    if setting == "long":
-        characters = with_distortions(np.concatenate([characters, characters[..., ::-1]]), 4)
-        n_episodes, n_steps = 5000, 12_000
+    n_episodes, n_steps = (5000, 12_000) if setting == "long" else (3300, 3300)
+    characters = with_distortions(np.concatenate([characters, characters[..., ::-1]]), 2)
     training = make_episodes(
         *as_pool(characters), n_episodes, n_classes=40, n_per_class=3, random_state=0
     )

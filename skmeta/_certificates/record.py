@@ -1,7 +1,7 @@
 """The record of a certificate."""
 
 import html
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -139,9 +139,10 @@ def concluded(
     """Fill in `blank`, from losses in [0, 1]. The `events` share `spendable(blank)`."""
     if blank.n_candidates > 1:
         events = events | {"the search's other candidates": blank.delta - spendable(blank)}
-    unit = blank.largest
-    return replace(
-        blank,
+    # `replace` takes several times as long, which shows when thousands of tasks adapt.
+    unit, certificate = blank.largest, object.__new__(Certificate)
+    vars(certificate).update(
+        vars(blank),
         value=unit * round_up(float(value)),
         delta_shares=tuple(events.items()),
         risks=tuple((unit * np.asarray(risks)).tolist()),
@@ -151,6 +152,7 @@ def concluded(
         environment_term=unit * float(environment_term),
         **others,
     )
+    return certificate
 
 
 def voided(certificate: Certificate, reason: str) -> Certificate:

@@ -182,7 +182,7 @@ class Solver(ABC):
         orders = self.learner.settings.row_orders(tasks)
         if first is not None:
             pairs = zip(orders, first, strict=True)
-            orders = [order[np.argsort(~marks[order], kind="stable")] for order, marks in pairs]
+            orders = [o[np.argsort(~m[o], kind="stable")] if m.any() else o for o, m in pairs]
         return self.query_rows(list(map(Task.take, tasks, orders)))
 
     def query_rows(self, tasks: Sequence[Task]) -> TaskRows:

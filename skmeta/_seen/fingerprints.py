@@ -148,9 +148,13 @@ def _spreads(X: np.ndarray) -> np.ndarray:
     return np.where(counts, usual, np.median(usual[counts > 0]) if counts.any() else 1.0)
 
 
-def _hash_cells(corners: np.ndarray) -> np.ndarray:
+def _hash_axes(corners: np.ndarray) -> np.ndarray:
     keys = np.arange(corners.shape[1], dtype=np.uint64)
-    return features_of(mix(mix(mix(corners.view(np.uint64)) + keys).sum(1)))
+    return mix(mix(corners.view(np.uint64)) + keys)
+
+
+def _hash_cells(corners: np.ndarray) -> np.ndarray:
+    return features_of(mix(_hash_axes(corners).sum(1)))
 
 
 def _cells(places: np.ndarray, known: np.ndarray | None) -> np.ndarray:
@@ -160,16 +164,18 @@ def _cells(places: np.ndarray, known: np.ndarray | None) -> np.ndarray:
         return cells
     inside = places - corners
     towards = (inside > 1 - _NEAR_EDGE).astype(int) - (inside < _NEAR_EDGE)
-    rows = np.flatnonzero(~look_up(cells, known)[0])
-    corners = corners[rows]
-    for axis in range(places.shape[1]):
-        near = towards[rows, axis] != 0
-        moved = corners[near]
-        moved[:, axis] += towards[rows[near], axis]
-        rows, corners = np.concatenate([rows, rows[near]]), np.concatenate([corners, moved])
-    neighbours = _hash_cells(corners)
-    order = np.argsort(neighbours)  # sorted values are looked up several times faster
-    found = order[look_up(neighbours[order], known)[0]]
-    found.sort()
+    # A cell's hash comes from a sum over the axes, so a step along one changes one term.
+    terms, rows = _hash_axes(corners), np.flatnonzero(~look_up(cells, known)[0])
+    changes, sums = _hash_axes(corners + towards) - terms, terms.sum(1)[rows]
+    for change in changes.T:
+        near = np.flatnonzero(change[rows])
+        rows, sums = np.append(rows, rows[near]), np.append(sums, sums[near] + change[rows[near]])
+    neighbours = features_of(mix(sums))
+    found = np.arange(len(neighbours))
+    if len(neighbours) > len(known):  # then a table of the low bits is the quickest first test
+        table = np.zeros(2 ** (len(known).bit_length() + 4), dtype=bool)
+        table[known % len(table)] = True
+        found = np.flatnonzero(table[neighbours & np.uint64(len(table) - 1)])
+    found = found[look_up(neighbours[found], known)[0]]
     cells[rows[found]] = neighbours[found]
     return cells
