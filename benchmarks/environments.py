@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from benchmarks.table_baselines import Task
-from skmeta import Certificate, PACBayesMetaClassifier
+from skmeta import Certificate, PACBayesMetaClassifier, PACBayesMetaRegressor, PACBayesRegressor
 from skmeta.datasets import make_linear_tasks
-from skmeta.losses import Loss
+from skmeta.losses import Loss, OutsideTolerance
 
 DELTA, N_TASKS, N_ROWS = 0.1, 60, 40
 TRUTH_TASKS, TRUTH_ROWS, LATER_ROWS = 250, 20_000, 200
@@ -235,6 +235,42 @@ def _drift(seed: int) -> Claims:
     }
 
 
+def _heavy_tails(seed: int, layers: str) -> Claims:
+    """Regression on lines, with Student's noise of 2 degrees of freedom, which has no variance."""
+    rng = np.random.default_rng(seed)
+
+    def draw(n_tasks: int, n_rows: int) -> list[Task]:
+        X, slopes = rng.normal(size=(n_tasks, n_rows, 3)), rng.normal(2, 1, (n_tasks, 3, 1))
+        return list(zip(X, (X @ slopes)[..., 0] + rng.standard_t(2, X.shape[:2]), strict=True))
+
+    settings = Learner.keywords | {"adapt_layers": layers, "holdout": 0, "random_state": seed}
+    meta, half = PACBayesMetaRegressor(**settings).fit(draw(N_TASKS, N_ROWS)), N_ROWS // 2
+    fresh, unseen = draw(300, N_ROWS), draw(TRUTH_TASKS, N_ROWS + LATER_ROWS)
+    holdout = partial(meta.certify, fresh, method="holdout")
+    cap = holdout().largest
+
+    def errors(n_rows: int, predict: Callable) -> np.ndarray:
+        pairs = zip(
+            meta.adapt_many([(X[:n_rows], y[:n_rows]) for X, y in unseen]), unseen, strict=True
+        )
+        return np.abs([predict(m, X[N_ROWS:]) - y[N_ROWS:] for m, (X, y) in pairs]).clip(max=cap)
+
+    fixed, [(X, y)] = errors(half, PACBayesRegressor.predict), draw(1, TRUTH_ROWS)
+    model = meta.adapt(X[:N_ROWS], y[:N_ROWS])
+    randomized = partial(
+        PACBayesRegressor.predict_randomized, random_state=np.random.RandomState(seed)
+    )
+    own = np.abs([randomized(model, X) - y, model.predict(X) - y]).clip(max=cap)[:, 100:].mean(1)
+    return {
+        "hold-out": (holdout(), fixed.mean()),
+        "hold-out, misses over 2": (holdout(loss=OutsideTolerance(2)), np.mean(fixed > 2)),
+        "hold-out, 90% of tasks": (holdout(quantile=0.9), np.quantile(fixed.mean(1), 0.9)),
+        "bound": (meta.certify(fresh), errors(N_ROWS, randomized).mean()),
+        "one task": (model.certificate_, own[0]),
+        "test rows": (model.certify(X[N_ROWS:100], y[N_ROWS:100]), own[1]),
+    }
+
+
 ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
     "noise": partial(_planes, noise=0.5),
     "planes": partial(_planes, noise=0.05),
@@ -246,4 +282,6 @@ ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
     "known": _known_tasks,
     "rare": _rare_positives,
     "drift": _drift,
+    "heavy-tails": partial(_heavy_tails, layers="last"),
+    "heavy-tails-all-layers": partial(_heavy_tails, layers="all"),
 }

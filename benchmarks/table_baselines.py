@@ -27,11 +27,13 @@ class Episode(NamedTuple):
 Method = Callable[[list[Task], list[Episode], int], list[np.ndarray]]
 
 
-def draw_episodes(tasks: Sequence[Task], rng: np.random.Generator) -> list[Episode]:
+def draw_episodes(
+    tasks: Sequence[Task], rng: np.random.Generator, most: int = MOST_SUPPORT_ROWS
+) -> list[Episode]:
     episodes = []
     for index, (X, y) in enumerate(tasks):
         for _ in range(N_DRAWS):
-            parts = np.split(rng.permutation(len(y)), [min(MOST_SUPPORT_ROWS, len(y) // 2)])
+            parts = np.split(rng.permutation(len(y)), [min(most, len(y) // 2)])
             episodes.append(Episode(index, *((X[rows], y[rows]) for rows in parts)))
     return episodes
 
@@ -56,7 +58,7 @@ def _tuned(method: Callable[..., list[np.ndarray]], grid: list[dict[str, Any]]) 
     return run
 
 
-def _pool(tasks: Sequence[Task]) -> Task:
+def pool(tasks: Sequence[Task]) -> Task:
     return tuple(np.concatenate(part) for part in zip(*tasks, strict=True))
 
 
@@ -87,7 +89,7 @@ def _logistic(
     intercept: float = 0.0,
 ) -> list[np.ndarray]:
     """A pooled model's C, and prior widths for each task's departure from it. 0 skips a stage."""
-    X, y = _pool(tasks)
+    X, y = pool(tasks)
     scaler = StandardScaler().fit(X)
 
     def design(rows: np.ndarray) -> np.ndarray:
@@ -111,7 +113,7 @@ def _logistic(
 def _pooled_boosting(
     tasks: list[Task], episodes: list[Episode], n_classes: int, **settings: Any
 ) -> list[np.ndarray]:
-    model = HistGradientBoostingClassifier(early_stopping=False, **settings).fit(*_pool(tasks))
+    model = HistGradientBoostingClassifier(early_stopping=False, **settings).fit(*pool(tasks))
     return _answer(model, [episode.query[0] for episode in episodes])
 
 
@@ -134,7 +136,7 @@ def _boosting_with_task_id(
             categorical_features=[0] if len(known) <= 255 else None,
             early_stopping=False,
             **settings,
-        ).fit(*_pool([(tagged(X, task), y) for task, (X, y) in enumerate(known)]))
+        ).fit(*pool([(tagged(X, task), y) for task, (X, y) in enumerate(known)]))
         queries = [tagged(e.query[0], len(tasks) + task) for task, e in enumerate(new)]
         answers[draw::N_DRAWS] = _answer(model, queries)
     return answers

@@ -1,11 +1,13 @@
-"""Meta-learning for many small classification tasks, with certified error bounds."""
+"""Meta-learning for many small tasks, with certified error bounds."""
 
 from skmeta import bounds, datasets, losses, metrics, nn
 from skmeta._certificates.record import Certificate
 from skmeta._classifier import PACBayesClassifier
 from skmeta._compose import adapt, certify
 from skmeta._meta_classifier import PACBayesMetaClassifier
+from skmeta._meta_regressor import PACBayesMetaRegressor
 from skmeta._prior import MetaPrior
+from skmeta._regressor import PACBayesRegressor
 from skmeta._tasks.forms import split_tasks
 from skmeta._taskwise import TaskWise
 
@@ -16,6 +18,8 @@ __all__ = [
     "MetaPrior",
     "PACBayesClassifier",
     "PACBayesMetaClassifier",
+    "PACBayesMetaRegressor",
+    "PACBayesRegressor",
     "TaskWise",
     "adapt",
     "bounds",

@@ -41,8 +41,8 @@ def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
         inner, meta = unwrap(last)
         return [*active(estimator.steps[:-1]), *((f"{name}_{n}", s) for n, s in inner)], meta
     raise TypeError(
-        "Expected a PACBayesMetaClassifier, or a pipeline or search that ends in one; "
-        f"got a {type(estimator).__name__}."
+        "Expected a PACBayesMetaClassifier or PACBayesMetaRegressor, or a pipeline or search that "
+        f"ends in one; got a {type(estimator).__name__}."
     )
 
 
@@ -60,7 +60,7 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
     Parameters
     ----------
     estimator : estimator
-        A fitted `PACBayesMetaClassifier`, or a pipeline or search that ends in one.
+        A fitted meta-learner, or a pipeline or search that ends in one.
     X : array-like of shape (n_rows, ...), or an (X, y) pair
         The new task's raw rows.
     y : array-like of shape (n_rows,), default=None
@@ -68,9 +68,9 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
 
     Returns
     -------
-    Pipeline or PACBayesClassifier
-        The frozen transformers followed by the adapted classifier, which is ``result[-1]``.
-        If there is no pipeline, just the classifier.
+    Pipeline, PACBayesClassifier or PACBayesRegressor
+        The frozen transformers followed by the adapted model, which is ``result[-1]``.
+        If there is no pipeline, just the model.
 
     Examples
     --------
@@ -115,7 +115,7 @@ def certify(
     Parameters
     ----------
     estimator : estimator
-        A fitted `PACBayesMetaClassifier`, or a pipeline or search that ends in one. Or an
+        A fitted meta-learner, or a pipeline or search that ends in one. Or an
         adapted model, which may be in a pipeline, a search, or scikit-learn's wrappers that set
         a threshold or calibrate. The certificate is then of the whole estimator's `predict`.
     tasks : list of (X, y), or array-like

@@ -67,6 +67,10 @@ _SCALING_SAW_THEM = (
 )
 
 
+_TARGETS_SAW_THEM = (
+    "the target's scale, noise and cap were read from the tasks that would certify. Keep some "
+    "tasks out with holdout=, or call certify on fresh tasks."
+)
 _WEIGHTS_SAW_THEM = (
     "the classes were balanced using the tasks that would certify. Keep some tasks out with "
     "holdout=, call certify on fresh tasks, or give class_weight as a dict."
@@ -127,6 +131,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             is_held_out = rng.permutation(len(tasks)) < self._n_held_out(len(tasks))
             held_out = [tasks[i] for i in np.flatnonzero(is_held_out)]
             training = [tasks[i] for i in np.flatnonzero(~is_held_out)]
+            targets = targets.scaled([task.y for task in training])
             spec = self._spec(self._weighted(targets, training), settings)
 
             with full_precision(runtime.device):
@@ -193,7 +198,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     ) -> None:
         learner, claim = self._learner, self._claim(n_candidates=outside.n_candidates)
         obstacle = outside.obstacle and f"{outside.obstacle}. {_USE_FRESH_TASKS}"
-        if self.standardize and not held_out:
+        if learner.targets.are_numbers and not held_out:
+            obstacle = _TARGETS_SAW_THEM
+        elif self.standardize and not held_out:
             obstacle = _SCALING_SAW_THEM
         elif self._weights_read_the_tasks and not held_out:
             obstacle = _WEIGHTS_SAW_THEM
@@ -237,11 +244,11 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             The new task's rows. With none, the model predicts as this estimator does. If this
             is the last step of a pipeline, use `skmeta.adapt`, which applies the transformers.
         y : array-like of shape (n_rows,), default=None
-            Their labels, all among `classes_`.
+            Their targets. A classifier takes only labels among its `classes_`.
 
         Returns
         -------
-        PACBayesClassifier
+        PACBayesClassifier or PACBayesRegressor
             Fitted, with its own certificate. That counts no row which `fit` has seen, so for
             a training task with no new rows it is vacuous.
         """
@@ -257,7 +264,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
 
         Returns
         -------
-        list of PACBayesClassifier
+        list of PACBayesClassifier or PACBayesRegressor
             Each is what `adapt` would give, up to rounding.
         """
         if isinstance(tasks, list | tuple) and not tasks:
@@ -311,7 +318,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             The certificate fails with at most this probability. None is the estimator's.
         loss : str or skmeta.losses.Loss, default=None
             What to bound: "error" (the default), "balanced_error", "false_negative_rate",
-            "false_positive_rate", or a loss object. The last three names need "holdout".
+            "false_positive_rate", or a loss object. The last three names need "holdout". A
+            regressor takes objects, and its default is `skmeta.losses.AbsoluteError`.
         split : {"random", "ordered"}, default="random"
             "ordered" adapts on each task's first rows and measures its later ones. It assumes
             nothing about the rows, so it holds under drift. It needs "holdout".
@@ -355,7 +363,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
-        """Measure accuracy: after adapting on half of each task, or of `predict` on plain rows.
+        """Measure accuracy or R²: after adapting on half of each task, or on plain rows.
 
         Parameters
         ----------
@@ -371,7 +379,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Returns
         -------
         float
-            For tasks, the mean over tasks of the accuracy on the other half.
+            For tasks, the mean over tasks of the accuracy on the other half. A regressor
+            gives the R² of all those halves together, with every task weighing the same.
         """
         if y is not None and groups is None and not is_task_list(X):
             return float(super().score(X, y, sample_weight))
@@ -381,7 +390,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         rng = np.random.default_rng(0)  # the same splits for every candidate in a search
         episodes = splits.draw_episodes(list(named), sizes_of(tasks), 0.5, 1, rng)
         samples = [(tasks[i], support, query) for i, support, query in episodes]
-        risks = query_risks(self._learner, samples, self._claim().loss, self._runtime())[:, 0]
+        loss = self._targets.score_loss([task.y[query] for task, _, query in samples])
+        risks = query_risks(self._learner, samples, loss, self._runtime())[:, 0]
         return 1 - float(np.average(risks, weights=weights[[task for task, *_ in episodes]]))
 
 

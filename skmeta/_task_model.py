@@ -26,7 +26,7 @@ from skmeta._certificates.screening import ScreenedRows, rows_of, screen_test_ro
 from skmeta._certificates.single_task import Adapted, adapt_tasks
 from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._learners.settings import AdaptSettings
-from skmeta._meta.fitting import untrained_learner
+from skmeta._meta.fitting import rows_that_move_the_prior, untrained_learner
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
 from skmeta._prior import MetaPrior, learner_of, memories_of
 from skmeta._runtime.device import resolve_device
@@ -50,6 +50,7 @@ _USE_TEST_ROWS = (
 
 class BaseTaskModel(BaseNetworkEstimator):
     prior: MetaPrior | FrozenEstimator | None
+    kl_weight: float | None
     random_state: int | np.random.RandomState | None
 
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
@@ -77,7 +78,10 @@ class BaseTaskModel(BaseNetworkEstimator):
             device, given = resolve_device(self.device), self._given_prior()
             tasks = {None: (X, y)} if y is not None else as_tasks(X)
             if list(tasks) != [None]:
-                raise ValueError("This is a list of tasks; fit it with PACBayesMetaClassifier.")
+                raise ValueError(
+                    "This is a list of tasks; fit it with PACBayesMetaClassifier or "
+                    "PACBayesMetaRegressor."
+                )
             if given is None:
                 [task], targets = check_training_tasks(self, tasks, self._targets_kind)
                 self._adopt(self._broad_prior(task, self._weighted(targets, None), device))
@@ -100,7 +104,14 @@ class BaseTaskModel(BaseNetworkEstimator):
             self._void(
                 f"these rows came out of a TaskWise that was fitted on them. {_USE_TEST_ROWS}"
             )
-        elif self.standardize and not self._learner.settings.n_prior_rows(sizes_of([task]))[0]:
+        elif self._learner.settings.n_prior_rows(sizes_of([task]))[0]:
+            return
+        elif self._targets.are_numbers:
+            self._void(
+                "the target was scaled using the very rows that would certify. Give "
+                "prior_fraction some rows."
+            )
+        elif self.standardize:
             self._void(
                 "the features were scaled using the very rows that would certify. Give "
                 "prior_fraction some rows, or set standardize=False."
@@ -137,6 +148,9 @@ class BaseTaskModel(BaseNetworkEstimator):
                 "A prior has its own network: leave out module and hidden_layer_sizes."
             )
         learner = learner_of(prior)
+        if learner.targets.are_numbers != self._targets_kind.are_numbers:
+            right = "PACBayesRegressor" if learner.targets.are_numbers else "PACBayesClassifier"
+            raise ValueError(f"This prior was learned for another kind of target. Use {right}.")
         settings, targets = self._override(learner.settings), self._weighted(learner.targets, None)
         return replace(prior, _learner=replace(learner, settings=settings, targets=targets))
 
@@ -151,10 +165,12 @@ class BaseTaskModel(BaseNetworkEstimator):
             seed=root_seed(None),
             order_by="rows",
         )
-        learner, seen = untrained_learner(
-            task, self._spec(targets, self._override(defaults)), device
-        )
-        memories = (RowMemory.of(rows_of([seen], targets)),) if self.standardize else ()
+        settings = self._override(defaults)
+        seen = rows_that_move_the_prior(task, settings)
+        spec = self._spec(targets.scaled([seen.y]), settings)
+        learner = untrained_learner(task, seen, spec, device, self.kl_weight is None)
+        has_seen = self.standardize or targets.are_numbers
+        memories = (RowMemory.of(rows_of([seen], targets)),) * has_seen
         return MetaPrior(learner, getattr(self, "feature_names_in_", None), memories)
 
     @classmethod
@@ -218,7 +234,8 @@ class BaseTaskModel(BaseNetworkEstimator):
             The certificate fails with at most this probability. None is the estimator's.
         loss : str or skmeta.losses.Loss, default=None
             What to bound: "error" (the default), "balanced_error", "false_negative_rate",
-            "false_positive_rate", or a loss object.
+            "false_positive_rate", or a loss object. A regressor takes objects, and its default
+            is `skmeta.losses.AbsoluteError`.
 
         Returns
         -------
@@ -243,6 +260,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         -------
         skmeta.nn.ExportedNetwork
             A new module on the CPU. The softmax of its output on raw rows is `predict_proba`.
+            For a regressor, its one output is `predict`.
         """
         check_is_fitted(self)
         return self._learner.export(self._fixed.reordered(self._output_order))

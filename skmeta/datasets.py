@@ -15,25 +15,24 @@ __all__ = [
     "make_linear_tasks",
     "make_permuted_labels",
     "make_shuffled_pixels",
+    "make_sine_tasks",
 ]
 
 _Tasks = list[tuple[np.ndarray, np.ndarray]]
 _Seed = int | np.random.RandomState | None
-_validated = validate_params(
-    {
-        "n_tasks": [Interval(Integral, 1, None, closed="left")],
-        "n_samples": [Interval(Integral, 1, None, closed="left")],
-        "n_classes": [Interval(Integral, 2, None, closed="left")],
-        "n_per_class": [Interval(Integral, 1, None, closed="left")],
-        "n_features": [Interval(Integral, 1, None, closed="left")],
-        "n_swaps": [Interval(Integral, 0, None, closed="left")],
-        "spread": [Interval(Real, 0, 1, closed="both")],
-        "noise": [Interval(Real, 0, 0.5, closed="both")],
-        "subset": [StrOptions({"train", "new"})],
-        "random_state": ["random_state"],
-    },
-    prefer_skip_nested_validation=True,
-)
+_CONSTRAINTS = {
+    "n_tasks": [Interval(Integral, 1, None, closed="left")],
+    "n_samples": [Interval(Integral, 1, None, closed="left")],
+    "n_classes": [Interval(Integral, 2, None, closed="left")],
+    "n_per_class": [Interval(Integral, 1, None, closed="left")],
+    "n_features": [Interval(Integral, 1, None, closed="left")],
+    "n_swaps": [Interval(Integral, 0, None, closed="left")],
+    "spread": [Interval(Real, 0, 1, closed="both")],
+    "noise": [Interval(Real, 0, 0.5, closed="both")],
+    "subset": [StrOptions({"train", "new"})],
+    "random_state": ["random_state"],
+}
+_validated = validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
 
 
 @_validated
@@ -271,3 +270,45 @@ def make_linear_tasks(
     X = rng.standard_normal((n_tasks, n_samples, n_features))
     y = ((X @ normals)[..., 0] > 0) ^ (rng.random((n_tasks, n_samples)) < noise)
     return list(zip(X, y.astype(int), strict=True))
+
+
+@validate_params(
+    _CONSTRAINTS | {"noise": [Interval(Real, 0, None, closed="left")]},
+    prefer_skip_nested_validation=True,
+)
+def make_sine_tasks(
+    n_tasks: int = 200, n_samples: int = 20, *, noise: float = 0.1, random_state: _Seed = None
+) -> _Tasks:
+    """Make regression tasks, each a sine wave with its own amplitude and phase.
+
+    x is uniform from -5 to 5, the amplitude from 0.1 to 5, and the phase from 0 to pi. Another
+    seed gives fresh tasks of the same kind.
+
+    Parameters
+    ----------
+    n_tasks : int, default=200
+        Number of tasks.
+    n_samples : int, default=20
+        Rows in each.
+    noise : float >= 0, default=0.1
+        The standard deviation of the Gaussian noise on the target.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws.
+
+    Returns
+    -------
+    list of (X, y)
+        X has one column.
+
+    Examples
+    --------
+    >>> from skmeta.datasets import make_sine_tasks
+    >>> X, y = make_sine_tasks(3, 10, random_state=0)[0]
+    >>> X.shape, y.shape
+    ((10, 1), (10,))
+    """
+    rng = np.random.default_rng(random_state)
+    amplitudes, phases = rng.uniform([0.1, 0], [5, np.pi], (n_tasks, 2)).T[..., None]
+    x = rng.uniform(-5, 5, (n_tasks, n_samples))
+    y = amplitudes * np.sin(x - phases) + noise * rng.standard_normal(x.shape)
+    return list(zip(x[..., None], y, strict=True))

@@ -1,13 +1,23 @@
 """Bounded losses: what a certificate counts. Pass one as ``loss=`` to `certify`."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.utils._param_validation import Interval
 
 from skmeta._versioned import VersionedEstimator
 
-__all__ = ["BalancedError", "ErrorRate", "FalseNegativeRate", "FalsePositiveRate", "Loss"]
+__all__ = [
+    "AbsoluteError",
+    "BalancedError",
+    "ErrorRate",
+    "FalseNegativeRate",
+    "FalsePositiveRate",
+    "Loss",
+    "OutsideTolerance",
+]
 
 
 class Loss(VersionedEstimator, ABC):
@@ -44,10 +54,19 @@ class Loss(VersionedEstimator, ABC):
 
     name = "mean loss"
     largest: float = 1.0
+    _needs: ClassVar[str | None] = None  # "classes" or "numbers"
 
     @abstractmethod
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
-        """Return the cost of each entry. Both are vectors of your own labels."""
+        """Return the cost of each entry. Both are vectors of your own targets."""
+
+    def _check(self) -> None:
+        """Refuse bad parameters."""
+
+    @property
+    def _proviso(self) -> str | None:
+        """What a certificate adds to its number. With one, that is never a percentage."""
+        return None
 
     def _groups(self, labels: np.ndarray) -> np.ndarray | None:
         """For a rate among some classes: (groups, classes), true where a class is in a group.
@@ -72,7 +91,7 @@ class ErrorRate(Loss):
     array([False,  True])
     """
 
-    name = "error"
+    name, _needs = "error", "classes"
 
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
         return y_true != y_pred
@@ -98,6 +117,8 @@ class BalancedError(ErrorRate):
 
 
 class _OneAgainstTheRest(Loss):
+    _needs = "classes"
+
     def __init__(self, pos_label: Any = None) -> None:
         self.pos_label = pos_label
 
@@ -168,6 +189,80 @@ class FalsePositiveRate(_OneAgainstTheRest):
             f"That is the share of the other rows that are called {self._positive(labels)!r}. "
             "Read it beside the false-negative rate."
         )
+
+
+class AbsoluteError(Loss):
+    """The distance from the target, counting no miss as more than `cap`. The regressors' default.
+
+    No guarantee is possible without a cap, as one unseen target could be as large as it likes.
+
+    Parameters
+    ----------
+    cap : float > 0, default=None
+        In the target's units. None is the one that `fit` took from its training tasks.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmeta.losses import AbsoluteError
+    >>> AbsoluteError(cap=5)(np.array([1.0, 50.0]), np.array([3.0, 3.0]))
+    array([2., 5.])
+    """
+
+    name, _needs = "mean error", "numbers"
+    _parameter_constraints: ClassVar[dict] = {"cap": [Interval(Real, 0, None, closed="neither")]}
+
+    def __init__(self, cap: float | None = None) -> None:
+        self.cap = cap
+
+    @property
+    def largest(self) -> Any:  # type: ignore[override]
+        """The cap."""
+        return self.cap
+
+    def _check(self) -> None:
+        self._validate_params()
+
+    @property
+    def _proviso(self) -> str:
+        return f"counting no miss as more than {self.cap:,.15g}"
+
+    def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+        return np.fmin(np.abs(np.subtract(y_true, y_pred, dtype=np.float64)), self.largest)
+
+
+class OutsideTolerance(Loss):
+    """The share of predictions that miss their target by more than `tolerance`.
+
+    Parameters
+    ----------
+    tolerance : float >= 0
+        In the target's units.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmeta.losses import OutsideTolerance
+    >>> OutsideTolerance(2)(np.array([1.0, 50.0]), np.array([3.0, 3.0]))
+    array([False,  True])
+    """
+
+    _needs = "numbers"
+    _parameter_constraints: ClassVar[dict] = {"tolerance": [Interval(Real, 0, None, closed="left")]}
+
+    def __init__(self, tolerance: float) -> None:
+        self.tolerance = tolerance
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        """What the printed certificate calls the mean."""
+        return f"share of misses by more than {self.tolerance:,.15g}"
+
+    def _check(self) -> None:
+        self._validate_params()
+
+    def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+        return ~(np.abs(np.subtract(y_true, y_pred, dtype=np.float64)) <= self.tolerance)
 
 
 _NAMED_LOSSES = {

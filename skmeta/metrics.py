@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer
 from sklearn.utils._param_validation import validate_params
@@ -62,7 +63,7 @@ class _Scorer(ABC):
 
 @dataclass(frozen=True)
 class _TaskScorer(_Scorer):
-    scoring: str | Callable
+    scoring: str | Callable | None
     n_support: float
     n_repeats: int
     random_state: Any
@@ -76,7 +77,8 @@ class _TaskScorer(_Scorer):
         episodes = splits.draw_episodes(
             names, sizes_of(checked), self.n_support, self.n_repeats, rng
         )
-        scorer = get_scorer(self.scoring)
+        scoring = self.scoring or ("r2" if is_regressor(meta) else "accuracy")
+        scorer = get_scorer(scoring)
 
         scores: dict[Any, list[float]] = {names[task]: [] for task, _, _ in episodes}
         step = max(1, _MODELS_AT_ONCE // len(meta.prior_.mean))
@@ -85,29 +87,32 @@ class _TaskScorer(_Scorer):
             for model, (task, _, query) in zip(models, part, strict=True):
                 X, y = take(raw[task], query)
                 y = model._targets.check(y, query)
-                if not np.isnan(score := _apply(_for_classes(scorer, model.classes_), model, X, y)):
+                if not np.isnan(score := _apply(_for_classes(scorer, model), model, X, y)):
                     scores[names[task]].append(score)
         undefined = np.array([not values for values in scores.values()])
-        why = f"lacks a class that {self.scoring!r} needs among its query rows"
+        lacking = "the rows" if is_regressor(meta) else "a class"
+        why = f"lacks {lacking} that {scoring!r} needs among its query rows"
         splits.report_skipped(list(scores), undefined, why)
         return float(np.mean([np.mean(values) for values in scores.values() if values]))
 
 
-def _for_classes(scorer: Any, classes: np.ndarray) -> Any:
+def _for_classes(scorer: Any, model: Any) -> Any:
     """Tell a metric of probabilities which classes its columns are, as a task may lack some."""
     metric = getattr(scorer, "_score_func", None)
     if metric is None or scorer._response_method == "predict" or "labels" in scorer._kwargs:
         return scorer
     if "labels" in inspect.signature(metric).parameters:
         scorer = copy.copy(scorer)
-        scorer._kwargs = {**scorer._kwargs, "labels": classes}
+        scorer._kwargs = {**scorer._kwargs, "labels": model.classes_}
     return scorer
 
 
 def _apply(scorer: Callable, model: Any, X: Any, y: np.ndarray) -> float:
     with warnings.catch_warnings():
         # Such splits are skipped, and counted in a single warning.
-        warnings.filterwarnings("ignore", "Only one class is present", UndefinedMetricWarning)
+        warnings.filterwarnings(
+            "ignore", r"Only one class is present|R\^2 score is not", UndefinedMetricWarning
+        )
         return float(scorer(model, X, y))
 
 
@@ -129,7 +134,7 @@ class _BoundScorer(_Scorer):
 
 @validate_params(
     {
-        "scoring": [str, callable],
+        "scoring": [str, callable, None],
         "n_support": splits.N_SUPPORT,
         "n_repeats": [COUNT],
         "random_state": ["random_state"],
@@ -137,7 +142,7 @@ class _BoundScorer(_Scorer):
     prefer_skip_nested_validation=True,
 )
 def make_task_scorer(
-    scoring: str | Callable = "accuracy",
+    scoring: str | Callable | None = None,
     *,
     n_support: float = 0.5,
     n_repeats: int = 1,
@@ -150,8 +155,9 @@ def make_task_scorer(
 
     Parameters
     ----------
-    scoring : str or callable, default="accuracy"
-        Any scikit-learn scorer, by name or as made by `sklearn.metrics.make_scorer`.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer, by name or as made by `sklearn.metrics.make_scorer`. None is
+        "accuracy", or "r2" for a regressor.
     n_support : int or float, default=0.5
         Count or share of each task's rows to adapt on.
     n_repeats : int, default=1

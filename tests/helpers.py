@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from skmeta import PACBayesMetaClassifier
+from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor
 from skmeta import bounds as b
 
 ROOT = Path(__file__).parent.parent
@@ -22,6 +22,22 @@ QUICK = {
 def quick(*args, **params):
     """A meta-learner that fits in a blink."""
     return PACBayesMetaClassifier(*args, **(QUICK | {"random_state": 0} | params))
+
+
+def quick_regressor(*args, **params):
+    settings = {"adapt_layers": "last", "max_iter": 60, "random_state": 0}
+    return PACBayesMetaRegressor(*args, **(QUICK | settings | params))
+
+
+def lines(n_tasks, n_rows, seed, noise=1.0):
+    """Regression tasks near y = 50 + 4 (x0 + x1), each with its own intercept and first slope."""
+    rng = np.random.default_rng(seed)
+    X, (intercepts, slopes) = (
+        rng.normal(size=(n_tasks, n_rows, 3)),
+        rng.normal(size=(2, n_tasks, 1)),
+    )
+    y = 50 + 3 * intercepts + (4 + 2 * slopes) * X[..., 0] + 4 * X[..., 1]
+    return list(zip(X, y + noise * rng.normal(size=y.shape), strict=True))
 
 
 def words(certificate):

@@ -19,6 +19,7 @@ PRINTS = {
     "few_shot.py": "nearest centroid",
     "from_csv.py": "one pooled logistic regression",
     "frozen_backbone.py": "Logits for one image",
+    "intervals.py": "counting no miss as more than",
     "new_bound.py": "ExactCatoni",
     "no_holdout.py": "The hyper-KL is",
     "quick_start.py": "logistic regression from scratch",

@@ -2,8 +2,8 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skmeta import PACBayesClassifier, TaskWise
-from tests.helpers import quick
+from skmeta import PACBayesClassifier, PACBayesRegressor, TaskWise
+from tests.helpers import quick, quick_regressor
 
 
 # The checks fit on plain tables, which the meta-learner rightly warns about.
@@ -14,6 +14,8 @@ from tests.helpers import quick
         quick(max_iter=60),
         quick(max_iter=60, adapt_layers="last"),
         PACBayesClassifier(hidden_layer_sizes=(8,), max_iter=30),
+        quick_regressor(max_iter=30),
+        PACBayesRegressor(hidden_layer_sizes=(8,), max_iter=30, kl_weight=0.05),
         TaskWise(StandardScaler()),
     ]
 )

@@ -89,7 +89,9 @@ class StaysAtThePrior(BaseLearner):
 
 class Staying(Solver):
     def fixed(self, rows):
-        return WeightStack(self.network, self.gibbs(rows)[0].mean, np.ones(len(rows)))
+        return WeightStack(
+            self.network, self.learner.likelihood, self.gibbs(rows)[0].mean, np.ones(len(rows))
+        )
 
     def gibbs(self, rows):
         prior = self.learner.prior.on(self.network.device)

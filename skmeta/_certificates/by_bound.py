@@ -49,7 +49,9 @@ def bound_certificate(
     blank = replace(blank, hyper_kl=hyper_kl or 0.0, prior_is_fixed=hyper_kl is None)
     n_support, rng = population.n_support, row_picker(learner)
     sizes = n_support - learner.settings.n_prior_rows(n_support)
-    if reason := too_few(population, obstacle) or _hopeless(blank, bound, sizes) or obstacle:
+    # Its advice on how to certify on the training tasks is no use for numbers.
+    hopeless = None if obstacle and claim.targets.are_numbers else partial(_hopeless, blank, bound)
+    if reason := too_few(population, obstacle) or (hopeless and hopeless(sizes)) or obstacle:
         return voided(blank, reason)
 
     if reads_classes_from_bound_rows(learner, n_support).any():

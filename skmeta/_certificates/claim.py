@@ -29,6 +29,7 @@ class Claim:
             loss=self.loss.name,
             largest=float(self.loss.largest),
             meaning=self.loss.meaning,
+            proviso=self.loss.proviso,
             delta=self.delta,
             kind=kind,
             formula=formula,

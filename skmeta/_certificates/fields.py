@@ -33,6 +33,7 @@ class CertificateFields:
     loss: str = "error"
     largest: float = 1.0
     meaning: str | None = None
+    proviso: str | None = None
     baseline: float | None = None
     baseline_answer: str | None = None
     split: str = "random"

@@ -37,7 +37,7 @@ class Certificate(Versioned, CertificateFields):
     formula : str
         What turned the measurements into `value`.
     n_classes : int
-        Number of classes.
+        Number of classes; 0 for a regressor.
     n_tasks : int
         Number of tasks that were measured.
     n_support : (int, int)
@@ -66,6 +66,8 @@ class Certificate(Versioned, CertificateFields):
         The settings that a search compared on the measured data. They share `delta` equally.
     loss, meaning : str
         The name of what is bounded, such as "error", and a definition if it needs one.
+    proviso : str or None
+        What must be said with the number, such as "counting no miss as more than 38".
     largest : float
         The loss's largest value.
     baseline : float or None
@@ -158,7 +160,7 @@ def concluded(
 def voided(certificate: Certificate, reason: str) -> Certificate:
     """The same certificate with no promise and no measurements, and the `reason` for that."""
     kept = ("delta", "kind", "formula", "n_classes", "n_tasks", "n_support", "hyper_kl")
-    asked = ("n_candidates", "loss", "largest", "split", "quantile", "prior_is_fixed")
+    asked = ("n_candidates", "loss", "largest", "proviso", "split", "quantile", "prior_is_fixed")
     return Certificate(
         value=certificate.largest,
         delta_shares=(("unspent", certificate.delta),),

@@ -76,19 +76,16 @@ def _adapt(claim: Claim, solver: Solver, items: list[tuple[Task, Any]]) -> list[
     )
     risks = with_copies(risks, np.array([each.n_copies for each in screened]), measured.sizes)
     labels = measured.encoded[measured.places()]
-    answers, constants = claim.loss.constant_risks(labels, measured.sizes)
-    best, baselines = constants[..., 0].argmin(0), claim.loss.largest * constants[..., 0].min(0)
+    answers, baselines = claim.loss.own_constants(labels, measured.sizes)
     blanks = {
         size: claim.blank("task", _FORMULA, np.array([size])) for size in set(rows.sizes.tolist())
     }
-    terms = (
-        part.tolist() for part in (rows.sizes, risks, kls, measured.sizes, passes, baselines, best)
-    )
+    terms = rows.sizes, risks, kls, measured.sizes, passes, claim.loss.largest * baselines
     certificates = [
-        task_certificate(
-            blanks[size], *measures, baseline=baseline, baseline_answer=answers[answer]
+        task_certificate(blanks[size], *measures, baseline=baseline, baseline_answer=answer)
+        for answer, size, *measures, baseline in zip(
+            answers, *(t.tolist() for t in terms), strict=True
         )
-        for size, *measures, baseline, answer in zip(*terms, strict=True)
     ]
     memories = [(each.memory,) for each in screened]
     certificates = list(map(qualified, certificates, screened))

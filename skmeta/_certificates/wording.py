@@ -33,12 +33,16 @@ def terms_of(c: CertificateFields) -> dict[str, float]:
     return {field: getattr(c, field) or 0.0 for field in TERM_NAMES}
 
 
+def _is_rate(c: CertificateFields) -> bool:
+    return c.largest == 1 and c.proviso is None
+
+
 def amount(c: CertificateFields, value: float) -> str:
-    return f"{value:.1%}" if c.largest == 1 else f"{value:,.{_decimals(c)}f}"
+    return f"{value:.1%}" if _is_rate(c) else f"{value:,.{_decimals(c)}f}"
 
 
 def at_most(c: CertificateFields) -> str:
-    scale = 10 ** (3 if c.largest == 1 else _decimals(c))
+    scale = 10 ** (3 if _is_rate(c) else _decimals(c))
     return amount(c, math.ceil(c.value * scale) / scale)  # never round a promise down
 
 
@@ -93,7 +97,8 @@ def _headline(c: CertificateFields) -> str:
     if c.quantile is not None:
         claim = f"the {c.loss} is at most {at_most(c)} on {100 * c.quantile:g}% of new tasks"
     among = f", among tasks {' and '.join(c.conditions)}" if c.conditions else ""
-    return f"With {100 * (1 - c.delta):.10g}% confidence, {claim}{among}."
+    proviso = f", {c.proviso}" if c.proviso else ""
+    return f"With {100 * (1 - c.delta):.10g}% confidence, {claim}{proviso}{among}."
 
 
 def _needs_advice(c: CertificateFields) -> bool:

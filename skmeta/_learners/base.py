@@ -22,10 +22,9 @@ from skmeta._learners.predictors import (
     GibbsPredictor,
     GibbsStack,
     RowLosses,
-    Shrinkage,
 )
 from skmeta._learners.settings import AdaptSettings
-from skmeta._likelihoods import Likelihood
+from skmeta._likelihoods import Likelihood, Shrinkage
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
@@ -119,7 +118,8 @@ class BaseLearner(ABC):
             network.module(self.flat_prior.mean),
             torch.zeros(2, *network.row_shape, dtype=torch.float32),
         )
-        module, temperature, offsets = predictor.export(module, example, self.prior)
+        module, temperature, shrinkage = predictor.export(module, example, self.prior)
+        temperature, offsets = self.likelihood.exported(temperature, shrinkage)
         return ExportedNetwork(
             module, scaling.center, scaling.scale, scaling.limit, temperature, offsets
         ).eval()
@@ -128,9 +128,9 @@ class BaseLearner(ABC):
         return lambda y, outputs: loss.costs(y, to_numpy(self.likelihood.decide(outputs)))
 
     def outputs(self, predictor: FixedPredictor, X: np.ndarray, device: torch.device) -> Tensor:
-        """The calibrated outputs (1, outputs, rows) for one task's rows, on the host."""
+        """The predictive outputs (1, outputs, rows) for one task's rows, on the host."""
         network = self.network_on(device)
-        stack = predictor.on(network, self.prior)
+        stack = predictor.on(network, self.prior, self.likelihood)
         blocks = self.network.encoded(X, network, network.rows_at_once())
         return torch.cat([stack.outputs(_ONLY_TASK, block).cpu() for block in blocks], 2)
 
@@ -143,7 +143,7 @@ class BaseLearner(ABC):
     ) -> np.ndarray:
         """Encoded predictions for one task's rows, each from its own draw of the weights."""
         network, draws = self.network_on(device), generator(seed, device)
-        stack = predictor.on(network, self.prior)
+        stack = predictor.on(network, self.prior, self.likelihood)
         blocks = self.network.encoded(X, network, stack.draws_at_once)
         outputs = (stack.draw_outputs(_ONLY_TASK, block, draws) for block in blocks)
         return to_numpy(torch.cat([self.likelihood.decide(each)[0] for each in outputs]))

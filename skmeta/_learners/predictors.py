@@ -6,13 +6,13 @@ holds one task's as numpy arrays, and is what an adapted model keeps.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skmeta._learners.gaussians import StoredPrior
+from skmeta._likelihoods import Likelihood, Shrinkage
 from skmeta._network.network import Network
 from skmeta._network.rows import Block, TaskRows
 
@@ -20,20 +20,12 @@ from skmeta._network.rows import Block, TaskRows
 RowLosses = Callable[[np.ndarray, Tensor], np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
-class Shrinkage:
-    """The prior's own outputs are multiplied by `slope`, and get `offsets` added."""
-
-    slope: float
-    offsets: np.ndarray
-
-
 class FixedStack(ABC):
     network: Network
 
     @abstractmethod
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
-        """Calibrated outputs (tasks, outputs, rows) of some of the stack's `tasks`, in float64."""
+        """Predictive outputs (tasks, outputs, rows) of some of the stack's `tasks`, in float64."""
 
     @abstractmethod
     def unstack(self) -> Sequence["FixedPredictor"]: ...
@@ -91,17 +83,17 @@ class FixedPredictor(ABC):
         return self
 
     @abstractmethod
-    def on(self, network: Network, prior: StoredPrior) -> FixedStack:
+    def on(self, network: Network, prior: StoredPrior, likelihood: Likelihood) -> FixedStack:
         """A stack of this one."""
 
     @abstractmethod
     def export(
         self, module: nn.Module, example: Tensor, prior: StoredPrior
-    ) -> tuple[nn.Module, float, np.ndarray | None]:
-        """Turn the prior's `module` into this predictor, but for a temperature and offsets."""
+    ) -> tuple[nn.Module, float, Shrinkage | None]:
+        """Turn the prior's `module` into this predictor, but for a temperature and a shrinkage."""
 
 
 class GibbsPredictor(ABC):
     @abstractmethod
-    def on(self, network: Network, prior: StoredPrior) -> GibbsStack:
+    def on(self, network: Network, prior: StoredPrior, likelihood: Likelihood) -> GibbsStack:
         """A stack of this one."""

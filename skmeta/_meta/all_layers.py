@@ -14,7 +14,7 @@ from skmeta._learners.all_layers.noise import TrainingNoise
 from skmeta._learners.all_layers.predictors import WeightStack
 from skmeta._learners.base import diverged
 from skmeta._learners.kl_price import Tangent, meta_tangent
-from skmeta._learners.predictors import Shrinkage
+from skmeta._likelihoods import Shrinkage
 from skmeta._meta.hyper_posterior import HyperPosterior
 from skmeta._meta.no_rows import fit_shrinkage
 from skmeta._meta.settings import TrainSettings
@@ -68,11 +68,13 @@ class AllLayersTrainer(Trainer):
         size: JobSize,
         cuda_graph: bool,
     ) -> None:
-        super().__init__(rows, settings, size, learner.constants.rounds(size.n_steps))
+        super().__init__(
+            learner.likelihood, rows, settings, size, learner.constants.rounds(size.n_steps)
+        )
         self.learner, self.network, self._cuda_graph = learner, network, cuda_graph
         self._choice: Choice | None = None
         self._shrinkage: Shrinkage | None = None
-        seed, self._chance_risk = learner.settings.seed, learner.likelihood.chance_risk
+        seed = learner.settings.seed
         self.hyper = HyperPosterior(
             network, size.rank, settings.widths, derive(seed, Stream.FACTORS)
         )
@@ -113,6 +115,9 @@ class AllLayersTrainer(Trainer):
             learner.settings.batch_size,
             learner.constants,
         )
+        if self._task_columns:
+            self._hidden = self._task_columns.draw(count, self._rng)
+            self._descent.disguise = partial(self._task_columns.hide, hidden=self._hidden)
         self._task_weights = zeros(count, device=self.network.device)
         self._hyper_price = zeros(device=self.network.device)
         generators = [noise.generator, self._hyper_noise.generator]
@@ -128,29 +133,41 @@ class AllLayersTrainer(Trainer):
     def _take_steps(self, n_steps: int, pace: float) -> tuple[Tangent, float]:
         if len(self._tasks) < len(self._pool):
             self._next_tasks()
+        if self._task_columns:  # in place, for a CUDA graph
+            self._hidden.copy_(self._task_columns.draw(len(self._hidden), self._rng))
         self._follow_tangent(max(pace, _SLOWEST_PACE))
         self._risks, self._kls = self._descent.run(self._step, n_steps)
         return self._tangent()
 
     def validate(self, tasks: np.ndarray) -> None:
+        # What is chosen now suits the present noise, so the learner keeps that.
+        self.learner = replace(self.learner, likelihood=self.likelihood)
         solver = AllLayersSolver(self.learner, self.network, self.hyper.prior(), self._cuda_graph)
-        self._shrinkage, self._choice = self._shrink(tasks), choose(solver, self.rows[tasks])
+        candidates = CANDIDATES if self.settings.kl_weight is None else [self._assumed()[:2]]
+        self._shrinkage = self._shrink(tasks)
+        self._choice = choose(solver, self.rows[tasks], candidates)
+
+    def _assumed(self) -> Choice:
+        return Choice.assumed(self.learner.settings.kl_weight, len(self.rows))
 
     def _shrink(self, judges: np.ndarray | slice) -> Shrinkage:
-        unadapted = WeightStack(self.network, self.hyper.prior().mean[None], np.ones(1))
+        unadapted = WeightStack(
+            self.network, self.likelihood, self.hyper.prior().mean[None], np.ones(1)
+        )
         return fit_shrinkage(
-            unadapted.outputs, self.network, self.learner.likelihood, self.rows, self.rows[judges]
+            unadapted.outputs, self.network, self.likelihood, self.rows, self.rows[judges]
         )
 
     def finish(self, draw_seed: int | None) -> tuple[AllLayersLearner, float | None]:
         settings, prior, hyper_kl = self.learner.settings, self.hyper.prior(), None
-        choice = self._choice or Choice.assumed(settings.kl_weight, len(self.rows))
+        choice = self._choice or self._assumed()
         if draw_seed is not None:
             prior, hyper_kl = self.hyper.draw(draw_seed)
             # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
             hyper_kl += math.log(len(CANDIDATES)) if self._choice else 0.0
         learner = replace(
             self.learner,
+            likelihood=self.learner.likelihood if self._choice else self.likelihood,
             prior=widened(prior, self.network, choice.extra_spread).stored(),
             settings=replace(settings, kl_weight=choice.kl_weight),
             shrinkage=self._shrinkage or self._shrink(slice(None)),
@@ -174,7 +191,7 @@ class AllLayersTrainer(Trainer):
         descent.batches.switch_to(self.rows[self._tasks])
         descent.posteriors.restart(*self._waiting.get(self._tasks))
         self._kls = descent.posteriors.kls().cpu().double()
-        self._risks = torch.full_like(self._kls, self._chance_risk)
+        self._risks = torch.full_like(self._kls, self.likelihood.chance_risk)
         if self.n_steps and not self._waiting.holds[self._tasks].all():
             # Tasks that are still at the prior would pull it towards a pooled model.
             step = partial(descent.step, self.hyper.prior())
@@ -188,13 +205,17 @@ class AllLayersTrainer(Trainer):
             raise diverged()
         sizes = torch.tensor(self.rows.sizes[self._tasks], dtype=torch.float64)
         n_tasks = sizes.new_tensor(len(self._pool))
-        terms = Terms(self._risks, self._kls, sizes, hyper_kl, n_tasks, self.learner.settings.delta)
+        risks = self._risks / self.likelihood.dispersion
+        terms = Terms(risks, self._kls, sizes, hyper_kl, n_tasks, self.learner.settings.delta)
         return meta_tangent(
             self.learner.settings.bound, terms, self.settings.kl_weight
         ), hyper_kl.item()
 
     def _follow_tangent(self, pace: float) -> None:
         tangent, _ = self._tangent()
-        self._descent.posteriors.set_pace(tangent.prices, self._chance_risk, pace)
+        dispersion = self.likelihood.dispersion
+        self._descent.posteriors.set_pace(
+            dispersion * tangent.prices, self.likelihood.chance_risk, pace
+        )
         self._task_weights.copy_(tangent.task_weights.float())
-        self._hyper_price.fill_(tangent.hyper_price)
+        self._hyper_price.fill_(dispersion * tangent.hyper_price)

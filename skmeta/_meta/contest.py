@@ -8,7 +8,6 @@ from skmeta._learners.base import BaseLearner, Solver
 from skmeta._meta.trainer import Trainer
 from skmeta._meta.validation import validation_episodes
 from skmeta._network.network import Network
-from skmeta._runtime.device import to_numpy
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.validation import Task, sizes_of
 
@@ -71,8 +70,9 @@ def _log_losses(solver: Solver, episodes: list[Episode]) -> np.ndarray:
     support, query = zip(*episodes, strict=True)
     predictors, rows = solver.fixed(solver.support_rows(support)), solver.query_rows(query)
     sums, y = np.zeros(len(rows)), rows.y.cpu()
-    weights = np.ones(len(y)) if rows.weights is None else to_numpy(rows.weights)
     for tasks, X, places, counted in rows.each_once(solver.network):
-        losses = solver.learner.likelihood.losses(predictors.outputs(tasks, X).cpu(), y[places])
-        sums[tasks] += (losses.numpy() * weights[places] * counted).sum(1)
+        losses = solver.learner.likelihood.predictive_losses(
+            predictors.outputs(tasks, X).cpu(), y[places]
+        )
+        sums[tasks] += (losses.numpy() * rows.row_weights(places) * counted).sum(1)
     return sums / rows.sizes

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from skorch.history import History
 
-from skmeta._learners.all_layers.learner import AllLayersLearner
+from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
 from skmeta._learners.settings import AdaptSettings, orders_by_size
@@ -20,19 +20,23 @@ from skmeta._meta.all_layers import AllLayersTrainer
 from skmeta._meta.blind_head import BlindTrainer
 from skmeta._meta.contest import Contest, Lost
 from skmeta._meta.last_layer import LastLayerTrainer, NoLastLayer
+from skmeta._meta.regression_head import FirmRegressionTrainer, FreeRegressionTrainer
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.trainer import Trainer
-from skmeta._meta.validation import pick_validation_tasks
+from skmeta._meta.validation import Candidates, Choice, choose, pick_validation_tasks
 from skmeta._network.architecture import Architecture
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
+from skmeta._runtime.device import full_precision
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, sizes_of
 
+# From scratch the noise is unknown, and a KL weight stands in for its variance.
+_FIRST_KL_WEIGHTS, _FEWEST_TO_CHOOSE = (0.3, 0.05, 0.01, 0.002), 8
 _VALIDATE_AT = 0.7  # of the steps; the validation tasks train for the rest
 
 
@@ -70,16 +74,32 @@ class MetaFit(NamedTuple):
     unpaid: str | None  # why even that would not make such a certificate hold
 
 
-def untrained_learner(
-    task: Task, spec: LearnerSpec, device: torch.device
-) -> tuple[BaseLearner, Task]:
-    """A learner for one task from scratch, and the rows that its scaling saw.
+def rows_that_move_the_prior(task: Task, settings: AdaptSettings) -> Task:
+    """All rows, if the settings leave none for that."""
+    n_rows = settings.n_prior_rows(sizes_of([task]))[0]
+    return task.take(settings.row_orders([task])[0][: n_rows or None])
 
-    Those are the rows that move the prior, if there are any.
-    """
-    n_rows = spec.settings.n_prior_rows(sizes_of([task]))[0]
-    seen = task.take(spec.settings.row_orders([task])[0][: n_rows or None])
-    return spec.scaled(spec.build(task.X.shape[1:], device)[0], [seen.X]), seen
+
+def untrained_learner(
+    task: Task, seen: Task, spec: LearnerSpec, device: torch.device, choose_kl_weight: bool
+) -> BaseLearner:
+    """A learner for one task from scratch. Only the `seen` rows shape its randomised predictor."""
+    learner, network = spec.build(task.X.shape[1:], device)
+    learner = spec.scaled(learner, [seen.X])
+    if not spec.likelihood.has_noise or len(task.y) < 2:
+        return learner
+
+    def best(rows: Task, candidates: Candidates) -> Choice:
+        solver = AllLayersSolver(learner, network, learner.prior.on(device))
+        with full_precision(device):
+            return choose(solver, solver.support_rows([rows]), candidates)
+
+    kl_weight = spec.settings.kl_weight
+    if choose_kl_weight and len(seen.y) >= _FEWEST_TO_CHOOSE:
+        kl_weight = best(seen, [(weight, 0.0) for weight in _FIRST_KL_WEIGHTS]).kl_weight
+    temperatures = best(task, [(kl_weight, 0.0)]).temperatures
+    settings = replace(spec.settings, kl_weight=kl_weight)
+    return replace(learner, settings=settings, temperatures=temperatures)
 
 
 def make_trainer(
@@ -91,7 +111,7 @@ def make_trainer(
     size = kind.job_size(settings, sizes_of(tasks), spec.settings.batch_size, network)
     size.check_memory(row_shape)
     learner = spec.scaled(learner, [task.X for task in tasks])
-    rows = TaskRows.stack(tasks, learner.network.scaling, spec.targets, network)
+    rows = TaskRows.stack(tasks, learner.network.scaling, spec.targets.for_prior, network)
     graphed = not skorch_loop.watches_gradients(settings.callbacks) and runtime.cuda_graph
     return kind(learner, network, rows, settings, size, graphed)
 
@@ -100,11 +120,13 @@ def _candidates(layers: str, spec: LearnerSpec, can_choose: bool) -> Sequence[ty
     """The trainers to try, quickest first. A later one must do clearly better to win."""
     if not spec.targets.are_shared:
         return [BlindTrainer]
-    if layers == "all" or not can_choose:
-        return [LastLayerTrainer if layers == "last" else AllLayersTrainer]
     # With two classes the blind head has nothing on the other, whose mean can be 0 as well.
     last = [LastLayerTrainer, BlindTrainer][: 1 + (spec.likelihood.n_outputs > 2)]
-    return last if layers == "last" else [*last, AllLayersTrainer]
+    if spec.likelihood.has_noise:
+        last = [FirmRegressionTrainer, FreeRegressionTrainer]
+    if layers == "last":
+        return last if can_choose else last[:1]
+    return [*last, AllLayersTrainer] if layers == "auto" and can_choose else [AllLayersTrainer]
 
 
 def learn_prior(
@@ -117,7 +139,7 @@ def learn_prior(
 ) -> MetaFit:
     """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre."""
     seed, validation = spec.settings.seed, np.zeros(0, dtype=int)
-    if settings.kl_weight is None and spec.targets.are_shared:
+    if (settings.kl_weight is None or spec.likelihood.has_noise) and spec.targets.are_shared:
         validation = pick_validation_tasks(sizes_of(tasks), seed)
     kinds = _candidates(settings.adapt_layers, spec, len(validation) > 0)
     tasks = list(map(Task.take, tasks, orders_by_size(tasks, seed)))
@@ -128,7 +150,8 @@ def learn_prior(
         learner, hyper_kl = trainer.finish(derive(seed, Stream.DEPLOYED_PRIOR) if draw else None)
         # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
         hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(kinds))
-        return MetaFit(learner, history, hyper_kl, trainer.unpaid)
+        targets = learner.targets.with_noise(learner.likelihood.dispersion**0.5)
+        return MetaFit(replace(learner, targets=targets), history, hyper_kl, trainer.unpaid)
 
     if len(kinds) == 1:
         return train(kinds[0], settings, None)

@@ -1,6 +1,7 @@
 """The hyper-posterior of the last-layer learner: shared weights, and the prior over the head."""
 
 import copy
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,13 @@ from skmeta._runtime.seeds import Stream, derive, generator, normal
 _FIRST_SPREAD, _FIRST_FACTORS = 0.7, 0.1
 
 
+class Firmness(NamedTuple):
+    """How many units of u one unit of these parameters is. More holds them closer to the centre."""
+
+    shared: float = 1.0
+    covariance: float = 1.0
+
+
 class LastLayerHyperPosterior(nn.Module):
     """N(theta, kappa_s^2 I) over u, against the hyper-prior N(0, kappa_p^2 I).
 
@@ -27,10 +35,15 @@ class LastLayerHyperPosterior(nn.Module):
     """
 
     def __init__(
-        self, network: Network, learner: LastLayerLearner, rank: int, widths: HyperWidths
+        self,
+        network: Network,
+        learner: LastLayerLearner,
+        rank: int,
+        widths: HyperWidths,
+        firmness: Firmness,
     ) -> None:
         super().__init__()
-        self.widths, device = widths, network.device
+        self.widths, self._firmness, device = widths, firmness, network.device
         last = network.module.get_submodule(learner.last_layer)
         [name] = [name for name, layer in network.head.named_modules() if layer is last]
         units = dict(
@@ -74,7 +87,14 @@ class LastLayerHyperPosterior(nn.Module):
         return Head(Prior(self._mean + self._unit * self.mean, std, self._unit * self.factors))
 
     def _theta(self) -> Tensor:
-        return nn.utils.parameters_to_vector(p.contiguous() for p in self.parameters())
+        return torch.cat([(unit * part).flatten() for part, unit in self._parts()])
+
+    def _parts(self) -> list[tuple[Tensor, float]]:
+        return [
+            *((part, 1.0) for part in (self.mean, self.overall_spread, self.link_settings)),
+            *((part, self._firmness.covariance) for part in (self.spreads, self.factors)),
+            *((part, self._firmness.shared) for part in self.offsets),
+        ]
 
     def trainable_kl(self) -> Tensor:
         return self._theta().square().sum() / (2 * self.widths.prior**2)
@@ -84,8 +104,9 @@ class LastLayerHyperPosterior(nn.Module):
         """Move to one draw of u, and return its price, max(0, ln Q(u) - ln P(u))."""
         theta = self._theta()
         noise = normal(theta.shape, generator(seed, theta.device), theta.device)
-        drawn = theta + self.widths.posterior * noise
-        nn.utils.vector_to_parameters(drawn, self.parameters())
+        parts = self._parts()
+        for (part, unit), z in zip(parts, noise.split([p.numel() for p, _ in parts]), strict=True):
+            part.add_(z.view(part.shape), alpha=self.widths.posterior / unit)
         return max(0.0, log_density_ratio(to_float64(theta), to_float64(noise), self.widths))
 
 

@@ -14,8 +14,8 @@ from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.links import Link, Logistic, Softmax
 from skmeta._learners.last_layer.newton import Problem, find_mode, variances
-from skmeta._learners.predictors import Shrinkage
-from skmeta._meta.head_hyper_posterior import LastLayerHyperPosterior
+from skmeta._likelihoods import Shrinkage
+from skmeta._meta.head_hyper_posterior import Firmness, LastLayerHyperPosterior
 from skmeta._meta.no_rows import fit_shrinkage
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize, LastLayerJobSize
@@ -41,6 +41,7 @@ class LastLayerTrainer(Trainer):
     hyper: LastLayerHyperPosterior
     shares_layers = True
     job_size = LastLayerJobSize
+    firmness = Firmness()
 
     def __init__(
         self,
@@ -54,8 +55,12 @@ class LastLayerTrainer(Trainer):
         usual_size = int(np.median(np.minimum(rows.sizes, size.rows_per_task)))
         learner = self._untrained(start, network, usual_size)
         self._shrinkage: Shrinkage | None = None
-        self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths)
-        super().__init__(rows, settings, size, in_rounds(size.n_steps, _STEPS_PER_ROUND))
+        self.hyper = LastLayerHyperPosterior(
+            network, learner, size.rank, settings.widths, self.firmness
+        )
+        super().__init__(
+            learner.likelihood, rows, settings, size, in_rounds(size.n_steps, _STEPS_PER_ROUND)
+        )
         self.network, self._learner = network, learner
         self.optimizer = torch.optim.Adam(
             self.hyper.parameters(),
@@ -65,13 +70,14 @@ class LastLayerTrainer(Trainer):
         )
         seed = derive(learner.settings.seed, Stream.META_TRAINING)
         self._rng, self._noise = np.random.default_rng(seed), generator(seed, network.device)
-        self._chance_risk = learner.likelihood.chance_risk
         self._pool = self._queue = np.arange(len(rows))
         self.fresh_norms = self.hyper.fresh_batch_norms()
         # The bound sees a large task as one minibatch, but all its rows are evidence for the prior.
         self._seen_at_once = np.minimum(rows.sizes, size.rows_per_task).sum() / rows.sizes.sum()
         self._sizes = np.full(size.tasks_per_step, learner.usual_size)
-        self._risks = torch.full((len(self._sizes),), self._chance_risk, dtype=torch.float64)
+        self._risks = torch.full(
+            (len(self._sizes),), self.likelihood.chance_risk, dtype=torch.float64
+        )
         self._kls = torch.ones_like(self._risks)
         if settings.kl_weight is None:
             # It comes from the bound and the sizes alone, so it adds nothing to the hyper-KL.
@@ -133,7 +139,7 @@ class LastLayerTrainer(Trainer):
             raise diverged()
         sizes = torch.tensor(self._sizes, dtype=torch.float64)
         terms = Terms(
-            self._risks,
+            self._risks / self.likelihood.dispersion,
             self._kls,
             sizes,
             hyper_kl,
@@ -175,7 +181,10 @@ class LastLayerTrainer(Trainer):
         )
         weights = to_device((columns < self._sizes[:, None]).astype(np.float32), places.device)
         sizes = weights.sum(1)
-        features = self.hyper.features(rows.X[places.flatten()]).unflatten(0, places.shape)
+        X, columns_of_tasks = rows.X[places], self._task_columns
+        if columns_of_tasks:
+            X = columns_of_tasks.hide(X, columns_of_tasks.draw(count, self._rng))
+        features = self.hyper.features(X.flatten(0, 1)).unflatten(0, places.shape)
         return (
             features,
             rows.y[places],
@@ -187,9 +196,11 @@ class LastLayerTrainer(Trainer):
         self, features: Tensor, y: Tensor, weights: Tensor, sizes: Tensor, price: float
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, and each task's Gibbs risk and KL. Gradients pass the last Newton step."""
-        head, link = self.hyper.head(), self._learner.link
+        head, link, dispersion = self.hyper.head(), self._learner.link, self.likelihood.dispersion
         coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
-        problem = Problem(link, coordinates, offsets, y, weights / self._learner.price)
+        problem = Problem(
+            link, coordinates, offsets, y, weights / (self._learner.price * dispersion)
+        )
         with torch.no_grad():
             shift = find_mode(replace(problem), link.newton_steps[0], may_stop=False)[0]
         latents, gradient, precision = problem.linearise(shift)
@@ -198,14 +209,14 @@ class LastLayerTrainer(Trainer):
         noise = normal(latents.shape, self._noise, latents.device)
         losses = link.expected_losses(problem.latents(shift), spreads, y, noise)
         risks, kls = (losses * weights).sum(1) / sizes, precision.kls(shift)
-        return (risks + price * kls / sizes).mean(), risks, kls
+        return (risks / dispersion + price * kls / sizes).mean(), risks, kls
 
     def validate(self, tasks: np.ndarray) -> None:
         self._shrinkage = self._shrink(tasks)
 
     def _shrink(self, judges: np.ndarray | slice) -> Shrinkage:
         learner = replace(self._learner, prior=self.hyper.head().prior.stored())
-        unadapted = learner.unadapted_gibbs.on(self.network, learner.prior)
+        unadapted = learner.unadapted_gibbs.on(self.network, learner.prior, self.likelihood)
 
         def outputs(tasks: np.ndarray, X: Tensor) -> Tensor:
             return unadapted.outputs(tasks, self.hyper.features(X[0])[None])

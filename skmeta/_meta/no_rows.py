@@ -10,13 +10,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from skmeta._learners.predictors import Shrinkage
-from skmeta._likelihoods import Likelihood
+from skmeta._likelihoods import Likelihood, Shrinkage
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._runtime.device import to_device
 
-_SLOPES = np.linspace(1, 0, 21)
 _MOST_TASKS, _MOST_ROWS = 256, 256
 
 
@@ -36,9 +34,7 @@ def fit_shrinkage(
     blocks = places.split(min(_MOST_ROWS, network.rows_at_once()))
     first = np.zeros(1, dtype=int)
     outputs = torch.cat([unadapted(first, judges.X[b][None]).cpu() for b in blocks], 2)
-    blends = (slope * outputs + (1 - slope) * constant[:, None] for slope in _SLOPES.tolist())
-    slope = _SLOPES[np.argmin([(likelihood.losses(b, y) * weights).sum().item() for b in blends])]
-    return Shrinkage(float(slope), (1 - slope) * constant.numpy())
+    return likelihood.shrinkage(outputs, constant, y, weights)
 
 
 def _targets(rows: TaskRows) -> tuple[torch.Tensor, torch.Tensor]:

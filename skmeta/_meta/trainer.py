@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from skmeta._learners.base import BaseLearner, diverged
 from skmeta._learners.kl_price import Tangent
+from skmeta._likelihoods import Likelihood
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize
+from skmeta._meta.task_columns import TaskColumns
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 
@@ -26,17 +28,21 @@ class Trainer(ABC):
     network: Network
     hyper: nn.Module
     optimizer: torch.optim.Optimizer
-    _risks: Tensor  # of the latest tasks, on the host
+    _risks: Tensor  # of the latest tasks, on the host, and not yet divided by the dispersion
     _kls: Tensor
-    _chance_risk: float
 
     def __init__(
-        self, rows: TaskRows, settings: TrainSettings, size: JobSize, rounds: list[int]
+        self,
+        likelihood: Likelihood,
+        rows: TaskRows,
+        settings: TrainSettings,
+        size: JobSize,
+        rounds: list[int],
     ) -> None:
         self.rows, self.settings, self.size, self.rounds = rows, settings, size, rounds
         self.after_gradients: Callable[[], None] = lambda: None
-        self.n_steps = 0
-        self._decay = 1.0
+        self.likelihood, self.n_steps = likelihood, 0
+        self._decay, self._task_columns = 1.0, TaskColumns(rows)
 
     @abstractmethod
     def train_on(self, pool: np.ndarray) -> None:
@@ -67,7 +73,9 @@ class Trainer(ABC):
         self._decay = decay
         tangent, hyper_kl = self._take_steps(n_steps, decay)
         self.n_steps += n_steps
-        loss = tangent.task_weights @ (self._risks + tangent.prices * self._kls)
+        risks = self._risks / self.likelihood.dispersion
+        self.likelihood = self.likelihood.refit(self._risks.mean().item())
+        loss = tangent.task_weights @ (risks + tangent.prices * self._kls)
         return {
             "train_loss": loss.item() + tangent.hyper_price * hyper_kl,
             "risk": self._risks.mean().item(),
@@ -77,5 +85,5 @@ class Trainer(ABC):
         }
 
     def check_converged(self, first_risk: float) -> None:
-        if self._risks.mean() > max(first_risk, _DIVERGED * self._chance_risk):
+        if self._risks.mean() > max(first_risk, _DIVERGED * self.likelihood.chance_risk):
             raise diverged()

@@ -6,7 +6,9 @@ tasks do, and only validation tasks can show how much.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -29,10 +31,11 @@ CANDIDATES = (
     *((0.4, 0.4), (0.1, 0.4), (0.015, 0.4)),
     (0.07, 1.2),  # so wide that little of what was learned is left: for tasks that share nothing
 )
+Candidates = Sequence[tuple[float, float]]
 DEFAULT_KL_WEIGHT = 0.05  # where there is no validation task
 _VALIDATION_FRACTION, _MOST_VALIDATION_TASKS = 0.2, 64
-_TEMPERATURES = np.geomspace(1, 8, 22)  # a few lucky query rows must not sharpen predictions
 _FEW_ROWS = 20
+FEWEST_ROWS = (1, 3, 9)
 _MOST_ROWS = 1000
 _WORK = 2**20  # weights and activations per step, over the episodes of one support size
 _MOST_EPISODES = 128
@@ -62,21 +65,22 @@ def widened(prior: Prior, network: Network, extra_spread: float) -> Prior:
     return replace(prior, std=prior.std.hypot(extra))
 
 
-def choose(solver: AllLayersSolver, rows: TaskRows) -> Choice:
+def choose(solver: AllLayersSolver, rows: TaskRows, candidates: Candidates) -> Choice:
     """The candidate with the lowest log loss, over few and many support rows.
 
     Every task in `rows` has at least two rows.
     """
-    levels = validation_episodes(rows.starts, rows.sizes, solver.learner, solver.network)
-    losses = np.stack(
-        [
-            _losses(solver, replace(rows, starts=a, sizes=n), replace(rows, starts=b, sizes=m))
-            for _, (a, n, b, m) in levels
-        ]
-    )  # (levels, candidates, temperatures)
-    best = losses.min(2).sum(0).argmin()
-    values = tuple(_TEMPERATURES[losses[:, best].argmin(1)].tolist())
-    return Choice(*CANDIDATES[best], Temperatures(tuple(size for size, _ in levels), values))
+    likelihood = solver.learner.likelihood
+    episodes = partial(validation_episodes, rows.starts, rows.sizes, solver.learner, solver.network)
+    losses = {size: _losses(solver, rows, places, candidates) for size, places in episodes()}
+    best = int(np.min(list(losses.values()), axis=2).sum(0).argmin())
+    at_best = {size: each[best] for size, each in losses.items()}
+    if likelihood.has_noise:  # an interval's width changes most over the first rows
+        for size, places in episodes(fewest=FEWEST_ROWS)[: -len(losses)]:
+            [at_best[size]] = _losses(solver, rows, places, [candidates[best]])
+    sizes = tuple(sorted(at_best))
+    values = tuple(likelihood.temperatures[[at_best[size].argmin() for size in sizes]].tolist())
+    return Choice(*candidates[best], Temperatures(sizes, values))
 
 
 def validation_episodes(
@@ -85,6 +89,7 @@ def validation_episodes(
     learner: BaseLearner,
     network: Network,
     always_few: bool = False,
+    fewest: Sequence[int] = (),
 ) -> list[tuple[float, np.ndarray]]:
     """For few and for many support rows: their usual number, and the episodes' `_places`."""
     halves = np.minimum(sizes // 2, _MOST_ROWS)
@@ -99,6 +104,7 @@ def validation_episodes(
         few = int(np.clip(np.median(halves) // 2, 1, _FEW_ROWS))
     if np.median(halves) >= 2 * few and affordable(few) >= _FEWEST_EPISODES:
         levels.insert(0, np.minimum(halves, few))
+    levels[:0] = [np.minimum(halves, size) for size in fewest if 2 * size <= np.median(levels[0])]
     return [
         (float(np.median(level)), _places(starts, sizes // 2, level, affordable(level.max())))
         for level in levels
@@ -117,10 +123,14 @@ def _places(starts: np.ndarray, halves: np.ndarray, sizes: np.ndarray, limit: in
     return np.array(episodes[:limit]).T
 
 
-def _losses(solver: AllLayersSolver, support: TaskRows, query: TaskRows) -> np.ndarray:
+def _losses(
+    solver: AllLayersSolver, rows: TaskRows, places: np.ndarray, options: Candidates
+) -> np.ndarray:
     """Mean log loss over the episodes, for each candidate and temperature."""
-    network, losses = solver.network, np.zeros((len(CANDIDATES), len(_TEMPERATURES)))
-    kl_weights, spreads = np.array(CANDIDATES).T
+    support, query = (replace(rows, starts=a, sizes=n) for a, n in (places[:2], places[2:]))
+    network, likelihood = solver.network, solver.learner.likelihood
+    losses = np.zeros((len(options), len(likelihood.temperatures)))
+    kl_weights, spreads = np.array(options).T
     for spread in np.unique(spreads).tolist():
         wider = replace(solver, prior=widened(solver.prior, network, spread))
         pairs = product(np.flatnonzero(spreads == spread), range(len(support)))
@@ -137,13 +147,12 @@ def _losses(solver: AllLayersSolver, support: TaskRows, query: TaskRows) -> np.n
 
 def _log_losses(solver: AllLayersSolver, weights: Tensor, rows: TaskRows) -> np.ndarray:
     """(tasks, temperatures)."""
-    likelihood, sums = solver.learner.likelihood, np.zeros((len(rows), len(_TEMPERATURES)))
+    likelihood = solver.learner.likelihood
+    sums = np.zeros((len(rows), len(likelihood.temperatures)))
     for tasks, X, places, counted in rows.each_once(solver.network):
-        index = to_device(places, X.device)
-        y = rows.y[index]
-        if rows.weights is not None:
-            counted = counted * to_numpy(rows.weights[index])
+        y, counted = rows.y[to_device(places, X.device)], counted * rows.row_weights(places)
         outputs = fixed_outputs(solver.network, of_tasks(weights, tasks), X)
-        losses = (likelihood.losses(likelihood.tempered(outputs, t), y) for t in _TEMPERATURES)
+        tempered = (likelihood.tempered(outputs, t) for t in likelihood.temperatures)
+        losses = (likelihood.predictive_losses(each, y) for each in tempered)
         sums[tasks] += (to_numpy(torch.stack(list(losses))) * counted).sum(2).T
     return sums / rows.sizes[:, None]

@@ -1,6 +1,6 @@
 """The rows of many tasks on the device, without padding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from skmeta._network.network import Network
-from skmeta._runtime.device import full_precision, to_device
+from skmeta._runtime.device import full_precision, to_device, to_numpy
 from skmeta._runtime.hashing import positions
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Targets
@@ -77,6 +77,25 @@ class TaskRows:
         own = self.targets.for_training(self.encoded[places], counts)[1]
         weights[places] = 1 if own is None else own
         return replace(part, weights=to_device(weights, self.y.device))
+
+    def mapped(self, layers: Callable[[Tensor], Tensor]) -> "TaskRows":
+        """A copy of just these tasks' rows, passed through `layers`."""
+        places = self.places()
+        index = to_device(places, self.y.device)
+        return TaskRows(
+            layers(self.X[index]),
+            self.y[index],
+            None if self.weights is None else self.weights[index],
+            self.targets,
+            self.encoded[places],
+            np.cumsum(self.sizes) - self.sizes,
+            self.sizes,
+        )
+
+    def row_weights(self, places: np.ndarray) -> np.ndarray:
+        if self.weights is None:
+            return np.ones(places.shape)
+        return to_numpy(self.weights[to_device(places, self.weights.device)])
 
     def places(self) -> np.ndarray:
         """Where the tasks' rows are, task by task."""

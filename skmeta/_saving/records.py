@@ -13,16 +13,16 @@ from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.links import Logistic, OneHot, Softmax
+from skmeta._learners.last_layer.links import Identity, Logistic, OneHot, Softmax
 from skmeta._learners.last_layer.predictors import LinearPosterior
-from skmeta._learners.predictors import Shrinkage
 from skmeta._learners.settings import AdaptSettings
-from skmeta._likelihoods import Categorical, OpenCategorical
+from skmeta._likelihoods import Categorical, Gaussian, OpenCategorical, Shrinkage
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork
 from skmeta._seen.fingerprints import Grid
 from skmeta._seen.format_1 import ExactHashes
 from skmeta._seen.memory import RowMemory
+from skmeta._tasks.numbers import Numbers
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Classes, OwnClasses
 from skmeta._versioned import State, VersionedEstimator
@@ -37,11 +37,14 @@ RECORDS = MappingProxyType(
         "descent_constants": DescentConstants,
         "exact_hashes": ExactHashes,
         "fixed_weights": FixedWeights,
+        "gaussian": Gaussian,
         "grid": Grid,
+        "identity": Identity,
         "last_layer_learner": LastLayerLearner,
         "linear_posterior": LinearPosterior,
         "logistic": Logistic,
         "network": StoredNetwork,
+        "numbers": Numbers,
         "one_hot": OneHot,
         "open_categorical": OpenCategorical,
         "own_classes": OwnClasses,

@@ -23,6 +23,7 @@ from skmeta._seen.fingerprints import (
 from skmeta._seen.overlap import TaskIndex, TaskSets, whole_tasks
 
 _USUAL_TASKS = 0.95  # what this many of the known tasks stay below is put down to chance
+_MOSTLY, _MOST_STRAYS = 0.5, 3
 _UNLIKELY = 1e-3
 _LABEL_ORDER_MARGIN = 14.0  # nats
 
@@ -214,7 +215,12 @@ class RowMemory(Memory):
         """Where no row repeats by nature, every known row was seen."""
         tasks = owners(sizes)
         inexact = shared & ~look_up(without_labels(offered), self._exact_features)[0]
-        seen = shared.copy()
+        # With one column, a row often shares a cell by accident, but neither its place nor label.
+        is_stray = np.bincount(tasks, shared) <= np.minimum(_MOST_STRAYS, sizes / 5)
+        accidents = (
+            inexact & is_stray[tasks] & ~look_up(examples_of(offered), self.index.examples)[0]
+        )
+        seen, inexact = shared & ~accidents, inexact & ~accidents
         # If copies were rounded, some may have been missed, unless the old tasks are complete.
         starts, known_tasks = np.append(0, np.cumsum(sizes)), self._task_of_features
         for task in np.flatnonzero(np.bincount(tasks, inexact) > 1):
@@ -282,6 +288,9 @@ def _label_orders(rows: Rows) -> np.ndarray | None:
 
 def _information(labels: np.ndarray) -> float:
     """The nats in a sequence, given each label's predecessor. Sorted labels have almost none."""
+    n_distinct = len(np.unique(labels))
+    if n_distinct > _MOSTLY * len(labels):  # as numbers are, where no predecessor occurs twice
+        return math.lgamma(n_distinct + 1)
     before, pairs = (
         np.unique(values, return_counts=True)[1]
         for values in (labels[:-1], mix(labels[:-1]) + labels[1:])

@@ -1,6 +1,7 @@
 """Users' targets, and the numbers that stand for them inside."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -23,6 +24,7 @@ NEEDS_ROWS = (
 
 class Targets(ABC):
     are_shared: ClassVar[bool] = True  # whether a target means the same in every task
+    are_numbers: ClassVar[bool] = False  # whose scale and default loss are read from tasks
 
     @staticmethod
     @abstractmethod
@@ -43,6 +45,23 @@ class Targets(ABC):
     def of_task(self, y: Any, rows: np.ndarray) -> "Targets":
         """The encoding for a model that is adapted to this task."""
         return self
+
+    def scaled(self, tasks: Sequence[np.ndarray]) -> "Targets":
+        """With whatever training needs to know of these tasks' encoded targets."""
+        return self
+
+    def with_noise(self, noise: float) -> "Targets":
+        """Once training has found how much of the targets' spread is noise."""
+        return self
+
+    @property
+    def for_prior(self) -> "Targets":
+        """The same targets as meta-training takes them."""
+        return self
+
+    def score_loss(self, tasks: Sequence[np.ndarray]) -> EncodedLoss:
+        """1 minus the mean of this is the `score` on tasks with these targets."""
+        return self.encoded_loss(self.default_loss)
 
     def is_known(self, encoded: np.ndarray) -> np.ndarray:
         return np.ones(len(encoded), dtype=bool)

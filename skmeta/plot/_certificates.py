@@ -209,7 +209,8 @@ class SupportCurveDisplay(Display):
             ax.plot(self.n_support, np.array(values, dtype=float), "o-", label=label)
         baselines = np.array([c.baseline for c in self.holdout], dtype=float)
         ax.plot(self.n_support, baselines, "k:", label=_BASELINE)
-        ax.set(xlabel="rows of the new task", ylabel="error", xscale="log", ylim=(0, None))
+        ax.set(xlabel="rows of the new task", xscale="log", ylim=(0, None))
+        ax.set_ylabel(self.holdout[0].loss, parse_math=False)
         ax.set_xticks(self.n_support, map(str, self.n_support))
         ax.minorticks_off()
         for text in ax.legend(frameon=False).get_texts():

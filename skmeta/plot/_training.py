@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CURVES = {
-    "risk": "cross-entropy",
-    "bound": "bound on the cross-entropy",
+    "risk": "training risk",
+    "bound": "bound on that risk",
     "kl": "task KL",
     "hyper_kl": "hyper-KL, trainable part",
 }

@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
@@ -18,9 +19,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
 import skmeta
-from skmeta import PACBayesClassifier, TaskWise, adapt, certify, plot, split_tasks
+from skmeta import (
+    PACBayesClassifier,
+    PACBayesRegressor,
+    TaskWise,
+    adapt,
+    certify,
+    plot,
+    split_tasks,
+)
 from skmeta.metrics import make_bound_scorer
-from tests.helpers import long_table, quick
+from tests.helpers import long_table, quick, quick_regressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|Skipped)")
 METHODS = ("bound", "holdout")
@@ -123,9 +132,53 @@ WAYS = {
     ),
     "SupportCurveDisplay.from_estimator": support_curve,
 }
+
+
+@cache
+def regressor():
+    settings = {"hidden_layer_sizes": (64,), "max_iter": 200, "holdout": 0, "delta": 1e-3}
+    return quick_regressor(adapt_layers="all", kl_weight=1.0, **settings).fit(TASKS)
+
+
+def as_errors(*certificates):
+    """Any number misses a coin flip by at least 1/2 on average, or by half the cap."""
+    return [c.value / min(1, c.largest) for c in certificates]
+
+
+WAYS |= {
+    "PACBayesMetaRegressor.fit": lambda tasks: as_errors(
+        clone(regressor())
+        .set_params(holdout=0.4, max_iter=60)
+        .fit(TASKS + tasks)
+        .holdout_certificate_
+    ),
+    "PACBayesMetaRegressor.adapt": lambda tasks: as_errors(
+        regressor().adapt(tasks[0]).certificate_
+    ),
+    "PACBayesMetaRegressor.adapt_many": lambda tasks: as_errors(
+        *(model.certificate_ for model in regressor().adapt_many(tasks))
+    ),
+    "PACBayesMetaRegressor.certify": lambda tasks: as_errors(
+        *(regressor().certify(tasks[:8] + NEW[:8], method=method) for method in METHODS)
+    ),
+    "PACBayesRegressor.fit": lambda tasks: as_errors(
+        PACBayesRegressor(regressor().prior_).fit(*tasks[0]).certificate_
+    ),
+    "PACBayesRegressor.certify": lambda tasks: as_errors(
+        regressor().adapt(NEW[0]).certify(tasks[0])
+    ),
+}
 # These measure nothing on rows, or give no certificate.
 OTHERS = {
-    *("predict", "predict_proba", "predict_randomized", "score", "to_module", "plot"),
+    *(
+        "predict",
+        "predict_proba",
+        "predict_interval",
+        "predict_randomized",
+        "score",
+        "to_module",
+        "plot",
+    ),
     *("get_params", "set_params", "from_certificate", "from_prior"),
     *("HistoryDisplay.from_estimator", "PriorSpreadDisplay.from_estimator"),
     *("TaskWise.fit", "transform", "fit_transform", "get_feature_names_out", "set_output"),

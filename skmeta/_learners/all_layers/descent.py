@@ -37,6 +37,7 @@ class Descent:
         self.posteriors = Posteriors(
             len(rows), noise.size, network.device, constants, noise.size - network.n_weights
         )
+        self.disguise: Callable[[Tensor], Tensor] = lambda X: X
         self._likelihood = likelihood
         self._risk_sums = zeros(len(rows), device=network.device)
 
@@ -44,8 +45,9 @@ class Descent:
         """Move the posteriors. `observe` sees the drawn z and the gradients in the weights."""
         noise = next(self.noise)
         z = self.posteriors.sample(noise)
+        X, y, row_weights = next(self.batches)
         risks, gradients = self.network.risks_and_gradients(
-            prior.weights(z), *next(self.batches), self._likelihood
+            prior.weights(z), self.disguise(X), y, row_weights, self._likelihood
         )
         self._risk_sums += risks
         if observe is not None:

@@ -1,6 +1,5 @@
 """The paper's base learner: a Gaussian over every trainable weight, fitted by gradient steps."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -34,7 +33,7 @@ _MOST_TASKS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Temperatures:
-    """What to divide logits by, after adapting on so many rows.
+    """The temperature after adapting on so many rows.
 
     A mean network ignores the posterior's spread, so on its own it is overconfident.
     """
@@ -77,10 +76,7 @@ class AllLayersLearner(BaseLearner):
 
     @property
     def unadapted(self) -> FixedWeights:
-        if self.shrinkage is None:
-            return FixedWeights(self.prior.mean)
-        temperature = 1 / self.shrinkage.slope if self.shrinkage.slope else math.inf
-        return FixedWeights(self.prior.mean, temperature, self.shrinkage.offsets)
+        return FixedWeights(self.prior.mean, shrinkage=self.shrinkage)
 
     @property
     def unadapted_gibbs(self) -> RandomWeights:
@@ -127,7 +123,8 @@ class AllLayersSolver(Solver):
         return self._tempered(gibbs.mean, rows), gibbs, kls
 
     def _tempered(self, weights: Tensor, rows: TaskRows) -> WeightStack:
-        return WeightStack(self.network, weights, self.learner.temperatures.at(rows.sizes))
+        temperatures = self.learner.temperatures.at(rows.sizes)
+        return WeightStack(self.network, self.learner.likelihood, weights, temperatures)
 
     def _descend(
         self,
@@ -153,8 +150,13 @@ class AllLayersSolver(Solver):
         step = GraphedStep(partial(descent.step, prior), device, self.cuda_graph)
         risks, kls = torch.full_like(counts, likelihood.chance_risk), torch.zeros_like(counts)
         for index, n_round in enumerate(schedule):
-            prices = weights * task_prices(
-                comparator, risks, kls, counts, settings.delta, constants.smallest_risk
+            prices = (weights * likelihood.dispersion) * task_prices(
+                comparator,
+                risks / likelihood.dispersion,
+                kls,
+                counts,
+                settings.delta,
+                constants.smallest_risk,
             )
             descent.posteriors.set_pace(prices, likelihood.chance_risk, 1 - index / len(schedule))
             risks, kls = descent.run(step, n_round)

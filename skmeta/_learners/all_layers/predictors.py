@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from skmeta._learners.gaussians import Prior, StoredPrior
 from skmeta._learners.predictors import FixedPredictor, FixedStack, GibbsPredictor, GibbsStack
+from skmeta._likelihoods import Likelihood, Shrinkage
 from skmeta._network.network import Network
 from skmeta._network.rows import of_tasks
 from skmeta._network.stored import with_weights
@@ -31,35 +32,37 @@ def fixed_outputs(network: Network, weights: Tensor, X: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class FixedWeights(FixedPredictor):
-    """The outputs of `weights`, divided by a temperature, plus any `offsets`."""
+    """The outputs of `weights`, at a temperature, and with any `shrinkage`."""
 
     weights: np.ndarray
     temperature: float = 1.0
-    offsets: np.ndarray | None = None
+    shrinkage: Shrinkage | None = None
 
-    def on(self, network: Network, prior: StoredPrior) -> "WeightStack":
+    def on(self, network: Network, prior: StoredPrior, likelihood: Likelihood) -> "WeightStack":
         weights = to_device(self.weights, network.device)[None]
-        return WeightStack(network, weights, np.array([self.temperature]), self.offsets)
+        return WeightStack(
+            network, likelihood, weights, np.array([self.temperature]), self.shrinkage
+        )
 
     def export(
         self, module: nn.Module, example: Tensor, prior: StoredPrior
-    ) -> tuple[nn.Module, float, np.ndarray | None]:
-        return with_weights(module, self.weights), self.temperature, self.offsets
+    ) -> tuple[nn.Module, float, Shrinkage | None]:
+        return with_weights(module, self.weights), self.temperature, self.shrinkage
 
 
 @dataclass(frozen=True)
 class WeightStack(FixedStack):
     network: Network
+    likelihood: Likelihood
     weights: Tensor
     temperatures: np.ndarray
-    offsets: np.ndarray | None = None
+    shrinkage: Shrinkage | None = None
 
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
         outputs = to_float64(fixed_outputs(self.network, of_tasks(self.weights, tasks), X))
-        outputs = outputs / to_device(self.temperatures[tasks, None, None], outputs.device)
-        if self.offsets is None:
-            return outputs
-        return outputs + to_device(self.offsets[:, None], outputs.device)
+        temperatures = to_device(self.temperatures[tasks, None, None], outputs.device)
+        outputs = self.likelihood.tempered(outputs, temperatures)
+        return outputs if self.shrinkage is None else self.shrinkage(outputs)
 
     def unstack(self) -> list[FixedWeights]:
         pairs = zip(to_numpy(self.weights), self.temperatures.tolist(), strict=True)
@@ -74,7 +77,7 @@ class RandomWeights(GibbsPredictor):
     std: np.ndarray
     factor_scale: np.ndarray
 
-    def on(self, network: Network, prior: StoredPrior) -> "GaussianStack":
+    def on(self, network: Network, prior: StoredPrior, likelihood: Likelihood) -> "GaussianStack":
         factors = prior.factors[: len(self.factor_scale)]
         parts = self.mean[None], self.std[None], self.factor_scale[None], factors
         return GaussianStack(network, *(to_device(part, network.device) for part in parts))

@@ -99,7 +99,7 @@ class LastLayerLearner(BaseLearner):
 
     def model_bytes(self, sizes: np.ndarray) -> int:
         width = sum(self.prior.factors.shape)
-        return int(8 * width * (np.minimum(sizes, width) + 2 * self.targets.n_classes).sum())
+        return int(8 * width * (np.minimum(sizes, width) + 2 * self.likelihood.n_outputs).sum())
 
     @cached_property
     def flat_prior(self) -> StoredPrior:
@@ -162,7 +162,9 @@ class LastLayerSolver(Solver):
         [block] = rows.blocks(rows.sizes, rows.sizes.max())
         features = to_float64(block.X)
         device, places = features.device, to_device(block.rows, rows.y.device)
-        weights = to_device(block.counted / self.learner.price, device)
+        weights = to_device(
+            block.counted / self.learner.price / self.learner.likelihood.dispersion, device
+        )
         if rows.weights is not None:
             weights *= rows.weights[places].to(device)
         coordinates, offsets = (

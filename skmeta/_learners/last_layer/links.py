@@ -50,9 +50,37 @@ class Link(ABC):
         """Outputs that are divided by sqrt(1 + this * variance) average over the posterior."""
         return PROBIT
 
+    def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
+        """The likelihood's predictive outputs under the posterior."""
+        return self.outputs(means) / (1 + self.averaging * variances[:, None]).sqrt()
+
     def answer_chances(self, means: Tensor, variances: Tensor) -> Tensor | None:
         """The chance that drawn latents give each class, if it has a formula."""
         return None
+
+
+@dataclass(frozen=True)
+class Identity(Link):
+    """Regression. The latent is the mean. Its variance counts `widening` times in the spread."""
+
+    noise_variance: float = 1.0
+    widening: float = 1.0
+
+    newton_steps = (1, 1)
+    averaging = 0.0
+
+    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
+        return (latents[..., 0, :] - y).square() / 2
+
+    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return latents - y[:, None], torch.ones_like(latents[:, 0])
+
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
+        return self.losses(means, y) + variances / 2
+
+    def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
+        spreads = (self.noise_variance + self.widening * variances).sqrt()
+        return torch.cat([means, spreads[:, None]], 1)
 
 
 @dataclass(frozen=True)

@@ -141,7 +141,8 @@ def find_mode(problem: Problem, n_steps: int, *, may_stop: bool) -> tuple[Tensor
         latents, gradient, precision = problem.linearise(shift)
         newton = precision.solve(gradient)
         decrement = problem.dot(gradient, newton)
-        if may_stop and decrement.max() < _CONVERGED:
+        is_done = decrement < _CONVERGED
+        if may_stop and is_done.all():
             break
         direction = -newton
         if previous is not None and not problem.link.curvature_is_exact:
@@ -149,5 +150,6 @@ def find_mode(problem: Problem, n_steps: int, *, may_stop: bool) -> tuple[Tensor
             momentum = (decrement - problem.dot(last_gradient, newton)) / (last_decrement + 1e-30)
             direction = direction + momentum.clamp(0, 1) * last_direction
         previous = direction, gradient, decrement
-        shift = problem.step(shift, latents, gradient, direction)
+        # A task that is done stays put, so that its answer does not depend on its stack.
+        shift = shift.where(is_done, problem.step(shift, latents, gradient, direction))
     return shift @ problem.features if precision.is_by_rows else shift, precision

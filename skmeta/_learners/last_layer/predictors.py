@@ -16,8 +16,8 @@ from skmeta._learners.predictors import (
     GibbsPredictor,
     GibbsStack,
     RowLosses,
-    Shrinkage,
 )
+from skmeta._likelihoods import Likelihood, Shrinkage
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows, of_tasks
 from skmeta._runtime.device import to_device, to_float64, to_numpy
@@ -45,7 +45,7 @@ class LinearPosterior(FixedPredictor, GibbsPredictor):
     present: np.ndarray | None = None
     shrinkage: Shrinkage | None = None
 
-    def on(self, network: Network, prior: StoredPrior) -> "LinearStack":
+    def on(self, network: Network, prior: StoredPrior, likelihood: Likelihood) -> "LinearStack":
         head = head_on(prior, network.device)
         device = head.prior.std.device
         shift, root = (to_device(part[None], device).double() for part in (self.shift, self.root))
@@ -60,7 +60,7 @@ class LinearPosterior(FixedPredictor, GibbsPredictor):
 
     def export(
         self, module: nn.Module, example: Tensor, prior: StoredPrior
-    ) -> tuple[nn.Module, float, np.ndarray | None]:
+    ) -> tuple[nn.Module, float, Shrinkage | None]:
         head = head_on(prior, example.device)
         basis = torch.cat([head.prior.std.diag(), head.prior.factors])
         shift, root = (torch.tensor(part).double() @ basis for part in (self.shift, self.root))
@@ -71,11 +71,9 @@ class LinearPosterior(FixedPredictor, GibbsPredictor):
             weights, covariance, floor = shift, prior_covariance + covariance, 0.0
         else:
             weights, floor = head.prior.mean + shift, 1.0
-        weights, offsets = self.link.outputs(weights), None
-        if self.shrinkage is not None:
-            weights, offsets = self.shrinkage.slope * weights, self.shrinkage.offsets
-        layer = AveragedLinear(weights, covariance, floor)
-        return replace_layer(module, find_last_layer(module, example) or "", layer), 1.0, offsets
+        layer = AveragedLinear(self.link.outputs(weights), covariance, floor)
+        module = replace_layer(module, find_last_layer(module, example) or "", layer)
+        return module, 1.0, self.shrinkage
 
 
 @dataclass(frozen=True)
@@ -105,12 +103,8 @@ class LinearStack(FixedStack, GibbsStack):
         return means, variances(coordinates, of_tasks(self.root, tasks), self.kept)
 
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
-        means, spreads = self._moments(tasks, X)
-        outputs = self.link.outputs(means) / (1 + self.link.averaging * spreads[:, None]).sqrt()
-        if self.shrinkage is None:
-            return outputs
-        offsets = to_device(self.shrinkage.offsets[:, None], outputs.device)
-        return self.shrinkage.slope * outputs + offsets
+        outputs = self.link.predictive(*self._moments(tasks, X))
+        return outputs if self.shrinkage is None else self.shrinkage(outputs)
 
     @property
     def draws_at_once(self) -> int:

@@ -1,0 +1,34 @@
+import numpy as np
+import torch
+
+from skmeta._meta.task_columns import TaskColumns
+from skmeta._network.rows import TaskRows
+from tests.helpers import quick_regressor
+
+
+def test_only_columns_that_name_tasks_are_hidden():
+    rng = np.random.default_rng(0)
+    X = np.zeros((20, 8, 4))
+    X[..., 0], X[..., 1], X[0, 0, 2] = rng.normal(size=(20, 8)), rng.normal(size=(20, 1)), 1
+    X, sizes = torch.tensor(X), np.full(20, 8)
+    rows = TaskRows(X.flatten(0, 1), torch.zeros(160), None, None, None, 8 * np.arange(20), sizes)
+    columns = TaskColumns(rows)
+    changed = (columns.hide(X, columns.draw(20, rng)) != X).float()
+    assert changed.sum((0, 1)).nonzero().tolist() == [[1]]
+    assert set(changed[..., 1].mean(1).tolist()) == {0, 1}
+
+
+def test_a_telling_column_helps_and_idle_ones_do_not_hurt():
+    def draw(n_tasks, seed):
+        rng = np.random.default_rng(seed)
+        profile, x = rng.normal(size=(n_tasks, 1, 12)), rng.normal(size=(n_tasks, 10, 1))
+        own = 2 * profile[..., 0] + rng.normal(size=(n_tasks, 1))
+        y = own + x[..., 0] + 0.3 * rng.normal(size=(n_tasks, 10))
+        return list(zip(np.concatenate([x, profile.repeat(10, 1)], 2), y, strict=True))
+
+    meta = quick_regressor(holdout=0, hidden_layer_sizes="auto", max_iter=150).fit(draw(100, 0))
+    fresh = draw(200, 1)
+    X, y = map(np.concatenate, zip(*fresh, strict=True))
+    assert np.std(meta.predict(X) - y) < 1.4  # 1.04 at best, and 2.26 without the column
+    pairs = zip(meta.adapt_many([(X[:3], y[:3]) for X, y in fresh]), fresh, strict=True)
+    assert np.std([model.predict(X[3:]) - y[3:] for model, (X, y) in pairs]) < 0.42  # 0.35 at best
