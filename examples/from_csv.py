@@ -9,56 +9,44 @@ import argparse
 import sys
 import warnings
 
-import numpy as np
 import pandas as pd
-from sklearn.compose import ColumnTransformer
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from skmeta import PACBayesMetaClassifier, TaskWise, adapt, certify, split_tasks
+from skmeta import GroupedClassifier, GroupedRegressor
 from skmeta.datasets import make_linear_tasks
-from skmeta.metrics import make_task_scorer
 
 
-def made_up_table(task: str, label: str) -> pd.DataFrame:
-    tasks = make_linear_tasks(120, 30, spread=0.7, noise=0.05, random_state=0)
-    return pd.concat(
-        pd.DataFrame(X).add_prefix("x").assign(**{task: i, label: np.where(y, "yes", "no")})
-        for i, (X, y) in enumerate(tasks)
+def main(table: pd.DataFrame, task: str, label: str, kind: str | None) -> None:
+    if missing := [name for name in (task, label) if name not in table]:
+        raise ValueError(f"There is no column {missing[0]!r}, only {list(table)}.")
+    X, y = table.drop(columns=label), table[label]
+    if kind is None:
+        kind = "numbers" if pd.to_numeric(y, errors="coerce").nunique() > 10 else "classes"
+    if kind == "classes" and y.nunique() > len(y) / 2:
+        raise ValueError(f"Most values of {label!r} differ, but are not numbers: {y.iloc[0]!r}.")
+    X, X_later, y, y_later = train_test_split(X, y, random_state=0)
+
+    estimator = {"classes": GroupedClassifier, "numbers": GroupedRegressor}[kind]
+    model = estimator(groups=task, random_state=0).fit(X, y)
+    name = "Accuracy" if kind == "classes" else "R²"
+    print(f"{name} on other rows of {model.n_tasks_} tasks: {model.score(X_later, y_later):.3f}")
+    print("\nFor those tasks:", model.certify(X_later, y_later), sep="\n")
+    print("\nFor new tasks:", model.certificate_, sep="\n")
+
+
+def read(path: str | None, task: str, label: str, **options: str) -> pd.DataFrame:
+    if path is None:
+        tasks = enumerate(make_linear_tasks(120, 30, spread=0.7, noise=0.05, random_state=0))
+        frames = (
+            pd.DataFrame(X).add_prefix("x").assign(**{task: i, label: y}) for i, (X, y) in tasks
+        )
+        return pd.concat(frames)
+    table = pd.read_csv(
+        path, converters={task: str}, index_col=False, skipinitialspace=True, **options
     )
-
-
-def make_encoder(features: pd.DataFrame) -> ColumnTransformer:
-    numbers = list(features.select_dtypes("number"))
-    text = [name for name in features if name not in numbers]
-    print(f"{len(numbers)} numeric columns; read as categories: {text or 'none'}")
-    one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=50, sparse_output=False)
-    return ColumnTransformer(
-        [("numbers", SimpleImputer(keep_empty_features=True), numbers), ("text", one_hot, text)]
-    )
-
-
-def main(table: pd.DataFrame, task: str, label: str) -> None:
-    tasks = split_tasks(table, y=label, groups=task)
-    if len(tasks) < 4:
-        raise ValueError(f"Column {task!r} has {len(tasks)} different ids; this needs at least 4.")
-    known, new = train_test_split(tasks, test_size=0.25, random_state=0)
-    encoder = make_encoder(tasks[0][0])
-
-    # The encoder sees every task that fit gets, so the new tasks do the certifying.
-    meta = PACBayesMetaClassifier(holdout=0, random_state=0)
-    pipe = make_pipeline(TaskWise(encoder), meta).fit(known)
-    pooled = make_pipeline(encoder, StandardScaler(), LogisticRegression(max_iter=1000))
-    pooled.fit(*(pd.concat(parts) for parts in zip(*known, strict=True)))
-
-    print(f"Accuracy on {len(new)} new tasks, after learning from {len(known)}:")
-    print(f"  {make_task_scorer(n_repeats=3)(pipe, new):.1%}  adapting on half of each task's rows")
-    print(f"  {np.mean([pooled.score(X, y) for X, y in new]):.1%}  one pooled logistic regression")
-    print("\nFor the procedure:", certify(pipe, new, method="holdout"), sep="\n")
-    print("\nFor one adapted model:", adapt(pipe, new[0])[-1].certificate_, sep="\n")
+    # Spreadsheets leave empty rows and columns behind, and people leave spaces.
+    table = table.rename(columns=str.strip).replace(r"^\s+|\s+$", "", regex=True).replace("", None)
+    return table.dropna(how="all").dropna(axis=1, how="all")
 
 
 if __name__ == "__main__":
@@ -66,17 +54,16 @@ if __name__ == "__main__":
     parser.add_argument("path", nargs="?", help="a CSV file with a header row")
     parser.add_argument("--task", default="task", help="the column of task ids")
     parser.add_argument("--label", default="label", help="the column to predict")
+    parser.add_argument("--kind", choices=["classes", "numbers"], help="numbers, if over 10 differ")
     parser.add_argument("--sep", default=",", help="the character between columns")
     parser.add_argument("--decimal", default=".", help="the decimal mark")
+    parser.add_argument("--thousands", help="the mark between thousands")
     parser.add_argument("--encoding", default="utf-8")
-    args = parser.parse_args()
+    args = vars(parser.parse_args())
     warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop surplus cells
+    warnings.filterwarnings("error", "Column .* is nearly all numbers")
     try:
-        if args.path is None:
-            data = made_up_table(args.task, args.label)
-        else:
-            options = {name: getattr(args, name) for name in ("sep", "decimal", "encoding")}
-            data = pd.read_csv(args.path, dtype={args.task: str}, index_col=False, **options)
-        main(data, args.task, args.label)
-    except (OSError, ValueError, pd.errors.ParserWarning) as error:
+        target_kind = args.pop("kind")
+        main(read(**args), args["task"], args["label"], target_kind)
+    except (OSError, ValueError, UserWarning, pd.errors.ParserWarning) as error:
         sys.exit(f"error: {error}\nSee --help for the column names and the file's format.")

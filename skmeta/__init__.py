@@ -3,7 +3,8 @@
 from skmeta import bounds, datasets, losses, metrics, nn
 from skmeta._certificates.record import Certificate
 from skmeta._classifier import PACBayesClassifier
-from skmeta._compose import adapt, certify
+from skmeta._compose import adapt, adapt_many, certify
+from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta._meta_classifier import PACBayesMetaClassifier
 from skmeta._meta_regressor import PACBayesMetaRegressor
 from skmeta._prior import MetaPrior
@@ -15,6 +16,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Certificate",
+    "GroupedClassifier",
+    "GroupedRegressor",
     "MetaPrior",
     "PACBayesClassifier",
     "PACBayesMetaClassifier",
@@ -22,6 +25,7 @@ __all__ = [
     "PACBayesRegressor",
     "TaskWise",
     "adapt",
+    "adapt_many",
     "bounds",
     "certify",
     "datasets",

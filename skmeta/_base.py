@@ -46,6 +46,18 @@ def unless_auto(value: Any) -> Any:
     return None if isinstance(value, str) else value
 
 
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """A fit that fails or is interrupted leaves the estimator as it was."""
+    before = dict(vars(estimator))
+    try:
+        estimator._validate_params()
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
 class BaseNetworkEstimator(RecordKeeper, ABC):
     """A mixin for the kind of target supplies `_targets_kind` and `_likelihood`."""
 
@@ -128,19 +140,11 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
     def _attributes(self, state: State, version: int) -> State:
         return super()._attributes(format_1.estimator(state) if version == 1 else state, version)
 
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """A fit that fails or is interrupted leaves the estimator as it was."""
-        before = dict(vars(self))
-        try:
-            self._validate_params()
-            for name in self._extra_names:
-                if not name.startswith(_MODULE_PREFIX):
-                    raise ValueError(f"{type(self).__name__} has no parameter {name!r}.")
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        for name in self._extra_names:
+            if not name.startswith(_MODULE_PREFIX):
+                raise ValueError(f"{type(self).__name__} has no parameter {name!r}.")
 
     @property
     def _learner(self) -> BaseLearner:
@@ -178,7 +182,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
             warnings.warn(f"device={self.device!r} is not available; using the CPU.", stacklevel=3)
             return torch.device("cpu")
 
-    def _check_rows(self, X: Any) -> np.ndarray:
+    def _check_rows(self, X: Any, row_numbers: np.ndarray | None = None) -> np.ndarray:
         check_is_fitted(self)
         if is_task_list(X):
             raise ValueError(
@@ -187,7 +191,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
             )
         if not self._targets.are_shared:
             raise ValueError(NEEDS_ROWS)
-        rows = check_rows(self, X, self._learner.network.row_shape)
+        rows = check_rows(self, X, self._learner.network.row_shape, row_numbers)
         tuning.note(rows)
         return rows
 

@@ -4,46 +4,20 @@ import copy
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import validate_params
-from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate
 from skmeta._meta_learner import BaseMetaLearner
-from skmeta._seen.callers import Steps, active
-from skmeta._tasks.forms import RawTask, as_task, as_tasks, is_empty
+from skmeta._tasks.forms import RawTask, as_task, as_tasks, in_form_of, is_empty, no_tasks
 from skmeta._taskwise import TaskWise, transform_through
+from skmeta._unwrap import unwrap
 from skmeta._wrapped_model import adapted_parts, certify_adapted
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
-__all__ = ["TaskWise", "adapt", "certify"]  # files of format 1 look for TaskWise here
-
-
-def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
-    """The fitted transformers in front of the meta-learner, and the meta-learner."""
-    if isinstance(estimator, BaseMetaLearner):
-        check_is_fitted(estimator)
-        return [], estimator
-    if isinstance(estimator, FrozenEstimator):
-        return unwrap(estimator.estimator)
-    if isinstance(estimator, BaseSearchCV):
-        check_is_fitted(estimator)
-        if not hasattr(estimator, "best_estimator_"):
-            raise ValueError(
-                "The search kept no model. Fit it with refit=True, or a metric's name."
-            )
-        return unwrap(estimator.best_estimator_)
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        inner, meta = unwrap(last)
-        return [*active(estimator.steps[:-1]), *((f"{name}_{n}", s) for n, s in inner)], meta
-    raise TypeError(
-        "Expected a PACBayesMetaClassifier or PACBayesMetaRegressor, or a pipeline or search that "
-        f"ends in one; got a {type(estimator).__name__}."
-    )
+__all__ = ["TaskWise", "adapt", "adapt_many", "certify"]  # files of format 1 look for TaskWise here
 
 
 def transformed(
@@ -83,15 +57,47 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
     >>> adapt(pipe, X, y).predict(X).shape
     (40,)
     """
+    return _adapt(estimator, {None: as_task(X, y)})[0]
+
+
+def adapt_many(estimator: Any, tasks: Any) -> Any:
+    """Adapt to many new tasks through a pipeline or a search, much faster than one by one.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted meta-learner, or a pipeline or search that ends in one.
+    tasks : list or dict of (X, y)
+        The new tasks, with raw rows.
+
+    Returns
+    -------
+    list or dict
+        What `adapt` would give for each task, up to rounding. A dict of tasks gives a dict with
+        the same keys. The models share one copy of the transformers.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier, adapt_many
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> *tasks, north, south = make_linear_tasks(10, random_state=0)
+    >>> meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=20).fit(tasks)
+    >>> list(adapt_many(meta, {"north": north, "south": south}))
+    ['north', 'south']
+    """
+    return in_form_of(tasks, _adapt(estimator, {} if no_tasks(tasks) else as_tasks(tasks)))
+
+
+def _adapt(estimator: Any, tasks: dict[Any, RawTask]) -> list[Any]:
     steps, meta = unwrap(estimator)
-    task = as_task(X, y)
-    raw = {None: task} if is_empty(*task) else transform_through(steps, {None: task})
-    [model] = meta._adapt(raw, wrapped=meta is not estimator)
+    with_rows = {name: task for name, task in tasks.items() if not is_empty(*task)}
+    ready = tasks | (with_rows and transform_through(steps, with_rows))
+    models = meta._adapt(ready, wrapped=meta is not estimator) if tasks else []
     if not steps and not isinstance(getattr(estimator, "best_estimator_", estimator), Pipeline):
-        return model
+        return models
     # Copies, because fitting the original pipeline again would change its steps in place.
     frozen = [(name, FrozenEstimator(copy.deepcopy(step))) for name, step in steps]
-    return Pipeline([*frozen, (type(model).__name__.lower(), model)])
+    return [Pipeline([*frozen, (type(model).__name__.lower(), model)]) for model in models]
 
 
 @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
@@ -116,8 +122,9 @@ def certify(
     ----------
     estimator : estimator
         A fitted meta-learner, or a pipeline or search that ends in one. Or an
-        adapted model, which may be in a pipeline, a search, or scikit-learn's wrappers that set
-        a threshold or calibrate. The certificate is then of the whole estimator's `predict`.
+        adapted model or a grouped estimator, which may be in a pipeline, a search, or
+        scikit-learn's wrappers that set a threshold or calibrate. The certificate is then of the
+        whole estimator's `predict`.
     tasks : list of (X, y), or array-like
         Fresh tasks, with raw rows. For an adapted model: test rows of its task, or an (X, y) pair.
     y : array-like of shape (n_rows,), default=None

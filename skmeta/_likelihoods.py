@@ -7,7 +7,7 @@ gives predictive outputs, which also tell its confidence: calibrated logits, or 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -193,9 +193,10 @@ class Gaussian(Likelihood):
     def decide(self, outputs: Tensor) -> Tensor:
         return self.center + self.scale * to_float64(outputs[:, 0])
 
-    def spreads(self, outputs: Tensor) -> Tensor:
-        """The standard deviations in predictive outputs, in the targets' units."""
-        return self.scale * outputs[:, 1]
+    def answers(self, outputs: Tensor, with_spreads: bool) -> Any:
+        """Means, and if asked standard deviations, from predictive outputs on the host."""
+        means = self.decide(outputs)[0].numpy()
+        return (means, self.scale * outputs[0, 1].numpy()) if with_spreads else means
 
     def tempered(self, outputs: Tensor, temperature: float | Tensor) -> Tensor:
         return torch.cat([outputs, torch.ones_like(outputs) * temperature * self.variance**0.5], 1)

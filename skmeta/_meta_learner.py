@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions, validate_params
+from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from skmeta._base import (
@@ -15,6 +15,7 @@ from skmeta._base import (
     FRACTION,
     POSITIVE,
     BaseNetworkEstimator,
+    all_or_nothing,
     unless_auto,
 )
 from skmeta._certificates.by_bound import bound_certificate
@@ -40,7 +41,9 @@ from skmeta._tasks.forms import (
     RawTask,
     as_task,
     as_tasks,
+    in_form_of,
     is_task_list,
+    no_tasks,
     rows_by_group,
 )
 from skmeta._tasks.targets import NEEDS_ROWS, Targets
@@ -51,7 +54,6 @@ from skmeta.bounds._names import check_bound
 from skmeta.losses import Loss
 
 _NATURAL = Interval(Integral, 0, None, closed="left")
-_FEWEST_HELD_OUT = 5  # at delta = 0.05, no method can certify less than 0.5 from fewer
 _ONE_TASK = (
     "fit got a single task, so there is nothing to learn across tasks. Pass a list of tasks "
     "(see skmeta.split_tasks), or groups=. In a search or cross-validation, groups reaches "
@@ -87,7 +89,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
         "adapt_layers": [StrOptions({"all", "last", "auto"})],
         "delta": [DELTA],
-        "holdout": [_NATURAL, Interval(RealNotInt, 0, 1, closed="left"), AUTO],
+        "holdout": splits.HOLDOUT,
         "kl_weight": [POSITIVE, AUTO],
         "prior_fraction": [FRACTION],
         "prior_rank": [_NATURAL, AUTO],
@@ -109,7 +111,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
 
         Parameters
         ----------
-        X : list of (X, y) tasks, or array-like of shape (n_rows, ...)
+        X : list or dict of (X, y) tasks, or array-like of shape (n_rows, ...)
             Tasks may differ in size and may lack some classes.
         y : array-like of shape (n_rows,), default=None
             The labels, if `X` is a table.
@@ -120,15 +122,20 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         -------
         self
         """
-        with self._all_or_nothing():
+        with all_or_nothing(self):
             self.bound_ = check_bound(self.bound)
             runtime = Runtime(resolve_device(self.device), self.n_jobs, self.cuda_graph)
-            tasks, targets = check_training_tasks(self, as_tasks(X, y, groups), self._targets_kind)
+            tasks, targets = check_training_tasks(
+                self,
+                as_tasks(X, y, groups),
+                self._targets_kind,
+                self.__dict__.pop("_other_targets", None),
+            )
             if len(tasks) == 1:
                 warnings.warn(_ONE_TASK, stacklevel=2)
             settings = self._adapt_settings()
             rng = np.random.default_rng(derive(settings.seed, Stream.HOLDOUT))
-            is_held_out = rng.permutation(len(tasks)) < self._n_held_out(len(tasks))
+            is_held_out = rng.permutation(len(tasks)) < splits.n_held_out(self.holdout, len(tasks))
             held_out = [tasks[i] for i in np.flatnonzero(is_held_out)]
             training = [tasks[i] for i in np.flatnonzero(~is_held_out)]
             targets = targets.scaled([task.y for task in training])
@@ -177,16 +184,6 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             callbacks=list(self.callbacks or []),
             verbose=self.verbose,
         )
-
-    def _n_held_out(self, n_tasks: int) -> int:
-        if isinstance(self.holdout, str):
-            return n_tasks // 4 if n_tasks // 4 >= _FEWEST_HELD_OUT else 0
-        count = self.holdout and int(splits.support_sizes(np.array(n_tasks), self.holdout))
-        if count >= n_tasks:
-            raise ValueError(
-                f"holdout={self.holdout} leaves none of the {n_tasks} tasks to train on. Lower it."
-            )
-        return int(count)
 
     def _certify_fit(
         self,
@@ -254,23 +251,22 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         """
         return self._adapt({None: as_task(X, y)})[0]
 
-    def adapt_many(self, tasks: Any) -> list[Model]:
+    def adapt_many(self, tasks: Any) -> Any:
         """Fit a model to each of many new tasks, much faster than one by one.
 
         Parameters
         ----------
-        tasks : list of (X, y)
+        tasks : list or dict of (X, y)
             The new tasks.
 
         Returns
         -------
-        list of PACBayesClassifier or PACBayesRegressor
-            Each is what `adapt` would give, up to rounding.
+        list or dict of PACBayesClassifier or PACBayesRegressor
+            A dict of tasks gives a dict with the same keys. Each is what `adapt` would give, up
+            to rounding.
         """
-        if isinstance(tasks, list | tuple) and not tasks:
-            check_is_fitted(self)
-            return []
-        return self._adapt(as_tasks(tasks))
+        check_is_fitted(self)
+        return in_form_of(tasks, [] if no_tasks(tasks) else self._adapt(as_tasks(tasks)))
 
     def _adapt(self, named: dict[Any, RawTask], wrapped: bool = False) -> list[Model]:
         """If `wrapped` in a pipeline or a search, the held-out tasks have been seen too."""
@@ -299,7 +295,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
 
         Parameters
         ----------
-        tasks : list of (X, y)
+        tasks : list or dict of (X, y)
             Fresh tasks. Any that were seen in training, or that repeat another, are left out
             with a warning. If most were seen, the call is refused. Labels that the model lacks
             count as errors.
@@ -337,15 +333,25 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     def _certify(
         self, named: dict[Any, RawTask], options: CertifyOptions, wrapped: bool = False
     ) -> Certificate:
-        check_is_fitted(self)
-        learner, claim = self._learner, self._claim(options.delta, options.loss)
+        tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
+        return self._certify_checked(tasks, options, wrapped)
+
+    def _certify_checked(
+        self,
+        tasks: dict[Any, Task],
+        options: CertifyOptions,
+        wrapped: bool,
+        outside: Surroundings | None = None,
+    ) -> Certificate:
+        """With `outside`, it is part of another estimator's `fit`, and does not complain."""
+        obstacle, n_candidates = outside or (None, 1)
+        learner, claim = self._learner, self._claim(options.delta, options.loss, n_candidates)
         options.check_loss(claim.loss)
         if options.n_support == 0 and not learner.targets.are_shared:
             raise ValueError(NEEDS_ROWS)
         formula = check_bound(self.bound_ if options.bound is None else options.bound)
-        tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
         memories = memories_of(self.prior_) + self._held_out * wrapped
-        screen = partial(screen_tasks, tasks, learner.targets, memories, complain=True)
+        screen = partial(screen_tasks, tasks, learner.targets, memories, complain=not outside)
         if options.method == "bound":
             population = screen(options.n_support, 0)
             return bound_certificate(learner, population, claim, formula, self._runtime())
@@ -360,6 +366,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             self._runtime(),
             split=options.split,
             quantile=options.quantile,
+            obstacle=obstacle,
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
@@ -367,7 +374,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
 
         Parameters
         ----------
-        X : list of (X, y) tasks, or array-like of shape (n_rows, ...)
+        X : list or dict of (X, y) tasks, or array-like of shape (n_rows, ...)
             New tasks, or rows.
         y : array-like of shape (n_rows,), default=None
             The labels, if `X` is a table.

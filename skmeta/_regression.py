@@ -46,9 +46,7 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
         """
         rows = self._check_rows(X)
         outputs = self._learner.outputs(self._fixed, rows, self._fitted_device())
-        likelihood = cast(Gaussian, self._learner.likelihood)
-        means = likelihood.decide(outputs)[0].numpy()
-        return (means, likelihood.spreads(outputs)[0].numpy()) if return_std else means
+        return cast(Gaussian, self._learner.likelihood).answers(outputs, return_std)
 
     @validate_params(CONFIDENCE_LEVEL, prefer_skip_nested_validation=True)
     def predict_interval(self, X: Any, confidence_level: float = 0.9) -> np.ndarray:

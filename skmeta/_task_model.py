@@ -18,14 +18,15 @@ from skmeta._base import (
     FRACTION,
     POSITIVE,
     BaseNetworkEstimator,
+    all_or_nothing,
     unless_auto,
 )
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS
 from skmeta._certificates.record import Certificate, voided
-from skmeta._certificates.screening import ScreenedRows, rows_of, screen_test_rows
+from skmeta._certificates.screening import rows_of, screen_test_rows
 from skmeta._certificates.single_task import Adapted, adapt_tasks
-from skmeta._certificates.unseen_rows import unseen_rows_certificate
-from skmeta._learners.settings import AdaptSettings
+from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
+from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._meta.fitting import rows_that_move_the_prior, untrained_learner
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
 from skmeta._prior import MetaPrior, learner_of, memories_of
@@ -74,7 +75,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         -------
         self
         """
-        with self._all_or_nothing():
+        with all_or_nothing(self):
             device, given = resolve_device(self.device), self._given_prior()
             tasks = {None: (X, y)} if y is not None else as_tasks(X)
             if list(tasks) != [None]:
@@ -241,17 +242,19 @@ class BaseTaskModel(BaseNetworkEstimator):
         -------
         Certificate
         """
-        [task] = self._check_tasks({None: as_task(X, y)}, certifying=True)
-        claim, n_support = self._claim(delta, loss), self.certificate_.n_support[0]
-        rows = self._screen(task)
-        predicted = self._learner.predict(self._fixed, task.X, self._fitted_device())
-        return unseen_rows_certificate(claim, task, predicted, rows, n_support)
+        X, y = as_task(X, y)
+        test, predicted = self._test_rows(X, y), self.predict(X)
+        return unseen_rows_certificate(self._claim(delta, loss), test, predicted)
 
-    def _screen(self, task: Task, also_fitted_on: tuple[Memory, ...] = ()) -> ScreenedRows:
+    def _test_rows(self, X: Any, y: Any, also_fitted_on: tuple[Memory, ...] = ()) -> TestRows:
+        [task] = self._check_tasks({None: (X, y)}, certifying=True)
         # Without a learned prior, all that the prior has seen is among the adapted rows.
         memories = () if self.prior is None else memories_of(self.prior_)
         own = self._adapted_on + also_fitted_on
-        return screen_test_rows(task, self._learner.targets, memories, own)
+        screened = screen_test_rows(task, self._learner.targets, memories, own)
+        return TestRows(
+            task.y, hash_examples(task), screened, np.array(self.certificate_.n_support[:1])
+        )
 
     def to_module(self) -> torch.nn.Module:
         """Export the network behind `predict`, scaling included.

@@ -17,7 +17,7 @@ from skmeta._saving.records import RecordKeeper
 from skmeta._seen import callers, transformed
 from skmeta._seen.fingerprints import Rows
 from skmeta._seen.memory import RowMemory
-from skmeta._tasks.forms import RawTask, as_tasks, is_task_list, naming
+from skmeta._tasks.forms import RawTask, as_tasks, in_form_of, is_task_list, naming
 from skmeta._tasks.tables import check_same_columns, concatenate
 
 
@@ -64,7 +64,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
 
         Parameters
         ----------
-        X : list of (X, y) tasks, or array-like of shape (n_rows, ...)
+        X : list or dict of (X, y) tasks, or array-like of shape (n_rows, ...)
             The data.
         y : array-like of shape (n_rows,), default=None
             The labels, if `X` is a table.
@@ -121,17 +121,17 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
 
         Parameters
         ----------
-        X : list of (X, y) tasks, or array-like of shape (n_rows, ...)
+        X : list or dict of (X, y) tasks, or array-like of shape (n_rows, ...)
             The data.
 
         Returns
         -------
-        list of (X, y) tasks, or array-like
+        list or dict of (X, y) tasks, or array-like
             In the form that `X` had.
         """
         check_is_fitted(self)
         if is_task_list(X):
-            return list(self._transform_tasks(as_tasks(X)).values())
+            return in_form_of(X, self._transform_tasks(as_tasks(X)).values())
         return self._transform_tasks({None: (X, None)})[None][0]
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -142,7 +142,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         last_steps = callers.last_steps_being_fitted()
         if self._memory and not any(isinstance(s, BaseNetworkEstimator) for s in last_steps):
             transformed.report(self._memory)
-        return tasks if is_task_list(X) else tasks[0][0]
+        return in_form_of(X, tasks) if is_task_list(X) else tasks[0][0]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Get the transformer's output column names."""

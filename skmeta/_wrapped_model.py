@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -13,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.record import Certificate
-from skmeta._certificates.screening import ScreenedRows
-from skmeta._certificates.unseen_rows import unseen_rows_certificate
+from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
+from skmeta._grouped.base import BaseGrouped
 from skmeta._seen import tuning
 from skmeta._seen.callers import Steps, active
 from skmeta._seen.memory import Memory
@@ -26,7 +25,7 @@ from skmeta._taskwise import transform_through
 class Part(NamedTuple):
     """An adapted model, the transformers in front of it, and the rows that wrappers tuned on."""
 
-    model: BaseTaskModel
+    model: BaseTaskModel | BaseGrouped
     steps: Steps
     tuned_on: tuple[Memory, ...]
 
@@ -35,7 +34,7 @@ def adapted_parts(estimator: Any) -> Iterator[Part]:
     """The adapted models inside `estimator`. A calibrated ensemble has several."""
     steps: Steps = []
     tuned_on: tuple[Memory, ...] = ()
-    if isinstance(estimator, BaseTaskModel):
+    if isinstance(estimator, BaseTaskModel | BaseGrouped):
         yield Part(estimator, [], ())
         return
     if isinstance(estimator, Pipeline):
@@ -65,14 +64,14 @@ def certify_adapted(
     if list(raw) != [None]:
         raise ValueError("An adapted model is certified on rows of its own task: pass X and y.")
     if names := options.only_about_tasks():
+        if isinstance(parts[0].model, BaseGrouped):
+            raise ValueError(f"For {names[0]}, call the grouped estimator's own certify.")
         raise ValueError(f"{names[0]} is for a meta-learner. For an adapted model, leave it out.")
-    screened = []
-    for model, steps, tuned_on in parts:
-        [task] = model._check_tasks(transform_through(steps, raw), certifying=True)
-        screened.append(model._screen(task, tuned_on))
-    claim = model._claim(options.delta, options.loss)
-    predicted = claim.targets.encode(np.asarray(estimator.predict(raw[None][0])), task.X)
-    n_support = model.certificate_.n_support[0]
+    tests = [
+        model._test_rows(*transform_through(steps, raw)[None], tuned_on)
+        for model, steps, tuned_on in parts
+    ]
+    claim = parts[0].model._claim(options.delta, options.loss)
     return unseen_rows_certificate(
-        claim, task, predicted, reduce(ScreenedRows.merge, screened), n_support
+        claim, reduce(TestRows.merge, tests), estimator.predict(raw[None][0])
     )

@@ -16,8 +16,9 @@ PAGES = [
 ]
 PRINTS = {
     "compare_bounds.py": "tasks would certify",
+    "dask_partitions.py": "600 answers equal this machine's: True",
     "few_shot.py": "nearest centroid",
-    "from_csv.py": "one pooled logistic regression",
+    "from_csv.py": "For new tasks",
     "frozen_backbone.py": "Logits for one image",
     "intervals.py": "counting no miss as more than",
     "new_bound.py": "ExactCatoni",
@@ -41,6 +42,7 @@ def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning:distributed")
 def test_example(name, capfd, monkeypatch):
     run_example(name, monkeypatch)
     printed = capfd.readouterr().out
@@ -62,5 +64,4 @@ def test_the_csv_example_on_text_and_empty_cells(tmp_path, capfd, monkeypatch):
         run_example("from_csv.py", monkeypatch, path, *options)
     run_example("from_csv.py", monkeypatch, path, *options, "--sep", ";", "--decimal", ",")
     printed = capfd.readouterr().out
-    assert "1 numeric columns; read as categories: ['weather']" in printed
-    assert "100.0%  adapting" in printed
+    assert "Accuracy on other rows of 16 tasks: 1.000" in printed

@@ -55,7 +55,7 @@ def test_it_learns_adapts_and_certifies(n_classes):
 @pytest.mark.parametrize("fraction", [0.0, 0.5])
 def test_the_measured_error_is_that_of_predict_randomized(n_classes, fraction, monkeypatch):
     monkeypatch.setattr(
-        "skmeta._learners.settings.AdaptSettings.row_orders", lambda self, tasks: [np.arange(60)]
+        "skmeta._learners.settings.AdaptSettings.row_order", lambda self, tasks: np.arange(60)
     )
     X, y = family(n_classes, 1, 60, 2)[0]
     y[::7] = 0
@@ -70,8 +70,8 @@ def test_the_measured_error_is_that_of_predict_randomized(n_classes, fraction, m
 
 def test_the_second_prior_sees_only_the_first_rows_and_the_kl_is_from_it(monkeypatch):
     monkeypatch.setattr(
-        "skmeta._learners.settings.AdaptSettings.row_orders",
-        lambda self, tasks: [np.arange(len(tasks[0].y))],
+        "skmeta._learners.settings.AdaptSettings.row_order",
+        lambda self, tasks: np.arange(len(tasks.y)),
     )
     X, y = family(2, 1, 40, 2)[0]
     meta, y[30:] = fitted(2), 1 - y[30:]

@@ -19,7 +19,7 @@ from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.encoded_loss import EncodedLoss
-from skmeta._tasks.validation import Task
+from skmeta._tasks.validation import Pooled, Task
 from skmeta.bounds import Bound
 from skmeta.bounds._base import Terms
 
@@ -117,7 +117,7 @@ def _measure_terms(
     loss: EncodedLoss, solver: Solver, samples: list[tuple[int, Task]]
 ) -> list[tuple[float, float, int]]:
     indices, tasks = zip(*samples, strict=True)
-    learner, rows = solver.learner, solver.support_rows(tasks)
+    learner, rows = solver.learner, solver.support_rows(Pooled.of(tasks))
     gibbs, kls = solver.gibbs(rows)
     # Risks are pooled over tasks, so no two tasks, and no two stacks, may share a draw.
     seed = derive(learner.settings.seed, Stream.TRANSFER_DRAWS, indices[0])

@@ -13,7 +13,7 @@ from skmeta._certificates.transfer import Episode, blank_for, random_split, row_
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.encoded_loss import EncodedLoss, mean_by_task
-from skmeta._tasks.validation import sizes_of
+from skmeta._tasks.validation import Pooled, sizes_of
 
 _ENOUGH_QUERY_ROWS, _MOST_SPLITS = 64, 6
 _TASK_FAILURE = 0.2  # of each task's own limit, in a certificate of a quantile
@@ -128,13 +128,13 @@ def query_risks(
 
 
 def _measure_queries(loss: EncodedLoss, solver: Solver, episodes: list[Episode]) -> np.ndarray:
-    support = solver.support_rows([task.take(rows) for task, rows, _ in episodes])
-    query = solver.query_rows([task.take(rows) for task, _, rows in episodes])
+    support = solver.support_rows(Pooled.of([task.take(rows) for task, rows, _ in episodes]))
+    query = solver.query_rows(Pooled.of([task.take(rows) for task, _, rows in episodes]))
     return solver.fixed(support).risks(query, solver.learner.row_losses(loss))
 
 
 def _measure_unadapted(loss: EncodedLoss, solver: Solver, episodes: list[Episode]) -> np.ndarray:
     learner, query = solver.learner, [task.take(rows) for task, _, rows in episodes]
-    X, y = (np.concatenate(parts) for parts in zip(*query, strict=True))
+    X, y, sizes = Pooled.of(query)
     predicted = learner.predict(learner.unadapted, X, solver.network.device)
-    return mean_by_task(loss.costs(y, predicted), sizes_of(query))
+    return mean_by_task(loss.costs(y, predicted), sizes)

@@ -19,14 +19,14 @@ from skmeta._tasks.validation import Task
 
 _WORTH_SAYING = 0.01  # of the rows
 _MANY_TWINS = 0.1
-_COINCIDENCES = 2
+COINCIDENCES = 2
 _ALL_SEEN = (
     "the prior, or a transformer in front of it, was fitted on these rows, or on some that "
     "cannot be told from the rest. The model is fine to use. To certify it, adapt on all the "
     "task's old rows together with new ones, or call certify(X, y) on new rows."
 )
 _COPIES = "equal another row of their task, more often than chance explains, as after oversampling"
-_COUNT_AS_ERRORS, _COUNT_ONCE = "count as the worst answers", "add no evidence"
+_COUNT_AS_ERRORS, COUNT_ONCE = "count as the worst answers", "add no evidence"
 _COPIES_REMEDY = "Pass each observation once, and use class_weight to balance classes."
 
 
@@ -34,11 +34,11 @@ def rows_of(tasks: Sequence[Task], targets: Targets) -> Rows:
     return Rows.of([task.X for task in tasks], [targets.decode(task.y) for task in tasks])
 
 
-class _Survey:
+class Survey:
     """All that the `memories` of fitted parts, and the tasks themselves, show about their rows."""
 
-    def __init__(self, tasks: Sequence[Task], targets: Targets, memories: Sequence[Memory]) -> None:
-        self.rows = rows_of(tasks, targets)
+    def __init__(self, rows: Rows, memories: Sequence[Memory]) -> None:
+        self.rows = rows
         self.sizes, self.owners = self.rows.sizes, owners(self.rows.sizes)
         self.found = Sightings.none(self.sizes)
         for memory in dict.fromkeys([*memories, *transformed.reported()]):
@@ -97,10 +97,10 @@ def screen_rows(
     tasks: Sequence[Task], targets: Targets, memories: Sequence[Memory]
 ) -> list[ScreenedRows]:
     """For rows that are about to be adapted on."""
-    return _screen_rows(_Survey(tasks, targets, memories), _COUNT_AS_ERRORS)
+    return _screen_rows(Survey(rows_of(tasks, targets), memories), _COUNT_AS_ERRORS)
 
 
-def _screen_rows(survey: _Survey, fate_of_copies: str) -> list[ScreenedRows]:
+def _screen_rows(survey: Survey, fate_of_copies: str) -> list[ScreenedRows]:
     # Even if a whole task coincides by chance, giving up its certificate is safe.
     seen = survey.found.seen | survey.found.copies[survey.owners]
     n_seen, n_shared = survey.by_task(seen), survey.by_task(survey.found.shared & ~seen)
@@ -111,9 +111,9 @@ def _screen_rows(survey: _Survey, fate_of_copies: str) -> list[ScreenedRows]:
         obstacle = None if n_new else _ALL_SEEN
         n_equal_pairs = 0 if copies[i] else survey.own.n_equal_pairs[i]
         notes = () if obstacle else survey.notes(n_new, n_shared[i], n_equal_pairs)
-        notes += _about_copies(copies[i], len(mask), fate_of_copies)
+        notes += copies_note(copies[i], len(mask), fate_of_copies)
         if n_seen[i] and not obstacle:
-            notes = (_left_out(n_seen[i], len(mask), "rows", "were seen in training"), *notes)
+            notes = (left_out_note(n_seen[i], len(mask), "rows", "were seen in training"), *notes)
         screened.append(ScreenedRows(mask, obstacle, notes, memory, copies[i]))
     return screened
 
@@ -122,19 +122,21 @@ def screen_test_rows(
     task: Task, targets: Targets, memories: Sequence[Memory], adapted_on: Sequence[Memory]
 ) -> ScreenedRows:
     """`screen_rows`, for a model that has also seen the rows in `adapted_on`."""
-    survey = _Survey([task], targets, memories)
-    [screened] = _screen_rows(survey, _COUNT_ONCE)
+    survey = Survey(rows_of([task], targets), memories)
+    [screened] = _screen_rows(survey, COUNT_ONCE)
     own = np.zeros(len(task.y), dtype=bool)
     for memory in adapted_on:
         own |= _own_rows(memory, survey)
-    _complain(own.sum(), len(own), "rows", "Use rows that fit did not see.", _COINCIDENCES)
+    complain_of_seen(own.sum(), len(own), "rows", "Use rows that fit did not see.", COINCIDENCES)
     seen = screened.seen | own
-    notes = (_left_out(own.sum(), len(own), "rows", "the model was fitted on"),) * bool(own.any())
+    notes = (left_out_note(own.sum(), len(own), "rows", "the model was fitted on"),) * bool(
+        own.any()
+    )
     obstacle = _ALL_SEEN if seen.all() else screened.obstacle
     return screened._replace(seen=seen, obstacle=obstacle, notes=notes + screened.notes)
 
 
-def _own_rows(memory: Memory, survey: _Survey) -> np.ndarray:
+def _own_rows(memory: Memory, survey: Survey) -> np.ndarray:
     """Marks the rows that are in the memory of one task, unless chance explains them."""
     offered, known = memory.comparable(survey.rows)
     matched, own = np.isin(offered, known), among(offered, known)
@@ -175,9 +177,9 @@ def screen_tasks(
     `n_support=None` is all of a task's rows. Unless it may `complain`, it can leave none.
     """
     names, everything = list(tasks), list(tasks.values())
-    survey = _Survey(everything, targets, memories)
+    survey = Survey(rows_of(everything, targets), memories)
     seen, sizes = survey.by_task(survey.found.seen) > 0, survey.sizes
-    repeats = ~seen & ~_originals(survey)
+    repeats = ~seen & ~originals(survey)
     copies = survey.count_copies(survey.reference, survey.own) * independent_rows
     support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
     short = support + n_query > sizes
@@ -188,11 +190,13 @@ def screen_tasks(
     }
     kept = ~np.any(list(reasons.values()), axis=0)
     if complain:
-        _complain(seen.sum(), len(seen), "tasks", "Use tasks that fit did not get.", 0)
+        complain_of_seen(seen.sum(), len(seen), "tasks", "Use tasks that fit did not get.", 0)
         splits.report_skipped(names, short, f"has too few rows for n_support={n_support}")
         splits.report_skipped(names, repeats, "repeats another task")
 
-    left_out = [_left_out(m.sum(), len(m), "tasks", why) for why, m in reasons.items() if m.any()]
+    left_out = [
+        left_out_note(m.sum(), len(m), "tasks", why) for why, m in reasons.items() if m.any()
+    ]
     conditions, notes = [], []
     if short.any():
         fewest = splits.fewest_rows(n_support, n_query) - 1
@@ -211,14 +215,14 @@ def screen_tasks(
         n_equal_pairs = survey.own.n_equal_pairs[kept & (copies == 0)].sum()
         n_equal_pairs *= independent_rows and n_common < _MANY_TWINS * n_rows
         notes += survey.notes(n_rows, n_shared, n_equal_pairs)
-        notes += _about_copies(copies[kept].sum(), n_rows, _COUNT_AS_ERRORS)
+        notes += copies_note(copies[kept].sum(), n_rows, _COUNT_AS_ERRORS)
     chosen = [everything[i] for i in np.flatnonzero(kept)]
     return Population(
         chosen, support[kept], copies[kept], *map(tuple, (conditions, left_out, notes))
     )
 
 
-def _originals(survey: _Survey) -> np.ndarray:
+def originals(survey: Survey) -> np.ndarray:
     index, reference = survey.own.index, survey.reference
     if reference is not None:
         # Tasks too short to stand out one by one can still coincide too often.
@@ -229,7 +233,7 @@ def _originals(survey: _Survey) -> np.ndarray:
     return index.originals
 
 
-def _about_copies(count: int, total: int, fate: str) -> tuple[str, ...]:
+def copies_note(count: int, total: int, fate: str) -> tuple[str, ...]:
     text = f"{count:,} of the {total:,} rows {_COPIES}. Such copies {fate}. {_COPIES_REMEDY}"
     return (text,) if count else ()
 
@@ -242,11 +246,11 @@ def with_copies(risks: Any, n_copies: Any, n_measured: Any, most: Any = 1) -> An
     return np.minimum(risks + n_copies / n_measured, np.maximum(risks, most))
 
 
-def _left_out(count: int, total: int, noun: str, why: str) -> str:
+def left_out_note(count: int, total: int, noun: str, why: str) -> str:
     return f"Left out: {count:,} of the {total:,} {noun}, which {why}."
 
 
-def _complain(count: int, total: int, noun: str, remedy: str, tolerated: int) -> None:
+def complain_of_seen(count: int, total: int, noun: str, remedy: str, tolerated: int) -> None:
     message = f"{count} of the {total} {noun} were seen in training"
     if count > total / 2:
         raise ValueError(f"{message}, so they cannot certify anything. {remedy}")

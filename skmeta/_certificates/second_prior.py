@@ -12,7 +12,7 @@ from skmeta._learners.base import BaseLearner
 from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._runtime.hashing import sum_by_task
 from skmeta._seen.memory import twin_rate
-from skmeta._tasks.validation import Task, sizes_of
+from skmeta._tasks.validation import Pooled, Task, sizes_of
 
 _DEVIATIONS = 4
 _REMEDY = 'Use method="holdout", or fit with prior_fraction=0.'
@@ -41,7 +41,7 @@ def unfair_split(settings: AdaptSettings, tasks: Sequence[Task]) -> str | None:
                 f"and these are not in random order. Shuffle them, here and for adapt. {_REMEDY}"
             )
         return None
-    if twin_rate(sum_by_task(hash_examples(tasks), sizes_of(tasks))) > 0.5:
+    if twin_rate(sum_by_task(hash_examples(Pooled.of(tasks)), sizes_of(tasks))) > 0.5:
         return f"most tasks equal another one, and equal tasks are split in the same way. {_REMEDY}"
     return None
 

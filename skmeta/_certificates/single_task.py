@@ -18,7 +18,7 @@ from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
 from skmeta._seen.memory import Memory
-from skmeta._tasks.validation import Task, sizes_of
+from skmeta._tasks.validation import Pooled, Task, sizes_of
 
 _FORMULA = "Catoni's PAC-Bayes bound"
 _NO_ROWS = "the model was adapted on no rows. Call certify(X, y) on rows of the task."
@@ -64,7 +64,7 @@ def _keep_the_prior(claim: Claim, solver: Solver, items: list) -> list[Adapted]:
 def _adapt(claim: Claim, solver: Solver, items: list[tuple[Task, Any]]) -> list[Adapted]:
     tasks, screened = zip(*items, strict=True)
     seen = [each.seen for each in screened]
-    learner, rows = solver.learner, solver.support_rows(tasks, first=seen)
+    learner, rows = solver.learner, solver.support_rows(Pooled.of(tasks), np.concatenate(seen))
     fixed, gibbs, kls = solver.both(rows)
 
     # Each certificate stands alone, so tasks can share draws, and then a task's number

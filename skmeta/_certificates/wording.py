@@ -108,6 +108,8 @@ def _needs_advice(c: CertificateFields) -> bool:
 
 
 def _covers(c: CertificateFields) -> str:
+    if not c.is_about_tasks and c.n_tasks > 1:
+        return f"predict, as it is now, on new rows of the same {c.n_tasks:,} tasks in the same mix"
     if not c.is_about_tasks:
         return f"{c.predictor} on new rows of the same task"
     fewest, most = c.n_support
@@ -139,7 +141,8 @@ def _parts(c: CertificateFields) -> Iterator[str]:
 
 def _assumptions(c: CertificateFields) -> str:
     if not c.is_about_tasks:
-        return f"the task's rows are independent draws; and {_UNNOTICED} rows."
+        whose = "the task's" if c.n_tasks == 1 else "each task's"
+        return f"{whose} rows are independent draws; and {_UNNOTICED} rows."
     drawn = "tasks, and rows within a task, are independent draws"
     if c.split == "ordered" or c.n_support[1] == 0:
         drawn = "tasks are independent draws, though their rows need not be"

@@ -28,13 +28,14 @@ from skmeta._likelihoods import Likelihood, Shrinkage
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
-from skmeta._runtime.device import to_numpy
+from skmeta._runtime.device import full_precision, to_numpy
+from skmeta._runtime.hashing import owners
 from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.encoded_loss import EncodedLoss
 from skmeta._tasks.targets import Targets
-from skmeta._tasks.validation import Task
+from skmeta._tasks.validation import Pooled
 from skmeta.nn import ExportedNetwork
 
 Job = Callable[["Solver", list], Any]  # gives one result for each item
@@ -134,6 +135,24 @@ class BaseLearner(ABC):
         blocks = self.network.encoded(X, network, network.rows_at_once())
         return torch.cat([stack.outputs(_ONLY_TASK, block).cpu() for block in blocks], 2)
 
+    def adapted_outputs(self, support: Pooled, query: Pooled, runtime: Runtime) -> Tensor:
+        """The `outputs` for all query rows, each after adapting on its task's support rows."""
+        parts, places = [], []
+        if len(rows := query.rows_of(np.flatnonzero(support.sizes == 0))):
+            parts.append(self.outputs(self.unadapted, query.X[rows], runtime.device)[0])
+            places.append(rows)
+        with full_precision(runtime.device):
+            solver, some = self.solver(runtime), np.flatnonzero(support.sizes)
+            for stack in (some[s] for s in self.stacks(support.sizes[some], solver.network)):
+                fixed = solver.fixed(solver.support_rows(support.select(stack)))
+                rows = query.rows_of(stack)
+                for tasks, X, at, counted in solver.query_rows(query.select(stack)).each_once(
+                    solver.network
+                ):
+                    parts.append(fixed.outputs(tasks, X).cpu().movedim(1, 0)[:, counted])
+                    places.append(rows[at[counted]])
+        return torch.cat(parts, 1)[None, :, np.argsort(np.concatenate(places))]
+
     def predict(self, predictor: FixedPredictor, X: np.ndarray, device: torch.device) -> np.ndarray:
         """Encoded predictions for one task's rows."""
         return self.likelihood.decide(self.outputs(predictor, X, device))[0].numpy()
@@ -175,17 +194,14 @@ class Solver(ABC):
         """`fixed` and `gibbs`, for a learner that can share work between them."""
         return self.fixed(rows), *self.gibbs(rows)
 
-    def support_rows(
-        self, tasks: Sequence[Task], first: Sequence[np.ndarray] | None = None
-    ) -> TaskRows:
-        """Rows to adapt on, in the learner's order, but with any marked rows `first`."""
-        orders = self.learner.settings.row_orders(tasks)
-        if first is not None:
-            pairs = zip(orders, first, strict=True)
-            orders = [o[np.argsort(~m[o], kind="stable")] if m.any() else o for o, m in pairs]
-        return self.query_rows(list(map(Task.take, tasks, orders)))
+    def support_rows(self, tasks: Pooled, first: np.ndarray | None = None) -> TaskRows:
+        """Rows to adapt on, in the learner's order, but with each task's marked rows `first`."""
+        order = self.learner.settings.row_order(tasks)
+        if first is not None and first.any():
+            order = order[np.lexsort((~first[order], owners(tasks.sizes)))]
+        return self.query_rows(Pooled(tasks.X[order], tasks.y[order], tasks.sizes))
 
-    def query_rows(self, tasks: Sequence[Task]) -> TaskRows:
+    def query_rows(self, tasks: Pooled) -> TaskRows:
         return TaskRows.stack(
             tasks, self.learner.network.scaling, self.learner.targets, self.network
         )

@@ -1,6 +1,5 @@
 """The settings of adaptation that users choose, and that every base learner follows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from skmeta._runtime.hashing import hash_rows, mix, owners, positions, sum_by_task
 from skmeta._runtime.seeds import Stream, derive
-from skmeta._tasks.validation import Task, sizes_of
+from skmeta._tasks.validation import Pooled, Task
 from skmeta.bounds import Bound
 
 
@@ -23,36 +22,36 @@ class AdaptSettings:
     max_iter: int | None
     batch_size: int
     seed: int
-    order_by: Literal["rows", "size"]  # see `row_orders`; "size" is for priors of format 1
+    order_by: Literal["rows", "size"]  # see `row_order`; "size" is for priors of format 1
 
     def n_prior_rows(self, sizes: np.ndarray) -> np.ndarray:
         """How many of each task's first rows move the prior. At least one row is left."""
         return np.minimum((self.prior_fraction * sizes).astype(int), sizes - 1)
 
-    def row_orders(self, tasks: Sequence[Task]) -> list[np.ndarray]:
-        """The order in which the learner uses each task's rows.
+    def row_order(self, tasks: Pooled) -> np.ndarray:
+        """The order in which the learner uses the rows. Each task's stay together.
 
         It is a shuffle seeded by the rows themselves. So it does not depend on how they were
         stored, and different tasks are split independently, as the bounds assume.
         """
+        sizes, task = tasks.sizes, owners(tasks.sizes)
         if self.order_by == "size":
-            return orders_by_size(tasks, self.seed)
-        hashes, sizes = hash_examples(tasks), sizes_of(tasks)
-        task, seed = owners(sizes), np.uint64(derive(self.seed, Stream.ROW_ORDER))
+            return (
+                np.concatenate(orders_by_size(sizes, self.seed)) + (np.cumsum(sizes) - sizes)[task]
+            )
+        hashes, seed = hash_examples(tasks), np.uint64(derive(self.seed, Stream.ROW_ORDER))
         keys = mix(mix(sum_by_task(hashes, sizes) + seed)[task] + positions(sizes))
-        order = np.lexsort((hashes, task))[np.lexsort((keys, task))]
-        return np.split(order - (np.cumsum(sizes) - sizes)[task], np.cumsum(sizes)[:-1])
+        return np.lexsort((hashes, task))[np.lexsort((keys, task))]
 
 
-def hash_examples(tasks: Sequence[Task]) -> np.ndarray:
-    X, y = (np.concatenate(parts) for parts in zip(*tasks, strict=True))
-    return mix(hash_rows(X) ^ mix(hash_rows(y)))
+def hash_examples(rows: Task | Pooled) -> np.ndarray:
+    return mix(hash_rows(rows.X) ^ mix(hash_rows(rows.y)))
 
 
-def orders_by_size(tasks: Sequence[Task], seed: int) -> list[np.ndarray]:
+def orders_by_size(sizes: np.ndarray, seed: int) -> list[np.ndarray]:
     """One shuffle for all the tasks of a size."""
     orders = {
         size: np.random.default_rng(derive(seed, Stream.ROW_ORDER, size)).permutation(size)
-        for size in np.unique(sizes_of(tasks)).tolist()
+        for size in np.unique(sizes).tolist()
     }
-    return [orders[len(task.y)] for task in tasks]
+    return [orders[size] for size in sizes.tolist()]

@@ -9,7 +9,7 @@ from skmeta._meta.trainer import Trainer
 from skmeta._meta.validation import validation_episodes
 from skmeta._network.network import Network
 from skmeta._runtime.workers import Runtime
-from skmeta._tasks.validation import Task, sizes_of
+from skmeta._tasks.validation import Pooled, Task, sizes_of
 
 Episode = tuple[Task, Task]
 
@@ -67,7 +67,7 @@ class Contest:
 
 
 def _log_losses(solver: Solver, episodes: list[Episode]) -> np.ndarray:
-    support, query = zip(*episodes, strict=True)
+    support, query = map(Pooled.of, zip(*episodes, strict=True))
     predictors, rows = solver.fixed(solver.support_rows(support)), solver.query_rows(query)
     sums, y = np.zeros(len(rows)), rows.y.cpu()
     for tasks, X, places, counted in rows.each_once(solver.network):

@@ -33,7 +33,7 @@ from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Targets
-from skmeta._tasks.validation import Task, sizes_of
+from skmeta._tasks.validation import Pooled, Task, sizes_of
 
 # From scratch the noise is unknown, and a KL weight stands in for its variance.
 _FIRST_KL_WEIGHTS, _FEWEST_TO_CHOOSE = (0.3, 0.05, 0.01, 0.002), 8
@@ -77,7 +77,7 @@ class MetaFit(NamedTuple):
 def rows_that_move_the_prior(task: Task, settings: AdaptSettings) -> Task:
     """All rows, if the settings leave none for that."""
     n_rows = settings.n_prior_rows(sizes_of([task]))[0]
-    return task.take(settings.row_orders([task])[0][: n_rows or None])
+    return task.take(settings.row_order(Pooled.of([task]))[: n_rows or None])
 
 
 def untrained_learner(
@@ -92,7 +92,7 @@ def untrained_learner(
     def best(rows: Task, candidates: Candidates) -> Choice:
         solver = AllLayersSolver(learner, network, learner.prior.on(device))
         with full_precision(device):
-            return choose(solver, solver.support_rows([rows]), candidates)
+            return choose(solver, solver.support_rows(Pooled.of([rows])), candidates)
 
     kl_weight = spec.settings.kl_weight
     if choose_kl_weight and len(seen.y) >= _FEWEST_TO_CHOOSE:
@@ -111,7 +111,9 @@ def make_trainer(
     size = kind.job_size(settings, sizes_of(tasks), spec.settings.batch_size, network)
     size.check_memory(row_shape)
     learner = spec.scaled(learner, [task.X for task in tasks])
-    rows = TaskRows.stack(tasks, learner.network.scaling, spec.targets.for_prior, network)
+    rows = TaskRows.stack(
+        Pooled.of(tasks), learner.network.scaling, spec.targets.for_prior, network
+    )
     graphed = not skorch_loop.watches_gradients(settings.callbacks) and runtime.cuda_graph
     return kind(learner, network, rows, settings, size, graphed)
 
@@ -142,7 +144,7 @@ def learn_prior(
     if (settings.kl_weight is None or spec.likelihood.has_noise) and spec.targets.are_shared:
         validation = pick_validation_tasks(sizes_of(tasks), seed)
     kinds = _candidates(settings.adapt_layers, spec, len(validation) > 0)
-    tasks = list(map(Task.take, tasks, orders_by_size(tasks, seed)))
+    tasks = list(map(Task.take, tasks, orders_by_size(sizes_of(tasks), seed)))
 
     def train(kind: type[Trainer], settings: TrainSettings, contest: Contest | None) -> MetaFit:
         trainer = make_trainer(kind, tasks, spec, settings, runtime)

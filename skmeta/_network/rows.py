@@ -1,6 +1,6 @@
 """The rows of many tasks on the device, without padding."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from skmeta._network.network import Network
 from skmeta._runtime.device import full_precision, to_device, to_numpy
-from skmeta._runtime.hashing import positions
+from skmeta._runtime.hashing import runs
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Targets
-from skmeta._tasks.validation import Task, sizes_of
+from skmeta._tasks.validation import Pooled
 
 _ENCODING_NUMBERS = 2**20
 
@@ -46,11 +46,10 @@ class TaskRows:
 
     @classmethod
     def stack(
-        cls, tasks: Sequence[Task], scaling: Scaling, targets: Targets, network: Network
+        cls, tasks: Pooled, scaling: Scaling, targets: Targets, network: Network
     ) -> "TaskRows":
         """Scale the rows, move them to the device, and pass them through the frozen layers."""
-        X, encoded = (np.concatenate(parts) for parts in zip(*tasks, strict=True))
-        sizes, device = sizes_of(tasks), network.device
+        (X, encoded, sizes), device = tasks, network.device
         y, weights = targets.for_training(encoded, sizes)
         return cls(
             encode(X, scaling, network),
@@ -99,7 +98,7 @@ class TaskRows:
 
     def places(self) -> np.ndarray:
         """Where the tasks' rows are, task by task."""
-        return np.repeat(self.starts, self.sizes) + positions(self.sizes).astype(int)
+        return runs(self.starts, self.sizes)
 
     def after(self, counts: np.ndarray) -> "TaskRows":
         return replace(self, starts=self.starts + counts, sizes=self.sizes - counts)

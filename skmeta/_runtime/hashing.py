@@ -43,3 +43,8 @@ def owners(sizes: np.ndarray) -> np.ndarray:
 def positions(sizes: np.ndarray) -> np.ndarray:
     """Each row's place in its task."""
     return (np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)).astype(np.uint64)
+
+
+def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each start in turn, the `sizes` indices from there."""
+    return np.repeat(starts, sizes) + positions(sizes).astype(int)

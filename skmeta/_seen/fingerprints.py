@@ -22,6 +22,7 @@ _LABEL_BITS, _EXACT_BITS = np.uint64(12), np.uint64(8)
 _MOST_DIRECTIONS = 6
 _GRID_BITS = 40  # over all directions, so that different rows seldom share a cell
 _FINEST_BITS = 18  # in one direction, so that a cell is wider than float32's rounding
+_FEW_VALUES = 64
 _NEAR_EDGE = 0.25  # of a cell
 _NUMBERS_AT_ONCE = 2**20
 _FEWEST_SAMPLE_ROWS = 16
@@ -103,7 +104,11 @@ class Grid:
         sample = as_float32(sample.toarray() if sparse.issparse(X) else sample)
         exponents = np.round(np.log2(_spreads(sample))).astype(np.int16)
         projected = cls(exponents, 1.0)._project(sample)
-        bits = min(_FINEST_BITS, math.ceil(_GRID_BITS / projected.shape[1]))
+        # Columns with few values do not spread rows over the cells, so the others need finer ones.
+        ordered = np.sort(sample, axis=0)
+        n_values = 1 + (ordered[1:] != ordered[:-1]).sum(0)
+        n_spreading = np.count_nonzero(n_values > min(_FEW_VALUES, count / 2)) or n_columns
+        bits = min(_FINEST_BITS, math.ceil(_GRID_BITS / min(n_spreading, projected.shape[1])))
         return cls(exponents, float(np.median(_spreads(projected))) / 2**bits)
 
     @cached_property

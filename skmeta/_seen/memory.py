@@ -223,7 +223,7 @@ class RowMemory(Memory):
         seen, inexact = shared & ~accidents, inexact & ~accidents
         # If copies were rounded, some may have been missed, unless the old tasks are complete.
         starts, known_tasks = np.append(0, np.cumsum(sizes)), self._task_of_features
-        for task in np.flatnonzero(np.bincount(tasks, inexact) > 1):
+        for task in np.flatnonzero(np.bincount(tasks, inexact) > (len(self.grid.exponents) == 1)):
             here = slice(*starts[task : task + 2])
             found, places = look_up(np.unique(features_of(offered[here])), self.index.features)
             old, counts = np.unique(known_tasks[places[found]], return_counts=True)

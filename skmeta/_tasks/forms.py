@@ -1,7 +1,7 @@
-"""The three forms that data can take: a task list, a long table, and one plain task."""
+"""The three forms that data can take: a list or dict of tasks, a long table, and one plain task."""
 
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,7 +38,19 @@ def _depth(values: Any) -> int:
 
 
 def is_task_list(X: Any) -> bool:
+    """Whether `X` is a list or a dict of tasks."""
+    if isinstance(X, Mapping):
+        return any(map(is_task, X.values()))
     return isinstance(X, tuple | list) and any(map(is_task, X))
+
+
+def in_form_of(tasks: Any, results: Iterable[Any]) -> Any:
+    """One result for each of `tasks`: in a dict if they came in one, and else in a list."""
+    return dict(zip(tasks, results, strict=True)) if isinstance(tasks, Mapping) else list(results)
+
+
+def no_tasks(tasks: Any) -> bool:
+    return isinstance(tasks, list | tuple | Mapping) and not tasks
 
 
 def is_empty(X: Any, y: Any) -> bool:
@@ -64,10 +76,11 @@ def as_tasks(X: Any, y: Any = None, groups: Any = None) -> dict[Any, RawTask]:
     if is_task_list(X):
         if y is not None or groups is not None:
             raise ValueError("A task list holds its own labels and groups: leave y and groups out.")
-        for index, task in enumerate(X):
+        named = X if isinstance(X, Mapping) else dict(enumerate(X))
+        for name, task in named.items():
             if not isinstance(task, tuple | list) or len(task) != 2:
-                raise ValueError(f"Task {index} is not an (X, y) pair.")
-        return {index: (task[0], task[1]) for index, task in enumerate(X)}
+                raise ValueError(f"Task {name!r} is not an (X, y) pair.")
+        return {name: (task[0], task[1]) for name, task in named.items()}
     if y is None:
         raise ValueError(
             "This requires y to be passed, but the target y is None. Pass a non-empty list "

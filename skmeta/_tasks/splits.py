@@ -6,13 +6,30 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, RealNotInt
+from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
 N_SUPPORT = [
     Interval(Integral, 0, None, closed="left"),
     Interval(RealNotInt, 0, 1, closed="neither"),
 ]
+HOLDOUT = [
+    Interval(Integral, 0, None, closed="left"),
+    Interval(RealNotInt, 0, 1, closed="left"),
+    StrOptions({"auto"}),
+]
 _NAMES_SHOWN = 10
+_FEWEST_HELD_OUT = 5  # at delta = 0.05, no method can certify less than 0.5 from fewer
+
+
+def n_held_out(holdout: float | str, n_tasks: int) -> int:
+    if isinstance(holdout, str):
+        return n_tasks // 4 if n_tasks // 4 >= _FEWEST_HELD_OUT else 0
+    count = holdout and int(support_sizes(np.array(n_tasks), holdout))
+    if count >= n_tasks:
+        raise ValueError(
+            f"holdout={holdout} leaves none of the {n_tasks} tasks to train on. Lower it."
+        )
+    return int(count)
 
 
 def support_sizes(sizes: np.ndarray, n_support: float) -> np.ndarray:

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
+from skmeta._runtime.hashing import runs
 from skmeta._runtime.memory import require_memory
 from skmeta._tasks.forms import RawTask, is_empty, naming
 from skmeta._tasks.targets import Targets
@@ -26,11 +27,40 @@ class Task(NamedTuple):
         return Task(self.X[rows], self.y[rows])
 
 
+class Pooled(NamedTuple):
+    """Many tasks, one after another, with no object for each."""
+
+    X: np.ndarray
+    y: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task]) -> "Pooled":
+        X, y = map(np.concatenate, zip(*tasks, strict=True))
+        return cls(X, y, sizes_of(tasks))
+
+    def select(self, tasks: np.ndarray) -> "Pooled":
+        rows = self.rows_of(tasks)
+        return Pooled(self.X[rows], self.y[rows], self.sizes[tasks])
+
+    def rows_of(self, tasks: np.ndarray) -> np.ndarray:
+        return runs((np.cumsum(self.sizes) - self.sizes)[tasks], self.sizes[tasks])
+
+    def split(self) -> list[Task]:
+        ends = np.cumsum(self.sizes)[:-1]
+        return list(map(Task, np.split(self.X, ends), np.split(self.y, ends)))
+
+
 def sizes_of(tasks: Sequence[Task]) -> np.ndarray:
     return np.array([len(task.y) for task in tasks], dtype=int)
 
 
-def check_rows(estimator: BaseEstimator, X: Any, shape: tuple[int, ...] | None) -> np.ndarray:
+def check_rows(
+    estimator: BaseEstimator,
+    X: Any,
+    shape: tuple[int, ...] | None,
+    row_numbers: np.ndarray | None = None,
+) -> np.ndarray:
     """Check X against the estimator's columns, or record them if there is no `shape` yet."""
     if hasattr(X, "columns"):  # names first: a wrong column is better named than converted
         validate_data(estimator, X, reset=shape is None, skip_check_array=True)
@@ -41,6 +71,7 @@ def check_rows(estimator: BaseEstimator, X: Any, shape: tuple[int, ...] | None) 
         raise ValueError(f"Each row of X has shape {rows.shape[1:]}, but {shape} is expected.")
     if not np.isfinite(rows).all():
         row, column = np.argwhere(~np.isfinite(rows.reshape(len(rows), -1)))[0].tolist()
+        row = row if row_numbers is None else row_numbers[row]
         name = X.columns[column] if hasattr(X, "columns") else column
         raise ValueError(
             f"Input X contains NaN or infinity in column {name!r}, row {row}. Drop such rows, "
@@ -79,16 +110,22 @@ def _is_numeric(column: Any) -> bool:
 
 
 def check_training_tasks(
-    estimator: BaseEstimator, tasks: dict[Any, RawTask], kind: type[Targets]
+    estimator: BaseEstimator,
+    tasks: dict[Any, RawTask],
+    kind: type[Targets],
+    other_targets: np.ndarray | None = None,
 ) -> tuple[list[Task], Targets]:
-    """Return the tasks and the encoding of their targets, and record the columns on `estimator`."""
+    """Return the tasks and the encoding of their targets, and record the columns on `estimator`.
+
+    The encoding also has room for the `other_targets`, of tasks that are not among these.
+    """
     shape, rows, values = None, {}, {}
     for name, (X, y) in tasks.items():
         with naming(name):
             rows[name] = check_rows(estimator, X, shape)
             values[name] = kind.check(y, rows[name])
         shape = rows[name].shape[1:]
-    targets = kind.fit(values)
+    targets = kind.fit(values if other_targets is None else values | {...: other_targets})
     return [Task(rows[name], targets.encode(values[name], rows[name])) for name in tasks], targets
 
 

@@ -10,6 +10,7 @@ from skmeta.plot._certificates import (
     CertificateDisplay,
     SupportCurveDisplay,
 )
+from skmeta.plot._effects import TaskEffectsDisplay
 from skmeta.plot._training import HistoryDisplay, PriorSpreadDisplay
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "HistoryDisplay",
     "PriorSpreadDisplay",
     "SupportCurveDisplay",
+    "TaskEffectsDisplay",
 ]

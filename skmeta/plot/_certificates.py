@@ -10,8 +10,10 @@ from sklearn.pipeline import Pipeline
 from skmeta._certificates.by_bound import under_another_bound
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.wording import TERM_NAMES, at_most, terms_of
-from skmeta._compose import certify, unwrap
+from skmeta._compose import certify
+from skmeta._grouped.base import BaseGrouped
 from skmeta._task_model import BaseTaskModel
+from skmeta._unwrap import unwrap
 from skmeta.bounds import Bound
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound
 from skmeta.plot._display import Display, label_rows
@@ -82,9 +84,10 @@ class CertificateDisplay(_TermBars):
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
-        """Draw the certificates of a meta-learner or an adapted model."""
-        last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
-        if isinstance(last, BaseTaskModel):
+        """Draw the certificates of a meta-learner, an adapted model or a grouped estimator."""
+        last = getattr(estimator, "best_estimator_", estimator)
+        last = last[-1] if isinstance(last, Pipeline) else last
+        if isinstance(last, BaseTaskModel | BaseGrouped):
             return cls.from_certificate(last.certificate_, ax=ax)
         meta = unwrap(estimator)[1]
         found = [meta.certificate_, meta.holdout_certificate_]

@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.utils._optional_dependencies import check_matplotlib_support
+
+from skmeta._grouped.base import BaseGrouped
+from skmeta._meta_learner import BaseMetaLearner
+from skmeta._unwrap import unwrap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,6 +43,12 @@ class Display(ABC):
 
     @abstractmethod
     def _draw(self, ax: "Axes") -> None: ...
+
+
+def meta_of(estimator: Any) -> BaseMetaLearner:
+    """The fitted meta-learner in a pipeline, a search or a grouped estimator."""
+    inner = getattr(estimator, "best_estimator_", estimator)
+    return inner._meta if isinstance(inner, BaseGrouped) else unwrap(estimator)[1]
 
 
 def label_rows(ax: "Axes", names: Iterable[str]) -> None:

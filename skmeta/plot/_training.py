@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
-from skmeta._compose import unwrap
 from skmeta._prior import MetaPrior, learner_of
-from skmeta.plot._display import Display, label_rows
+from skmeta.plot._display import Display, label_rows, meta_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +44,7 @@ class HistoryDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
         """Draw a fitted meta-learner's history on `ax`, or on a new figure."""
-        return cls(unwrap(estimator)[1].history_).plot(ax)
+        return cls(meta_of(estimator).history_).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:
         steps = [row["step"] for row in self.history]
@@ -80,7 +79,7 @@ class PriorSpreadDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
         """Draw a fitted meta-learner's prior on `ax`, or on a new figure."""
-        return cls.from_prior(unwrap(estimator)[1].prior_, ax=ax)
+        return cls.from_prior(meta_of(estimator).prior_, ax=ax)
 
     @classmethod
     def from_prior(cls, prior: MetaPrior, *, ax: "Axes | None" = None) -> Self:

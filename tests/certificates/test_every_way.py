@@ -20,6 +20,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEnc
 
 import skmeta
 from skmeta import (
+    GroupedClassifier,
+    GroupedRegressor,
     PACBayesClassifier,
     PACBayesRegressor,
     TaskWise,
@@ -168,6 +170,39 @@ WAYS |= {
         regressor().adapt(NEW[0]).certify(tasks[0])
     ),
 }
+
+
+def table_of(tasks, first_id=0):
+    X, y, groups = long_table(tasks)
+    return np.column_stack([groups + first_id, X]), y
+
+
+@cache
+def on_one_table(kind):
+    meta = clone(fitted() if kind is GroupedClassifier else regressor())
+    return kind(meta, groups=0, holdout=0).fit(*table_of(TASKS))
+
+
+def grouped_ways(kind):
+    def fit(tasks):
+        model = clone(on_one_table(kind)).set_params(holdout=0.4, estimator__max_iter=60)
+        return as_errors(model.fit(*table_of(TASKS + tasks)).certificate_)
+
+    def certify_with(first_id, method):
+        return lambda tasks: as_errors(
+            on_one_table(kind).certify(*table_of(tasks[:8] + NEW, first_id), method=method)
+        )
+
+    return {
+        f"{kind.__name__}.fit": fit,
+        f"{kind.__name__}.certify": certify_with(0, "test"),
+        f"{kind.__name__}.certify under new ids": certify_with(100, "test"),
+        f"{kind.__name__}.certify as fresh tasks": certify_with(100, "holdout"),
+    }
+
+
+WAYS |= grouped_ways(GroupedClassifier) | grouped_ways(GroupedRegressor)
+WAYS["adapt_many"] = lambda tasks: own(*skmeta.adapt_many(in_pipeline(), tasks))
 # These measure nothing on rows, or give no certificate.
 OTHERS = {
     *(
@@ -182,6 +217,7 @@ OTHERS = {
     *("get_params", "set_params", "from_certificate", "from_prior"),
     *("HistoryDisplay.from_estimator", "PriorSpreadDisplay.from_estimator"),
     *("TaskWise.fit", "transform", "fit_transform", "get_feature_names_out", "set_output"),
+    *("partial_fit", "TaskEffectsDisplay.from_estimator"),  # partial_fit certifies only as fit
     *("split_tasks", "make_task_scorer"),
 }
 
@@ -200,7 +236,7 @@ def public_calls():
 
 def test_no_public_call_is_missing_from_this_file():
     calls = {c for c in public_calls() if not {c, c.rpartition(".")[2]} & OTHERS}
-    assert calls == set(WAYS)
+    assert calls == {way.split()[0] for way in WAYS}
 
 
 def test_unguarded_the_network_would_certify_far_too_little(monkeypatch):

@@ -1,0 +1,1 @@
+"""Ordinary estimators on one table that holds its task ids."""

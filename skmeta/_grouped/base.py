@@ -1,0 +1,361 @@
+"""What the grouped estimators do, for any kind of target."""
+
+import math
+from abc import ABC
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import MetaEstimatorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import StrOptions, validate_params
+from sklearn.utils.validation import check_is_fitted, validate_data
+from tqdm.auto import tqdm
+
+from skmeta._base import all_or_nothing
+from skmeta._certificates.claim import Claim
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
+from skmeta._certificates.record import Certificate, voided
+from skmeta._certificates.screening import complain_of_seen, left_out_note
+from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
+from skmeta._grouped import columns, training
+from skmeta._grouped.history import History, Segment
+from skmeta._grouped.later_rows import screen_later_rows
+from skmeta._grouped.table import Layout, Table, TaskRuns
+from skmeta._meta_learner import BaseMetaLearner
+from skmeta._prior import memories_of
+from skmeta._runtime.hashing import runs
+from skmeta._runtime.memory import require_memory
+from skmeta._runtime.seeds import Stream, derive, root_seed
+from skmeta._seen.callers import surroundings
+from skmeta._seen.memory import Memory
+from skmeta._tasks import splits
+from skmeta._tasks.validation import Pooled, Task
+from skmeta._unwrap import unwrap
+from skmeta._versioned import State, VersionedEstimator
+from skmeta.bounds import Bound
+from skmeta.losses import Loss
+
+# More would hardly change the prior or its certificate, and each is a Python object there.
+_MOST_TRAINING_TASKS, _MOST_HELD_OUT = 10_000, 5_000
+_NUMBERS_AT_ONCE = 2**21
+_NONE_HELD_OUT = (
+    "no task was held out. Set holdout= (the default takes a quarter from 20 tasks on), or call "
+    "certify on later rows or on fresh tasks."
+)
+
+
+class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
+    _meta_class: ClassVar[type[BaseMetaLearner]]
+    _parameter_constraints: ClassVar[dict] = {
+        "estimator": [BaseMetaLearner, Pipeline, FrozenEstimator, None],
+        "groups": [str, Integral, list, tuple],
+        "order_by": [str, Integral, None],
+        "holdout": splits.HOLDOUT,
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        groups: Any,
+        order_by: Any = None,
+        holdout: float | str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.groups = groups
+        self.order_by = order_by
+        self.holdout = holdout
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``estimator__x`` also works when `estimator` is None."""
+        is_nested = any(name.startswith("estimator__") for name in params)
+        if is_nested and params.get("estimator", self.estimator) is None:
+            params["estimator"] = self._meta_class()
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _state(self) -> State:
+        if "_history" not in vars(self):
+            return self.__dict__
+        return vars(self) | {"_history": self._history.packed(), "_layout": vars(self._layout)}
+
+    def _attributes(self, state: State, version: int) -> State:
+        if "_history" not in state:
+            return state
+        history, layout = History.unpacked(state["_history"]), Layout(**state["_layout"])
+        return state | {"_history": history, "_layout": layout}
+
+    @property
+    def _meta(self) -> BaseMetaLearner:
+        check_is_fitted(self)
+        return unwrap(self.estimator_)[1]
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Hold out some tasks, learn the prior on the others, certify it, and keep all rows.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            The rows of all tasks, in any order, with their ids.
+        y : array-like of shape (n_rows,)
+            Their targets.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, None)
+
+    def _fit(self, X: Any, y: Any, classes: Any) -> Self:
+        with all_or_nothing(self):
+            kind, X = self._checked_meta()._targets_kind, columns.as_table(X)
+            validate_data(self, X, y, skip_check_array=True)
+            layout = Layout.of(X, self.groups, self.order_by)
+            table = layout.read(self, X, with_times=True)
+            if not len(table.keys):
+                raise ValueError("The table has no rows.")
+            self._layout, tasks = replace(layout, id_kinds=table.id_kinds), table.tasks()
+            y = kind.check(y, table.keys)
+            held_out, others = self._split(tasks)
+            self.estimator_ = self.estimator
+            if not isinstance(self.estimator, FrozenEstimator):
+                labels = (
+                    y[:1]
+                    if kind.are_numbers
+                    else np.unique(y if classes is None else np.append(y, classes))
+                )
+                self.estimator_ = self._fit_prior(table, tasks, others, y, labels)
+            self._history = History((self._segment(table, tasks, y),))
+            self.n_tasks_ = len(tasks.keys)
+            if isinstance(self.estimator, Pipeline):
+                trained = np.sort(tasks.keys[others[:_MOST_TRAINING_TASKS]])
+                training.remember(self._meta, self._history.of(trained)[0])
+            self.certificate_ = self._certify_fit(tasks.keys[held_out])
+        return self
+
+    def _checked_meta(self) -> BaseMetaLearner:
+        given = self.estimator if self.estimator is not None else self._meta_class()
+        meta = (
+            unwrap(given)[1] if isinstance(given, FrozenEstimator) else training.last_step(given)[1]
+        )
+        if not isinstance(meta, self._meta_class):
+            raise ValueError(
+                f"estimator must be a {self._meta_class.__name__}, a pipeline that ends in one, or "
+                f"a FrozenEstimator of either; got a {type(meta).__name__}."
+            )
+        if not meta._targets_kind.are_shared:
+            raise ValueError("One table needs classes that all tasks share: shared_classes=True.")
+        return meta
+
+    def _split(self, tasks: TaskRuns) -> tuple[np.ndarray, np.ndarray]:
+        """The held-out tasks and the others, in an order that does not depend on their ids."""
+        seed = (
+            getattr(self._checked_meta(), "random_state", None)
+            if self.random_state is None
+            else self.random_state
+        )
+        rng = np.random.default_rng(derive(root_seed(seed), Stream.HOLDOUT))
+        order = rng.permutation(np.argsort(np.minimum.reduceat(tasks.order, tasks.starts)))
+        count = splits.n_held_out(self.holdout, len(order))
+        return order[: min(count, _MOST_HELD_OUT)], order[count:]
+
+    def _fit_prior(
+        self, table: Table, tasks: TaskRuns, others: np.ndarray, y: np.ndarray, labels: np.ndarray
+    ) -> Pipeline:
+        estimator, chosen = self.estimator, others[:_MOST_TRAINING_TASKS]
+        if estimator is None:
+            # Adapting all layers to so many tasks would take hours in every `predict`.
+            estimator = self._meta_class(
+                adapt_layers="auto" if len(chosen) == len(others) else "last"
+            )
+        params: dict[str, Any] = {"verbose": self.verbose} if self.verbose else {}
+        if self.random_state is not None:
+            params["random_state"] = self.random_state
+        rows = tasks.order[runs(tasks.starts[chosen], tasks.sizes[chosen])]
+        ids = np.repeat(table.ids(tasks.order[tasks.starts[chosen]]), tasks.sizes[chosen])
+        return training.fit_prior(estimator, table.features(rows), y[rows], ids, labels, **params)
+
+    def _certify_fit(self, keys: np.ndarray) -> Certificate:
+        options = CertifyOptions("holdout", split=self._usual_split)
+        if not len(keys):
+            blank = self._claim().blank("holdout", "a betting limit", np.zeros(1))
+            return voided(replace(blank, n_tasks=0), _NONE_HELD_OUT)
+        outside = surroundings(self)
+        if outside.obstacle:
+            outside = outside._replace(obstacle=f"{outside.obstacle}. Move that into estimator=.")
+        by_key = self._history.of(np.sort(keys))[0].split()
+        tasks = [by_key[rank] for rank in np.argsort(np.argsort(keys))]
+        return self._meta._certify_checked(dict(enumerate(tasks)), options, True, outside)
+
+    @property
+    def _usual_split(self) -> str:
+        return "random" if self._layout.time is None else "ordered"
+
+    @property
+    def certified_bound_(self) -> float:
+        """The value of `certificate_`."""
+        return self.certificate_.value
+
+    def _claim(self, delta: float | None = None, loss: Loss | str | None = None) -> Claim:
+        return self._meta._claim(delta, loss)
+
+    def _partial_fit(self, X: Any, y: Any, classes: Any) -> Self:
+        if not hasattr(self, "estimator_"):
+            return self._fit(X, y, classes)
+        table = self._layout.read(self, X, with_times=True)
+        tasks, y = table.tasks(), self._meta._targets.check(y, table.keys)
+        if len(y):
+            history = self._history.plus(self._segment(table, tasks, y))
+            n_new = int(np.count_nonzero(self._history.counts(tasks.keys) == 0))
+            self.__dict__.update(_history=history, n_tasks_=self.n_tasks_ + n_new)
+        return self
+
+    def _blocks(self, costs: np.ndarray, doing: str) -> Iterator[slice]:
+        """Runs of rows that each take bounded memory, where a row costs so many rows' worth."""
+        width = math.prod(self._meta._learner.network.row_shape) + self.n_features_in_
+        blocks = np.cumsum(costs) // max(1, _NUMBERS_AT_ONCE // width)
+        edges = [0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(costs)]
+        with tqdm(
+            total=len(costs), desc=doing, unit="row", disable=not self.verbose or len(edges) < 3
+        ) as bar:
+            for start, end in pairwise(edges):
+                yield slice(start, end)
+                bar.update(end - start)
+
+    def _encoded(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        steps, meta = unwrap(self.estimator_)
+        return meta._check_rows(training.transform(steps, table.features(rows)), rows)
+
+    def _segment(
+        self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False
+    ) -> Segment:
+        meta, order = self._meta, tasks.order
+        shape = len(order), *meta._learner.network.row_shape
+        what = f"Keeping {len(order):,} encoded rows"
+        require_memory(8 * math.prod(shape), what, "Use fewer rows, or fewer categories.")
+        X, encoded = np.empty(shape), []
+        for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading"):
+            X[block] = self._encoded(table, order[block])
+            encoded.append(meta._targets.encode(y[order[block]], X[block], certifying=certifying))
+        return Segment(table.keys[order], table.times[order], X, np.concatenate(encoded))
+
+    def _outputs(self, X: Any) -> torch.Tensor:
+        """Predictive outputs of shape (1, outputs, rows)."""
+        meta, table = self._meta, self._layout.read(self, X, with_times=False)
+        tasks, learner = table.tasks(), meta._learner
+        if not len(table.keys):
+            raise ValueError("The table has no rows.")
+        costs, outputs = np.ones(len(tasks.order), dtype=int), None
+        costs[tasks.starts] += self._history.counts(tasks.keys)
+        for block in self._blocks(costs, "predicting"):
+            rows = tasks.order[block]
+            keys, sizes = np.unique(table.keys[rows], return_counts=True)
+            support = self._history.of(keys)[0]
+            query = Pooled(self._encoded(table, rows), np.zeros(len(rows), support.y.dtype), sizes)
+            part = learner.adapted_outputs(support, query, meta._runtime())
+            outputs = part.new_empty(1, part.shape[1], len(costs)) if outputs is None else outputs
+            outputs[:, :, rows] = part
+        return outputs  # type: ignore[return-value]
+
+    def _offered(self, X: Any, y: Any) -> tuple[Table, TaskRuns, tuple[Pooled, np.ndarray]]:
+        targets, table = self._meta._targets, self._layout.read(self, X, with_times=True)
+        tasks, y = table.tasks(), targets.check(y, table.keys)
+        if not len(y):
+            raise ValueError("The table has no rows.")
+        segment = self._segment(table, tasks, y, certifying=True)
+        return table, tasks, (Pooled(segment.X, segment.y, tasks.sizes), segment.times)
+
+    def _test_rows(self, X: Any, y: Any, also_fitted_on: tuple[Memory, ...] = ()) -> TestRows:
+        meta, (_, tasks, offered) = self._meta, self._offered(X, y)
+        test = screen_later_rows(
+            offered,
+            self._history.of(tasks.keys),
+            meta._targets,
+            memories_of(meta.prior_),
+            also_fitted_on,
+        )
+        back = np.argsort(tasks.order)
+        screened = test.screened._replace(seen=test.screened.seen[back])
+        return TestRows(test.y[back], test.identities[back], screened, test.n_support)
+
+    @validate_params(
+        CERTIFY_CONSTRAINTS
+        | {
+            "method": [StrOptions({"test", "holdout", "bound"})],
+            "split": [*CERTIFY_CONSTRAINTS["split"], None],
+        },
+        prefer_skip_nested_validation=False,
+    )
+    def certify(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        method: str = "test",
+        bound: Bound | str | None = None,
+        n_support: float | None = None,
+        delta: float | None = None,
+        loss: Loss | str | None = None,
+        split: str | None = None,
+        quantile: float | None = None,
+    ) -> Certificate:
+        """Bound the loss on later rows of known tasks, or after adapting to fresh tasks.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            Rows that neither `fit` nor `partial_fit` has got. Any that they did are left out, and
+            if most were, the call is refused. Pass new rows to `partial_fit` only afterwards.
+        y : array-like of shape (n_rows,)
+            Their targets.
+        method : {"test", "holdout", "bound"}, default="test"
+            "test" bounds the loss of `predict` on new rows of these tasks, in this mix. The others
+            are as in `PACBayesMetaClassifier.certify`, and take only tasks with unknown ids.
+        bound, n_support, delta, loss, split, quantile
+            As in `PACBayesMetaClassifier.certify`. "test" takes only `delta` and `loss`. With
+            `order_by`, the `split` of "holdout" is "ordered" unless you say otherwise.
+
+        Returns
+        -------
+        Certificate
+        """
+        meta = self._meta
+        if method == "test":
+            given = {"bound": bound, "n_support": n_support, "split": split, "quantile": quantile}
+            if names := [name for name, value in given.items() if value is not None]:
+                raise ValueError(f'{names[0]} is for fresh tasks. Use method="holdout" or "bound".')
+            test = self._test_rows(X, y)
+            return unseen_rows_certificate(self._claim(delta, loss), test, self.predict(X))
+        split = split or (self._usual_split if method == "holdout" else "random")
+        options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
+        table, tasks, (offered, _) = self._offered(X, y)
+        known = self._history.counts(tasks.keys) > 0
+        remedy = 'Use tasks with new ids, or method="test" for later rows of known ones.'
+        complain_of_seen(known.sum(), len(known), "tasks", remedy, 0)
+        firsts = np.minimum.reduceat(tasks.order, tasks.starts)
+        fresh = np.flatnonzero(~known)[np.argsort(firsts[~known])]
+        named: dict[Any, Task] = dict(
+            zip(table.ids(firsts[fresh]), offered.select(fresh).split(), strict=True)
+        )
+        certificate = meta._certify_checked(named, options, wrapped=True)
+        notes = (left_out_note(known.sum(), len(known), "tasks", "have known ids"),) * bool(
+            known.any()
+        )
+        return replace(certificate, notes=notes + certificate.notes)

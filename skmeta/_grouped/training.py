@@ -1,0 +1,57 @@
+"""Fitting the meta-learner, or the pipeline that ends in one, on some tasks of a table."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from skmeta._certificates.screening import rows_of
+from skmeta._grouped.encoder import TableEncoder
+from skmeta._meta_learner import BaseMetaLearner
+from skmeta._prior import memories_of
+from skmeta._seen.callers import Steps, active
+from skmeta._seen.memory import RowMemory
+from skmeta._tasks.validation import Pooled
+from skmeta._taskwise import TaskWise
+
+
+def last_step(estimator: Any) -> tuple[str, Any]:
+    """The prefix of the last step's parameters, and that step."""
+    if not isinstance(estimator, Pipeline):
+        return "", estimator
+    name, step = estimator.steps[-1]
+    prefix, last = last_step(step)
+    return f"{name}__{prefix}", last
+
+
+def fit_prior(
+    estimator: Any, X: Any, y: np.ndarray, ids: np.ndarray, all_targets: np.ndarray, **params: Any
+) -> Pipeline:
+    """Fit a copy of `estimator`, with `params` set on its meta-learner."""
+    pipeline = clone(estimator)
+    if isinstance(pipeline, BaseMetaLearner):
+        pipeline = Pipeline([("encoder", TableEncoder()), ("meta", pipeline)])
+    prefix, meta = last_step(pipeline)
+    meta.set_params(holdout=0, **params)._other_targets = all_targets
+    with config_context(enable_metadata_routing=False):
+        return pipeline.fit(X, y, **{f"{prefix}groups": ids})
+
+
+def remember(meta: BaseMetaLearner, tasks: Pooled) -> None:
+    """Some transformers give their training rows other values later, as TargetEncoder does."""
+    rows, memories = rows_of(tasks.split(), meta._targets), memories_of(meta.prior_)
+    if not np.isin(*memories[0].comparable(rows)).all():
+        meta.prior_ = replace(meta.prior_, _memories=(*memories, RowMemory.of(rows)))
+
+
+def transform(steps: Steps, X: Any) -> Any:
+    """Past any TaskWise's own record of rows, as tasks are held out here before it is fitted."""
+    for _, step in steps:
+        while isinstance(step, FrozenEstimator | TaskWise):
+            step = step.transformer_ if isinstance(step, TaskWise) else step.estimator
+        X = transform(active(step.steps), X) if isinstance(step, Pipeline) else step.transform(X)
+    return X

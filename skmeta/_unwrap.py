@@ -1,0 +1,35 @@
+"""Finding the meta-learner inside pipelines and searches."""
+
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from skmeta._meta_learner import BaseMetaLearner
+from skmeta._seen.callers import Steps, active
+
+
+def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
+    """The fitted transformers in front of the meta-learner, and the meta-learner."""
+    if isinstance(estimator, BaseMetaLearner):
+        check_is_fitted(estimator)
+        return [], estimator
+    if isinstance(estimator, FrozenEstimator):
+        return unwrap(estimator.estimator)
+    if isinstance(estimator, BaseSearchCV):
+        check_is_fitted(estimator)
+        if not hasattr(estimator, "best_estimator_"):
+            raise ValueError(
+                "The search kept no model. Fit it with refit=True, or a metric's name."
+            )
+        return unwrap(estimator.best_estimator_)
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner, meta = unwrap(last)
+        return [*active(estimator.steps[:-1]), *((f"{name}_{n}", s) for n, s in inner)], meta
+    raise TypeError(
+        "Expected a PACBayesMetaClassifier or PACBayesMetaRegressor, or a pipeline or search that "
+        f"ends in one; got a {type(estimator).__name__}."
+    )
