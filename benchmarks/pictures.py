@@ -1,7 +1,14 @@
-"""Draw the README's picture.
+"""Draw the pictures of the README and the manual.
 
 python -m benchmarks.pictures
 """
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+from matplotlib import pyplot
 
 from skmeta import PACBayesMetaClassifier
 from skmeta.datasets import load_digits_tasks
@@ -13,3 +20,10 @@ if __name__ == "__main__":
     display = SupportCurveDisplay.from_estimator(meta, fresh, [10, 20, 50, 100, 200])
     display.ax_.set_title("Digits with permuted labels: 100 fresh tasks, 95% confidence")
     display.figure_.savefig("docs/images/support.png", dpi=100)
+
+    page = Path("docs/table.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    pyplot.savefig("docs/images/effects.png", dpi=100)
+
+    sys.argv[1:] = ["docs/images/intervals.png"]
+    runpy.run_path("examples/intervals.py")

@@ -44,6 +44,7 @@ from skmeta.losses import Loss
 
 # More would hardly change the prior or its certificate, and each is a Python object there.
 _MOST_TRAINING_TASKS, _MOST_HELD_OUT = 10_000, 5_000
+_ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 50, 0.125
 _NUMBERS_AT_ONCE = 2**21
 _NONE_HELD_OUT = (
     "no task was held out. Set holdout= (the default takes a quarter from 20 tasks on), or call "
@@ -174,6 +175,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         rng = np.random.default_rng(derive(root_seed(seed), Stream.HOLDOUT))
         order = rng.permutation(np.argsort(np.minimum.reduceat(tasks.order, tasks.starts)))
         count = splits.n_held_out(self.holdout, len(order))
+        if self.holdout == "auto":  # here the held-out tasks are also served, by a weaker prior
+            count = min(count, max(_ENOUGH_HELD_OUT, int(_LEAST_HELD_OUT * len(order))))
         return order[: min(count, _MOST_HELD_OUT)], order[count:]
 
     def _fit_prior(

@@ -35,7 +35,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         speak of a task's later rows. It is not a feature, and `predict` does not need it.
     holdout : int, float or "auto", default="auto"
         Count or share of the tasks that nothing is fitted on, and that certify. They still get
-        their models. "auto" is a quarter from 20 tasks on, and none below.
+        their models. "auto" is none below 20 tasks, a quarter up to 200, then 50, and an eighth
+        from 400 on.
     random_state : int, RandomState or None, default=None
         Seeds the held-out tasks and the meta-learner. None leaves that to the meta-learner's own.
     verbose : int, default=0
