@@ -22,6 +22,9 @@ def main(table: pd.DataFrame, task: str, label: str, kind: str | None) -> None:
     X, y = table.drop(columns=label), table[label]
     if kind is None:
         kind = "numbers" if pd.to_numeric(y, errors="coerce").nunique() > 10 else "classes"
+    if y.isna().any():
+        raise ValueError(f"Line {y.index[y.isna()][0] + 2} has no {label!r}. Is it a total?")
+    y = pd.to_numeric(y) if kind == "numbers" else y
     if kind == "classes" and y.nunique() > len(y) / 2:
         raise ValueError(f"Most values of {label!r} differ, but are not numbers: {y.iloc[0]!r}.")
     X, X_later, y, y_later = train_test_split(X, y, random_state=0)

@@ -21,7 +21,9 @@ def images(subset: str) -> list:
     return [(X.reshape(-1, 1, 8, 8), y) for X, y in tasks]
 
 
-meta = PACBayesMetaClassifier(module=module, holdout=0, random_state=0).fit(images("train"))
+meta = PACBayesMetaClassifier(module=module, holdout=0, adapt_layers="last", random_state=0).fit(
+    images("train")
+)
 print(meta.prior_)
 print(meta.certify(images("new"), method="holdout"))
 

@@ -25,7 +25,7 @@ class ExactCatoni(Comparator):
 
 
 bound = TwoStepBound(environment=KLComparator(), task=ExactCatoni(), pooled=True)
-meta = PACBayesMetaClassifier(bound, max_iter=100, random_state=0)
+meta = PACBayesMetaClassifier(bound, max_iter=100, adapt_layers="last", random_state=0)
 search = GridSearchCV(meta, {"bound__task__c": [0.3, 1.0]}, cv=2)
 search.fit(make_linear_tasks(16, 100, random_state=0))
 print(search.best_params_)

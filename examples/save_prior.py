@@ -12,7 +12,9 @@ from skmeta.datasets import make_linear_tasks
 
 
 def learn(path: Path) -> None:
-    meta = PACBayesMetaClassifier(random_state=0).fit(make_linear_tasks(40, random_state=0))
+    meta = PACBayesMetaClassifier(adapt_layers="last", random_state=0).fit(
+        make_linear_tasks(40, random_state=0)
+    )
     joblib.dump(meta.prior_, path)
     print(f"Saved {meta.prior_} in {path.stat().st_size:,} bytes.", flush=True)
 

@@ -12,7 +12,9 @@ from skmeta.metrics import make_task_scorer
 # Put tasks aside first: the PCA and the search both learn from whatever they are given.
 tasks, fresh_tasks = train_test_split(make_linear_tasks(120, random_state=0), random_state=0)
 
-meta = PACBayesMetaClassifier(FastRateBound(), holdout=0, max_iter=100, random_state=0)
+meta = PACBayesMetaClassifier(
+    FastRateBound(), holdout=0, max_iter=100, adapt_layers="last", random_state=0
+)
 search = GridSearchCV(
     make_pipeline(TaskWise(PCA()), meta),
     {"pacbayesmetaclassifier__bound__lam_task": [0.6, 1, 4]},

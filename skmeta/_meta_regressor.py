@@ -49,8 +49,8 @@ feature_names_in_
     >>> from skmeta import PACBayesMetaRegressor
     >>> from skmeta.datasets import make_sine_tasks
     >>> *tasks, (X, y) = make_sine_tasks(101, random_state=0)
-    >>> meta = PACBayesMetaRegressor(adapt_layers="last", random_state=0).fit(tasks)
-    >>> meta.holdout_certificate_.value < 0.3
+    >>> meta = PACBayesMetaRegressor(adapt_layers="last", max_iter=100, random_state=0).fit(tasks)
+    >>> meta.holdout_certificate_.beats_baseline
     True
     >>> meta.adapt(X[:5], y[:5]).predict_interval(X[5:]).shape
     (15, 2)

@@ -20,7 +20,7 @@ PRINTS = {
     "few_shot.py": "nearest centroid",
     "from_csv.py": "For new tasks",
     "frozen_backbone.py": "Logits for one image",
-    "intervals.py": "counting no miss as more than",
+    "intervals.py": "the mean error on new tasks",
     "new_bound.py": "ExactCatoni",
     "no_holdout.py": "The hyper-KL is",
     "quick_start.py": "logistic regression from scratch",

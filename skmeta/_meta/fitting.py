@@ -37,6 +37,7 @@ from skmeta._tasks.validation import Pooled, Task, sizes_of
 
 # From scratch the noise is unknown, and a KL weight stands in for its variance.
 _FIRST_KL_WEIGHTS, _FEWEST_TO_CHOOSE = (0.3, 0.05, 0.01, 0.002), 8
+_FIRST_SPREAD = 0.3
 _VALIDATE_AT = 0.7  # of the steps; the validation tasks train for the rest
 
 
@@ -88,6 +89,9 @@ def untrained_learner(
     learner = spec.scaled(learner, [seen.X])
     if not spec.likelihood.has_noise or len(task.y) < 2:
         return learner
+    # A wide prior's noise would blur the fit, which classes forgive but numbers do not.
+    prior = replace(learner.prior, std=_FIRST_SPREAD * learner.prior.std)
+    learner = replace(learner, prior=prior)
 
     def best(rows: Task, candidates: Candidates) -> Choice:
         solver = AllLayersSolver(learner, network, learner.prior.on(device))

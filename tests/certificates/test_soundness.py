@@ -168,7 +168,7 @@ def test_a_narrow_hyper_prior_certifies_on_the_training_tasks(standardize):
         assert not c.prior_is_fixed
 
 
-@pytest.mark.parametrize(("kl_weight", "n_candidates"), [("auto", 9), (0.5, 1)])
+@pytest.mark.parametrize(("kl_weight", "n_candidates"), [("auto", 6), (0.5, 1)])
 def test_choosing_on_validation_tasks_is_paid_for(tasks, kl_weight, n_candidates, monkeypatch):
     draw = HyperPosterior.draw
     monkeypatch.setattr(HyperPosterior, "draw", lambda self, seed: (draw(self, seed)[0], 5.0))
