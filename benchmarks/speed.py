@@ -18,6 +18,7 @@ from benchmarks.timing import ceilings, seconds
 from skmeta import PACBayesMetaClassifier
 from skmeta.datasets import make_linear_tasks
 from skmeta.nn import MLP, ConvNet
+from tests.simulated_gpu import pretend_gpu
 
 N_FEATURES, HIDDEN = 18, 128
 
@@ -111,6 +112,25 @@ def compare_adapting(device: str) -> None:
     print("| ratio | {:.1f} | {:.1f} | {:.1f} |".format(*times[0] / times[1]))
 
 
+def count_operations() -> None:
+    """On the tests' pretend device, from the difference between a short fit and a longer one."""
+    tasks = make_linear_tasks(32, 20, n_features=N_FEATURES, random_state=0)
+    print("\n| learner | operations a step | reads by the host | uploads |\n|" + "---|" * 4)
+    for layers in ("all", "last"):
+        counts = []
+        for n_steps in (20, 60):
+            with pretend_gpu() as gpu:
+                settings = {
+                    "holdout": 0,
+                    "kl_weight": 1.0,
+                    "max_iter": n_steps,
+                    "adapt_max_iter": 1,
+                }
+                PACBayesMetaClassifier(adapt_layers=layers, random_state=0, **settings).fit(tasks)
+            counts.append([each.total() for each in (gpu.launches, gpu.reads, gpu.uploads)])
+        print("| {} | {:.0f} | {:.1f} | {:.1f} |".format(layers, *np.diff(counts, axis=0)[0] / 40))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
@@ -118,4 +138,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     if not args.only_adapting:
         compare_steps(args.device)
+        count_operations()
     compare_adapting(args.device)

@@ -1,5 +1,6 @@
 """What all estimators share: parameters, saving, all-or-nothing fitting, and prediction."""
 
+import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from skmeta._learners.settings import AdaptSettings
 from skmeta._likelihoods import Likelihood
 from skmeta._meta.fitting import LearnerSpec
 from skmeta._network.architecture import Architecture
+from skmeta._network.blueprint import move
 from skmeta._prior import MetaPrior, learner_of
 from skmeta._runtime.device import resolve_device
 from skmeta._saving import format_1
@@ -40,6 +42,8 @@ POSITIVE = Interval(Real, 0, None, closed="neither")
 FRACTION = Interval(Real, 0, 1, closed="left")
 DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION, DEFAULT_BATCH_SIZE = 0.05, 0.5, 64
 _MODULE_PREFIX = "module__"
+# Rows times weights. A CPU takes about a millisecond for that, so a GPU has little to gain.
+_SMALL_JOB = 2**25
 
 
 def unless_auto(value: Any) -> Any:
@@ -137,6 +141,14 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         tags.input_tags.three_d_array = True
         return tags
 
+    def _state(self) -> State:
+        state, module = super()._state(), self.module
+        if isinstance(module, torch.nn.Module) and not all(
+            t.is_cpu for t in module.state_dict().values()
+        ):
+            state["module"] = move(copy.deepcopy(module), torch.device("cpu"))
+        return state
+
     def _attributes(self, state: State, version: int) -> State:
         return super()._attributes(format_1.estimator(state) if version == 1 else state, version)
 
@@ -175,7 +187,10 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         if prior.feature_names is not None:
             self.feature_names_in_ = np.array(prior.feature_names)
 
-    def _fitted_device(self) -> torch.device:
+    def _fitted_device(self, n_rows: int) -> torch.device:
+        """Where to adapt on, or predict, so many rows."""
+        if self.device == "auto" and n_rows * self._learner.network.n_numbers < _SMALL_JOB:
+            return torch.device("cpu")
         try:
             return resolve_device(self.device)
         except ValueError:  # a fitted model must keep working on the machine that loads it
@@ -222,4 +237,6 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
             For a classifier, the most probable of `classes_`.
         """
         rows, learner = self._check_rows(X), self._learner
-        return self._targets.decode(learner.predict(self._fixed, rows, self._fitted_device()))
+        return self._targets.decode(
+            learner.predict(self._fixed, rows, self._fitted_device(len(rows)))
+        )

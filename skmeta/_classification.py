@@ -61,5 +61,5 @@ class Classification(ClassifierMixin, BaseNetworkEstimator):
             Columns follow `classes_`.
         """
         rows = self._check_rows(X)
-        logits = self._learner.outputs(self._fixed, rows, self._fitted_device())
+        logits = self._learner.outputs(self._fixed, rows, self._fitted_device(len(rows)))
         return logits[0].T.softmax(1).numpy()[:, self._output_order]

@@ -84,8 +84,9 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     callbacks : list of skorch callbacks, default=None
         They see an epoch every 20 steps, with the keys of `history_`. If learners are compared,
         the winner is trained once more for them, so name `adapt_layers` to save that time.
+        Those that cannot work are refused.
     device : str or torch.device, default="auto"
-        "auto" is CUDA, else MPS, else the CPU.
+        "auto" is CUDA if there is one, but the CPU for small adaptations and predictions.
     cuda_graph : bool, default=False
         On CUDA, replay the steps of "all" as a graph.
         Experimental: it has not yet run on a GPU.

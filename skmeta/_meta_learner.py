@@ -1,6 +1,7 @@
 """The estimator that learns a prior from many tasks, whatever their kind of target."""
 
 import warnings
+from collections.abc import Iterable
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -28,10 +29,12 @@ from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.fitting import MetaFit, learn_prior
 from skmeta._meta.settings import HyperWidths, TrainSettings
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
+from skmeta._network.encoding import each_row_once
 from skmeta._prior import MetaPrior, memories_of
 from skmeta._runtime.device import full_precision, resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
+from skmeta._sanity import warn_if_useless, warn_of_poor_adaptations
 from skmeta._seen import transformed
 from skmeta._seen.callers import Surroundings, surroundings
 from skmeta._seen.memory import Memory, RowMemory
@@ -47,7 +50,7 @@ from skmeta._tasks.forms import (
     rows_by_group,
 )
 from skmeta._tasks.targets import NEEDS_ROWS, Targets
-from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
+from skmeta._tasks.validation import Pooled, Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import check_bound
@@ -122,9 +125,11 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         -------
         self
         """
-        with all_or_nothing(self):
+        with all_or_nothing(self), each_row_once():
             self.bound_ = check_bound(self.bound)
-            runtime = Runtime(resolve_device(self.device), self.n_jobs, self.cuda_graph)
+            runtime = Runtime(
+                resolve_device(self.device), self.n_jobs, self.cuda_graph, self.device == "auto"
+            )
             tasks, targets = check_training_tasks(
                 self,
                 as_tasks(X, y, groups),
@@ -154,6 +159,10 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             self.history_ = fitted.history
             self.n_iter_ = fitted.history[-1, "step"]
             self._certify_fit(training, held_out, fitted, outside, runtime)
+            fitted.learner.network.scaling.warn_of_clipping(Pooled.of(tasks), names)
+            c = self.holdout_certificate_
+            if not (c and c.beats_baseline):
+                warn_if_useless(fitted.learner, held_out + training, runtime)
         return self
 
     def _adapt_settings(self) -> AdaptSettings:
@@ -229,8 +238,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         """The value of `certificate_`."""
         return self.certificate_.value
 
-    def _runtime(self) -> Runtime:
-        return Runtime(self._fitted_device(), self.n_jobs, self.cuda_graph)
+    def _runtime(self, tasks: Iterable[Task | Pooled]) -> Runtime:
+        device = self._fitted_device(sum(len(task.y) for task in tasks))
+        return Runtime(device, self.n_jobs, self.cuda_graph, self.device == "auto")
 
     def adapt(self, X: Any, y: Any = None) -> Model:
         """Fit a model to one new task. The meta-learner does not change.
@@ -268,11 +278,14 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         check_is_fitted(self)
         return in_form_of(tasks, [] if no_tasks(tasks) else self._adapt(as_tasks(tasks)))
 
+    @each_row_once()
     def _adapt(self, named: dict[Any, RawTask], wrapped: bool = False) -> list[Model]:
         """If `wrapped` in a pipeline or a search, the held-out tasks have been seen too."""
         tasks = self._check_tasks(named, allow_empty=True)
         memories = memories_of(self.prior_) + self._held_out * wrapped
-        results = adapt_tasks(self._learner, tasks, memories, self._claim(), self._runtime())
+        results = adapt_tasks(self._learner, tasks, memories, self._claim(), self._runtime(tasks))
+        certificates, names = [each.certificate for each in results], self.prior_.feature_names
+        warn_of_poor_adaptations(self._learner, tasks, certificates, names, self._runtime(tasks))
         return [
             self._adapted_class._from_adapted(self.prior_, adapted, task, y, self.device)
             for adapted, task, (_, y) in zip(results, tasks, named.values(), strict=True)
@@ -336,6 +349,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
         return self._certify_checked(tasks, options, wrapped)
 
+    @each_row_once()
     def _certify_checked(
         self,
         tasks: dict[Any, Task],
@@ -354,7 +368,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         screen = partial(screen_tasks, tasks, learner.targets, memories, complain=not outside)
         if options.method == "bound":
             population = screen(options.n_support, 0)
-            return bound_certificate(learner, population, claim, formula, self._runtime())
+            return bound_certificate(
+                learner, population, claim, formula, self._runtime(tasks.values())
+            )
         n_support = 0.5 if options.n_support is None else options.n_support
         population = screen(
             n_support, 1, independent_rows=options.split == "random" and n_support > 0
@@ -363,7 +379,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             learner,
             population,
             claim,
-            self._runtime(),
+            self._runtime(tasks.values()),
             split=options.split,
             quantile=options.quantile,
             obstacle=obstacle,
@@ -398,7 +414,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         episodes = splits.draw_episodes(list(named), sizes_of(tasks), 0.5, 1, rng)
         samples = [(tasks[i], support, query) for i, support, query in episodes]
         loss = self._targets.score_loss([task.y[query] for task, _, query in samples])
-        risks = query_risks(self._learner, samples, loss, self._runtime())[:, 0]
+        risks = query_risks(self._learner, samples, loss, self._runtime(tasks))[:, 0]
         return 1 - float(np.average(risks, weights=weights[[task for task, *_ in episodes]]))
 
 

@@ -45,7 +45,7 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
             Only if `return_std`. It holds both the noise and what is not yet known of the task.
         """
         rows = self._check_rows(X)
-        outputs = self._learner.outputs(self._fixed, rows, self._fitted_device())
+        outputs = self._learner.outputs(self._fixed, rows, self._fitted_device(len(rows)))
         return cast(Gaussian, self._learner.likelihood).answers(outputs, return_std)
 
     @validate_params(CONFIDENCE_LEVEL, prefer_skip_nested_validation=True)

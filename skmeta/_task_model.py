@@ -33,6 +33,7 @@ from skmeta._prior import MetaPrior, learner_of, memories_of
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
+from skmeta._sanity import warn_of_poor_adaptations
 from skmeta._seen import callers, transformed
 from skmeta._seen.memory import Memory, RowMemory
 from skmeta._tasks.forms import as_task, as_tasks
@@ -76,7 +77,9 @@ class BaseTaskModel(BaseNetworkEstimator):
         self
         """
         with all_or_nothing(self):
-            device, given = resolve_device(self.device), self._given_prior()
+            given = self._given_prior()
+            # From scratch, only the noise is estimated before the network's size is known.
+            device = resolve_device("cpu" if self.device == "auto" else self.device)
             tasks = {None: (X, y)} if y is not None else as_tasks(X)
             if list(tasks) != [None]:
                 raise ValueError(
@@ -89,11 +92,18 @@ class BaseTaskModel(BaseNetworkEstimator):
             else:
                 self._adopt(self._with_own_settings(given))
                 [task] = self._check_tasks(tasks, allow_empty=True)
-            outside = callers.surroundings(self)
+            outside, device = callers.surroundings(self), self._fitted_device(len(task.y))
             claim = self._claim(n_candidates=outside.n_candidates)
             memories = () if given is None else memories_of(given)
             [adapted] = adapt_tasks(self._learner, [task], memories, claim, Runtime(device))
             self._become(adapted, task, tasks[None][1])
+            warn_of_poor_adaptations(
+                self._learner,
+                [task],
+                [adapted.certificate],
+                self.prior_.feature_names,
+                Runtime(device),
+            )
             if outside.obstacle:
                 self._void(f"{outside.obstacle}. {_USE_TEST_ROWS}")
             elif given is None:
@@ -216,7 +226,9 @@ class BaseTaskModel(BaseNetworkEstimator):
             For a classifier, values from `classes_`.
         """
         rows, seed = self._check_rows(X), derive(root_seed(random_state), Stream.PREDICTION)
-        encoded = self._learner.predict_randomized(self._gibbs, rows, self._fitted_device(), seed)
+        encoded = self._learner.predict_randomized(
+            self._gibbs, rows, self._fitted_device(len(rows)), seed
+        )
         return self._targets.decode(encoded)
 
     @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)

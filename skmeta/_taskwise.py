@@ -18,13 +18,13 @@ from skmeta._seen import callers, transformed
 from skmeta._seen.fingerprints import Rows
 from skmeta._seen.memory import RowMemory
 from skmeta._tasks.forms import RawTask, as_tasks, in_form_of, is_task_list, naming
-from skmeta._tasks.tables import check_same_columns, concatenate
+from skmeta._tasks.tables import check_same_columns, concatenate, cut_like, have_one_schema
 
 
 class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Let an ordinary transformer work on a list of tasks.
 
-    One transformer is fitted on the rows of all tasks, and then applied to each. Plain rows
+    It gives what the transformer gives on the pooled table of all tasks, cut up again. Plain rows
     go straight through it, so the same pipeline predicts too.
 
     Parameters
@@ -73,39 +73,46 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         -------
         self
         """
-        self._fit(X, y)
-        if self._learns:
-            self._fit_outputs(copy.deepcopy(X), y)  # some transformers work in place
+        self._fit(X, y, with_outputs=False)
         return self
 
-    def _fit(self, X: Any, y: Any) -> None:
+    def _fit(self, X: Any, y: Any, with_outputs: bool) -> list[RawTask]:
+        """Fit, and remember the rows. The outputs are the pooled table's, cut into its tasks."""
         self._validate_params()
+        tasks = pooled_alike(as_tasks(X, y)) if is_task_list(X) else {None: (X, y)}
         if is_task_list(X):
-            tasks = as_tasks(X, y)
-            _check_poolable(tasks)
             X = concatenate([rows for rows, _ in tasks.values()])
             y = np.concatenate([np.asarray(labels) for _, labels in tasks.values()])
-        self.transformer_ = clone(self.transformer).fit(X, y)
+        self.transformer_, outputs = clone(self.transformer), None
         self._memory = self._memory_of_inputs = None
+        if not self._learns:
+            self.transformer_.fit(X, y)
+            return list(self._transform_tasks(tasks).values()) if with_outputs else []
+        before, copies = transformed.as_raw_rows(tasks.values()), copy.deepcopy(tasks)
+        if with_outputs and hasattr(self.transformer_, "fit_transform"):
+            # It can differ from `transform` on purpose, as TargetEncoder's does.
+            parts = cut_like(self.transformer_.fit_transform(X, y), [X for X, _ in copies.values()])
+            outputs = [(part, y) for part, (_, y) in zip(parts, tasks.values(), strict=True)]
+        else:
+            self.transformer_.fit(X, y)
+        # From copies, as some transformers work in place.
+        later = list(_transform_each(self.transformer_, copies).values())
+        self._memory = _memory_of_changes(before, later)
+        # An encoder can make rows alike that were easy to tell apart before it.
+        if before is not None and self._memory and self._memory.has_equal_features:
+            self._memory_of_inputs = transformed.memory_of(before)
+        # The last step of a pipeline that is being fitted finds this one by itself.
+        last_steps = callers.last_steps_being_fitted()
+        is_by_hand = with_outputs and not any(
+            isinstance(s, BaseNetworkEstimator) for s in last_steps
+        )
+        if is_by_hand and (memory := _memory_of_changes(before, outputs or later)):
+            transformed.report(memory)
+        return outputs or later
 
     @property
     def _learns(self) -> bool:
         return callers.learns(self.transformer)
-
-    def _fit_outputs(self, X: Any, y: Any) -> list[RawTask]:
-        """Transform the data of `fit`, and remember it. A table is one task."""
-        tasks = as_tasks(X) if is_task_list(X) else {None: (X, y)}
-        if not self._learns:
-            return list(self._transform_tasks(tasks).values())
-        before = transformed.as_raw_rows(tasks.values())
-        outputs = list(_transform_each(self.transformer_, tasks).values())
-        after = transformed.as_rows(outputs)
-        if after is not None and len((changed := _changed(before, after)).sizes):
-            self._memory = transformed.memory_of(changed)
-            # An encoder can make rows alike that were easy to tell apart before it.
-            if before is not None and self._memory.has_equal_features:
-                self._memory_of_inputs = transformed.memory_of(before)
-        return outputs
 
     def _transform_tasks(self, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
         """Transform, and report any rows that this or an earlier TaskWise was fitted on."""
@@ -131,17 +138,12 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         """
         check_is_fitted(self)
         if is_task_list(X):
-            return in_form_of(X, self._transform_tasks(as_tasks(X)).values())
+            return in_form_of(X, self._transform_tasks(pooled_alike(as_tasks(X))).values())
         return self._transform_tasks({None: (X, None)})[None][0]
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, then transform. See `fit` and `transform`."""
-        self._fit(X, y)
-        tasks = self._fit_outputs(X, y)
-        # The last step of a pipeline that is being fitted finds this one by itself.
-        last_steps = callers.last_steps_being_fitted()
-        if self._memory and not any(isinstance(s, BaseNetworkEstimator) for s in last_steps):
-            transformed.report(self._memory)
+        tasks = self._fit(X, y, with_outputs=True)
         return in_form_of(X, tasks) if is_task_list(X) else tasks[0][0]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -171,12 +173,25 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         return tags
 
 
-def _check_poolable(tasks: dict[Any, RawTask]) -> None:
+def pooled_alike(tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
+    """The tasks with the column order and the types that their pooled table has."""
     first = next(iter(tasks.values()))[0]
-    for name, (X, y) in tasks.items():
-        with naming(name):
-            check_consistent_length(X, y)
-            check_same_columns(first, X)
+    for name, task in tasks.items():
+        with naming(name, task):
+            check_consistent_length(*task)
+            check_same_columns(first, task[0])
+    tables = [X for X, _ in tasks.values()]
+    if have_one_schema(tables):
+        return tasks
+    parts = cut_like(concatenate(tables), tables)
+    return {name: (X, y) for X, (name, (_, y)) in zip(parts, tasks.items(), strict=True)}
+
+
+def _memory_of_changes(before: Rows | None, outputs: list[RawTask]) -> RowMemory | None:
+    after = transformed.as_rows(outputs)
+    if after is None or not len((changed := _changed(before, after)).sizes):
+        return None
+    return transformed.memory_of(changed)
 
 
 def transform_through(steps: callers.Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:

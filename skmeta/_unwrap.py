@@ -18,13 +18,11 @@ def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
         return [], estimator
     if isinstance(estimator, FrozenEstimator):
         return unwrap(estimator.estimator)
+    if hasattr(estimator, "best_estimator_"):
+        return unwrap(estimator.best_estimator_)
     if isinstance(estimator, BaseSearchCV):
         check_is_fitted(estimator)
-        if not hasattr(estimator, "best_estimator_"):
-            raise ValueError(
-                "The search kept no model. Fit it with refit=True, or a metric's name."
-            )
-        return unwrap(estimator.best_estimator_)
+        raise ValueError("The search kept no model. Fit it with refit=True, or a metric's name.")
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
         inner, meta = unwrap(last)

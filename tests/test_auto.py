@@ -68,6 +68,7 @@ def test_callbacks_see_one_run_and_change_no_choice(tasks):
     np.testing.assert_array_equal(watched.prior_.mean, auto().fit(tasks).prior_.mean)
 
 
+@pytest.mark.filterwarnings("ignore:.*where they are clipped")
 def test_held_out_tasks_play_no_part_in_the_choice(tasks):
     first = auto(holdout=3, adapt_max_iter=10).fit(tasks).prior_.mean
     others = ([flip(t) if i == index else t for i, t in enumerate(tasks)] for index in range(8))

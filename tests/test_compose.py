@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -5,12 +7,14 @@ import pytest
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
+    HalvingGridSearchCV,
     RandomizedSearchCV,
     cross_val_score,
     cross_validate,
@@ -172,3 +176,11 @@ def test_a_randomized_search_inside_cross_validation(tasks):
 def test_a_plain_scorer_on_a_task_list_fails_loudly(tasks):
     with pytest.raises(TypeError, match="y_true"):
         GridSearchCV(quick(), {}, scoring="accuracy", cv=2, error_score="raise").fit(tasks)
+
+
+def test_any_search_with_a_best_estimator_will_do(meta, tasks, fresh):
+    search = SimpleNamespace(best_estimator_=meta)
+    assert certify(search, fresh) == meta.certify(fresh)
+    assert adapt(search, fresh[0]).certificate_ == meta.adapt(fresh[0]).certificate_
+    halving = HalvingGridSearchCV(quick(), {"max_iter": [1, 2]}, cv=2, min_resources=8).fit(tasks)
+    assert certify(halving, fresh).n_tasks == 12

@@ -22,14 +22,14 @@ def convolutional():
 
 
 @pytest.mark.parametrize("make_module", [lambda: None, convolutional], ids=["dense", "vmap"])
-@pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
-def test_the_gpu_agrees_with_the_cpu(make_module, graph):
+@pytest.mark.parametrize(("layers", "graph"), [("all", False), ("all", True), ("last", False)])
+def test_the_gpu_agrees_with_the_cpu(make_module, layers, graph):
     tasks, new = (load_digits_tasks(20, subset=part, random_state=0) for part in ("train", "new"))
     module = make_module()
     cpu, gpu = (
-        PACBayesMetaClassifier(module=module, device=device, cuda_graph=graph, random_state=0).fit(
-            tasks
-        )
+        PACBayesMetaClassifier(
+            module=module, adapt_layers=layers, device=device, cuda_graph=graph, random_state=0
+        ).fit(tasks)
         for device in ("cpu", "cuda")
     )
     # The devices draw different noise, so only the statistics agree.

@@ -238,6 +238,7 @@ def test_only_a_sample_of_very_many_tasks_trains_but_all_are_served(monkeypatch)
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, TaskWise])
+@pytest.mark.filterwarnings("ignore:.*where they are clipped")
 def test_preprocessing_never_sees_the_held_out_tasks(wrap):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"who": np.arange(2400) % 80, "code": rng.integers(5000, size=2400)})

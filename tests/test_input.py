@@ -148,7 +148,7 @@ def test_a_bad_task_is_named(spoil, message, monkeypatch):
     [
         (np.nan, "NaN or infinity in column 'x3'"),
         ("red", "Column 'x3' is not numeric"),
-        (pd.Timestamp("2020-01-01"), "Column 'x3' is not numeric"),
+        (pd.Timestamp("2020-01-01"), "Column 'x3' holds dates"),
     ],
 )
 def test_a_bad_column_is_named_with_its_group(tasks, column, message):

@@ -1,5 +1,6 @@
 import copy
 import random
+import signal
 
 import joblib
 import numpy as np
@@ -280,7 +281,11 @@ def test_skorch_callbacks_work(tasks, capsys):
 
 class CtrlC(Callback):
     def on_epoch_end(self, net, **kwargs):
-        raise KeyboardInterrupt
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs lack it
+        try:
+            signal.raise_signal(signal.SIGINT)
+        finally:
+            signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ def test_any_metric(meta, fresh, scoring):
     assert 0.7 < make_task_scorer(scoring, n_support=10, n_repeats=2)(meta, fresh) < 1
 
 
+@pytest.mark.filterwarnings("ignore:.*where they are clipped")
 def test_support_and_query_rows_are_disjoint_and_keep_their_frequencies(meta, monkeypatch):
     X, y = np.arange(1000.0).reshape(200, 5), np.arange(200) < 10  # 95:5, and sorted
     supports, queries, adapt = [], [], _meta_learner.adapt_tasks

@@ -137,11 +137,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             held_out, others = self._split(tasks)
             self.estimator_ = self.estimator
             if not isinstance(self.estimator, FrozenEstimator):
-                labels = (
-                    y[:1]
-                    if kind.are_numbers
-                    else np.unique(y if classes is None else np.append(y, classes))
-                )
+                labels = kind.one_of_each(y)
+                labels = labels if classes is None else np.union1d(labels, classes)
                 self.estimator_ = self._fit_prior(table, tasks, others, y, labels)
             self._history = History((self._segment(table, tasks, y),))
             self.n_tasks_ = len(tasks.keys)
@@ -253,10 +250,14 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         shape = len(order), *meta._learner.network.row_shape
         what = f"Keeping {len(order):,} encoded rows"
         require_memory(8 * math.prod(shape), what, "Use fewer rows, or fewer categories.")
-        X, encoded = np.empty(shape), []
+        X, encoded, scaling = np.empty(shape), [], meta._learner.network.scaling
         for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading"):
             X[block] = self._encoded(table, order[block])
             encoded.append(meta._targets.encode(y[order[block]], X[block], certifying=certifying))
+            sizes = np.unique(table.keys[order[block]], return_counts=True)[1]
+            scaling.warn_of_clipping(
+                Pooled(X[block], encoded[-1], sizes), meta.prior_.feature_names
+            )
         return Segment(table.keys[order], table.times[order], X, np.concatenate(encoded))
 
     def _outputs(self, X: Any) -> torch.Tensor:
@@ -272,7 +273,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             keys, sizes = np.unique(table.keys[rows], return_counts=True)
             support = self._history.of(keys)[0]
             query = Pooled(self._encoded(table, rows), np.zeros(len(rows), support.y.dtype), sizes)
-            part = learner.adapted_outputs(support, query, meta._runtime())
+            part = learner.adapted_outputs(support, query, meta._runtime([support, query]))
             outputs = part.new_empty(1, part.shape[1], len(costs)) if outputs is None else outputs
             outputs[:, :, rows] = part
         return outputs  # type: ignore[return-value]

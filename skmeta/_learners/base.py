@@ -133,7 +133,7 @@ class BaseLearner(ABC):
         network = self.network_on(device)
         stack = predictor.on(network, self.prior, self.likelihood)
         blocks = self.network.encoded(X, network, network.rows_at_once())
-        return torch.cat([stack.outputs(_ONLY_TASK, block).cpu() for block in blocks], 2)
+        return _gathered((stack.outputs(_ONLY_TASK, block) for block in blocks), len(X))
 
     def adapted_outputs(self, support: Pooled, query: Pooled, runtime: Runtime) -> Tensor:
         """The `outputs` for all query rows, each after adapting on its task's support rows."""
@@ -165,7 +165,18 @@ class BaseLearner(ABC):
         stack = predictor.on(network, self.prior, self.likelihood)
         blocks = self.network.encoded(X, network, stack.draws_at_once)
         outputs = (stack.draw_outputs(_ONLY_TASK, block, draws) for block in blocks)
-        return to_numpy(torch.cat([self.likelihood.decide(each)[0] for each in outputs]))
+        return _gathered(map(self.likelihood.decide, outputs), len(X))[0].numpy()
+
+
+def _gathered(blocks: Iterator[Tensor], n_rows: int) -> Tensor:
+    """Joined along the last axis. Small results between large temporaries would pin the heap."""
+    whole, start = torch.empty(0), 0
+    for block in blocks:
+        if not start:
+            whole = torch.empty(*block.shape[:-1], n_rows, dtype=block.dtype)
+        whole[..., start : start + block.shape[-1]] = block.cpu()
+        start += block.shape[-1]
+    return whole
 
 
 def _with_solver(job: Any, learner: BaseLearner, runtime: Runtime, items: list) -> Any:

@@ -69,9 +69,14 @@ class AllLayersTrainer(Trainer):
         cuda_graph: bool,
     ) -> None:
         super().__init__(
-            learner.likelihood, rows, settings, size, learner.constants.rounds(size.n_steps)
+            network,
+            learner.likelihood,
+            rows,
+            settings,
+            size,
+            learner.constants.rounds(size.n_steps),
         )
-        self.learner, self.network, self._cuda_graph = learner, network, cuda_graph
+        self.learner, self._cuda_graph = learner, cuda_graph
         self._choice: Choice | None = None
         self._shrinkage: Shrinkage | None = None
         seed = learner.settings.seed

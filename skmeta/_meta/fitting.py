@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
 from skmeta._learners.settings import AdaptSettings, orders_by_size
 from skmeta._likelihoods import Likelihood
-from skmeta._meta import skorch_loop
+from skmeta._meta import callbacks, skorch_loop
 from skmeta._meta.all_layers import AllLayersTrainer
 from skmeta._meta.blind_head import BlindTrainer
 from skmeta._meta.contest import Contest, Lost
@@ -24,7 +24,7 @@ from skmeta._meta.regression_head import FirmRegressionTrainer, FreeRegressionTr
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.trainer import Trainer
 from skmeta._meta.validation import Candidates, Choice, choose, pick_validation_tasks
-from skmeta._network.architecture import Architecture
+from skmeta._network.architecture import N_TRIAL_ROWS, Architecture
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
@@ -51,21 +51,19 @@ class LearnerSpec:
     settings: AdaptSettings
 
     def build(
-        self, row_shape: tuple[int, ...], device: torch.device, skip_connection: bool = False
+        self, tables: Sequence[np.ndarray], device: torch.device, skip_connection: bool = False
     ) -> tuple[AllLayersLearner, Network]:
-        """A learner with a broad prior around the module's own weights, and no scaling."""
-        network, blueprint = self.architecture.build(
-            row_shape, self.likelihood, self.settings.seed, device, skip_connection
+        """A learner with a broad prior around the module's own weights, for these shuffled rows."""
+        rows = np.concatenate([X[:N_TRIAL_ROWS] for X in tables[:N_TRIAL_ROWS]])
+        network, blueprint, standardize = self.architecture.build(
+            rows, self.likelihood, self.settings.seed, device, skip_connection
         )
         mean, std = network.own_weights(), network.per_weight(network.unit_spreads())
         prior = Prior(mean, std, mean.new_zeros(0, len(mean))).stored()
-        stored = StoredNetwork(blueprint, row_shape, Scaling.none())
+        scaling = Scaling.fit(tables) if standardize else Scaling.none()
+        stored = StoredNetwork(blueprint, rows.shape[1:], scaling)
         learner = AllLayersLearner(stored, self.targets, self.likelihood, prior, self.settings)
         return learner, network
-
-    def scaled(self, learner: AllLayersLearner, rows: Sequence[np.ndarray]) -> AllLayersLearner:
-        scaling = self.architecture.scaling(rows)
-        return replace(learner, network=replace(learner.network, scaling=scaling))
 
 
 class MetaFit(NamedTuple):
@@ -85,8 +83,7 @@ def untrained_learner(
     task: Task, seen: Task, spec: LearnerSpec, device: torch.device, choose_kl_weight: bool
 ) -> BaseLearner:
     """A learner for one task from scratch. Only the `seen` rows shape its randomised predictor."""
-    learner, network = spec.build(task.X.shape[1:], device)
-    learner = spec.scaled(learner, [seen.X])
+    learner, network = spec.build([seen.X], device)
     if not spec.likelihood.has_noise or len(task.y) < 2:
         return learner
     # A wide prior's noise would blur the fit, which classes forgive but numbers do not.
@@ -111,14 +108,13 @@ def make_trainer(
 ) -> Trainer:
     """`tasks` have their rows in random order."""
     row_shape = tasks[0].X.shape[1:]
-    learner, network = spec.build(row_shape, runtime.device, kind.shares_layers)
+    learner, network = spec.build([task.X for task in tasks], runtime.device, kind.shares_layers)
     size = kind.job_size(settings, sizes_of(tasks), spec.settings.batch_size, network)
     size.check_memory(row_shape)
-    learner = spec.scaled(learner, [task.X for task in tasks])
     rows = TaskRows.stack(
         Pooled.of(tasks), learner.network.scaling, spec.targets.for_prior, network
     )
-    graphed = not skorch_loop.watches_gradients(settings.callbacks) and runtime.cuda_graph
+    graphed = not callbacks.watch_gradients(settings.callbacks) and runtime.cuda_graph
     return kind(learner, network, rows, settings, size, graphed)
 
 
@@ -144,6 +140,7 @@ def learn_prior(
     draw: bool,
 ) -> MetaFit:
     """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre."""
+    callbacks.check(settings.callbacks)
     seed, validation = spec.settings.seed, np.zeros(0, dtype=int)
     if (settings.kl_weight is None or spec.likelihood.has_noise) and spec.targets.are_shared:
         validation = pick_validation_tasks(sizes_of(tasks), seed)
@@ -151,17 +148,18 @@ def learn_prior(
     tasks = list(map(Task.take, tasks, orders_by_size(sizes_of(tasks), seed)))
 
     def train(kind: type[Trainer], settings: TrainSettings, contest: Contest | None) -> MetaFit:
-        trainer = make_trainer(kind, tasks, spec, settings, runtime)
-        history = _run(trainer, validation, contest)
-        learner, hyper_kl = trainer.finish(derive(seed, Stream.DEPLOYED_PRIOR) if draw else None)
+        with closing(make_trainer(kind, tasks, spec, settings, runtime)) as trainer:
+            history, unpaid = _run(trainer, validation, contest), trainer.unpaid
+            learner, hyper_kl = trainer.finish(
+                derive(seed, Stream.DEPLOYED_PRIOR) if draw else None
+            )
         # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
         hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(kinds))
         targets = learner.targets.with_noise(learner.likelihood.dispersion**0.5)
-        return MetaFit(replace(learner, targets=targets), history, hyper_kl, trainer.unpaid)
+        return MetaFit(replace(learner, targets=targets), history, hyper_kl, unpaid)
 
     if len(kinds) == 1:
         return train(kinds[0], settings, None)
-    skorch_loop.watches_gradients(settings.callbacks)  # refuses bad ones before any work
     contest = Contest([tasks[i] for i in validation], runtime)
     for kind in kinds:
         with suppress(Lost, *[NoLastLayer] * (AllLayersTrainer in kinds)):

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from skmeta._learners.gaussians import Prior
 from skmeta._learners.last_layer.features import Head, replace_layer, with_constant
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._meta.hyper_posterior import log_density_ratio
 from skmeta._meta.settings import HyperWidths
-from skmeta._network.network import Network, as_channels_last
+from skmeta._network.network import Network, as_channels_last, call_with
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, generator, normal
 
@@ -80,7 +79,7 @@ class LastLayerHyperPosterior(nn.Module):
         return [norm for norm in norms if not norm.num_batches_tracked]
 
     def features(self, X: Tensor) -> Tensor:
-        return with_constant(functional_call(self._body[0], self.shared_weights(), (X,)))
+        return with_constant(call_with(self._body[0], self.shared_weights(), X))
 
     def head(self) -> Head:
         std = _FIRST_SPREAD * self._unit * (self.spreads + self.overall_spread).exp()

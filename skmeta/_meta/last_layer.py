@@ -59,9 +59,14 @@ class LastLayerTrainer(Trainer):
             network, learner, size.rank, settings.widths, self.firmness
         )
         super().__init__(
-            learner.likelihood, rows, settings, size, in_rounds(size.n_steps, _STEPS_PER_ROUND)
+            network,
+            learner.likelihood,
+            rows,
+            settings,
+            size,
+            in_rounds(size.n_steps, _STEPS_PER_ROUND),
         )
-        self.network, self._learner = network, learner
+        self._learner = learner
         self.optimizer = torch.optim.Adam(
             self.hyper.parameters(),
             settings.learning_rate,
@@ -241,6 +246,8 @@ class LastLayerTrainer(Trainer):
 
     def _current_learner(self) -> LastLayerLearner:
         """The base learner at the hyper-posterior's current centre."""
+        for layer in self.fresh_norms:  # a callback may have stopped training within a round
+            layer.eval()
         learner, prior, module = self._learner, self.hyper.head().prior, self.network.module
         for name, weight in self.hyper.shared_weights().items():
             self.network.parameters[name].copy_(weight)

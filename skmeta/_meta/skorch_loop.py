@@ -1,16 +1,19 @@
 """skorch around meta-training, for its callbacks and history."""
 
+import dis
 from collections.abc import Callable, Iterator
+from types import TracebackType
 from typing import Any
 
 import numpy as np
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import Callback, EarlyStopping, EpochTimer
+from skorch.callbacks import Callback, EpochTimer
 from skorch.history import History
 from skorch.utils import TeeGenerator
 from tqdm.auto import tqdm
 
+from skmeta._meta.callbacks import release
 from skmeta._meta.trainer import Trainer
 
 _ROUNDS_PER_EPOCH = 2
@@ -73,11 +76,28 @@ class _MetaNet(NeuralNet):
         try:
             return super().fit_loop(*args, **kwargs)
         except KeyboardInterrupt as interrupt:
-            # EarlyStopping raises it too, to say that training is done.
-            stoppers = (c for _, c in self.callbacks_ if isinstance(c, EarlyStopping))
-            if any(stopper.misses_ >= stopper.patience for stopper in stoppers):
-                raise
-            raise _Interrupted from interrupt
+            if not _was_raised_by_code(interrupt):
+                raise _Interrupted from interrupt
+            # That is how a callback says that training is done, perhaps within an epoch.
+            if self._reports:
+                self.on_epoch_end(self)
+            elif self.history and "step" not in self.history[-1]:
+                self.history.pop()
+            if not self.history:
+                raise ValueError("A callback stopped training before it had begun.") from interrupt
+            raise
+
+
+def _was_raised_by_code(interrupt: KeyboardInterrupt) -> bool:
+    """Ctrl-C arrives at any instruction, and only a callback's at a `raise`."""
+    *_, last = _tracebacks(interrupt.__traceback__)
+    return last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+
+
+def _tracebacks(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    while traceback is not None:
+        yield traceback
+        traceback = traceback.tb_next
 
 
 class _Progress(Callback):
@@ -90,20 +110,6 @@ class _Progress(Callback):
         last = net.history[-1]
         self.bar.set_postfix({key: last[key] for key in ("risk", "kl", "bound")}, refresh=False)
         self.bar.update(last["step"] - self.bar.n)
-
-
-def watches_gradients(callbacks: list[Any]) -> bool:
-    """Whether a callback has to run inside every step, which a CUDA graph would skip."""
-    return any(kind.on_grad_computed is not Callback.on_grad_computed for kind in _kinds(callbacks))
-
-
-def _kinds(callbacks: list[Any]) -> list[type[Callback]]:
-    """skorch takes instances, classes, and (name, either) pairs."""
-    given = (item[-1] if isinstance(item, tuple | list) else item for item in callbacks)
-    kinds = [item if isinstance(item, type) else type(item) for item in given]
-    if not all(issubclass(kind, Callback) for kind in kinds):
-        raise ValueError(f"callbacks must be skorch callbacks; got {callbacks!r}.")
-    return kinds
 
 
 def run(
@@ -125,8 +131,12 @@ def run(
             hook=before_round,
         )
         try:
-            net.fit(np.arange(steps_per_batch * _ROUNDS_PER_EPOCH))
+            history = net.fit(np.arange(steps_per_batch * _ROUNDS_PER_EPOCH)).history
         except _Interrupted as carrier:
             raise KeyboardInterrupt from carrier.__cause__
-    trainer.check_converged(net.history[0, "risk"])
-    return net.history
+        finally:
+            release(callbacks)
+            net.__dict__.clear()  # it sits in reference cycles, and would keep the trainer alive
+            trainer.after_gradients = lambda: None
+    trainer.check_converged(history[0, "risk"])
+    return history

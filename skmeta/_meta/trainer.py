@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from skmeta._likelihoods import Likelihood
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize
 from skmeta._meta.task_columns import TaskColumns
+from skmeta._network.adapter import has_embeddings
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 
@@ -25,7 +26,6 @@ class Trainer(ABC):
 
     shares_layers: ClassVar[bool] = False  # between tasks, with no spread
     job_size: ClassVar[type[JobSize]] = JobSize
-    network: Network
     hyper: nn.Module
     optimizer: torch.optim.Optimizer
     _risks: Tensor  # of the latest tasks, on the host, and not yet divided by the dispersion
@@ -33,6 +33,7 @@ class Trainer(ABC):
 
     def __init__(
         self,
+        network: Network,
         likelihood: Likelihood,
         rows: TaskRows,
         settings: TrainSettings,
@@ -41,8 +42,8 @@ class Trainer(ABC):
     ) -> None:
         self.rows, self.settings, self.size, self.rounds = rows, settings, size, rounds
         self.after_gradients: Callable[[], None] = lambda: None
-        self.likelihood, self.n_steps = likelihood, 0
-        self._decay, self._task_columns = 1.0, TaskColumns(rows)
+        self.network, self.likelihood, self.n_steps = network, likelihood, 0
+        self._task_columns = TaskColumns(rows, has_embeddings(network.head))
 
     @abstractmethod
     def train_on(self, pool: np.ndarray) -> None:
@@ -68,10 +69,12 @@ class Trainer(ABC):
     def round(self, n_steps: int) -> dict[str, float]:
         """Take `n_steps`, and report on the latest tasks."""
         decay = min(1.0, 2 * (1 - self.n_steps / self.size.n_steps))
-        for group in self.optimizer.param_groups:
-            group["lr"] *= decay / self._decay  # a factor, so that users' schedulers compose
-        self._decay = decay
+        # The rate is put back afterwards, so that users' schedulers find what they left.
+        [group] = self.optimizer.param_groups
+        rate = group["lr"] * 1
+        _set_rate(group, rate * decay)
         tangent, hyper_kl = self._take_steps(n_steps, decay)
+        _set_rate(group, rate)
         self.n_steps += n_steps
         risks = self._risks / self.likelihood.dispersion
         self.likelihood = self.likelihood.refit(self._risks.mean().item())
@@ -84,6 +87,17 @@ class Trainer(ABC):
             "bound": tangent.value,
         }
 
+    def close(self) -> None:
+        """Free the rows and the weights now. Its steps refer back to it, so nothing else would."""
+        vars(self).clear()
+
     def check_converged(self, first_risk: float) -> None:
         if self._risks.mean() > max(first_risk, _DIVERGED * self.likelihood.chance_risk):
             raise diverged()
+
+
+def _set_rate(group: dict, rate: Any) -> None:
+    if isinstance(group["lr"], Tensor):  # a CUDA graph refers to it
+        group["lr"].copy_(rate)
+    else:
+        group["lr"] = rate

@@ -14,15 +14,17 @@ import torch
 from torch import nn
 
 from skmeta._likelihoods import Likelihood
+from skmeta._network.adapter import adapted, has_embeddings, takes_codes
 from skmeta._network.blueprint import Blueprint, seeded_module
 from skmeta._network.network import Network
+from skmeta._runtime.hashing import as_float32
 from skmeta._runtime.memory import require_memory
-from skmeta._runtime.seeds import Stream, derive
-from skmeta._tasks.scaling import Scaling
+from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta.nn import MLP, SkipMLP
 
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
 _WIDE_INPUT = 256
+N_TRIAL_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,14 @@ class Architecture:
 
     def build(
         self,
-        row_shape: tuple[int, ...],
+        rows: np.ndarray,
         likelihood: Likelihood,
         seed: int,
         device: torch.device,
         skip_connection: bool,
-    ) -> tuple[Network, Blueprint]:
+    ) -> tuple[Network, Blueprint, bool]:
+        """The network for such `rows`, its blueprint, and whether they are to be standardised."""
+        row_shape = rows.shape[1:]
         if self.module_params and not isinstance(self.module, type):
             raise ValueError(
                 f"module__{next(iter(self.module_params))} needs `module` to be a class. "
@@ -56,12 +60,12 @@ class Architecture:
             make = partial(copy.deepcopy, self.module)
         example = torch.zeros(2, *row_shape, dtype=torch.float32)
         module = seeded_module(make, derive(seed, Stream.INITIAL_WEIGHTS), example)
-        _check(module, example, likelihood)
+        standardize = self.standardize
+        if self.module is not None:
+            module, has_codes = _checked(module, rows, likelihood)
+            standardize = standardize and not has_codes
         blueprint = Blueprint.of(module)
-        return Network(module, example.to(device)), blueprint
-
-    def scaling(self, shuffled_rows: Sequence[np.ndarray]) -> Scaling:
-        return Scaling.fit(shuffled_rows) if self.standardize else Scaling.none()
+        return Network(module, example.to(device)), blueprint, standardize
 
     def _mlp(
         self, n_features: int, n_outputs: int, device: torch.device, skip_connection: bool
@@ -79,7 +83,9 @@ class Architecture:
         return partial(SkipMLP if skip_connection else MLP, n_features, n_outputs, sizes)
 
 
-def _check(module: nn.Module, example: torch.Tensor, likelihood: Likelihood) -> None:
+@torch.no_grad()
+def _checked(module: nn.Module, rows: np.ndarray, likelihood: Likelihood) -> tuple[nn.Module, bool]:
+    """The module as it will be run, and whether it takes codes."""
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise ValueError("module has nothing to learn: give some parameter requires_grad=True.")
     for name, layer in module.named_modules():
@@ -89,11 +95,15 @@ def _check(module: nn.Module, example: torch.Tensor, likelihood: Likelihood) -> 
                 "row's answer would depend on the others and no certificate would hold. "
                 "Use track_running_stats=True, LayerNorm or GroupNorm."
             )
+    example = torch.tensor(as_float32(np.resize(rows, (N_TRIAL_ROWS, *rows.shape[1:]))))
+    if not has_embeddings(module):  # random rows show more than the user's, which may be alike
+        example = torch.randn(
+            example.shape, generator=generator(0, example.device), dtype=torch.float32
+        )
     try:
-        with torch.no_grad():
-            outputs = module(example)
-            beside_another_row = module(torch.stack([example[0], example[1] + 1]))
-    except (RuntimeError, ValueError, IndexError) as error:
+        module = adapted(module, example)
+        outputs = module(example)
+    except (RuntimeError, ValueError, IndexError, TypeError) as error:
         raise ValueError(
             f"module cannot take rows of shape {tuple(example.shape[1:])}: {error}"
         ) from error
@@ -107,8 +117,26 @@ def _check(module: nn.Module, example: torch.Tensor, likelihood: Likelihood) -> 
         raise ValueError(
             f"module must give {likelihood.outputs_in_words}, but for each row it gives {got}."
         )
-    if not torch.allclose(outputs[0], beside_another_row[0], atol=1e-5, equal_nan=True):
+    if _mixes_rows(module, example):
         raise ValueError(
             "module's output for a row changes with the other rows, or at random, so no "
-            "certificate would hold. In eval mode it must be a fixed function of each row."
+            "certificate would hold. In eval mode it must be a fixed function of each row. "
+            "Recurrent and attention layers need batch_first=True."
         )
+    return module, takes_codes(module, example)
+
+
+def _mixes_rows(module: nn.Module, rows: torch.Tensor) -> bool:
+    # Weights that start at 0 would hide what training brings out.
+    noise, blank = (
+        generator(0, rows.device),
+        [p for p in module.parameters() if p.requires_grad and not p.any()],
+    )
+    for weight in blank:
+        weight.normal_(0, 0.1, generator=noise)
+    together = module(rows)
+    others = module(rows.flip(0)).flip(0), torch.cat([module(half) for half in rows.chunk(2)])
+    for weight in blank:
+        weight.zero_()
+    tolerance = 1e-4 * together.nan_to_num().abs().max().item()
+    return not all(torch.allclose(each, together, 0, tolerance, equal_nan=True) for each in others)

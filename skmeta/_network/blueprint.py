@@ -22,9 +22,19 @@ def seeded_module(make: Callable[[], nn.Module], seed: int, example: Tensor) -> 
     """Build a float32 module on the CPU, leaving torch's global generator as it was."""
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
-        module = make().to("cpu").float().eval()
+        module = make().eval()
+        move(module, torch.device("cpu"), torch.float32)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             module(example)
+    return module
+
+
+def move(module: nn.Module, device: torch.device, dtype: torch.dtype | None = None) -> nn.Module:
+    """Like `module.to`, but tensors that are neither parameters nor buffers move too."""
+    for layer in module.to(device, dtype).modules():
+        for name, value in vars(layer).items():
+            if isinstance(value, Tensor):
+                vars(layer)[name] = value.to(device, dtype if value.is_floating_point() else None)
     return module
 
 

@@ -10,6 +10,7 @@ from torch.func import functional_call, vmap
 from torch.nn.utils import parameters_to_vector
 
 from skmeta._likelihoods import Likelihood
+from skmeta._network.blueprint import move
 from skmeta._network.dense import DenseLayers, is_dense
 from skmeta._runtime.device import working_set
 
@@ -23,14 +24,19 @@ class Network:
     row once. Everything else here works on encoded rows.
     """
 
-    def __init__(self, module: nn.Module, example: Tensor) -> None:
-        """Take over `module`. `example` is a batch of two rows, on the device to use."""
+    def __init__(self, module: nn.Module, example: Tensor, n_own_layers: int = 0) -> None:
+        """Take over `module`. `example` is a batch of two rows, on the device to use.
+
+        The last `n_own_layers` of the encoder are a learner's, and not part of the `backbone`.
+        """
         self.device = example.device
-        self.module = module.to(self.device).eval()
+        self.module = move(module, self.device).eval()
         for layer in self.module.modules():
             if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass for these in eval mode
                 layer.train().dropout = 0.0
-        self.encoder, self.head = _split_frozen(self.module, example)
+        self.encoder, self.head = split_frozen(self.module, example)
+        cut = len(self.encoder) - n_own_layers
+        self.backbone, self.own_layers = self.encoder[:cut], self.encoder[cut:]
         with torch.no_grad():
             self._example = self.encoder(example)
         self.parameters = {k: p for k, p in self.head.named_parameters() if p.requires_grad}
@@ -108,7 +114,7 @@ class Network:
         named = {name: part.view(parameter.shape) for (name, parameter), part in parts}
         if channels_last and self.can_use_channels_last:
             named = {k: as_channels_last(w) for k, w in named.items()}
-        return functional_call(self.head, named, (X,))
+        return call_with(self.head, named, X)
 
     @cached_property
     def _can_vmap(self) -> bool:
@@ -128,10 +134,25 @@ class Network:
         # It is twice as fast, but a module that calls `view` on a feature map cannot take it.
         named = {k: as_channels_last(p.detach()) for k, p in self.parameters.items()}
         try:
-            functional_call(self.head, named, (self._example,))
+            call_with(self.head, named, self._example)
         except RuntimeError:
             return False
         return True
+
+
+def call_with(module: nn.Module, weights: dict[str, Tensor], X: Tensor) -> Tensor:
+    """Run `module` on other `weights`, named as its `named_parameters`.
+
+    torch would swap a layer that is listed twice in twice, and then restore the wrong weights.
+    """
+    by_id = {id(p): weights[name] for name, p in module.named_parameters() if name in weights}
+    each_place = {
+        f"{prefix}.{name}".lstrip("."): by_id[id(p)]
+        for prefix, layer in module.named_modules()
+        for name, p in layer._parameters.items()
+        if id(p) in by_id
+    }
+    return functional_call(module, each_place, (X,), tie_weights=False)
 
 
 def as_channels_last(weight: Tensor) -> Tensor:
@@ -148,7 +169,7 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
-def _split_frozen(module: nn.Module, example: Tensor) -> tuple[nn.Sequential, nn.Sequential]:
+def split_frozen(module: nn.Module, example: Tensor) -> tuple[nn.Sequential, nn.Sequential]:
     layers = list(_layers(module))
     cut, rows = 0, example
     with torch.no_grad():

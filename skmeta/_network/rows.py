@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skmeta._network.encoding import encode
 from skmeta._network.network import Network
-from skmeta._runtime.device import full_precision, to_device, to_numpy
+from skmeta._runtime.device import to_device, to_numpy
 from skmeta._runtime.hashing import runs
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Pooled
-
-_ENCODING_NUMBERS = 2**20
 
 
 class Block(NamedTuple):
@@ -127,13 +126,6 @@ def of_tasks(values: Tensor, tasks: np.ndarray) -> Tensor:
     if len(tasks) == len(values):
         return values
     return values[torch.as_tensor(tasks, device=values.device)]
-
-
-def encode(X: np.ndarray, scaling: Scaling, network: Network) -> Tensor:
-    step = max(1, _ENCODING_NUMBERS // X[0].size)
-    blocks = (torch.from_numpy(scaling(X[i : i + step])) for i in range(0, len(X), step))
-    with full_precision(network.device):
-        return torch.cat([network.encoder(block.to(network.device)) for block in blocks])
 
 
 class Minibatches:

@@ -1,15 +1,17 @@
 """A network as a prior keeps it: no tensors, and no device."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skmeta._network.blueprint import Blueprint
+from skmeta._network.encoding import encode
 from skmeta._network.network import Network
-from skmeta._network.rows import encode
 from skmeta._runtime.device import zeros
 from skmeta._tasks.scaling import Scaling
 
@@ -27,6 +29,11 @@ class StoredNetwork:
     blueprint: Blueprint
     row_shape: tuple[int, ...]
     scaling: Scaling
+
+    @cached_property
+    def n_numbers(self) -> int:
+        """In all of the module's tensors, frozen or not."""
+        return sum(math.prod(slot["shape"]) for slot in self.blueprint.slots)
 
     def on(self, device: torch.device, weights: np.ndarray) -> Network:
         return Network(self.module(weights), zeros(2, *self.row_shape, device=device))

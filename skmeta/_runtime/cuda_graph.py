@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from threading import Lock
 
 import torch
 
 _WARM_UP_STEPS = 3
+_CAPTURING = Lock()  # torch allows one capture at a time in a process
 
 
 class GraphedStep:
@@ -26,10 +28,10 @@ class GraphedStep:
         self._generators = generators
         self._device = device
         self._n_calls = 0
-        self._run = self._warm_up if enabled and self._device.type == "cuda" else step
+        self._graph = None if enabled and self._device.type == "cuda" else step
 
     def __call__(self) -> None:
-        self._run()
+        (self._graph or self._warm_up)()
 
     def _warm_up(self) -> None:
         with torch.cuda.device(self._device):
@@ -40,16 +42,18 @@ class GraphedStep:
             torch.cuda.current_stream().wait_stream(side)
             self._n_calls += 1
             if self._n_calls == _WARM_UP_STEPS:
-                self._run = self._capture()
+                self._graph = self._capture(side)
 
-    def _capture(self) -> Callable[[], None]:
+    def _capture(self, stream: torch.cuda.Stream) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()
         states = [generator.clone_state() for generator in self._generators]
-        for generator in self._generators:
+        for generator in self._generators if torch.__version__ < "2.14" else ():  # now deprecated
             graph.register_generator_state(generator)
         try:
             # The outer context puts the stream back even if ending the capture fails.
-            with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+            # torch's own capture stream is on whichever GPU captured first.
+            capture = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+            with _CAPTURING, torch.cuda.stream(torch.cuda.current_stream()), capture:
                 self._step()
         except RuntimeError as error:
             for generator, state in zip(self._generators, states, strict=True):

@@ -1,7 +1,7 @@
 """Where the work runs, and in what precision."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from threading import Lock
 from typing import Any
 
@@ -14,21 +14,22 @@ _GPU_WORKING_SET = 2**26
 
 def resolve_device(device: str | torch.device) -> torch.device:
     """The device that a user's `device` parameter names, if this machine has it."""
-    counts = {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
-        "mps": int(torch.backends.mps.is_available()),
-        "cpu": 1,
+    if device == "auto":  # MPS has no float64, and has never been tried
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    # Each is asked only when named, since a process that has touched CUDA cannot fork.
+    counts: dict[str, Callable[[], int]] = {
+        "cpu": lambda: 1,
+        "cuda": torch.cuda.device_count,
+        "mps": torch.backends.mps.is_available,
     }
-    present = [kind for kind, count in counts.items() if count]
-    try:
-        chosen = torch.device(present[0] if device == "auto" else device)
-    except RuntimeError:
-        chosen = None
-    if chosen is None or (chosen.index or 0) >= counts.get(chosen.type, 0):
-        raise ValueError(
-            f"device={device!r} is not available on this machine. Use one of {[*present, 'auto']}."
-        )
-    return chosen
+    with suppress(RuntimeError, KeyError):
+        chosen = torch.device(device)
+        if (chosen.index or 0) < counts[chosen.type]():
+            return chosen
+    present = [kind for kind, count in counts.items() if count()]
+    raise ValueError(
+        f"device={device!r} is not available on this machine. Use one of {[*present, 'auto']}."
+    )
 
 
 def working_set(device: torch.device) -> int:
@@ -69,16 +70,18 @@ class _ExactProducts:
         with self._lock:
             if not self._holders:
                 self._saved = [switch.fp32_precision for switch in self._switches]
-                self._set(["ieee"] * len(self._switches))
+                self._set(["ieee"] * len(self._switches), cudnn_tf32=False)
             self._holders += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._holders -= 1
             if not self._holders:
-                self._set(self._saved)
+                self._set(self._saved, cudnn_tf32="tf32" in self._saved[1:3])
 
-    def _set(self, precisions: list[str]) -> None:
+    def _set(self, precisions: list[str], cudnn_tf32: bool) -> None:
+        # cuDNN's older flag must agree with the newer ones, or code that reads it fails.
+        torch.backends.cudnn.allow_tf32 = cudnn_tf32
         for switch, precision in zip(self._switches, precisions, strict=True):
             switch.fp32_precision = precision
 

@@ -1,18 +1,29 @@
 """The three forms that data can take: a list or dict of tasks, a long table, and one plain task."""
 
 import pkgutil
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
+from sklearn.utils import _safe_indexing, check_consistent_length
 from sklearn.utils.validation import _num_samples
 
 from skmeta._tasks.tables import column_names
 
 RawTask = tuple[Any, Any]
+
+
+class _CutTask(tuple):
+    """A pair that knows its id and its `rows` in a long table, for messages."""
+
+    group: Any
+    rows: np.ndarray
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
 
 
 def __getattr__(name: str) -> Any:
@@ -28,7 +39,8 @@ def is_task(item: Any) -> bool:
     X, y = item
     if hasattr(X, "shape"):
         return len(X.shape) >= 1 and _depth(y) < max(len(X.shape), 2) + isinstance(item, tuple)
-    return (_depth(X) >= 2 and _depth(y) == 1) or is_empty(X, y)
+    holds_documents = _depth(X) == 1 and len(X) > 0 and isinstance(X[0], str | bytes | Mapping)
+    return ((_depth(X) >= 2 or holds_documents) and _depth(y) == 1) or is_empty(X, y)
 
 
 def _depth(values: Any) -> int:
@@ -80,7 +92,7 @@ def as_tasks(X: Any, y: Any = None, groups: Any = None) -> dict[Any, RawTask]:
         for name, task in named.items():
             if not isinstance(task, tuple | list) or len(task) != 2:
                 raise ValueError(f"Task {name!r} is not an (X, y) pair.")
-        return {name: (task[0], task[1]) for name, task in named.items()}
+        return {name: task if isinstance(task, tuple) else (*task,) for name, task in named.items()}
     if y is None:
         raise ValueError(
             "This requires y to be passed, but the target y is None. Pass a non-empty list "
@@ -90,15 +102,20 @@ def as_tasks(X: Any, y: Any = None, groups: Any = None) -> dict[Any, RawTask]:
 
 
 @contextmanager
-def naming(task: Any) -> Iterator[None]:
+def naming(name: Any, task: Any = None) -> Iterator[None]:
     """Put the task's name in front of any complaint about its data."""
     try:
         yield
     except (ValueError, TypeError) as error:
-        if task is None:
+        if name is None:
             raise
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"In task {task!r}: {error}") from error
+        kind, text = TypeError if isinstance(error, TypeError) else ValueError, str(error)
+        if isinstance(task, _CutTask):
+            name = task.group
+            text = re.sub(
+                r"\brow (\d+)", lambda m: f"row {task.rows[int(m[1])]} of the table", text
+            )
+        raise kind(f"In task {name!r}: {text}") from error
 
 
 def is_missing(value: Any) -> bool:
@@ -114,26 +131,34 @@ def take(task: RawTask, rows: np.ndarray) -> RawTask:
 
 def rows_by_group(groups: Any) -> dict[Any, np.ndarray]:
     rows: dict[Any, list[int]] = {}
-    ids = column_or_1d(np.asarray(groups, dtype=object)).tolist()
-    for row, group in enumerate(ids):
-        group = group.item() if isinstance(group, np.generic) else group
-        if is_missing(group):
+    cells = np.asarray(groups, dtype=object)
+    for row, parts in enumerate(cells.reshape(len(cells), -1).tolist() if len(cells) else ()):
+        parts = [part.item() if isinstance(part, np.generic) else part for part in parts]
+        group = parts[0] if len(parts) == 1 else tuple(parts)
+        if any(map(is_missing, parts)):
             raise ValueError(f"Row {row} has no task id in groups. Fill it in, or drop the row.")
         rows.setdefault(group, []).append(row)
     return {group: np.array(indices) for group, indices in rows.items()}
 
 
 def _split(X: Any, y: Any, groups: Any) -> dict[Any, RawTask]:
-    if isinstance(y, str) or isinstance(groups, str):
-        columns = column_names(X) or []
-        named = [name for name in (y, groups) if isinstance(name, str)]
+    columns, id_names = column_names(X) or [], [groups] if isinstance(groups, str) else []
+    is_text = isinstance(groups, list | tuple) and all(isinstance(each, str) for each in groups)
+    if is_text and columns and (len(groups) != _num_samples(X) or set(groups) <= set(columns)):
+        id_names = list(groups)
+    if named := [y] * isinstance(y, str) + id_names:
         if unknown := [name for name in named if name not in columns]:
             raise ValueError(f"X has no column {unknown[0]!r}. Its named columns are {columns}.")
-        y, groups = (X[part] if isinstance(part, str) else part for part in (y, groups))
+        y = X[y] if isinstance(y, str) else y
+        if id_names:
+            groups = np.stack([np.asarray(X[name], dtype=object) for name in id_names], 1)
         X = _safe_indexing(X, [i for i, name in enumerate(columns) if name not in named], axis=1)
     check_consistent_length(X, y, groups)
     table = X.tocsr() if sparse.issparse(X) else X, y
-    tasks = {group: take(table, rows) for group, rows in rows_by_group(groups).items()}
+    tasks: dict[Any, Any] = {}
+    for group, rows in rows_by_group(groups).items():
+        tasks[group] = task = _CutTask(take(table, rows))
+        task.group, task.rows = group, rows
     if not tasks:
         raise ValueError("The table has no rows.")
     return tasks
@@ -148,8 +173,9 @@ def split_tasks(X: Any, y: Any, groups: Any) -> list[RawTask]:
         The rows of all tasks.
     y : array-like of shape (n_rows,), or str
         The labels, or the name of their column, which is then taken out of `X`.
-    groups : array-like of shape (n_rows,), or str
-        Each row's task id, or the name of their column, which is then taken out of `X`.
+    groups : array-like of shape (n_rows,), str, or list of str
+        Each row's task id, or the names of the columns that make it, which are then taken out of
+        `X`. Several columns give a task for each combination.
 
     Returns
     -------

@@ -1,12 +1,15 @@
 """Raw tables of one kind: arrays, lists, sparse matrices or data frames."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.stable.v2.dependencies import is_into_dataframe
 from scipy import sparse
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import _num_samples
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -20,10 +23,11 @@ def _columns(X: Any) -> Any:
 
 
 def check_same_columns(first: Any, X: Any) -> None:
-    if _columns(X) != _columns(first):
+    ours, theirs = _columns(X), _columns(first)
+    if set(ours) != set(theirs) if isinstance(ours, list) else ours != theirs:
         raise ValueError(
             f"X has the columns {_columns(X)}, but the first task has {_columns(first)}. "
-            "Give every task the same columns, in the same order."
+            "Give every task the same columns."
         )
 
 
@@ -31,14 +35,43 @@ def concatenate(tables: Sequence[Any]) -> Any:
     first = tables[0]
     if sparse.issparse(first):
         return sparse.vstack(tables, format="csr")
-    if isinstance(first, list):
+    if isinstance(first, list | tuple):
         return [row for table in tables for row in table]
     parts = [nw.from_native(table, allow_series=True, pass_through=True) for table in tables]
     if isinstance(parts[0], nw.Series):
         return _stack([part.to_frame() for part in parts])[:, 0].to_native()
     if isinstance(parts[0], nw.DataFrame):
-        return _stack(parts).to_native()
+        return _stack(
+            [
+                part
+                if part.columns == parts[0].columns
+                else part[:, [part.columns.index(name) for name in parts[0].columns]]
+                for part in parts
+            ]
+        ).to_native()
     return np.concatenate(tables)
+
+
+def have_one_schema(tables: Sequence[Any]) -> bool:
+    """Whether pooling would change no column's place or type."""
+    schemas = [
+        (column_names(X), list(X.dtypes)) if is_into_dataframe(X) else getattr(X, "dtype", None)
+        for X in tables
+    ]
+    return all(schema == schemas[0] for schema in schemas)
+
+
+def cut_like(pooled: Any, tables: Sequence[Any]) -> list[Any]:
+    """Parts of `pooled` with the sizes of `tables`, and with their indices if both have any."""
+    if len(tables) == 1:
+        return [pooled]
+    edges = np.cumsum([0, *map(_num_samples, tables)]).tolist()
+    pooled = pooled.tocsr() if sparse.issparse(pooled) else pooled
+    parts = [_safe_indexing(pooled, np.arange(start, end)) for start, end in pairwise(edges)]
+    return [
+        part.set_axis(X.index) if hasattr(part, "set_axis") and hasattr(X, "set_axis") else part
+        for part, X in zip(parts, tables, strict=True)
+    ]
 
 
 def _stack(frames: list[nw.DataFrame]) -> nw.DataFrame:

@@ -1,5 +1,6 @@
 """Users' targets, and the numbers that stand for them inside."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from skmeta._tasks.forms import is_missing
 from skmeta.losses import ErrorRate, Loss
 
 _UNKNOWN = -1
+_SOME_CLASSES, _MANY_CLASSES = 20, 64
 NEEDS_ROWS = (
     "With shared_classes=False, a task's classes come from its rows, so there is no answer "
     "without some. Adapt on at least one row of each class."
@@ -35,6 +37,11 @@ class Targets(ABC):
     @abstractmethod
     def fit(cls, values: dict[Any, np.ndarray]) -> Self:
         """Learn the encoding from the checked targets of tasks, given by name."""
+
+    @staticmethod
+    def one_of_each(values: np.ndarray) -> np.ndarray:
+        """As few of the checked targets as `fit` needs to make room for them all."""
+        return values[:1]
 
     @abstractmethod
     def encode(
@@ -151,11 +158,23 @@ class Classes(Targets):
                 f"{first_with_text[False]!r} has numbers. Convert the labels to one type."
             )
         all_labels = np.concatenate(list(values.values()))
+        labels = cls.one_of_each(all_labels)
         check_classification_targets(all_labels)
-        labels = np.unique(all_labels)
+        _warn_of_odd_labels(*np.unique(all_labels, return_counts=True))
         if len(labels) < 2:
             raise ValueError(f"The data has only one class, {labels.tolist()[0]!r}; it takes two.")
         return cls(labels)
+
+    @staticmethod
+    def one_of_each(values: np.ndarray) -> np.ndarray:
+        labels = np.unique(values)
+        if len(labels) > max(_MANY_CLASSES, len(values) / 2):
+            raise ValueError(
+                f"y has {len(labels):,} different labels in {len(values):,} rows, as a column "
+                "of ids would. For numbers use a regressor, and for tasks with classes of their "
+                "own, shared_classes=False."
+            )
+        return labels
 
     def encode(
         self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
@@ -266,3 +285,27 @@ class OwnClasses(Targets):
     @property
     def n_classes(self) -> int:
         return self.most
+
+
+def _warn_of_odd_labels(labels: np.ndarray, counts: np.ndarray) -> None:
+    if labels.dtype.kind in "iuf" and len(labels) > _SOME_CLASSES:
+        # Neighbouring scores are about as frequent as each other, which classes need not be.
+        is_smooth = (
+            np.square(np.diff(counts)).mean() < counts.var() / 2 and np.ptp(counts) > counts.mean()
+        )
+        if is_smooth or len(labels) > _MANY_CLASSES:
+            warnings.warn(
+                f"y has {len(labels):,} whole numbers, each of which becomes a class. If they are "
+                "scores or counts, use PACBayesMetaRegressor or GroupedRegressor. If they are "
+                "classes, pass them as text.",
+                stacklevel=5,
+            )
+    spellings: dict[str, list[str]] = {}
+    for label in labels.tolist() if labels.dtype.kind in "OUT" else ():
+        if len(str(label)) > 1:  # "a" and "A" are different letters
+            spellings.setdefault(" ".join(str(label).split()).casefold(), []).append(label)
+    if twins := [each for each in spellings.values() if len(each) > 1]:
+        warnings.warn(
+            f"Some labels differ only in case or spaces, yet count as different classes: {twins}.",
+            stacklevel=5,
+        )

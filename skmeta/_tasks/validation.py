@@ -1,20 +1,30 @@
 """Check each task on its own: pooling first would hide a missing column or a changed type."""
 
+import datetime
 import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2.dependencies import is_into_dataframe
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.memory import require_memory
 from skmeta._tasks.forms import RawTask, is_empty, naming
+from skmeta._tasks.tables import column_names
 from skmeta._tasks.targets import Targets
+
+_TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
+_DATES = (
+    "Column {!r} holds dates or times, not numbers. Derive what matters from it, such as the days "
+    "since some event or the weekday, or drop it."
+)
 
 
 class Task(NamedTuple):
@@ -82,31 +92,51 @@ def check_rows(
 
 def _to_numbers(X: Any) -> np.ndarray:
     options = {"accept_sparse": "csr", "allow_nd": True, "ensure_all_finite": False}
+    if is_into_dataframe(X):  # pandas and polars would both turn dates into numbers
+        for name, dtype in nw.from_native(X, eager_only=True).schema.items():
+            if dtype.is_temporal():
+                raise ValueError(_DATES.format(name))
     try:
+        if getattr(X, "dtype", None) == np.dtype(object):
+            _refuse_other_cells(X, only_dates=True)
         rows = check_array(X, input_name="X", **options)
-        if rows.dtype.kind not in "biuf":  # "numeric" lets lists of objects and dates through
+        if rows.dtype.kind in "mM":
+            raise ValueError(_DATES.format(0))
+        if rows.dtype.kind not in "biuf":  # "numeric" lets lists of objects through
+            _refuse_other_cells(X, only_dates=True)
             rows = check_array(rows, dtype=np.float64, **options)
-    except (ValueError, TypeError) as error:
-        for index, name in enumerate(getattr(X, "columns", [])):
-            if not _is_numeric(_safe_indexing(X, [index], axis=1)):
-                raise ValueError(
-                    f"Column {name!r} is not numeric. Encode it in a pipeline, for instance "
-                    "with TaskWise(OneHotEncoder())."
-                ) from error
+    except (ValueError, TypeError):
+        if getattr(getattr(X, "dtype", None), "kind", "O") in "OSUT":
+            _refuse_other_cells(X)
         raise
     if sparse.issparse(rows):
-        size = math.prod(rows.shape) * rows.dtype.itemsize
-        require_memory(size, "X as a dense array", "Reduce it first, as TruncatedSVD does.")
+        _require_memory_for([rows])
         return rows.toarray()
     return rows
 
 
-def _is_numeric(column: Any) -> bool:
-    try:
-        values = check_array(column, ensure_all_finite=False, ensure_min_samples=0)
-    except (ValueError, TypeError):
-        return False
-    return values.dtype.kind in "biuf"
+def _require_memory_for(tables: Collection[Any]) -> None:
+    size = sum(math.prod(X.shape) * X.dtype.itemsize for X in tables if sparse.issparse(X))
+    if size:  # training copies the dense rows twice
+        require_memory(3 * size, "X as a dense array", "Reduce it first, as TruncatedSVD does.")
+
+
+def _refuse_other_cells(X: Any, only_dates: bool = False) -> None:
+    """Name the first column that has text or dates, in a table of any kind."""
+    cells = np.asarray(X, dtype=object)
+    for index, column in enumerate(cells.T if cells.ndim == 2 else ()):
+        name = (column_names(X) or range(cells.shape[1]))[index]
+        for cell in column:
+            if isinstance(cell, _TEMPORAL):
+                raise ValueError(_DATES.format(name))
+            if isinstance(cell, str | bytes) and not only_dates:
+                try:
+                    float(cell)
+                except ValueError:
+                    raise ValueError(
+                        f"Column {name!r} is not numeric: it has {cell!r}. Encode it in a "
+                        "pipeline, for instance with TaskWise(OneHotEncoder())."
+                    ) from None
 
 
 def check_training_tasks(
@@ -119,9 +149,10 @@ def check_training_tasks(
 
     The encoding also has room for the `other_targets`, of tasks that are not among these.
     """
+    _require_memory_for([X for X, _ in tasks.values()])
     shape, rows, values = None, {}, {}
     for name, (X, y) in tasks.items():
-        with naming(name):
+        with naming(name, tasks[name]):
             rows[name] = check_rows(estimator, X, shape)
             values[name] = kind.check(y, rows[name])
         shape = rows[name].shape[1:]
@@ -159,13 +190,14 @@ def check_new_tasks(
                 Task(X, part)
                 for (X, _), part in zip(tasks.values(), np.split(y, ends[:-1]), strict=True)
             ]
+    _require_memory_for([X for X, _ in tasks.values()])
     checked = []
     for name, (X, y) in tasks.items():
         if allow_empty and is_empty(X, y):
             rows = np.zeros((0, *shape))
             checked.append(Task(rows, targets.encode(np.zeros(0), rows)))
             continue
-        with naming(name):
+        with naming(name, tasks[name]):
             rows = check_rows(estimator, X, shape)
             checked.append(
                 Task(rows, targets.encode(targets.check(y, rows), rows, certifying=certifying))

@@ -157,7 +157,7 @@ def test_balancing_never_reads_the_rows_or_tasks_that_certify(tasks):
     solver = (
         PACBayesClassifier(class_weight="balanced", max_iter=1)
         .fit(X, y)
-        ._learner.solver(meta._runtime())
+        ._learner.solver(meta._runtime([]))
     )
     rows = solver.query_rows(Pooled.of(meta._check_tasks({0: (X[:6], [0, 0, 1, 1, 1, 1])})))
     torch.testing.assert_close(rows.weights, torch.tensor([1.5, 1.5, 0.75, 0.75, 0.75, 0.75]))

@@ -22,6 +22,7 @@ def flip(task):
     return 100 * task[0] + 5, 1 - task[1]
 
 
+@pytest.mark.filterwarnings("ignore:.*where they are clipped")
 def test_the_prior_and_its_scaling_never_see_the_held_out_tasks(tasks):
     first = quick(holdout=3).fit(tasks)
     unchanged = []

@@ -56,9 +56,9 @@ def test_steps_and_draws_stay_on_the_device(module, rank, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cuda", "mps", "expected"), [(1, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
+    ("cuda", "mps", "expected"), [(1, True, "cuda"), (0, True, "cpu"), (0, False, "cpu")]
 )
-def test_auto_prefers_cuda_then_mps(cuda, mps, expected, monkeypatch):
+def test_auto_takes_cuda_but_never_mps(cuda, mps, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(cuda))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)

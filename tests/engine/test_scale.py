@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from skmeta import PACBayesClassifier
 from skmeta._meta import all_layers
+from skmeta._network.architecture import N_TRIAL_ROWS
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import quick
 
@@ -59,7 +60,7 @@ def test_frozen_layers_see_each_row_once(tasks):
     seen, backbone = [], nn.Linear(5, 5).requires_grad_(False)
     backbone.register_forward_hook(lambda module, rows, output: seen.append(len(output)))
     quick(module=nn.Sequential(backbone, nn.Linear(5, 2))).fit(tasks)
-    assert sum(n for n in seen if n > 2) == 8 * 30  # shapes are probed with two rows
+    assert sum(n for n in seen if n > N_TRIAL_ROWS) == 8 * 30  # the module is tried on a few
 
 
 def test_a_job_that_cannot_fit_is_refused_with_its_size(tasks, meta, monkeypatch):
@@ -67,7 +68,7 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size(tasks, meta, monkeypatch
         quick(hidden_layer_sizes=(10**6, 10**6)).fit(tasks)
     with pytest.raises(MemoryError, match="prior_rank"):
         quick(prior_rank=10**12).fit(tasks)
-    monkeypatch.setattr("os.sysconf", lambda name: 10)
+    monkeypatch.setattr("skmeta._runtime.memory._host_memory", lambda: 100)
     with pytest.raises(MemoryError, match=r"8 adapted models.*fewer tasks"):
         meta.adapt_many(tasks)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from skmeta._learners.gaussians import Prior
+from skmeta._network.blueprint import move
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -48,10 +49,15 @@ class Shared(nn.Module):
 
     def __init__(self, body: nn.Module, device: torch.device) -> None:
         super().__init__()
-        # float64 keeps rounding from tying a row's answer to its batch, but slows convolutions.
-        convolutional = any(isinstance(layer, _CONVOLUTIONS) for layer in body.modules())
-        self.dtype = torch.float32 if convolutional or device.type == "mps" else torch.float64
-        self.body = body.requires_grad_(False).to(self.dtype)
+        # float64 keeps rounding from tying a row's answer to its batch. But it slows convolutions,
+        # and users' own layers may make float32 tensors.
+        is_plain = all(
+            type(layer).__module__.startswith(("torch.nn.", "skmeta.nn."))
+            and not isinstance(layer, _CONVOLUTIONS)
+            for layer in body.modules()
+        )
+        self.dtype = torch.float64 if is_plain and device.type != "mps" else torch.float32
+        self.body = move(body.requires_grad_(False), torch.device("cpu"), self.dtype)
 
     def forward(self, X: Tensor) -> Tensor:
         return with_constant(self.body(X.to(self.dtype)))

@@ -15,7 +15,7 @@ from skmeta._learners.last_layer.features import Head, Shared, replace_layer
 from skmeta._learners.last_layer.links import Link, few_shot_terms
 from skmeta._learners.last_layer.newton import Problem, find_mode
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack, head_on
-from skmeta._network.network import Network, as_channels_last
+from skmeta._network.network import Network, as_channels_last, split_frozen
 from skmeta._network.rows import TaskRows
 from skmeta._runtime.device import to_device, to_float64, to_numpy, working_set, zeros
 from skmeta._runtime.kept import kept_per_device
@@ -52,16 +52,20 @@ class LastLayerLearner(BaseLearner):
 
     @kept_per_device
     def network_on(self, device: torch.device) -> Network:
-        module = self.network.module(self.weights)
-        shared = Shared(replace_layer(module, self.last_layer, nn.Identity()), device)
+        module, example = (
+            self.network.module(self.weights),
+            zeros(2, *self.network.row_shape, device=torch.device("cpu")),
+        )
+        last = module.get_submodule(self.last_layer)
+        backbone, rest = split_frozen(module, example)
+        name = next(name for name, layer in rest.named_modules() if layer is last)
+        shared = Shared(replace_layer(rest, name, nn.Identity()), device)
         if self.channels_last:
             for weight in shared.parameters():
                 weight.data = as_channels_last(weight.data)
         # The head only tells `Network` where the frozen layers end, and how wide a row is.
         head = nn.utils.skip_init(nn.Linear, len(self.prior.std), 1, dtype=shared.dtype)
-        return Network(
-            nn.Sequential(shared, head), zeros(2, *self.network.row_shape, device=device)
-        )
+        return Network(nn.Sequential(backbone, shared, head), example.to(device), n_own_layers=1)
 
     def solver(self, runtime: Runtime) -> "LastLayerSolver":
         return LastLayerSolver(

@@ -1,0 +1,188 @@
+"""Data as users hold it gives the result of clean data, or a message that names the cause."""
+
+import datetime
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_digits
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, TargetEncoder
+from torch import nn
+
+from skmeta import GroupedClassifier, PACBayesClassifier, TaskWise, adapt, split_tasks
+from skmeta._runtime import memory
+from skmeta._tasks.scaling import Scaling
+from skmeta.datasets import make_linear_tasks
+from tests.helpers import frames, lines, long_table, quick, quick_regressor
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("shape", [(3,), (5, 3), (2, 5, 3)])
+@pytest.mark.parametrize(("value", "count"), [(9999, 1), (-1e30, 2), (-999, 100)])
+def test_wild_values_and_codes_do_not_move_the_scaling(shape, value, count):
+    X = np.random.default_rng(0).normal(size=(500, *shape))
+    spoiled = X.copy()
+    spoiled[:count, ..., 0] = value
+    np.testing.assert_allclose(Scaling.fit([spoiled])(X), Scaling.fit([X])(X), atol=0.3)
+
+
+def test_rare_categories_and_long_tails_are_not_wild():
+    X = np.column_stack([np.arange(1000) < 3, np.random.default_rng(0).lognormal(0, 1, 1000)])
+    scaled = Scaling.fit([X])(X)
+    assert scaled[0, 0] == pytest.approx(2, abs=0.1)
+    assert np.mean(scaled[:, 1] == 8) < 0.01
+
+
+@pytest.mark.parametrize("shape", [(20, 3), (3, 20), (3, 8, 8), (8, 8, 3), (8, 3, 8)])
+@pytest.mark.parametrize(("units", "centres"), [([1, 1000, 1], [0, 0, 0]), ([1, 1, 1], [0, 50, 0])])
+def test_channels_in_any_layout_get_their_own_scale(shape, units, centres):
+    X, along = RNG.normal(size=(200, *shape)), [3 if n == 3 else 1 for n in shape]
+    raw = X * np.reshape(units, along) + np.reshape(centres, along)
+    np.testing.assert_allclose(Scaling.fit([raw])(raw), X, atol=0.2)
+
+
+def test_flat_images_are_scaled_as_images():
+    digits = load_digits()
+    flat, square = (Scaling.fit([X])(X) for X in (digits.data, digits.images))
+    np.testing.assert_allclose(flat, square.reshape(flat.shape))
+
+
+def test_a_task_that_is_clipped_warns(tasks, fresh):
+    meta, (X, y) = quick().fit(frames(tasks)), frames(fresh)[0]
+    with pytest.warns(UserWarning, match=r"columns \['x2'\].*centre those columns"):
+        meta.adapt(X.assign(x2=X["x2"] + 12), y)
+    assert meta.adapt(X.assign(x2=-999), y).score(X, y) > 0.6
+
+
+@pytest.mark.parametrize("make", [quick, quick_regressor])
+def test_a_useless_fit_warns_where_a_linear_model_works(make):
+    tasks = (
+        lines(16, 40, 0)
+        if make is quick_regressor
+        else make_linear_tasks(16, spread=0.1, random_state=0)
+    )
+    module = nn.Sequential(nn.Tanh(), nn.Linear(tasks[0][0].shape[1], 1 + (make is quick)))
+    with pytest.warns(UserWarning, match="hardly better than a constant"):
+        make(module=module, standardize=False).fit([(X + 1000, y) for X, y in tasks])
+
+
+def test_a_useless_adaptation_warns_too():
+    X, y = make_linear_tasks(1, 200, random_state=0)[0]
+    model = PACBayesClassifier(module=nn.Sequential(nn.Tanh(), nn.Linear(5, 2)), standardize=False)
+    with pytest.warns(UserWarning, match="hardly better than a constant"):
+        model.fit(X + 1000, y)
+
+
+@pytest.mark.parametrize("chance", [0.5, 0.05])
+def test_hard_data_is_no_cause_for_alarm(chance):
+    tasks = [(X, RNG.random(60) < chance) for X, _ in make_linear_tasks(30, 60, random_state=0)]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        quick(adapt_layers="last").fit(tasks[:15]).adapt_many(tasks[15:])
+    assert not caught
+
+
+def test_taskwise_cross_fits_as_the_transformer_does():
+    X, y = pd.DataFrame({"code": RNG.integers(500, size=600)}), RNG.integers(2, size=600)
+    encoder = TargetEncoder(cv=KFold(3))
+    tasks = TaskWise(encoder).fit_transform(split_tasks(X, y, np.arange(600) // 30))
+    np.testing.assert_array_equal(long_table(tasks)[0], encoder.fit_transform(X, y))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_taskwise_pools_tasks_that_differ_in_types_and_order(frame):
+    tasks = [
+        (frame({"kind": ["a", "b"], "size": [1, 2]}), [0, 1]),
+        (frame({"size": [0.5, 3.0], "kind": ["b", "c"]}), [1, 0]),
+    ]
+    step = TaskWise(make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough"))
+    expected = [[1, 0, 0, 1], [0, 1, 0, 2], [0, 1, 0, 0.5], [0, 0, 1, 3]]
+    for outputs in (step.fit_transform(tasks), step.transform(tasks)):
+        assert long_table(outputs)[0].tolist() == expected
+    plain = TaskWise(FunctionTransformer(lambda X: np.asarray(X)[:, 1:])).fit_transform(tasks)
+    assert long_table(plain)[0].ravel().tolist() == [1, 2, 0.5, 3]
+
+
+@pytest.mark.parametrize(
+    ("step", "document"),
+    [(TfidfVectorizer(), str), (DictVectorizer(), lambda text: dict.fromkeys(text.split(), 1))],
+)
+def test_documents_in_plain_lists(step, document):
+    tasks = [
+        ([document(f"{word} n{i}{j}") for j, word in enumerate(["good", "bad"] * 4)], [1, 0] * 4)
+        for i in range(6)
+    ]
+    pipe = make_pipeline(TaskWise(step), quick(max_iter=60)).fit(tasks)
+    assert adapt(pipe, tasks[0]).predict([document("bad"), document("good")]).tolist() == [0, 1]
+
+
+DAYS = [datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (pd.DataFrame({"day": pd.to_datetime([DAYS[0], None])}), "'day' holds dates"),
+        (pd.DataFrame({"a": 1, "day": DAYS}), "'day' holds dates"),
+        (pd.DataFrame({"wait": pd.to_timedelta([1, 2], "D")}), "'wait' holds dates"),
+        (pl.DataFrame({"a": [1, 2], "day": DAYS}), "'day' holds dates"),
+        (np.array(DAYS, "M8[D]")[:, None], "0 holds dates"),
+        ([[1, np.datetime64(day)] for day in DAYS], "1 holds dates"),
+        (pl.DataFrame({"a": [1, 2], "b": ["1", "x"]}), "'b' is not numeric: it has 'x'"),
+        ([[1, "x"], [2, "y"]], "1 is not numeric"),
+    ],
+)
+def test_a_column_that_is_no_number_is_refused_by_name(X, message):
+    with pytest.raises(ValueError, match=f"Column {message}"):
+        PACBayesClassifier().fit(X, [0, 1])
+
+
+def test_odd_labels():
+    X, model = RNG.normal(size=(400, 2)), quick(max_iter=1, kl_weight=1)
+    with pytest.warns(UserWarning, match=r"\['Yes', 'yes'\], \['no', 'no '\]"):
+        model.fit(X, ["yes", "Yes", "no ", "no"] * 100, np.arange(400) // 100)
+    with pytest.warns(UserWarning, match="PACBayesMetaRegressor"):
+        model.fit(X, np.arange(400) % 100, np.arange(400) // 100)
+    with pytest.raises(ValueError, match="400 different labels in 400 rows"):
+        model.fit(X, np.arange(400), np.arange(400) // 100)
+    with pytest.raises(ValueError, match="400 different labels"):
+        GroupedClassifier(groups=0).fit(X.round(), np.arange(400))
+
+
+def test_long_tables():
+    table = pd.DataFrame(
+        {
+            "site": np.arange(90) % 2,
+            "ward": list("abc") * 30,
+            "x": RNG.normal(size=90),
+            "ok": [0, 1, 1, 0, 0] * 18,
+        }
+    )
+    tasks = split_tasks(table, "ok", groups=["site", "ward"])
+    assert [(len(y), list(X)) for X, y in tasks] == [(15, ["x"])] * 6
+    assert type(pickle.loads(pickle.dumps(tasks))[0]) is tuple
+    table.loc[70, "x"] = np.nan
+    for arguments in [
+        (table, "ok", ["site", "ward"]),
+        (split_tasks(table, "ok", ["site", "ward"]),),
+    ]:
+        with pytest.raises(ValueError, match=r"task \(0, 'b'\).*'x', row 70 of the table"):
+            quick().fit(*arguments)
+
+
+def test_sizes_count_over_all_tasks_and_against_a_containers_limit(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text(f"{2**30}\n")
+    monkeypatch.setattr(memory, "_LIMIT_FILES", [tmp_path / "memory.max", tmp_path / "absent"])
+    monkeypatch.setattr(memory, "_host_memory", memory._host_memory.__wrapped__)
+    tasks = [(sparse.eye(1000, 20_000, format="csr"), np.arange(1000) % 2)] * 200
+    with pytest.raises(MemoryError, match=r"there is 1\.0 GiB"):
+        quick().fit(tasks)
