@@ -1,10 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs gpu install
+# The default torch for Linux brings gigabytes of CUDA libraries, so ask for the CPU build.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+OLDEST_TORCH ?= 2.11.0
+GET_TORCH := -m pip install -q --no-deps --retries 1 --extra-index-url $(TORCH_INDEX)
 
-demo: install
+.PHONY: demo minimum test lint docs gpu install
+
+demo: .venv/runtime
 	$(BIN)/python examples/quick_start.py
+
+minimum:
+	$(PYTHON) -m venv .venv/minimum
+	.venv/minimum/bin/python $(GET_TORCH) torch==$(OLDEST_TORCH)
+	.venv/minimum/bin/python -m pip install -q -c constraints-minimum.txt -e ".[test]"
+	.venv/minimum/bin/python -m pytest -n 2 $(TESTS)
 
 test: install
 	$(BIN)/python -m pytest -n 2
@@ -26,7 +37,12 @@ gpu:
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/python $(GET_TORCH) -c constraints.txt torch
+	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed: .venv/runtime
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
