@@ -54,12 +54,13 @@ def test_it_learns_adapts_and_certifies(n_classes):
 @both
 @pytest.mark.parametrize("fraction", [0.0, 0.5])
 def test_the_measured_error_is_that_of_predict_randomized(n_classes, fraction, monkeypatch):
+    prior = fitted(n_classes).prior_
     monkeypatch.setattr(
         "skmeta._learners.settings.AdaptSettings.row_order", lambda self, tasks: np.arange(60)
     )
     X, y = family(n_classes, 1, 60, 2)[0]
     y[::7] = 0
-    model = PACBayesClassifier(fitted(n_classes).prior_, prior_fraction=fraction).fit(X, y)
+    model = PACBayesClassifier(prior, prior_fraction=fraction).fit(X, y)
     c, measured = model.certificate_, slice(int(60 * fraction), None)
     drawn = model.predict_randomized(np.tile(X[measured], (1000, 1)), 0)
     assert c.empirical_error == pytest.approx(
@@ -244,7 +245,7 @@ def test_on_the_training_tasks_it_pays_the_hyper_kl_or_certifies_nothing():
     }
     c = last(hidden_layer_sizes=(), prior_rank=0, **options).fit(tasks).certificate_
     assert c.hyper_kl > 1
-    assert not c.prior_is_fixed
+    assert not c._prior_is_fixed
     assert c.empirical_error < c.value < 0.6
     module = nn.Sequential(nn.BatchNorm1d(5), nn.Linear(5, 2))
     assert "batch norm" in last(module=module, **options).fit(tasks).certificate_.reason
