@@ -46,7 +46,7 @@ def bound_certificate(
     proof does not apply.
     """
     blank = blank_for(claim, "bound", _name(bound), population)
-    blank = replace(blank, hyper_kl=hyper_kl or 0.0, prior_is_fixed=hyper_kl is None)
+    blank = replace(blank, hyper_kl=hyper_kl or 0.0, _prior_is_fixed=hyper_kl is None)
     n_support, rng = population.n_support, row_picker(learner)
     sizes = n_support - learner.settings.n_prior_rows(n_support)
     # Its advice on how to certify on the training tasks is no use for numbers.
@@ -70,7 +70,7 @@ def bound_certificate(
 
 def under_another_bound(certificate: Certificate, bound: Bound) -> Certificate:
     """What `bound` makes of the same measured terms."""
-    if bound._needs_fixed_prior and not certificate.prior_is_fixed:
+    if bound._needs_fixed_prior and not certificate._prior_is_fixed:
         return voided(replace(certificate, formula=_name(bound)), _only_unseen(bound))
     risks = np.array(certificate.risks) / certificate.largest
     n_draws = certificate.n_draws or [math.inf] * len(risks)
@@ -88,12 +88,12 @@ def _only_unseen(bound: Bound) -> str:
 
 def _terms(blank: Certificate, risks: np.ndarray, kls: np.ndarray, sizes: np.ndarray) -> Terms:
     terms = Terms.of(risks, kls, sizes, blank.hyper_kl, spendable(blank))
-    return replace(terms, prior_is_fixed=blank.prior_is_fixed)
+    return replace(terms, prior_is_fixed=blank._prior_is_fixed)
 
 
 def _hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None:
     """Why even a perfect learner could not be certified, if that is so."""
-    if bound._needs_fixed_prior and not blank.prior_is_fixed:
+    if bound._needs_fixed_prior and not blank._prior_is_fixed:
         return _only_unseen(bound)
     zeros = np.zeros(len(sizes))
     best = float(bound._levels(_terms(blank, zeros, zeros, sizes)).transfer)
@@ -156,5 +156,5 @@ def _with_bound(
         kls=tuple(kls.tolist()),
         sizes=tuple(sizes.tolist()),
         n_draws=tuple(n_draws[np.isfinite(n_draws)].astype(int).tolist()),
-        tighter_bound=_tighter_bound(bound, sizes),
+        _tighter_bound=_tighter_bound(bound, sizes),
     )

@@ -26,19 +26,19 @@ class CertificateFields:
     hyper_kl: float = 0.0
     delta_shares: tuple[tuple[str, float], ...] = ()
     reason: str | None = None
-    tighter_bound: str | None = None
+    _tighter_bound: str | None = None
     conditions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     n_candidates: int = 1
     loss: str = "error"
     largest: float = 1.0
-    meaning: str | None = None
-    proviso: str | None = None
+    _meaning: str | None = None
+    _proviso: str | None = None
     baseline: float | None = None
     baseline_answer: str | None = None
     split: str = "random"
     quantile: float | None = None
-    prior_is_fixed: bool = False
+    _prior_is_fixed: bool = False
 
     @property
     def is_vacuous(self) -> bool:
@@ -51,7 +51,7 @@ class CertificateFields:
         return self.baseline is not None and self.value < self.baseline
 
     @property
-    def is_about_tasks(self) -> bool:
+    def _is_about_tasks(self) -> bool:
         """Whether it speaks of new tasks, rather than of one adapted model."""
         return self.kind in ("bound", "holdout")
 

@@ -56,20 +56,16 @@ class Certificate(Versioned, CertificateFields):
         The events that could make the bound wrong, with probabilities that add up to `delta`.
     reason : str or None
         Why nothing could be certified, if nothing was measured.
-    tighter_bound : str or None
-        A strategy that might have certified a smaller number from these tasks.
     conditions : tuple of str
         What narrows the new tasks that it speaks of, such as "with more than 10 rows".
     notes : tuple of str
         What was left out, and what had to be assumed about this data in particular.
     n_candidates : int
         The settings that a search compared on the measured data. They share `delta` equally.
-    loss, meaning : str
-        The name of what is bounded, such as "error", and a definition if it needs one.
-    proviso : str or None
-        What must be said with the number, such as "counting no miss as more than 38".
+    loss : str
+        The name of what is bounded, such as "error".
     largest : float
-        The loss's largest value.
+        The loss's largest value. For a regressor's mean error, that is the cap.
     baseline : float or None
         The same loss on the measured rows, for the best answer that ignores X. It is a
         measurement, not a bound.
@@ -79,8 +75,6 @@ class Certificate(Versioned, CertificateFields):
         How each task's rows to adapt on were chosen.
     quantile : float or None
         The part of new tasks on which the bound holds. None is a bound on their average.
-    prior_is_fixed : bool
-        Whether the prior was learned without the measured tasks.
 
     Examples
     --------
@@ -97,7 +91,7 @@ class Certificate(Versioned, CertificateFields):
             return state
         could_be_tighter = state["kind"] == "bound" and not state["formula"].startswith("KLBound")
         return state | {
-            "tighter_bound": "KLBound()" if could_be_tighter else None,
+            "_tighter_bound": "KLBound()" if could_be_tighter else None,
             "notes": (_UNCHECKED,),
         }
 
@@ -160,7 +154,7 @@ def concluded(
 def voided(certificate: Certificate, reason: str) -> Certificate:
     """The same certificate with no promise and no measurements, and the `reason` for that."""
     kept = ("delta", "kind", "formula", "n_classes", "n_tasks", "n_support", "hyper_kl")
-    asked = ("n_candidates", "loss", "largest", "proviso", "split", "quantile", "prior_is_fixed")
+    asked = ("n_candidates", "loss", "largest", "_proviso", "split", "quantile", "_prior_is_fixed")
     return Certificate(
         value=certificate.largest,
         delta_shares=(("unspent", certificate.delta),),

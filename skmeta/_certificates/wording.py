@@ -34,7 +34,7 @@ def terms_of(c: CertificateFields) -> dict[str, float]:
 
 
 def _is_rate(c: CertificateFields) -> bool:
-    return c.largest == 1 and c.proviso is None
+    return c.largest == 1 and c._proviso is None
 
 
 def amount(c: CertificateFields, value: float) -> str:
@@ -68,8 +68,8 @@ def _sentences(c: CertificateFields) -> Iterator[str]:
     if c.reason is not None:
         yield f"Why: {c.reason}"
         return
-    if c.meaning:
-        yield c.meaning
+    if c._meaning:
+        yield c._meaning
     if c.baseline is not None:
         verdict = "" if c.beats_baseline else " This certificate does not beat that."
         measured = amount(c, c.baseline)
@@ -78,7 +78,7 @@ def _sentences(c: CertificateFields) -> Iterator[str]:
     yield f"From: {' + '.join(_parts(c))}" + f", by {c.formula}" * (c.kind == "bound") + "."
     if _needs_advice(c):
         terms = terms_of(c)
-        other = f", as might {c.tighter_bound}" if c.tighter_bound else ""
+        other = f", as might {c._tighter_bound}" if c._tighter_bound else ""
         yield f"{_REMEDIES[max(terms, key=terms.__getitem__)]}{other}."
     if c.kind == "bound":
         yield _USE_HOLDOUT
@@ -90,14 +90,14 @@ def _sentences(c: CertificateFields) -> Iterator[str]:
 
 
 def _headline(c: CertificateFields) -> str:
-    subject = f"the {c.loss} on new tasks" if c.is_about_tasks else f"this model's {c.loss}"
+    subject = f"the {c.loss} on new tasks" if c._is_about_tasks else f"this model's {c.loss}"
     if c.is_vacuous:
         return f"Vacuous certificate: it promises nothing about {subject}."
     claim = f"{subject} is at most {at_most(c)}"
     if c.quantile is not None:
         claim = f"the {c.loss} is at most {at_most(c)} on {100 * c.quantile:g}% of new tasks"
     among = f", among tasks {' and '.join(c.conditions)}" if c.conditions else ""
-    proviso = f", {c.proviso}" if c.proviso else ""
+    proviso = f", {c._proviso}" if c._proviso else ""
     return f"With {100 * (1 - c.delta):.10g}% confidence, {claim}{proviso}{among}."
 
 
@@ -108,9 +108,9 @@ def _needs_advice(c: CertificateFields) -> bool:
 
 
 def _covers(c: CertificateFields) -> str:
-    if not c.is_about_tasks and c.n_tasks > 1:
+    if not c._is_about_tasks and c.n_tasks > 1:
         return f"predict, as it is now, on new rows of the same {c.n_tasks:,} tasks in the same mix"
-    if not c.is_about_tasks:
+    if not c._is_about_tasks:
         return f"{c.predictor} on new rows of the same task"
     fewest, most = c.n_support
     if most == 0:
@@ -131,7 +131,7 @@ def _parts(c: CertificateFields) -> Iterator[str]:
     reasons = {
         "empirical_error": "measured",
         "monte_carlo_term": "for drawing weights at random",
-        "task_term": f"for having measured only {rows}" + " a task" * c.is_about_tasks,
+        "task_term": f"for having measured only {rows}" + " a task" * c._is_about_tasks,
         "environment_term": f"for having measured only {c.n_tasks:,} tasks",
     }
     for field, value in terms_of(c).items():
@@ -140,7 +140,7 @@ def _parts(c: CertificateFields) -> Iterator[str]:
 
 
 def _assumptions(c: CertificateFields) -> str:
-    if not c.is_about_tasks:
+    if not c._is_about_tasks:
         whose = "the task's" if c.n_tasks == 1 else "each task's"
         return f"{whose} rows are independent draws; and {_UNNOTICED} rows."
     drawn = "tasks, and rows within a task, are independent draws"

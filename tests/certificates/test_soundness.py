@@ -166,7 +166,7 @@ def test_a_narrow_hyper_prior_certifies_on_the_training_tasks(standardize):
         assert "scaled" in c.reason
     else:
         assert c.empirical_error < c.value < 0.8
-        assert not c.prior_is_fixed
+        assert not c._prior_is_fixed
 
 
 @pytest.mark.parametrize(("kl_weight", "n_candidates"), [("auto", 6), (0.5, 1)])
