@@ -34,9 +34,9 @@ VARIANTS: dict[str, tuple[str, dict, dict]] = {
     "no floor": (
         "as it is",
         {},
-        {"hyper_posterior._SPREAD_FLOOR": 0.0, "hyper_posterior._SPREAD_ABOVE_FLOOR": 0.3},
+        {"hyper_posterior.HyperPosterior._floor": 0.0, "hyper_posterior._SPREAD_ABOVE_FLOOR": 0.3},
     ),
-    "one candidate": ("as it is", {}, {"validation.CANDIDATES": ((0.4, 0.4),)}),
+    "one candidate": ("as it is", {}, {"all_layers.AllLayersTrainer._candidates": ((0.4, 0.4),)}),
     "kl_weight=0.3": ("kl_weight=0.3", FIXED, {}),
     "that, with no added spread": (
         "kl_weight=0.3",

@@ -1,6 +1,7 @@
 """The classifier that learns a prior from many tasks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from skmeta._base import DEFAULT_BATCH_SIZE, DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION
 from skmeta._classification import CLASS_WEIGHT, Classification
 from skmeta._classifier import PACBayesClassifier
+from skmeta._meta.settings import TrainSettings
 from skmeta._meta_learner import BaseMetaLearner
 from skmeta._tasks.targets import Classes, OwnClasses, Targets
 from skmeta.bounds import Bound
@@ -59,6 +61,11 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         Number of directions along which the prior lets weights vary together. "auto" is
         one for every ten training tasks, up to 8, or for the last layer one for every four,
         up to 16. 0 is the paper's factorised prior.
+    plain_prior : bool, default=False
+        Learn the prior as the paper does: a mean and a log-variance for each weight, under a
+        hyper-prior that is centred on 0. The spread then has no floor and is not widened after
+        training, no column is hidden from a task, and all layers adapt. It is for reproducing
+        the paper, and as a rule less accurate.
     hyper_prior_std : float > 0, default=10.0
         The paper's kappa_p. A smaller value holds the prior closer to the module's weights.
     hyper_posterior_std : float > 0, default=0.001
@@ -146,7 +153,9 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     _adapted_class = PACBayesClassifier
 
     _parameter_constraints: ClassVar[dict] = (
-        BaseMetaLearner._parameter_constraints | CLASS_WEIGHT | {"shared_classes": ["boolean"]}
+        BaseMetaLearner._parameter_constraints
+        | CLASS_WEIGHT
+        | {"shared_classes": ["boolean"], "plain_prior": ["boolean"]}
     )
 
     def __init__(
@@ -162,6 +171,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         kl_weight: float | str = "auto",
         prior_fraction: float = DEFAULT_PRIOR_FRACTION,
         prior_rank: int | str = "auto",
+        plain_prior: bool = False,
         hyper_prior_std: float = 10.0,
         hyper_posterior_std: float = 0.001,
         standardize: bool = True,
@@ -189,6 +199,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         self.kl_weight = kl_weight
         self.prior_fraction = prior_fraction
         self.prior_rank = prior_rank
+        self.plain_prior = plain_prior
         self.hyper_prior_std = hyper_prior_std
         self.hyper_posterior_std = hyper_posterior_std
         self.standardize = standardize
@@ -210,11 +221,15 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     def _targets_kind(self) -> type[Targets]:
         return Classes if self.shared_classes else OwnClasses
 
-    @property
-    def _adapt_layers(self) -> str:
+    def _train_settings(self) -> TrainSettings:
+        if self.plain_prior and (self.adapt_layers == "last" or not self.shared_classes):
+            raise ValueError(
+                "plain_prior=True is the paper's prior, in which every layer adapts. It takes "
+                'neither adapt_layers="last" nor shared_classes=False.'
+            )
         if self.adapt_layers == "all" and not self.shared_classes:
             raise ValueError(
                 'adapt_layers="all" needs a fixed set of classes. With shared_classes=False, use '
                 '"last" or "auto".'
             )
-        return self.adapt_layers
+        return replace(super()._train_settings(), plain_prior=self.plain_prior)

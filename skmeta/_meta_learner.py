@@ -177,13 +177,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             order_by="rows",
         )
 
-    @property
-    def _adapt_layers(self) -> str:
-        return self.adapt_layers
-
     def _train_settings(self) -> TrainSettings:
         return TrainSettings(
-            adapt_layers=self._adapt_layers,
+            adapt_layers=self.adapt_layers,
             kl_weight=unless_auto(self.kl_weight),
             prior_rank=unless_auto(self.prior_rank),
             widths=HyperWidths(self.hyper_prior_std, self.hyper_posterior_std),

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from skmeta._meta.no_rows import fit_shrinkage
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.sizing import JobSize
 from skmeta._meta.trainer import Trainer
-from skmeta._meta.validation import CANDIDATES, Choice, choose, widened
+from skmeta._meta.validation import CANDIDATES, Candidates, Choice, choose, widened
 from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._runtime.cuda_graph import GraphedStep
@@ -58,6 +59,8 @@ class AllLayersTrainer(Trainer):
     """Trains in rounds: a minibatch of tasks takes a few steps, and the prior moves with them."""
 
     hyper: HyperPosterior
+    _hyper_class: ClassVar[type[HyperPosterior]] = HyperPosterior
+    _candidates: ClassVar[Candidates] = CANDIDATES
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class AllLayersTrainer(Trainer):
         self._choice: Choice | None = None
         self._shrinkage: Shrinkage | None = None
         seed = learner.settings.seed
-        self.hyper = HyperPosterior(
+        self.hyper = self._hyper_class(
             network, size.rank, settings.widths, derive(seed, Stream.FACTORS)
         )
         self.optimizer = self._make_optimizer()
@@ -148,7 +151,7 @@ class AllLayersTrainer(Trainer):
         # What is chosen now suits the present noise, so the learner keeps that.
         self.learner = replace(self.learner, likelihood=self.likelihood)
         solver = AllLayersSolver(self.learner, self.network, self.hyper.prior(), self._cuda_graph)
-        candidates = CANDIDATES if self.settings.kl_weight is None else [self._assumed()[:2]]
+        candidates = self._candidates if self.settings.kl_weight is None else [self._assumed()[:2]]
         self._shrinkage = self._shrink(tasks)
         self._choice = choose(solver, self.rows[tasks], candidates)
 
@@ -169,7 +172,7 @@ class AllLayersTrainer(Trainer):
         if draw_seed is not None:
             prior, hyper_kl = self.hyper.draw(draw_seed)
             # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
-            hyper_kl += math.log(len(CANDIDATES)) if self._choice else 0.0
+            hyper_kl += math.log(len(self._candidates)) if self._choice else 0.0
         learner = replace(
             self.learner,
             likelihood=self.learner.likelihood if self._choice else self.likelihood,

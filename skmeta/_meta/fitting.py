@@ -20,6 +20,7 @@ from skmeta._meta.all_layers import AllLayersTrainer
 from skmeta._meta.blind_head import BlindTrainer
 from skmeta._meta.contest import Contest, Lost
 from skmeta._meta.last_layer import LastLayerTrainer, NoLastLayer
+from skmeta._meta.plain_prior import PlainTrainer
 from skmeta._meta.regression_head import FirmRegressionTrainer, FreeRegressionTrainer
 from skmeta._meta.settings import TrainSettings
 from skmeta._meta.trainer import Trainer
@@ -118,10 +119,15 @@ def make_trainer(
     return kind(learner, network, rows, settings, size, graphed)
 
 
-def _candidates(layers: str, spec: LearnerSpec, can_choose: bool) -> Sequence[type[Trainer]]:
+def _candidates(
+    settings: TrainSettings, spec: LearnerSpec, can_choose: bool
+) -> Sequence[type[Trainer]]:
     """The trainers to try, quickest first. A later one must do clearly better to win."""
+    layers = settings.adapt_layers
     if not spec.targets.are_shared:
         return [BlindTrainer]
+    if settings.plain_prior:
+        return [PlainTrainer]
     # With two classes the blind head has nothing on the other, whose mean can be 0 as well.
     last = [LastLayerTrainer, BlindTrainer][: 1 + (spec.likelihood.n_outputs > 2)]
     if spec.likelihood.has_noise:
@@ -144,7 +150,7 @@ def learn_prior(
     seed, validation = spec.settings.seed, np.zeros(0, dtype=int)
     if (settings.kl_weight is None or spec.likelihood.has_noise) and spec.targets.are_shared:
         validation = pick_validation_tasks(sizes_of(tasks), seed)
-    kinds = _candidates(settings.adapt_layers, spec, len(validation) > 0)
+    kinds = _candidates(settings, spec, len(validation) > 0)
     tasks = list(map(Task.take, tasks, orders_by_size(sizes_of(tasks), seed)))
 
     def train(kind: type[Trainer], settings: TrainSettings, contest: Contest | None) -> MetaFit:

@@ -31,6 +31,8 @@ class HyperPosterior(nn.Module):
     theta in units where one learning rate suits every layer.
     """
 
+    _floor = _SPREAD_FLOOR
+
     def __init__(self, network: Network, rank: int, widths: HyperWidths, seed: int) -> None:
         super().__init__()
         self._network = network
@@ -45,7 +47,7 @@ class HyperPosterior(nn.Module):
         )
         device, n_weights = network.device, network.n_weights
         self.offset = nn.Parameter(zeros(n_weights, device=device))
-        self.layer_spreads = nn.Parameter(zeros(len(network.counts), device=device))
+        self.layer_spreads = nn.Parameter(self._sum_by_layer(zeros(n_weights, device=device)))
         self.weight_spreads = nn.Parameter(zeros(n_weights, device=device))
         first = normal((rank, n_weights), generator(seed, device), device)
         self.factors = nn.Parameter(_FIRST_FACTORS * first)
@@ -65,9 +67,15 @@ class HyperPosterior(nn.Module):
             )
             parts = [(z.view_as(part) * scale).add_(part) for part, z, scale in pieces]
         offset, layer_spreads, weight_spreads, factors = parts
-        logs = self._network.per_weight(layer_spreads + math.log(_SPREAD_ABOVE_FLOOR))
-        std = logs.add_(weight_spreads).exp_().add_(_SPREAD_FLOOR).mul_(self._unit)
+        logs = self._log_spreads(layer_spreads, weight_spreads)
+        std = logs.exp_().add_(self._floor).mul_(self._unit)
         return Prior(torch.addcmul(self._centre, self._unit, offset), std, factors * self._unit)
+
+    def _log_spreads(self, of_layers: Tensor, of_weights: Tensor) -> Tensor:
+        return self._network.per_weight(of_layers + math.log(_SPREAD_ABOVE_FLOOR)).add_(of_weights)
+
+    def _sum_by_layer(self, values: Tensor) -> Tensor:
+        return torch.stack([part.sum() for part in values.split(self._network.counts)])
 
     @torch.no_grad()
     def set_gradients(
@@ -81,8 +89,8 @@ class HyperPosterior(nn.Module):
         n_weights = len(self._unit)
         by_factors = ((z[:, n_weights:].T * task_weights) @ gradients).mul_(self._unit)
         by_std = task_weights @ z[:, :n_weights].mul_(gradients)
-        by_logs = by_std.mul_(torch.add(prior.std, self._unit, alpha=-_SPREAD_FLOOR))
-        by_layers = torch.stack([part.sum() for part in by_logs.split(self._network.counts)])
+        by_logs = by_std.mul_(torch.add(prior.std, self._unit, alpha=-self._floor))
+        by_layers = self._sum_by_layer(by_logs)
         slopes = ((task_weights @ gradients).mul_(self._unit), by_layers, by_logs, by_factors)
         for part, slope, decay in zip(self._parts, slopes, self._decays, strict=True):
             part.grad = slope.addcmul_(part, hyper_price * decay)

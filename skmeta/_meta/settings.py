@@ -25,3 +25,4 @@ class TrainSettings:
     learning_rate: float
     callbacks: list[Any]
     verbose: int
+    plain_prior: bool = False

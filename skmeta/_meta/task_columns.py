@@ -21,10 +21,10 @@ _MOST_TASKS, _MOST_ROWS = 512, 32
 class TaskColumns:
     """Hides those columns by putting their mean in their place."""
 
-    def __init__(self, rows: TaskRows, has_codes: bool = False) -> None:
+    def __init__(self, rows: TaskRows, enabled: bool = True) -> None:
         self._device, self._chances = rows.X.device, np.zeros(0)
         some = rows[np.flatnonzero(rows.sizes > 1)[:_MOST_TASKS]]
-        if has_codes or rows.X.ndim != 2 or len(some) < 2 or self._device.type == "meta":
+        if not enabled or rows.X.ndim != 2 or len(some) < 2 or self._device.type == "meta":
             return
         X = next(some.blocks(some.sizes, min(_MOST_ROWS, some.sizes.max()))).X
         constant, firsts = to_numpy((X[:, :1] == X).all(1)), to_numpy(X[:, 0])

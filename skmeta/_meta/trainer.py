@@ -25,6 +25,7 @@ class Trainer(ABC):
     """Trains the hyper-posterior in rounds of a few steps, between which the host has its say."""
 
     shares_layers: ClassVar[bool] = False  # between tasks, with no spread
+    hides_task_columns: ClassVar[bool] = True
     job_size: ClassVar[type[JobSize]] = JobSize
     hyper: nn.Module
     optimizer: torch.optim.Optimizer
@@ -43,7 +44,9 @@ class Trainer(ABC):
         self.rows, self.settings, self.size, self.rounds = rows, settings, size, rounds
         self.after_gradients: Callable[[], None] = lambda: None
         self.network, self.likelihood, self.n_steps = network, likelihood, 0
-        self._task_columns = TaskColumns(rows, has_embeddings(network.head))
+        self._task_columns = TaskColumns(
+            rows, self.hides_task_columns and not has_embeddings(network.head)
+        )
 
     @abstractmethod
     def train_on(self, pool: np.ndarray) -> None:

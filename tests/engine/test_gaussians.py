@@ -6,6 +6,7 @@ from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.posteriors import Posteriors
 from skmeta._learners.gaussians import gaussian_kl
 from skmeta._meta.hyper_posterior import HyperPosterior, log_density_ratio
+from skmeta._meta.plain_prior import PlainHyperPosterior
 from skmeta._meta.settings import HyperWidths
 from skmeta._network.network import Network
 from skmeta.nn import MLP
@@ -59,10 +60,11 @@ def test_posteriors_converge_to_the_exact_optimum_of_a_quadratic_risk():
     assert kl_divergence(Normal(posteriors.shift, posteriors.scale), best).sum(1).mean() < 0.05
 
 
-def test_the_hyper_gradients_match_finite_differences():
+@pytest.mark.parametrize("kind", [HyperPosterior, PlainHyperPosterior])
+def test_the_hyper_gradients_match_finite_differences(kind):
     torch.manual_seed(0)
     network = Network(MLP(3, 2, (4,)), torch.zeros(2, 3))
-    hyper = HyperPosterior(network, 2, HyperWidths(0.7, 0.01), seed=0)
+    hyper = kind(network, 2, HyperWidths(0.7, 0.01), seed=0)
     for part in hyper.parameters():
         part.data = 0.3 * torch.randn_like(part).double()
     z, slopes = (
