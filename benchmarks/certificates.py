@@ -78,9 +78,7 @@ def _no_holdout(path: str) -> Rows:
 def _mnist(data: tuple) -> Rows:
     """The fresh tasks are drawn from the 10,000 official test images."""
     experiment = mnist.Experiment(data, "labels", n_new=1)
-    meta = PACBayesMetaClassifier(
-        **mnist.network("labels"), adapt_layers="all", random_state=0
-    ).fit(experiment.tasks)
+    meta = PACBayesMetaClassifier(**mnist.network("labels"), random_state=0).fit(experiment.tasks)
     fresh = make_permuted_labels(data[2].reshape(-1, 1, 28, 28), data[3], 300, 400, random_state=0)
     return {
         "one task of 2,000 rows": _row(meta.adapt(experiment.new_tasks[0]).certificate_),

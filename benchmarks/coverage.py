@@ -1,6 +1,6 @@
 """How often each kind of certificate is too low, over many runs of the whole estimator.
 
-python -m benchmarks.coverage [--runs 200] [--environment noise ...]
+python -m benchmarks.coverage [--runs 60] [--environment noise ...]
 """
 
 import argparse
@@ -22,7 +22,7 @@ def _runs(environment: str, first: int) -> list[tuple[str, float, float]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=60)
     parser.add_argument("--environment", nargs="+", choices=ENVIRONMENTS, default=ENVIRONMENTS)
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Skipped|.*left out")

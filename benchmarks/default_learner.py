@@ -1,9 +1,8 @@
 """The default beside each learner, on Table 2's problems and the digits.
 
-python -m benchmarks.default_learner [--mnist mnist.npz] [--problem labels] [--setting all fast]
+python -m benchmarks.default_learner [--mnist mnist.npz] [--problem labels] [--setting all]
 """
 
-import time
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,6 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "default": {},
     "all": {"adapt_layers": "all"},
     "last": {"adapt_layers": "last"},
-    "fast": {"shared_classes": False, "max_iter": 700},
 }
 
 
@@ -35,11 +33,10 @@ class Digits:
 
 
 def _measure(make_experiment: Any, **params: Any) -> dict[str, Any]:
-    experiment, start = make_experiment(), time.perf_counter()
+    experiment = make_experiment()
     meta = PACBayesMetaClassifier(random_state=0, **params).fit(experiment.tasks)
     models = meta.adapt_many(experiment.new_tasks)
     return {
-        "seconds": time.perf_counter() - start,
         "layers": meta.adapt_layers_,
         "errors": experiment.errors(models),
         "bounds": [model.certified_bound_ for model in models],
@@ -48,9 +45,9 @@ def _measure(make_experiment: Any, **params: Any) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parser = mnist.parser(__doc__, (*mnist.PROBLEMS, "digits"))
-    parser.add_argument("--setting", nargs="+", choices=SETTINGS, default=list(SETTINGS)[:3])
+    parser.add_argument("--setting", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     args = parser.parse_args()
-    print("| problem | setting | learner | error | certificate | fit and adapt |\n|" + "---|" * 6)
+    print("| problem | setting | learner | error | certificate |\n|" + "---|" * 5)
     for name in args.problem:
         make, network = Digits, {}
         if name != "digits":
@@ -63,6 +60,6 @@ if __name__ == "__main__":
             print(
                 f"| {name} | {setting} | {result['layers']} "
                 f"| {errors.mean():.2f} ± {errors.std(ddof=1):.2f} "
-                f"| {100 * np.mean(result['bounds']):.1f} | {result['seconds']:.0f} s |",
+                f"| {100 * np.mean(result['bounds']):.1f} |",
                 flush=True,
             )

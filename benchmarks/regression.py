@@ -104,11 +104,12 @@ def _scores(episodes: list[Episode], answers: Answers) -> np.ndarray:
 
 
 def _on_table(method: Method, tasks: list[Task]) -> list[float]:
+    """The `_scores` over all folds, and the mean squared error on the first."""
     rng, scores = np.random.default_rng(0), []
     for train, test in KFold(5, shuffle=True, random_state=0).split(tasks):
         episodes = draw_episodes([tasks[i] for i in test], rng, N_SUPPORT)
         scores.append(_scores(episodes, method([tasks[i] for i in train], episodes)))
-    return np.concatenate(scores).mean(0).tolist()
+    return [*np.concatenate(scores).mean(0), scores[0][:, 0].mean()]
 
 
 def _on_sines() -> list[str]:
@@ -156,7 +157,10 @@ if __name__ == "__main__":
         results = [
             remember(f"regression-{name}-{k}", _on_table, m, table) for k, m in METHODS.items()
         ]
-        cells = [f"{squared**0.5:.3f}; {100 * covered:.1f}" for squared, covered in results]
+        cells = [
+            f"{mse**0.5:.3f}; {100 * inside:.1f} ({first**0.5:.3f})"
+            for mse, inside, first in results
+        ]
         text = "{} tasks, cap {:g}: {:.2f} measured, {:.2f} certified, {:.2f} for a constant"
         cells.append(text.format(*remember(f"regression-{name}-certificate", _certificate, table)))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

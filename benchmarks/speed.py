@@ -1,10 +1,9 @@
-"""Time per step beside the reference recipe, and the cost of adapting. It needs no data.
+"""Time per step beside the machine's ceiling, and the cost of adapting. It needs no data.
 
 python -m benchmarks.speed [--device cuda]
 """
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,14 +12,13 @@ import torch
 from skorch.callbacks import Callback
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import baseline
 from benchmarks.timing import ceilings, seconds
 from skmeta import PACBayesMetaClassifier
 from skmeta.datasets import make_linear_tasks
 from skmeta.nn import MLP, ConvNet
 from tests.simulated_gpu import pretend_gpu
 
-N_FEATURES, HIDDEN = 18, 128
+N_FEATURES, HIDDEN, BATCH_SIZE = 18, 128, 128
 
 
 class _Stopwatch(Callback):
@@ -39,7 +37,7 @@ def step_seconds(tasks: list, module: torch.nn.Module, device: str, graph: bool 
         holdout=0,
         kl_weight=1.0,
         prior_rank=0,
-        batch_size=baseline.BATCH_SIZE,
+        batch_size=BATCH_SIZE,
         task_batch_size=len(tasks),
         max_iter=120,
         callbacks=[stopwatch],
@@ -50,24 +48,14 @@ def step_seconds(tasks: list, module: torch.nn.Module, device: str, graph: bool 
     return stopwatch.per_step
 
 
-def baseline_step_seconds(
-    tasks: list, network: Callable[[], torch.nn.Module], device: str
-) -> float:
-    tensors = [
-        (torch.tensor(X, dtype=torch.float32, device=device), torch.tensor(y, device=device))
-        for X, y in tasks
-    ]
-    return seconds(baseline.Baseline(network, tensors).step, 5 if len(tasks) > 100 else 25, 2)
-
-
 def _flops(tasks: list, module: torch.nn.Module) -> float:
-    X = torch.tensor(tasks[0][0][: baseline.BATCH_SIZE], dtype=torch.float32)
+    X = torch.tensor(tasks[0][0][:BATCH_SIZE], dtype=torch.float32)
     with FlopCounterMode(display=False) as counter:
         module(X).sum().backward()
     return len(tasks) * counter.get_total_flops()
 
 
-def compare_steps(device: str) -> None:
+def time_steps(device: str) -> None:
     gflops, bandwidth = ceilings(device)
     print(f"Ceilings: {gflops:,.0f} GFLOP/s in matrix products, {bandwidth:,.1f} GB/s in copies\n")
     rng = np.random.default_rng(0)
@@ -75,24 +63,18 @@ def compare_steps(device: str) -> None:
         (rng.uniform(-1, 1, (1024, 1, 28, 28)), rng.integers(10, size=1024)) for _ in range(5)
     ]
     tables = make_linear_tasks(500, 20, n_features=N_FEATURES, random_state=0)
-    small = partial(baseline.dense_net, (N_FEATURES, HIDDEN, 2))
     cases = {
-        "ConvNet, 5 tasks of 128 rows": (images, ConvNet(), baseline.conv_net),
-        "784-400-400-400-10, the same": (images, MLP(784, 10, (400,) * 3), baseline.dense_net),
-        "18-128-2, 500 tasks of 20 rows": (tables, MLP(N_FEATURES, 2, (HIDDEN,)), small),
+        "ConvNet, 5 tasks of 128 rows": (images, ConvNet()),
+        "784-400-400-400-10, the same": (images, MLP(784, 10, (400,) * 3)),
+        "18-128-2, 500 tasks of 20 rows": (tables, MLP(N_FEATURES, 2, (HIDDEN,))),
     }
-    print("| step | baseline | skmeta | ratio | products alone, at the ceiling |\n|" + "---|" * 5)
-    for name, (tasks, module, network) in cases.items():
-        theirs, floor = (
-            baseline_step_seconds(tasks, network, device),
-            _flops(tasks, module) / gflops,
-        )
+    print("| step | time | products alone, at the ceiling |\n|" + "---|" * 3)
+    for name, (tasks, module) in cases.items():
+        floor = _flops(tasks, module) / gflops / 1e6
         for graph in (False, True)[: 1 + (device == "cuda")]:
-            ours = step_seconds(tasks, module, device, graph)
+            ours = 1e3 * step_seconds(tasks, module, device, graph)
             print(
-                f"| {name}{', as a graph' * graph} | {1e3 * theirs:.1f} ms | {1e3 * ours:.1f} ms "
-                f"| {theirs / ours:.1f} | {floor / 1e6:.1f} ms |",
-                flush=True,
+                f"| {name}{', as a graph' * graph} | {ours:.1f} ms | {floor:.1f} ms |", flush=True
             )
 
 
@@ -137,6 +119,6 @@ if __name__ == "__main__":
     parser.add_argument("--only-adapting", action="store_true")
     args = parser.parse_args()
     if not args.only_adapting:
-        compare_steps(args.device)
+        time_steps(args.device)
         count_operations()
     compare_adapting(args.device)

@@ -24,7 +24,16 @@ PAPER = {  # test error in percent
     "classic": {"pixels": 9.39, "labels": 3.1},
     "fast_rate": {"pixels": 25.2, "labels": 9.77},
 }
-LONG_FIT, SHORT_FIT = 4000, 600
+SHORT_FIT = 600
+RECIPE = {  # as in docs/bounds.md, but the pixels need scaling
+    "bound": "classic",
+    "plain_prior": True,
+    "prior_rank": 0,
+    "kl_weight": 1,
+    "prior_fraction": 0,
+    "hyper_prior_std": 100,
+    "delta": 0.1,
+}
 N_CERTIFIED = 3
 POOLED_STEPS, TUNING_STEPS = 3000, 400
 
@@ -102,8 +111,8 @@ def _fine_tuned(experiment: mnist.Experiment, problem: str) -> dict[str, Any]:
 
 ROWS = {
     "kl (the default)": _meta,
-    f"kl, max_iter={LONG_FIT}": partial(_meta, max_iter=LONG_FIT),
     **{name: partial(_meta, bound=name, max_iter=SHORT_FIT) for name in PAPER},
+    "the paper's recipe": partial(_meta, max_iter=SHORT_FIT, **RECIPE),
     "kl, the default MLP": partial(_meta, own_network=True),
     "from scratch": _scratch,
     "pooled, fine-tuned": _fine_tuned,
@@ -118,8 +127,6 @@ if __name__ == "__main__":
         )
         tasks = mnist.Experiment(data, chosen)
         for row, measure in ROWS.items():
-            if chosen == "pixels" and str(LONG_FIT) in row:
-                continue  # the slowest row of all, and the default is already far ahead
             result = remember(f"table2-{chosen}-{row}", measure, tasks, chosen)
             errors = 100 * np.array(result["errors"])
             certificate = f"{100 * np.mean(result['task']):.1f}" if "task" in result else ""

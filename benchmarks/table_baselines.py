@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
@@ -110,6 +111,45 @@ def _logistic(
     return [(torch.tensor(design(e.query[0])) @ w).softmax(1).numpy() for e, w in pairs]
 
 
+def _laplace(tasks: list[Task], mean: np.ndarray, covariance: np.ndarray, start: Any) -> tuple:
+    """One Newton step of each task's logistic weights, and Laplace's covariances."""
+    precision, weights, spreads = np.linalg.inv(covariance), [], []
+    for (Z, y), w in zip(tasks, start, strict=True):
+        p = expit(Z @ w)
+        spreads.append(np.linalg.inv(precision + (Z.T * p * (1 - p)) @ Z))
+        step = spreads[-1] @ ((y - p) @ Z - precision @ (w - mean))
+        weights.append(w + step / max(1, np.abs(Z @ step).max() / 2))
+    return np.array(weights), np.array(spreads)
+
+
+def _mixed_model(
+    tasks: list[Task], episodes: list[Episode], n_classes: int, n_steps: int
+) -> list[np.ndarray]:
+    """For two classes: a random intercept and slopes with full covariance, by Laplace's EM."""
+    X, y = pool(tasks)
+    scaler = StandardScaler().fit(X)
+
+    def design(rows: np.ndarray) -> np.ndarray:
+        return np.column_stack([(rows - scaler.mean_) / scaler.scale_, np.ones(len(rows))])
+
+    pooled = LogisticRegression(solver="newton-cholesky").fit(scaler.transform(X), y)
+    mean = np.append(pooled.coef_, pooled.intercept_)
+    covariance = np.diag([0.3 / X.shape[1]] * X.shape[1] + [0.5])
+    training, weights = [(design(X), y) for X, y in tasks], [mean] * len(tasks)
+    for _ in range(n_steps):
+        weights, spreads = _laplace(training, mean, covariance, weights)
+        mean, covariance = weights.mean(0), spreads.mean(0) + np.cov(weights.T, ddof=0)
+    supports = [(design(e.support[0]), e.support[1]) for e in episodes]
+    weights, answers = [mean] * len(episodes), []
+    for _ in range(12):
+        weights, spreads = _laplace(supports, mean, covariance, weights)
+    for episode, w, spread in zip(episodes, weights, spreads, strict=True):
+        Z = design(episode.query[0])
+        p = expit(Z @ w / np.sqrt(1 + np.pi * ((Z @ spread) * Z).sum(1) / 8))
+        answers.append(np.column_stack([1 - p, p]))
+    return answers
+
+
 def _pooled_boosting(
     tasks: list[Task], episodes: list[Episode], n_classes: int, **settings: Any
 ) -> list[np.ndarray]:
@@ -165,4 +205,7 @@ BASELINES: dict[str, Method] = {
     "pooled, then adapted": _tuned(
         _logistic, [{"pooled": pooled, **widths} for pooled in (0.1, 1.0) for widths in _WIDTHS]
     ),
+}
+BINARY_BASELINES = {
+    "logistic mixed model": _tuned(_mixed_model, [{"n_steps": n} for n in (10, 30, 100)])
 }

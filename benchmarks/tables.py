@@ -1,4 +1,4 @@
-"""skmeta and the usual baselines on real tables, in five folds over tasks.
+"""The default, each learner and the usual baselines on real tables, in five folds over tasks.
 
 python -m benchmarks.tables coupon.csv computer.csv ... [--auc landmine]
 
@@ -15,7 +15,15 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold
 
 from benchmarks.results import remember
-from benchmarks.table_baselines import BASELINES, Episode, Method, Task, draw_episodes, log_loss
+from benchmarks.table_baselines import (
+    BASELINES,
+    BINARY_BASELINES,
+    Episode,
+    Method,
+    Task,
+    draw_episodes,
+    log_loss,
+)
 from skmeta import PACBayesMetaClassifier, split_tasks
 
 
@@ -47,35 +55,34 @@ def _measure(method: Method, tasks: list[Task], auc: bool) -> list[list[float]]:
     return pd.DataFrame(rows).groupby(0).mean().to_numpy().tolist()
 
 
-def report(path: str, auc: bool, methods: dict[str, Method]) -> None:
+def _cells(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """The score and the log loss, each with the default's lead and its paired standard error."""
+    lead = (ours - theirs)[:, 1:] * [1, -1]
+    mean, error = lead.mean(0), lead.std(0, ddof=1) / np.sqrt(len(lead))
+    return (
+        f"{theirs[:, 1].mean():.1f} | {mean[0]:+.1f} ± {error[0]:.1f} "
+        f"| {theirs[:, 2].mean():.3f} | {mean[1]:+.3f} ± {error[1]:.3f}"
+    )
+
+
+def report(path: str, auc: bool) -> None:
     name, tasks = Path(path).name.split(".")[0], read_tasks(path)
-    print(f"\n{name}\n\n| method | {'AUC' if auc else 'accuracy'} | skmeta's lead | log loss "
-          "| skmeta's lead | first fold |\n|---|---|---|---|---|---|")  # fmt: skip
-    results = {
-        method: np.array(remember(f"table-{name}-{method}", _measure, run, tasks, auc))
-        for method, run in methods.items()
-    }
-    for method, result in results.items():
-        lead = (next(iter(results.values())) - result)[:, 1:] * [1, -1]
-        mean, error = lead.mean(0), lead.std(0, ddof=1) / np.sqrt(len(lead))
-        print(
-            f"| {method} | {result[:, 1].mean():.1f} | {mean[0]:+.1f} ± {error[0]:.1f} "
-            f"| {result[:, 2].mean():.3f} | {mean[1]:+.3f} ± {error[1]:.3f} "
-            f"| {result[result[:, 0] == 0, 1].mean():.1f} |",
-            flush=True,
-        )
+    methods = {layers: partial(skmeta_method, layers=layers) for layers in ("auto", "all", "last")}
+    methods |= BASELINES | (BINARY_BASELINES if max(y.max() for _, y in tasks) == 1 else {})
+    columns = f"{'AUC' if auc else 'accuracy'} | lead | log loss | lead"
+    print(f"\n{name}\n\n| method | {columns} | first fold: {columns} |\n|" + "---|" * 9)
+    results = {}
+    for method, run in methods.items():
+        results[method] = np.array(remember(f"table-{name}-{method}", _measure, run, tasks, auc))
+        pair = np.array([results["auto"], results[method]])
+        first_fold = pair[:, pair[0, :, 0] == 0]
+        print(f"| {method} | {_cells(*pair)} | {_cells(*first_fold)} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+")
     parser.add_argument("--auc", nargs="*", default=[], help="tables to score by ROC AUC")
-    parser.add_argument("--only-baselines", action="store_true")
-    parser.add_argument("--learners", action="store_true", help="in place of the baselines")
     args = parser.parse_args()
-    ours = {name: partial(skmeta_method, layers=name) for name in ("auto", "all", "last")}
-    chosen = BASELINES if args.only_baselines else {"all": ours["all"], **BASELINES}
-    if args.learners:
-        chosen = ours
     for table_path in args.paths:
-        report(table_path, any(name in table_path for name in args.auc), chosen)
+        report(table_path, any(name in table_path for name in args.auc))
