@@ -1,0 +1,48 @@
+"""Files of format 2, for every estimator. tests/data/write_format_2.py made them."""
+
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.base import BaseEstimator, clone
+
+import skmeta
+from skmeta._saving.records import RECORDS
+from tests.helpers import DATA
+from tests.saving.answers import answers
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+FOLDER = DATA / "format_2"
+PATHS = sorted(set(FOLDER.iterdir()) - {FOLDER / "certificates.joblib"})
+
+
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+def test_it_answers_as_it_did(path):
+    file = joblib.load(path)
+    saved = pickle.loads(pickle.dumps(file["saved"]))
+    now = answers(saved, file["task"])
+    for name, then in file["answers"].items():
+        np.testing.assert_allclose(now[name], then, rtol=2e-3, atol=2e-3, err_msg=name)
+    if isinstance(saved, BaseEstimator):
+        assert repr(clone(saved)) == repr(saved)
+    if file["known"]:
+        with pytest.raises(ValueError, match="seen in training"):
+            skmeta.certify(saved, file["known"])
+
+
+def test_certificates_keep_every_field():
+    file = joblib.load(FOLDER / "certificates.joblib")
+    for certificate, fields in zip(file["saved"], file["fields"], strict=True):
+        assert {name: getattr(certificate, name) for name in fields} == fields
+    assert "counting no miss as more than 2" in " ".join(str(file["saved"][0]).split())
+    assert [loss.largest for loss in file["losses"]] == [2, 1, 1]
+
+
+def test_there_is_a_file_for_every_estimator_and_every_record():
+    content = pickle.dumps([joblib.load(path)["saved"] for path in PATHS])
+    classes = [name for name in skmeta.__all__ if isinstance(getattr(skmeta, name), type)]
+    missing = {name for name in [*classes, *RECORDS] if name.encode() not in content}
+    # A prior is saved under the name of its opener, and only format 1 had exact hashes.
+    assert missing == {"MetaPrior", "exact_hashes"}
+    assert b"skmeta._prior" in content
