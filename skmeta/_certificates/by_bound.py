@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from skmeta._certificates.claim import Claim, best_constant
+from skmeta._certificates.comparator_check import refutation
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import Population, with_copies
 from skmeta._certificates.second_prior import (
@@ -142,6 +143,9 @@ def _with_bound(
     n_draws: np.ndarray,
 ) -> Certificate:
     """Fill in `blank`, from risks that were estimated with `n_draws` in each task."""
+    for comparator, n in zip(bound._comparators(), (len(sizes), sizes.min()), strict=True):
+        if reason := refutation(comparator, int(n)):
+            return voided(replace(blank, formula=_name(bound)), reason)
     monte_carlo, observed, value, events = bound._certify(_terms(blank, risks, kls, sizes), n_draws)
     return concluded(
         blank,
