@@ -377,3 +377,16 @@ def test_dicts_of_tasks(tasks, fresh):
     assert (skmeta.adapt_many(pipe, {}), len(skmeta.adapt_many(pipe, fresh[:2]))) == ({}, 2)
     with pytest.raises(ValueError, match="In task 'b'"):
         pipe[-1].adapt_many(named | {"b": (fresh[0][0][:, :2], fresh[0][1])})
+
+
+def test_slips_of_a_new_user_are_named():
+    with pytest.raises(ValueError, match=r"X.drop\(columns='ok'\), X\['ok'\]"):
+        grouped().fit(X.assign(ok=y), "ok")
+    with pytest.raises(ValueError, match="Column 'tags' has cells that hold several"):
+        grouped().fit(X.assign(tags=[[1, 2]] * len(X)), y)
+    for ids, what in ((7, "the same"), (range(60), "another")):
+        with pytest.warns(UserWarning, match=f"groups='who' has {what} id in every row"):
+            grouped().fit(X[:60].assign(who=ids), y[:60])
+    in_cents = X[:20].assign(who=-1, price=1000 + 100 * X["price"][:20])
+    with pytest.warns(UserWarning, match=r"columns \['price'\], where they are clipped"):
+        grouped().fit(X, y).partial_fit(in_cents, y[:20])

@@ -1,6 +1,7 @@
 """What the grouped estimators do, for any kind of target."""
 
 import math
+import warnings
 from abc import ABC
 from collections.abc import Iterator
 from dataclasses import replace
@@ -126,6 +127,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
 
     def _fit(self, X: Any, y: Any, classes: Any) -> Self:
         with all_or_nothing(self):
+            if isinstance(y, str):
+                raise ValueError(f"y must hold the targets: fit(X.drop(columns={y!r}), X[{y!r}]).")
             kind, X = self._checked_meta()._targets_kind, columns.as_table(X)
             validate_data(self, X, y, skip_check_array=True)
             layout = Layout.of(X, self.groups, self.order_by)
@@ -134,6 +137,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
                 raise ValueError("The table has no rows.")
             self._layout, tasks = replace(layout, id_kinds=table.id_kinds), table.tasks()
             y = kind.check(y, table.keys)
+            if not isinstance(self.estimator, FrozenEstimator):
+                _warn_unless_grouped(tasks, self.groups)
             held_out, others = self._split(tasks)
             self.estimator_ = self.estimator
             if not isinstance(self.estimator, FrozenEstimator):
@@ -251,13 +256,12 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         what = f"Keeping {len(order):,} encoded rows"
         require_memory(8 * math.prod(shape), what, "Use fewer rows, or fewer categories.")
         X, encoded, scaling = np.empty(shape), [], meta._learner.network.scaling
+        names = training.encoded_names(*unwrap(self.estimator_))
         for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading"):
             X[block] = self._encoded(table, order[block])
             encoded.append(meta._targets.encode(y[order[block]], X[block], certifying=certifying))
             sizes = np.unique(table.keys[order[block]], return_counts=True)[1]
-            scaling.warn_of_clipping(
-                Pooled(X[block], encoded[-1], sizes), meta.prior_.feature_names
-            )
+            scaling.warn_of_clipping(Pooled(X[block], encoded[-1], sizes), names)
         return Segment(table.keys[order], table.times[order], X, np.concatenate(encoded))
 
     def _outputs(self, X: Any) -> torch.Tensor:
@@ -363,3 +367,13 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             known.any()
         )
         return replace(certificate, notes=notes + certificate.notes)
+
+
+def _warn_unless_grouped(tasks: TaskRuns, groups: Any) -> None:
+    if len(tasks.keys) == 1 or tasks.sizes.max() == 1:
+        what = "the same id in every row" if len(tasks.keys) == 1 else "another id in every row"
+        warnings.warn(
+            f"groups={groups!r} has {what}, so nothing can be learned about how tasks differ. "
+            "Name the column that says whose row each is.",
+            stacklevel=4,
+        )

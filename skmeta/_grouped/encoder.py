@@ -18,7 +18,7 @@ _NEARLY_ALL = 0.9
 _NUMBER = re.compile(r"\s*[-+]?[$€£]?\d[\d,.' ]*([eE][-+]?\d+)?\s*[%€]?\s*")
 
 
-class TableEncoder(TransformerMixin, VersionedEstimator):
+class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Imputes the columns of numbers, booleans and dates, and one-hot encodes all others."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -45,6 +45,11 @@ class TableEncoder(TransformerMixin, VersionedEstimator):
         parts = zip((self.imputer_, self.one_hot_), self._read(columns.as_table(X)), strict=True)
         return np.hstack([step.transform(values) for step, values in parts if step])
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_).astype(str))
+        parts = (self.imputer_, self.numeric_), (self.one_hot_, self.categorical_)
+        return np.concatenate([step.get_feature_names_out(names[at]) for step, at in parts if step])
+
     def _read(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         places, names = columns.find(self, X, range(self.n_features_in_)), columns.names_of(X)
         numbers = np.empty((X.shape[0], len(self.numeric_)))
@@ -65,7 +70,13 @@ def _is_text(X: Any, place: int) -> bool:
     values = columns.values_of(X, place)
     if values.dtype.kind in "biufmM":
         return False
-    cells, codes = columns.factorize(values)
+    try:
+        cells, codes = columns.factorize(values)
+    except TypeError as error:
+        raise ValueError(
+            f"Column {columns.names_of(X)[place]!r} has cells that hold several values ({error}). "
+            "Split it into columns, or drop it."
+        ) from error
     if not any(isinstance(cell, str) for cell in cells):
         return False
     counts = np.bincount(codes) * [cell not in (None, "") for cell in cells]

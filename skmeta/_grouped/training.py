@@ -1,5 +1,6 @@
 """Fitting the meta-learner, or the pipeline that ends in one, on some tasks of a table."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -37,8 +38,17 @@ def fit_prior(
         pipeline = Pipeline([("encoder", TableEncoder()), ("meta", pipeline)])
     prefix, meta = last_step(pipeline)
     meta.set_params(holdout=0, **params)._other_targets = all_targets
-    with config_context(enable_metadata_routing=False):
+    with config_context(enable_metadata_routing=False), warnings.catch_warnings():
+        # The grouped estimator says these itself, in terms of the user's table.
+        warnings.filterwarnings("ignore", "fit got a single task|.*where they are clipped")
         return pipeline.fit(X, y, **{f"{prefix}groups": ids})
+
+
+def encoded_names(steps: Steps, meta: BaseMetaLearner) -> np.ndarray | None:
+    """What users call the columns that the meta-learner gets, if that is known."""
+    if steps and isinstance(encoder := steps[-1][1], TableEncoder):
+        return encoder.get_feature_names_out()
+    return meta.prior_.feature_names
 
 
 def remember(meta: BaseMetaLearner, tasks: Pooled) -> None:
