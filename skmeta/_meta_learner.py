@@ -70,8 +70,6 @@ _SCALING_SAW_THEM = (
     "the features were scaled using the tasks that would certify. Keep some tasks out with "
     "holdout=, call certify on fresh tasks, or set standardize=False."
 )
-
-
 _TARGETS_SAW_THEM = (
     "the target's scale, noise and cap were read from the tasks that would certify. Keep some "
     "tasks out with holdout=, or call certify on fresh tasks."

@@ -29,6 +29,7 @@ from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
 from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._meta.fitting import rows_that_move_the_prior, untrained_learner
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
+from skmeta._network.encoding import each_row_once
 from skmeta._prior import MetaPrior, learner_of, memories_of
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
@@ -76,7 +77,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         -------
         self
         """
-        with all_or_nothing(self):
+        with all_or_nothing(self), each_row_once():
             given = self._given_prior()
             # From scratch, only the noise is estimated before the network's size is known.
             device = resolve_device("cpu" if self.device == "auto" else self.device)
