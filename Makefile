@@ -40,7 +40,7 @@ install: .venv/installed
 .venv/runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(GET_TORCH) -c constraints.txt torch
-	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	$(BIN)/python -m pip install -q -c constraints.txt -e . pandas
 	touch $@
 
 .venv/installed: .venv/runtime

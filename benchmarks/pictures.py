@@ -1,11 +1,13 @@
-"""Draw the pictures of the README and the manual.
+"""Draw the pictures of the README and the manual, and rewrite the README's printed output.
 
 python -m benchmarks.pictures
 """
 
+import io
 import re
 import runpy
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from matplotlib import pyplot
@@ -14,7 +16,17 @@ from skmeta import PACBayesMetaClassifier
 from skmeta.datasets import load_digits_tasks
 from skmeta.plot import SupportCurveDisplay
 
+
+def _with_its_output(blocks: re.Match) -> str:
+    with redirect_stdout(io.StringIO()) as output:
+        exec(blocks[1], {})
+    return f"```python\n{blocks[1]}```\n\n```text\n{output.getvalue()}```"
+
+
 if __name__ == "__main__":
+    readme, pattern = Path("README.md"), r"(?s)```python\n(.*?)```\n\n```text\n.*?```"
+    readme.write_text(re.sub(pattern, _with_its_output, readme.read_text("utf-8")), "utf-8")
+
     meta = PACBayesMetaClassifier(random_state=0).fit(load_digits_tasks(random_state=0))
     fresh = load_digits_tasks(100, 400, subset="new", random_state=0)
     display = SupportCurveDisplay.from_estimator(meta, fresh, [10, 20, 50, 100, 200])
@@ -25,5 +37,6 @@ if __name__ == "__main__":
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     pyplot.savefig("docs/images/effects.png", dpi=100)
 
-    sys.argv[1:] = ["docs/images/intervals.png"]
-    runpy.run_path("examples/intervals.py")
+    for example, picture in (("intervals", "intervals"), ("compare_bounds", "bounds")):
+        sys.argv[1:] = [f"docs/images/{picture}.png"]
+        runpy.run_path(f"examples/{example}.py")

@@ -12,9 +12,8 @@ from skmeta.bounds import required_tasks
 from skmeta.datasets import load_digits_tasks
 from skmeta.plot import BoundComparisonDisplay
 
-meta = PACBayesMetaClassifier(adapt_layers="last", random_state=0).fit(
-    load_digits_tasks(30, random_state=0)
-)
+meta = PACBayesMetaClassifier(adapt_layers="last", random_state=0)
+meta.fit(load_digits_tasks(30, random_state=0))
 measured = meta.certify(load_digits_tasks(100, subset="new", random_state=0))
 display = BoundComparisonDisplay.from_certificate(measured)
 for name, certificate in display.certificates.items():

@@ -10,7 +10,7 @@ from skmeta import PACBayesMetaClassifier
 from skmeta.datasets import load_digits_tasks
 
 tasks = load_digits_tasks(30, 200, random_state=0)
-meta = PACBayesMetaClassifier(random_state=0).fit(tasks)
+meta = PACBayesMetaClassifier(adapt_layers="last", random_state=0).fit(tasks)
 
 # New tasks, on images that training never saw.
 new_tasks = load_digits_tasks(100, 200, subset="new", random_state=0)

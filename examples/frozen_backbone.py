@@ -1,6 +1,7 @@
 """Learn a prior over a small head, on top of a frozen convolutional backbone.
 
-Frozen weights cost no KL. At the start of a Sequential they also run only once per row.
+Frozen weights cost no KL. At the start of a Sequential, they also get each row only once in a
+call of fit, adapt or certify.
 """
 
 import torch
@@ -21,9 +22,8 @@ def images(subset: str) -> list:
     return [(X.reshape(-1, 1, 8, 8), y) for X, y in tasks]
 
 
-meta = PACBayesMetaClassifier(module=module, holdout=0, adapt_layers="last", random_state=0).fit(
-    images("train")
-)
+meta = PACBayesMetaClassifier(module=module, holdout=0, adapt_layers="last", random_state=0)
+meta.fit(images("train"))
 print(meta.prior_)
 print(meta.certify(images("new"), method="holdout"))
 

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 import sys
 
 import pytest
@@ -17,13 +18,14 @@ PAGES = [
 PRINTS = {
     "compare_bounds.py": "tasks would certify",
     "dask_partitions.py": "600 answers equal this machine's: True",
+    "digits.py": "logistic regression from scratch",
     "few_shot.py": "nearest centroid",
     "from_csv.py": "For new tasks",
     "frozen_backbone.py": "Logits for one image",
     "intervals.py": "the mean error on new tasks",
     "new_bound.py": "ExactCatoni",
     "no_holdout.py": "The hyper-KL is",
-    "quick_start.py": "logistic regression from scratch",
+    "quick_start.py": "after two refusals",
     "save_prior.py": "this model's error is at most",
     "search.py": "Accuracy on one new task",
 }
@@ -38,6 +40,7 @@ def run_example(name, monkeypatch, *args):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples" / "data", "examples/data")
     exec("\n".join(BLOCK.findall(page.read_text(encoding="utf-8"))), {})
 
 
