@@ -4,7 +4,8 @@ BIN := .venv/bin
 # The default torch for Linux brings gigabytes of CUDA libraries, so ask for the CPU build.
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 OLDEST_TORCH ?= 2.11.0
-GET_TORCH := -m pip install -q --no-deps --retries 1 --extra-index-url $(TORCH_INDEX)
+INSTALL := -m pip install -q --no-compile
+GET_TORCH := $(INSTALL) --no-deps --retries 1 --extra-index-url $(TORCH_INDEX)
 
 .PHONY: demo minimum test lint docs gpu install
 
@@ -14,11 +15,11 @@ demo: .venv/runtime
 minimum:
 	$(PYTHON) -m venv .venv/minimum
 	.venv/minimum/bin/python $(GET_TORCH) torch==$(OLDEST_TORCH)
-	.venv/minimum/bin/python -m pip install -q -c constraints-minimum.txt -e ".[test]"
-	.venv/minimum/bin/python -m pytest -n 2 $(TESTS)
+	.venv/minimum/bin/python $(INSTALL) -c constraints-minimum.txt -e ".[test]"
+	.venv/minimum/bin/python -m pytest -n 2 --dist worksteal $(TESTS)
 
 test: install
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
@@ -40,9 +41,9 @@ install: .venv/installed
 .venv/runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(GET_TORCH) -c constraints.txt torch
-	$(BIN)/python -m pip install -q -c constraints.txt -e . pandas
+	$(BIN)/python $(INSTALL) -c constraints.txt -e . pandas
 	touch $@
 
 .venv/installed: .venv/runtime
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
+	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[dev]"
 	touch $@

@@ -48,8 +48,8 @@ def meta_tangent(
 
     None chooses the weight. Bounds charge anything from half of Bayes' rule's 1/size per
     nat to hundreds of times that. Above it, tasks stop moving away from the prior, and its
-    spread collapses for good. So the charge is squeezed below `dearest` / size, in a
-    way that keeps a dearer bound dearer.
+    spread collapses for good. So the charge is lowered to below `dearest` / size. A bound that
+    penalises the KL more still does so afterwards.
     """
     risks, kls = _leaf(terms.risks, _SMALLEST_RISK), _leaf(terms.kls, 0)
     hyper_kl = _leaf(terms.hyper_kl, 0)
