@@ -63,7 +63,10 @@ class Layout:
         time = None if order_by is None else _place(order_by, names, "order_by")
         features = tuple(place for place in range(len(names)) if place not in (*ids, time))
         if not features:
-            raise ValueError("X has no column to learn from, besides those in groups and order_by.")
+            raise ValueError(
+                "X has no column to learn from, besides those in groups and order_by "
+                f"(n_features={len(names)})."
+            )
         return cls(ids, time, features)
 
     def read(self, estimator: Any, X: Any, with_times: bool) -> Table:
