@@ -6,6 +6,7 @@ Five folds over tasks. What a prior remembers does not depend on its training, s
 """
 
 import argparse
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,7 @@ def _fold(known: list[Task], fresh: list[Task], rng: np.random.Generator) -> lis
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+")
+    warnings.filterwarnings("ignore", "The model is hardly better")  # it takes one step
     print("| table | " + " | ".join(COLUMNS) + " |\n|" + "---|" * (1 + len(COLUMNS)))
     for path in parser.parse_args().paths:
         all_tasks, generator = read_tasks(path), np.random.default_rng(0)

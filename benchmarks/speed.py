@@ -86,7 +86,7 @@ def compare_adapting(device: str) -> None:
     times = []
     for layers in ("all", "last"):
         meta = PACBayesMetaClassifier(adapt_layers=layers, device=device, random_state=0)
-        fit = seconds(partial(meta.fit, training))
+        fit = seconds(partial(meta.fit, training), 3)
         one = 1e3 * seconds(partial(meta.adapt, new[0]), 15, 1)
         many = 1e3 * seconds(partial(meta.adapt_many, new), 5) / len(new)
         times.append(np.array([fit, one, many]))
