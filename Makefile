@@ -18,8 +18,9 @@ minimum:
 	.venv/minimum/bin/python $(INSTALL) -c constraints-minimum.txt -e ".[test]"
 	.venv/minimum/bin/python -m pytest -n 2 --dist worksteal $(TESTS)
 
+# Two workers with one thread each, or their threads fight over the cores.
 test: install
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,11 +13,11 @@ from skmeta.metrics import make_task_scorer
 tasks, fresh_tasks = train_test_split(make_linear_tasks(120, random_state=0), random_state=0)
 
 meta = PACBayesMetaClassifier(
-    FastRateBound(), holdout=0, max_iter=100, adapt_layers="last", random_state=0
+    FastRateBound(), holdout=0, max_iter=60, adapt_layers="last", random_state=0
 )
 search = GridSearchCV(
     make_pipeline(TaskWise(PCA()), meta),
-    {"pacbayesmetaclassifier__bound__lam_task": [0.6, 1, 4]},
+    {"pacbayesmetaclassifier__bound__lam_task": [0.6, 4]},
     scoring=make_task_scorer("roc_auc", n_support=10),
     cv=2,
 ).fit(tasks)

@@ -184,7 +184,7 @@ def screen_tasks(
     support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
     short = support + n_query > sizes
     reasons = {
-        "have rows that were seen in training, or that equal such rows by chance": seen,
+        "were seen in training, in whole or in part, or share a row with it by chance": seen,
         "repeat another of the tasks": repeats,
         "have too few rows": short & ~(seen | repeats),
     }
