@@ -4,6 +4,8 @@ BIN := .venv/bin
 # The default torch for Linux brings gigabytes of CUDA libraries, so ask for the CPU build.
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 OLDEST_TORCH ?= 2.11.0
+# Compiling all of torch takes a minute. Python compiles what is imported, if it may keep the result.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := -m pip install -q --no-compile
 GET_TORCH := $(INSTALL) --no-deps --retries 1 --extra-index-url $(TORCH_INDEX)
 
