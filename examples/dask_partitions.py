@@ -38,7 +38,11 @@ def main() -> None:
     meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=100)
     model = GroupedClassifier(meta, groups="customer", random_state=0).fit(X[sample], y[sample])
 
-    local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": None,
+    }
     with Client(n_workers=2, threads_per_worker=1, **local):
         partitions = dd.from_pandas(table, npartitions=4).shuffle("customer")
         prior = FrozenEstimator(model.estimator_)  # it holds no rows

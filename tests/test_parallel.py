@@ -35,7 +35,11 @@ def test_local_workers_give_the_serial_results(serial, backend):
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning:distributed")
 def test_a_dask_cluster_gives_the_serial_results(serial):
-    loopback = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": None,
+    }
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
         Client(cluster) as client,
