@@ -88,3 +88,20 @@ def test_training_leaves_nothing_for_the_garbage_collector(tasks):
         assert not [each for each in left if vars(each)]
     finally:
         gc.enable()
+
+
+def test_a_callback_may_predict_with_a_model_that_has_another_frozen_backbone(tasks):
+    def make(**params):
+        module = torch.nn.Sequential(torch.nn.Linear(5, 8), torch.nn.Linear(8, 2))
+        module[0].requires_grad_(False)
+        return quick(module=module, max_iter=10, kl_weight=1, **params)
+
+    torch.manual_seed(0)
+    earlier, X, answers = make().fit(tasks), tasks[0][0], []
+
+    class Compare(skorch.Callback):
+        def on_train_end(self, net, **kwargs):
+            answers.append(earlier.predict_proba(X))
+
+    make(callbacks=[Compare()]).fit(tasks)
+    np.testing.assert_array_equal(answers[0], earlier.predict_proba(X))

@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from skmeta._meta.callbacks import release
 from skmeta._meta.trainer import Trainer
+from skmeta._network.encoding import each_row_once
 
 _ROUNDS_PER_EPOCH = 2
 
@@ -36,6 +37,10 @@ class _MetaNet(NeuralNet):
 
     def get_default_callbacks(self) -> list[tuple[str, Callback]]:
         return [("epoch_timer", EpochTimer())]
+
+    def notify(self, method_name: str, **kwargs: Any) -> None:
+        with each_row_once(enabled=False):  # a callback may run a model with another backbone
+            super().notify(method_name, **kwargs)
 
     def initialize_optimizer(self, triggered_directly: None = None) -> "_MetaNet":
         self.optimizer_ = self._trainer.optimizer

@@ -20,9 +20,9 @@ _ENCODED: ContextVar[dict[tuple[int, torch.device], Tensor] | None] = ContextVar
 
 
 @contextmanager
-def each_row_once() -> Iterator[None]:
+def each_row_once(enabled: bool = True) -> Iterator[None]:
     """Inside, a frozen backbone gets no row twice. All networks inside must share that backbone."""
-    token = _ENCODED.set({})
+    token = _ENCODED.set({} if enabled else None)
     try:
         yield
     finally:
