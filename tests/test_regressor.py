@@ -238,6 +238,15 @@ def test_one_wild_target_moves_little(layers):
     assert rmse(plain, list(map(spoiled, LONG))) < 1.1 * rmse(plain)
 
 
+@pytest.mark.parametrize("n_rows", [9, 100])
+@pytest.mark.parametrize("code", [1e9, 1e12, 1e20])
+def test_unscaled_rows_that_are_too_large_to_solve_for_are_refused(n_rows, code):
+    spoiled, meta = X[:n_rows].copy(), quick_regressor(standardize=False, max_iter=10).fit(FRESH)
+    spoiled[::3, 2] = code
+    with pytest.raises(ValueError, match="inputs are too large"):
+        meta.adapt(spoiled, y[:n_rows])
+
+
 def test_a_task_that_lies_far_out_as_a_whole_is_believed():
     assert fitted().adapt(X, y + 1000).predict(X).mean() == pytest.approx(y.mean() + 1000, rel=0.02)
 

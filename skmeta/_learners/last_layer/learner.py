@@ -13,7 +13,7 @@ from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.kl_price import price_of_a_nat
 from skmeta._learners.last_layer.features import Head, Shared, replace_layer
 from skmeta._learners.last_layer.links import Link, few_shot_terms
-from skmeta._learners.last_layer.newton import Problem, find_mode
+from skmeta._learners.last_layer.newton import Precision, Problem, find_mode
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack, head_on
 from skmeta._network.network import Network, as_channels_last, split_frozen
 from skmeta._network.rows import TaskRows
@@ -146,7 +146,7 @@ class LastLayerSolver(Solver):
             features=narrowing * later.features,
             offsets=later.latents(first.shift),
         )
-        shift = find_mode(narrow, self._n_steps, may_stop=True)[0]
+        shift = self._solve(narrow)[0]
         if first.present is not None:
             shift *= first.present[..., None]
         stack = replace(
@@ -158,9 +158,16 @@ class LastLayerSolver(Solver):
         )
         return stack, to_numpy(shift.square().sum((1, 2)) / 2)
 
-    @property
-    def _n_steps(self) -> int:
-        return int(self.learner.n_steps(np.zeros(1, dtype=int))[0])
+    def _solve(self, problem: Problem) -> tuple[Tensor, Precision]:
+        n_steps = int(self.learner.n_steps(np.zeros(1, dtype=int))[0])
+        shift, precision = find_mode(problem, n_steps, may_stop=True)
+        if not (precision.is_accurate and shift.isfinite().all()):
+            raise ValueError(
+                "A task's last layer cannot be solved, as its inputs are too large or not finite. "
+                "Keep standardize=True, check X for codes that stand for missing values, and check "
+                "the module's outputs. A tiny kl_weight can also cause this."
+            )
+        return shift, precision
 
     def _problem(self, rows: TaskRows, n_latents: int) -> Problem:
         [block] = rows.blocks(rows.sizes, rows.sizes.max())
@@ -188,7 +195,7 @@ class LastLayerSolver(Solver):
             extra, gains = few_shot_terms(counts)
             problem = replace(problem, weights=problem.weights / (1 + extra / self.learner.price))
             present = None if targets.are_shared else counts > 0
-        shift, precision = find_mode(problem, self._n_steps, may_stop=True)
+        shift, precision = self._solve(problem)
         shift, root = shift if gains is None else shift * gains[..., None], precision.root
         n_root_rows = rows.sizes if precision.is_by_rows else np.full(len(rows), root.shape[1])
         stack = LinearStack(

@@ -16,6 +16,7 @@ from skmeta._learners.last_layer.links import Link
 
 _STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.005, 0.0)
 _CONVERGED = 1e-7  # twice the nats that one more step would gain
+_SMALLEST_PIVOT = 1e-14  # of its diagonal entry; rounding in float64 is then 2% of it
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,14 @@ class Precision:
         else:
             matrix = self._roots.mT * gram * self._roots
         self._identity = torch.eye(matrix.shape[1], dtype=matrix.dtype, device=matrix.device)
-        self._factor = torch.linalg.cholesky_ex(matrix + self._identity).L
+        self._matrix = matrix + self._identity
+        self._factor, self._failed = torch.linalg.cholesky_ex(self._matrix)
+
+    @property
+    def is_accurate(self) -> bool:
+        """False if the features are so large that rounding has swallowed the prior."""
+        pivots, entries = (each.diagonal(dim1=1, dim2=2) for each in (self._factor, self._matrix))
+        return bool((pivots.square() > _SMALLEST_PIVOT * entries).all() & ~self._failed.any())
 
     def solve(self, gradient: Tensor) -> Tensor:
         if not self.is_by_rows:
