@@ -47,7 +47,7 @@ from skmeta._tasks.forms import (
     in_form_of,
     is_task_list,
     no_tasks,
-    rows_by_group,
+    rows_in_table,
 )
 from skmeta._tasks.targets import NEEDS_ROWS, Targets
 from skmeta._tasks.validation import Pooled, Task, check_training_tasks, sizes_of
@@ -403,7 +403,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             return float(super().score(X, y, sample_weight))
         named = as_tasks(X, y, groups)
         tasks = self._check_tasks(named)
-        weights = _task_weights(sample_weight, groups, len(tasks))
+        weights = _task_weights(sample_weight, list(named.values()), groups is not None)
         rng = np.random.default_rng(0)  # the same splits for every candidate in a search
         episodes = splits.draw_episodes(list(named), sizes_of(tasks), 0.5, 1, rng)
         samples = [(tasks[i], support, query) for i, support, query in episodes]
@@ -434,9 +434,9 @@ def _remember(
     return (seen,), (RowMemory.of(rows_of(held_out, targets), seen.grid),) if held_out else ()
 
 
-def _task_weights(sample_weight: Any, groups: Any, n_tasks: int) -> np.ndarray:
-    entries = np.empty(n_tasks if groups is None else len(groups))
-    weights = _check_sample_weight(sample_weight, entries)
-    if groups is None:
-        return weights
-    return np.array([weights[rows].mean() for rows in rows_by_group(groups).values()])
+def _task_weights(sample_weight: Any, tasks: list[RawTask], from_table: bool) -> np.ndarray:
+    if not from_table:
+        return _check_sample_weight(sample_weight, np.empty(len(tasks)))
+    places = list(map(rows_in_table, tasks))
+    weights = _check_sample_weight(sample_weight, np.concatenate(places))
+    return np.array([weights[rows].mean() for rows in places])

@@ -177,6 +177,8 @@ def test_long_tables():
     ]:
         with pytest.raises(ValueError, match=r"task \(0, 'b'\).*'x', row 70 of the table"):
             quick().fit(*arguments)
+    with pytest.raises(ValueError, match="'row 500', row 70 of the table"):
+        quick().fit(table.rename(columns={"x": "row 500"}), "ok", ["site", "ward"])
 
 
 def test_sizes_count_over_all_tasks_and_against_a_containers_limit(tmp_path, monkeypatch):

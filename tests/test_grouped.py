@@ -384,6 +384,9 @@ def test_slips_of_a_new_user_are_named():
         grouped().fit(X.assign(ok=y), "ok")
     with pytest.raises(ValueError, match="Column 'tags' has cells that hold several"):
         grouped().fit(X.assign(tags=[[1, 2]] * len(X)), y)
+    for table, message in ((X[:2].to_dict("records"), "in a dict"), (pl.LazyFrame(), "collect")):
+        with pytest.raises(ValueError, match=message):
+            fitted().predict(table)
     for ids, what in ((7, "the same"), (range(60), "another")):
         with pytest.warns(UserWarning, match=f"groups='who' has {what} id in every row"):
             grouped().fit(X[:60].assign(who=ids), y[:60])

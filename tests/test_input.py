@@ -189,6 +189,8 @@ def test_the_wrong_form_is_named(meta, tasks):
         (lambda: meta.adapt(tasks), "adapt_many"),
         (lambda: meta.adapt(tasks[:2]), "adapt_many"),
         (lambda: meta.predict(tasks), "make_task_scorer"),
+        (lambda: meta.predict({"x0": 1.0}), r"DataFrame\(\[row\]\)"),
+        (lambda: meta.predict(pl.LazyFrame(tasks[0][0])), "collect"),
         (lambda: meta.certify(tasks, method="holdout", bound="kl"), "uses no bound"),
         (lambda: meta.certify(tasks, n_support=31), "too few rows for n_support=31"),
     ]:

@@ -4,6 +4,7 @@ import signal
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
@@ -144,6 +145,9 @@ def test_score_takes_weights(meta, fresh):
     first_only = meta.score(fresh[:1])
     assert meta.score(fresh, sample_weight=np.arange(12) == 0) == pytest.approx(first_only)
     assert meta.score(X, y, 1.0 * (groups == 0), groups) == pytest.approx(first_only)
+    table = pd.DataFrame(X).assign(who=groups, ok=y)
+    assert meta.score(table, "ok", 1.0 * (groups == 0), "who") == pytest.approx(first_only)
+    assert meta.score(table, "ok", groups="who") == meta.score(fresh)
 
 
 def global_random_state():

@@ -201,7 +201,12 @@ def test_a_bad_target_is_refused_by_task(bad, message):
 def test_any_kind_of_number_will_do():
     whole = y[:10].round()
     expected = fitted().adapt(X[:10], whole).predict(X)
-    for same in (whole.astype("u1"), list(map(Decimal, whole)), pd.Series(whole, dtype="Int64")):
+    for same in (
+        whole.astype("u1"),
+        list(map(Decimal, whole)),
+        pd.Series(whole, dtype="Int64"),
+        np.fromiter(whole, object),  # of numpy's own scalars
+    ):
         np.testing.assert_array_equal(fitted().adapt(X[:10], same).predict(X), expected)
 
 

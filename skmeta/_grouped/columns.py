@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
 from skmeta._tasks.forms import is_missing
-from skmeta._tasks.tables import column_names
+from skmeta._tasks.tables import column_names, refuse_unmade_table
 
 _EPOCH = np.datetime64(0, "us")
 
@@ -21,6 +21,7 @@ _EPOCH = np.datetime64(0, "us")
 def as_table(X: Any) -> Any:
     if column_names(X) is not None:
         return X
+    refuse_unmade_table(X)
     # As objects, because numpy would turn a list's numbers into text if any cell is text.
     dtype = object if isinstance(X, list | tuple) else None
     return check_array(X, dtype=dtype, ensure_all_finite=False, ensure_min_samples=0)

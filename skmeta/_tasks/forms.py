@@ -4,7 +4,7 @@ import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -113,14 +113,15 @@ def naming(name: Any, task: Any = None) -> Iterator[None]:
         if isinstance(task, _CutTask):
             name = task.group
             text = re.sub(
-                r"\brow (\d+)", lambda m: f"row {task.rows[int(m[1])]} of the table", text
+                r"(?<!')\brow (\d+)", lambda m: f"row {task.rows[int(m[1])]} of the table", text
             )
         raise kind(f"In task {name!r}: {text}") from error
 
 
 def is_missing(value: Any) -> bool:
     # NaN and NaT differ from themselves; pandas' NA answers with NA.
-    return value is None or (value != value) is not False
+    differs = value != value
+    return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
 
 
 def take(task: RawTask, rows: np.ndarray) -> RawTask:
@@ -129,7 +130,7 @@ def take(task: RawTask, rows: np.ndarray) -> RawTask:
     return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, rows), _safe_indexing(y, rows)
 
 
-def rows_by_group(groups: Any) -> dict[Any, np.ndarray]:
+def _rows_by_group(groups: Any) -> dict[Any, np.ndarray]:
     rows: dict[Any, list[int]] = {}
     cells = np.asarray(groups, dtype=object)
     for row, parts in enumerate(cells.reshape(len(cells), -1).tolist() if len(cells) else ()):
@@ -139,6 +140,11 @@ def rows_by_group(groups: Any) -> dict[Any, np.ndarray]:
             raise ValueError(f"Row {row} has no task id in groups. Fill it in, or drop the row.")
         rows.setdefault(group, []).append(row)
     return {group: np.array(indices) for group, indices in rows.items()}
+
+
+def rows_in_table(task: RawTask) -> np.ndarray:
+    """Where a task's rows stood in the long table that it was cut from."""
+    return cast(_CutTask, task).rows
 
 
 def _split(X: Any, y: Any, groups: Any) -> dict[Any, RawTask]:
@@ -156,7 +162,7 @@ def _split(X: Any, y: Any, groups: Any) -> dict[Any, RawTask]:
     check_consistent_length(X, y, groups)
     table = X.tocsr() if sparse.issparse(X) else X, y
     tasks: dict[Any, Any] = {}
-    for group, rows in rows_by_group(groups).items():
+    for group, rows in _rows_by_group(groups).items():
         tasks[group] = task = _CutTask(take(table, rows))
         task.group, task.rows = group, rows
     if not tasks:

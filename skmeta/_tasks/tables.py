@@ -1,12 +1,12 @@
 """Raw tables of one kind: arrays, lists, sparse matrices or data frames."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.stable.v2.dependencies import is_into_dataframe
+from narwhals.stable.v2.dependencies import is_into_dataframe, is_polars_lazyframe
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _num_samples
@@ -14,6 +14,17 @@ from sklearn.utils.validation import _num_samples
 
 def column_names(X: Any) -> list[Any] | None:
     return nw.from_native(X, eager_only=True).columns if is_into_dataframe(X) else None
+
+
+def refuse_unmade_table(X: Any) -> None:
+    """scikit-learn would take these for one cell, and advise reshaping."""
+    if is_polars_lazyframe(X):
+        raise ValueError("X is a LazyFrame. Pass X.collect().")
+    if isinstance(X[0] if isinstance(X, list) and X else X, Mapping):
+        raise ValueError(
+            "X holds its cells in a dict, but a table is needed. For one row, pass "
+            "pandas.DataFrame([row]); for several, pandas.DataFrame(X)."
+        )
 
 
 def _columns(X: Any) -> Any:

@@ -18,6 +18,7 @@ from skmeta.losses import ErrorRate, Loss
 
 _UNKNOWN = -1
 _SOME_CLASSES, _MANY_CLASSES = 20, 64
+_OWN_CLASSES = "PACBayesMetaClassifier(shared_classes=False)"
 NEEDS_ROWS = (
     "With shared_classes=False, a task's classes come from its rows, so there is no answer "
     "without some. Adapt on at least one row of each class."
@@ -172,7 +173,7 @@ class Classes(Targets):
             raise ValueError(
                 f"y has {len(labels):,} different labels in {len(values):,} rows, as a column "
                 "of ids would. For numbers use a regressor, and for tasks with classes of their "
-                "own, shared_classes=False."
+                f"own, {_OWN_CLASSES}."
             )
         return labels
 
@@ -188,8 +189,8 @@ class Classes(Targets):
                 raise ValueError(f"{message} Convert the labels to the same type.")
             if not certifying:
                 raise ValueError(
-                    f"{message} Fit again on tasks that include it, or with shared_classes=False "
-                    "if each task has classes of its own."
+                    f"{message} Fit again on tasks that include it. If each task has classes of "
+                    f"its own, use {_OWN_CLASSES}."
                 )
         return encoded
 

@@ -17,7 +17,7 @@ from sklearn.utils.validation import validate_data
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.memory import require_memory
 from skmeta._tasks.forms import RawTask, is_empty, naming
-from skmeta._tasks.tables import column_names
+from skmeta._tasks.tables import column_names, refuse_unmade_table
 from skmeta._tasks.targets import Targets
 
 _TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
@@ -72,6 +72,7 @@ def check_rows(
     row_numbers: np.ndarray | None = None,
 ) -> np.ndarray:
     """Check X against the estimator's columns, or record them if there is no `shape` yet."""
+    refuse_unmade_table(X)
     if hasattr(X, "columns"):  # names first: a wrong column is better named than converted
         validate_data(estimator, X, reset=shape is None, skip_check_array=True)
     rows = _to_numbers(X)
