@@ -19,11 +19,12 @@ from skmeta._base import (
     all_or_nothing,
     unless_auto,
 )
-from skmeta._certificates.by_bound import bound_certificate
-from skmeta._certificates.holdout import holdout_certificate, query_risks
+from skmeta._certificates import of_fit
+from skmeta._certificates.holdout import query_risks
+from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate
-from skmeta._certificates.screening import rows_of, screen_tasks
+from skmeta._certificates.screening import rows_of
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.fitting import MetaFit, learn_prior
@@ -35,9 +36,8 @@ from skmeta._runtime.device import full_precision, resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
 from skmeta._sanity import warn_if_useless, warn_of_poor_adaptations
-from skmeta._seen import transformed
 from skmeta._seen.callers import Surroundings, surroundings
-from skmeta._seen.memory import Memory, RowMemory
+from skmeta._seen.memory import RowMemory
 from skmeta._task_model import BaseTaskModel
 from skmeta._tasks import splits
 from skmeta._tasks.forms import (
@@ -49,7 +49,6 @@ from skmeta._tasks.forms import (
     no_tasks,
     rows_in_table,
 )
-from skmeta._tasks.targets import NEEDS_ROWS, Targets
 from skmeta._tasks.validation import Pooled, Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
@@ -61,22 +60,6 @@ _ONE_TASK = (
     "fit got a single task, so there is nothing to learn across tasks. Pass a list of tasks "
     "(see skmeta.split_tasks), or groups=. In a search or cross-validation, groups reaches "
     "fit only with metadata routing: sklearn.set_config(enable_metadata_routing=True)."
-)
-_USE_FRESH_TASKS = (
-    "Call skmeta.certify(pipeline, fresh_tasks), or freeze a transformer fitted on other tasks."
-)
-_TASKWISE_SAW_THEM = "the tasks came out of a TaskWise that was fitted on them"
-_SCALING_SAW_THEM = (
-    "the features were scaled using the tasks that would certify. Keep some tasks out with "
-    "holdout=, call certify on fresh tasks, or set standardize=False."
-)
-_TARGETS_SAW_THEM = (
-    "the target's scale, noise and cap were read from the tasks that would certify. Keep some "
-    "tasks out with holdout=, or call certify on fresh tasks."
-)
-_WEIGHTS_SAW_THEM = (
-    "the classes were balanced using the tasks that would certify. Keep some tasks out with "
-    "holdout=, call certify on fresh tasks, or give class_weight as a dict."
 )
 
 Model = TypeVar("Model", bound=BaseTaskModel)
@@ -148,8 +131,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
                 fitted = learn_prior(
                     training, spec, self._train_settings(), runtime, draw=not held_out
                 )
-            outside, transformers = _others_that_saw(self, tasks, targets)
-            memories, self._held_out = _remember(training, held_out, targets, outside)
+            outside, transformers = of_fit.with_taskwise(surroundings(self), tasks, targets)
+            memories, self._held_out = of_fit.remember(training, held_out, targets, outside)
             names = getattr(self, "feature_names_in_", None)
             self._adopt(MetaPrior(fitted.learner, names, memories + transformers))
             self._fixed = fitted.learner.unadapted
@@ -197,35 +180,20 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         runtime: Runtime,
     ) -> None:
         learner, claim = self._learner, self._claim(n_candidates=outside.n_candidates)
-        obstacle = outside.obstacle and f"{outside.obstacle}. {_USE_FRESH_TASKS}"
-        if learner.targets.are_numbers and not held_out:
-            obstacle = _TARGETS_SAW_THEM
-        elif self.standardize and not held_out:
-            obstacle = _SCALING_SAW_THEM
-        elif self._weights_read_the_tasks and not held_out:
-            obstacle = _WEIGHTS_SAW_THEM
-        elif fitted.unpaid and not held_out:
-            obstacle = f"{fitted.unpaid}. Keep some out with holdout=, or certify on fresh tasks."
+        obstacle = outside.obstacle and f"{outside.obstacle}. {of_fit.USE_FRESH_TASKS}"
+        if not held_out:
+            uses = self.standardize, self._weights_read_the_tasks, fitted.unpaid
+            obstacle = of_fit.why_not_on_training_tasks(learner.targets, *uses) or obstacle
         # The prior's own memory holds the held-out tasks too, if anything else saw them.
         memories = memories_of(self.prior_) if self._held_out else ()
         if held_out and not memories and not obstacle:
             memories = (RowMemory.of(rows_of(training, learner.targets)),)
-        tasks = dict(enumerate(held_out or training))
-        screen = partial(screen_tasks, tasks, learner.targets, memories, complain=False)
-        self.certificate_ = bound_certificate(
-            learner,
-            screen(None, 0),
-            claim,
-            self.bound_,
-            runtime,
-            hyper_kl=fitted.hyper_kl,
-            obstacle=obstacle,
-        )
+        given = learner, dict(enumerate(held_out or training)), memories, claim, runtime
+        certify = partial(certify_tasks, *given, complain=False, obstacle=obstacle)
+        self.certificate_ = certify(CertifyOptions("bound"), hyper_kl=fitted.hyper_kl)
         self.holdout_certificate_: Certificate | None = None
         if any(len(task.y) > 1 for task in held_out):
-            self.holdout_certificate_ = holdout_certificate(
-                learner, screen(0.5, 1), claim, runtime, obstacle=obstacle
-            )
+            self.holdout_certificate_ = certify(CertifyOptions("holdout"))
 
     @property
     def certified_bound_(self) -> float:
@@ -272,14 +240,15 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         check_is_fitted(self)
         return in_form_of(tasks, [] if no_tasks(tasks) else self._adapt(as_tasks(tasks)))
 
-    @each_row_once()
     def _adapt(self, named: dict[Any, RawTask], wrapped: bool = False) -> list[Model]:
         """If `wrapped` in a pipeline or a search, the held-out tasks have been seen too."""
         tasks = self._check_tasks(named, allow_empty=True)
         memories = memories_of(self.prior_) + self._held_out * wrapped
-        results = adapt_tasks(self._learner, tasks, memories, self._claim(), self._runtime(tasks))
-        certificates, names = [each.certificate for each in results], self.prior_.feature_names
-        warn_of_poor_adaptations(self._learner, tasks, certificates, names, self._runtime(tasks))
+        learner, runtime, names = self._learner, self._runtime(tasks), self.prior_.feature_names
+        with each_row_once():
+            results = adapt_tasks(learner, tasks, memories, self._claim(), runtime)
+            certificates = [each.certificate for each in results]
+            warn_of_poor_adaptations(learner, tasks, certificates, names, runtime)
         return [
             self._adapted_class._from_adapted(self.prior_, adapted, task, y, self.device)
             for adapted, task, (_, y) in zip(results, tasks, named.values(), strict=True)
@@ -343,7 +312,6 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
         return self._certify_checked(tasks, options, wrapped)
 
-    @each_row_once()
     def _certify_checked(
         self,
         tasks: dict[Any, Task],
@@ -353,31 +321,11 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     ) -> Certificate:
         """With `outside`, it is part of another estimator's `fit`, and does not complain."""
         obstacle, n_candidates = outside or (None, 1)
-        learner, claim = self._learner, self._claim(options.delta, options.loss, n_candidates)
-        options.check_loss(claim.loss)
-        if options.n_support == 0 and not learner.targets.are_shared:
-            raise ValueError(NEEDS_ROWS)
-        formula = check_bound(self.bound_ if options.bound is None else options.bound)
+        claim = self._claim(options.delta, options.loss, n_candidates)
         memories = memories_of(self.prior_) + self._held_out * wrapped
-        screen = partial(screen_tasks, tasks, learner.targets, memories, complain=not outside)
-        if options.method == "bound":
-            population = screen(options.n_support, 0)
-            return bound_certificate(
-                learner, population, claim, formula, self._runtime(tasks.values())
-            )
-        n_support = 0.5 if options.n_support is None else options.n_support
-        population = screen(
-            n_support, 1, independent_rows=options.split == "random" and n_support > 0
-        )
-        return holdout_certificate(
-            learner,
-            population,
-            claim,
-            self._runtime(tasks.values()),
-            split=options.split,
-            quantile=options.quantile,
-            obstacle=obstacle,
-        )
+        given = self._learner, tasks, memories, claim, self._runtime(tasks.values()), options
+        with each_row_once():
+            return certify_tasks(*given, complain=not outside, obstacle=obstacle)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
         """Measure accuracy or R²: after adapting on half of each task, or on plain rows.
@@ -410,28 +358,6 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         loss = self._targets.score_loss([task.y[query] for task, _, query in samples])
         risks = query_risks(self._learner, samples, loss, self._runtime(tasks))[:, 0]
         return 1 - float(np.average(risks, weights=weights[[task for task, *_ in episodes]]))
-
-
-def _others_that_saw(
-    estimator: BaseMetaLearner, tasks: list[Task], targets: Targets
-) -> tuple[Surroundings, tuple[Memory, ...]]:
-    """What else has seen a fit's tasks, and the memories of any TaskWise that was run by hand."""
-    outside = surroundings(estimator)
-    if not transformed.reported():
-        return outside, ()
-    # A few tasks may resemble a transformer's by chance. Those are left out one by one.
-    transformers = transformed.have_seen(rows_of(tasks, targets), least=0.5)
-    return outside._replace(obstacle=_TASKWISE_SAW_THEM) if transformers else outside, transformers
-
-
-def _remember(
-    training: list[Task], held_out: list[Task], targets: Targets, outside: Surroundings
-) -> tuple[tuple[Memory, ...], tuple[Memory, ...]]:
-    """Memories of the tasks that shaped the prior, and of those that did not."""
-    if outside.obstacle or outside.n_candidates > 1:
-        training, held_out = training + held_out, []
-    seen = RowMemory.of(rows_of(training, targets))
-    return (seen,), (RowMemory.of(rows_of(held_out, targets), seen.grid),) if held_out else ()
 
 
 def _task_weights(sample_weight: Any, tasks: list[RawTask], from_table: bool) -> np.ndarray:

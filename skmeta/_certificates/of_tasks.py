@@ -1,0 +1,54 @@
+"""From tasks and the arguments of `certify` to a certificate of the whole procedure."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from skmeta._certificates.by_bound import bound_certificate
+from skmeta._certificates.claim import Claim
+from skmeta._certificates.holdout import holdout_certificate
+from skmeta._certificates.options import CertifyOptions
+from skmeta._certificates.record import Certificate
+from skmeta._certificates.screening import screen_tasks
+from skmeta._learners.base import BaseLearner
+from skmeta._runtime.workers import Runtime
+from skmeta._seen.memory import Memory
+from skmeta._tasks.targets import NEEDS_ROWS
+from skmeta._tasks.validation import Task
+from skmeta.bounds._names import check_bound
+
+
+def certify_tasks(
+    learner: BaseLearner,
+    tasks: dict[Any, Task],
+    memories: Sequence[Memory],
+    claim: Claim,
+    runtime: Runtime,
+    options: CertifyOptions,
+    *,
+    complain: bool,
+    obstacle: str | None = None,
+    hyper_kl: float | None = None,
+) -> Certificate:
+    """Screen the tasks, and measure those that count. The keywords are passed on."""
+    options.check_loss(claim.loss)
+    if options.n_support == 0 and not learner.targets.are_shared:
+        raise ValueError(NEEDS_ROWS)
+    screen = partial(screen_tasks, tasks, learner.targets, memories, complain=complain)
+    if options.method == "bound":
+        bound = check_bound(learner.settings.bound if options.bound is None else options.bound)
+        population = screen(options.n_support, 0)
+        return bound_certificate(
+            learner, population, claim, bound, runtime, hyper_kl=hyper_kl, obstacle=obstacle
+        )
+    n_support = 0.5 if options.n_support is None else options.n_support
+    population = screen(n_support, 1, independent_rows=options.split == "random" and n_support > 0)
+    return holdout_certificate(
+        learner,
+        population,
+        claim,
+        runtime,
+        split=options.split,
+        quantile=options.quantile,
+        obstacle=obstacle,
+    )
