@@ -1,11 +1,8 @@
 """What the grouped estimators do, for any kind of target."""
 
-import math
 import warnings
 from abc import ABC
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -17,7 +14,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm.auto import tqdm
 
 from skmeta._base import all_or_nothing
 from skmeta._certificates.claim import Claim
@@ -26,13 +22,13 @@ from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.screening import complain_of_seen, left_out_note
 from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
 from skmeta._grouped import columns, training
-from skmeta._grouped.history import History, Segment
+from skmeta._grouped.history import History
 from skmeta._grouped.later_rows import screen_later_rows
+from skmeta._grouped.serving import Server
 from skmeta._grouped.table import Layout, Table, TaskRuns
 from skmeta._meta_learner import BaseMetaLearner
 from skmeta._prior import memories_of
 from skmeta._runtime.hashing import runs
-from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._seen.callers import surroundings
 from skmeta._seen.memory import Memory
@@ -46,7 +42,6 @@ from skmeta.losses import Loss
 # More would hardly change the prior or its certificate, and each is a Python object there.
 _MOST_TRAINING_TASKS, _MOST_HELD_OUT = 10_000, 5_000
 _ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 50, 0.125
-_NUMBERS_AT_ONCE = 2**21
 _NONE_HELD_OUT = (
     "no task was held out. Set holdout= (the default takes a quarter from 20 tasks on), or call "
     "certify on later rows or on fresh tasks."
@@ -145,7 +140,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
                 labels = kind.one_of_each(y)
                 labels = labels if classes is None else np.union1d(labels, classes)
                 self.estimator_ = self._fit_prior(table, tasks, others, y, labels)
-            self._history = History((self._segment(table, tasks, y),))
+            self._history = History((self._server.segment(table, tasks, y),))
             self.n_tasks_ = len(tasks.keys)
             if isinstance(self.estimator, Pipeline):
                 trained = np.sort(tasks.keys[others[:_MOST_TRAINING_TASKS]])
@@ -227,67 +222,25 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         table = self._layout.read(self, X, with_times=True)
         tasks, y = table.tasks(), self._meta._targets.check(y, table.keys)
         if len(y):
-            history = self._history.plus(self._segment(table, tasks, y))
+            history = self._history.plus(self._server.segment(table, tasks, y))
             n_new = int(np.count_nonzero(self._history.counts(tasks.keys) == 0))
             self.__dict__.update(_history=history, n_tasks_=self.n_tasks_ + n_new)
         return self
 
-    def _blocks(self, costs: np.ndarray, doing: str) -> Iterator[slice]:
-        """Runs of rows that each take bounded memory, where a row costs so many rows' worth."""
-        width = math.prod(self._meta._learner.network.row_shape) + self.n_features_in_
-        blocks = np.cumsum(costs) // max(1, _NUMBERS_AT_ONCE // width)
-        edges = [0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(costs)]
-        with tqdm(
-            total=len(costs), desc=doing, unit="row", disable=not self.verbose or len(edges) < 3
-        ) as bar:
-            for start, end in pairwise(edges):
-                yield slice(start, end)
-                bar.update(end - start)
-
-    def _encoded(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        steps, meta = unwrap(self.estimator_)
-        return meta._check_rows(training.transform(steps, table.features(rows)), rows)
-
-    def _segment(
-        self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False
-    ) -> Segment:
-        meta, order = self._meta, tasks.order
-        shape = len(order), *meta._learner.network.row_shape
-        what = f"Keeping {len(order):,} encoded rows"
-        require_memory(8 * math.prod(shape), what, "Use fewer rows, or fewer categories.")
-        X, encoded, scaling = np.empty(shape), [], meta._learner.network.scaling
-        names = training.encoded_names(*unwrap(self.estimator_))
-        for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading"):
-            X[block] = self._encoded(table, order[block])
-            encoded.append(meta._targets.encode(y[order[block]], X[block], certifying=certifying))
-            sizes = np.unique(table.keys[order[block]], return_counts=True)[1]
-            scaling.warn_of_clipping(Pooled(X[block], encoded[-1], sizes), names)
-        return Segment(table.keys[order], table.times[order], X, np.concatenate(encoded))
+    @property
+    def _server(self) -> Server:
+        check_is_fitted(self)
+        return Server(self.estimator_, self.n_features_in_, self.verbose)
 
     def _outputs(self, X: Any) -> torch.Tensor:
-        """Predictive outputs of shape (1, outputs, rows)."""
-        meta, table = self._meta, self._layout.read(self, X, with_times=False)
-        tasks, learner = table.tasks(), meta._learner
-        if not len(table.keys):
-            raise ValueError("The table has no rows.")
-        costs, outputs = np.ones(len(tasks.order), dtype=int), None
-        costs[tasks.starts] += self._history.counts(tasks.keys)
-        for block in self._blocks(costs, "predicting"):
-            rows = tasks.order[block]
-            keys, sizes = np.unique(table.keys[rows], return_counts=True)
-            support = self._history.of(keys)[0]
-            query = Pooled(self._encoded(table, rows), np.zeros(len(rows), support.y.dtype), sizes)
-            part = learner.adapted_outputs(support, query, meta._runtime([support, query]))
-            outputs = part.new_empty(1, part.shape[1], len(costs)) if outputs is None else outputs
-            outputs[:, :, rows] = part
-        return outputs  # type: ignore[return-value]
+        return self._server.outputs(self._layout.read(self, X, with_times=False), self._history)
 
     def _offered(self, X: Any, y: Any) -> tuple[Table, TaskRuns, tuple[Pooled, np.ndarray]]:
         targets, table = self._meta._targets, self._layout.read(self, X, with_times=True)
         tasks, y = table.tasks(), targets.check(y, table.keys)
         if not len(y):
             raise ValueError("The table has no rows.")
-        segment = self._segment(table, tasks, y, certifying=True)
+        segment = self._server.segment(table, tasks, y, certifying=True)
         return table, tasks, (Pooled(segment.X, segment.y, tasks.sizes), segment.times)
 
     def _test_rows(self, X: Any, y: Any, also_fitted_on: tuple[Memory, ...] = ()) -> TestRows:

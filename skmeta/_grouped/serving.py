@@ -1,0 +1,73 @@
+"""Running a table's rows through the fitted preprocessing and learner, in bounded memory."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from skmeta._grouped import training
+from skmeta._grouped.history import History, Segment
+from skmeta._grouped.table import Table, TaskRuns
+from skmeta._runtime.memory import require_memory
+from skmeta._tasks.validation import Pooled
+from skmeta._unwrap import unwrap
+
+_NUMBERS_AT_ONCE = 2**21
+
+
+class Server:
+    def __init__(self, estimator: Any, n_columns: int, verbose: int) -> None:
+        self._steps, self._meta = unwrap(estimator)
+        self._n_columns, self._verbose = n_columns, verbose
+
+    def _blocks(self, costs: np.ndarray, doing: str) -> Iterator[slice]:
+        """Runs of rows that each take bounded memory, where a row costs so many rows' worth."""
+        width = math.prod(self._meta._learner.network.row_shape) + self._n_columns
+        blocks = np.cumsum(costs) // max(1, _NUMBERS_AT_ONCE // width)
+        edges = [0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(costs)]
+        with tqdm(
+            total=len(costs), desc=doing, unit="row", disable=not self._verbose or len(edges) < 3
+        ) as bar:
+            for start, end in pairwise(edges):
+                yield slice(start, end)
+                bar.update(end - start)
+
+    def _encoded(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        return self._meta._check_rows(training.transform(self._steps, table.features(rows)), rows)
+
+    def segment(
+        self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False
+    ) -> Segment:
+        meta, order = self._meta, tasks.order
+        shape = len(order), *meta._learner.network.row_shape
+        what = f"Keeping {len(order):,} encoded rows"
+        require_memory(8 * math.prod(shape), what, "Use fewer rows, or fewer categories.")
+        X, encoded, scaling = np.empty(shape), [], meta._learner.network.scaling
+        names = training.encoded_names(self._steps, meta)
+        for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading"):
+            X[block] = self._encoded(table, order[block])
+            encoded.append(meta._targets.encode(y[order[block]], X[block], certifying=certifying))
+            sizes = np.unique(table.keys[order[block]], return_counts=True)[1]
+            scaling.warn_of_clipping(Pooled(X[block], encoded[-1], sizes), names)
+        return Segment(table.keys[order], table.times[order], X, np.concatenate(encoded))
+
+    def outputs(self, table: Table, history: History) -> torch.Tensor:
+        """Predictive outputs of shape (1, outputs, rows)."""
+        meta, tasks, learner = self._meta, table.tasks(), self._meta._learner
+        if not len(table.keys):
+            raise ValueError("The table has no rows.")
+        costs, outputs = np.ones(len(tasks.order), dtype=int), None
+        costs[tasks.starts] += history.counts(tasks.keys)
+        for block in self._blocks(costs, "predicting"):
+            rows = tasks.order[block]
+            keys, sizes = np.unique(table.keys[rows], return_counts=True)
+            support = history.of(keys)[0]
+            query = Pooled(self._encoded(table, rows), np.zeros(len(rows), support.y.dtype), sizes)
+            part = learner.adapted_outputs(support, query, meta._runtime([support, query]))
+            outputs = part.new_empty(1, part.shape[1], len(costs)) if outputs is None else outputs
+            outputs[:, :, rows] = part
+        return outputs  # type: ignore[return-value]
