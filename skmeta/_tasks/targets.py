@@ -159,23 +159,16 @@ class Classes(Targets):
                 f"{first_with_text[False]!r} has numbers. Convert the labels to one type."
             )
         all_labels = np.concatenate(list(values.values()))
-        labels = cls.one_of_each(all_labels)
+        labels, counts = _count_labels(all_labels)
         check_classification_targets(all_labels)
-        _warn_of_odd_labels(*np.unique(all_labels, return_counts=True))
+        _warn_of_odd_labels(labels, counts)
         if len(labels) < 2:
             raise ValueError(f"The data has only one class, {labels.tolist()[0]!r}; it takes two.")
         return cls(labels)
 
     @staticmethod
     def one_of_each(values: np.ndarray) -> np.ndarray:
-        labels = np.unique(values)
-        if len(labels) > max(_MANY_CLASSES, len(values) / 2):
-            raise ValueError(
-                f"y has {len(labels):,} different labels in {len(values):,} rows, as a column "
-                "of ids would. For numbers use a regressor, and for tasks with classes of their "
-                f"own, {_OWN_CLASSES}."
-            )
-        return labels
+        return _count_labels(values)[0]
 
     def encode(
         self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
@@ -286,6 +279,17 @@ class OwnClasses(Targets):
     @property
     def n_classes(self) -> int:
         return self.most
+
+
+def _count_labels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels, counts = np.unique(values, return_counts=True)
+    if len(labels) > max(_MANY_CLASSES, len(values) / 2):
+        raise ValueError(
+            f"y has {len(labels):,} different labels in {len(values):,} rows, as a column of ids "
+            "would. For numbers use a regressor, and for tasks with classes of their own, "
+            f"{_OWN_CLASSES}."
+        )
+    return labels, counts
 
 
 def _warn_of_odd_labels(labels: np.ndarray, counts: np.ndarray) -> None:
