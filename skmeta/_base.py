@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.claim import Claim
 from skmeta._certificates.options import make_loss
+from skmeta._foreign import note_tuning
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.predictors import FixedPredictor
 from skmeta._learners.settings import AdaptSettings
@@ -27,7 +28,6 @@ from skmeta._prior import MetaPrior, learner_of
 from skmeta._runtime.device import resolve_device
 from skmeta._saving import format_1
 from skmeta._saving.records import RecordKeeper
-from skmeta._seen import tuning
 from skmeta._tasks.forms import RawTask, is_task_list
 from skmeta._tasks.targets import NEEDS_ROWS, Targets
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
@@ -207,7 +207,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         if not self._targets.are_shared:
             raise ValueError(NEEDS_ROWS)
         rows = check_rows(self, X, self._learner.network.row_shape, row_numbers)
-        tuning.note(rows)
+        note_tuning(rows)
         return rows
 
     def _check_tasks(

@@ -1,7 +1,8 @@
 """Adapting and certifying through pipelines and searches."""
 
 import copy
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -10,22 +11,29 @@ from sklearn.utils._param_validation import validate_params
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate
 from skmeta._meta_learner import BaseMetaLearner
+from skmeta._seen.memory import Memory
 from skmeta._tasks.forms import RawTask, as_task, as_tasks, in_form_of, is_empty, no_tasks
 from skmeta._taskwise import TaskWise, transform_through
 from skmeta._unwrap import unwrap
-from skmeta._wrapped_model import adapted_parts, certify_adapted
+from skmeta._wrapped_model import adapted_parts, certify_adapted, unrecorded_fit
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
 __all__ = ["TaskWise", "adapt", "adapt_many", "certify"]  # files of format 1 look for TaskWise here
 
 
-def transformed(
-    estimator: Any, tasks: dict[Any, RawTask]
-) -> tuple[BaseMetaLearner, dict[Any, RawTask]]:
-    """The meta-learner inside `estimator`, and the tasks as it would get them."""
+class Transformed(NamedTuple):
+    """A meta-learner, tasks as it would get them, and what the estimators around it have seen."""
+
+    meta: BaseMetaLearner
+    tasks: dict[Any, RawTask]
+    also_seen: tuple[Memory, ...]
+
+
+def transformed(estimator: Any, tasks: dict[Any, RawTask]) -> Transformed:
     steps, meta = unwrap(estimator)
-    return meta, transform_through(steps, tasks)
+    ready, marks = transform_through(steps, tasks) if tasks else ({}, ())
+    return Transformed(meta, ready, meta._held_out * (meta is not estimator) + marks)
 
 
 def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
@@ -89,10 +97,9 @@ def adapt_many(estimator: Any, tasks: Any) -> Any:
 
 
 def _adapt(estimator: Any, tasks: dict[Any, RawTask]) -> list[Any]:
-    steps, meta = unwrap(estimator)
     with_rows = {name: task for name, task in tasks.items() if not is_empty(*task)}
-    ready = tasks | (with_rows and transform_through(steps, with_rows))
-    models = meta._adapt(ready, wrapped=meta is not estimator) if tasks else []
+    meta, ready, also_seen = transformed(estimator, with_rows)
+    models, steps = meta._adapt(tasks | ready, also_seen) if tasks else [], unwrap(estimator)[0]
     if not steps and not isinstance(getattr(estimator, "best_estimator_", estimator), Pipeline):
         return models
     # Copies, because fitting the original pipeline again would change its steps in place.
@@ -150,5 +157,9 @@ def certify(
     options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
     if parts := list(adapted_parts(estimator)):
         return certify_adapted(estimator, parts, tasks, y, options)
-    meta, ready = transformed(estimator, as_tasks(tasks, y))
-    return meta._certify(ready, options, wrapped=meta is not estimator)
+    meta, ready, also_seen = transformed(estimator, as_tasks(tasks, y))
+    certificate = meta._certify(ready, options, also_seen)
+    if unknown := unrecorded_fit(estimator):
+        note = f"This assumes that {unknown}, which kept no record of its rows, saw none of these."
+        return replace(certificate, notes=(*certificate.notes, note))
+    return certificate

@@ -26,6 +26,7 @@ from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.screening import rows_of
 from skmeta._certificates.single_task import adapt_tasks
+from skmeta._foreign import surroundings
 from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.fitting import MetaFit, learn_prior
 from skmeta._meta.settings import HyperWidths, TrainSettings
@@ -36,8 +37,8 @@ from skmeta._runtime.device import full_precision, resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
 from skmeta._sanity import warn_if_useless, warn_of_poor_adaptations
-from skmeta._seen.callers import Surroundings, surroundings
-from skmeta._seen.memory import RowMemory
+from skmeta._seen.callers import Surroundings
+from skmeta._seen.memory import Memory, RowMemory
 from skmeta._task_model import BaseTaskModel
 from skmeta._tasks import splits
 from skmeta._tasks.forms import (
@@ -240,10 +241,10 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         check_is_fitted(self)
         return in_form_of(tasks, [] if no_tasks(tasks) else self._adapt(as_tasks(tasks)))
 
-    def _adapt(self, named: dict[Any, RawTask], wrapped: bool = False) -> list[Model]:
-        """If `wrapped` in a pipeline or a search, the held-out tasks have been seen too."""
+    def _adapt(self, named: dict[Any, RawTask], also_seen: tuple[Memory, ...] = ()) -> list[Model]:
+        """`also_seen` is what a pipeline or a search around this estimator has seen."""
         tasks = self._check_tasks(named, allow_empty=True)
-        memories = memories_of(self.prior_) + self._held_out * wrapped
+        memories = memories_of(self.prior_) + also_seen
         learner, runtime, names = self._learner, self._runtime(tasks), self.prior_.feature_names
         with each_row_once():
             results = adapt_tasks(learner, tasks, memories, self._claim(), runtime)
@@ -307,22 +308,22 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         return self._certify(as_tasks(tasks), options)
 
     def _certify(
-        self, named: dict[Any, RawTask], options: CertifyOptions, wrapped: bool = False
+        self, named: dict[Any, RawTask], options: CertifyOptions, also_seen: tuple[Memory, ...] = ()
     ) -> Certificate:
         tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
-        return self._certify_checked(tasks, options, wrapped)
+        return self._certify_checked(tasks, options, also_seen)
 
     def _certify_checked(
         self,
         tasks: dict[Any, Task],
         options: CertifyOptions,
-        wrapped: bool,
+        also_seen: tuple[Memory, ...],
         outside: Surroundings | None = None,
     ) -> Certificate:
         """With `outside`, it is part of another estimator's `fit`, and does not complain."""
         obstacle, n_candidates = outside or (None, 1)
         claim = self._claim(options.delta, options.loss, n_candidates)
-        memories = memories_of(self.prior_) + self._held_out * wrapped
+        memories = memories_of(self.prior_) + also_seen
         given = self._learner, tasks, memories, claim, self._runtime(tasks.values()), options
         with each_row_once():
             return certify_tasks(*given, complain=not outside, obstacle=obstacle)

@@ -26,6 +26,7 @@ from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.screening import rows_of, screen_test_rows
 from skmeta._certificates.single_task import Adapted, adapt_tasks
 from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
+from skmeta._foreign import surroundings
 from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._meta.fitting import rows_that_move_the_prior, untrained_learner
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
@@ -35,7 +36,7 @@ from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
 from skmeta._sanity import warn_of_poor_adaptations
-from skmeta._seen import callers, transformed
+from skmeta._seen import transformed
 from skmeta._seen.memory import Memory, RowMemory
 from skmeta._tasks.forms import as_task, as_tasks
 from skmeta._tasks.targets import Targets
@@ -93,7 +94,7 @@ class BaseTaskModel(BaseNetworkEstimator):
             else:
                 self._adopt(self._with_own_settings(given))
                 [task] = self._check_tasks(tasks, allow_empty=True)
-            outside, device = callers.surroundings(self), self._fitted_device(len(task.y))
+            outside, device = surroundings(self), self._fitted_device(len(task.y))
             claim = self._claim(n_candidates=outside.n_candidates)
             memories = () if given is None else memories_of(given)
             [adapted] = adapt_tasks(self._learner, [task], memories, claim, Runtime(device))

@@ -6,17 +6,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import MetaEstimatorMixin, TransformerMixin, clone
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._base import BaseNetworkEstimator
+from skmeta._foreign import raw_rows, seen_by
 from skmeta._saving.records import RecordKeeper
 from skmeta._seen import callers, transformed
 from skmeta._seen.fingerprints import Rows
-from skmeta._seen.memory import RowMemory
+from skmeta._seen.memory import Marks, RowMemory
 from skmeta._tasks.forms import RawTask, as_tasks, in_form_of, is_task_list, naming
 from skmeta._tasks.tables import check_same_columns, concatenate, cut_like, have_one_schema
 
@@ -53,6 +52,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
     """
 
     _parameter_constraints: ClassVar[dict] = {"transformer": [HasMethods(["fit", "transform"])]}
+    _rows_stay_recognisable = True
     _memory: RowMemory | None = None
     _memory_of_inputs: RowMemory | None = None
 
@@ -117,7 +117,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
     def _transform_tasks(self, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
         """Transform, and report any rows that this or an earlier TaskWise was fitted on."""
         is_needed = transformed.reported() or self._memory_of_inputs
-        before = transformed.as_raw_rows(tasks.values()) if is_needed else None
+        before = raw_rows(self, tasks) if is_needed else None
         outputs = _transform_each(self.transformer_, tasks)
         if (before or self._memory) and (after := transformed.as_rows(outputs.values())):
             transformed.report_outputs(before, after, self._memory_of_inputs, self._memory)
@@ -194,17 +194,17 @@ def _memory_of_changes(before: Rows | None, outputs: list[RawTask]) -> RowMemory
     return transformed.memory_of(changed)
 
 
-def transform_through(steps: callers.Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
-    for _, step in steps:
-        while isinstance(step, FrozenEstimator):
-            step = step.estimator
-        if isinstance(step, Pipeline):
-            tasks = transform_through(callers.active(step.steps), tasks)
-        elif isinstance(step, TaskWise):
-            tasks = step._transform_tasks(tasks)
-        else:
-            tasks = _transform_each(step, tasks)
-    return tasks
+def transform_through(
+    steps: callers.Steps, tasks: dict[Any, RawTask]
+) -> tuple[dict[Any, RawTask], tuple[Marks, ...]]:
+    """The transformed tasks, and which of their rows a plain transformer was fitted on."""
+    stages, seen = [], np.zeros((), dtype=bool)
+    for _, step in callers.leaves(steps):
+        stages.append((step, tasks))
+        is_taskwise = isinstance(step, TaskWise)
+        tasks = step._transform_tasks(tasks) if is_taskwise else _transform_each(step, tasks)
+        seen = seen | seen_by(step, stages)
+    return tasks, (Marks(seen),) * bool(seen.any())
 
 
 def _transform_each(transformer: Any, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:

@@ -18,10 +18,9 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skmeta._base import COUNT
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._compose import transformed
-from skmeta._meta_learner import BaseMetaLearner
+from skmeta._compose import Transformed, transformed
 from skmeta._tasks import splits
-from skmeta._tasks.forms import RawTask, as_tasks, take
+from skmeta._tasks.forms import as_tasks, take
 from skmeta._tasks.validation import sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._names import check_bound
@@ -47,10 +46,10 @@ class _Scorer(ABC):
                 "routing: sklearn.set_config(enable_metadata_routing=True).",
                 stacklevel=2,
             )
-        return self._score(*transformed(estimator, tasks))
+        return self._score(transformed(estimator, tasks))
 
     @abstractmethod
-    def _score(self, meta: BaseMetaLearner, tasks: dict[Any, RawTask]) -> float: ...
+    def _score(self, given: Transformed) -> float: ...
 
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=type(self).__name__)
@@ -71,7 +70,8 @@ class _TaskScorer(_Scorer):
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(make_task_scorer, **vars(self)), ()
 
-    def _score(self, meta: BaseMetaLearner, tasks: dict[Any, RawTask]) -> float:
+    def _score(self, given: Transformed) -> float:
+        meta, tasks, _ = given
         names, raw, checked = list(tasks), list(tasks.values()), meta._check_tasks(tasks)
         rng = np.random.default_rng(self.random_state)
         episodes = splits.draw_episodes(
@@ -128,8 +128,9 @@ class _BoundScorer(_Scorer):
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(make_bound_scorer, **vars(self)), ()
 
-    def _score(self, meta: BaseMetaLearner, tasks: dict[Any, RawTask]) -> float:
-        return -meta._certify(tasks, CertifyOptions(**vars(self))).value
+    def _score(self, given: Transformed) -> float:
+        meta, tasks, also_seen = given
+        return -meta._certify(tasks, CertifyOptions(**vars(self)), also_seen).value
 
 
 @validate_params(

@@ -21,6 +21,7 @@ from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.screening import complain_of_seen, left_out_note
 from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
+from skmeta._foreign import surroundings
 from skmeta._grouped import columns, training
 from skmeta._grouped.history import History
 from skmeta._grouped.later_rows import screen_later_rows
@@ -30,7 +31,6 @@ from skmeta._meta_learner import BaseMetaLearner
 from skmeta._prior import memories_of
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.seeds import Stream, derive, root_seed
-from skmeta._seen.callers import surroundings
 from skmeta._seen.memory import Memory
 from skmeta._tasks import splits
 from skmeta._tasks.validation import Pooled, Task
@@ -202,7 +202,9 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             outside = outside._replace(obstacle=f"{outside.obstacle}. Move that into estimator=.")
         by_key = self._history.of(np.sort(keys))[0].split()
         tasks = [by_key[rank] for rank in np.argsort(np.argsort(keys))]
-        return self._meta._certify_checked(dict(enumerate(tasks)), options, True, outside)
+        return self._meta._certify_checked(
+            dict(enumerate(tasks)), options, self._meta._held_out, outside
+        )
 
     @property
     def _usual_split(self) -> str:
@@ -315,7 +317,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         named: dict[Any, Task] = dict(
             zip(table.ids(firsts[fresh]), offered.select(fresh).split(), strict=True)
         )
-        certificate = meta._certify_checked(named, options, wrapped=True)
+        certificate = meta._certify_checked(named, options, meta._held_out)
         notes = (left_out_note(known.sum(), len(known), "tasks", "have known ids"),) * bool(
             known.any()
         )

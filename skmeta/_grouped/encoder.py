@@ -21,6 +21,8 @@ _NUMBER = re.compile(r"\s*[-+]?[$€£]?\d[\d,.' ]*([eE][-+]?\d+)?\s*[%€]?\s*"
 class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Imputes the columns of numbers, booleans and dates, and one-hot encodes all others."""
 
+    _rows_stay_recognisable = True  # it ignores the targets, and always gives a row the same values
+
     def fit(self, X: Any, y: Any = None) -> Self:
         X = columns.as_table(X)
         validate_data(self, X, skip_check_array=True)

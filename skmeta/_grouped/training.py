@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from skmeta._certificates.screening import rows_of
 from skmeta._grouped.encoder import TableEncoder
 from skmeta._meta_learner import BaseMetaLearner
 from skmeta._prior import memories_of
-from skmeta._seen.callers import Steps, active
+from skmeta._seen.callers import Steps, leaves
 from skmeta._seen.memory import RowMemory
 from skmeta._tasks.validation import Pooled
 from skmeta._taskwise import TaskWise
@@ -60,8 +59,7 @@ def remember(meta: BaseMetaLearner, tasks: Pooled) -> None:
 
 def transform(steps: Steps, X: Any) -> Any:
     """Past any TaskWise's own record of rows, as tasks are held out here before it is fitted."""
-    for _, step in steps:
-        while isinstance(step, FrozenEstimator | TaskWise):
-            step = step.transformer_ if isinstance(step, TaskWise) else step.estimator
-        X = transform(active(step.steps), X) if isinstance(step, Pipeline) else step.transform(X)
+    for _, step in leaves(steps):
+        is_taskwise = isinstance(step, TaskWise)
+        X = transform([("", step.transformer_)], X) if is_taskwise else step.transform(X)
     return X

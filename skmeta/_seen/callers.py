@@ -6,7 +6,7 @@ only place that shows them.
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sklearn.frozen import FrozenEstimator
@@ -24,13 +24,24 @@ class Surroundings(NamedTuple):
     n_candidates: int  # how many settings a search chose among, by looking at it
 
 
-def fitting_now() -> Iterator[Any]:
-    """The objects whose `fit` is running in this thread, innermost first."""
+def _calls_of_fit() -> Iterator[Mapping[str, Any]]:
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_name in ("fit", "fit_predict"):
-            yield frame.f_locals.get("self")
+            yield frame.f_locals
         frame = frame.f_back
+
+
+def fitting_now() -> Iterator[Any]:
+    """The objects whose `fit` is running in this thread, innermost first."""
+    return (call.get("self") for call in _calls_of_fit())
+
+
+def pipelines_being_fitted() -> Iterator[tuple[Pipeline, Any, Any]]:
+    """Each with the X and the y that it was given."""
+    for call in _calls_of_fit():
+        if isinstance(call.get("self"), Pipeline) and "X" in call:
+            yield call["self"], call["X"], call.get("y")
 
 
 def last_steps_being_fitted() -> list[Any]:
@@ -57,6 +68,16 @@ def surroundings(estimator: Any) -> Surroundings:
 
 def active(steps: Steps) -> Steps:
     return [(name, step) for name, step in steps if step is not None and step != "passthrough"]
+
+
+def leaves(steps: Steps, thaw: bool = True) -> Steps:
+    """The transformers in turn, from inside pipelines and, if `thaw`, frozen estimators."""
+    found = []
+    for name, step in steps:
+        while thaw and isinstance(step, FrozenEstimator):
+            step = step.estimator
+        found += leaves(active(step.steps), thaw) if isinstance(step, Pipeline) else [(name, step)]
+    return found
 
 
 def learns(transformer: Any) -> bool:

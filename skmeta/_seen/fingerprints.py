@@ -7,7 +7,7 @@ From the top, a fingerprint has 44 bits for the cell, 12 for the label, and 8 fo
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -19,6 +19,7 @@ from scipy import sparse
 from skmeta._runtime.hashing import as_float32, hash_rows, mix, owners
 
 _LABEL_BITS, _EXACT_BITS = np.uint64(12), np.uint64(8)
+N_LABEL_HASHES = 2 ** _LABEL_BITS.item()
 _MOST_DIRECTIONS = 6
 _GRID_BITS = 40  # over all directions, so that different rows seldom share a cell
 _FINEST_BITS = 18  # in one direction, so that a cell is wider than float32's rounding
@@ -26,6 +27,7 @@ _FEW_VALUES = 64
 _NEAR_EDGE = 0.25  # of a cell
 _NUMBERS_AT_ONCE = 2**20
 _FEWEST_SAMPLE_ROWS = 16
+_N_DECOYS, _DECOY_CELLS = 8, 1000  # far more cells than rounding moves a row by
 
 
 class Rows(NamedTuple):
@@ -76,7 +78,7 @@ def features_of_examples(examples: np.ndarray) -> np.ndarray:
 
 
 def labels_of_examples(examples: np.ndarray) -> np.ndarray:
-    return examples % 2 ** _LABEL_BITS.item()
+    return examples % N_LABEL_HASHES
 
 
 def without_labels(fingerprints: np.ndarray) -> np.ndarray:
@@ -105,9 +107,7 @@ class Grid:
         exponents = np.round(np.log2(_spreads(sample))).astype(np.int16)
         projected = cls(exponents, 1.0)._project(sample)
         # Columns with few values do not spread rows over the cells, so the others need finer ones.
-        ordered = np.sort(sample, axis=0)
-        n_values = 1 + (ordered[1:] != ordered[:-1]).sum(0)
-        n_spreading = np.count_nonzero(n_values > min(_FEW_VALUES, count / 2)) or n_columns
+        n_spreading = np.count_nonzero(_n_values(sample) > min(_FEW_VALUES, count / 2)) or n_columns
         bits = min(_FINEST_BITS, math.ceil(_GRID_BITS / min(n_spreading, projected.shape[1])))
         return cls(exponents, float(np.median(_spreads(projected))) / 2**bits)
 
@@ -128,6 +128,12 @@ class Grid:
             return rounded @ self._directions / self.cell
         return as_float32(X) @ self._directions / self.cell
 
+    def decoys(self, X: np.ndarray) -> Iterator[np.ndarray]:
+        """Rows like these that are copies of nothing: moved a little in each column that varies."""
+        varies = _n_values(X) > len(X) / 2
+        step = varies * np.ldexp(_DECOY_CELLS * self.cell, self.exponents.astype(int))
+        return (X + turn * step for turn in range(1, 1 + _N_DECOYS * varies.any()))
+
     def fingerprints(self, rows: Rows, known: np.ndarray | None = None) -> np.ndarray:
         """A row that is within rounding of one with `known` features (sorted) takes its cell."""
         step = max(1, _NUMBERS_AT_ONCE // max(rows.X.shape[1], 2**_MOST_DIRECTIONS))
@@ -142,7 +148,12 @@ class Grid:
         fingerprints = np.concatenate(parts)
         if rows.labels is None:
             return fingerprints
-        return fingerprints | (rows.labels % 2 ** _LABEL_BITS.item()) << _EXACT_BITS
+        return fingerprints | (rows.labels % N_LABEL_HASHES) << _EXACT_BITS
+
+
+def _n_values(X: np.ndarray) -> np.ndarray:
+    ordered = np.sort(X, axis=0)
+    return 1 + (ordered[1:] != ordered[:-1]).sum(0)
 
 
 def _spreads(X: np.ndarray) -> np.ndarray:

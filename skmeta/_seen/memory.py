@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import xlogy
 from scipy.stats import binom
 
 from skmeta._runtime.hashing import mix, owners, positions, sum_by_task
 from skmeta._seen.fingerprints import (
+    N_LABEL_HASHES,
     Grid,
     Rows,
     examples_of,
@@ -83,6 +85,19 @@ class Memory(ABC):
     @abstractmethod
     def comparable(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """A number for each of `rows`, and one for each known row. Equal rows get equal ones."""
+
+
+@dataclass(frozen=True, eq=False)
+class Marks(Memory):
+    """Rows that were recognised before they were transformed. It serves just those rows."""
+
+    seen: np.ndarray
+
+    def find(self, rows: Rows) -> Sightings:
+        return Sightings.none(rows.sizes)._replace(seen=self.seen, shared=self.seen)
+
+    def comparable(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(self.seen)), np.flatnonzero(self.seen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,8 +201,12 @@ class RowMemory(Memory):
         seen = np.zeros_like(shared)
         if shared.any():
             is_unique = self.chances.features == self.chances.pair == 0
-            find = self._find_unique_rows if is_unique else self._find_repeated_tasks
-            seen = find(offered, rows.sizes, shared)
+            inexact = shared & ~look_up(without_labels(offered), self._exact_features)[0]
+            luck = self._chances_of_accidents(rows, offered, inexact)
+            if is_unique:
+                seen = self._find_unique_rows(offered, rows.sizes, shared, inexact, luck)
+            else:
+                seen = self._find_repeated_tasks(offered, rows.sizes, luck)
         whole = self.index.distinctive_copies(hashes) | self._has_known_label_order(rows)
         copies = self.index.exact_copies(hashes)
         if is_unusual(copies.sum(), len(copies), self.chance_of_copy):
@@ -209,17 +228,45 @@ class RowMemory(Memory):
         """For each of the index's features, a task that holds it."""
         return owners(self.sizes)[np.unique(features_of(self.fingerprints), return_index=True)[1]]
 
+    def _chances_of_accidents(
+        self, rows: Rows, offered: np.ndarray, inexact: np.ndarray
+    ) -> np.ndarray:
+        """How often a new row of each task falls in a known cell, and does so with a known label.
+
+        That is common if thousands of rows have only one column that tells them apart.
+        """
+        chances, starts = np.zeros((2, len(rows.sizes))), np.append(0, np.cumsum(rows.sizes))
+        suspects = () if sparse.issparse(rows.X) else np.unique(owners(rows.sizes)[inexact])
+        for task in suspects:
+            here = slice(*starts[task : task + 2])
+            labels, found = None if rows.labels is None else rows.labels[here], []
+            for X in self.grid.decoys(rows.X[here]):
+                decoys = self._recognise(Rows(X, labels, rows.sizes[[task]]))
+                has_moved = features_of(decoys) != features_of(offered[here])
+                found.append(has_moved & self._are_known(decoys))
+            chances[:, task] = np.mean(found, (0, 2)) if found else 0
+        return np.maximum(chances, chances[0] / N_LABEL_HASHES)  # other labels can hash alike
+
+    def _are_known(self, offered: np.ndarray) -> np.ndarray:
+        """Marks the rows whose features are known, and those whose examples are."""
+        features = look_up(features_of(offered), self.index.features)[0]
+        return np.stack([features, look_up(examples_of(offered), self.index.examples)[0]])
+
     def _find_unique_rows(
-        self, offered: np.ndarray, sizes: np.ndarray, shared: np.ndarray
+        self,
+        offered: np.ndarray,
+        sizes: np.ndarray,
+        shared: np.ndarray,
+        inexact: np.ndarray,
+        luck: np.ndarray,
     ) -> np.ndarray:
         """Where no row repeats by nature, every known row was seen."""
-        tasks = owners(sizes)
-        inexact = shared & ~look_up(without_labels(offered), self._exact_features)[0]
+        tasks, known = owners(sizes), self._are_known(offered)
         # With one column, a row often shares a cell by accident, but neither its place nor label.
         is_stray = np.bincount(tasks, shared) <= np.minimum(_MOST_STRAYS, sizes / 5)
-        accidents = (
-            inexact & is_stray[tasks] & ~look_up(examples_of(offered), self.index.examples)[0]
-        )
+        counts = np.stack([np.bincount(tasks, marks & inexact) for marks in known])
+        is_luck = is_unusual(counts, sizes, luck).sum(0) == 0
+        accidents = inexact & (is_luck[tasks] | (is_stray[tasks] & ~known[1]))
         seen, inexact = shared & ~accidents, inexact & ~accidents
         # If copies were rounded, some may have been missed, unless the old tasks are complete.
         starts, known_tasks = np.append(0, np.cumsum(sizes)), self._task_of_features
@@ -231,10 +278,10 @@ class RowMemory(Memory):
         return seen
 
     def _find_repeated_tasks(
-        self, offered: np.ndarray, sizes: np.ndarray, shared: np.ndarray
+        self, offered: np.ndarray, sizes: np.ndarray, luck: np.ndarray
     ) -> np.ndarray:
         """Elsewhere, new rows can be told from old ones only if all the old ones are there."""
-        tasks, examples, seen = owners(sizes), examples_of(offered), np.zeros_like(shared)
+        tasks, examples, seen = owners(sizes), examples_of(offered), np.zeros(len(offered), bool)
         starts, known_starts = (np.append(0, np.cumsum(each)) for each in (sizes, self.sizes))
         for ours, theirs in self.index.repeats(TaskSets.of(offered, sizes), len(sizes)):
             for task in np.unique(ours).tolist():
@@ -247,9 +294,10 @@ class RowMemory(Memory):
 
         rest = TaskSets.of(offered[~seen], np.bincount(tasks[~seen], minlength=len(sizes)))
         totals = np.bincount(rest.tasks, minlength=len(sizes))
+        chances = np.maximum(luck, [[self.chances.features], [self.chances.example]])
         for values, known, chance in (
-            (features_of_examples(rest.examples), self.index.features, self.chances.features),
-            (rest.examples, self.index.examples, self.chances.example),
+            (features_of_examples(rest.examples), self.index.features, chances[0]),
+            (rest.examples, self.index.examples, chances[1]),
         ):
             counts = np.bincount(rest.tasks, look_up(values, known)[0], len(sizes))
             seen |= is_unusual(counts, totals, chance)[tasks]

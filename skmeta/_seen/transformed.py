@@ -19,14 +19,14 @@ _LATEST: deque[RowMemory] = deque(maxlen=32)
 
 
 def as_rows(tasks: Collection[RawTask]) -> Rows | None:
-    """None for rows that are not numbers. No estimator of ours can be fitted on those."""
+    """None unless they are numbers, in the same columns. No estimator of ours takes others."""
     options = {"accept_sparse": "csr", "allow_nd": True, "ensure_all_finite": False}
     try:
         tables = [check_array(X, dtype=(np.float64, np.float32), **options) for X, _ in tasks]
+        labels = [np.asarray(y) for _, y in tasks]
+        return Rows.of(tables, labels if all(y.ndim == 1 for y in labels) else None)
     except (ValueError, TypeError):
         return None
-    labels = [np.asarray(y) for _, y in tasks]
-    return Rows.of(tables, labels if all(y.ndim == 1 for y in labels) else None)
 
 
 def as_raw_rows(tasks: Collection[RawTask]) -> Rows | None:

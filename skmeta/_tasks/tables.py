@@ -16,6 +16,14 @@ def column_names(X: Any) -> list[Any] | None:
     return nw.from_native(X, eager_only=True).columns if is_into_dataframe(X) else None
 
 
+def in_order_of(names: Sequence[Any] | None, X: Any) -> Any:
+    """Just these columns of a data frame, if it has them all. Any other table as it is."""
+    own = column_names(X) or []
+    if names is None or own == list(names) or not set(names) <= set(own):
+        return X
+    return _safe_indexing(X, [own.index(name) for name in names], axis=1)
+
+
 def refuse_unmade_table(X: Any) -> None:
     """scikit-learn would take these for one cell, and advise reshaping."""
     if is_polars_lazyframe(X):

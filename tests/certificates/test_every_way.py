@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV, train_test_split
+from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV, KFold, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
@@ -313,7 +313,7 @@ def coded_table(seed=0):
 
 def by_pipeline_on_a_table(wrap):
     X, y, groups = coded_table()
-    pipe = make_pipeline(wrap(TargetEncoder()), quick())
+    pipe = make_pipeline(wrap(TargetEncoder(cv=KFold(5))), quick())
     return pipe.fit(X, y, pacbayesmetaclassifier__groups=groups)[-1]
 
 
@@ -327,7 +327,7 @@ def by_hand_on_a_table(prepare):
 
 
 def encoder():
-    return TaskWise(TargetEncoder())
+    return TaskWise(TargetEncoder(cv=KFold(5)))
 
 
 LEAKS = {
@@ -375,12 +375,25 @@ def test_a_transformer_that_saw_the_rows_voids_one_tasks_certificate(learned_pri
     assert model.fit(encoder().fit_transform(X, y), y).certificate_.is_vacuous
 
 
-@pytest.mark.parametrize("as_table", [False, True])
-def test_rows_that_an_encoder_makes_alike_are_known_by_their_raw_values(as_table):
+ENCODERS = {
+    "TaskWise on a list": lambda: [encoder()],
+    "TaskWise": lambda: [encoder()],
+    "TaskWise, then a plain step": lambda: [encoder(), FunctionTransformer(np.exp)],
+    "plain": lambda: [TargetEncoder(cv=KFold(5))],
+    "plain, and nested": lambda: [FunctionTransformer(), make_pipeline(TargetEncoder(cv=KFold(5)))],
+}
+
+
+@pytest.mark.parametrize("steps", ENCODERS)
+@pytest.mark.filterwarnings("ignore:.*where they are clipped")
+def test_rows_that_an_encoder_makes_alike_are_known_by_their_raw_values(steps):
     X, y, groups = coded_table()
-    tasks = split_tasks(X, y, groups)
-    pipe = make_pipeline(encoder(), quick(delta=1e-3))
-    pipe.fit(X, y, pacbayesmetaclassifier__groups=groups) if as_table else pipe.fit(tasks)
+    pipe = make_pipeline(*ENCODERS[steps](), quick(delta=1e-3))
+    if steps == "TaskWise on a list":
+        pipe.fit(split_tasks(X, y, groups))
+    else:
+        pipe.fit(X, y, pacbayesmetaclassifier__groups=groups)
+    pipe, tasks = pickle.loads(pickle.dumps(pipe)), split_tasks(X, y, groups)
     for known in ([(X[:30], y[:30]) for X, y in tasks], split_tasks(X, y, np.arange(2400) // 40)):
         assert all(adapt(pipe, task)[-1].certificate_.is_vacuous for task in known[:5])
         with pytest.raises(ValueError, match="tasks were seen"):
@@ -389,7 +402,9 @@ def test_rows_that_an_encoder_makes_alike_are_known_by_their_raw_values(as_table
     assert fresh.n_tasks >= 58
     assert 0.5 < fresh.value < 0.65
 
-    single = make_pipeline(encoder(), PACBayesClassifier(max_iter=20)).fit(X, y)
+    single = make_pipeline(*ENCODERS[steps](), PACBayesClassifier(max_iter=20, random_state=0)).fit(
+        X, y
+    )
     assert certify(single, X[:500], y[:500]).is_vacuous
 
 

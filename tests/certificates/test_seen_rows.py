@@ -236,6 +236,28 @@ def test_a_row_is_recognised_after_a_change_in_its_last_bits(n_features):
     assert memory.find(Rows.of([X[1:] * 1.5], None)).shared.mean() < 0.01
 
 
+@pytest.mark.parametrize("n_rows", [1000, 3000, 20_000])
+@pytest.mark.parametrize("are_numbers", [False, True])
+@pytest.mark.parametrize("n_flags", [0, 1])
+def test_with_one_telling_column_fresh_rows_are_told_from_rounded_copies(
+    n_rows, are_numbers, n_flags
+):
+    def draw():
+        X = np.column_stack([rng.normal(size=n_rows), rng.integers(2, size=(n_rows, n_flags))])
+        return X, rng.normal(size=n_rows) if are_numbers else rng.integers(2, size=n_rows)
+
+    def seen(X, y):
+        return memory.find(Rows.of([X], [y])).seen.mean()
+
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        (X, y), (new, new_y) = draw(), draw()
+        memory = RowMemory.of(Rows.of([X], [y]))
+        assert seen(new, new_y) < 0.002
+        new[::20], new_y[::20] = X[::20].round(6), y[::20]
+        assert seen(new, new_y) >= 0.05
+
+
 def test_fingerprints_never_change():
     X = np.arange(40.0).reshape(4, 10) ** 2 % 7
     memory = RowMemory.of(Rows.of([X], [np.array(["a", "b", "a", "b"])]))

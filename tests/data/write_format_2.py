@@ -74,6 +74,11 @@ grid = {"pacbayesmetaclassifier__bound": ["kl", "classic"]}
 search = GridSearchCV(pipe, grid, scoring=scoring, refit="auc", cv=2).fit(two[:-1])
 save("search", search, two[-1], two[:-1])
 
+rows, labels = map(np.concatenate, zip(*two[:-1], strict=True))
+pipe = make_pipeline(StandardScaler(), classifier(adapt_layers="last"))
+pipe.fit(rows, labels, pacbayesmetaclassifier__groups=np.arange(len(rows)) // 24)
+save("plain_pipeline", pipe, two[-1], two[:-1])
+
 rng = np.random.default_rng(0)
 table = pd.DataFrame(
     {

@@ -8,6 +8,7 @@ import pytest
 from sklearn.base import BaseEstimator, clone
 
 import skmeta
+from skmeta._foreign import fitted_on
 from skmeta._saving.records import RECORDS
 from tests.helpers import DATA
 from tests.saving.answers import answers
@@ -29,6 +30,11 @@ def test_it_answers_as_it_did(path):
     if file["known"]:
         with pytest.raises(ValueError, match="seen in training"):
             skmeta.certify(saved, file["known"])
+
+
+def test_a_plain_transformer_keeps_its_record_of_rows():
+    [memory] = fitted_on(joblib.load(FOLDER / "plain_pipeline.joblib")["saved"][0])
+    assert memory.sizes.tolist() == [576]
 
 
 def test_certificates_keep_every_field():
