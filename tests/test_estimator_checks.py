@@ -2,7 +2,13 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skmeta import PACBayesClassifier, PACBayesRegressor, TaskWise
+from skmeta import (
+    GroupedClassifier,
+    GroupedRegressor,
+    PACBayesClassifier,
+    PACBayesRegressor,
+    TaskWise,
+)
 from tests.helpers import quick, quick_regressor
 
 
@@ -20,4 +26,17 @@ from tests.helpers import quick, quick_regressor
     ]
 )
 def test_scikit_learn_contract(estimator, check):
+    check(estimator)
+
+
+# The checks' first column serves as the id, so most tasks have one row.
+@pytest.mark.filterwarnings("ignore:groups=0 has")
+@parametrize_with_checks(
+    [
+        GroupedClassifier(quick(max_iter=10, adapt_layers="last", kl_weight=1), groups=0),
+        GroupedRegressor(quick_regressor(max_iter=10), groups=0),
+    ],
+    expected_failed_checks=lambda _: {"check_estimators_pickle": "it puts NaN among the ids"},
+)
+def test_the_grouped_estimators_keep_it_too(estimator, check):
     check(estimator)

@@ -37,6 +37,7 @@ ROWS = {
     "read-only": read_only,
     "list": np.ndarray.tolist,
     "sparse": sparse.coo_array,
+    "sparse dict": sparse.dok_array,
     "torch": torch.tensor,
     "pandas": lambda X: pd.DataFrame(X, index=range(99, 79, -1)).add_prefix("x"),
     "nullable": lambda X: pd.DataFrame(X).add_prefix("x").astype("Int64").astype({"x0": "boolean"}),

@@ -28,7 +28,8 @@ def refuse_unmade_table(X: Any) -> None:
     """scikit-learn would take these for one cell, and advise reshaping."""
     if is_polars_lazyframe(X):
         raise ValueError("X is a LazyFrame. Pass X.collect().")
-    if isinstance(X[0] if isinstance(X, list) and X else X, Mapping):
+    first = X[0] if isinstance(X, list) and X else X
+    if isinstance(first, Mapping) and not sparse.issparse(first):  # the dok format is a dict
         raise ValueError(
             "X holds its cells in a dict, but a table is needed. For one row, pass "
             "pandas.DataFrame([row]); for several, pandas.DataFrame(X)."
