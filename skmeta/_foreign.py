@@ -88,5 +88,5 @@ def seen_by(step: Any, stages: list[tuple[Any, dict[Any, RawTask]]]) -> np.ndarr
     marks: np.ndarray | bool = False
     for memory in fitted_on(step):
         for rows in filter(None, (raw_rows(*stage) for stage in stages)):
-            marks = marks | memory.find(rows).seen
+            marks = marks | memory.find_together(rows)
     return marks

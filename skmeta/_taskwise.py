@@ -87,7 +87,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         self._memory = self._memory_of_inputs = None
         if not self._learns:
             self.transformer_.fit(X, y)
-            return list(self._transform_tasks(tasks).values()) if with_outputs else []
+            return list(self._transform_tasks(tasks)[0].values()) if with_outputs else []
         before, copies = transformed.as_raw_rows(tasks.values()), copy.deepcopy(tasks)
         if with_outputs and hasattr(self.transformer_, "fit_transform"):
             # It can differ from `transform` on purpose, as TargetEncoder's does.
@@ -114,14 +114,16 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
     def _learns(self) -> bool:
         return callers.learns(self.transformer)
 
-    def _transform_tasks(self, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
-        """Transform, and report any rows that this or an earlier TaskWise was fitted on."""
+    def _transform_tasks(self, tasks: dict[Any, RawTask]) -> tuple[dict[Any, RawTask], Any]:
+        """Transform, and report and mark the rows that this or an earlier TaskWise has seen."""
         is_needed = transformed.reported() or self._memory_of_inputs
         before = raw_rows(self, tasks) if is_needed else None
         outputs = _transform_each(self.transformer_, tasks)
         if (before or self._memory) and (after := transformed.as_rows(outputs.values())):
-            transformed.report_outputs(before, after, self._memory_of_inputs, self._memory)
-        return outputs
+            return outputs, transformed.report_outputs(
+                before, after, self._memory_of_inputs, self._memory
+            )
+        return outputs, False
 
     def transform(self, X: Any) -> Any:
         """Transform each task's rows, or plain rows.
@@ -138,8 +140,8 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         """
         check_is_fitted(self)
         if is_task_list(X):
-            return in_form_of(X, self._transform_tasks(pooled_alike(as_tasks(X))).values())
-        return self._transform_tasks({None: (X, None)})[None][0]
+            return in_form_of(X, self._transform_tasks(pooled_alike(as_tasks(X)))[0].values())
+        return self._transform_tasks({None: (X, None)})[0][None][0]
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, then transform. See `fit` and `transform`."""
@@ -197,13 +199,15 @@ def _memory_of_changes(before: Rows | None, outputs: list[RawTask]) -> RowMemory
 def transform_through(
     steps: callers.Steps, tasks: dict[Any, RawTask]
 ) -> tuple[dict[Any, RawTask], tuple[Marks, ...]]:
-    """The transformed tasks, and which of their rows a plain transformer was fitted on."""
+    """The transformed tasks, and which of their rows a transformer was fitted on."""
     stages, seen = [], np.zeros((), dtype=bool)
     for _, step in callers.leaves(steps):
         stages.append((step, tasks))
-        is_taskwise = isinstance(step, TaskWise)
-        tasks = step._transform_tasks(tasks) if is_taskwise else _transform_each(step, tasks)
-        seen = seen | seen_by(step, stages)
+        if isinstance(step, TaskWise):
+            tasks, marks = step._transform_tasks(tasks)
+        else:
+            tasks, marks = _transform_each(step, tasks), False
+        seen = seen | marks | seen_by(step, stages)
     return tasks, (Marks(seen),) * bool(seen.any())
 
 

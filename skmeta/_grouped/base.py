@@ -42,6 +42,7 @@ from skmeta.losses import Loss
 # More would hardly change the prior or its certificate, and each is a Python object there.
 _MOST_TRAINING_TASKS, _MOST_HELD_OUT = 10_000, 5_000
 _ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 50, 0.125
+_MOST_PIECES = 256  # of later rows, each of which costs a call of the transformers
 _NONE_HELD_OUT = (
     "no task was held out. Set holdout= (the default takes a quarter from 20 tasks on), or call "
     "certify on later rows or on fresh tasks."
@@ -145,7 +146,10 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             if isinstance(self.estimator, Pipeline):
                 trained = np.sort(tasks.keys[others[:_MOST_TRAINING_TASKS]])
                 training.remember(self._meta, self._history.of(trained)[0])
-            self.certificate_ = self._certify_fit(tasks.keys[held_out])
+            marks: tuple[Memory, ...] = ()
+            if isinstance(self.estimator, FrozenEstimator):
+                marks = self._server.seen_by_transformers(table, y, tasks.rows_of(held_out))
+            self.certificate_ = self._certify_fit(tasks.keys[held_out], marks)
         return self
 
     def _checked_meta(self) -> BaseMetaLearner:
@@ -192,18 +196,17 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         ids = np.repeat(table.ids(tasks.order[tasks.starts[chosen]]), tasks.sizes[chosen])
         return training.fit_prior(estimator, table.features(rows), y[rows], ids, labels, **params)
 
-    def _certify_fit(self, keys: np.ndarray) -> Certificate:
-        options = CertifyOptions("holdout", split=self._usual_split)
+    def _certify_fit(self, keys: np.ndarray, marks: tuple[Memory, ...]) -> Certificate:
+        options, outside = CertifyOptions("holdout", split=self._usual_split), surroundings(self)
         if not len(keys):
             blank = self._claim().blank("holdout", "a betting limit", np.zeros(1))
             return voided(replace(blank, n_tasks=0), _NONE_HELD_OUT)
-        outside = surroundings(self)
         if outside.obstacle:
             outside = outside._replace(obstacle=f"{outside.obstacle}. Move that into estimator=.")
         by_key = self._history.of(np.sort(keys))[0].split()
         tasks = [by_key[rank] for rank in np.argsort(np.argsort(keys))]
         return self._meta._certify_checked(
-            dict(enumerate(tasks)), options, self._meta._held_out, outside
+            dict(enumerate(tasks)), options, self._meta._held_out + marks, outside
         )
 
     @property
@@ -237,21 +240,26 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def _outputs(self, X: Any) -> torch.Tensor:
         return self._server.outputs(self._layout.read(self, X, with_times=False), self._history)
 
-    def _offered(self, X: Any, y: Any) -> tuple[Table, TaskRuns, tuple[Pooled, np.ndarray]]:
+    def _offered(
+        self, X: Any, y: Any
+    ) -> tuple[Table, np.ndarray, TaskRuns, tuple[Pooled, np.ndarray]]:
+        """The table, its checked targets, its tasks, and their encoded rows with their times."""
         targets, table = self._meta._targets, self._layout.read(self, X, with_times=True)
         tasks, y = table.tasks(), targets.check(y, table.keys)
         if not len(y):
             raise ValueError("The table has no rows.")
         segment = self._server.segment(table, tasks, y, certifying=True)
-        return table, tasks, (Pooled(segment.X, segment.y, tasks.sizes), segment.times)
+        return table, y, tasks, (Pooled(segment.X, segment.y, tasks.sizes), segment.times)
 
     def _test_rows(self, X: Any, y: Any, also_fitted_on: tuple[Memory, ...] = ()) -> TestRows:
-        meta, (_, tasks, offered) = self._meta, self._offered(X, y)
+        meta, (table, y, tasks, offered) = self._meta, self._offered(X, y)
+        pieces = np.array_split(tasks.order, min(len(tasks.keys), _MOST_PIECES))
+        marks = self._server.seen_by_transformers(table, y, pieces)
         test = screen_later_rows(
             offered,
             self._history.of(tasks.keys),
             meta._targets,
-            memories_of(meta.prior_),
+            memories_of(meta.prior_) + marks,
             also_fitted_on,
         )
         back = np.argsort(tasks.order)
@@ -308,7 +316,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             return unseen_rows_certificate(self._claim(delta, loss), test, self.predict(X))
         split = split or (self._usual_split if method == "holdout" else "random")
         options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
-        table, tasks, (offered, _) = self._offered(X, y)
+        table, y, tasks, (offered, _) = self._offered(X, y)
         known = self._history.counts(tasks.keys) > 0
         remedy = 'Use tasks with new ids, or method="test" for later rows of known ones.'
         complain_of_seen(known.sum(), len(known), "tasks", remedy, 0)
@@ -317,7 +325,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         named: dict[Any, Task] = dict(
             zip(table.ids(firsts[fresh]), offered.select(fresh).split(), strict=True)
         )
-        certificate = meta._certify_checked(named, options, meta._held_out)
+        marks = self._server.seen_by_transformers(table, y, tasks.rows_of(fresh))
+        certificate = meta._certify_checked(named, options, meta._held_out + marks)
         notes = (left_out_note(known.sum(), len(known), "tasks", "have known ids"),) * bool(
             known.any()
         )

@@ -1,7 +1,7 @@
 """Running a table's rows through the fitted preprocessing and learner, in bounded memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -9,11 +9,15 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from skmeta._foreign import fitted_on
 from skmeta._grouped import training
 from skmeta._grouped.history import History, Segment
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._runtime.memory import require_memory
+from skmeta._seen.callers import leaves
+from skmeta._seen.memory import Marks
 from skmeta._tasks.validation import Pooled
+from skmeta._taskwise import TaskWise, transform_through
 from skmeta._unwrap import unwrap
 
 _NUMBERS_AT_ONCE = 2**21
@@ -54,6 +58,15 @@ class Server:
             sizes = np.unique(table.keys[order[block]], return_counts=True)[1]
             scaling.warn_of_clipping(Pooled(X[block], encoded[-1], sizes), names)
         return Segment(table.keys[order], table.times[order], X, np.concatenate(encoded))
+
+    def seen_by_transformers(
+        self, table: Table, y: np.ndarray, tasks: Iterable[np.ndarray]
+    ) -> tuple[Marks, ...]:
+        """Ask the transformers that remember their rows about some `tasks`, given by their rows."""
+        if not any(fitted_on(s) or isinstance(s, TaskWise) for _, s in leaves(self._steps)):
+            return ()
+        raw = {index: (table.features(rows), y[rows]) for index, rows in enumerate(tasks)}
+        return transform_through(self._steps, raw)[1]
 
     def outputs(self, table: Table, history: History) -> torch.Tensor:
         """Predictive outputs of shape (1, outputs, rows)."""

@@ -1,6 +1,7 @@
 """A user's table, sorted out into task keys, times and features."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -42,6 +43,9 @@ class TaskRuns(NamedTuple):
     keys: np.ndarray
     starts: np.ndarray
     sizes: np.ndarray
+
+    def rows_of(self, tasks: np.ndarray) -> Iterator[np.ndarray]:
+        return (self.order[self.starts[task] :][: self.sizes[task]] for task in tasks)
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def remember(meta: BaseMetaLearner, tasks: Pooled) -> None:
 
 
 def transform(steps: Steps, X: Any) -> Any:
-    """Past any TaskWise's own record of rows, as tasks are held out here before it is fitted."""
+    """Past any TaskWise's own record of rows, which only certificates need to ask."""
     for _, step in leaves(steps):
         is_taskwise = isinstance(step, TaskWise)
         X = transform([("", step.transformer_)], X) if is_taskwise else step.transform(X)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -300,8 +300,22 @@ class RowMemory(Memory):
             (rest.examples, self.index.examples, chances[1]),
         ):
             counts = np.bincount(rest.tasks, look_up(values, known)[0], len(sizes))
-            seen |= is_unusual(counts, totals, chance)[tasks]
+            seen |= self._are_too_many(counts, totals, chance)[tasks]
         return seen
+
+    def _are_too_many(self, count: Any, total: Any, chance: Any) -> np.ndarray:
+        """`is_unusual`, for a `chance` that was itself counted, in pairs, on the known rows."""
+        worth = np.ceil(total / (1 + 2 * total / len(self.fingerprints)))
+        return is_unusual(np.ceil(count * worth / np.maximum(total, 1)), worth, chance)
+
+    def find_together(self, rows: Rows) -> np.ndarray:
+        """Marks the seen rows, or all if most of the rest are known, as no short task can show."""
+        seen = self.find(rows).seen
+        if len(rows.sizes) == 1 or seen.all() or rows.X.shape[1] != len(self.grid.exponents):
+            return seen
+        offered, known = self.comparable(rows)
+        matched = np.isin(offered[~seen], known)
+        return seen | self._are_too_many(matched.sum(), len(matched), (1 + twin_rate(known)) / 2)
 
     def _has_known_label_order(self, rows: Rows) -> np.ndarray:
         """Marks tasks whose labels give them away, whatever was done to their features."""

@@ -31,11 +31,14 @@ def as_rows(tasks: Collection[RawTask]) -> Rows | None:
 
 def as_raw_rows(tasks: Collection[RawTask]) -> Rows | None:
     """Rows of any kind, with a hash in place of each cell that is not a number."""
-    cells = (np.asarray(X, dtype=object) for X, _ in tasks)
+    if rows := as_rows(tasks):
+        return rows
     to_numbers = np.vectorize(as_number, otypes=[float])
-    return as_rows(tasks) or as_rows(
-        [(to_numbers(X).reshape(len(X), -1), y) for X, (_, y) in zip(cells, tasks, strict=True)]
-    )
+    try:
+        cells = [(to_numbers(np.asarray(X, dtype=object)), y) for X, y in tasks]
+        return as_rows([(X.reshape(len(X), -1), y) for X, y in cells])
+    except (ValueError, TypeError):  # a transformer may take anything, such as a generator
+        return None
 
 
 def memory_of(outputs: Rows) -> RowMemory:
@@ -73,8 +76,8 @@ def _has_seen(memory: RowMemory, rows: Rows, least: float) -> bool:
 
 def report_outputs(
     before: Rows | None, after: Rows, inputs: RowMemory | None, outputs: RowMemory | None
-) -> None:
-    """Report rows that a transformer was fitted on, or that were reported before it.
+) -> np.ndarray:
+    """Report and mark rows that a transformer was fitted on, or that were reported before it.
 
     `inputs` and `outputs` are its memories of the rows that it was fitted on.
     """
@@ -82,10 +85,11 @@ def report_outputs(
     if outputs is not None and (recognised := outputs.find(after).seen).any():
         report(outputs)
     if before is None or before.X.shape[0] != after.X.shape[0]:
-        return
-    marks = [memory.find(before).seen for memory in (*earlier, inputs) if memory is not None]
+        return recognised
+    marks = [memory.find_together(before) for memory in (*earlier, inputs) if memory is not None]
     # Whole tasks, as their outputs may be too much alike to be found row by row.
     tasks = owners(after.sizes)
     missed = np.bincount(tasks, np.any(marks, axis=0) & ~recognised) > 0
     if missed.any():
         report(memory_of(after.where(np.flatnonzero(missed[tasks]))))
+    return np.any([recognised, *marks], axis=0)

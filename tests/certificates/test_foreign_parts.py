@@ -10,12 +10,13 @@ import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
-from skmeta import GroupedClassifier, PACBayesClassifier, adapt, certify, split_tasks
+from skmeta import GroupedClassifier, PACBayesClassifier, TaskWise, adapt, certify, split_tasks
 from skmeta._foreign import fitted_on
 from skmeta.datasets import make_linear_tasks
 from skmeta.metrics import make_bound_scorer
@@ -71,6 +72,15 @@ def test_they_are_known_in_another_column_order_and_without_a_dropped_column():
         make_bound_scorer()(pipeline(), split_tasks(*known, X["who"][:900]))
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, TaskWise])
+def test_tasks_too_short_to_recognise_one_by_one_are_known_together(wrap):
+    pipe, short = make_pipeline(wrap(TargetEncoder(cv=KFold(5))), quick()), np.arange(2400) // 6
+    pipe.fit(X[["code"]], y, pacbayesmetaclassifier__groups=X["who"])
+    assert certify(pipe, split_tasks(FRESH[["code"]], FRESH_Y, short)).n_tasks > 390
+    with pytest.raises(ValueError, match="tasks were seen"):
+        certify(pipe, split_tasks(X[["code"]], y, short))
+
+
 def test_new_rows_and_tasks_still_certify(tasks, fresh):
     assert certify(pipeline(), split_tasks(FRESH, FRESH_Y, "who"), method="holdout").n_tasks >= 29
     rows, labels, groups = long_table(tasks)
@@ -84,6 +94,29 @@ def test_the_record_is_saved_as_plain_data_and_is_not_cloned():
     assert private_names_in(pipeline()) == set()
     assert fitted_on(pickle.loads(pickle.dumps(pipeline()))[0])
     assert not fitted_on(clone(pipeline())[0])
+
+
+def test_a_pipeline_may_take_what_is_no_table():
+    texts = (f"{word} n{i}" for i, word in enumerate(["good", "bad"] * 10))
+    pipe = make_pipeline(CountVectorizer(), PACBayesClassifier(random_state=0))
+    assert pipe.fit(texts, [1, 0] * 10).predict(["bad", "good"]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, TaskWise])
+@pytest.mark.filterwarnings("ignore:.*where they are clipped")
+def test_a_grouped_estimator_asks_the_transformers_of_a_frozen_pipeline(wrap):
+    def small_tasks(X, first_id):
+        return X[["code"]].assign(who=first_id + np.arange(len(X)) // 8)
+
+    pipe = make_pipeline(wrap(TargetEncoder(cv=KFold(5))), quick(adapt_layers="last", holdout=0))
+    pipe.fit(X[["code"]], y, pacbayesmetaclassifier__groups=np.arange(2400) // 8)
+    model = GroupedClassifier(FrozenEstimator(pipe), groups="who", holdout=0.9, random_state=0)
+    fresh = model.fit(small_tasks(FRESH, 0), FRESH_Y).certificate_
+    assert fresh.n_tasks > 260
+    assert model.certify(small_tasks(X, 1000), y).is_vacuous
+    with pytest.raises(ValueError, match="tasks were seen"):
+        model.certify(small_tasks(X, 1000), y, method="holdout")
+    assert model.fit(small_tasks(X, 0), y).certified_bound_ > fresh.empirical_error
 
 
 @pytest.fixture(scope="module")
