@@ -9,9 +9,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import validate_params
 
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._certificates.record import Certificate
+from skmeta._certificates.record import Certificate, voided
 from skmeta._meta_learner import BaseMetaLearner
 from skmeta._seen.memory import Memory
+from skmeta._seen.mixing import why_void
 from skmeta._tasks.forms import RawTask, as_task, as_tasks, in_form_of, is_empty, no_tasks
 from skmeta._taskwise import TaskWise, transform_through
 from skmeta._unwrap import unwrap
@@ -28,12 +29,18 @@ class Transformed(NamedTuple):
     meta: BaseMetaLearner
     tasks: dict[Any, RawTask]
     also_seen: tuple[Memory, ...]
+    obstacle: str | None
+
+    def certify(self, options: CertifyOptions) -> Certificate:
+        certificate = self.meta._certify(self.tasks, options, self.also_seen)
+        return voided(certificate, self.obstacle) if self.obstacle else certificate
 
 
 def transformed(estimator: Any, tasks: dict[Any, RawTask]) -> Transformed:
     steps, meta = unwrap(estimator)
+    obstacle = why_void(steps, tasks.values())
     ready, marks = transform_through(steps, tasks) if tasks else ({}, ())
-    return Transformed(meta, ready, meta._held_out * (meta is not estimator) + marks)
+    return Transformed(meta, ready, meta._held_out * (meta is not estimator) + marks, obstacle)
 
 
 def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
@@ -98,8 +105,10 @@ def adapt_many(estimator: Any, tasks: Any) -> Any:
 
 def _adapt(estimator: Any, tasks: dict[Any, RawTask]) -> list[Any]:
     with_rows = {name: task for name, task in tasks.items() if not is_empty(*task)}
-    meta, ready, also_seen = transformed(estimator, with_rows)
+    meta, ready, also_seen, obstacle = transformed(estimator, with_rows)
     models, steps = meta._adapt(tasks | ready, also_seen) if tasks else [], unwrap(estimator)[0]
+    for model in models if obstacle else ():
+        model._void(obstacle)
     if not steps and not isinstance(getattr(estimator, "best_estimator_", estimator), Pipeline):
         return models
     # Copies, because fitting the original pipeline again would change its steps in place.
@@ -157,8 +166,7 @@ def certify(
     options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
     if parts := list(adapted_parts(estimator)):
         return certify_adapted(estimator, parts, tasks, y, options)
-    meta, ready, also_seen = transformed(estimator, as_tasks(tasks, y))
-    certificate = meta._certify(ready, options, also_seen)
+    certificate = transformed(estimator, as_tasks(tasks, y)).certify(options)
     if unknown := unrecorded_fit(estimator):
         note = f"This assumes that {unknown}, which kept no record of its rows, saw none of these."
         return replace(certificate, notes=(*certificate.notes, note))

@@ -15,6 +15,7 @@ from skmeta._saving.records import from_plain, to_plain
 from skmeta._seen import callers, transformed
 from skmeta._seen.fingerprints import Rows
 from skmeta._seen.memory import RowMemory
+from skmeta._seen.mixing import MIXES_ROWS, MIXING_REMEDY, mixes_rows
 from skmeta._tasks.forms import RawTask, as_tasks, is_task_list
 from skmeta._tasks.tables import in_order_of
 
@@ -67,6 +68,8 @@ def surroundings(estimator: Any) -> callers.Surroundings:
         for name, step in () if outside.obstacle else leaves:  # those that are frozen
             if np.any(seen_by(step, [(leaves[0][1], tasks)])):
                 outside = outside._replace(obstacle=f"the step {name!r} was fitted on these rows")
+        if mixes_rows(steps, tasks.values()):
+            outside = outside._replace(obstacle=MIXES_ROWS, remedy=MIXING_REMEDY)
     return outside
 
 

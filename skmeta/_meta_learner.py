@@ -181,7 +181,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         runtime: Runtime,
     ) -> None:
         learner, claim = self._learner, self._claim(n_candidates=outside.n_candidates)
-        obstacle = outside.obstacle and f"{outside.obstacle}. {of_fit.USE_FRESH_TASKS}"
+        obstacle = outside.reason(of_fit.USE_FRESH_TASKS)
         if not held_out:
             uses = self.standardize, self._weights_read_the_tasks, fitted.unpaid
             obstacle = of_fit.why_not_on_training_tasks(learner.targets, *uses) or obstacle
@@ -321,7 +321,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         outside: Surroundings | None = None,
     ) -> Certificate:
         """With `outside`, it is part of another estimator's `fit`, and does not complain."""
-        obstacle, n_candidates = outside or (None, 1)
+        obstacle, n_candidates = (outside or (None, 1))[:2]
         claim = self._claim(options.delta, options.loss, n_candidates)
         memories = memories_of(self.prior_) + also_seen
         given = self._learner, tasks, memories, claim, self._runtime(tasks.values()), options

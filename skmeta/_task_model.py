@@ -106,8 +106,8 @@ class BaseTaskModel(BaseNetworkEstimator):
                 self.prior_.feature_names,
                 Runtime(device),
             )
-            if outside.obstacle:
-                self._void(f"{outside.obstacle}. {_USE_TEST_ROWS}")
+            if reason := outside.reason(_USE_TEST_ROWS):
+                self._void(reason)
             elif given is None:
                 self._check_from_scratch(task)
         return self

@@ -18,6 +18,7 @@ from skmeta._foreign import TUNERS, fitted_on, step_to_note
 from skmeta._grouped.base import BaseGrouped
 from skmeta._seen.callers import Steps, active
 from skmeta._seen.memory import Memory
+from skmeta._seen.mixing import why_void
 from skmeta._task_model import BaseTaskModel
 from skmeta._tasks.forms import RawTask, as_tasks
 from skmeta._taskwise import transform_through
@@ -105,6 +106,8 @@ def _test_rows(part: Part, raw: dict[Any, RawTask]) -> TestRows:
     ready, marks = transform_through(part.steps, raw)
     test = part.model._test_rows(*ready[None], part.tuned_on)
     rows = test.screened
+    if obstacle := why_void(part.steps, raw.values()):
+        return test._replace(screened=rows._replace(obstacle=obstacle))
     if not marks or not (seen := marks[0].seen & ~rows.seen).any():
         return test
     note = left_out_note(seen.sum(), len(seen), "rows", "a transformer was fitted on")

@@ -71,7 +71,7 @@ class _TaskScorer(_Scorer):
         return partial(make_task_scorer, **vars(self)), ()
 
     def _score(self, given: Transformed) -> float:
-        meta, tasks, _ = given
+        meta, tasks = given.meta, given.tasks
         names, raw, checked = list(tasks), list(tasks.values()), meta._check_tasks(tasks)
         rng = np.random.default_rng(self.random_state)
         episodes = splits.draw_episodes(
@@ -129,8 +129,7 @@ class _BoundScorer(_Scorer):
         return partial(make_bound_scorer, **vars(self)), ()
 
     def _score(self, given: Transformed) -> float:
-        meta, tasks, also_seen = given
-        return -meta._certify(tasks, CertifyOptions(**vars(self)), also_seen).value
+        return -given.certify(CertifyOptions(**vars(self))).value
 
 
 @validate_params(

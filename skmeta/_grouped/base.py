@@ -141,6 +141,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
                 labels = kind.one_of_each(y)
                 labels = labels if classes is None else np.union1d(labels, classes)
                 self.estimator_ = self._fit_prior(table, tasks, others, y, labels)
+            self._server.check_rows_stay_apart(table)
             self._history = History((self._server.segment(table, tasks, y),))
             self.n_tasks_ = len(tasks.keys)
             if isinstance(self.estimator, Pipeline):
@@ -201,8 +202,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         if not len(keys):
             blank = self._claim().blank("holdout", "a betting limit", np.zeros(1))
             return voided(replace(blank, n_tasks=0), _NONE_HELD_OUT)
-        if outside.obstacle:
-            outside = outside._replace(obstacle=f"{outside.obstacle}. Move that into estimator=.")
+        outside = outside._replace(obstacle=outside.reason("Move that into estimator=."))
         by_key = self._history.of(np.sort(keys))[0].split()
         tasks = [by_key[rank] for rank in np.argsort(np.argsort(keys))]
         return self._meta._certify_checked(

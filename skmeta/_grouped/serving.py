@@ -14,19 +14,26 @@ from skmeta._grouped import training
 from skmeta._grouped.history import History, Segment
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._runtime.memory import require_memory
-from skmeta._seen.callers import leaves
+from skmeta._seen.callers import leaves, transform_plainly
 from skmeta._seen.memory import Marks
+from skmeta._seen.mixing import MIXES_ROWS, MIXING_REMEDY, mixes_rows
 from skmeta._tasks.validation import Pooled
 from skmeta._taskwise import TaskWise, transform_through
 from skmeta._unwrap import unwrap
 
 _NUMBERS_AT_ONCE = 2**21
+_TRIAL_ROWS = 32
 
 
 class Server:
     def __init__(self, estimator: Any, n_columns: int, verbose: int) -> None:
         self._steps, self._meta = unwrap(estimator)
         self._n_columns, self._verbose = n_columns, verbose
+
+    def check_rows_stay_apart(self, table: Table) -> None:
+        rows = np.unique(np.linspace(0, len(table.keys) - 1, _TRIAL_ROWS).astype(int))
+        if mixes_rows(self._steps, [(table.features(rows), None)]):
+            raise ValueError(f"In estimator, {MIXES_ROWS}. {MIXING_REMEDY}")
 
     def _blocks(self, costs: np.ndarray, doing: str) -> Iterator[slice]:
         """Runs of rows that each take bounded memory, where a row costs so many rows' worth."""
@@ -41,7 +48,7 @@ class Server:
                 bar.update(end - start)
 
     def _encoded(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        return self._meta._check_rows(training.transform(self._steps, table.features(rows)), rows)
+        return self._meta._check_rows(transform_plainly(self._steps, table.features(rows)), rows)
 
     def segment(
         self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False

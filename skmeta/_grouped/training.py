@@ -13,10 +13,9 @@ from skmeta._certificates.screening import rows_of
 from skmeta._grouped.encoder import TableEncoder
 from skmeta._meta_learner import BaseMetaLearner
 from skmeta._prior import memories_of
-from skmeta._seen.callers import Steps, leaves
+from skmeta._seen.callers import Steps
 from skmeta._seen.memory import RowMemory
 from skmeta._tasks.validation import Pooled
-from skmeta._taskwise import TaskWise
 
 
 def last_step(estimator: Any) -> tuple[str, Any]:
@@ -55,11 +54,3 @@ def remember(meta: BaseMetaLearner, tasks: Pooled) -> None:
     rows, memories = rows_of(tasks.split(), meta._targets), memories_of(meta.prior_)
     if not np.isin(*memories[0].comparable(rows)).all():
         meta.prior_ = replace(meta.prior_, _memories=(*memories, RowMemory.of(rows)))
-
-
-def transform(steps: Steps, X: Any) -> Any:
-    """Past any TaskWise's own record of rows, which only certificates need to ask."""
-    for _, step in leaves(steps):
-        is_taskwise = isinstance(step, TaskWise)
-        X = transform([("", step.transformer_)], X) if is_taskwise else step.transform(X)
-    return X

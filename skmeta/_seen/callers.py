@@ -22,6 +22,10 @@ class Surroundings(NamedTuple):
 
     obstacle: str | None  # why no certificate can come from that data
     n_candidates: int  # how many settings a search chose among, by looking at it
+    remedy: str | None = None  # unless the estimator's usual one will do
+
+    def reason(self, usual_remedy: str) -> str | None:
+        return self.obstacle and f"{self.obstacle}. {self.remedy or usual_remedy}"
 
 
 def _calls_of_fit() -> Iterator[Mapping[str, Any]]:
@@ -78,6 +82,14 @@ def leaves(steps: Steps, thaw: bool = True) -> Steps:
             step = step.estimator
         found += leaves(active(step.steps), thaw) if isinstance(step, Pipeline) else [(name, step)]
     return found
+
+
+def transform_plainly(steps: Steps, X: Any) -> Any:
+    """Past any TaskWise's own record of rows, which only certificates need to ask."""
+    for name, step in leaves(steps):
+        is_taskwise = hasattr(step, "_transform_tasks")
+        X = transform_plainly([(name, step.transformer_)], X) if is_taskwise else step.transform(X)
+    return X
 
 
 def learns(transformer: Any) -> bool:

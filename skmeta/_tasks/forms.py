@@ -126,8 +126,11 @@ def is_missing(value: Any) -> bool:
 
 def take(task: RawTask, rows: np.ndarray) -> RawTask:
     """Some rows of a task, in the containers that it came in."""
-    X, y = task
-    return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, rows), _safe_indexing(y, rows)
+    return take_rows(task[0], rows), take_rows(task[1], rows)
+
+
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, rows)
 
 
 def _rows_by_group(groups: Any) -> dict[Any, np.ndarray]:

@@ -1,0 +1,61 @@
+"""Transformers whose output for a row depends on the rows beside it, such as centring a batch.
+
+A certificate would measure them on whole tasks, but `predict` may get one row at a time.
+"""
+
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.validation import _num_samples
+
+from skmeta._seen.callers import Steps, leaves, transform_plainly
+from skmeta._tasks.forms import RawTask, take_rows
+
+MIXES_ROWS = "the pipeline gives a row other values when it comes with other rows"
+MIXING_REMEDY = "Compute such features beforehand, as you will have them when you predict."
+_MOST_ROWS, _FEWEST_ROWS, _ROUNDING = 32, 4, 1e-3
+
+
+def why_void(steps: Steps, tasks: Iterable[RawTask]) -> str | None:
+    return f"{MIXES_ROWS}. {MIXING_REMEDY}" if mixes_rows(steps, tasks) else None
+
+
+def mixes_rows(steps: Steps, tasks: Iterable[RawTask]) -> bool:
+    """Whether a trial on some rows of the largest task shows it. Only users' own code is tried."""
+    if not any(_has_own_code(step) for _, step in leaves(steps)):
+        return False
+    # That code may refuse a few rows in any way, and then nothing is known.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        X = max((X for X, _ in tasks), key=_num_samples)
+        rows = np.unique(np.linspace(0, _num_samples(X) - 1, _MOST_ROWS).astype(int))
+        if len(rows) < _FEWEST_ROWS:
+            return False
+        whole, again, *halves = (
+            _numbers(transform_plainly(steps, take_rows(X, part)))
+            for part in (rows, rows, *np.array_split(rows, 2))
+        )
+        tolerance = _ROUNDING * np.ptp(whole, axis=0) + 1e-5 * np.abs(whole).max()
+        is_random, differs = (
+            (np.abs(whole - other) > tolerance).any() for other in (again, np.concatenate(halves))
+        )
+        return bool(differs and not is_random)
+    return False
+
+
+def _has_own_code(step: Any) -> bool:
+    parts = step, *(step.get_params().values() if hasattr(step, "get_params") else ())
+    return any(
+        isinstance(part, FunctionTransformer)
+        or not type(part).__module__.startswith(("sklearn.", "skmeta."))
+        for part in parts
+        if hasattr(part, "transform")
+    )
+
+
+def _numbers(X: Any) -> np.ndarray:
+    return np.nan_to_num(np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=float))
