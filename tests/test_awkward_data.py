@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
@@ -77,8 +78,11 @@ def test_a_useless_fit_warns_where_a_linear_model_works(make):
 
 
 def test_a_useless_adaptation_warns_too():
+    torch.manual_seed(0)
     X, y = make_linear_tasks(1, 200, random_state=0)[0]
-    model = PACBayesClassifier(module=nn.Sequential(nn.Tanh(), nn.Linear(5, 2)), standardize=False)
+    model = PACBayesClassifier(
+        module=nn.Sequential(nn.Tanh(), nn.Linear(5, 2)), standardize=False, random_state=0
+    )
     with pytest.warns(UserWarning, match="hardly better than a constant"):
         model.fit(X + 1000, y)
 

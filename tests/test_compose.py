@@ -118,7 +118,7 @@ def test_taskwise_pools_integer_columns_with_float_ones_and_series_of_text(libra
 
 def test_taskwise_can_keep_column_names():
     pipe = make_pipeline(TaskWise(StandardScaler()), quick()).set_output(transform="pandas")
-    assert pipe.fit(frames(make_linear_tasks(3)))[-1].feature_names_in_[0] == "x0"
+    assert pipe.fit(frames(make_linear_tasks(3, random_state=0)))[-1].feature_names_in_[0] == "x0"
 
 
 SIX_GROUPS = long_table(make_linear_tasks(6, 20, random_state=0))

@@ -44,7 +44,7 @@ def test_the_gpu_agrees_with_the_cpu(make_module, layers, graph):
 
 class Branching(nn.Linear):
     def forward(self, X):
-        return super().forward(X if X.sum() > 0 else -X)  # reads a value back
+        return super().forward(X if X.isfinite().all() else -X)  # reads a value back
 
 
 def test_a_module_that_cannot_be_captured_still_trains(tasks):

@@ -243,7 +243,7 @@ def test_preprocessing_never_sees_the_held_out_tasks(wrap):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"who": np.arange(2400) % 80, "code": rng.integers(5000, size=2400)})
     flips = rng.integers(2, size=2400)
-    model = grouped(make_pipeline(wrap(TargetEncoder()), learner())).fit(table, flips)
+    model = grouped(make_pipeline(wrap(TargetEncoder(cv=KFold(5))), learner())).fit(table, flips)
     assert model.certificate_.n_tasks >= 19
     assert 0.5 < model.certified_bound_ < 0.75
     with pytest.raises(ValueError, match="seen in training"):

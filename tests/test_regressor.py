@@ -157,7 +157,9 @@ def test_from_scratch_on_pure_noise():
     assert model.certified_bound_ > np.sqrt(2 / np.pi)
     low, high = model.predict_interval(rows[200:]).T
     assert 0.82 < np.mean((low < targets[200:]) & (targets[200:] < high)) < 0.97
-    unsplit = PACBayesRegressor(prior_fraction=0.0, standardize=False, max_iter=5).fit(X, y)
+    unsplit = PACBayesRegressor(
+        prior_fraction=0.0, standardize=False, max_iter=5, random_state=0
+    ).fit(X, y)
     assert "target was scaled" in unsplit.certificate_.reason
 
 

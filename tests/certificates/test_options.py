@@ -272,7 +272,7 @@ def test_a_combination_without_a_proof_is_refused(meta, fresh, options, message)
 
 
 def test_with_three_classes_a_rate_needs_its_positive_class():
-    model = PACBayesClassifier(max_iter=20).fit(X[:100], X[:100, :3].argmax(1))
+    model = PACBayesClassifier(max_iter=20, random_state=0).fit(X[:100], X[:100, :3].argmax(1))
     test = X[100:], X[100:, :3].argmax(1)
     with pytest.raises(ValueError, match=r"FalseNegativeRate\(pos_label"):
         model.certify(test, loss="false_negative_rate")

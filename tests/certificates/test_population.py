@@ -63,7 +63,9 @@ def test_unequal_sizes_are_called_an_average(meta):
 
 def test_tasks_from_one_pool_speak_of_that_pool():
     meta = quick(holdout=10).fit(load_digits_tasks(20, 60, random_state=0))
-    other_pool = meta.certify(load_digits_tasks(10, 60, subset="new"), method="holdout")
+    other_pool = meta.certify(
+        load_digits_tasks(10, 60, subset="new", random_state=0), method="holdout"
+    )
     for c, evidence in [
         (meta.holdout_certificate_, "occur in training"),
         (other_pool, "in common"),

@@ -34,7 +34,9 @@ def test_too_few_rows_are_blamed(meta):
 
 
 def test_a_bound_that_is_undefined_for_single_rows_says_so(meta):
-    assert "at least 2 rows" in words(meta.certify(make_linear_tasks(5, 1), bound="mlap"))
+    assert "at least 2 rows" in words(
+        meta.certify(make_linear_tasks(5, 1, random_state=0), bound="mlap")
+    )
 
 
 def test_html_keeps_text_as_text(meta):

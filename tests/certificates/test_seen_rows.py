@@ -100,7 +100,7 @@ def test_held_out_tasks_keep_their_own_certificates(tasks):
 
 
 def test_a_prior_from_scratch_remembers_the_rows_that_scaled_it(fresh):
-    prior = PACBayesClassifier(max_iter=5, prior_fraction=0.8).fit(*fresh[0]).prior_
+    prior = PACBayesClassifier(max_iter=5, prior_fraction=0.8, random_state=0).fit(*fresh[0]).prior_
     assert PACBayesClassifier(prior, prior_fraction=0.0).fit(*fresh[0]).certificate_.sizes == (6,)
 
 
@@ -207,7 +207,7 @@ def test_an_adapted_models_own_rows_are_no_test_rows(meta):
 def test_test_rows_may_equal_adapted_rows_by_chance(meta):
     X, y = make_linear_tasks(1, 300, random_state=0)[0]
     X, y = (X > 0) * 1, X[:, 0] > 0
-    model = PACBayesClassifier(max_iter=5).fit(X[:200], y[:200])
+    model = PACBayesClassifier(max_iter=5, random_state=0).fit(X[:200], y[:200])
     assert model.certify(X[200:], y[200:]).sizes == (100,)
     with pytest.raises(ValueError, match="200 of the 300 rows"):
         model.certify(X, y)
