@@ -2,7 +2,8 @@
 
 python -m benchmarks.ablation coupon.csv computer.csv ...
 
-It uses only the training tasks of the first fold of benchmarks.tables, and scores a quarter.
+It uses only the training tasks of the first fold of benchmarks.tables. Each of five seeds scores
+another quarter of them.
 """
 
 import argparse
@@ -22,7 +23,12 @@ from skmeta._learners.kl_price import meta_tangent
 from skmeta._meta.validation import Choice, Temperatures
 from skmeta.datasets import load_digits_tasks
 
+N_SEEDS = 5
 FIXED = {"kl_weight": 0.3}
+NO_FLOOR = {
+    "hyper_posterior.HyperPosterior._floor": 0.0,
+    "hyper_posterior._SPREAD_ABOVE_FLOOR": 0.3,
+}
 # What to compare with, the estimator's parameters, and what to replace in skmeta._meta.
 VARIANTS: dict[str, tuple[str, dict, dict]] = {
     "as it is": ("as it is", {}, {}),
@@ -31,13 +37,10 @@ VARIANTS: dict[str, tuple[str, dict, dict]] = {
         {},
         {"all_layers.meta_tangent": lambda bound, terms, _: meta_tangent(bound, terms, 1.0)},
     ),
-    "no floor": (
-        "as it is",
-        {},
-        {"hyper_posterior.HyperPosterior._floor": 0.0, "hyper_posterior._SPREAD_ABOVE_FLOOR": 0.3},
-    ),
+    "no floor": ("as it is", {}, NO_FLOOR),
     "one candidate": ("as it is", {}, {"all_layers.AllLayersTrainer._candidates": ((0.4, 0.4),)}),
     "kl_weight=0.3": ("kl_weight=0.3", FIXED, {}),
+    "that, with no floor": ("kl_weight=0.3", FIXED, NO_FLOOR),
     "that, with no added spread": (
         "kl_weight=0.3",
         FIXED,
@@ -46,18 +49,20 @@ VARIANTS: dict[str, tuple[str, dict, dict]] = {
 }
 
 
-def _log_losses(tasks: list[Task], params: dict[str, Any], patches: dict[str, Any]) -> list[float]:
-    training, test = train_test_split(tasks, test_size=0.25, random_state=0)
-    meta = PACBayesMetaClassifier(adapt_layers="all", holdout=0, random_state=0, **params)
+def _log_loss(
+    tasks: list[Task], seed: int, params: dict[str, Any], patches: dict[str, Any]
+) -> float:
+    training, test = train_test_split(tasks, test_size=0.25, random_state=seed)
+    meta = PACBayesMetaClassifier(adapt_layers="all", holdout=0, random_state=seed, **params)
     with ExitStack() as stack:
         for name, value in patches.items():
             stack.enter_context(patch(f"skmeta._meta.{name}", value))
         meta.fit(training)
-    episodes = draw_episodes(test, np.random.default_rng(0))
+    episodes = draw_episodes(test, np.random.default_rng(seed))
     pairs = zip(meta.adapt_many([episode.support for episode in episodes]), episodes, strict=True)
     losses = [log_loss(e.query[1], model.predict_proba(e.query[0])) for model, e in pairs]
     owners = [episode.task for episode in episodes]
-    return (np.bincount(owners, losses) / np.bincount(owners)).tolist()
+    return float(np.mean(np.bincount(owners, losses) / np.bincount(owners)))
 
 
 if __name__ == "__main__":
@@ -72,7 +77,10 @@ if __name__ == "__main__":
     for name, all_tasks in data.items():
         results, cells = {}, []
         for variant, (base, *changes) in VARIANTS.items():
-            saved = remember(f"ablation-{name}-{variant}", _log_losses, all_tasks, *changes)
+            saved = [
+                remember(f"ablation-{name}-{variant}-{seed}", _log_loss, all_tasks, seed, *changes)
+                for seed in range(N_SEEDS)
+            ]
             results[variant] = np.array(saved)
             change = results[variant] - results[base]
             error = change.std(ddof=1) / np.sqrt(len(change))

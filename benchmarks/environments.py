@@ -6,6 +6,7 @@ are coin flips that is exactly 1/2. Elsewhere it is measured on fresh tasks and 
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -71,17 +72,13 @@ def _three_classes(seed: int, shared_classes: bool) -> Claims:
     }
 
 
-def _planes(seed: int, noise: float, layers: str = "all") -> Claims:
+def _planes(seed: int, noise: float, width: float = 0.3, **params: Any) -> Claims:
+    learner = partial(Learner, random_state=seed, **params)
     draw = partial(make_linear_tasks, noise=noise, random_state=np.random.RandomState(seed))
     tasks, unseen = draw(N_TASKS, N_ROWS), draw(TRUTH_TASKS, N_ROWS + LATER_ROWS)
-    meta, fresh = (
-        Learner(adapt_layers=layers, holdout=0.5, random_state=seed).fit(tasks),
-        draw(N_TASKS, N_ROWS),
-    )
-    options = {"adapt_layers": layers, "hyper_prior_std": 0.3, "hyper_posterior_std": 0.3}
-    paid = Learner(holdout=0, standardize=False, prior_rank=0, random_state=seed, **options).fit(
-        tasks
-    )
+    meta, fresh = learner(holdout=0.5).fit(tasks), draw(N_TASKS, N_ROWS)
+    widths = {"hyper_prior_std": width, "hyper_posterior_std": width}
+    paid = learner(holdout=0, standardize=False, prior_rank=0, **widths).fit(tasks)
     [(X, y)] = draw(1, TRUTH_ROWS)
     model, (X_true, y_true) = meta.adapt(X[:N_ROWS], y[:N_ROWS]), (X[N_ROWS:-50], y[N_ROWS:-50])
     claims = {
@@ -274,7 +271,10 @@ def _heavy_tails(seed: int, layers: str) -> Claims:
 ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
     "noise": partial(_planes, noise=0.5),
     "planes": partial(_planes, noise=0.05),
-    "planes-last-layer": partial(_planes, noise=0.05, layers="last"),
+    "planes-last-layer": partial(_planes, noise=0.05, adapt_layers="last"),
+    "planes-plain-prior": partial(
+        _planes, noise=0.05, width=1, plain_prior=True, hidden_layer_sizes=()
+    ),
     "softmax": partial(_three_classes, shared_classes=True),
     "own-classes": partial(_three_classes, shared_classes=False),
     "sorted": _sorted_rows,

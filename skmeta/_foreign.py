@@ -64,7 +64,7 @@ def surroundings(estimator: Any) -> callers.Surroundings:
             continue
         tasks = as_tasks(X) if is_task_list(X) else {None: (X, y)}
         if (first := step_to_note(steps)) and (rows := raw_rows(leaves[0][1], tasks)):
-            vars(first[1])[_ATTRIBUTE] = _Memories([transformed.memory_of(rows)])
+            getattr(first[1], "__dict__", {})[_ATTRIBUTE] = _Memories([transformed.memory_of(rows)])
         for name, step in () if outside.obstacle else leaves:  # those that are frozen
             if np.any(seen_by(step, [(leaves[0][1], tasks)])):
                 outside = outside._replace(obstacle=f"the step {name!r} was fitted on these rows")
