@@ -27,6 +27,7 @@ from skmeta._seen.overlap import TaskIndex, TaskSets, whole_tasks
 _USUAL_TASKS = 0.95  # what this many of the known tasks stay below is put down to chance
 _MOSTLY, _MOST_STRAYS = 0.5, 3
 _UNLIKELY = 1e-3
+_TOLERATED = 0.25  # of the rows that should be new, since fresh tasks may favour common rows
 _LABEL_ORDER_MARGIN = 14.0  # nats
 
 
@@ -309,13 +310,14 @@ class RowMemory(Memory):
         return is_unusual(np.ceil(count * worth / np.maximum(total, 1)), worth, chance)
 
     def find_together(self, rows: Rows) -> np.ndarray:
-        """Marks the seen rows, or all if most of the rest are known, as no short task can show."""
+        """Marks the seen rows, or all if far too many are known, which no short task can show."""
         seen = self.find(rows).seen
         if len(rows.sizes) == 1 or seen.all() or rows.X.shape[1] != len(self.grid.exponents):
             return seen
         offered, known = self.comparable(rows)
         matched = np.isin(offered[~seen], known)
-        return seen | self._are_too_many(matched.sum(), len(matched), (1 + twin_rate(known)) / 2)
+        chance = _TOLERATED + (1 - _TOLERATED) * twin_rate(known)
+        return seen | self._are_too_many(matched.sum(), len(matched), chance)
 
     def _has_known_label_order(self, rows: Rows) -> np.ndarray:
         """Marks tasks whose labels give them away, whatever was done to their features."""

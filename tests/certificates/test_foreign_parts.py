@@ -79,6 +79,10 @@ def test_tasks_too_short_to_recognise_one_by_one_are_known_together(wrap):
     assert certify(pipe, split_tasks(FRESH[["code"]], FRESH_Y, short)).n_tasks > 390
     with pytest.raises(ValueError, match="tasks were seen"):
         certify(pipe, split_tasks(X[["code"]], y, short))
+    is_old = np.arange(2400) % 2 == 0
+    mixed = X[["code"]].where(is_old[:, None], FRESH), np.where(is_old, y, FRESH_Y)
+    with pytest.raises(ValueError, match="tasks were seen"):
+        certify(pipe, split_tasks(*mixed, short))
 
 
 def test_new_rows_and_tasks_still_certify(tasks, fresh):
