@@ -16,13 +16,12 @@ from skmeta._grouped.table import Table, TaskRuns
 from skmeta._runtime.memory import require_memory
 from skmeta._seen.callers import leaves, transform_plainly
 from skmeta._seen.memory import Marks
-from skmeta._seen.mixing import MIXES_ROWS, MIXING_REMEDY, mixes_rows
+from skmeta._seen.mixing import trial_rows, why_void
 from skmeta._tasks.validation import Pooled
 from skmeta._taskwise import TaskWise, transform_through
 from skmeta._unwrap import unwrap
 
 _NUMBERS_AT_ONCE = 2**21
-_TRIAL_ROWS = 32
 
 
 class Server:
@@ -31,9 +30,9 @@ class Server:
         self._n_columns, self._verbose = n_columns, verbose
 
     def check_rows_stay_apart(self, table: Table) -> None:
-        rows = np.unique(np.linspace(0, len(table.keys) - 1, _TRIAL_ROWS).astype(int))
-        if mixes_rows(self._steps, [(table.features(rows), None)]):
-            raise ValueError(f"In estimator, {MIXES_ROWS}. {MIXING_REMEDY}")
+        X = table.features(trial_rows(len(table.keys)))
+        if reason := why_void(self._steps, [(X, None)]):
+            raise ValueError(f"In estimator, {reason}")
 
     def _blocks(self, costs: np.ndarray, doing: str) -> Iterator[slice]:
         """Runs of rows that each take bounded memory, where a row costs so many rows' worth."""

@@ -25,6 +25,10 @@ def why_void(steps: Steps, tasks: Iterable[RawTask]) -> str | None:
     return f"{MIXES_ROWS}. {MIXING_REMEDY}" if mixes_rows(steps, tasks) else None
 
 
+def trial_rows(n_rows: int) -> np.ndarray:
+    return np.unique(np.linspace(0, n_rows - 1, _MOST_ROWS).astype(int))
+
+
 def mixes_rows(steps: Steps, tasks: Iterable[RawTask]) -> bool:
     """Whether a trial on some rows of the largest task shows it. Only users' own code is tried."""
     if not any(_has_own_code(step) for _, step in leaves(steps)):
@@ -32,7 +36,7 @@ def mixes_rows(steps: Steps, tasks: Iterable[RawTask]) -> bool:
     # That code may refuse a few rows in any way, and then nothing is known.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         X = max((X for X, _ in tasks), key=_num_samples)
-        rows = np.unique(np.linspace(0, _num_samples(X) - 1, _MOST_ROWS).astype(int))
+        rows = trial_rows(_num_samples(X))
         if len(rows) < _FEWEST_ROWS:
             return False
         whole, again, *halves = (
