@@ -121,6 +121,7 @@ def test_a_grouped_estimator_asks_the_transformers_of_a_frozen_pipeline(wrap):
     with pytest.raises(ValueError, match="tasks were seen"):
         model.certify(small_tasks(X, 1000), y, method="holdout")
     assert model.fit(small_tasks(X, 0), y).certified_bound_ > fresh.empirical_error
+    assert model.set_params(holdout=0).fit(small_tasks(FRESH, 0), FRESH_Y).certificate_.is_vacuous
 
 
 @pytest.fixture(scope="module")
