@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from skmeta._certificates.claim import Claim, best_constant
-from skmeta._certificates.comparator_check import refutation
+from skmeta._certificates.comparator_check import why_wrong
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import Population, with_copies
 from skmeta._certificates.second_prior import (
@@ -21,8 +21,7 @@ from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.encoded_loss import EncodedLoss
 from skmeta._tasks.validation import Pooled, Task
-from skmeta.bounds import Bound
-from skmeta.bounds._base import Terms
+from skmeta.bounds import Bound, Terms
 
 _HOPELESS = 0.999  # kl bounds only approach 1
 _KEEP_TASKS_OUT = (
@@ -97,7 +96,7 @@ def _hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None
     if bound._needs_fixed_prior and not blank._prior_is_fixed:
         return _only_unseen(bound)
     zeros = np.zeros(len(sizes))
-    best = float(bound._levels(_terms(blank, zeros, zeros, sizes)).transfer)
+    best = float(bound.formula(_terms(blank, zeros, zeros, sizes)))
     if not math.isfinite(best):
         return (
             "this bound needs at least 2 rows of every task, besides those that move the "
@@ -143,10 +142,10 @@ def _with_bound(
     n_draws: np.ndarray,
 ) -> Certificate:
     """Fill in `blank`, from risks that were estimated with `n_draws` in each task."""
-    for comparator, n in zip(bound._comparators(), (len(sizes), sizes.min()), strict=True):
-        if reason := refutation(comparator, int(n)):
-            return voided(replace(blank, formula=_name(bound)), reason)
-    monte_carlo, observed, value, events = bound._certify(_terms(blank, risks, kls, sizes), n_draws)
+    terms = _terms(blank, risks, kls, sizes)
+    if reason := why_wrong(bound, terms):
+        return voided(replace(blank, formula=_name(bound)), reason)
+    monte_carlo, observed, value, events = bound._certify(terms, n_draws)
     return concluded(
         blank,
         value,

@@ -1,14 +1,39 @@
-"""Catching a user's comparator that promises more than coin flips allow."""
+"""Catching a user's comparator or formula that promises more than coin flips allow."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from skmeta._certificates.limits import clopper_pearson
-from skmeta.bounds import Comparator
+from skmeta.bounds import Bound, Comparator, Terms
 
 _DELTAS, _MOST_COUNTS, _ROUNDING = (0.5, 0.05, 1e-4), 65, 1e-9
+_FAILING_SHARES = (0, 0.1, 0.3)
+
+
+def why_wrong(bound: Bound, terms: Terms) -> str | None:
+    """Why `bound` is wrong for as many tasks and rows as `terms` has, if that can be shown."""
+    counts = len(terms.sizes), int(terms.sizes.min())
+    reasons = map(refutation, bound._comparators(), counts)
+    return next(filter(None, reasons), _below_the_floor(bound, terms) if bound._is_users else None)
+
+
+def _below_the_floor(bound: Bound, terms: Terms) -> str | None:
+    """Tasks that are all right or all wrong are coin flips, however many rows they have."""
+    n_tasks = len(terms.sizes)
+    for n_failing in {int(share * n_tasks) for share in _FAILING_SHARES}:
+        risks = (torch.arange(n_tasks) < n_failing).double()
+        claimed = float(bound.formula(replace(terms, risks=risks, kls=0 * risks)))
+        exact = float(clopper_pearson(n_failing, n_tasks, terms.delta))
+        if claimed < exact - _ROUNDING:
+            return (
+                f"the formula of {bound!r} is wrong. If {n_failing:,} of {n_tasks:,} tasks fail "
+                f"and the others are flawless, it claims a risk of at most {claimed:.3g}, where "
+                f"the exact limit is {exact:.3g}."
+            )
+    return None
 
 
 def refutation(comparator: Comparator, n: int) -> str | None:

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from skmeta.bounds import Bound, Comparator
-from skmeta.bounds._base import Terms
+from skmeta.bounds import Bound, Comparator, Terms
 
 _DEAREST_NAT, _SQUEEZE = 0.78, 0.25
 _SMALLEST_RISK = 1e-4  # square roots have no tangent at 0
@@ -54,7 +53,7 @@ def meta_tangent(
     risks, kls = _leaf(terms.risks, _SMALLEST_RISK), _leaf(terms.kls, 0)
     hyper_kl = _leaf(terms.hyper_kl, 0)
     sizes, n_tasks = (n.clamp(min=_SMALLEST_COUNT) for n in (terms.sizes, terms.n_tasks))
-    value = bound._levels(Terms(risks, kls, sizes, hyper_kl, n_tasks, terms.delta, True)).transfer
+    value = bound.formula(Terms(risks, kls, sizes, hyper_kl, n_tasks, terms.delta, True))
     by_risk, by_kl, by_hyper_kl = _slopes(value, risks, kls, hyper_kl)
     task_weights, prices = by_risk / by_risk.sum(), by_kl / by_risk
     if kl_weight is None:
@@ -89,11 +88,11 @@ def price_of_a_nat(bound: Bound, size: int, delta: float) -> float:
 
 
 def _slopes(value: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
-    if value.requires_grad:
+    if isinstance(value, Tensor) and value.requires_grad:
         slopes = torch.autograd.grad(value, inputs, materialize_grads=True)
         if all(((slope > 0) & slope.isfinite()).all() for slope in slopes):
             return slopes
     raise ValueError(
         "This bound cannot train: it must rise with the risk and the KL, with a finite "
-        "gradient. Give its comparators a `surrogate` that is written in torch and not clipped."
+        "gradient. Write its formula, or its comparators' `surrogate`, in torch and not clipped."
     )

@@ -4,7 +4,7 @@ Equation and theorem numbers are those of Rezazadeh, "A General framework for PA
 Bounds for Meta-Learning".
 """
 
-from skmeta.bounds._base import Bound
+from skmeta.bounds._base import Bound, Terms
 from skmeta.bounds._betting import BettingBound
 from skmeta.bounds._combinators import JointBound, TwoStepBound
 from skmeta.bounds._comparators import (
@@ -47,6 +47,7 @@ __all__ = [
     "PACOHBound",
     "PowerBound",
     "SquaredComparator",
+    "Terms",
     "TwoStepBound",
     "required_rows",
     "required_tasks",

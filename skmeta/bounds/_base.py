@@ -14,17 +14,38 @@ from torch import Tensor
 
 from skmeta._versioned import VersionedEstimator
 from skmeta.bounds._binary_kl import kl_inverse
-from skmeta.bounds._comparators import Comparator
+from skmeta.bounds._comparators import Comparator, KLComparator
 
 DELTA = Interval(Real, 0, 1, closed="neither")
 _MONTE_CARLO_SHARE = 0.1  # of delta
+_COUNTLESS = 1e9
 
 
 @dataclass(frozen=True)
 class Terms:
-    """The inputs of a bound, as float64 tensors on the CPU.
+    """What `Bound.formula` gets. The numbers are float64 tensors on the CPU.
 
-    The three vectors may describe only a sample of the `n_tasks` tasks.
+    Attributes
+    ----------
+    risks, kls, sizes : Tensor of shape (n_measured,)
+        Each task's empirical risk, its posterior's KL from the prior in nats, and its rows.
+    hyper_kl : Tensor
+        The price in nats of having learned the prior on these tasks.
+    n_tasks : Tensor
+        The number of tasks. In training and in forecasts, the vectors hold only a sample of them.
+    delta : float
+        The probability with which the formula may fail.
+    training : bool
+        If True, the risks are cross-entropies, which can exceed 1, and a gradient is needed.
+    prior_is_fixed : bool
+        If True, the prior has not seen these tasks.
+
+    Examples
+    --------
+    >>> from skmeta.bounds import KLBound, Terms
+    >>> terms = Terms.of([0.05] * 100, [5.0] * 100, [400] * 100, hyper_kl=0, delta=0.05)
+    >>> round(float(KLBound().formula(terms)), 3)
+    0.227
     """
 
     risks: Tensor
@@ -34,7 +55,7 @@ class Terms:
     n_tasks: Tensor
     delta: float
     training: bool = False
-    prior_is_fixed: bool = False  # it has not seen the tasks, so no change of measure is needed
+    prior_is_fixed: bool = False
 
     @classmethod
     def of(
@@ -89,17 +110,47 @@ class Certified(NamedTuple):
 class Bound(VersionedEstimator, ABC):
     """Base class of the strategies that ``bound=`` takes.
 
-    To make a new one, write a `Comparator` and put it in `TwoStepBound` or `JointBound`.
+    A new bound needs one method, `formula`. It then trains, certifies and grid-searches like the
+    others. Or write a `Comparator`, and put it in `TwoStepBound` or `JointBound`.
 
     Examples
     --------
-    >>> from skmeta.bounds import Bound, KLBound
-    >>> isinstance(KLBound(), Bound)
-    True
+    Hoeffding's lemma at both levels, each with half of delta:
+
+    >>> import math
+    >>> from skmeta.bounds import Bound
+    >>> class Hoeffding(Bound):
+    ...     def __init__(self, lam=50):
+    ...         self.lam = lam
+    ...     def formula(self, terms):
+    ...         nats = terms.hyper_kl + math.log(2 / terms.delta)
+    ...         kl = terms.kls.mean() + nats / terms.n_tasks
+    ...         rows = kl / self.lam + self.lam / 8 * (1 / terms.sizes).mean()
+    ...         tasks = nats / self.lam + self.lam / 8 / terms.n_tasks
+    ...         return terms.risks.mean() + rows + tasks
+    >>> round(Hoeffding().evaluate([0.05] * 100, [5.0] * 100, [400] * 100), 3)
+    0.303
     """
 
     _parameter_constraints: ClassVar[dict] = {}
     _needs_fixed_prior: ClassVar[bool] = False
+
+    @abstractmethod
+    def formula(self, terms: Terms) -> Tensor:
+        """Return an upper bound on the expected risk of a new task.
+
+        Training, certificates and `evaluate` all call this. Write it in torch, so that it has
+        a gradient. It must rise with each risk and each KL, so do not clip it at 1.
+
+        Parameters
+        ----------
+        terms : Terms
+
+        Returns
+        -------
+        Tensor
+            One number, which may be too low with probability at most ``terms.delta``.
+        """
 
     @validate_params(
         {"hyper_kl": [Interval(Real, 0, None, closed="left")], "delta": [DELTA]},
@@ -135,7 +186,7 @@ class Bound(VersionedEstimator, ABC):
             The bound, not clipped at 1.
         """
         self._check()
-        value = float(self._levels(Terms.of(risks, kls, sizes, hyper_kl, delta)).transfer)
+        value = float(self.formula(Terms.of(risks, kls, sizes, hyper_kl, delta)))
         if not math.isfinite(value):
             raise ValueError(
                 f"{self!r} is not defined for these tasks. A bound with a squared comparator "
@@ -147,13 +198,14 @@ class Bound(VersionedEstimator, ABC):
         """Refuse invalid parameters."""
         self._validate_params()
 
-    @abstractmethod
-    def _levels(self, terms: Terms) -> Levels:
-        """The formula. It serves training and certifying alike."""
+    @property
+    def _is_users(self) -> bool:
+        """Whether a user wrote the formula, so that nothing is known of its parts."""
+        return type(self).formula is not LevelledBound.formula
 
-    @abstractmethod
     def _comparators(self) -> tuple[Comparator, Comparator]:
-        """The comparators of the environment level and of the task level."""
+        """Those of the environment level and of the task level, which `adapt` minimises."""
+        return KLComparator(), KLComparator()
 
     @property
     def _needs_each_risk(self) -> bool:
@@ -168,19 +220,42 @@ class Bound(VersionedEstimator, ABC):
     def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
         """The formula, for risks that were each estimated from `n_draws` of the weights."""
         if np.isinf(n_draws).all():  # the risks are exact
-            observed, transfer = map(float, self._levels(terms))
-            return Certified(0.0, observed, transfer, self._delta_shares(terms))
+            return Certified(0.0, *self._split(terms), self._events(terms))
         delta_mc, draws = _MONTE_CARLO_SHARE * terms.delta, torch.tensor(n_draws).double()
-        if self._needs_each_risk:
+        if self._is_users or self._needs_each_risk:
             safe = kl_inverse(terms.risks, (terms.n_tasks / delta_mc).log() / draws)
         else:
             budget = -math.log(delta_mc) / (terms.n_tasks * draws.min())
             safe = kl_inverse(terms.risks.mean(), budget).expand_as(terms.risks)
         rest = replace(terms, risks=safe, delta=terms.delta - delta_mc)
-        observed, transfer = map(float, self._levels(rest))
-        events = {"Monte Carlo": delta_mc} | self._delta_shares(rest)
-        return Certified(float(safe.mean() - terms.risks.mean()), observed, transfer, events)
+        events = {"Monte Carlo": delta_mc} | self._events(rest)
+        return Certified(float(safe.mean() - terms.risks.mean()), *self._split(rest), events)
+
+    def _split(self, terms: Terms) -> tuple[float, float]:
+        """The part of the bound that more tasks would not remove, and the whole bound."""
+        value = float(self.formula(terms))
+        countless = float(self.formula(replace(terms, n_tasks=_COUNTLESS * terms.n_tasks)))
+        return min(max(float(terms.risks.mean()), countless), value), value
+
+    def _events(self, terms: Terms) -> dict[str, float]:
+        return {"the formula": terms.delta} if self._is_users else self._delta_shares(terms)
 
     def _delta_shares(self, terms: Terms) -> dict[str, float]:
         """The events among which the formula divides delta."""
         return {"both levels": terms.delta}
+
+
+class LevelledBound(Bound):
+    """A bound of this package. It bounds the observed tasks first, and from those the new ones."""
+
+    def formula(self, terms: Terms) -> Tensor:
+        return self._levels(terms).transfer
+
+    @abstractmethod
+    def _levels(self, terms: Terms) -> Levels: ...
+
+    def _split(self, terms: Terms) -> tuple[float, float]:
+        if self._is_users:
+            return super()._split(terms)
+        observed, transfer = self._levels(terms)
+        return float(observed), float(transfer)

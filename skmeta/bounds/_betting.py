@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import Interval
 from torch import Tensor
 
-from skmeta.bounds._base import Bound, Certified, Levels, Terms
+from skmeta.bounds._base import Certified, LevelledBound, Levels, Terms
 from skmeta.bounds._binary_kl import binary_kl, bisect
 from skmeta.bounds._comparators import Comparator, KLComparator
 
@@ -99,7 +99,7 @@ class _CatoniTangent(Comparator):
         return (c * risk + budget / n) / -torch.expm1(-c)
 
 
-class BettingBound(Bound):
+class BettingBound(LevelledBound):
     """Score each task by Catoni's bound without its delta, and bet on the mean of the scores.
 
     It is usually the tightest bound when tasks have a hundred rows or more. It needs tasks
@@ -147,6 +147,8 @@ class BettingBound(Bound):
         return Levels(*torch.tensor([scores.mean() + slack, limit + slack]))
 
     def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
+        if self._is_users:
+            return super()._certify(terms, n_draws)
         observed, transfer = map(float, self._bet(terms, n_draws / terms.sizes.numpy()))
         monte_carlo = observed - float(self._bet(terms, math.inf).observed)
         return Certified(monte_carlo, observed, transfer, {"environment level": terms.delta})

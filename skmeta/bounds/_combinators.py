@@ -6,7 +6,7 @@ from typing import ClassVar, TypeGuard
 import torch
 from torch import Tensor
 
-from skmeta.bounds._base import Bound, Levels, Terms
+from skmeta.bounds._base import LevelledBound, Levels, Terms
 from skmeta.bounds._comparators import Comparator, KLComparator, SquaredComparator
 
 _CERTIFYING_CELLS = 8192
@@ -14,7 +14,7 @@ _TRAINING_CELLS = 64
 _POOLED_SHARE = 0.1  # of delta
 
 
-class TwoStep(Bound):
+class TwoStep(LevelledBound):
     """Corollary 3.2 (16): bound each level on its own, with half of delta each."""
 
     pooled = False
@@ -54,7 +54,7 @@ class TwoStep(Bound):
         return {"task level": part * terms.delta, "environment level": (1 - part) * terms.delta}
 
 
-class Joint(Bound):
+class Joint(LevelledBound):
     """Theorem 3.1 (13): one event, F_env / 2 + mean F_task <= budget, for both levels."""
 
     @property
@@ -94,7 +94,7 @@ def _is_squared(comparator: Comparator) -> TypeGuard[SquaredComparator]:
     return type(comparator).invert is SquaredComparator.invert
 
 
-class _UserComparators(Bound):
+class _UserComparators(LevelledBound):
     """A bound whose comparators are its parameters."""
 
     environment: Comparator

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from sklearn.utils._param_validation import Interval
 
-from skmeta.bounds._base import Bound, Levels, Terms
+from skmeta.bounds._base import LevelledBound, Levels, Terms
 from skmeta.bounds._combinators import TwoStep
 from skmeta.bounds._comparators import Comparator, KLComparator, LinearComparator, SquaredComparator
 
@@ -27,7 +27,7 @@ class MLAPBound(TwoStep):
         return SquaredComparator(tight=False), SquaredComparator(tight=False)
 
 
-class PACOHBound(Bound):
+class PACOHBound(LevelledBound):
     """The bound of Rothfuss et al. (2021), equation (47) corrected.
 
     Parameters

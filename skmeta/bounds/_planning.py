@@ -123,7 +123,7 @@ def _formula(
 ) -> Callable[[int, int], float]:
     def value(n_tasks: int, n_rows: int) -> float:
         one_task = Terms.of(risk, kl, n_rows, hyper_kl, delta)
-        return float(bound._levels(replace(one_task, n_tasks=one_task.n_tasks * n_tasks)).transfer)
+        return float(bound.formula(replace(one_task, n_tasks=one_task.n_tasks * n_tasks)))
 
     return value
 
