@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.claim import Claim
@@ -33,6 +33,7 @@ from skmeta._tasks.targets import NEEDS_ROWS, Targets
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
 from skmeta._versioned import State
 from skmeta.bounds import Bound
+from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import make_bound
 from skmeta.losses import Loss
 
@@ -69,6 +70,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
     module: torch.nn.Module | type[torch.nn.Module] | None
     hidden_layer_sizes: Any
     standardize: bool
+    delta: float | None
     device: str | torch.device
     prior_: MetaPrior
     _fixed: FixedPredictor
@@ -171,12 +173,19 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         """The layers that adapt to a task: "all" or "last"."""
         return self._learner.layers
 
+    @property
+    def _delta(self) -> float:
+        """It follows `set_params` with no new fit, as only certificates need it."""
+        if self.delta is not None:
+            validate_parameter_constraints({"delta": [DELTA]}, {"delta": self.delta}, "certify")
+        return self.delta or self.prior_._defaults.delta or self._learner.settings.delta
+
     def _claim(
         self, delta: float | None = None, loss: Loss | str | None = None, n_candidates: int = 1
     ) -> Claim:
-        targets, settings = self._targets, self._learner.settings
+        targets = self._targets
         encoded = targets.encoded_loss(make_loss(loss, targets.default_loss))
-        return Claim(targets, encoded, delta or settings.delta, n_candidates)
+        return Claim(targets, encoded, delta or self._delta, n_candidates)
 
     def _adopt(self, prior: MetaPrior) -> None:
         self.__dict__.pop("_own_targets", None)

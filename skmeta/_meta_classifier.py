@@ -25,8 +25,13 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     Parameters
     ----------
     bound : Bound or str, default=None
-        The bound to train on and certify with: a strategy from `skmeta.bounds`, or its
-        short name, such as "fast_rate". None is ``KLBound()``.
+        The bound to train on: a strategy from `skmeta.bounds`, or its short name, such as
+        "fast_rate". None is ``KLBound()``.
+    certificate_bound : Bound, str or "auto", default="auto"
+        The bound that `certificate_` and `certify` evaluate. "auto" takes `KLBound` or
+        `BettingBound`, whichever a forecast from the training tasks puts lower. It keeps a `bound`
+        that you named, unless that would be both clearly worse and no use. With no task held out
+        it is always `bound`.
     module : torch.nn.Module instance or class, default=None
         Maps a batch of rows to one logit per class. It is copied and run in eval mode.
         Its weights start the prior's mean, and those with ``requires_grad=False`` stay
@@ -112,13 +117,13 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     prior_ : MetaPrior
         All that `adapt` needs.
     certificate_ : Certificate
-        From `bound`, on the held-out tasks. With none held out it is taken on the training
-        tasks and pays the hyper-KL, which as a rule makes it vacuous.
+        From `certificate_bound`, on the held-out tasks. With none held out it is taken on the
+        training tasks and pays the hyper-KL, which as a rule makes it vacuous.
     certified_bound_ : float
         Its value.
     holdout_certificate_ : Certificate or None
         From adapting on half of each held-out task and testing `predict` on the rest.
-        It is usually much the tightest.
+        It is usually the tightest.
     adapt_layers_ : {"all", "last"}
         The learner that was fitted.
     bound_ : Bound
@@ -162,6 +167,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         self,
         bound: Bound | str | None = None,
         *,
+        certificate_bound: Bound | str = "auto",
         module: torch.nn.Module | type[torch.nn.Module] | None = None,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         adapt_layers: str = "auto",
@@ -190,6 +196,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         **module_params: Any,
     ) -> None:
         self.bound = bound
+        self.certificate_bound = certificate_bound
         self.module = module
         self.hidden_layer_sizes = hidden_layer_sizes
         self.adapt_layers = adapt_layers

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -20,6 +21,7 @@ from skmeta._base import (
     unless_auto,
 )
 from skmeta._certificates import of_fit
+from skmeta._certificates.forecast import CertifyDefaults, forecast
 from skmeta._certificates.holdout import query_risks
 from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
@@ -53,7 +55,7 @@ from skmeta._tasks.forms import (
 from skmeta._tasks.validation import Pooled, Task, check_training_tasks, sizes_of
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
-from skmeta.bounds._names import check_bound
+from skmeta.bounds._names import NAMED_BOUNDS, check_bound, make_bound
 from skmeta.losses import Loss
 
 _NATURAL = Interval(Integral, 0, None, closed="left")
@@ -68,11 +70,14 @@ Model = TypeVar("Model", bound=BaseTaskModel)
 
 class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     _adapted_class: type[Model]
+    certificate_bound: Bound | str
+    delta: float
 
     __metadata_request__fit: ClassVar[dict] = {"groups": True}
     __metadata_request__score: ClassVar[dict] = {"groups": True}
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
         "adapt_layers": [StrOptions({"all", "last", "auto"})],
+        "certificate_bound": [Bound, StrOptions({"auto", *NAMED_BOUNDS})],
         "delta": [DELTA],
         "holdout": splits.HOLDOUT,
         "kl_weight": [POSITIVE, AUTO],
@@ -108,7 +113,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         self
         """
         with all_or_nothing(self), each_row_once():
-            self.bound_ = check_bound(self.bound)
+            self.bound_, defaults = check_bound(self.bound), self._own_defaults(CertifyDefaults())
             runtime = Runtime(
                 resolve_device(self.device), self.n_jobs, self.cuda_graph, self.device == "auto"
             )
@@ -140,12 +145,40 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             self.n_tasks_ = len(tasks)
             self.history_ = fitted.history
             self.n_iter_ = fitted.history[-1, "step"]
+            claim = self._claim(n_candidates=outside.n_candidates)
+            given = fitted.rehearsal, training, len(held_out), claim, runtime
+            defaults = forecast(defaults, *given, is_named=self.bound is not None)
+            self.prior_ = replace(self.prior_, _defaults=defaults)
             self._certify_fit(training, held_out, fitted, outside, runtime)
             fitted.learner.network.scaling.warn_of_clipping(Pooled.of(tasks), names)
             c = self.holdout_certificate_
             if not (c and c.beats_baseline):
                 warn_if_useless(fitted.learner, held_out + training, runtime)
         return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``bound__x`` also works when `bound` is None or a short name."""
+        given = params.get("certificate_bound", self.certificate_bound)
+        if any(name.startswith("certificate_bound__") for name in params):
+            params["certificate_bound"] = given if isinstance(given, Bound) else make_bound(given)
+        return super().set_params(**params)
+
+    def _own_defaults(self, saved: CertifyDefaults) -> CertifyDefaults:
+        """With the parameters that only certificates read, as they are now."""
+        given = self.certificate_bound
+        is_auto = isinstance(given, str) and given == "auto"
+        return replace(saved, delta=self.delta, given=None if is_auto else check_bound(given))
+
+    @property
+    def _current_prior(self) -> MetaPrior:
+        """`prior_`, after any `set_params` that needs no new fit."""
+        saved = self.prior_._defaults
+        defaults = self._own_defaults(saved)
+        is_same = (self._delta, repr(defaults.given)) == (
+            saved.delta or self._learner.settings.delta,
+            repr(saved.given),
+        )
+        return self.prior_ if is_same else replace(self.prior_, _defaults=defaults)
 
     def _adapt_settings(self) -> AdaptSettings:
         return AdaptSettings(
@@ -190,7 +223,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         if held_out and not memories and not obstacle:
             memories = (RowMemory.of(rows_of(training, learner.targets)),)
         given = learner, dict(enumerate(held_out or training)), memories, claim, runtime
-        certify = partial(certify_tasks, *given, complain=False, obstacle=obstacle)
+        certify = partial(
+            certify_tasks, *given, self.prior_._defaults, complain=False, obstacle=obstacle
+        )
         self.certificate_ = certify(CertifyOptions("bound"), hyper_kl=fitted.hyper_kl)
         self.holdout_certificate_: Certificate | None = None
         if any(len(task.y) > 1 for task in held_out):
@@ -250,8 +285,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             results = adapt_tasks(learner, tasks, memories, self._claim(), runtime)
             certificates = [each.certificate for each in results]
             warn_of_poor_adaptations(learner, tasks, certificates, names, runtime)
+        prior = self._current_prior
         return [
-            self._adapted_class._from_adapted(self.prior_, adapted, task, y, self.device)
+            self._adapted_class._from_adapted(prior, adapted, task, y, self.device)
             for adapted, task, (_, y) in zip(results, tasks, named.values(), strict=True)
         ]
 
@@ -281,8 +317,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             `predict_randomized`. "holdout" counts the errors of `predict` on each task's
             other rows, and is usually much tighter.
         bound : Bound or str, default=None
-            Another formula for ``method="bound"``. It does not change how tasks are adapted.
-            Choose it before looking at the result.
+            The formula for ``method="bound"``; None goes by `certificate_bound`. It does not
+            change how tasks are adapted. Choose it before looking at the result.
         n_support : int or float, default=None
             Count or share of each task's rows to adapt on; the certificate holds for that
             size only. None is all rows for "bound", and half for "holdout". Tasks with too
@@ -324,9 +360,10 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         obstacle, n_candidates = (outside or (None, 1))[:2]
         claim = self._claim(options.delta, options.loss, n_candidates)
         memories = memories_of(self.prior_) + also_seen
-        given = self._learner, tasks, memories, claim, self._runtime(tasks.values()), options
+        given = self._learner, tasks, memories, claim, self._runtime(tasks.values())
+        defaults = self._own_defaults(self.prior_._defaults)
         with each_row_once():
-            return certify_tasks(*given, complain=not outside, obstacle=obstacle)
+            return certify_tasks(*given, defaults, options, complain=not outside, obstacle=obstacle)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
         """Measure accuracy or R²: after adapting on half of each task, or on plain rows.

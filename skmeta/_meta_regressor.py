@@ -27,7 +27,8 @@ class PACBayesMetaRegressor(BaseMetaLearner[PACBayesRegressor], Regression):
     kl_weight : float > 0 or "auto", default="auto"
         Weight of the KL in training. Whatever it is, some training tasks join late, to calibrate
         the intervals and to choose the learner.
-    bound, hidden_layer_sizes, adapt_layers, delta, holdout, prior_fraction, prior_rank, \
+    bound, certificate_bound, hidden_layer_sizes, adapt_layers, delta, holdout, \
+prior_fraction, prior_rank, \
 hyper_prior_std, hyper_posterior_std, standardize, max_iter, adapt_max_iter, learning_rate, \
 batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state, verbose, \
 **module_params
@@ -62,6 +63,7 @@ feature_names_in_
         self,
         bound: Bound | str | None = None,
         *,
+        certificate_bound: Bound | str = "auto",
         module: torch.nn.Module | type[torch.nn.Module] | None = None,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         adapt_layers: str = "auto",
@@ -87,6 +89,7 @@ feature_names_in_
         **module_params: Any,
     ) -> None:
         self.bound = bound
+        self.certificate_bound = certificate_bound
         self.module = module
         self.hidden_layer_sizes = hidden_layer_sizes
         self.adapt_layers = adapt_layers

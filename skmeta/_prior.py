@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._learners.base import BaseLearner
 from skmeta._saving import format_1
 from skmeta._saving.records import from_plain, to_plain
@@ -50,6 +51,7 @@ class MetaPrior(Versioned):
     _learner: BaseLearner
     _feature_names: np.ndarray | None
     _memories: tuple[Memory, ...]
+    _defaults: CertifyDefaults = CertifyDefaults()  # noqa: RUF009, as it is frozen
     format_version: int = FORMAT_VERSION
 
     @property

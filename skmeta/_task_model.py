@@ -165,7 +165,9 @@ class BaseTaskModel(BaseNetworkEstimator):
             right = "PACBayesRegressor" if learner.targets.are_numbers else "PACBayesClassifier"
             raise ValueError(f"This prior was learned for another kind of target. Use {right}.")
         settings, targets = self._override(learner.settings), self._weighted(learner.targets, None)
-        return replace(prior, _learner=replace(learner, settings=settings, targets=targets))
+        learner = replace(learner, settings=settings, targets=targets)
+        defaults = replace(prior._defaults, delta=self.delta or prior._defaults.delta)
+        return replace(prior, _learner=learner, _defaults=defaults)
 
     def _broad_prior(self, task: Task, targets: Targets, device: torch.device) -> MetaPrior:
         defaults = AdaptSettings(

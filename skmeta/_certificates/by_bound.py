@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from skmeta._certificates.claim import Claim, best_constant
+from skmeta._certificates.claim import Claim
 from skmeta._certificates.comparator_check import why_wrong
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import Population, with_copies
@@ -20,7 +21,7 @@ from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.encoded_loss import EncodedLoss
-from skmeta._tasks.validation import Pooled, Task
+from skmeta._tasks.validation import Pooled, Task, sizes_of
 from skmeta.bounds import Bound, Terms
 
 _HOPELESS = 0.999  # kl bounds only approach 1
@@ -60,12 +61,39 @@ def bound_certificate(
     samples = [task.take(support) for task, support, _ in episodes]
     if reason := unfair_split(learner.settings, samples):
         return voided(blank, reason)
-    measure, items = partial(_measure_terms, claim.loss), list(enumerate(samples))
-    risks, kls, passes = np.array(learner.map(measure, items, n_support, runtime)).T
-    risks = with_copies(risks, population.n_copies, sizes)
-    constants = claim.loss.constant_risks(np.concatenate([y for _, y in samples]), n_support)
-    blank = best_constant(blank, *constants, lambda risks: risks.mean((1, 2)))
-    return _with_bound(blank, bound, risks, kls, sizes, passes * sizes)
+    found = measure(learner, samples, claim.loss, runtime)
+    baseline, answer = constant_answer(samples, claim.loss)
+    blank = replace(blank, baseline=blank.largest * baseline, baseline_answer=answer)
+    risks = with_copies(found.risks, population.n_copies, sizes)
+    return _with_bound(blank, bound, risks, found.kls, sizes, found.n_draws)
+
+
+class Measured(NamedTuple):
+    """Each task's terms."""
+
+    risks: np.ndarray
+    kls: np.ndarray
+    sizes: np.ndarray
+    n_draws: np.ndarray
+
+
+def measure(
+    learner: BaseLearner, tasks: list[Task], loss: EncodedLoss, runtime: Runtime
+) -> Measured:
+    """Adapt on all of each task's rows."""
+    n_rows, items = sizes_of(tasks), list(enumerate(tasks))
+    sizes = n_rows - learner.settings.n_prior_rows(n_rows)
+    risks, kls, passes = np.array(
+        learner.map(partial(_measure_terms, loss), items, n_rows, runtime)
+    ).T
+    return Measured(risks, kls, sizes, passes * sizes)
+
+
+def constant_answer(tasks: list[Task], loss: EncodedLoss) -> tuple[float, str]:
+    """The mean loss of the best one, and that answer."""
+    answers, risks = loss.constant_risks(np.concatenate([y for _, y in tasks]), sizes_of(tasks))
+    means = risks.mean((1, 2))
+    return float(means.min()), answers[means.argmin()]
 
 
 def under_another_bound(certificate: Certificate, bound: Bound) -> Certificate:

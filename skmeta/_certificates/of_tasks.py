@@ -6,6 +6,7 @@ from typing import Any
 
 from skmeta._certificates.by_bound import bound_certificate
 from skmeta._certificates.claim import Claim
+from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.holdout import holdout_certificate
 from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.record import Certificate
@@ -24,6 +25,7 @@ def certify_tasks(
     memories: Sequence[Memory],
     claim: Claim,
     runtime: Runtime,
+    defaults: CertifyDefaults,
     options: CertifyOptions,
     *,
     complain: bool,
@@ -36,7 +38,8 @@ def certify_tasks(
         raise ValueError(NEEDS_ROWS)
     screen = partial(screen_tasks, tasks, learner.targets, memories, complain=complain)
     if options.method == "bound":
-        bound = check_bound(learner.settings.bound if options.bound is None else options.bound)
+        asked = None if options.bound is None else check_bound(options.bound)
+        bound = check_bound(defaults.bound(asked, learner.settings.bound))
         population = screen(options.n_support, 0)
         return bound_certificate(
             learner, population, claim, bound, runtime, hyper_kl=hyper_kl, obstacle=obstacle

@@ -30,9 +30,8 @@ class Contest:
         self._levels: list[list[Episode]] = []
         self._best: list[np.ndarray] = []
 
-    def enter(self, trainer: Trainer) -> None:
-        """Raise `Lost` unless its learner beats the best so far by more than a standard error."""
-        learner = trainer.finish(None)[0]
+    def enter(self, trainer: Trainer, learner: BaseLearner) -> None:
+        """Raise `Lost` unless `learner` beats the best so far by more than a standard error."""
         self._levels = self._levels or self._draw(learner, trainer.network)
         losses = [
             np.array(

@@ -67,11 +67,23 @@ class LearnerSpec:
         return learner, network
 
 
+class Rehearsal(NamedTuple):
+    """A stand-in for the learner on new tasks.
+
+    It is the learner from before the validation tasks joined, with those tasks. Without any, it is
+    the final one with the tasks that it was trained on, which flatter it.
+    """
+
+    learner: BaseLearner
+    tasks: Sequence[Task]
+
+
 class MetaFit(NamedTuple):
     learner: BaseLearner
     history: History
     hyper_kl: float | None  # what certifying on the training tasks costs, if the prior was drawn
     unpaid: str | None  # why even that would not make such a certificate hold
+    rehearsal: Rehearsal
 
 
 def rows_that_move_the_prior(task: Task, settings: AdaptSettings) -> Task:
@@ -155,14 +167,15 @@ def learn_prior(
 
     def train(kind: type[Trainer], settings: TrainSettings, contest: Contest | None) -> MetaFit:
         with closing(make_trainer(kind, tasks, spec, settings, runtime)) as trainer:
-            history, unpaid = _run(trainer, validation, contest), trainer.unpaid
+            (history, early), unpaid = _run(trainer, validation, contest), trainer.unpaid
             learner, hyper_kl = trainer.finish(
                 derive(seed, Stream.DEPLOYED_PRIOR) if draw else None
             )
         # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
         hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(kinds))
         targets = learner.targets.with_noise(learner.likelihood.dispersion**0.5)
-        return MetaFit(replace(learner, targets=targets), history, hyper_kl, unpaid)
+        rehearsal = Rehearsal(early or learner, [tasks[i] for i in validation] or tasks)
+        return MetaFit(replace(learner, targets=targets), history, hyper_kl, unpaid, rehearsal)
 
     if len(kinds) == 1:
         return train(kinds[0], settings, None)
@@ -174,16 +187,19 @@ def learn_prior(
     return train(winner[0], settings, None) if settings.callbacks else winner[1]
 
 
-def _run(trainer: Trainer, waiting: np.ndarray, contest: Contest | None) -> History:
-    """Train, with the validation tasks `waiting` until their turn."""
-    everything = np.arange(len(trainer.rows))
+def _run(
+    trainer: Trainer, waiting: np.ndarray, contest: Contest | None
+) -> tuple[History, BaseLearner | None]:
+    """Train, with the validation tasks `waiting` until their turn. Also give the learner then."""
+    everything, early = np.arange(len(trainer.rows)), None
     trainer.train_on(np.setdiff1d(everything, waiting))
 
     def validate() -> None:
-        nonlocal waiting
+        nonlocal waiting, early
         trainer.validate(waiting)
+        early = trainer.finish(None)[0]
         if contest is not None:
-            contest.enter(trainer)
+            contest.enter(trainer, early)
         waiting = waiting[:0]
 
     def before_round() -> None:
@@ -195,4 +211,4 @@ def _run(trainer: Trainer, waiting: np.ndarray, contest: Contest | None) -> Hist
     history = skorch_loop.run(trainer, before_round, settings.callbacks, settings.verbose)
     if len(waiting):  # training stopped early
         validate()
-    return history
+    return history, early

@@ -22,6 +22,8 @@ class Stream(IntEnum):
     FACTORS = 9
     VALIDATION_TASKS = 10
     PREDICTION = 11
+    FORECAST = 12
+    PREPROCESSOR = 13
 
 
 def derive(seed: int, stream: Stream, *keys: int) -> int:

@@ -8,6 +8,7 @@ from dataclasses import fields
 from types import MappingProxyType
 from typing import Any
 
+from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
@@ -33,6 +34,7 @@ RECORDS = MappingProxyType(
         "all_layers_learner": AllLayersLearner,
         "blueprint": Blueprint,
         "categorical": Categorical,
+        "certify_defaults": CertifyDefaults,
         "classes": Classes,
         "descent_constants": DescentConstants,
         "exact_hashes": ExactHashes,

@@ -17,6 +17,8 @@ from skmeta.bounds._comparators import Comparator, KLComparator
 _STEADY_STAKE = 0.9
 _SEARCH_CELLS, _SEARCH_ROUNDS = 128, 6  # to within 2^-42
 _NUMBERS_AT_ONCE = 2**14
+_CONSTANTS = (0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_STAKES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95)
 
 
 def betting_limit(
@@ -64,6 +66,20 @@ def betting_limit(
     return high
 
 
+def fixed_stake_limit(scores: Tensor, stakes: Tensor, nats_per_score: Tensor) -> Tensor:
+    """`betting_limit` for one bet, which stakes a fixed part of all that it could.
+
+    The independent scores in [0, 1] lie along the last axis, and the other axes broadcast.
+    """
+
+    def wins(m: Tensor) -> Tensor:
+        gains = stakes[..., None] * (m[..., None] - scores) / (1 - m[..., None])
+        return gains.log1p().mean(-1) >= nats_per_score
+
+    low = torch.zeros_like(stakes * scores[..., 0])
+    return bisect(wins, low, low + 1)
+
+
 def catoni(
     error: ArrayLike,
     nats: ArrayLike,
@@ -99,30 +115,65 @@ class _CatoniTangent(Comparator):
         return (c * risk + budget / n) / -torch.expm1(-c)
 
 
+def _expected(terms: Terms, c: Tensor, stakes: Tensor) -> Levels:
+    """The form in expectation, for each c and stake. The risks may be unbiased estimates."""
+    per_row = terms.kls / terms.sizes / c[..., None]
+    # Clipping a large KL would be wrong. Such a task stands for two at the largest loss instead.
+    scores = torch.where(per_row <= 1, (terms.risks + per_row) / 2, 1)
+    limits = fixed_stake_limit(scores, stakes, -math.log(terms.delta) / terms.n_tasks)
+    return Levels(*((-2 * c * mean).expm1() / (-c).expm1() for mean in (scores.mean(-1), limits)))
+
+
 class BettingBound(LevelledBound):
     """Score each task by Catoni's bound without its delta, and bet on the mean of the scores.
 
-    It is usually the tightest bound when tasks have a hundred rows or more. It needs tasks
-    that the prior has not seen, so it takes no hyper-KL.
+    It is usually the tightest bound. It needs tasks that the prior has not seen, so it takes no
+    hyper-KL. Of its two forms, one suits low errors and tasks of a hundred rows or more. The other,
+    "in expectation", suits small tasks.
 
     Parameters
     ----------
     c : float in (0, 4), default=None
-        Catoni's constant, fixed before seeing the data. None is 5 / sqrt(rows), up to 2,
-        which suits an error near 5% and a small KL.
+        Catoni's constant, fixed before seeing the data. In the first form, None is 5 / sqrt(rows),
+        up to 2, which suits an error near 5% and a small KL.
+    stake : float in (0, 1), default=None
+        A number asks for the form in expectation, with this stake, and then `c` is needed too.
+        With None, a meta-learner picks the form, the stake and a missing `c` on its training
+        tasks. `evaluate` has none, and takes the first form.
 
     Examples
     --------
     >>> from skmeta.bounds import BettingBound
     >>> round(BettingBound().evaluate([0.05] * 100, [5.0] * 100, [400] * 100), 3)
     0.149
+    >>> small_tasks = [0.25] * 100, [0.01] * 100, [10] * 100
+    >>> [round(b.evaluate(*small_tasks), 2) for b in (BettingBound(), BettingBound(0.05, 0.95))]
+    [0.48, 0.33]
     """
 
-    _parameter_constraints: ClassVar[dict] = {"c": [Interval(Real, 0, 4, closed="neither"), None]}
+    _parameter_constraints: ClassVar[dict] = {
+        "c": [Interval(Real, 0, 4, closed="neither"), None],
+        "stake": [Interval(Real, 0, 1, closed="neither"), None],
+    }
     _needs_fixed_prior = True
 
-    def __init__(self, c: float | None = None) -> None:
+    def __init__(self, c: float | None = None, stake: float | None = None) -> None:
         self.c = c
+        self.stake = stake
+
+    def _check(self) -> None:
+        super()._check()
+        if self.stake is not None and self.c is None:
+            raise ValueError("A BettingBound with a stake needs one c for all tasks. Give c too.")
+
+    def _in_expectation(self, terms: Terms) -> "BettingBound":
+        """The lowest of that form on these terms. It holds only for other tasks than theirs."""
+        constants = _CONSTANTS if self.c is None else (self.c,)
+        c, stakes = (torch.tensor(each, dtype=torch.float64) for each in (constants, _STAKES))
+        row, column = divmod(
+            int(_expected(terms, c[:, None], stakes).transfer.argmin()), len(stakes)
+        )
+        return BettingBound(constants[row], _STAKES[column])
 
     def _comparators(self) -> tuple[Comparator, _CatoniTangent]:
         return KLComparator(), _CatoniTangent(self.c)
@@ -138,6 +189,8 @@ class BettingBound(LevelledBound):
     def _bet(self, terms: Terms, n_passes: ArrayLike) -> Levels:
         if terms.hyper_kl > 0:
             raise ValueError("BettingBound holds only for unseen tasks, so hyper_kl must be 0.")
+        if self.stake is not None:
+            return _expected(terms, *torch.tensor([self.c, self.stake], dtype=torch.float64))
         c = self._comparators()[1].constants(terms.sizes).numpy()
         risks, kls, sizes = (part.numpy() for part in (terms.risks, terms.kls, terms.sizes))
         scores = catoni(risks, kls, sizes, c, n_passes).clip(max=1)

@@ -225,6 +225,11 @@ class KLComparator(Comparator):
         self.lam = lam
         self.tight = tight
 
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        if self.lam != 1 and self.relaxation != "lambda":
+            raise ValueError('lam has no effect unless relaxation="lambda". Leave it out.')
+
     @property
     def affine(self) -> bool:
         return self.relaxation in ("pinsker", "lambda")

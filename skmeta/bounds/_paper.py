@@ -13,7 +13,7 @@ from skmeta.bounds._comparators import CatoniComparator, Comparator, KLComparato
 
 
 class KLBound(TwoStep):
-    """The exact kl comparator at both levels: the default, and the paper's tightest.
+    """The exact kl comparator at both levels: the paper's tightest, and training's default.
 
     Parameters
     ----------

@@ -77,7 +77,8 @@ class CertificateDisplay(_TermBars):
     >>> from skmeta import PACBayesMetaClassifier
     >>> from skmeta.datasets import make_linear_tasks
     >>> from skmeta.plot import CertificateDisplay
-    >>> meta = PACBayesMetaClassifier(max_iter=20).fit(make_linear_tasks(20))
+    >>> meta = PACBayesMetaClassifier(certificate_bound="kl", max_iter=20)
+    >>> meta = meta.fit(make_linear_tasks(20))
     >>> list(CertificateDisplay.from_estimator(meta).certificates)
     ['KLBound()', 'hold-out']
     """
@@ -135,8 +136,11 @@ class BoundComparisonDisplay(_TermBars):
         ax: "Axes | None" = None,
     ) -> Self:
         """Compare `bounds` (by default all named ones) on fresh `tasks`, or the held-out ones."""
-        measured = unwrap(estimator)[1].certificate_ if tasks is None else certify(estimator, tasks)
-        return cls.from_certificate(measured, bounds=bounds, ax=ax)
+        meta = unwrap(estimator)[1]
+        measured = meta.certificate_ if tasks is None else certify(estimator, tasks)
+        strategies = map(check_bound, NAMED_BOUNDS if bounds is None else bounds)
+        chosen = [meta.prior_._defaults.bound(each, each) for each in strategies]
+        return cls.from_certificate(measured, bounds=chosen, ax=ax)
 
     @classmethod
     def from_certificate(

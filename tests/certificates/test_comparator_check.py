@@ -14,7 +14,7 @@ class Slipped(HalfSquared):
 @pytest.mark.parametrize("level", ["environment", "task"])
 def test_a_wrong_comparator_trains_but_certifies_nothing(level, tasks, fresh):
     bound = TwoStepBound(KLComparator(), KLComparator()).set_params(**{level: Slipped()})
-    meta = quick(bound, holdout=3).fit(tasks)
+    meta = quick(bound, certificate_bound=bound, holdout=3).fit(tasks)
     compared = BoundComparisonDisplay.from_certificate(
         meta.certify(fresh, bound="kl"), bounds=[bound]
     )

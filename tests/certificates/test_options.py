@@ -84,7 +84,7 @@ def test_a_users_loss_is_certified_in_its_own_units(meta, model, fresh):
         terms = c.empirical_error, c.monte_carlo_term, c.task_term, c.environment_term
         assert 1 < c.value == pytest.approx(sum(terms))
         assert not c.is_vacuous
-    c = meta.certify(fresh, loss=Cost())
+    c = meta.certify(fresh, bound="kl", loss=Cost())
     [again] = plot.BoundComparisonDisplay.from_certificate(c, bounds=["kl"]).certificates.values()
     assert again.value == pytest.approx(c.value)
     assert meta.certify(fresh[:1], loss=Cost()).value == 5

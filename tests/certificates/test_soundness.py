@@ -198,7 +198,8 @@ def test_certificates_hold_on_tasks_whose_labels_are_noise(meta):
     bold = PACBayesClassifier(meta.prior_, kl_weight=1e-4, prior_fraction=0.0, max_iter=200)
     assert bold.fit(*noise[0]).certified_bound_ > 0.5
     assert 0.5 < meta.certify(noise, method="holdout").value < 0.62
-    assert 0.5 < meta.certify(noise).value < 0.8
+    assert 0.5 < meta.certify(noise, bound="kl").value < 0.8
+    assert 0.5 < meta.certify(noise).value < 0.85
 
 
 def test_callers_precision_settings_do_not_reach_a_prediction(meta, fresh):
