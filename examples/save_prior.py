@@ -7,7 +7,7 @@ from pathlib import Path
 
 import joblib
 
-from skmeta import PACBayesClassifier, PACBayesMetaClassifier
+from skmeta import PACBayesMetaClassifier, extract_prior
 from skmeta.datasets import make_linear_tasks
 
 
@@ -15,14 +15,14 @@ def learn(path: Path) -> None:
     meta = PACBayesMetaClassifier(adapt_layers="last", random_state=0).fit(
         make_linear_tasks(40, random_state=0)
     )
-    joblib.dump(meta.prior_, path)
+    joblib.dump(extract_prior(meta), path)
     print(f"Saved {meta.prior_} in {path.stat().st_size:,} bytes.", flush=True)
 
 
 def use(path: Path) -> None:
     prior = joblib.load(path)  # loading runs code, so open only files that you trust
     [(X, y)] = make_linear_tasks(1, 200, random_state=1)
-    print(PACBayesClassifier(prior).fit(X, y).certificate_)
+    print(prior.adapt(X, y).certificate_)
 
 
 if len(sys.argv) > 1:

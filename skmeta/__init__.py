@@ -1,9 +1,9 @@
 """Meta-learning for many small tasks, with certified error bounds."""
 
 from skmeta import bounds, datasets, losses, metrics, nn
-from skmeta._certificates.record import Certificate
+from skmeta._certificates.record import Certificate, VacuousCertificateWarning
 from skmeta._classifier import PACBayesClassifier
-from skmeta._compose import adapt, adapt_many, certify
+from skmeta._compose import adapt, adapt_many, certify, extract_prior
 from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta._meta_classifier import PACBayesMetaClassifier
 from skmeta._meta_regressor import PACBayesMetaRegressor
@@ -24,11 +24,13 @@ __all__ = [
     "PACBayesMetaRegressor",
     "PACBayesRegressor",
     "TaskWise",
+    "VacuousCertificateWarning",
     "adapt",
     "adapt_many",
     "bounds",
     "certify",
     "datasets",
+    "extract_prior",
     "losses",
     "metrics",
     "nn",

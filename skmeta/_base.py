@@ -1,12 +1,13 @@
 """What all estimators share: parameters, saving, all-or-nothing fitting, and prediction."""
 
 import copy
+import inspect
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -24,10 +25,12 @@ from skmeta._likelihoods import Likelihood
 from skmeta._meta.fitting import LearnerSpec
 from skmeta._network.architecture import Architecture
 from skmeta._network.blueprint import move
+from skmeta._preprocessing import prepare_rows, prepare_tasks
 from skmeta._prior import MetaPrior, learner_of
 from skmeta._runtime.device import resolve_device
 from skmeta._saving import format_1
 from skmeta._saving.records import RecordKeeper
+from skmeta._seen.memory import Memory
 from skmeta._tasks.forms import RawTask, is_task_list
 from skmeta._tasks.targets import NEEDS_ROWS, Targets
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
@@ -61,6 +64,14 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
     except BaseException:
         estimator.__dict__ = before
         raise
+
+
+class Checked(NamedTuple):
+    """Tasks, the rows of theirs that the prior's transformers have seen, and why none may count."""
+
+    tasks: list[Task]
+    marks: tuple[Memory, ...]
+    obstacle: str | None
 
 
 class BaseNetworkEstimator(RecordKeeper, ABC):
@@ -159,6 +170,21 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         for name in self._extra_names:
             if not name.startswith(_MODULE_PREFIX):
                 raise ValueError(f"{type(self).__name__} has no parameter {name!r}.")
+        if self.module is not None:
+            self._refuse_unused("a module has its own layers", "hidden_layer_sizes")
+
+    def _refuse_unused(self, why: str, *names: str) -> None:
+        """Refuse any of these parameters that is not at its default."""
+        kinds = reversed(type(self).__mro__)  # a subclass may not repeat every parameter
+        defaults = {
+            name: parameter.default
+            for kind in kinds
+            for name, parameter in inspect.signature(kind.__init__).parameters.items()  # type: ignore[misc]
+        }
+        for name in names:
+            value, default = getattr(self, name), defaults.get(name, ...)
+            if not (value is default or (np.isscalar(value) and value == default)):
+                raise ValueError(f"{name} would have no effect, as {why}. Leave it out.")
 
     @property
     def _learner(self) -> BaseLearner:
@@ -191,8 +217,11 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         self.__dict__.pop("_own_targets", None)
         self.prior_ = prior
         self._describe_targets()
-        self.n_features_in_ = self._learner.network.row_shape[0]
-        self.__dict__.pop("feature_names_in_", None)
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        width = prior._front[0].n_features if prior._front else self._learner.network.row_shape[0]
+        if width is not None:
+            self.n_features_in_ = width
         if prior.feature_names is not None:
             self.feature_names_in_ = np.array(prior.feature_names)
 
@@ -215,22 +244,20 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
             )
         if not self._targets.are_shared:
             raise ValueError(NEEDS_ROWS)
-        rows = check_rows(self, X, self._learner.network.row_shape, row_numbers)
+        owner, X = (None, prepare_rows(self.prior_, X)) if self.prior_._front else (self, X)
+        rows = check_rows(owner, X, self._learner.network.row_shape, row_numbers)
         note_tuning(rows)
         return rows
 
     def _check_tasks(
         self, tasks: dict[Any, RawTask], *, certifying: bool = False, allow_empty: bool = False
-    ) -> list[Task]:
+    ) -> Checked:
         check_is_fitted(self)
-        return check_new_tasks(
-            self,
-            tasks,
-            self._learner.network.row_shape,
-            self._targets,
-            certifying,
-            allow_empty,
-        )
+        front, shape = self.prior_._front, self._learner.network.row_shape
+        ready, marks, obstacle = prepare_tasks(front, self.prior_._feature_names, tasks)
+        owner = None if front else self
+        checked = check_new_tasks(owner, ready, shape, self._targets, certifying, allow_empty)
+        return Checked(checked, marks, obstacle)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's target. It is deterministic, and each row's answer is its own.

@@ -11,6 +11,9 @@ from sklearn.utils._param_validation import validate_params
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate, voided
 from skmeta._meta_learner import BaseMetaLearner
+from skmeta._preprocessing import refuse_without_steps, stage_of
+from skmeta._prior import MetaPrior, memories_of
+from skmeta._seen.callers import Steps
 from skmeta._seen.memory import Memory
 from skmeta._seen.mixing import why_void
 from skmeta._tasks.forms import RawTask, as_task, as_tasks, in_form_of, is_empty, no_tasks
@@ -20,7 +23,8 @@ from skmeta._wrapped_model import adapted_parts, certify_adapted, unrecorded_fit
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
-__all__ = ["TaskWise", "adapt", "adapt_many", "certify"]  # files of format 1 look for TaskWise here
+# Files of format 1 look for TaskWise here.
+__all__ = ["TaskWise", "adapt", "adapt_many", "certify", "extract_prior"]
 
 
 class Transformed(NamedTuple):
@@ -36,8 +40,49 @@ class Transformed(NamedTuple):
         return voided(certificate, self.obstacle) if self.obstacle else certificate
 
 
-def transformed(estimator: Any, tasks: dict[Any, RawTask]) -> Transformed:
+def _unwrap_for_use(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
     steps, meta = unwrap(estimator)
+    if not steps:
+        refuse_without_steps(meta.prior_)
+    return steps, meta
+
+
+def extract_prior(fitted: Any) -> MetaPrior:
+    """Get a prior that takes raw rows, and needs nothing else to adapt or to be certified.
+
+    Parameters
+    ----------
+    fitted : estimator
+        A fitted meta-learner, or a pipeline or search that ends in one.
+
+    Returns
+    -------
+    MetaPrior
+        It carries copies of the transformers that were in front. It also knows that they, and
+        a search, have seen the tasks that the meta-learner held out.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from skmeta import PACBayesMetaClassifier, TaskWise, extract_prior
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> *tasks, (X, y) = make_linear_tasks(21, random_state=0)
+    >>> meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=20)
+    >>> prior = extract_prior(make_pipeline(TaskWise(StandardScaler()), meta).fit(tasks))
+    >>> prior.adapt(X, y).predict(X).shape
+    (40,)
+    """
+    steps, meta = _unwrap_for_use(fitted)
+    prior = meta._current_prior
+    if meta is fitted:
+        return prior
+    front = (stage_of(steps), *prior._front) if steps else prior._front
+    return replace(prior, _memories=memories_of(prior) + meta._held_out, _front=front, _behind=())
+
+
+def transformed(estimator: Any, tasks: dict[Any, RawTask]) -> Transformed:
+    steps, meta = _unwrap_for_use(estimator)
     obstacle = why_void(steps, tasks.values())
     ready, marks = transform_through(steps, tasks) if tasks else ({}, ())
     return Transformed(meta, ready, meta._held_out * (meta is not estimator) + marks, obstacle)
@@ -48,8 +93,8 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
 
     Parameters
     ----------
-    estimator : estimator
-        A fitted meta-learner, or a pipeline or search that ends in one.
+    estimator : estimator or MetaPrior
+        A fitted meta-learner, a pipeline or search that ends in one, or a prior.
     X : array-like of shape (n_rows, ...), or an (X, y) pair
         The new task's raw rows.
     y : array-like of shape (n_rows,), default=None
@@ -80,8 +125,8 @@ def adapt_many(estimator: Any, tasks: Any) -> Any:
 
     Parameters
     ----------
-    estimator : estimator
-        A fitted meta-learner, or a pipeline or search that ends in one.
+    estimator : estimator or MetaPrior
+        A fitted meta-learner, a pipeline or search that ends in one, or a prior.
     tasks : list or dict of (X, y)
         The new tasks, with raw rows.
 
@@ -132,12 +177,10 @@ def certify(
 ) -> Certificate:
     """Certify a pipeline or a search, on data that none of its parts has seen.
 
-    This is the sound way to get a certificate after fitting transformers or searching.
-
     Parameters
     ----------
-    estimator : estimator
-        A fitted meta-learner, or a pipeline or search that ends in one. Or an
+    estimator : estimator or MetaPrior
+        A fitted meta-learner, a pipeline or search that ends in one, or a prior. Or an
         adapted model or a grouped estimator, which may be in a pipeline, a search, or
         scikit-learn's wrappers that set a threshold or calibrate. The certificate is then of the
         whole estimator's `predict`.

@@ -65,7 +65,8 @@ def surroundings(estimator: Any) -> callers.Surroundings:
         tasks = as_tasks(X) if is_task_list(X) else {None: (X, y)}
         if (first := step_to_note(steps)) and (rows := raw_rows(leaves[0][1], tasks)):
             getattr(first[1], "__dict__", {})[_ATTRIBUTE] = _Memories([transformed.memory_of(rows)])
-        for name, step in () if outside.obstacle else leaves:  # those that are frozen
+        fixed = [each for each in callers.leaves(steps, thaw=False) if not callers.learns(each[1])]
+        for name, step in callers.leaves(fixed):
             if np.any(seen_by(step, [(leaves[0][1], tasks)])):
                 outside = outside._replace(obstacle=f"the step {name!r} was fitted on these rows")
         if mixes_rows(steps, tasks.values()):

@@ -32,13 +32,17 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         `BettingBound`, whichever a forecast from the training tasks puts lower. It keeps a `bound`
         that you named, unless that would be both clearly worse and no use. With no task held out
         it is always `bound`.
+    preprocessor : transformer, default=None
+        Turns raw rows into numbers. A copy is fitted on the training tasks alone, so certificates
+        stand, and it travels in the prior. Any `random_state` of it that is None follows this
+        estimator's.
     module : torch.nn.Module instance or class, default=None
         Maps a batch of rows to one logit per class. It is copied and run in eval mode.
         Its weights start the prior's mean, and those with ``requires_grad=False`` stay
         fixed. None is `skmeta.nn.MLP`, or `skmeta.nn.SkipMLP` if only the last layer adapts.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         The default MLP's layers. "auto" is (128,), or (64,) if only the last layer adapts.
-        Above 256 features it is (400, 400).
+        Above 256 features it is (400, 400). Only without a `module`.
     adapt_layers : {"all", "last", "auto"}, default="auto"
         "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
         every layer but the last, and solves that one in closed form, which is much faster. It
@@ -74,7 +78,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     hyper_prior_std : float > 0, default=10.0
         The paper's kappa_p. A smaller value holds the prior closer to the module's weights.
     hyper_posterior_std : float > 0, default=0.001
-        The paper's kappa_s: the noise on the prior's parameters.
+        The paper's kappa_s: the noise on the prior's parameters. If only the last layer adapts,
+        it needs ``holdout=0``.
     standardize : bool, default=True
         Centre and scale each column, or each channel of an image, using the training tasks.
     class_weight : dict, "balanced" or None, default=None
@@ -126,6 +131,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         It is usually the tightest.
     adapt_layers_ : {"all", "last"}
         The learner that was fitted.
+    preprocessor_ : transformer or None
+        The fitted copy of `preprocessor`.
     bound_ : Bound
         The copy of `bound` that was used.
     history_ : skorch.history.History
@@ -168,6 +175,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         bound: Bound | str | None = None,
         *,
         certificate_bound: Bound | str = "auto",
+        preprocessor: Any = None,
         module: torch.nn.Module | type[torch.nn.Module] | None = None,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         adapt_layers: str = "auto",
@@ -197,6 +205,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     ) -> None:
         self.bound = bound
         self.certificate_bound = certificate_bound
+        self.preprocessor = preprocessor
         self.module = module
         self.hidden_layer_sizes = hidden_layer_sizes
         self.adapt_layers = adapt_layers

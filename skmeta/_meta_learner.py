@@ -4,11 +4,12 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from skmeta._base import (
@@ -25,7 +26,7 @@ from skmeta._certificates.forecast import CertifyDefaults, forecast
 from skmeta._certificates.holdout import query_risks
 from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._certificates.record import Certificate
+from skmeta._certificates.record import Certificate, voided, warn_if_vacuous
 from skmeta._certificates.screening import rows_of
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._foreign import surroundings
@@ -34,13 +35,22 @@ from skmeta._meta.fitting import MetaFit, learn_prior
 from skmeta._meta.settings import HyperWidths, TrainSettings
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
 from skmeta._network.encoding import each_row_once
+from skmeta._preprocessing import (
+    Prepared,
+    fit_preprocessor,
+    names_of,
+    prepare_tasks,
+    refuse_without_steps,
+)
 from skmeta._prior import MetaPrior, memories_of
 from skmeta._runtime.device import full_precision, resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
 from skmeta._sanity import warn_if_useless, warn_of_poor_adaptations
-from skmeta._seen.callers import Surroundings
+from skmeta._seen.callers import Surroundings, learns
 from skmeta._seen.memory import Memory, RowMemory
+from skmeta._seen.searches import check_scoring
+from skmeta._seen.stage import Stage
 from skmeta._task_model import BaseTaskModel
 from skmeta._tasks import splits
 from skmeta._tasks.forms import (
@@ -64,6 +74,7 @@ _ONE_TASK = (
     "(see skmeta.split_tasks), or groups=. In a search or cross-validation, groups reaches "
     "fit only with metadata routing: sklearn.set_config(enable_metadata_routing=True)."
 )
+_MOST_IDLE_ROWS = 10_000  # to adapt on all training tasks again, only to record their terms
 
 Model = TypeVar("Model", bound=BaseTaskModel)
 
@@ -71,6 +82,7 @@ Model = TypeVar("Model", bound=BaseTaskModel)
 class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     _adapted_class: type[Model]
     certificate_bound: Bound | str
+    preprocessor: Any
     delta: float
 
     __metadata_request__fit: ClassVar[dict] = {"groups": True}
@@ -78,6 +90,11 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
         "adapt_layers": [StrOptions({"all", "last", "auto"})],
         "certificate_bound": [Bound, StrOptions({"auto", *NAMED_BOUNDS})],
+        "preprocessor": [
+            HasMethods(["fit", "transform"]),
+            StrOptions({"passthrough"}),
+            None,
+        ],
         "delta": [DELTA],
         "holdout": splits.HOLDOUT,
         "kl_weight": [POSITIVE, AUTO],
@@ -117,43 +134,80 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             runtime = Runtime(
                 resolve_device(self.device), self.n_jobs, self.cuda_graph, self.device == "auto"
             )
-            tasks, targets = check_training_tasks(
-                self,
-                as_tasks(X, y, groups),
-                self._targets_kind,
-                self.__dict__.pop("_other_targets", None),
-            )
-            if len(tasks) == 1:
+            named, settings = as_tasks(X, y, groups), self._adapt_settings()
+            check_scoring(self, named, groups is not None)
+            is_held_out = self._hold_out(len(named), settings.seed)
+            train_settings = self._train_settings()
+            front, names, prepared = self._fit_front(named, is_held_out, settings.seed)
+            # A grouped estimator passes these. It makes its own certificate, and says what it must.
+            others = self.__dict__.pop("_other_targets", None)
+            owner = None if front else self
+            tasks, targets = check_training_tasks(owner, prepared.tasks, self._targets_kind, others)
+            if len(tasks) == 1 and others is None:
                 warnings.warn(_ONE_TASK, stacklevel=2)
-            settings = self._adapt_settings()
-            rng = np.random.default_rng(derive(settings.seed, Stream.HOLDOUT))
-            is_held_out = rng.permutation(len(tasks)) < splits.n_held_out(self.holdout, len(tasks))
             held_out = [tasks[i] for i in np.flatnonzero(is_held_out)]
             training = [tasks[i] for i in np.flatnonzero(~is_held_out)]
             targets = targets.scaled([task.y for task in training])
             spec = self._spec(self._weighted(targets, training), settings)
-
             with full_precision(runtime.device):
-                fitted = learn_prior(
-                    training, spec, self._train_settings(), runtime, draw=not held_out
-                )
+                fitted = learn_prior(training, spec, train_settings, runtime, draw=not held_out)
+
             outside, transformers = of_fit.with_taskwise(surroundings(self), tasks, targets)
+            behind = tuple(name for name, _ in outside.steps)
+            if held_out and not front:
+                outside = of_fit.without_scalers(outside, training, fitted.learner)
             memories, self._held_out = of_fit.remember(training, held_out, targets, outside)
-            names = getattr(self, "feature_names_in_", None)
-            self._adopt(MetaPrior(fitted.learner, names, memories + transformers))
-            self._fixed = fitted.learner.unadapted
-            self.n_tasks_ = len(tasks)
-            self.history_ = fitted.history
-            self.n_iter_ = fitted.history[-1, "step"]
+            names = names if front else getattr(self, "feature_names_in_", None)
+            prior = MetaPrior(
+                fitted.learner, names, memories + transformers, defaults, front, behind
+            )
+            self._adopt(prior)
             claim = self._claim(n_candidates=outside.n_candidates)
             given = fitted.rehearsal, training, len(held_out), claim, runtime
             defaults = forecast(defaults, *given, is_named=self.bound is not None)
-            self.prior_ = replace(self.prior_, _defaults=defaults)
-            self._certify_fit(training, held_out, fitted, outside, runtime)
+            self.prior_, self._fixed = replace(prior, _defaults=defaults), fitted.learner.unadapted
+            self.n_tasks_ = len(tasks)
+            self.history_ = fitted.history
+            self.n_iter_ = fitted.history[-1, "step"]
+
+            is_read = others is None and not outside.is_trial
+            self._certify_fit(training, held_out, prepared, fitted, outside, runtime, is_read)
+            if is_read and len(tasks) > 1:
+                warn_if_vacuous(self.certificate_)
             fitted.learner.network.scaling.warn_of_clipping(Pooled.of(tasks), names)
             c = self.holdout_certificate_
             if not (c and c.beats_baseline):
                 warn_if_useless(fitted.learner, held_out + training, runtime)
+        return self
+
+    def _fit_front(
+        self, named: dict[Any, RawTask], is_held_out: np.ndarray, seed: int
+    ) -> tuple[tuple[Stage, ...], np.ndarray | None, Prepared]:
+        """The fitted preprocessor, the names of its columns, and the tasks that come out of it."""
+        if self.preprocessor is None or isinstance(self.preprocessor, str):
+            return (), None, Prepared(named)
+        held_out = dict(compress(named.items(), is_held_out))
+        training = dict(compress(named.items(), ~is_held_out))
+        stage, ready = fit_preprocessor(
+            self.preprocessor, training, derive(seed, Stream.PREPROCESSOR)
+        )
+        names = names_of(next(iter(ready.values()))[0])
+        others = prepare_tasks([stage], names, held_out)
+        tasks = named | ready | others.tasks
+        return (stage,), names, Prepared(tasks, others.marks, others.obstacle or stage.obstacle)
+
+    @property
+    def preprocessor_(self) -> Any:
+        """The fitted copy of `preprocessor`, or None."""
+        return self.prior_._front[0].steps[0][1] if self.prior_._front else None
+
+    def _serving(self, prior: MetaPrior) -> Self:
+        """Make this one adapt and certify from a prior that another has learned."""
+        self._adopt(prior)
+        self._fixed, self._held_out = self._learner.unadapted, ()
+        defaults = prior._defaults
+        self.delta = defaults.delta or self._learner.settings.delta
+        self.certificate_bound = defaults.given or "auto"
         return self
 
     def set_params(self, **params: Any) -> Self:
@@ -192,6 +246,14 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             order_by="rows",
         )
 
+    def _hold_out(self, n_tasks: int, seed: int) -> np.ndarray:
+        """Marks the tasks to keep out of training."""
+        count = splits.n_held_out(self.holdout, n_tasks)
+        if count and (self.adapt_layers == "last" or not self._targets_kind.are_shared):
+            why = "the last layer's prior is drawn only if no task is held out"
+            self._refuse_unused(why, "hyper_posterior_std")
+        return np.random.default_rng(derive(seed, Stream.HOLDOUT)).permutation(n_tasks) < count
+
     def _train_settings(self) -> TrainSettings:
         return TrainSettings(
             adapt_layers=self.adapt_layers,
@@ -209,24 +271,36 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         self,
         training: list[Task],
         held_out: list[Task],
+        prepared: Prepared,
         fitted: MetaFit,
         outside: Surroundings,
         runtime: Runtime,
+        is_read: bool,
     ) -> None:
+        """Unless someone is likely to read it, nothing is measured for a vacuous certificate."""
         learner, claim = self._learner, self._claim(n_candidates=outside.n_candidates)
-        obstacle = outside.reason(of_fit.USE_FRESH_TASKS)
+        from_outside = prepared.obstacle or outside.reason(of_fit.USE_PREPROCESSOR)
+        obstacle = from_outside
         if not held_out:
-            uses = self.standardize, self._weights_read_the_tasks, fitted.unpaid
+            has_learned = self.preprocessor_ is not None and learns(self.preprocessor_)
+            uses = has_learned, self.standardize, self._weights_read_the_tasks, fitted.unpaid
             obstacle = of_fit.why_not_on_training_tasks(learner.targets, *uses) or obstacle
         # The prior's own memory holds the held-out tasks too, if anything else saw them.
         memories = memories_of(self.prior_) if self._held_out else ()
         if held_out and not memories and not obstacle:
             memories = (RowMemory.of(rows_of(training, learner.targets)),)
-        given = learner, dict(enumerate(held_out or training)), memories, claim, runtime
+        given = learner, dict(enumerate(held_out or training)), memories + prepared.marks, claim
         certify = partial(
-            certify_tasks, *given, self.prior_._defaults, complain=False, obstacle=obstacle
+            certify_tasks, *given, runtime, self.prior_._defaults, complain=False, obstacle=obstacle
         )
-        self.certificate_ = certify(CertifyOptions("bound"), hyper_kl=fitted.hyper_kl)
+        is_worth_it = is_read and (bool(held_out) or sizes_of(training).sum() <= _MOST_IDLE_ROWS)
+        self.certificate_ = certify(
+            CertifyOptions("bound"), hyper_kl=fitted.hyper_kl, measure_anyway=is_worth_it
+        )
+        if not held_out:
+            self.certificate_ = of_fit.explained(
+                self.certificate_, len(training), from_outside, self.holdout == "auto"
+            )
         self.holdout_certificate_: Certificate | None = None
         if any(len(task.y) > 1 for task in held_out):
             self.holdout_certificate_ = certify(CertifyOptions("holdout"))
@@ -247,7 +321,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         ----------
         X : array-like of shape (n_rows, ...), or an (X, y) pair
             The new task's rows. With none, the model predicts as this estimator does. If this
-            is the last step of a pipeline, use `skmeta.adapt`, which applies the transformers.
+            was fitted behind a pipeline's transformers, use `skmeta.adapt`, which applies them.
         y : array-like of shape (n_rows,), default=None
             Their targets. A classifier takes only labels among its `classes_`.
 
@@ -257,6 +331,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             Fitted, with its own certificate. That counts no row which `fit` has seen, so for
             a training task with no new rows it is vacuous.
         """
+        self._check_use()
         return self._adapt({None: as_task(X, y)})[0]
 
     def adapt_many(self, tasks: Any) -> Any:
@@ -273,18 +348,25 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             A dict of tasks gives a dict with the same keys. Each is what `adapt` would give, up
             to rounding.
         """
-        check_is_fitted(self)
+        self._check_use()
         return in_form_of(tasks, [] if no_tasks(tasks) else self._adapt(as_tasks(tasks)))
+
+    def _check_use(self) -> None:
+        """For a call with no transformers in front."""
+        check_is_fitted(self)
+        refuse_without_steps(self.prior_)
 
     def _adapt(self, named: dict[Any, RawTask], also_seen: tuple[Memory, ...] = ()) -> list[Model]:
         """`also_seen` is what a pipeline or a search around this estimator has seen."""
-        tasks = self._check_tasks(named, allow_empty=True)
-        memories = memories_of(self.prior_) + also_seen
-        learner, runtime, names = self._learner, self._runtime(tasks), self.prior_.feature_names
+        tasks, marks, obstacle = self._check_tasks(named, allow_empty=True)
+        memories = memories_of(self.prior_) + also_seen + marks
+        learner, runtime, names = self._learner, self._runtime(tasks), self.prior_._feature_names
         with each_row_once():
             results = adapt_tasks(learner, tasks, memories, self._claim(), runtime)
             certificates = [each.certificate for each in results]
             warn_of_poor_adaptations(learner, tasks, certificates, names, runtime)
+        if obstacle:
+            results = [r._replace(certificate=voided(r.certificate, obstacle)) for r in results]
         prior = self._current_prior
         return [
             self._adapted_class._from_adapted(prior, adapted, task, y, self.device)
@@ -341,13 +423,16 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Certificate
         """
         options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
+        self._check_use()
         return self._certify(as_tasks(tasks), options)
 
     def _certify(
         self, named: dict[Any, RawTask], options: CertifyOptions, also_seen: tuple[Memory, ...] = ()
     ) -> Certificate:
-        tasks = dict(zip(named, self._check_tasks(named, certifying=True), strict=True))
-        return self._certify_checked(tasks, options, also_seen)
+        tasks, marks, obstacle = self._check_tasks(named, certifying=True)
+        by_name = dict(zip(named, tasks, strict=True))
+        certificate = self._certify_checked(by_name, options, also_seen + marks)
+        return voided(certificate, obstacle) if obstacle else certificate
 
     def _certify_checked(
         self,
@@ -357,7 +442,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         outside: Surroundings | None = None,
     ) -> Certificate:
         """With `outside`, it is part of another estimator's `fit`, and does not complain."""
-        obstacle, n_candidates = (outside or (None, 1))[:2]
+        obstacle, n_candidates = (outside or Surroundings())[:2]
         claim = self._claim(options.delta, options.loss, n_candidates)
         memories = memories_of(self.prior_) + also_seen
         given = self._learner, tasks, memories, claim, self._runtime(tasks.values())
@@ -388,7 +473,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         if y is not None and groups is None and not is_task_list(X):
             return float(super().score(X, y, sample_weight))
         named = as_tasks(X, y, groups)
-        tasks = self._check_tasks(named)
+        tasks = self._check_tasks(named).tasks
         weights = _task_weights(sample_weight, list(named.values()), groups is not None)
         rng = np.random.default_rng(0)  # the same splits for every candidate in a search
         episodes = splits.draw_episodes(list(named), sizes_of(tasks), 0.5, 1, rng)

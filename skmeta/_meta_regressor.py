@@ -28,7 +28,7 @@ class PACBayesMetaRegressor(BaseMetaLearner[PACBayesRegressor], Regression):
         Weight of the KL in training. Whatever it is, some training tasks join late, to calibrate
         the intervals and to choose the learner.
     bound, certificate_bound, hidden_layer_sizes, adapt_layers, delta, holdout, \
-prior_fraction, prior_rank, \
+preprocessor, prior_fraction, prior_rank, \
 hyper_prior_std, hyper_posterior_std, standardize, max_iter, adapt_max_iter, learning_rate, \
 batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state, verbose, \
 **module_params
@@ -41,8 +41,8 @@ batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state
         the training tasks, and is the certificates' `largest`. They need held-out tasks.
     history_ : skorch.history.History
         As in `PACBayesMetaClassifier`. "risk" is half the squared error of the scaled target.
-    prior_, certified_bound_, adapt_layers_, bound_, n_tasks_, n_iter_, n_features_in_, \
-feature_names_in_
+    prior_, certified_bound_, adapt_layers_, bound_, preprocessor_, n_tasks_, n_iter_, \
+n_features_in_, feature_names_in_
         As in `PACBayesMetaClassifier`.
 
     Examples
@@ -64,6 +64,7 @@ feature_names_in_
         bound: Bound | str | None = None,
         *,
         certificate_bound: Bound | str = "auto",
+        preprocessor: Any = None,
         module: torch.nn.Module | type[torch.nn.Module] | None = None,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         adapt_layers: str = "auto",
@@ -90,6 +91,7 @@ feature_names_in_
     ) -> None:
         self.bound = bound
         self.certificate_bound = certificate_bound
+        self.preprocessor = preprocessor
         self.module = module
         self.hidden_layer_sizes = hidden_layer_sizes
         self.adapt_layers = adapt_layers

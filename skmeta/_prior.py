@@ -10,6 +10,7 @@ from skmeta._learners.base import BaseLearner
 from skmeta._saving import format_1
 from skmeta._saving.records import from_plain, to_plain
 from skmeta._seen.memory import Memory
+from skmeta._seen.stage import Stage
 from skmeta._tasks.targets import Classes
 from skmeta._versioned import FORMAT_VERSION, State, Versioned, check_format
 
@@ -24,10 +25,10 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 class MetaPrior(Versioned):
     """A Gaussian prior over a network's weights, with all that adapting it takes.
 
-    Get one from ``PACBayesMetaClassifier.prior_``. It is immutable, belongs to no device,
-    and holds no training rows and no task posteriors. Save it with `joblib.dump`, and give
-    it to `PACBayesClassifier`. It keeps an 8-byte hash of each training row, so that no
-    certificate counts that row as unseen.
+    Get one from `extract_prior`, or as ``PACBayesMetaClassifier.prior_``. It is immutable, belongs
+    to no device, and holds no training rows and no task posteriors. Save it with `joblib.dump`,
+    and call `adapt`, or give it to `PACBayesClassifier`. It keeps an 8-byte hash of each training
+    row, so that no certificate counts that row as unseen.
 
     Attributes
     ----------
@@ -37,14 +38,14 @@ class MetaPrior(Versioned):
 
     Examples
     --------
-    >>> from skmeta import PACBayesClassifier, PACBayesMetaClassifier
+    >>> from skmeta import PACBayesMetaClassifier
     >>> from skmeta.datasets import make_linear_tasks
     >>> *tasks, new_task = make_linear_tasks(11, random_state=0)
     >>> meta = PACBayesMetaClassifier(adapt_layers="all", max_iter=50, random_state=0)
     >>> prior = meta.fit(tasks).prior_
     >>> prior
     MetaPrior(n_weights=1026, rank=1, classes=[0, 1])
-    >>> PACBayesClassifier(prior).fit(*new_task).classes_
+    >>> prior.adapt(new_task).classes_
     array([0, 1])
     """
 
@@ -52,7 +53,22 @@ class MetaPrior(Versioned):
     _feature_names: np.ndarray | None
     _memories: tuple[Memory, ...]
     _defaults: CertifyDefaults = CertifyDefaults()  # noqa: RUF009, as it is frozen
+    _front: tuple[Stage, ...] = ()  # `_feature_names` are of what comes out of these
+    _behind: tuple[str, ...] = ()  # the names of steps that were in front, and are not carried
     format_version: int = FORMAT_VERSION
+
+    def adapt(self, X: Any, y: Any = None) -> Any:
+        """Fit a model to one new task, as `PACBayesMetaClassifier.adapt` does."""
+        return self._meta_learner().adapt(X, y)
+
+    def adapt_many(self, tasks: Any) -> Any:
+        """Fit a model to each of many new tasks, as `PACBayesMetaClassifier.adapt_many` does."""
+        return self._meta_learner().adapt_many(tasks)
+
+    def _meta_learner(self) -> Any:
+        from skmeta._unwrap import meta_learner_of  # its models hold priors in turn
+
+        return meta_learner_of(self)
 
     @property
     def mean(self) -> np.ndarray:
@@ -80,8 +96,9 @@ class MetaPrior(Versioned):
 
     @property
     def feature_names(self) -> np.ndarray | None:
-        """The column names, if the prior was learned from DataFrames."""
-        return None if self._feature_names is None else _read_only(self._feature_names)
+        """The names of the raw columns, if the prior was learned from DataFrames."""
+        names = self._front[0].feature_names if self._front else self._feature_names
+        return None if names is None else _read_only(names)
 
     @property
     def kl_weight(self) -> float:

@@ -22,7 +22,7 @@ from skmeta._base import (
     unless_auto,
 )
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS
-from skmeta._certificates.record import Certificate, voided
+from skmeta._certificates.record import Certificate, voided, warn_if_vacuous
 from skmeta._certificates.screening import rows_of, screen_test_rows
 from skmeta._certificates.single_task import Adapted, adapt_tasks
 from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
@@ -31,6 +31,7 @@ from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._meta.fitting import rows_that_move_the_prior, untrained_learner
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
 from skmeta._network.encoding import each_row_once
+from skmeta._preprocessing import refuse_without_steps
 from skmeta._prior import MetaPrior, learner_of, memories_of
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
@@ -88,28 +89,30 @@ class BaseTaskModel(BaseNetworkEstimator):
                     "This is a list of tasks; fit it with PACBayesMetaClassifier or "
                     "PACBayesMetaRegressor."
                 )
+            outside = surroundings(self)
+            memories: tuple[Memory, ...] = ()
             if given is None:
                 [task], targets = check_training_tasks(self, tasks, self._targets_kind)
                 self._adopt(self._broad_prior(task, self._weighted(targets, None), device))
+                obstacle = None
             else:
+                refuse_without_steps(given, self)
                 self._adopt(self._with_own_settings(given))
-                [task] = self._check_tasks(tasks, allow_empty=True)
-            outside, device = surroundings(self), self._fitted_device(len(task.y))
+                [task], marks, obstacle = self._check_tasks(tasks, allow_empty=True)
+                memories = memories_of(given) + marks
+            self.prior_ = replace(self.prior_, _behind=tuple(name for name, _ in outside.steps))
+            runtime = Runtime(self._fitted_device(len(task.y)))
             claim = self._claim(n_candidates=outside.n_candidates)
-            memories = () if given is None else memories_of(given)
-            [adapted] = adapt_tasks(self._learner, [task], memories, claim, Runtime(device))
+            [adapted] = adapt_tasks(self._learner, [task], memories, claim, runtime)
             self._become(adapted, task, tasks[None][1])
-            warn_of_poor_adaptations(
-                self._learner,
-                [task],
-                [adapted.certificate],
-                self.prior_.feature_names,
-                Runtime(device),
-            )
-            if reason := outside.reason(_USE_TEST_ROWS):
+            names = self.prior_._feature_names
+            warn_of_poor_adaptations(self._learner, [task], [adapted.certificate], names, runtime)
+            if reason := outside.reason(_USE_TEST_ROWS) or obstacle:
                 self._void(reason)
             elif given is None:
                 self._check_from_scratch(task)
+            if len(task.y) and not outside.is_trial:
+                warn_if_vacuous(self.certificate_)
         return self
 
     def _check_from_scratch(self, task: Task) -> None:
@@ -134,11 +137,12 @@ class BaseTaskModel(BaseNetworkEstimator):
         prior = self.prior
         if isinstance(prior, FrozenEstimator):
             check_is_fitted(prior)
-            prior = getattr(prior, "prior_", prior)
+            prior = getattr(prior, "_current_prior", getattr(prior, "prior_", prior))
         if prior is not None and not isinstance(prior, MetaPrior):
             raise ValueError(
-                "prior must be a MetaPrior, such as a fitted meta-learner's prior_, or a "
-                f"FrozenEstimator of that meta-learner; got a {type(prior).__name__}."
+                "prior must be a MetaPrior, such as a meta-learner's prior_ or what extract_prior "
+                f"gives, or a FrozenEstimator of a meta-learner; "
+                f"got a {type(prior).__name__}."
             )
         return prior
 
@@ -156,10 +160,8 @@ class BaseTaskModel(BaseNetworkEstimator):
         return replace(settings, **changes)
 
     def _with_own_settings(self, prior: MetaPrior) -> MetaPrior:
-        if self.module is not None or not isinstance(self.hidden_layer_sizes, str):
-            raise ValueError(
-                "A prior has its own network: leave out module and hidden_layer_sizes."
-            )
+        of_network = "module", "hidden_layer_sizes", "standardize", *self._module_params()
+        self._refuse_unused("a prior has its own network", *of_network)
         learner = learner_of(prior)
         if learner.targets.are_numbers != self._targets_kind.are_numbers:
             right = "PACBayesRegressor" if learner.targets.are_numbers else "PACBayesClassifier"
@@ -258,22 +260,31 @@ class BaseTaskModel(BaseNetworkEstimator):
         -------
         Certificate
         """
+        check_is_fitted(self)
+        refuse_without_steps(self.prior_)
         X, y = as_task(X, y)
         test, predicted = self._test_rows(X, y), self.predict(X)
         return unseen_rows_certificate(self._claim(delta, loss), test, predicted)
 
     def _test_rows(self, X: Any, y: Any, also_fitted_on: tuple[Memory, ...] = ()) -> TestRows:
-        [task] = self._check_tasks({None: (X, y)}, certifying=True)
+        [task], marks, obstacle = self._check_tasks({None: (X, y)}, certifying=True)
         # Without a learned prior, all that the prior has seen is among the adapted rows.
-        memories = () if self.prior is None else memories_of(self.prior_)
+        memories = () if self.prior is None else memories_of(self.prior_) + marks
         own = self._adapted_on + also_fitted_on
         screened = screen_test_rows(task, self._learner.targets, memories, own)
+        screened = screened._replace(obstacle=obstacle or screened.obstacle)
         return TestRows(
             task.y, hash_examples(task), screened, np.array(self.certificate_.n_support[:1])
         )
 
-    def to_module(self) -> torch.nn.Module:
+    def to_module(self, *, preprocessed: bool = False) -> torch.nn.Module:
         """Export the network behind `predict`, scaling included.
+
+        Parameters
+        ----------
+        preprocessed : bool, default=False
+            A prior's transformers cannot go into a module. If it has any, pass True for a module
+            that takes their output.
 
         Returns
         -------
@@ -282,4 +293,9 @@ class BaseTaskModel(BaseNetworkEstimator):
             For a regressor, its one output is `predict`.
         """
         check_is_fitted(self)
+        if self.prior_._front and not preprocessed:
+            raise ValueError(
+                "The prior has transformers in front of its network, which a module cannot hold. "
+                "Call to_module(preprocessed=True), and give it the output of those transformers."
+            )
         return self._learner.export(self._fixed.reordered(self._output_order))

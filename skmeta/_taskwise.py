@@ -1,16 +1,17 @@
 """Ordinary transformers on task lists."""
 
 import copy
+from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import MetaEstimatorMixin, TransformerMixin, clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted
 
-from skmeta._base import BaseNetworkEstimator
 from skmeta._foreign import raw_rows, seen_by
 from skmeta._saving.records import RecordKeeper
 from skmeta._seen import callers, transformed
@@ -38,9 +39,10 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
 
     Notes
     -----
-    A fitted transformer has seen the tasks that the meta-learner holds out, so the
-    meta-learner's own certificates are then vacuous. Use `certify` on fresh tasks. It keeps
-    hashes of each row that it was fitted on, so that this also holds outside a pipeline.
+    A transformer that learns has seen the tasks that the meta-learner holds out. Unless it only
+    scales each column, the meta-learner's own certificates are then vacuous, so prefer its
+    `preprocessor`. This keeps hashes of each row that it was fitted on, so that the same holds
+    outside a pipeline.
 
     Examples
     --------
@@ -81,8 +83,7 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         self._validate_params()
         tasks = pooled_alike(as_tasks(X, y)) if is_task_list(X) else {None: (X, y)}
         if is_task_list(X):
-            X = concatenate([rows for rows, _ in tasks.values()])
-            y = np.concatenate([np.asarray(labels) for _, labels in tasks.values()])
+            X, y = pooled(tasks.values())
         self.transformer_, outputs = clone(self.transformer), None
         self._memory = self._memory_of_inputs = None
         if not self._learns:
@@ -101,10 +102,10 @@ class TaskWise(MetaEstimatorMixin, TransformerMixin, RecordKeeper, auto_wrap_out
         # An encoder can make rows alike that were easy to tell apart before it.
         if before is not None and self._memory and self._memory.has_equal_features:
             self._memory_of_inputs = transformed.memory_of(before)
-        # The last step of a pipeline that is being fitted finds this one by itself.
-        last_steps = callers.last_steps_being_fitted()
+        # An estimator of ours finds a pipeline or a preprocessor by itself.
         is_by_hand = with_outputs and not any(
-            isinstance(s, BaseNetworkEstimator) for s in last_steps
+            isinstance(each, Pipeline) or hasattr(each, "_check_tasks")
+            for each in callers.fitting_now()
         )
         if is_by_hand and (memory := _memory_of_changes(before, outputs or later)):
             transformed.report(memory)
@@ -187,6 +188,10 @@ def pooled_alike(tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
         return tasks
     parts = cut_like(concatenate(tables), tables)
     return {name: (X, y) for X, (name, (_, y)) in zip(parts, tasks.items(), strict=True)}
+
+
+def pooled(tasks: Collection[RawTask]) -> RawTask:
+    return concatenate([X for X, _ in tasks]), np.concatenate([np.asarray(y) for _, y in tasks])
 
 
 def _memory_of_changes(before: Rows | None, outputs: list[RawTask]) -> RowMemory | None:

@@ -7,8 +7,19 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from skmeta._meta_classifier import PACBayesMetaClassifier
 from skmeta._meta_learner import BaseMetaLearner
+from skmeta._meta_regressor import PACBayesMetaRegressor
+from skmeta._prior import MetaPrior, learner_of
 from skmeta._seen.callers import Steps, active
+
+
+def meta_learner_of(prior: MetaPrior) -> BaseMetaLearner:
+    """One that adapts and certifies as the prior's own did. It has no record of that fit."""
+    targets = learner_of(prior).targets
+    if targets.are_numbers:
+        return PACBayesMetaRegressor()._serving(prior)
+    return PACBayesMetaClassifier(shared_classes=targets.are_shared)._serving(prior)
 
 
 def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
@@ -16,6 +27,8 @@ def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
     if isinstance(estimator, BaseMetaLearner):
         check_is_fitted(estimator)
         return [], estimator
+    if isinstance(estimator, MetaPrior):
+        return [], meta_learner_of(estimator)
     if isinstance(estimator, FrozenEstimator):
         return unwrap(estimator.estimator)
     if hasattr(estimator, "best_estimator_"):
@@ -28,6 +41,6 @@ def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
         inner, meta = unwrap(last)
         return [*active(estimator.steps[:-1]), *((f"{name}_{n}", s) for n, s in inner)], meta
     raise TypeError(
-        "Expected a PACBayesMetaClassifier or PACBayesMetaRegressor, or a pipeline or search that "
-        f"ends in one; got a {type(estimator).__name__}."
+        "Expected a PACBayesMetaClassifier or PACBayesMetaRegressor, a pipeline or search that "
+        f"ends in one, or a MetaPrior; got a {type(estimator).__name__}."
     )

@@ -16,6 +16,7 @@ from skmeta._certificates.screening import left_out_note
 from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
 from skmeta._foreign import TUNERS, fitted_on, step_to_note
 from skmeta._grouped.base import BaseGrouped
+from skmeta._preprocessing import refuse_without_steps
 from skmeta._seen.callers import Steps, active
 from skmeta._seen.memory import Memory
 from skmeta._seen.mixing import why_void
@@ -103,6 +104,9 @@ def certify_adapted(
 
 
 def _test_rows(part: Part, raw: dict[Any, RawTask]) -> TestRows:
+    if not part.steps and isinstance(part.model, BaseTaskModel):
+        check_is_fitted(part.model)
+        refuse_without_steps(part.model.prior_)
     ready, marks = transform_through(part.steps, raw)
     test = part.model._test_rows(*ready[None], part.tuned_on)
     rows = test.screened

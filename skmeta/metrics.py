@@ -72,7 +72,7 @@ class _TaskScorer(_Scorer):
 
     def _score(self, given: Transformed) -> float:
         meta, tasks = given.meta, given.tasks
-        names, raw, checked = list(tasks), list(tasks.values()), meta._check_tasks(tasks)
+        names, raw, checked = list(tasks), list(tasks.values()), meta._check_tasks(tasks).tasks
         rng = np.random.default_rng(self.random_state)
         episodes = splits.draw_episodes(
             names, sizes_of(checked), self.n_support, self.n_repeats, rng

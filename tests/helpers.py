@@ -19,14 +19,19 @@ QUICK = {
 }
 
 
+def _settings(params):
+    own_layers = {"hidden_layer_sizes": "auto"} if params.get("module") is not None else {}
+    return QUICK | {"random_state": 0} | own_layers | params
+
+
 def quick(*args, **params):
     """A meta-learner that fits in a blink."""
-    return PACBayesMetaClassifier(*args, **(QUICK | {"random_state": 0} | params))
+    return PACBayesMetaClassifier(*args, **_settings(params))
 
 
 def quick_regressor(*args, **params):
-    settings = {"adapt_layers": "last", "max_iter": 60, "random_state": 0}
-    return PACBayesMetaRegressor(*args, **(QUICK | settings | params))
+    settings = {"adapt_layers": "last", "max_iter": 60}
+    return PACBayesMetaRegressor(*args, **_settings(settings | params))
 
 
 def lines(n_tasks, n_rows, seed, noise=1.0):

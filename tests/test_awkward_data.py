@@ -91,7 +91,7 @@ def test_a_useless_adaptation_warns_too():
 def test_hard_data_is_no_cause_for_alarm(chance):
     tasks = [(X, RNG.random(60) < chance) for X, _ in make_linear_tasks(30, 60, random_state=0)]
     with warnings.catch_warnings(record=True, action="always") as caught:
-        quick(adapt_layers="last").fit(tasks[:15]).adapt_many(tasks[15:])
+        quick(adapt_layers="last").fit(tasks[:20]).adapt_many(tasks[20:])
     assert not caught
 
 

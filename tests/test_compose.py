@@ -1,9 +1,11 @@
 from types import SimpleNamespace
+from warnings import catch_warnings
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from joblib import parallel_config
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -22,7 +24,7 @@ from sklearn.model_selection import (
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
 
-from skmeta import PACBayesClassifier, TaskWise, adapt, certify, split_tasks
+from skmeta import GroupedClassifier, PACBayesClassifier, TaskWise, adapt, certify, split_tasks
 from skmeta.bounds import FastRateBound, KLComparator, MLAPBound, TwoStepBound
 from skmeta.datasets import make_linear_tasks
 from skmeta.metrics import make_bound_scorer, make_task_scorer
@@ -64,7 +66,8 @@ def test_a_searched_pipeline_adapts_and_certifies(frame):
 def test_the_adapted_pipeline_keeps_its_transformers_frozen(tasks, fresh):
     pipe = make_pipeline(TaskWise(StandardScaler()), "passthrough", quick()).fit(tasks)
     model, X = adapt(pipe, fresh[0]), fresh[1][0]
-    expected = pipe[-1].adapt(pipe[0].transform(fresh)[0]).predict_proba(pipe[0].transform(X))
+    by_hand = quick().fit(TaskWise(StandardScaler()).fit_transform(tasks))
+    expected = by_hand.adapt(pipe[0].transform(fresh)[0]).predict_proba(pipe[0].transform(X))
     pipe.fit([(3 * rows + 1, y) for rows, y in tasks])
     np.testing.assert_array_equal(model.predict_proba(X), expected)
     np.testing.assert_array_equal(clone(model).fit(*fresh[0]).predict_proba(X), expected)
@@ -124,11 +127,27 @@ def test_taskwise_can_keep_column_names():
 SIX_GROUPS = long_table(make_linear_tasks(6, 20, random_state=0))
 
 
-def test_groups_without_routing_warn_and_name_the_fix():
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_groups_without_routing_are_refused(n_jobs):
     X, y, groups = SIX_GROUPS
-    search = GridSearchCV(quick(), {}, cv=GroupKFold(2))
-    with pytest.warns(UserWarning, match=r"split_tasks.*enable_metadata_routing"):
+    search = GridSearchCV(quick(), {}, cv=GroupKFold(2), n_jobs=n_jobs)
+    with (
+        parallel_config(backend="threading"),
+        catch_warnings(action="ignore"),
+        pytest.raises(ValueError, match="enable_metadata_routing"),
+    ):
         search.fit(X, y, groups=groups)
+
+
+def test_so_are_they_in_cross_validation_and_where_only_fit_gets_them():
+    X, y, groups = SIX_GROUPS
+    with pytest.raises(
+        ValueError, match=r"fit would take the whole table.*enable_metadata_routing"
+    ):
+        cross_val_score(quick(), X, y, groups=groups, cv=GroupKFold(2))
+    search = GridSearchCV(make_pipeline(Normalizer(), quick()), {}, cv=2)
+    with pytest.raises(ValueError, match=r"scorer would take the whole table"):
+        search.fit(X, y, pacbayesmetaclassifier__groups=groups)
 
 
 @pytest.mark.parametrize(
@@ -173,9 +192,33 @@ def test_a_randomized_search_inside_cross_validation(tasks):
     assert result["test_score"].min() > 0.6
 
 
-def test_a_plain_scorer_on_a_task_list_fails_loudly(tasks):
-    with pytest.raises(TypeError, match="y_true"):
-        GridSearchCV(quick(), {}, scoring="accuracy", cv=2, error_score="raise").fit(tasks)
+@pytest.mark.parametrize("scoring", ["accuracy", {"a": make_task_scorer(), "b": "roc_auc"}])
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_a_scorer_of_plain_rows_is_refused(tasks, scoring, in_pipeline):
+    estimator = make_pipeline(TaskWise(Normalizer()), quick()) if in_pipeline else quick()
+    search = GridSearchCV(estimator, {}, scoring=scoring, refit=False, cv=GroupKFold(2))
+    X, y, groups = SIX_GROUPS
+    for fit in (
+        lambda: search.fit(tasks, groups=np.arange(8)),
+        lambda: cross_validate(estimator, tasks, scoring=scoring, cv=2),
+    ):
+        with pytest.raises(ValueError, match="make_task_scorer"):
+            fit()
+    with config_context(enable_metadata_routing=True), pytest.raises(ValueError, match="make_task"):
+        search.fit(X, y, groups=groups)
+
+
+def test_a_grouped_estimator_takes_a_scorer_of_plain_rows():
+    X, y, groups = SIX_GROUPS
+    model = GroupedClassifier(quick(adapt_layers="last"), groups=5)
+    search = GridSearchCV(model, {}, scoring="accuracy", cv=GroupKFold(2))
+    assert search.fit(np.c_[X, groups], y, groups=groups).best_score_ > 0.6
+
+
+@pytest.mark.filterwarnings("ignore:One or more of the test scores")
+def test_a_search_that_scored_nothing_has_no_winner(tasks):
+    with pytest.raises(ValueError, match="could score no candidate"):
+        GridSearchCV(quick(), {}, scoring=lambda *_: np.nan, cv=2).fit(tasks)
 
 
 def test_any_search_with_a_best_estimator_will_do(meta, tasks, fresh):

@@ -370,13 +370,13 @@ def test_dicts_of_tasks(tasks, fresh):
     )
     assert (
         list(models)
-        == list(pipe[-1].adapt_many(named))
+        == list(skmeta.extract_prior(pipe).adapt_many(named))
         == list(pipe[0].transform(named))
         == list("abc")
     )
     assert (skmeta.adapt_many(pipe, {}), len(skmeta.adapt_many(pipe, fresh[:2]))) == ({}, 2)
     with pytest.raises(ValueError, match="In task 'b'"):
-        pipe[-1].adapt_many(named | {"b": (fresh[0][0][:, :2], fresh[0][1])})
+        skmeta.adapt_many(pipe, named | {"b": (fresh[0][0][:, :2], fresh[0][1])})
 
 
 def test_slips_of_a_new_user_are_named():

@@ -83,7 +83,15 @@ def test_units_of_columns_do_not_matter(tasks):
 def test_rare_and_constant_columns_are_not_blown_up():
     X = np.zeros((1000, 2))
     X[0, 0] = 1
-    assert Scaling.fit([X])(np.array([[1, 1e6]]))[0] == pytest.approx([2, 8], abs=0.01)
+    assert Scaling.fit([X])(np.array([[1, 1e6]]))[0] == pytest.approx([2, 0], abs=0.01)
+    assert Scaling.fit([X], are_all_rows=False)(np.array([[1, 1e6]]))[0, 1] == 8
+
+
+def test_a_rare_value_counts_though_the_sample_misses_it(monkeypatch):
+    monkeypatch.setattr("skmeta._tasks.scaling._SAMPLE_NUMBERS", 100)
+    X = np.zeros((1000, 2))
+    X[-1, 0] = 1
+    assert Scaling.fit([X])(np.ones((1, 2)))[0] == pytest.approx([2, 0], abs=0.01)
 
 
 def test_classes_come_from_the_prior():

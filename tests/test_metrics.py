@@ -77,6 +77,7 @@ def test_three_text_classes_of_which_a_task_lacks_one(scoring, recwarn):
         [(X, names[X[:, :3].argmax(1)]) for X, _ in make_linear_tasks(6, random_state=0)]
     )
     meta = quick().fit(tasks[:3])
+    recwarn.clear()
     keep = tasks[3][1] != "c"
     tasks[3] = tasks[3][0][keep], tasks[3][1][keep]
     assert np.isfinite(make_task_scorer(scoring)(meta, tasks[3:]))

@@ -35,7 +35,7 @@ def convolutional():
     [
         {"holdout": 2, "prior_rank": 2, "task_batch_size": 2, "class_weight": "balanced"},
         {"holdout": 0, "prior_rank": 0, "prior_fraction": 0, "kl_weight": 1},
-        {"holdout": 2, "module": convolutional(), "kl_weight": 1},
+        {"holdout": 2, "module": convolutional(), "hidden_layer_sizes": "auto", "kl_weight": 1},
     ],
     ids=["dense", "paper", "convolutional"],
 )

@@ -40,11 +40,12 @@ def bound_certificate(
     *,
     hyper_kl: float | None = None,
     obstacle: str | None = None,
+    measure_anyway: bool = True,
 ) -> Certificate:
     """Adapt on each task's support rows, and put the measured terms into `bound`.
 
     `hyper_kl` is None if the learner has not seen these tasks. An `obstacle` says why the
-    proof does not apply.
+    proof does not apply. The terms may be measured anyway, for the record.
     """
     blank = blank_for(claim, "bound", _name(bound), population)
     blank = replace(blank, hyper_kl=hyper_kl or 0.0, _prior_is_fixed=hyper_kl is None)
@@ -52,20 +53,32 @@ def bound_certificate(
     sizes = n_support - learner.settings.n_prior_rows(n_support)
     # Its advice on how to certify on the training tasks is no use for numbers.
     hopeless = None if obstacle and claim.targets.are_numbers else partial(_hopeless, blank, bound)
-    if reason := too_few(population, obstacle) or (hopeless and hopeless(sizes)) or obstacle:
+    if reason := too_few(population, obstacle):
+        return voided(blank, reason)
+    reason = (hopeless and hopeless(sizes)) or obstacle
+    if not reason and reads_classes_from_bound_rows(learner, n_support).any():
+        reason = CLASSES_FROM_BOUND_ROWS
+    if reason and not measure_anyway:
         return voided(blank, reason)
 
-    if reads_classes_from_bound_rows(learner, n_support).any():
-        return voided(blank, CLASSES_FROM_BOUND_ROWS)
     episodes = map(partial(random_split, rng=rng), population.tasks, n_support)
     samples = [task.take(support) for task, support, _ in episodes]
-    if reason := unfair_split(learner.settings, samples):
-        return voided(blank, reason)
     found = measure(learner, samples, claim.loss, runtime)
+    found = found._replace(risks=with_copies(found.risks, population.n_copies, sizes))
     baseline, answer = constant_answer(samples, claim.loss)
-    blank = replace(blank, baseline=blank.largest * baseline, baseline_answer=answer)
-    risks = with_copies(found.risks, population.n_copies, sizes)
-    return _with_bound(blank, bound, risks, found.kls, sizes, found.n_draws)
+    measured = replace(
+        blank,
+        baseline=blank.largest * baseline,
+        baseline_answer=answer,
+        empirical_error=blank.largest * float(found.risks.mean()),
+        risks=tuple((blank.largest * found.risks).tolist()),
+        kls=tuple(found.kls.tolist()),
+        sizes=tuple(sizes.tolist()),
+        n_draws=tuple(found.n_draws[np.isfinite(found.n_draws)].astype(int).tolist()),
+    )
+    if reason := reason or unfair_split(learner.settings, samples):
+        return voided(measured, reason)
+    return _with_bound(measured, bound, *found)
 
 
 class Measured(NamedTuple):
@@ -133,10 +146,8 @@ def _hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None
     if blank.hyper_kl > 0 and best >= _HOPELESS:
         return (
             f"the prior was learned on these same {len(sizes):,} tasks, and paying for that takes "
-            f"far more of them. {_KEEP_TASKS_OUT} Each adapted model has its own certificate all "
-            "the same. To certify on the training tasks, as the paper does, take a small model "
-            "and thousands of tasks: hidden_layer_sizes=(), prior_rank=0, standardize=False, "
-            "hyper_prior_std=1 and hyper_posterior_std=0.3, as in examples/no_holdout.py."
+            f"far more of them. {_KEEP_TASKS_OUT} To certify on the training tasks, as the paper "
+            "does, takes a small model and thousands of tasks; see examples/no_holdout.py."
         )
     return None
 
@@ -184,8 +195,5 @@ def _with_bound(
         task_term=observed - monte_carlo - risks.mean(),
         environment_term=value - observed,
         risks=risks,
-        kls=tuple(kls.tolist()),
-        sizes=tuple(sizes.tolist()),
-        n_draws=tuple(n_draws[np.isfinite(n_draws)].astype(int).tolist()),
         _tighter_bound=_tighter_bound(bound, sizes),
     )

@@ -27,13 +27,12 @@ def holdout_certificate(
     *,
     split: str = "random",
     quantile: float | None = None,
-    obstacle: str | None = None,
 ) -> Certificate:
     """Adapt on each task's support rows, and count the loss of `predict` on the rest."""
     formula = "a betting limit" if quantile is None else "an order statistic of the tasks' limits"
     blank = blank_for(claim, "holdout", formula, population)
     blank = replace(blank, split=split, quantile=quantile)
-    if reason := too_few(population, obstacle) or obstacle or _too_few_for_quantile(blank):
+    if reason := too_few(population, None) or _too_few_for_quantile(blank):
         return voided(blank, reason)
     tasks, n_support, loss = population.tasks, population.n_support, claim.loss
     n_query = sizes_of(tasks) - n_support

@@ -1,14 +1,28 @@
 """What has seen the tasks of a meta-learner's `fit`, and whether they can still certify it."""
 
+import math
+from dataclasses import replace
+
+from skmeta._certificates.record import Certificate
+from skmeta._certificates.scalers import scalers_cancel
 from skmeta._certificates.screening import rows_of
+from skmeta._learners.base import BaseLearner
 from skmeta._seen import transformed
 from skmeta._seen.callers import Surroundings
 from skmeta._seen.memory import Memory, RowMemory
+from skmeta._tasks import splits
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task
 
-USE_FRESH_TASKS = (
-    "Call skmeta.certify(pipeline, fresh_tasks), or freeze a transformer fitted on other tasks."
+USE_PREPROCESSOR = (
+    "Pass the transformer as preprocessor= instead, which is fitted on the training tasks alone, "
+    "or call skmeta.certify(pipeline, fresh_tasks)."
+)
+_A_USEFUL_BOUND = 0.1
+_OWN_CERTIFICATES = "Each adapted model has its own certificate all the same."
+_PREPROCESSOR_SAW_THEM = (
+    "the preprocessor was fitted on the tasks that would certify. Keep some tasks out with "
+    "holdout=, or call certify on fresh tasks."
 )
 _TASKWISE_SAW_THEM = "the tasks came out of a TaskWise that was fitted on them"
 _SCALING_SAW_THEM = (
@@ -36,20 +50,35 @@ def with_taskwise(
     return outside._replace(obstacle=_TASKWISE_SAW_THEM) if transformers else outside, transformers
 
 
+def without_scalers(
+    outside: Surroundings, training: list[Task], learner: BaseLearner
+) -> Surroundings:
+    """Leave out the steps in front if nothing that they learned reaches the network."""
+    if outside.steps and outside.is_direct and scalers_cancel(outside.steps, training, learner):
+        return outside._replace(steps=())
+    return outside
+
+
 def remember(
     training: list[Task], held_out: list[Task], targets: Targets, outside: Surroundings
 ) -> tuple[tuple[Memory, ...], tuple[Memory, ...]]:
     """Memories of the tasks that shaped the prior, and of those that did not."""
-    if outside.obstacle or outside.n_candidates > 1:
+    if outside.reason("") or outside.n_candidates > 1:
         training, held_out = training + held_out, []
     seen = RowMemory.of(rows_of(training, targets))
     return (seen,), (RowMemory.of(rows_of(held_out, targets), seen.grid),) if held_out else ()
 
 
 def why_not_on_training_tasks(
-    targets: Targets, is_standardized: bool, is_balanced: bool, unpaid: str | None
+    targets: Targets,
+    is_preprocessed: bool,
+    is_standardized: bool,
+    is_balanced: bool,
+    unpaid: str | None,
 ) -> str | None:
     """What `fit` took from its tasks that the hyper-KL does not pay for, and the remedy."""
+    if is_preprocessed:
+        return _PREPROCESSOR_SAW_THEM
     if targets.are_numbers:
         return _TARGETS_SAW_THEM
     if is_standardized:
@@ -57,3 +86,25 @@ def why_not_on_training_tasks(
     if is_balanced:
         return _WEIGHTS_SAW_THEM
     return unpaid and f"{unpaid}. Keep some out with holdout=, or certify on fresh tasks."
+
+
+def too_few_tasks(n_tasks: int, delta: float, instead: str) -> str | None:
+    if splits.n_held_out("auto", n_tasks):
+        return None
+    flawless = math.ceil(math.log(delta) / math.log1p(-_A_USEFUL_BOUND))
+    return (
+        f"no method can say much about new tasks from only {n_tasks}. It takes "
+        f"{splits.ONE_IN * splits.FEWEST_HELD_OUT} tasks to get a certificate, and at least "
+        f"{splits.ONE_IN * flawless:,} for one as low as {_A_USEFUL_BOUND:.0%}. {instead}"
+    )
+
+
+def explained(
+    certificate: Certificate, n_tasks: int, from_outside: str | None, is_by_default: bool
+) -> Certificate:
+    """A certificate on the training tasks, with every cause that its user would have to mend."""
+    if not certificate.is_vacuous or n_tasks == 1:
+        return certificate
+    too_few = too_few_tasks(n_tasks, certificate.delta, _OWN_CERTIFICATES)
+    causes = from_outside, None if too_few and is_by_default else certificate.reason, too_few
+    return replace(certificate, reason=" Also, ".join(dict.fromkeys(filter(None, causes))) or None)

@@ -9,7 +9,7 @@ from skmeta._certificates.claim import Claim
 from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.holdout import holdout_certificate
 from skmeta._certificates.options import CertifyOptions
-from skmeta._certificates.record import Certificate
+from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.screening import screen_tasks
 from skmeta._learners.base import BaseLearner
 from skmeta._runtime.workers import Runtime
@@ -31,6 +31,7 @@ def certify_tasks(
     complain: bool,
     obstacle: str | None = None,
     hyper_kl: float | None = None,
+    measure_anyway: bool = True,
 ) -> Certificate:
     """Screen the tasks, and measure those that count. The keywords are passed on."""
     options.check_loss(claim.loss)
@@ -42,16 +43,18 @@ def certify_tasks(
         bound = check_bound(defaults.bound(asked, learner.settings.bound))
         population = screen(options.n_support, 0)
         return bound_certificate(
-            learner, population, claim, bound, runtime, hyper_kl=hyper_kl, obstacle=obstacle
+            learner,
+            population,
+            claim,
+            bound,
+            runtime,
+            hyper_kl=hyper_kl,
+            obstacle=obstacle,
+            measure_anyway=measure_anyway,
         )
     n_support = 0.5 if options.n_support is None else options.n_support
     population = screen(n_support, 1, independent_rows=options.split == "random" and n_support > 0)
-    return holdout_certificate(
-        learner,
-        population,
-        claim,
-        runtime,
-        split=options.split,
-        quantile=options.quantile,
-        obstacle=obstacle,
+    certificate = holdout_certificate(
+        learner, population, claim, runtime, split=options.split, quantile=options.quantile
     )
+    return voided(certificate, obstacle) if obstacle else certificate

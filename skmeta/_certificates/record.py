@@ -1,6 +1,7 @@
 """The record of a certificate."""
 
 import html
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skmeta._certificates.fields import CertificateFields
-from skmeta._certificates.wording import describe
+from skmeta._certificates.wording import describe, why_vacuous
 from skmeta._versioned import State, Versioned
 
 _UNCHECKED = (
@@ -44,8 +45,8 @@ class Certificate(Versioned, CertificateFields):
         The fewest and the most rows that a task was adapted on.
     empirical_error, monte_carlo_term, task_term, environment_term : float or None
         The measured error, then the prices of drawing weights, of having few rows, and
-        of having few tasks. They add up to the bound before it is clipped. They are
-        None if nothing was measured.
+        of having few tasks. They add up to the bound before it is clipped. The error is
+        None if nothing was measured, and the prices are None if the proof does not apply.
     risks, kls, sizes, n_draws : tuple
         For each task: its part in the measured loss, the KL in nats, and the rows and the
         independent weight draws behind it. Certificates of `predict` have no KLs, and no
@@ -55,7 +56,7 @@ class Certificate(Versioned, CertificateFields):
     delta_shares : tuple of (str, float)
         The events that could make the bound wrong, with probabilities that add up to `delta`.
     reason : str or None
-        Why nothing could be certified, if nothing was measured.
+        Why nothing could be certified, if that is so.
     conditions : tuple of str
         What narrows the new tasks that it speaks of, such as "with more than 10 rows".
     notes : tuple of str
@@ -151,13 +152,42 @@ def concluded(
     return certificate
 
 
-def voided(certificate: Certificate, reason: str) -> Certificate:
-    """The same certificate with no promise and no measurements, and the `reason` for that."""
-    kept = ("delta", "kind", "formula", "n_classes", "n_tasks", "n_support", "hyper_kl")
-    asked = ("n_candidates", "loss", "largest", "_proviso", "split", "quantile", "_prior_is_fixed")
+def voided(certificate: Certificate, reason: str, *, keep_terms: bool = True) -> Certificate:
+    """The same certificate with no promise, and the `reason` for that."""
+    kept = ["delta", "kind", "formula", "n_classes", "n_tasks", "n_support", "hyper_kl"]
+    kept += ["n_candidates", "loss", "largest", "_proviso", "split", "quantile", "_prior_is_fixed"]
+    if keep_terms:
+        kept += [
+            "empirical_error",
+            "risks",
+            "kls",
+            "sizes",
+            "n_draws",
+            "baseline",
+            "baseline_answer",
+        ]
     return Certificate(
         value=certificate.largest,
         delta_shares=(("unspent", certificate.delta),),
         reason=reason,
-        **{name: getattr(certificate, name) for name in kept + asked},
+        **{name: getattr(certificate, name) for name in kept},
     )
+
+
+class VacuousCertificateWarning(UserWarning):
+    """`fit` gave a model, but its `certificate_` promises nothing.
+
+    Examples
+    --------
+    If you certify on fresh tasks anyway:
+
+    >>> import warnings
+    >>> from skmeta import VacuousCertificateWarning
+    >>> warnings.simplefilter("ignore", VacuousCertificateWarning)
+    """
+
+
+def warn_if_vacuous(certificate: Certificate, stacklevel: int = 3) -> None:
+    if certificate.is_vacuous:
+        message = f"certificate_ is vacuous: {why_vacuous(certificate)}"
+        warnings.warn(message, VacuousCertificateWarning, stacklevel)

@@ -58,10 +58,8 @@ class Survey:
         notes = []
         if n_shared >= _WORTH_SAYING * n_rows:
             notes.append(
-                f"{n_shared / n_rows:.0%} of the measured rows have features that also occur in "
-                "training, as is usual in this data. This assumes that they are fresh draws from "
-                "the same pool, since a few rows of a training task would look no different. "
-                "Rows from outside that pool are not covered."
+                f"{n_shared / n_rows:.0%} of the measured rows also occur in training. This "
+                "assumes that they are fresh draws from the same pool."
             )
         if n_equal_pairs >= _MANY_TWINS * n_rows:
             notes.append(
@@ -89,7 +87,7 @@ class ScreenedRows(NamedTuple):
 
 def qualified(certificate: Certificate, rows: ScreenedRows) -> Certificate:
     if rows.obstacle:
-        return voided(certificate, rows.obstacle)
+        return voided(certificate, rows.obstacle, keep_terms=False)
     return replace(certificate, notes=certificate.notes + rows.notes) if rows.notes else certificate
 
 
@@ -184,7 +182,7 @@ def screen_tasks(
     support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
     short = support + n_query > sizes
     reasons = {
-        "were seen in training, in whole or in part, or share a row with it by chance": seen,
+        "were seen in training, or look so": seen,
         "repeat another of the tasks": repeats,
         "have too few rows": short & ~(seen | repeats),
     }
@@ -197,7 +195,8 @@ def screen_tasks(
     left_out = [
         left_out_note(m.sum(), len(m), "tasks", why) for why, m in reasons.items() if m.any()
     ]
-    conditions, notes = [], []
+    conditions: list[str] = []
+    notes: list[str] = []
     if short.any():
         fewest = splits.fewest_rows(n_support, n_query) - 1
         conditions.append(f"with more than {fewest:,} row" + "s" * (fewest != 1))
@@ -206,11 +205,6 @@ def screen_tasks(
         n_common = survey.own.n_rows_in_common(kept)
         if max(n_shared, n_common) >= _WORTH_SAYING * n_rows:
             conditions.append("from the same pool of rows")
-        if n_common >= _WORTH_SAYING * n_rows > n_shared:
-            notes.append(
-                "The measured tasks have rows in common, so they seem to be cut from one pool. "
-                "Rows from outside that pool are not covered."
-            )
         # A pool explains equal rows within a task too.
         n_equal_pairs = survey.own.n_equal_pairs[kept & (copies == 0)].sum()
         n_equal_pairs *= independent_rows and n_common < _MANY_TWINS * n_rows

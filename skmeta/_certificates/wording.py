@@ -18,14 +18,7 @@ _REMEDIES = {
     "task_term": "The largest part is for having few rows. More rows would help",
     "environment_term": "The largest part is for having few tasks. More tasks would help",
 }
-_UNNOTICED = (
-    "no pretrained module, choice of yours or preprocessing outside a pipeline or TaskWise "
-    "has seen the measured"
-)
-_USE_HOLDOUT = (
-    "The hold-out certificate is usually lower, and covers predict: see holdout_certificate_, "
-    'or certify(tasks, method="holdout").'
-)
+_USE_HOLDOUT = ', or the hold-out certificate: certify(tasks, method="holdout")'
 
 
 def terms_of(c: CertificateFields) -> dict[str, float]:
@@ -75,18 +68,25 @@ def _sentences(c: CertificateFields) -> Iterator[str]:
         measured = amount(c, c.baseline)
         yield f"For comparison, always answering {c.baseline_answer} gave {measured}.{verdict}"
     yield f"Covers: {_covers(c)}."
-    yield f"From: {' + '.join(_parts(c))}" + f", by {c.formula}" * (c.kind == "bound") + "."
+    formula = f", by {c.formula}" if c.kind == "bound" else ""
+    search = f", as the best of {c.n_candidates:,} candidates" if c.n_candidates > 1 else ""
+    yield f"From: {' + '.join(_parts(c))}{formula}{search}."
     if _needs_advice(c):
-        terms = terms_of(c)
-        other = f", as might {c._tighter_bound}" if c._tighter_bound else ""
-        yield f"{_REMEDIES[max(terms, key=terms.__getitem__)]}{other}."
-    if c.kind == "bound":
-        yield _USE_HOLDOUT
-    if c.n_candidates > 1:
-        yield f"It allows for a search having picked the best of {c.n_candidates:,} candidates."
+        yield _advice(c)
     yield from c.notes
     if not c.is_vacuous:
-        yield f"Assumes: {_assumptions(c)}"
+        yield f"Assumes: {_assumptions(c)}."
+
+
+def _advice(c: CertificateFields) -> str:
+    terms = terms_of(c)
+    other = f", as might {c._tighter_bound}" if c._tighter_bound else ""
+    holdout = _USE_HOLDOUT if c.kind == "bound" else ""
+    return f"{_REMEDIES[max(terms, key=terms.__getitem__)]}{other}{holdout}."
+
+
+def why_vacuous(c: CertificateFields) -> str:
+    return c.reason or f"{' + '.join(_parts(c))} reaches the largest {c.loss}. {_advice(c)}"
 
 
 def _headline(c: CertificateFields) -> str:
@@ -113,16 +113,16 @@ def _covers(c: CertificateFields) -> str:
     if not c._is_about_tasks:
         return f"{c.predictor} on new rows of the same task"
     fewest, most = c.n_support
-    if most == 0:
-        return "predict with no rows to adapt on"
     rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
     text = f"{c.predictor} after adapting on {rows}"
-    if c.split == "ordered":
+    if most == 0:
+        text = "predict with no rows to adapt on"
+    elif c.split == "ordered":
         text = f"predict on a task's later rows, after adapting on its first {rows}"
-    if fewest == most:
-        return text
-    how = "averaged over" if c.quantile is None else "with"
-    return f"{text}, {how} the sizes of the measured tasks. Tasks with few rows may do much worse"
+    if c.quantile is not None:
+        return f"{text}. It does not say which tasks those are"
+    worse = "one task" if fewest == most else "one task, above all with few rows,"
+    return f"{text}, on average; {worse} may do much worse"
 
 
 def _parts(c: CertificateFields) -> Iterator[str]:
@@ -130,26 +130,24 @@ def _parts(c: CertificateFields) -> Iterator[str]:
     rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
     reasons = {
         "empirical_error": "measured",
-        "monte_carlo_term": "for drawing weights at random",
-        "task_term": f"for having measured only {rows}" + " a task" * c._is_about_tasks,
-        "environment_term": f"for having measured only {c.n_tasks:,} tasks",
+        "monte_carlo_term": "for random weights",
+        "task_term": f"for only {rows}" + " a task" * c._is_about_tasks,
+        "environment_term": f"for only {c.n_tasks:,} tasks",
     }
     for field, value in terms_of(c).items():
-        if value or field == "empirical_error":
+        if field == "empirical_error" or amount(c, abs(value)) != amount(c, 0):
             yield f"{amount(c, value)} {reasons[field]}"
 
 
 def _assumptions(c: CertificateFields) -> str:
+    new = "are new to training, to any pretrained module, and to your own choices and preprocessing"
     if not c._is_about_tasks:
         whose = "the task's" if c.n_tasks == 1 else "each task's"
-        return f"{whose} rows are independent draws; and {_UNNOTICED} rows."
-    drawn = "tasks, and rows within a task, are independent draws"
+        return f"{whose} rows are independent draws, and the measured ones {new}"
+    drawn = "tasks and their rows are independent draws"
     if c.split == "ordered" or c.n_support[1] == 0:
         drawn = "tasks are independent draws, though their rows need not be"
-    scope = "It speaks of the average, not of any one task."
-    if c.quantile is not None:
-        scope = "It does not say which tasks those are."
-    return f"{drawn}; and {_UNNOTICED} tasks, nor has training seen other rows of them. {scope}"
+    return f"{drawn}, and the measured tasks {new}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -17,8 +17,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmeta._base import all_or_nothing
 from skmeta._certificates.claim import Claim
+from skmeta._certificates.of_fit import too_few_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._certificates.record import Certificate, voided
+from skmeta._certificates.record import Certificate, voided, warn_if_vacuous
 from skmeta._certificates.screening import complain_of_seen, left_out_note
 from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
 from skmeta._foreign import surroundings
@@ -28,9 +29,11 @@ from skmeta._grouped.later_rows import screen_later_rows
 from skmeta._grouped.serving import Server
 from skmeta._grouped.table import Layout, Table, TaskRuns
 from skmeta._meta_learner import BaseMetaLearner
+from skmeta._preprocessing import refuse_without_steps
 from skmeta._prior import memories_of
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.seeds import Stream, derive, root_seed
+from skmeta._seen.callers import Surroundings
 from skmeta._seen.memory import Memory
 from skmeta._tasks import splits
 from skmeta._tasks.validation import Pooled, Task
@@ -44,9 +47,9 @@ _MOST_TRAINING_TASKS, _MOST_HELD_OUT = 10_000, 5_000
 _ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 50, 0.125
 _MOST_PIECES = 256  # of later rows, each of which costs a call of the transformers
 _NONE_HELD_OUT = (
-    "no task was held out. Set holdout= (the default takes a quarter from 20 tasks on), or call "
-    "certify on later rows or on fresh tasks."
+    "no task was held out. Set holdout=, or call certify on later rows or on fresh tasks."
 )
+_LATER_ROWS = "For the tasks that you have, call certify on later rows."
 
 
 class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
@@ -144,13 +147,18 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             self._server.check_rows_stay_apart(table)
             self._history = History((self._server.segment(table, tasks, y),))
             self.n_tasks_ = len(tasks.keys)
-            if isinstance(self.estimator, Pipeline):
+            if not isinstance(self.estimator, FrozenEstimator) and (
+                isinstance(self.estimator, Pipeline) or self._meta.prior_._front
+            ):
                 trained = np.sort(tasks.keys[others[:_MOST_TRAINING_TASKS]])
                 training.remember(self._meta, self._history.of(trained)[0])
             marks: tuple[Memory, ...] = ()
             if isinstance(self.estimator, FrozenEstimator):
                 marks = self._server.seen_by_transformers(table, y, tasks.rows_of(held_out))
-            self.certificate_ = self._certify_fit(tasks.keys[held_out], marks)
+            outside = surroundings(self)
+            self.certificate_ = self._certify_fit(tasks.keys[held_out], marks, outside)
+            if not outside.is_trial and self.n_tasks_ > 1:
+                warn_if_vacuous(self.certificate_, stacklevel=4)
         return self
 
     def _checked_meta(self) -> BaseMetaLearner:
@@ -165,6 +173,10 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             )
         if not meta._targets_kind.are_shared:
             raise ValueError("One table needs classes that all tasks share: shared_classes=True.")
+        if not isinstance(given, FrozenEstimator) and meta.holdout != 0:
+            meta._refuse_unused("the grouped estimator's own holdout decides", "holdout")
+        if isinstance(given, FrozenEstimator) and not unwrap(given)[0]:
+            refuse_without_steps(meta.prior_, self)
         return meta
 
     def _split(self, tasks: TaskRuns) -> tuple[np.ndarray, np.ndarray]:
@@ -197,11 +209,17 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         ids = np.repeat(table.ids(tasks.order[tasks.starts[chosen]]), tasks.sizes[chosen])
         return training.fit_prior(estimator, table.features(rows), y[rows], ids, labels, **params)
 
-    def _certify_fit(self, keys: np.ndarray, marks: tuple[Memory, ...]) -> Certificate:
-        options, outside = CertifyOptions("holdout", split=self._usual_split), surroundings(self)
+    def _certify_fit(
+        self, keys: np.ndarray, marks: tuple[Memory, ...], outside: Surroundings
+    ) -> Certificate:
+        options = CertifyOptions("holdout", split=self._usual_split)
         if not len(keys):
             blank = self._claim().blank("holdout", "a betting limit", np.zeros(1))
-            return voided(replace(blank, n_tasks=0), _NONE_HELD_OUT)
+            too_few = self.holdout == "auto" and too_few_tasks(
+                self.n_tasks_, blank.delta, _LATER_ROWS
+            )
+            reason = f"no task was held out, as {too_few}" if too_few else _NONE_HELD_OUT
+            return voided(replace(blank, n_tasks=0), reason)
         outside = outside._replace(obstacle=outside.reason("Move that into estimator=."))
         by_key = self._history.of(np.sort(keys))[0].split()
         tasks = [by_key[rank] for rank in np.argsort(np.argsort(keys))]
@@ -219,7 +237,12 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         return self.certificate_.value
 
     def _claim(self, delta: float | None = None, loss: Loss | str | None = None) -> Claim:
-        return self._meta._claim(delta, loss)
+        return self._meta._claim(delta or self._given_delta, loss)
+
+    @property
+    def _given_delta(self) -> float | None:
+        """That of `estimator` as it is now, since `set_params` does not reach the fitted copy."""
+        return getattr(training.last_step(self.estimator)[1], "delta", None)
 
     def _partial_fit(self, X: Any, y: Any, classes: Any) -> Self:
         if not hasattr(self, "estimator_"):
@@ -315,6 +338,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             test = self._test_rows(X, y)
             return unseen_rows_certificate(self._claim(delta, loss), test, self.predict(X))
         split = split or (self._usual_split if method == "holdout" else "random")
+        delta = delta or self._given_delta
         options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
         table, y, tasks, (offered, _) = self._offered(X, y)
         known = self._history.counts(tasks.keys) > 0

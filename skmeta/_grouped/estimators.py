@@ -23,10 +23,10 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     ----------
     estimator : estimator, default=None
         A `PACBayesMetaClassifier`, which gets the table's numbers, booleans and dates imputed and
-        its other columns one-hot encoded. Or a pipeline that ends in one, which gets the columns
-        as they are. Its own `holdout` is not used. A `FrozenEstimator` of a fitted one, such as
-        of `estimator_`, is used without training. None has default settings, but adapts only the
-        last layer if more than 10,000 tasks are left for training.
+        its other columns one-hot encoded. One with a `preprocessor`, or a pipeline that ends in
+        one, gets the columns as they are. It takes no `holdout` of its own. A `FrozenEstimator`
+        of a fitted one, such as of `estimator_`, is used without training. None has default
+        settings, but adapts only the last layer if more than 10,000 tasks are left for training.
     groups : str, int, or list of them
         The name or the position of the column of task ids, or of several that together make one.
         Ids may have any type, and 7 is the same id as 7.0. They are not features.

@@ -31,7 +31,8 @@ class Server:
 
     def check_rows_stay_apart(self, table: Table) -> None:
         X = table.features(trial_rows(len(table.keys)))
-        if reason := why_void(self._steps, [(X, None)]):
+        own = [step for stage in self._meta.prior_._front for step in stage.steps]
+        if reason := why_void(self._steps + own, [(X, None)]):
             raise ValueError(f"In estimator, {reason}")
 
     def _blocks(self, costs: np.ndarray, doing: str) -> Iterator[slice]:

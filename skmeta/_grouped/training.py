@@ -33,12 +33,13 @@ def fit_prior(
     """Fit a copy of `estimator`, with `params` set on its meta-learner."""
     pipeline = clone(estimator)
     if isinstance(pipeline, BaseMetaLearner):
-        pipeline = Pipeline([("encoder", TableEncoder()), ("meta", pipeline)])
+        encoder = [("encoder", TableEncoder())] if pipeline.preprocessor is None else []
+        pipeline = Pipeline([*encoder, ("meta", pipeline)])
     prefix, meta = last_step(pipeline)
     meta.set_params(holdout=0, **params)._other_targets = all_targets
     with config_context(enable_metadata_routing=False), warnings.catch_warnings():
-        # The grouped estimator says these itself, in terms of the user's table.
-        warnings.filterwarnings("ignore", "fit got a single task|.*where they are clipped")
+        # The grouped estimator says this itself, in terms of the user's table.
+        warnings.filterwarnings("ignore", ".*where they are clipped")
         return pipeline.fit(X, y, **{f"{prefix}groups": ids})
 
 
@@ -46,7 +47,7 @@ def encoded_names(steps: Steps, meta: BaseMetaLearner) -> np.ndarray | None:
     """What users call the columns that the meta-learner gets, if that is known."""
     if steps and isinstance(encoder := steps[-1][1], TableEncoder):
         return encoder.get_feature_names_out()
-    return meta.prior_.feature_names
+    return meta.prior_._feature_names
 
 
 def remember(meta: BaseMetaLearner, tasks: Pooled) -> None:

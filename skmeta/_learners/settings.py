@@ -1,5 +1,6 @@
 """The settings of adaptation that users choose, and that every base learner follows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from skmeta._runtime.hashing import hash_rows, mix, owners, positions, sum_by_task
 from skmeta._runtime.seeds import Stream, derive
-from skmeta._tasks.validation import Pooled, Task
+from skmeta._tasks.validation import Pooled, Task, sizes_of
 from skmeta.bounds import Bound
 
 
@@ -55,3 +56,8 @@ def orders_by_size(sizes: np.ndarray, seed: int) -> list[np.ndarray]:
         for size in np.unique(sizes).tolist()
     }
     return [orders[size] for size in sizes.tolist()]
+
+
+def shuffled(tasks: Sequence[Task], seed: int) -> list[Task]:
+    """The tasks with their rows in the order that meta-training uses."""
+    return list(map(Task.take, tasks, orders_by_size(sizes_of(tasks), seed)))

@@ -13,7 +13,7 @@ from skorch.history import History
 from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.gaussians import Prior
-from skmeta._learners.settings import AdaptSettings, orders_by_size
+from skmeta._learners.settings import AdaptSettings, shuffled
 from skmeta._likelihoods import Likelihood
 from skmeta._meta import callbacks, skorch_loop
 from skmeta._meta.all_layers import AllLayersTrainer
@@ -52,7 +52,11 @@ class LearnerSpec:
     settings: AdaptSettings
 
     def build(
-        self, tables: Sequence[np.ndarray], device: torch.device, skip_connection: bool = False
+        self,
+        tables: Sequence[np.ndarray],
+        device: torch.device,
+        skip_connection: bool = False,
+        are_all_rows: bool = True,
     ) -> tuple[AllLayersLearner, Network]:
         """A learner with a broad prior around the module's own weights, for these shuffled rows."""
         rows = np.concatenate([X[:N_TRIAL_ROWS] for X in tables[:N_TRIAL_ROWS]])
@@ -61,7 +65,7 @@ class LearnerSpec:
         )
         mean, std = network.own_weights(), network.per_weight(network.unit_spreads())
         prior = Prior(mean, std, mean.new_zeros(0, len(mean))).stored()
-        scaling = Scaling.fit(tables) if standardize else Scaling.none()
+        scaling = Scaling.fit(tables, are_all_rows) if standardize else Scaling.none()
         stored = StoredNetwork(blueprint, rows.shape[1:], scaling)
         learner = AllLayersLearner(stored, self.targets, self.likelihood, prior, self.settings)
         return learner, network
@@ -96,7 +100,7 @@ def untrained_learner(
     task: Task, seen: Task, spec: LearnerSpec, device: torch.device, choose_kl_weight: bool
 ) -> BaseLearner:
     """A learner for one task from scratch. Only the `seen` rows shape its randomised predictor."""
-    learner, network = spec.build([seen.X], device)
+    learner, network = spec.build([seen.X], device, are_all_rows=False)
     if not spec.likelihood.has_noise or len(task.y) < 2:
         return learner
     # A wide prior's noise would blur the fit, which classes forgive but numbers do not.
@@ -163,7 +167,7 @@ def learn_prior(
     if (settings.kl_weight is None or spec.likelihood.has_noise) and spec.targets.are_shared:
         validation = pick_validation_tasks(sizes_of(tasks), seed)
     kinds = _candidates(settings, spec, len(validation) > 0)
-    tasks = list(map(Task.take, tasks, orders_by_size(sizes_of(tasks), seed)))
+    tasks = shuffled(tasks, seed)
 
     def train(kind: type[Trainer], settings: TrainSettings, contest: Contest | None) -> MetaFit:
         with closing(make_trainer(kind, tasks, spec, settings, runtime)) as trainer:

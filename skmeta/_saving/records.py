@@ -23,6 +23,7 @@ from skmeta._network.stored import StoredNetwork
 from skmeta._seen.fingerprints import Grid
 from skmeta._seen.format_1 import ExactHashes
 from skmeta._seen.memory import RowMemory
+from skmeta._seen.stage import Stage
 from skmeta._tasks.numbers import Numbers
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Classes, OwnClasses
@@ -56,6 +57,7 @@ RECORDS = MappingProxyType(
         "scaling": Scaling,
         "shrinkage": Shrinkage,
         "softmax": Softmax,
+        "stage": Stage,
         "temperatures": Temperatures,
     }
 )

@@ -11,63 +11,114 @@ from typing import Any, NamedTuple
 
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 Steps = list[tuple[str, Any]]
 
+_FITS = ("fit", "fit_predict")
+_TRIAL, _CROSS_VALIDATION = "_fit_and_score", "cross_validate"  # scikit-learn's functions
+
 
 class Surroundings(NamedTuple):
     """What has seen the data of a `fit` besides the estimator itself."""
 
-    obstacle: str | None  # why no certificate can come from that data
-    n_candidates: int  # how many settings a search chose among, by looking at it
+    obstacle: str | None = None  # why no certificate can come from that data
+    n_candidates: int = 1  # how many settings a search chose among, by looking at it
     remedy: str | None = None  # unless the estimator's usual one will do
+    steps: tuple[tuple[str, Any], ...] = ()  # the transformers in front, in turn
+    is_direct: bool = True  # only pipelines and searches lie between those and the estimator
+    is_trial: bool = False  # it is fitted on one fold, to be scored
 
     def reason(self, usual_remedy: str) -> str | None:
-        return self.obstacle and f"{self.obstacle}. {self.remedy or usual_remedy}"
+        if self.obstacle:
+            return f"{self.obstacle}. {self.remedy or usual_remedy}"
+        name = next((name for name, step in self.steps if learns(step)), None)
+        return name and f"the pipeline's step {name!r} was fitted on the same data. {usual_remedy}"
 
 
-def _calls_of_fit() -> Iterator[Mapping[str, Any]]:
+class Scoring(NamedTuple):
+    """How a search or a cross-validation scores the estimator that it is fitting."""
+
+    scorer: Any = None
+    has_groups: bool = False
+    best_score: float = 0.0  # of a search that is fitting its winner
+
+
+def _calls(*names: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """The running calls of these functions in this thread, innermost first, with their locals."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name in ("fit", "fit_predict"):
-            yield frame.f_locals
+        if frame.f_code.co_name in names:
+            yield frame.f_code.co_name, frame.f_locals
         frame = frame.f_back
 
 
 def fitting_now() -> Iterator[Any]:
     """The objects whose `fit` is running in this thread, innermost first."""
-    return (call.get("self") for call in _calls_of_fit())
+    return (call.get("self") for _, call in _calls(*_FITS))
 
 
 def pipelines_being_fitted() -> Iterator[tuple[Pipeline, Any, Any]]:
     """Each with the X and the y that it was given."""
-    for call in _calls_of_fit():
+    for _, call in _calls(*_FITS):
         if isinstance(call.get("self"), Pipeline) and "X" in call:
             yield call["self"], call["X"], call.get("y")
 
 
-def last_steps_being_fitted() -> list[Any]:
-    return [each.steps[-1][1] for each in fitting_now() if isinstance(each, Pipeline)]
-
-
-def surroundings(estimator: Any) -> Surroundings:
-    obstacle, n_candidates = None, 1
-    for outer in fitting_now():
-        if isinstance(outer, Pipeline) and outer.steps[-1][1] is estimator:
-            if names := [name for name, step in active(outer.steps[:-1]) if learns(step)]:
-                obstacle = f"the pipeline's step {names[0]!r} was fitted on the same data"
-        elif getattr(outer, "__dict__", {}).get("best_estimator_") is not estimator:
+def surroundings(inner: Any) -> Surroundings:
+    found, is_on_its_rows, is_direct = Surroundings(), True, True
+    for name, call in _calls(*_FITS, "score", _TRIAL):
+        outer = call.get("self")
+        if name == _TRIAL:
+            found = found._replace(is_trial=True)
+        if outer is None or outer is inner:
             continue
-        elif isinstance(outer, GridSearchCV):
-            n_candidates *= len(ParameterGrid(outer.param_grid))
-        elif isinstance(outer, RandomizedSearchCV):
-            n_candidates *= outer.n_iter
+        if isinstance(outer, Pipeline):
+            # Inside a transformer, nothing shows which rows an estimator is fitted on.
+            is_on_its_rows &= outer.steps[-1][1] is inner
+            if is_on_its_rows and (steps := active(outer.steps[:-1])):
+                found = found._replace(steps=(*steps, *found.steps), is_direct=is_direct)
+        elif getattr(outer, "__dict__", {}).get("best_estimator_") is inner:
+            found = _searched(found, outer)
         else:
-            obstacle = f"{type(outer).__name__} chose the settings by looking at the same data"
-        estimator = outer
-    return Surroundings(obstacle, n_candidates)
+            is_direct &= isinstance(outer, BaseSearchCV)
+        inner = outer
+    return found
+
+
+def _searched(found: Surroundings, search: Any) -> Surroundings:
+    if isinstance(search, GridSearchCV):
+        return found._replace(
+            n_candidates=found.n_candidates * len(ParameterGrid(search.param_grid))
+        )
+    if isinstance(search, RandomizedSearchCV):
+        return found._replace(n_candidates=found.n_candidates * search.n_iter)
+    return found._replace(
+        obstacle=f"{type(search).__name__} chose the settings by looking at the same data",
+        remedy="Call skmeta.certify(search, ...) on fresh data, or use GridSearchCV.",
+    )
+
+
+def scoring(inner: Any) -> Scoring | None:
+    """None unless a search or a cross-validation fits `inner`, or a pipeline that ends in it."""
+    found = None
+    for name, call in _calls(*_FITS, _TRIAL, _CROSS_VALIDATION):
+        outer = call.get("self")
+        if outer is inner or (isinstance(outer, Pipeline) and outer.steps[-1][1] is inner):
+            inner = outer
+        elif name == _TRIAL and call.get("estimator") is inner:
+            found = Scoring(call.get("scorer"))
+        elif name == _CROSS_VALIDATION and found:
+            return found._replace(has_groups=call.get("groups") is not None)
+        elif isinstance(outer, BaseSearchCV):
+            has_groups = call.get("params", {}).get("groups") is not None
+            best_score = 0.0 if found else getattr(outer, "best_score_", 0.0)
+            return Scoring(call.get("scorers"), has_groups, best_score)
+        else:
+            break
+    return found
 
 
 def active(steps: Steps) -> Steps:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import _num_samples
 from skmeta._seen.callers import Steps, leaves, transform_plainly
 from skmeta._tasks.forms import RawTask, take_rows
 
-MIXES_ROWS = "the pipeline gives a row other values when it comes with other rows"
+MIXES_ROWS = "the preprocessing gives a row other values when it comes with other rows"
 MIXING_REMEDY = "Compute such features beforehand, as you will have them when you predict."
 _MOST_ROWS, _FEWEST_ROWS, _ROUNDING = 32, 4, 1e-3
 

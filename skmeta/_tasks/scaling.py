@@ -11,7 +11,7 @@ from skmeta._tasks.validation import Pooled
 
 _SAMPLE_NUMBERS = 2**23
 _LIMIT = 8.0
-_WILD = 20  # times the usual departure from the median
+_WILD = 20.001  # times the usual departure from the median; not whole, so that counts never tie
 _FEW_WILD, _MOST_CODES = 0.05, 3
 _OTHER_UNIT, _OTHER_CENTRE = 10, 5  # what tells channels from the steps or pixels of one signal
 _FEWEST_PIXELS = 64
@@ -31,21 +31,32 @@ class Scaling:
         return cls(np.zeros(1), np.ones(1), np.inf)
 
     @classmethod
-    def fit(cls, blocks: Sequence[np.ndarray]) -> "Scaling":
-        """One centre and scale per column of a table, or per channel of an image or a signal."""
+    def fit(cls, blocks: Sequence[np.ndarray], are_all_rows: bool = True) -> "Scaling":
+        """One centre and scale per column of a table, or per channel of an image or a signal.
+
+        If these `are_all_rows` that will train, a column that never varies is left with no effect.
+        """
         # Blocks are shuffled, so the first rows of each are a fair sample of it.
         share = _SAMPLE_NUMBERS / sum(block.size for block in blocks)
         X = np.concatenate([b[: int(np.ceil(share * len(b)))] for b in blocks], dtype=np.float64)
         axes = _channel_axes(X)
         shape = [X.shape[axis] if axis in axes else 1 for axis in range(1, X.ndim)]
         moments = np.array([_moments(values) for values in _by_channel(X, axes)])
+        is_table = X.ndim == 2 and bool(axes)
+        if is_table and share < 1:  # the sample can miss a rare value
+            flat = np.flatnonzero(moments[:, 2] == 0)
+            for column, values in zip(
+                flat, np.concatenate([b[:, flat] for b in blocks]).T, strict=True
+            ):
+                moments[column] = _moments(values.astype(np.float64))
         center, scale, typical = moments.T.reshape(3, *shape)
-        if X.ndim == 2 and axes:
+        if is_table:
             # A column that seldom leaves its usual value has a tiny deviation, and dividing
             # by it would blow up rare categories. Cap how large a typical departure gets.
             scale = np.maximum(scale, typical / 2)
         usual = np.median(scale[typical > 0]) if typical.any() else 1.0
-        return cls(center, np.where(typical > 0, scale, usual), _LIMIT)
+        unvaried = np.inf if is_table and are_all_rows else usual
+        return cls(center, np.where(typical > 0, scale, unvaried), _LIMIT)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         scaled = ((X - self.center) / self.scale).clip(-self.limit, self.limit)

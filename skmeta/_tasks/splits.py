@@ -18,12 +18,13 @@ HOLDOUT = [
     StrOptions({"auto"}),
 ]
 _NAMES_SHOWN = 10
-_FEWEST_HELD_OUT = 5  # at delta = 0.05, no method can certify less than 0.5 from fewer
+ONE_IN = 4  # tasks is held out by default
+FEWEST_HELD_OUT = 5  # at delta = 0.05, no method can certify less than 0.5 from fewer
 
 
 def n_held_out(holdout: float | str, n_tasks: int) -> int:
     if isinstance(holdout, str):
-        return n_tasks // 4 if n_tasks // 4 >= _FEWEST_HELD_OUT else 0
+        return n_tasks // ONE_IN if n_tasks // ONE_IN >= FEWEST_HELD_OUT else 0
     count = holdout and int(support_sizes(np.array(n_tasks), holdout))
     if count >= n_tasks:
         raise ValueError(

@@ -1,6 +1,6 @@
 """Raw tables of one kind: arrays, lists, sparse matrices or data frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +16,7 @@ def column_names(X: Any) -> list[Any] | None:
     return nw.from_native(X, eager_only=True).columns if is_into_dataframe(X) else None
 
 
-def in_order_of(names: Sequence[Any] | None, X: Any) -> Any:
+def in_order_of(names: Collection[Any] | None, X: Any) -> Any:
     """Just these columns of a data frame, if it has them all. Any other table as it is."""
     own = column_names(X) or []
     if names is None or own == list(names) or not set(names) <= set(own):

@@ -66,17 +66,21 @@ def sizes_of(tasks: Sequence[Task]) -> np.ndarray:
 
 
 def check_rows(
-    estimator: BaseEstimator,
+    estimator: BaseEstimator | None,
     X: Any,
     shape: tuple[int, ...] | None,
     row_numbers: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Check X against the estimator's columns, or record them if there is no `shape` yet."""
+    """Check X against the estimator's columns, or record them if there is no `shape` yet.
+
+    There is no `estimator` for rows that a preprocessor made: those are not the user's columns.
+    """
     refuse_unmade_table(X)
-    if hasattr(X, "columns"):  # names first: a wrong column is better named than converted
+    if estimator is not None and hasattr(X, "columns"):
+        # Names first: a wrong column is better named than converted.
         validate_data(estimator, X, reset=shape is None, skip_check_array=True)
     rows = _to_numbers(X)
-    if not hasattr(X, "columns"):
+    if estimator is not None and not hasattr(X, "columns"):
         validate_data(estimator, rows, reset=shape is None, skip_check_array=True)
     if shape is not None and rows.shape[1:] != shape:
         raise ValueError(f"Each row of X has shape {rows.shape[1:]}, but {shape} is expected.")
@@ -86,7 +90,7 @@ def check_rows(
         name = X.columns[column] if hasattr(X, "columns") else column
         raise ValueError(
             f"Input X contains NaN or infinity in column {name!r}, row {row}. Drop such rows, "
-            "or fill them in with an imputer in a pipeline."
+            "or fill them in with an imputer, as a preprocessor or in a pipeline."
         )
     return rows
 
@@ -135,13 +139,13 @@ def _refuse_other_cells(X: Any, only_dates: bool = False) -> None:
                     float(cell)
                 except ValueError:
                     raise ValueError(
-                        f"Column {name!r} is not numeric: it has {cell!r}. Encode it in a "
-                        "pipeline, for instance with TaskWise(OneHotEncoder())."
+                        f"Column {name!r} is not numeric: it has {cell!r}. Encode it, for "
+                        "instance with a meta-learner's preprocessor=OneHotEncoder()."
                     ) from None
 
 
 def check_training_tasks(
-    estimator: BaseEstimator,
+    estimator: BaseEstimator | None,
     tasks: dict[Any, RawTask],
     kind: type[Targets],
     other_targets: np.ndarray | None = None,
@@ -171,7 +175,7 @@ def _are_plain_arrays(tasks: Collection[RawTask], shape: tuple[int, ...]) -> boo
 
 
 def check_new_tasks(
-    estimator: BaseEstimator,
+    estimator: BaseEstimator | None,
     tasks: dict[Any, RawTask],
     shape: tuple[int, ...],
     targets: Targets,

@@ -31,7 +31,7 @@ from skmeta import (
     split_tasks,
 )
 from skmeta.metrics import make_bound_scorer
-from tests.helpers import long_table, quick, quick_regressor
+from tests.helpers import long_table, quick, quick_regressor, words
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|Skipped)")
 METHODS = ("bound", "holdout")
@@ -83,6 +83,11 @@ def fitted():
 @cache
 def in_pipeline():
     return make_pipeline(TaskWise(StandardScaler()), memoriser()).fit(TASKS)
+
+
+@cache
+def preprocessed():
+    return memoriser(preprocessor=PCA()).fit(TASKS)
 
 
 def own(*models):
@@ -203,6 +208,14 @@ def grouped_ways(kind):
 
 WAYS |= grouped_ways(GroupedClassifier) | grouped_ways(GroupedRegressor)
 WAYS["adapt_many"] = lambda tasks: own(*skmeta.adapt_many(in_pipeline(), tasks))
+WAYS |= {
+    "MetaPrior.adapt": lambda tasks: own(fitted().prior_.adapt(tasks[0])),
+    "MetaPrior.adapt_many": lambda tasks: own(*fitted().prior_.adapt_many(tasks)),
+    "extract_prior": lambda tasks: own(*skmeta.extract_prior(in_pipeline()).adapt_many(tasks)),
+    "certify with a preprocessor": lambda tasks: [
+        certify(preprocessed().prior_, tasks[:8] + NEW[:8], method=method) for method in METHODS
+    ],
+}
 # These measure nothing on rows, or give no certificate.
 OTHERS = {
     *(
@@ -228,7 +241,7 @@ def public_calls():
             value = getattr(module, name)
             if inspect.isfunction(value):
                 yield name
-            elif inspect.isclass(value):
+            elif inspect.isclass(value) and not issubclass(value, Warning):
                 for method, call in inspect.getmembers(value, inspect.isroutine):
                     if not method.startswith("_") and call.__module__.startswith("skmeta"):
                         yield f"{name}.{method}"
@@ -430,7 +443,7 @@ def test_the_winner_of_a_search_pays_for_its_rivals():
     )
     assert search.best_estimator_.certified_bound_ > alone.certified_bound_
     assert sum(share for _, share in paid.delta_shares) == pytest.approx(0.05)
-    assert "best of 3 candidates" in str(paid)
+    assert "best of 3 candidates" in words(paid)
     assert all(m.certificate_.is_vacuous for m in search.best_estimator_.adapt_many(tasks))
 
 

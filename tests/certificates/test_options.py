@@ -159,7 +159,7 @@ def test_balancing_never_reads_the_rows_or_tasks_that_certify(tasks):
         .fit(X, y)
         ._learner.solver(meta._runtime([]))
     )
-    rows = solver.query_rows(Pooled.of(meta._check_tasks({0: (X[:6], [0, 0, 1, 1, 1, 1])})))
+    rows = solver.query_rows(Pooled.of(meta._check_tasks({0: (X[:6], [0, 0, 1, 1, 1, 1])}).tasks))
     torch.testing.assert_close(rows.weights, torch.tensor([1.5, 1.5, 0.75, 0.75, 0.75, 0.75]))
     torch.testing.assert_close(
         rows.first(np.array([3])).weights[:3], torch.tensor([0.75, 0.75, 1.5])
@@ -287,12 +287,13 @@ def test_the_scorer_takes_them_all(meta, fresh):
 
 
 def test_the_betting_bound_trains_and_certifies_unseen_tasks_only(tasks):
-    fresh, meta = make_linear_tasks(40, 200, random_state=1), quick("betting").fit(tasks)
+    fresh, meta = make_linear_tasks(40, 200, random_state=1), quick("betting", holdout=0).fit(tasks)
     assert "only for tasks that the prior has not seen" in meta.certificate_.reason
     c = meta.certify(fresh)
     assert c.empirical_error < c.value < meta.certify(fresh, bound="kl").value
-    assert c.monte_carlo_term > 0
-    assert c.value > BettingBound().evaluate(c.risks, c.kls, c.sizes)
+    first_form = meta.certify(fresh, bound=BettingBound(0.5))
+    assert first_form.monte_carlo_term > 0
+    assert first_form.value > BettingBound(0.5).evaluate(c.risks, c.kls, c.sizes)
     other = quick(BettingBound(c=0.1)).fit(tasks)
     assert np.abs(other.prior_.mean - meta.prior_.mean).max() > 1e-4
 
@@ -335,7 +336,14 @@ def test_every_kind_prints_a_baseline_and_no_jargon(meta, model):
         assert 0.3 < c.baseline < 0.55
         assert "always answering" in words(c)
         assert not any(term in words(c) for term in ("betting", "environment", "nats", " term"))
-        assert ('method="holdout"' in words(c)) == (c.kind == "bound")
+        assert ('method="holdout"' in words(c)) == (c.kind == "bound" and not c.beats_baseline)
         [marks] = plot.CertificateDisplay.from_certificate(c).ax_.lines
         assert marks.get_xdata() == [c.baseline]
-    assert "for having measured only 6 tasks" in words(meta.holdout_certificate_)
+    assert "for only 6 tasks" in words(meta.holdout_certificate_)
+
+
+def test_an_ordinary_certificate_is_five_sentences(meta):
+    text = words(meta.certify(make_linear_tasks(60, 30, random_state=5)))
+    starts = [sentence.split()[0] for sentence in text.split(". ")]
+    assert starts == ["With", "For", "Covers:", "From:", "Assumes:"]
+    assert len(text) < 520

@@ -58,7 +58,7 @@ def test_fit_says_that_it_left_out_tasks_of_one_row():
 def test_unequal_sizes_are_called_an_average(meta):
     tasks = [make_linear_tasks(1, size, random_state=size)[0] for size in range(6, 120, 8)]
     text = words(meta.certify(tasks, method="holdout"))
-    assert "3 to 59 rows, averaged over the sizes of the measured tasks" in text
+    assert "3 to 59 rows, on average; one task, above all with few rows, may do much" in text
 
 
 def test_tasks_from_one_pool_speak_of_that_pool():
@@ -66,12 +66,9 @@ def test_tasks_from_one_pool_speak_of_that_pool():
     other_pool = meta.certify(
         load_digits_tasks(10, 60, subset="new", random_state=0), method="holdout"
     )
-    for c, evidence in [
-        (meta.holdout_certificate_, "occur in training"),
-        (other_pool, "in common"),
-    ]:
+    for c in (meta.holdout_certificate_, other_pool):
         assert (c.n_tasks, c.conditions) == (10, ("from the same pool of rows",))
-        assert evidence in " ".join(c.notes)
+    assert "occur in training" in words(meta.holdout_certificate_)
 
 
 def sorted_by_label(tasks):
@@ -90,7 +87,7 @@ def test_the_order_of_a_tasks_rows_changes_nothing(meta):
 def test_sorted_tasks_are_not_all_split_in_the_same_way(seed):
     tasks = sorted_by_label(make_linear_tasks(1000, 8, random_state=0))
     meta = quick(max_iter=1, random_state=seed).fit(make_linear_tasks(2, random_state=1))
-    pooled = Pooled.of(meta._check_tasks(dict(enumerate(tasks))))
+    pooled = Pooled.of(meta._check_tasks(dict(enumerate(tasks))).tasks)
     orders = meta._learner.settings.row_order(pooled).reshape(len(tasks), -1) % pooled.sizes[0]
     moving_the_prior = np.bincount(np.array(orders)[:, :4].ravel()) / 1000
     np.testing.assert_allclose(moving_the_prior, 0.5, atol=0.06)

@@ -144,7 +144,8 @@ def test_each_use_of_randomness_has_its_own_seed():
 
 
 def test_without_held_out_tasks_the_hyper_kl_is_paid(tasks, monkeypatch):
-    monkeypatch.setattr(by_bound, "_measure_terms", None)  # hopeless, so nothing is measured
+    monkeypatch.setattr(by_bound, "_measure_terms", None)  # hopeless and large: nothing is measured
+    monkeypatch.setattr("skmeta._meta_learner._MOST_IDLE_ROWS", 100)
     meta = quick(holdout=0).fit(tasks)
     n_hyper_parameters = 2 * len(meta.prior_.mean)
     assert meta.certificate_.hyper_kl > 8 * n_hyper_parameters  # about ln(10 / 0.001) - 1/2 each

@@ -1,4 +1,4 @@
-"""Files of format 2, for every estimator. tests/data/write_format_2.py made them."""
+"""Files of formats 2 and 3, for every estimator. tests/data/write_format_*.py made them."""
 
 import pickle
 
@@ -15,7 +15,7 @@ from tests.saving.answers import answers
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 FOLDER = DATA / "format_2"
-PATHS = sorted(set(FOLDER.iterdir()) - {FOLDER / "certificates.joblib"})
+PATHS = sorted({*DATA.glob("format_[23]/*")} - {FOLDER / "certificates.joblib"})
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
@@ -47,8 +47,8 @@ def test_certificates_keep_every_field():
 
 def test_there_is_a_file_for_every_estimator_and_every_record():
     content = pickle.dumps([joblib.load(path)["saved"] for path in PATHS])
-    classes = [name for name in skmeta.__all__ if isinstance(getattr(skmeta, name), type)]
+    classes = [name for name in skmeta.__all__ if hasattr(getattr(skmeta, name), "_state")]
     missing = {name for name in [*classes, *RECORDS] if name.encode() not in content}
     # A prior is saved under the name of its opener, and only format 1 had exact hashes.
-    assert missing == {"MetaPrior", "exact_hashes", "certify_defaults"}
+    assert missing == {"MetaPrior", "exact_hashes"}
     assert b"skmeta._prior" in content

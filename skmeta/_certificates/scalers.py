@@ -1,0 +1,79 @@
+"""Whether scalers that saw the held-out tasks cancel against the prior's own scaling.
+
+If they do, the network gets the inputs that it would have got had they seen the training tasks
+alone. The model is then one that no held-out task has shaped, and its certificates hold.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+
+from skmeta._learners.base import BaseLearner
+from skmeta._learners.settings import shuffled
+from skmeta._seen import callers
+from skmeta._tasks.scaling import Scaling
+from skmeta._tasks.validation import Pooled, Task
+
+Scalers = list[tuple[Any, np.ndarray]]  # in turn, each with the network's columns that it made
+
+# By exact type: trying some rows could not show that a transformer is affine on all others.
+_AFFINE = (StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler)
+_ROUNDING = 1e-7
+
+
+def scalers_cancel(
+    steps: Sequence[tuple[str, Any]], training: list[Task], learner: BaseLearner
+) -> bool:
+    """Whether all that `steps` learned cancels. `training` has come out of them."""
+    ours, (X, _, sizes) = (
+        learner.network.scaling,
+        Pooled.of(shuffled(training, learner.settings.seed)),
+    )
+    scalers = _scalers(list(steps), np.arange(X.shape[1]))
+    if not scalers or X.ndim != 2:
+        return scalers == []
+    # Both maps are affine in each column, so two rows that differ in every column decide.
+    widths = np.ptp(X, 0).astype(np.float64)
+    probes = np.stack([X[0], X[0] + np.where(widths > 0, widths, 1)])
+    rows = np.concatenate([probes, X])
+    for scaler, columns in reversed(scalers):
+        rows[:, columns] = scaler.inverse_transform(rows[:, columns])
+    for scaler, columns in scalers:
+        rows[:, columns] = clone(scaler).fit(rows[2:, columns]).transform(rows[:, columns])
+    is_scaled = np.isfinite(ours.limit)
+    theirs = Scaling.fit(np.split(rows[2:], np.cumsum(sizes)[:-1])) if is_scaled else ours
+    maps = (probes - ours.center) / ours.scale, (rows[:2] - theirs.center) / theirs.scale
+    return bool(np.allclose(*maps, rtol=_ROUNDING, atol=_ROUNDING))
+
+
+def _scalers(steps: callers.Steps, columns: np.ndarray) -> Scalers | None:
+    """None unless, from the first step that learns, every step only scales."""
+    found: Scalers = []
+    for place, step in enumerate(dropwhile(lambda step: not callers.learns(step), _opened(steps))):
+        if type(step) in _AFFINE and not getattr(step, "clip", False):
+            found.append((step, columns))
+            continue
+        if place or type(step) is not ColumnTransformer or not _only_selects(step):
+            return None
+        for name, part, _ in step.transformers_:
+            if len(own := columns[step.output_indices_[name]]):
+                if (scalers := _scalers([(name, part)], own)) is None:
+                    return None
+                found += scalers
+    return found
+
+
+def _opened(steps: callers.Steps) -> Iterator[Any]:
+    for name, step in callers.leaves(steps, thaw=False):
+        is_taskwise = hasattr(type(step), "_transform_tasks")
+        yield from _opened([(name, step.transformer_)]) if is_taskwise else [step]
+
+
+def _only_selects(step: ColumnTransformer) -> bool:
+    """Whether its columns are fixed beforehand, and its parts' outputs pass as they are."""
+    return not step.transformer_weights and not any(callable(c) for *_, c in step.transformers)
