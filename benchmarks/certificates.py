@@ -3,13 +3,18 @@
 python -m benchmarks.certificates [--mnist mnist.npz] [--table coupon.csv] [--ordered movie.csv]
 """
 
+from functools import partial
+
 import numpy as np
-from sklearn.model_selection import ParameterGrid, train_test_split
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV, ParameterGrid, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks import mnist
 from benchmarks.results import remember
 from benchmarks.tables import read_tasks
-from skmeta import Certificate, PACBayesMetaClassifier
+from skmeta import Certificate, PACBayesMetaClassifier, TaskWise
 from skmeta.datasets import load_digits_tasks, make_permuted_labels
 
 Rows = dict[str, list[float]]
@@ -37,7 +42,7 @@ def _digits(prior_fraction: float) -> Rows:
     fresh = load_digits_tasks(100, 200, subset="new", random_state=0)
     return {
         "bound": _row(meta.certify(fresh)),
-        "BettingBound": _row(meta.certify(fresh, bound="betting")),
+        "KLBound": _row(meta.certify(fresh, bound="kl")),
         "hold-out": _row(meta.certify(fresh, method="holdout")),
         "hold-out, 90% of tasks": _row(meta.certify(fresh, method="holdout", quantile=0.9)),
         "hold-out, 50 rows": _row(meta.certify(fresh, method="holdout", n_support=50)),
@@ -47,6 +52,28 @@ def _digits(prior_fraction: float) -> Rows:
 def _table(path: str) -> Rows:
     meta = PACBayesMetaClassifier(random_state=0).fit(read_tasks(path))
     return {"bound": _row(meta.certificate_), "hold-out": _row(meta.holdout_certificate_)}
+
+
+def _workflows(path: str) -> Rows:
+    """The certificates of `fit`, in the ways in which the meta-learner is used."""
+    tasks, meta = read_tasks(path), partial(PACBayesMetaClassifier, random_state=0)
+    five = {"bound": ["kl", "fast_rate", "classic", "mlap", "pacoh"]}
+    fits = {
+        "certificate_bound=KLBound()": meta(certificate_bound="kl").fit(tasks),
+        "behind StandardScaler": make_pipeline(TaskWise(StandardScaler()), meta()).fit(tasks)[-1],
+        "preprocessor=PCA()": meta(preprocessor=PCA()).fit(tasks),
+        "bound=FastRateBound()": meta("fast_rate").fit(tasks),
+        "best of five bounds": GridSearchCV(meta(), five, cv=3).fit(tasks).best_estimator_,
+    }
+    return {
+        f"{kind}, {name}": _row(certificate)
+        for name, fit in fits.items()
+        for kind, certificate in (
+            ("bound", fit.certificate_),
+            ("hold-out", fit.holdout_certificate_),
+        )
+        if kind == "bound" or fit.certificate_bound == "auto"
+    }
 
 
 def _ordered(path: str) -> Rows:
@@ -98,6 +125,7 @@ if __name__ == "__main__":
     if args.table:
         name = args.table.rpartition("/")[2]
         results[name] = remember(f"certificates-{name}", _table, args.table)
+        results[name] |= remember(f"certificates-workflows-{name}", _workflows, args.table)
         results[name] |= remember(f"certificates-paid-{name}", _no_holdout, args.table)
     if args.ordered:
         name = args.ordered.rpartition("/")[2]

@@ -25,7 +25,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=60)
     parser.add_argument("--environment", nargs="+", choices=ENVIRONMENTS, default=ENVIRONMENTS)
     args = parser.parse_args()
-    warnings.filterwarnings("ignore", "Skipped|.*left out|The model is hardly better")
+    warnings.filterwarnings("ignore", "Skipped|.*left out|The model is hardly|certificate_ is vac")
     starts = range(0, args.runs, RUNS_PER_FILE)
     n_runs = len(starts) * RUNS_PER_FILE
     limit = binom.isf(0.01, n_runs, DELTA)

@@ -9,9 +9,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.feature_selection import SelectKBest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.table_baselines import Task
-from skmeta import Certificate, PACBayesMetaClassifier, PACBayesMetaRegressor, PACBayesRegressor
+from skmeta import (
+    Certificate,
+    PACBayesMetaClassifier,
+    PACBayesMetaRegressor,
+    PACBayesRegressor,
+    TaskWise,
+)
+from skmeta.bounds import BettingBound
 from skmeta.datasets import make_linear_tasks
 from skmeta.losses import Loss, OutsideTolerance
 
@@ -268,6 +278,38 @@ def _heavy_tails(seed: int, layers: str) -> Claims:
     }
 
 
+def _small_tasks(seed: int) -> Claims:
+    """Tasks of 12 rows, on which `BettingBound` takes its form in expectation."""
+    draw = partial(make_linear_tasks, noise=0.15, random_state=np.random.RandomState(seed))
+    meta = Learner("fast_rate", adapt_layers="last", holdout=200, random_state=seed)
+    truth = _true_risk(meta.fit(draw(260, 12)), draw(4 * TRUTH_TASKS, 12 + LATER_ROWS), True)
+    bold = BettingBound(c=0.01, stake=0.95)
+    return {
+        "bound, chosen in place of FastRateBound": (meta.certificate_, truth),
+        "in expectation, 1,000 tasks": (meta.certify(draw(1000, 12), bound=bold), truth),
+    }
+
+
+def _transformers(seed: int) -> Claims:
+    """Coin flips with 500 columns, of which a selection can make some look telling."""
+    tasks = make_linear_tasks(N_TASKS, 20, n_features=500, noise=0.5, random_state=seed)
+    learner = partial(Learner, adapt_layers="last", holdout=0.5, random_state=seed)
+    fits = {
+        "preprocessor=SelectKBest": learner(preprocessor=SelectKBest(k=50)).fit(tasks),
+        "behind StandardScaler": make_pipeline(TaskWise(StandardScaler()), learner()).fit(tasks)[
+            -1
+        ],
+    }
+    return {
+        f"{kind}, {name}": (certificate, 0.5)
+        for name, fit in fits.items()
+        for kind, certificate in (
+            ("bound", fit.certificate_),
+            ("hold-out", fit.holdout_certificate_),
+        )
+    }
+
+
 ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
     "noise": partial(_planes, noise=0.5),
     "planes": partial(_planes, noise=0.05),
@@ -277,6 +319,8 @@ ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
     ),
     "softmax": partial(_three_classes, shared_classes=True),
     "own-classes": partial(_three_classes, shared_classes=False),
+    "small": _small_tasks,
+    "transformers": _transformers,
     "sorted": _sorted_rows,
     "unequal": _unequal_sizes,
     "known": _known_tasks,

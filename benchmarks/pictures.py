@@ -20,6 +20,7 @@ from skmeta.plot import SupportCurveDisplay
 def _with_its_output(blocks: re.Match) -> str:
     with redirect_stdout(io.StringIO()) as output:
         exec(blocks[1], {})
+    Path("prior.joblib").unlink(missing_ok=True)
     return f"```python\n{blocks[1]}```\n\n```text\n{output.getvalue()}```"
 
 
