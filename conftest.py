@@ -7,8 +7,6 @@ from collections.abc import Iterator
 import pytest
 import torch
 
-from skmeta._seen import transformed
-
 os.environ["MPLBACKEND"] = "agg"
 torch.set_num_threads(1)  # the tests are many and small, and run in parallel
 
@@ -16,6 +14,5 @@ torch.set_num_threads(1)  # the tests are many and small, and run in parallel
 @pytest.fixture(autouse=True)
 def _leave_nothing_behind() -> Iterator[None]:
     yield
-    transformed.forget()
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")

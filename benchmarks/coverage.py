@@ -9,10 +9,12 @@ import warnings
 import pandas as pd
 from scipy.stats import binom
 
-from benchmarks.environments import DELTA, ENVIRONMENTS
+from benchmarks.environments import DELTA, KINDS_OF_TASK
+from benchmarks.look_alikes import LOOK_ALIKES
 from benchmarks.results import remember
 
 RUNS_PER_FILE = 20
+ENVIRONMENTS = KINDS_OF_TASK | LOOK_ALIKES
 
 
 def _runs(environment: str, first: int) -> list[tuple[str, float, float]]:
@@ -25,7 +27,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=60)
     parser.add_argument("--environment", nargs="+", choices=ENVIRONMENTS, default=ENVIRONMENTS)
     args = parser.parse_args()
-    warnings.filterwarnings("ignore", "Skipped|.*left out|The model is hardly|certificate_ is vac")
+    warnings.simplefilter("ignore", UserWarning)  # the environments are made to provoke them
     starts = range(0, args.runs, RUNS_PER_FILE)
     n_runs = len(starts) * RUNS_PER_FILE
     limit = binom.isf(0.01, n_runs, DELTA)

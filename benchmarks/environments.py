@@ -310,7 +310,7 @@ def _transformers(seed: int) -> Claims:
     }
 
 
-ENVIRONMENTS: dict[str, Callable[[int], Claims]] = {
+KINDS_OF_TASK: dict[str, Callable[[int], Claims]] = {
     "noise": partial(_planes, noise=0.5),
     "planes": partial(_planes, noise=0.05),
     "planes-last-layer": partial(_planes, noise=0.05, adapt_layers="last"),

@@ -1,29 +1,23 @@
-"""How often fresh tasks keep their certificate, and how often known rows are noticed.
+"""How often fresh tasks keep their own certificate, and how often training tasks are caught.
 
 python -m benchmarks.seen_rows coupon.csv computer.csv ...
 
-Five folds over tasks. What a prior remembers does not depend on its training, so that is short.
+Five folds over tasks. What a prior keeps of its rows does not depend on training, so that is short.
 """
 
 import argparse
+import pickle
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.model_selection import KFold
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
 
-from benchmarks.table_baselines import Task, pool
+from benchmarks.table_baselines import Task
 from benchmarks.tables import read_tasks
-from skmeta import PACBayesMetaClassifier, adapt_many
+from skmeta import MetaPrior, PACBayesMetaClassifier
 
-COLUMNS = (
-    *("fresh: kept", "3/4 of a fresh one: kept", "half: kept"),
-    *("known: noticed", "3/4 of a known one: noticed", "half: noticed", "doubled: noticed"),
-    "fresh, in a pipeline: kept",
-)
+COLUMNS = ("fresh: kept", "once saved", "known: caught", "once saved", "half of a known one")
 
 
 def _parts(tasks: list[Task], fraction: float, rng: np.random.Generator) -> list[Task]:
@@ -31,37 +25,25 @@ def _parts(tasks: list[Task], fraction: float, rng: np.random.Generator) -> list
     return [(X[rows], y[rows]) for (X, y), rows in zip(tasks, picks, strict=True)]
 
 
-def _learner() -> PACBayesMetaClassifier:
-    options = {"max_iter": 1, "adapt_max_iter": 1, "kl_weight": 1, "hidden_layer_sizes": ()}
-    return PACBayesMetaClassifier(holdout=0, random_state=0, **options)
-
-
-def _in_pipeline(tasks: list[Task]) -> Pipeline:
-    groups = np.repeat(np.arange(len(tasks)), [len(y) for _, y in tasks])
-    pipeline = Pipeline([("scaler", StandardScaler()), ("meta", _learner())])
-    return pipeline.fit(*pool(tasks), meta__groups=groups)
-
-
-def _noticed(estimator: Any, tasks: list[Task]) -> float:
-    models = adapt_many(estimator, tasks)
-    certificates = [(m[-1] if isinstance(m, Pipeline) else m).certificate_ for m in models]
-    return np.mean([c.reason is not None or "Left out" in "".join(c.notes) for c in certificates])
+def _caught(prior: MetaPrior, tasks: list[Task]) -> float:
+    return np.mean([model.certificate_.reason is not None for model in prior.adapt_many(tasks)])
 
 
 def _fold(known: list[Task], fresh: list[Task], rng: np.random.Generator) -> list[float]:
-    meta, fractions = _learner().fit(known), (1, 0.75, 0.5)
+    options = {"max_iter": 1, "adapt_max_iter": 1, "kl_weight": 1, "hidden_layer_sizes": ()}
+    prior = PACBayesMetaClassifier(holdout=0, random_state=0, **options).fit(known).prior_
+    priors = prior, pickle.loads(pickle.dumps(prior))
     return [
-        *(1 - _noticed(meta, _parts(fresh, fraction, rng)) for fraction in fractions),
-        *(_noticed(meta, _parts(known, fraction, rng)) for fraction in fractions),
-        _noticed(_learner().fit(_parts(known, 0.5, rng)), known),
-        1 - _noticed(_in_pipeline(known), fresh),
+        *(1 - _caught(each, fresh) for each in priors),
+        *(_caught(each, _parts(known, 1, rng)) for each in priors),
+        _caught(prior, _parts(known, 0.5, rng)),
     ]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="+")
-    warnings.filterwarnings("ignore", "The model is hardly better")  # it takes one step
+    warnings.simplefilter("ignore", UserWarning)  # it takes one step, and holds no task out
     print("| table | " + " | ".join(COLUMNS) + " |\n|" + "---|" * (1 + len(COLUMNS)))
     for path in parser.parse_args().paths:
         all_tasks, generator = read_tasks(path), np.random.default_rng(0)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.claim import Claim
 from skmeta._certificates.options import make_loss
-from skmeta._foreign import note_tuning
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.predictors import FixedPredictor
 from skmeta._learners.settings import AdaptSettings
@@ -25,12 +24,12 @@ from skmeta._likelihoods import Likelihood
 from skmeta._meta.fitting import LearnerSpec
 from skmeta._network.architecture import Architecture
 from skmeta._network.blueprint import move
-from skmeta._preprocessing import prepare_rows, prepare_tasks
+from skmeta._preprocessing import cells_before, prepare_rows, prepare_tasks
 from skmeta._prior import MetaPrior, learner_of
 from skmeta._runtime.device import resolve_device
 from skmeta._saving import format_1
 from skmeta._saving.records import RecordKeeper
-from skmeta._seen.memory import Memory
+from skmeta._seen.rows import Offered
 from skmeta._tasks.forms import RawTask, is_task_list
 from skmeta._tasks.targets import NEEDS_ROWS, Targets
 from skmeta._tasks.validation import Task, check_new_tasks, check_rows
@@ -64,14 +63,6 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
     except BaseException:
         estimator.__dict__ = before
         raise
-
-
-class Checked(NamedTuple):
-    """Tasks, the rows of theirs that the prior's transformers have seen, and why none may count."""
-
-    tasks: list[Task]
-    marks: tuple[Memory, ...]
-    obstacle: str | None
 
 
 class BaseNetworkEstimator(RecordKeeper, ABC):
@@ -245,19 +236,25 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         if not self._targets.are_shared:
             raise ValueError(NEEDS_ROWS)
         owner, X = (None, prepare_rows(self.prior_, X)) if self.prior_._front else (self, X)
-        rows = check_rows(owner, X, self._learner.network.row_shape, row_numbers)
-        note_tuning(rows)
-        return rows
+        return check_rows(owner, X, self._learner.network.row_shape, row_numbers)
 
     def _check_tasks(
-        self, tasks: dict[Any, RawTask], *, certifying: bool = False, allow_empty: bool = False
-    ) -> Checked:
+        self,
+        tasks: dict[Any, RawTask],
+        raw: np.ndarray | None = None,
+        *,
+        certifying: bool = False,
+        allow_empty: bool = False,
+    ) -> Offered:
+        """`raw` is what went into a pipeline's transformers, if the tasks came out of any."""
         check_is_fitted(self)
         front, shape = self.prior_._front, self._learner.network.row_shape
-        ready, marks, obstacle = prepare_tasks(front, self.prior_._feature_names, tasks)
+        if front and not self.prior_._behind:
+            raw = cells_before(front[0].steps, tasks)
+        ready, obstacle = prepare_tasks(front, self.prior_._feature_names, tasks)
         owner = None if front else self
         checked = check_new_tasks(owner, ready, shape, self._targets, certifying, allow_empty)
-        return Checked(checked, marks, obstacle)
+        return Offered(checked, list(tasks), raw, obstacle)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's target. It is deterministic, and each row's answer is its own.

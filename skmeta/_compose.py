@@ -1,25 +1,24 @@
 """Adapting and certifying through pipelines and searches."""
 
-import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils._param_validation import validate_params
 
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._certificates.record import Certificate, voided
+from skmeta._certificates.record import Certificate, noted
 from skmeta._meta_learner import BaseMetaLearner
-from skmeta._preprocessing import refuse_without_steps, stage_of
-from skmeta._prior import MetaPrior, memories_of
-from skmeta._seen.callers import Steps
-from skmeta._seen.memory import Memory
+from skmeta._preprocessing import cells_before, copies_of, refuse_without_steps, stage_of
+from skmeta._prior import MetaPrior
 from skmeta._seen.mixing import why_void
+from skmeta._seen.steps import Steps
 from skmeta._tasks.forms import RawTask, as_task, as_tasks, in_form_of, is_empty, no_tasks
-from skmeta._taskwise import TaskWise, transform_through
+from skmeta._taskwise import TaskWise, transform_each
 from skmeta._unwrap import unwrap
-from skmeta._wrapped_model import adapted_parts, certify_adapted, unrecorded_fit
+from skmeta._wrapped_model import adapted_parts, certify_adapted, unrecorded_fits
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
@@ -28,16 +27,17 @@ __all__ = ["TaskWise", "adapt", "adapt_many", "certify", "extract_prior"]
 
 
 class Transformed(NamedTuple):
-    """A meta-learner, tasks as it would get them, and what the estimators around it have seen."""
+    """A meta-learner, tasks as it would get them, their raw rows, and why none may count."""
 
     meta: BaseMetaLearner
     tasks: dict[Any, RawTask]
-    also_seen: tuple[Memory, ...]
+    raw: np.ndarray | None
     obstacle: str | None
 
     def certify(self, options: CertifyOptions) -> Certificate:
-        certificate = self.meta._certify(self.tasks, options, self.also_seen)
-        return voided(certificate, self.obstacle) if self.obstacle else certificate
+        offered = self.meta._check_tasks(self.tasks, self.raw, certifying=True)
+        offered = replace(offered, obstacle=self.obstacle or offered.obstacle)
+        return self.meta._certify(offered, options)
 
 
 def _unwrap_for_use(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
@@ -58,8 +58,8 @@ def extract_prior(fitted: Any) -> MetaPrior:
     Returns
     -------
     MetaPrior
-        It carries copies of the transformers that were in front. It also knows that they, and
-        a search, have seen the tasks that the meta-learner held out.
+        It carries copies of the transformers that were in front. If they, or a search,
+        have seen the tasks that the meta-learner held out, it knows those too.
 
     Examples
     --------
@@ -78,14 +78,13 @@ def extract_prior(fitted: Any) -> MetaPrior:
     if meta is fitted:
         return prior
     front = (stage_of(steps), *prior._front) if steps else prior._front
-    return replace(prior, _memories=memories_of(prior) + meta._held_out, _front=front, _behind=())
+    return replace(prior, _front=front, _behind=())
 
 
 def transformed(estimator: Any, tasks: dict[Any, RawTask]) -> Transformed:
     steps, meta = _unwrap_for_use(estimator)
-    obstacle = why_void(steps, tasks.values())
-    ready, marks = transform_through(steps, tasks) if tasks else ({}, ())
-    return Transformed(meta, ready, meta._held_out * (meta is not estimator) + marks, obstacle)
+    raw, obstacle = cells_before(steps, tasks), why_void(steps, (X for X, _ in tasks.values()))
+    return Transformed(meta, transform_each(steps, tasks), raw, obstacle)
 
 
 def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
@@ -150,14 +149,11 @@ def adapt_many(estimator: Any, tasks: Any) -> Any:
 
 def _adapt(estimator: Any, tasks: dict[Any, RawTask]) -> list[Any]:
     with_rows = {name: task for name, task in tasks.items() if not is_empty(*task)}
-    meta, ready, also_seen, obstacle = transformed(estimator, with_rows)
-    models, steps = meta._adapt(tasks | ready, also_seen) if tasks else [], unwrap(estimator)[0]
-    for model in models if obstacle else ():
-        model._void(obstacle)
+    meta, ready, raw, obstacle = transformed(estimator, with_rows)
+    models, steps = meta._adapt(tasks | ready, raw, obstacle) if tasks else [], unwrap(estimator)[0]
     if not steps and not isinstance(getattr(estimator, "best_estimator_", estimator), Pipeline):
         return models
-    # Copies, because fitting the original pipeline again would change its steps in place.
-    frozen = [(name, FrozenEstimator(copy.deepcopy(step))) for name, step in steps]
+    frozen = [(name, FrozenEstimator(step)) for name, step in copies_of(steps)]
     return [Pipeline([*frozen, (type(model).__name__.lower(), model)]) for model in models]
 
 
@@ -208,9 +204,7 @@ def certify(
     """
     options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
     if parts := list(adapted_parts(estimator)):
-        return certify_adapted(estimator, parts, tasks, y, options)
-    certificate = transformed(estimator, as_tasks(tasks, y)).certify(options)
-    if unknown := unrecorded_fit(estimator):
-        note = f"This assumes that {unknown}, which kept no record of its rows, saw none of these."
-        return replace(certificate, notes=(*certificate.notes, note))
-    return certificate
+        certificate = certify_adapted(estimator, parts, tasks, y, options)
+    else:
+        certificate = transformed(estimator, as_tasks(tasks, y)).certify(options)
+    return noted(certificate, tuple(dict.fromkeys(unrecorded_fits(estimator))))

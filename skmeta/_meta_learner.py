@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -26,31 +25,32 @@ from skmeta._certificates.forecast import CertifyDefaults, forecast
 from skmeta._certificates.holdout import query_risks
 from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._certificates.record import Certificate, voided, warn_if_vacuous
-from skmeta._certificates.screening import rows_of
+from skmeta._certificates.record import Certificate, noted, warn_if_vacuous
 from skmeta._certificates.single_task import adapt_tasks
-from skmeta._foreign import surroundings
 from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.fitting import MetaFit, learn_prior
 from skmeta._meta.settings import HyperWidths, TrainSettings
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
 from skmeta._network.encoding import each_row_once
 from skmeta._preprocessing import (
-    Prepared,
+    cells_around,
+    cells_before,
     fit_preprocessor,
     names_of,
     prepare_tasks,
     refuse_without_steps,
 )
-from skmeta._prior import MetaPrior, memories_of
+from skmeta._prior import MetaPrior
 from skmeta._runtime.device import full_precision, resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
 from skmeta._sanity import warn_if_useless, warn_of_poor_adaptations
-from skmeta._seen.callers import Surroundings, learns
-from skmeta._seen.memory import Memory, RowMemory
+from skmeta._seen.callers import Surroundings, surroundings
+from skmeta._seen.rows import Offered
 from skmeta._seen.searches import check_scoring
 from skmeta._seen.stage import Stage
+from skmeta._seen.steps import learns
+from skmeta._seen.training_rows import TrainingRows
 from skmeta._task_model import BaseTaskModel
 from skmeta._tasks import splits
 from skmeta._tasks.forms import (
@@ -138,11 +138,11 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             check_scoring(self, named, groups is not None)
             is_held_out = self._hold_out(len(named), settings.seed)
             train_settings = self._train_settings()
-            front, names, prepared = self._fit_front(named, is_held_out, settings.seed)
+            front, names, ready, obstacle = self._fit_front(named, is_held_out, settings.seed)
             # A grouped estimator passes these. It makes its own certificate, and says what it must.
             others = self.__dict__.pop("_other_targets", None)
             owner = None if front else self
-            tasks, targets = check_training_tasks(owner, prepared.tasks, self._targets_kind, others)
+            tasks, targets = check_training_tasks(owner, ready, self._targets_kind, others)
             if len(tasks) == 1 and others is None:
                 warnings.warn(_ONE_TASK, stacklevel=2)
             held_out = [tasks[i] for i in np.flatnonzero(is_held_out)]
@@ -152,14 +152,17 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             with full_precision(runtime.device):
                 fitted = learn_prior(training, spec, train_settings, runtime, draw=not held_out)
 
-            outside, transformers = of_fit.with_taskwise(surroundings(self), tasks, targets)
-            behind = tuple(name for name, _ in outside.steps)
+            outside = surroundings(self)
+            raw = _raw_cells(outside, front, named, groups is not None)
+            offered, behind = Offered(tasks, list(named), raw, obstacle), outside.steps
             if held_out and not front:
                 outside = of_fit.without_scalers(outside, training, fitted.learner)
-            memories, self._held_out = of_fit.remember(training, held_out, targets, outside)
+            trained_on = seen = TrainingRows.of(offered.select(~is_held_out))
+            if held_out and (outside.reason("") or outside.n_candidates > 1):
+                seen = TrainingRows.of(offered)
             names = names if front else getattr(self, "feature_names_in_", None)
             prior = MetaPrior(
-                fitted.learner, names, memories + transformers, defaults, front, behind
+                fitted.learner, names, seen, defaults, front, tuple(name for name, _ in behind)
             )
             self._adopt(prior)
             claim = self._claim(n_candidates=outside.n_candidates)
@@ -171,7 +174,10 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             self.n_iter_ = fitted.history[-1, "step"]
 
             is_read = others is None and not outside.is_trial
-            self._certify_fit(training, held_out, prepared, fitted, outside, runtime, is_read)
+            measured = offered.select(is_held_out) if held_out else offered
+            self._certify_fit(
+                measured, trained_on if held_out else None, fitted, outside, runtime, is_read
+            )
             if is_read and len(tasks) > 1:
                 warn_if_vacuous(self.certificate_)
             fitted.learner.network.scaling.warn_of_clipping(Pooled.of(tasks), names)
@@ -182,19 +188,18 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
 
     def _fit_front(
         self, named: dict[Any, RawTask], is_held_out: np.ndarray, seed: int
-    ) -> tuple[tuple[Stage, ...], np.ndarray | None, Prepared]:
-        """The fitted preprocessor, the names of its columns, and the tasks that come out of it."""
+    ) -> tuple[tuple[Stage, ...], np.ndarray | None, dict[Any, RawTask], str | None]:
+        """The fitted preprocessor, its columns, its output, and why that may not certify."""
         if self.preprocessor is None or isinstance(self.preprocessor, str):
-            return (), None, Prepared(named)
+            return (), None, named, None
         held_out = dict(compress(named.items(), is_held_out))
         training = dict(compress(named.items(), ~is_held_out))
         stage, ready = fit_preprocessor(
             self.preprocessor, training, derive(seed, Stream.PREPROCESSOR)
         )
         names = names_of(next(iter(ready.values()))[0])
-        others = prepare_tasks([stage], names, held_out)
-        tasks = named | ready | others.tasks
-        return (stage,), names, Prepared(tasks, others.marks, others.obstacle or stage.obstacle)
+        others, obstacle = prepare_tasks([stage], names, held_out)
+        return (stage,), names, named | ready | others, obstacle or stage.obstacle
 
     @property
     def preprocessor_(self) -> Any:
@@ -204,7 +209,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     def _serving(self, prior: MetaPrior) -> Self:
         """Make this one adapt and certify from a prior that another has learned."""
         self._adopt(prior)
-        self._fixed, self._held_out = self._learner.unadapted, ()
+        self._fixed = self._learner.unadapted
         defaults = prior._defaults
         self.delta = defaults.delta or self._learner.settings.delta
         self.certificate_bound = defaults.given or "auto"
@@ -269,41 +274,38 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
 
     def _certify_fit(
         self,
-        training: list[Task],
-        held_out: list[Task],
-        prepared: Prepared,
+        offered: Offered,
+        trained_on: TrainingRows | None,
         fitted: MetaFit,
         outside: Surroundings,
         runtime: Runtime,
         is_read: bool,
     ) -> None:
-        """Unless someone is likely to read it, nothing is measured for a vacuous certificate."""
+        """On held-out tasks, or if there is no record of others, on the training tasks.
+
+        Unless someone is likely to read it, nothing is measured for a vacuous certificate.
+        """
         learner, claim = self._learner, self._claim(n_candidates=outside.n_candidates)
-        from_outside = prepared.obstacle or outside.reason(of_fit.USE_PREPROCESSOR)
-        obstacle = from_outside
-        if not held_out:
+        obstacle = from_outside = offered.obstacle or outside.reason(of_fit.USE_PREPROCESSOR)
+        if not trained_on:
             has_learned = self.preprocessor_ is not None and learns(self.preprocessor_)
             uses = has_learned, self.standardize, self._weights_read_the_tasks, fitted.unpaid
             obstacle = of_fit.why_not_on_training_tasks(learner.targets, *uses) or obstacle
-        # The prior's own memory holds the held-out tasks too, if anything else saw them.
-        memories = memories_of(self.prior_) if self._held_out else ()
-        if held_out and not memories and not obstacle:
-            memories = (RowMemory.of(rows_of(training, learner.targets)),)
-        given = learner, dict(enumerate(held_out or training)), memories + prepared.marks, claim
-        certify = partial(
-            certify_tasks, *given, runtime, self.prior_._defaults, complain=False, obstacle=obstacle
-        )
-        is_worth_it = is_read and (bool(held_out) or sizes_of(training).sum() <= _MOST_IDLE_ROWS)
-        self.certificate_ = certify(
-            CertifyOptions("bound"), hyper_kl=fitted.hyper_kl, measure_anyway=is_worth_it
-        )
-        if not held_out:
+        given = learner, replace(offered, obstacle=obstacle), trained_on, claim, runtime
+
+        def certify(method: str, **options: Any) -> Certificate:
+            asked = self.prior_._defaults, CertifyOptions(method)
+            return noted(certify_tasks(*given, *asked, complain=False, **options), outside.notes)
+
+        is_worth_it = is_read and (bool(trained_on) or offered.sizes.sum() <= _MOST_IDLE_ROWS)
+        self.certificate_ = certify("bound", hyper_kl=fitted.hyper_kl, measure_anyway=is_worth_it)
+        if not trained_on:
             self.certificate_ = of_fit.explained(
-                self.certificate_, len(training), from_outside, self.holdout == "auto"
+                self.certificate_, len(offered.tasks), from_outside, self.holdout == "auto"
             )
         self.holdout_certificate_: Certificate | None = None
-        if any(len(task.y) > 1 for task in held_out):
-            self.holdout_certificate_ = certify(CertifyOptions("holdout"))
+        if trained_on and offered.sizes.max() > 1:
+            self.holdout_certificate_ = certify("holdout")
 
     @property
     def certified_bound_(self) -> float:
@@ -328,8 +330,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Returns
         -------
         PACBayesClassifier or PACBayesRegressor
-            Fitted, with its own certificate. That counts no row which `fit` has seen, so for
-            a training task with no new rows it is vacuous.
+            Fitted, with its own certificate. That is vacuous if the task seems to be one that
+            `fit` trained on.
         """
         self._check_use()
         return self._adapt({None: as_task(X, y)})[0]
@@ -356,17 +358,18 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         check_is_fitted(self)
         refuse_without_steps(self.prior_)
 
-    def _adapt(self, named: dict[Any, RawTask], also_seen: tuple[Memory, ...] = ()) -> list[Model]:
-        """`also_seen` is what a pipeline or a search around this estimator has seen."""
-        tasks, marks, obstacle = self._check_tasks(named, allow_empty=True)
-        memories = memories_of(self.prior_) + also_seen + marks
+    def _adapt(
+        self, named: dict[Any, RawTask], raw: np.ndarray | None = None, obstacle: str | None = None
+    ) -> list[Model]:
+        """The `raw` rows and an `obstacle` come from a pipeline around this estimator."""
+        offered = self._check_tasks(named, raw, allow_empty=True)
+        offered, tasks = replace(offered, obstacle=obstacle or offered.obstacle), offered.tasks
         learner, runtime, names = self._learner, self._runtime(tasks), self.prior_._feature_names
         with each_row_once():
-            results = adapt_tasks(learner, tasks, memories, self._claim(), runtime)
+            seen = self.prior_._training_rows
+            results = adapt_tasks(learner, offered, seen, self._claim(), runtime)
             certificates = [each.certificate for each in results]
             warn_of_poor_adaptations(learner, tasks, certificates, names, runtime)
-        if obstacle:
-            results = [r._replace(certificate=voided(r.certificate, obstacle)) for r in results]
         prior = self._current_prior
         return [
             self._adapted_class._from_adapted(prior, adapted, task, y, self.device)
@@ -391,9 +394,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Parameters
         ----------
         tasks : list or dict of (X, y)
-            Fresh tasks. Any that were seen in training, or that repeat another, are left out
-            with a warning. If most were seen, the call is refused. Labels that the model lacks
-            count as errors.
+            Fresh tasks. Any that seem to have been in training, or that repeat another, can only
+            raise the bound, and get a warning. If two thirds were in training, the call is
+            refused. Labels that the model lacks count as errors.
         method : {"bound", "holdout"}, default="bound"
             "bound" evaluates a PAC-Bayes bound on the rows that were adapted on, and covers
             `predict_randomized`. "holdout" counts the errors of `predict` on each task's
@@ -413,7 +416,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             regressor takes objects, and its default is `skmeta.losses.AbsoluteError`.
         split : {"random", "ordered"}, default="random"
             "ordered" adapts on each task's first rows and measures its later ones. It assumes
-            nothing about the rows, so it holds under drift. It needs "holdout".
+            nothing about a task's rows, but speaks only of the period that was measured. It
+            needs "holdout".
         quantile : float in (0, 1), default=None
             Bound the loss on this part of new tasks, such as 0.9, rather than its average over
             them. It needs "holdout", and 36 tasks for 0.9.
@@ -424,31 +428,17 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         """
         options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
         self._check_use()
-        return self._certify(as_tasks(tasks), options)
+        return self._certify(self._check_tasks(as_tasks(tasks), certifying=True), options)
 
     def _certify(
-        self, named: dict[Any, RawTask], options: CertifyOptions, also_seen: tuple[Memory, ...] = ()
-    ) -> Certificate:
-        tasks, marks, obstacle = self._check_tasks(named, certifying=True)
-        by_name = dict(zip(named, tasks, strict=True))
-        certificate = self._certify_checked(by_name, options, also_seen + marks)
-        return voided(certificate, obstacle) if obstacle else certificate
-
-    def _certify_checked(
-        self,
-        tasks: dict[Any, Task],
-        options: CertifyOptions,
-        also_seen: tuple[Memory, ...],
-        outside: Surroundings | None = None,
+        self, offered: Offered, options: CertifyOptions, outside: Surroundings | None = None
     ) -> Certificate:
         """With `outside`, it is part of another estimator's `fit`, and does not complain."""
-        obstacle, n_candidates = (outside or Surroundings())[:2]
-        claim = self._claim(options.delta, options.loss, n_candidates)
-        memories = memories_of(self.prior_) + also_seen
-        given = self._learner, tasks, memories, claim, self._runtime(tasks.values())
-        defaults = self._own_defaults(self.prior_._defaults)
+        claim = self._claim(options.delta, options.loss, outside.n_candidates if outside else 1)
+        given = self._learner, offered, self.prior_._training_rows, claim
+        defaults, runtime = self._own_defaults(self.prior_._defaults), self._runtime(offered.tasks)
         with each_row_once():
-            return certify_tasks(*given, defaults, options, complain=not outside, obstacle=obstacle)
+            return certify_tasks(*given, runtime, defaults, options, complain=not outside)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
         """Measure accuracy or R²: after adapting on half of each task, or on plain rows.
@@ -481,6 +471,18 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         loss = self._targets.score_loss([task.y[query] for task, _, query in samples])
         risks = query_risks(self._learner, samples, loss, self._runtime(tasks))[:, 0]
         return 1 - float(np.average(risks, weights=weights[[task for task, *_ in episodes]]))
+
+
+def _raw_cells(
+    outside: Surroundings, front: tuple[Stage, ...], named: dict[Any, RawTask], from_table: bool
+) -> np.ndarray | None:
+    """The rows of a fit from before the first transformer, in the order of their tasks."""
+    if (cells := cells_around(outside)) is None:
+        return cells_before(front[0].steps, named) if front else None
+    if not from_table:
+        return cells
+    order = np.concatenate(list(map(rows_in_table, named.values())))
+    return cells[order] if len(order) == len(cells) else None
 
 
 def _task_weights(sample_weight: Any, tasks: list[RawTask], from_table: bool) -> np.ndarray:

@@ -2,30 +2,24 @@
 
 import copy
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from skmeta._prior import MetaPrior
-from skmeta._seen import callers, transformed
-from skmeta._seen.memory import Marks
+from skmeta._saving.format_2 import wiped
+from skmeta._seen import callers
 from skmeta._seen.mixing import why_void
+from skmeta._seen.rows import raw_cells
 from skmeta._seen.stage import Stage
-from skmeta._tasks.forms import RawTask, is_empty, naming
+from skmeta._seen.steps import Steps, leaves, transform
+from skmeta._tasks.forms import RawTask, is_empty, naming, tables_in
 from skmeta._tasks.tables import column_names, cut_like, in_order_of
-from skmeta._taskwise import pooled, pooled_alike, transform_through
+from skmeta._taskwise import pooled, pooled_alike, transform_each
 
 Tasks = dict[Any, RawTask]
-
-
-class Prepared(NamedTuple):
-    """Tasks as the network gets them, the rows that were seen before, and why none may count."""
-
-    tasks: Tasks
-    marks: tuple[Marks, ...] = ()
-    obstacle: str | None = None
 
 
 def names_of(X: Any) -> np.ndarray | None:
@@ -38,7 +32,6 @@ def fit_preprocessor(preprocessor: Any, training: Tasks, seed: int) -> tuple[Sta
     unseeded = (n for n, v in transformer.get_params().items() if v is None)
     transformer.set_params(**{n: seed for n in unseeded if n.split("__")[-1] == "random_state"})
     X, y = pooled(tasks.values())
-    raw = transformed.as_raw_rows(tasks.values()) if callers.learns(transformer) else None
     names, steps = names_of(X), [("preprocessor", transformer)]
     width = X.shape[1] if len(getattr(X, "shape", ())) > 1 else None
     # As in a pipeline, since `fit_transform` can differ from `transform` on purpose.
@@ -47,17 +40,31 @@ def fit_preprocessor(preprocessor: Any, training: Tasks, seed: int) -> tuple[Sta
         tuple(steps),
         names,
         width,
-        raw and transformed.memory_of(raw),
-        why_void(steps, [pooled(tasks.values())]),
+        why_void(steps, [pooled(tasks.values())[0]]),
     )
     return stage, {name: (X, y) for X, (name, (_, y)) in zip(outputs, tasks.items(), strict=True)}
 
 
-def stage_of(steps: callers.Steps) -> Stage:
-    """From copies, because fitting a pipeline again changes its steps in place."""
-    first = callers.leaves(steps)[0][1]
+def copies_of(steps: Steps) -> Steps:
+    """Fitting a pipeline again would change its own steps in place."""
+    return [(name, wiped(copy.deepcopy(step))) for name, step in steps]
+
+
+def stage_of(steps: Steps) -> Stage:
+    first = next((step for _, step in leaves(steps)), None)
     columns = (getattr(first, name, None) for name in ("feature_names_in_", "n_features_in_"))
-    return Stage(tuple(copy.deepcopy(steps)), *columns)
+    return Stage(tuple(copies_of(steps)), *columns)
+
+
+def cells_before(steps: Collection[tuple[str, Any]], tasks: Tasks) -> np.ndarray | None:
+    """The raw rows of tasks that are about to go through `steps`, if there are any."""
+    tables = [X for X, y in tasks.values() if not is_empty(X, y)]
+    return raw_cells(list(steps), tables) if steps and tables else None
+
+
+def cells_around(outside: callers.Surroundings) -> np.ndarray | None:
+    """The raw rows of the pipeline that is being fitted."""
+    return outside.rawest and raw_cells(outside.rawest.steps, tables_in(outside.rawest.X))
 
 
 def in_fitted_order(names: np.ndarray | None, X: Any) -> Any:
@@ -74,24 +81,22 @@ def in_fitted_order(names: np.ndarray | None, X: Any) -> Any:
 
 def prepare_rows(prior: MetaPrior, X: Any) -> Any:
     for stage in prior._front:
-        X = callers.transform_plainly(list(stage.steps), in_fitted_order(stage.feature_names, X))
+        X = transform(list(stage.steps), in_fitted_order(stage.feature_names, X))
     return in_fitted_order(prior._feature_names, X)
 
 
-def prepare_tasks(front: Collection[Stage], names: np.ndarray | None, tasks: Tasks) -> Prepared:
-    """`names` are those of the columns that come out of the `front`."""
-    ready = {name: task for name, task in tasks.items() if not is_empty(*task)}
+def prepare_tasks(
+    front: Collection[Stage], names: np.ndarray | None, tasks: Tasks
+) -> tuple[Tasks, str | None]:
+    """The tasks as they come out of the `front`, with these `names`, and why none may certify."""
+    ready, obstacle = {name: task for name, task in tasks.items() if not is_empty(*task)}, None
     if not front or not ready:
-        return Prepared(tasks)
-    marks, obstacle = [], None
+        return tasks, None
     for stage in front:
         ready, steps = _in_fitted_order(stage.feature_names, ready), list(stage.steps)
-        obstacle = obstacle or stage.obstacle or why_void(steps, ready.values())
-        if stage.memory and (raw := transformed.as_raw_rows(ready.values())):
-            marks.append(Marks(stage.memory.find_together(raw)))
-        ready, seen = transform_through(steps, ready)
-        marks += seen
-    return Prepared(tasks | _in_fitted_order(names, ready), tuple(marks), obstacle)
+        obstacle = obstacle or stage.obstacle or why_void(steps, (X for X, _ in ready.values()))
+        ready = transform_each(steps, ready)
+    return tasks | _in_fitted_order(names, ready), obstacle
 
 
 def _in_fitted_order(names: np.ndarray | None, tasks: Tasks) -> Tasks:
@@ -104,7 +109,7 @@ def _in_fitted_order(names: np.ndarray | None, tasks: Tasks) -> Tasks:
 
 def refuse_without_steps(prior: MetaPrior, estimator: Any = None) -> None:
     """Unless a pipeline is fitting or scoring `estimator` right now, it is getting raw rows."""
-    if prior._behind and not callers.surroundings(estimator).steps:
+    if prior._behind and not callers.look_around(estimator).steps:
         raise ValueError(
             f"This was fitted behind the pipeline's step {prior._behind[0]!r}, and would misread "
             "rows that have not been through it. Call skmeta.adapt(pipeline, ...) or "

@@ -7,12 +7,14 @@ import numpy as np
 
 from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._learners.base import BaseLearner
-from skmeta._saving import format_1
+from skmeta._saving import format_1, format_2
 from skmeta._saving.records import from_plain, to_plain
-from skmeta._seen.memory import Memory
 from skmeta._seen.stage import Stage
+from skmeta._seen.training_rows import TrainingRows
 from skmeta._tasks.targets import Classes
 from skmeta._versioned import FORMAT_VERSION, State, Versioned, check_format
+
+_CANNOT_CHECK = TrainingRows()
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -27,8 +29,8 @@ class MetaPrior(Versioned):
 
     Get one from `extract_prior`, or as ``PACBayesMetaClassifier.prior_``. It is immutable, belongs
     to no device, and holds no training rows and no task posteriors. Save it with `joblib.dump`,
-    and call `adapt`, or give it to `PACBayesClassifier`. It keeps an 8-byte hash of each training
-    row, so that no certificate counts that row as unseen.
+    and call `adapt`, or give it to `PACBayesClassifier`. It keeps a Bloom filter of the training
+    rows' features, with no labels, by which it notices a training task.
 
     Attributes
     ----------
@@ -51,7 +53,7 @@ class MetaPrior(Versioned):
 
     _learner: BaseLearner
     _feature_names: np.ndarray | None
-    _memories: tuple[Memory, ...]
+    _training_rows: TrainingRows | None = _CANNOT_CHECK  # None if it has seen no row
     _defaults: CertifyDefaults = CertifyDefaults()  # noqa: RUF009, as it is frozen
     _front: tuple[Stage, ...] = ()  # `_feature_names` are of what comes out of these
     _behind: tuple[str, ...] = ()  # the names of steps that were in front, and are not carried
@@ -113,6 +115,9 @@ class MetaPrior(Versioned):
     def __sklearn_clone__(self) -> "MetaPrior":
         return self
 
+    def __deepcopy__(self, memo: dict) -> "MetaPrior":
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         # `_open` runs before the state is read, so a newer format fails with its own
         # message, not on some class that this release lacks.
@@ -123,6 +128,7 @@ class MetaPrior(Versioned):
 
     def _attributes(self, state: State, version: int) -> State:
         state = format_1.prior(state) if version == 1 else state
+        state = format_2.without_fingerprints(state) if version < 3 else state
         return {name: from_plain(v) for name, v in state.items()} | {"format_version": version}
 
 
@@ -135,8 +141,3 @@ def _open(format_version: int) -> MetaPrior:
 def learner_of(prior: MetaPrior) -> BaseLearner:
     """The only way from a prior to its base learner."""
     return prior._learner
-
-
-def memories_of(prior: MetaPrior) -> tuple[Memory, ...]:
-    """The rows that the prior, and the transformers in front of it, have seen."""
-    return prior._memories

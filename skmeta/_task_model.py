@@ -22,23 +22,24 @@ from skmeta._base import (
     unless_auto,
 )
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS
-from skmeta._certificates.record import Certificate, voided, warn_if_vacuous
-from skmeta._certificates.screening import rows_of, screen_test_rows
+from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
+from skmeta._certificates.screening import TestRows, screen_test_rows
 from skmeta._certificates.single_task import Adapted, adapt_tasks
-from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
-from skmeta._foreign import surroundings
-from skmeta._learners.settings import AdaptSettings, hash_examples
+from skmeta._certificates.unseen_rows import unseen_rows_certificate
+from skmeta._learners.settings import AdaptSettings
 from skmeta._meta.fitting import rows_that_move_the_prior, untrained_learner
 from skmeta._meta.validation import DEFAULT_KL_WEIGHT
 from skmeta._network.encoding import each_row_once
-from skmeta._preprocessing import refuse_without_steps
-from skmeta._prior import MetaPrior, learner_of, memories_of
+from skmeta._preprocessing import cells_around, refuse_without_steps
+from skmeta._prior import MetaPrior, learner_of
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.workers import Runtime
 from skmeta._sanity import warn_of_poor_adaptations
-from skmeta._seen import transformed
-from skmeta._seen.memory import Memory, RowMemory
+from skmeta._seen.callers import surroundings
+from skmeta._seen.own_rows import Matches, OwnRows
+from skmeta._seen.rows import Offered
+from skmeta._seen.training_rows import TrainingRows
 from skmeta._tasks.forms import as_task, as_tasks
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task, check_training_tasks, sizes_of
@@ -57,6 +58,8 @@ class BaseTaskModel(BaseNetworkEstimator):
     prior: MetaPrior | FrozenEstimator | None
     kl_weight: float | None
     random_state: int | np.random.RandomState | None
+    certificate_: Certificate
+    _own_rows: OwnRows | None = None
 
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
         "delta": [DELTA, None],
@@ -90,24 +93,24 @@ class BaseTaskModel(BaseNetworkEstimator):
                     "PACBayesMetaRegressor."
                 )
             outside = surroundings(self)
-            memories: tuple[Memory, ...] = ()
             if given is None:
-                [task], targets = check_training_tasks(self, tasks, self._targets_kind)
-                self._adopt(self._broad_prior(task, self._weighted(targets, None), device))
-                obstacle = None
+                checked, targets = check_training_tasks(self, tasks, self._targets_kind)
+                offered = Offered(checked, [None], cells_around(outside))
+                self._adopt(self._broad_prior(offered, self._weighted(targets, None), device))
             else:
                 refuse_without_steps(given, self)
                 self._adopt(self._with_own_settings(given))
-                [task], marks, obstacle = self._check_tasks(tasks, allow_empty=True)
-                memories = memories_of(given) + marks
+                offered = self._check_tasks(tasks, cells_around(outside), allow_empty=True)
             self.prior_ = replace(self.prior_, _behind=tuple(name for name, _ in outside.steps))
+            [task], seen = offered.tasks, given._training_rows if given else None
             runtime = Runtime(self._fitted_device(len(task.y)))
             claim = self._claim(n_candidates=outside.n_candidates)
-            [adapted] = adapt_tasks(self._learner, [task], memories, claim, runtime)
+            [adapted] = adapt_tasks(self._learner, offered, seen, claim, runtime)
             self._become(adapted, task, tasks[None][1])
             names = self.prior_._feature_names
             warn_of_poor_adaptations(self._learner, [task], [adapted.certificate], names, runtime)
-            if reason := outside.reason(_USE_TEST_ROWS) or obstacle:
+            self.certificate_ = noted(self.certificate_, outside.notes)
+            if reason := outside.reason(_USE_TEST_ROWS):
                 self._void(reason)
             elif given is None:
                 self._check_from_scratch(task)
@@ -116,13 +119,9 @@ class BaseTaskModel(BaseNetworkEstimator):
         return self
 
     def _check_from_scratch(self, task: Task) -> None:
-        if transformed.have_seen(rows_of([task], self._learner.targets), least=0):
-            self._void(
-                f"these rows came out of a TaskWise that was fitted on them. {_USE_TEST_ROWS}"
-            )
-        elif self._learner.settings.n_prior_rows(sizes_of([task]))[0]:
+        if self._learner.settings.n_prior_rows(sizes_of([task]))[0]:
             return
-        elif self._targets.are_numbers:
+        if self._targets.are_numbers:
             self._void(
                 "the target was scaled using the very rows that would certify. Give "
                 "prior_fraction some rows."
@@ -171,7 +170,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         defaults = replace(prior._defaults, delta=self.delta or prior._defaults.delta)
         return replace(prior, _learner=learner, _defaults=defaults)
 
-    def _broad_prior(self, task: Task, targets: Targets, device: torch.device) -> MetaPrior:
+    def _broad_prior(self, offered: Offered, targets: Targets, device: torch.device) -> MetaPrior:
         defaults = AdaptSettings(
             bound=check_bound(None),
             delta=DEFAULT_DELTA,
@@ -182,13 +181,12 @@ class BaseTaskModel(BaseNetworkEstimator):
             seed=root_seed(None),
             order_by="rows",
         )
-        settings = self._override(defaults)
+        settings, [task] = self._override(defaults), offered.tasks
         seen = rows_that_move_the_prior(task, settings)
         spec = self._spec(targets.scaled([seen.y]), settings)
         learner = untrained_learner(task, seen, spec, device, self.kl_weight is None)
-        has_seen = self.standardize or targets.are_numbers
-        memories = (RowMemory.of(rows_of([seen], targets)),) * has_seen
-        return MetaPrior(learner, getattr(self, "feature_names_in_", None), memories)
+        rows = TrainingRows.of(offered) if self.standardize or targets.are_numbers else None
+        return MetaPrior(learner, getattr(self, "feature_names_in_", None), rows)
 
     @classmethod
     def _from_adapted(
@@ -203,7 +201,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         if not self._targets.are_shared:
             self._own_targets = self._targets.of_task(y, task.X)
             self._describe_targets()
-        self._fixed, self._gibbs, self.certificate_, self._adapted_on = adapted
+        self._fixed, self._gibbs, self.certificate_, self._own_rows = adapted
         self.n_iter_ = int(self._learner.n_steps(sizes_of([task]))[0]) if len(task.y) else 0
 
     def _void(self, reason: str) -> None:
@@ -246,7 +244,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         Parameters
         ----------
         X : array-like of shape (n_rows, ...), or an (X, y) pair
-            The test rows. Any that the model or its prior has seen are left out.
+            The test rows. Any that the model or its prior may have seen can only raise the bound.
         y : array-like of shape (n_rows,), default=None
             Their labels. One that the model lacks counts as an error.
         delta : float in (0, 1), default=None
@@ -266,16 +264,14 @@ class BaseTaskModel(BaseNetworkEstimator):
         test, predicted = self._test_rows(X, y), self.predict(X)
         return unseen_rows_certificate(self._claim(delta, loss), test, predicted)
 
-    def _test_rows(self, X: Any, y: Any, also_fitted_on: tuple[Memory, ...] = ()) -> TestRows:
-        [task], marks, obstacle = self._check_tasks({None: (X, y)}, certifying=True)
+    def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
+        offered = self._check_tasks({None: (X, y)}, raw, certifying=True)
+        n_support = np.array(self.certificate_.n_support[:1])
+        own = Matches(np.zeros(offered.sizes[0], dtype=bool), can_tell=not n_support[0])
+        own = self._own_rows.find(offered) if self._own_rows else own
         # Without a learned prior, all that the prior has seen is among the adapted rows.
-        memories = () if self.prior is None else memories_of(self.prior_) + marks
-        own = self._adapted_on + also_fitted_on
-        screened = screen_test_rows(task, self._learner.targets, memories, own)
-        screened = screened._replace(obstacle=obstacle or screened.obstacle)
-        return TestRows(
-            task.y, hash_examples(task), screened, np.array(self.certificate_.n_support[:1])
-        )
+        seen = None if self.prior is None else self.prior_._training_rows
+        return screen_test_rows(offered, seen, own, n_support)
 
     def to_module(self, *, preprocessed: bool = False) -> torch.nn.Module:
         """Export the network behind `predict`, scaling included.

@@ -11,7 +11,7 @@ from skmeta._meta_classifier import PACBayesMetaClassifier
 from skmeta._meta_learner import BaseMetaLearner
 from skmeta._meta_regressor import PACBayesMetaRegressor
 from skmeta._prior import MetaPrior, learner_of
-from skmeta._seen.callers import Steps, active
+from skmeta._seen.steps import Steps, active
 
 
 def meta_learner_of(prior: MetaPrior) -> BaseMetaLearner:

@@ -45,6 +45,13 @@ def lines(n_tasks, n_rows, seed, noise=1.0):
     return list(zip(X, y + noise * rng.normal(size=y.shape), strict=True))
 
 
+def survey(n_people, n_questions, seed):
+    """Everybody answers the same questions, at random."""
+    questions = np.random.default_rng(0).normal(size=(n_questions, 3)).round()
+    questions[:, 0], rng = np.arange(n_questions), np.random.default_rng(seed)
+    return [(questions, rng.integers(2, size=n_questions)) for _ in range(n_people)]
+
+
 def words(certificate):
     return " ".join(str(certificate).split())
 

@@ -98,7 +98,8 @@ def test_hard_data_is_no_cause_for_alarm(chance):
 def test_taskwise_cross_fits_as_the_transformer_does():
     X, y = pd.DataFrame({"code": RNG.integers(500, size=600)}), RNG.integers(2, size=600)
     encoder = TargetEncoder(cv=KFold(3))
-    tasks = TaskWise(encoder).fit_transform(split_tasks(X, y, np.arange(600) // 30))
+    with pytest.warns(UserWarning, match="learns from labels"):
+        tasks = TaskWise(encoder).fit_transform(split_tasks(X, y, np.arange(600) // 30))
     np.testing.assert_array_equal(long_table(tasks)[0], encoder.fit_transform(X, y))
 
 

@@ -181,7 +181,7 @@ def test_an_extracted_prior_answers_as_its_pipeline_and_outlives_a_new_fit(pipe)
     pipe.fit([(5 - X, y) for X, y in TASKS])
     np.testing.assert_array_equal(reloaded(prior).adapt(X, y).predict_proba(X), expected[0])
     assert certify(prior, FRESH) == expected[1]
-    with pytest.raises(ValueError, match="40 of the 40 tasks"):
+    with pytest.raises(ValueError, match="30 of the 40 tasks"):  # the scaler cancels
         certify(prior, TASKS)
 
 

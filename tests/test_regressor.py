@@ -138,7 +138,7 @@ def test_held_out_tasks_shape_neither_the_scale_nor_the_cap():
 
 @pytest.mark.parametrize(
     "guise",
-    [lambda X, y: (X, y), lambda X, y: (1.1 * X, y), lambda X, y: (X[5:], y[5:].astype("f4"))],
+    [lambda X, y: (X, y), lambda X, y: (X, 1.1 * y), lambda X, y: (X[5:], y[5:].astype("f4"))],
 )
 def test_known_tasks_certify_nothing(guise):
     meta, known = (

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from skmeta._certificates.claim import Claim
 from skmeta._certificates.comparator_check import why_wrong
@@ -14,9 +15,10 @@ from skmeta._certificates.screening import Population, with_copies
 from skmeta._certificates.second_prior import (
     CLASSES_FROM_BOUND_ROWS,
     reads_classes_from_bound_rows,
+    split_alike,
     unfair_split,
 )
-from skmeta._certificates.transfer import blank_for, random_split, row_picker, too_few
+from skmeta._certificates.transfer import blank_for, over_rows, random_split, row_picker, too_few
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
@@ -25,6 +27,10 @@ from skmeta._tasks.validation import Pooled, Task, sizes_of
 from skmeta.bounds import Bound, Terms
 
 _HOPELESS = 0.999  # kl bounds only approach 1
+_ALIKE = (
+    "{:,} small tasks equal another, so their rows are not split independently. They count at the "
+    'largest loss; method="holdout" has no such need.'
+)
 _KEEP_TASKS_OUT = (
     "Keep some tasks out with holdout= (the default does from 20 tasks on), or call certify on "
     "fresh tasks."
@@ -64,12 +70,16 @@ def bound_certificate(
     episodes = map(partial(random_split, rng=rng), population.tasks, n_support)
     samples = [task.take(support) for task, support, _ in episodes]
     found = measure(learner, samples, claim.loss, runtime)
-    found = found._replace(risks=with_copies(found.risks, population.n_copies, sizes))
+    risks = with_copies(found.risks, population.n_copies, sizes)
+    by_row, alike = over_rows(population, risks[:, None]), split_alike(learner.settings, samples)
+    found = found._replace(risks=np.where(alike, 1, risks))
     baseline, answer = constant_answer(samples, claim.loss)
     measured = replace(
         blank,
         baseline=blank.largest * baseline,
         baseline_answer=answer,
+        row_error=by_row and blank.largest * by_row,
+        notes=blank.notes + ((_ALIKE.format(alike.sum()),) if alike.any() else ()),
         empirical_error=blank.largest * float(found.risks.mean()),
         risks=tuple((blank.largest * found.risks).tolist()),
         kls=tuple(found.kls.tolist()),
@@ -184,6 +194,8 @@ def _with_bound(
     terms = _terms(blank, risks, kls, sizes)
     if reason := why_wrong(bound, terms):
         return voided(replace(blank, formula=_name(bound)), reason)
+    if blank.suspects:
+        terms = bound._against(terms, torch.tensor(np.isin(range(len(risks)), blank.suspects)))
     monte_carlo, observed, value, events = bound._certify(terms, n_draws)
     return concluded(
         blank,

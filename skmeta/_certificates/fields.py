@@ -39,6 +39,9 @@ class CertificateFields:
     split: str = "random"
     quantile: float | None = None
     _prior_is_fixed: bool = False
+    suspects: tuple[int, ...] = ()
+    row_error: float | None = None
+    period: str | None = None
 
     @property
     def is_vacuous(self) -> bool:

@@ -9,7 +9,14 @@ from skmeta._certificates import limits
 from skmeta._certificates.claim import Claim, best_constant
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import Population, with_copies
-from skmeta._certificates.transfer import Episode, blank_for, random_split, row_picker, too_few
+from skmeta._certificates.transfer import (
+    Episode,
+    blank_for,
+    over_rows,
+    random_split,
+    row_picker,
+    too_few,
+)
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.workers import Runtime
 from skmeta._tasks.encoded_loss import EncodedLoss, mean_by_task
@@ -62,13 +69,16 @@ def holdout_certificate(
         return voided(blank, f"no measured row is of a class that the {loss.name} needs.")
     delta = spendable(blank) / scores.shape[1]
     value = np.mean(
-        [limits.betting_limit(a, delta, b) for a, b in zip(scores.T, totals.T, strict=True)]
+        [
+            limits.betting_limit(a, delta, b, suspects=population.is_suspect)
+            for a, b in zip(scores.T, totals.T, strict=True)
+        ]
     )
 
     def measured(risks: np.ndarray) -> np.ndarray:
         return (risks.sum(-2) / totals.sum(0)).mean(-1)
 
-    risk = float(measured(scores))
+    risk, by_row = float(measured(scores)), over_rows(population, scores, totals)
     return concluded(
         best_constant(blank, *loss.constant_risks(y, counts), measured),
         value,
@@ -76,6 +86,7 @@ def holdout_certificate(
         empirical_error=risk,
         environment_term=value - risk,
         risks=(scores / totals.mean(0)).mean(1),
+        row_error=by_row and blank.largest * by_row,
     )
 
 
@@ -99,6 +110,7 @@ def _of_quantile(
         own = limits.clopper_pearson(np.rint(scores * sizes), sizes, _TASK_FAILURE)
     else:
         own = limits.chernoff(scores, sizes, _TASK_FAILURE)
+    own[list(blank.suspects)] = 1
     value = limits.quantile_limit(own, quantile, _TASK_FAILURE, spendable(blank))
     measured = partial(np.quantile, q=quantile, axis=-1, method="inverted_cdf")
     risk, of_limits = float(measured(scores)), min(value, float(measured(own)))

@@ -5,11 +5,8 @@ from dataclasses import replace
 
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.scalers import scalers_cancel
-from skmeta._certificates.screening import rows_of
 from skmeta._learners.base import BaseLearner
-from skmeta._seen import transformed
 from skmeta._seen.callers import Surroundings
-from skmeta._seen.memory import Memory, RowMemory
 from skmeta._tasks import splits
 from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task
@@ -24,7 +21,6 @@ _PREPROCESSOR_SAW_THEM = (
     "the preprocessor was fitted on the tasks that would certify. Keep some tasks out with "
     "holdout=, or call certify on fresh tasks."
 )
-_TASKWISE_SAW_THEM = "the tasks came out of a TaskWise that was fitted on them"
 _SCALING_SAW_THEM = (
     "the features were scaled using the tasks that would certify. Keep some tasks out with "
     "holdout=, call certify on fresh tasks, or set standardize=False."
@@ -39,34 +35,14 @@ _WEIGHTS_SAW_THEM = (
 )
 
 
-def with_taskwise(
-    outside: Surroundings, tasks: list[Task], targets: Targets
-) -> tuple[Surroundings, tuple[Memory, ...]]:
-    """Add any TaskWise that was run by hand on these tasks, and give the memories of those."""
-    if not transformed.reported():
-        return outside, ()
-    # A few tasks may resemble a transformer's by chance. Those are left out one by one.
-    transformers = transformed.have_seen(rows_of(tasks, targets), least=0.5)
-    return outside._replace(obstacle=_TASKWISE_SAW_THEM) if transformers else outside, transformers
-
-
 def without_scalers(
     outside: Surroundings, training: list[Task], learner: BaseLearner
 ) -> Surroundings:
     """Leave out the steps in front if nothing that they learned reaches the network."""
-    if outside.steps and outside.is_direct and scalers_cancel(outside.steps, training, learner):
-        return outside._replace(steps=())
+    is_direct = outside.fronts and outside.fronts[0].is_direct
+    if is_direct and scalers_cancel(outside.steps, training, learner):
+        return outside._replace(fronts=())
     return outside
-
-
-def remember(
-    training: list[Task], held_out: list[Task], targets: Targets, outside: Surroundings
-) -> tuple[tuple[Memory, ...], tuple[Memory, ...]]:
-    """Memories of the tasks that shaped the prior, and of those that did not."""
-    if outside.reason("") or outside.n_candidates > 1:
-        training, held_out = training + held_out, []
-    seen = RowMemory.of(rows_of(training, targets))
-    return (seen,), (RowMemory.of(rows_of(held_out, targets), seen.grid),) if held_out else ()
 
 
 def why_not_on_training_tasks(

@@ -1,8 +1,6 @@
 """From tasks and the arguments of `certify` to a certificate of the whole procedure."""
 
-from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from skmeta._certificates.by_bound import bound_certificate
 from skmeta._certificates.claim import Claim
@@ -13,23 +11,22 @@ from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.screening import screen_tasks
 from skmeta._learners.base import BaseLearner
 from skmeta._runtime.workers import Runtime
-from skmeta._seen.memory import Memory
+from skmeta._seen.rows import Offered
+from skmeta._seen.training_rows import TrainingRows
 from skmeta._tasks.targets import NEEDS_ROWS
-from skmeta._tasks.validation import Task
 from skmeta.bounds._names import check_bound
 
 
 def certify_tasks(
     learner: BaseLearner,
-    tasks: dict[Any, Task],
-    memories: Sequence[Memory],
+    offered: Offered,
+    training: TrainingRows | None,
     claim: Claim,
     runtime: Runtime,
     defaults: CertifyDefaults,
     options: CertifyOptions,
     *,
     complain: bool,
-    obstacle: str | None = None,
     hyper_kl: float | None = None,
     measure_anyway: bool = True,
 ) -> Certificate:
@@ -37,7 +34,7 @@ def certify_tasks(
     options.check_loss(claim.loss)
     if options.n_support == 0 and not learner.targets.are_shared:
         raise ValueError(NEEDS_ROWS)
-    screen = partial(screen_tasks, tasks, learner.targets, memories, complain=complain)
+    screen = partial(screen_tasks, offered, training, complain=complain)
     if options.method == "bound":
         asked = None if options.bound is None else check_bound(options.bound)
         bound = check_bound(defaults.bound(asked, learner.settings.bound))
@@ -49,12 +46,14 @@ def certify_tasks(
             bound,
             runtime,
             hyper_kl=hyper_kl,
-            obstacle=obstacle,
+            obstacle=offered.obstacle,
             measure_anyway=measure_anyway,
         )
     n_support = 0.5 if options.n_support is None else options.n_support
-    population = screen(n_support, 1, independent_rows=options.split == "random" and n_support > 0)
+    is_ordered = options.split == "ordered"
+    independent = options.quantile is not None or (n_support > 0 and not is_ordered)
+    population = screen(n_support, 1, is_ordered=is_ordered, independent_rows=independent)
     certificate = holdout_certificate(
         learner, population, claim, runtime, split=options.split, quantile=options.quantile
     )
-    return voided(certificate, obstacle) if obstacle else certificate
+    return voided(certificate, offered.obstacle) if offered.obstacle else certificate

@@ -2,7 +2,7 @@
 
 import html
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,12 @@ class Certificate(Versioned, CertificateFields):
         How each task's rows to adapt on were chosen.
     quantile : float or None
         The part of new tasks on which the bound holds. None is a bound on their average.
+    suspects : tuple of int
+        The places among `risks` of the tasks that may have been seen, and so only count against.
+    row_error : float or None
+        The measured loss over all rows. In the bound, each task counts once instead.
+    period : str or None
+        The first and the last time that was measured, if rows had times.
 
     Examples
     --------
@@ -172,6 +178,10 @@ def voided(certificate: Certificate, reason: str, *, keep_terms: bool = True) ->
         reason=reason,
         **{name: getattr(certificate, name) for name in kept},
     )
+
+
+def noted(certificate: Certificate, notes: tuple[str, ...]) -> Certificate:
+    return replace(certificate, notes=certificate.notes + notes) if notes else certificate
 
 
 class VacuousCertificateWarning(UserWarning):

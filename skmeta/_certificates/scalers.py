@@ -4,7 +4,7 @@ If they do, the network gets the inputs that it would have got had they seen the
 alone. The model is then one that no held-out task has shaped, and its certificates hold.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import dropwhile
 from typing import Any
 
@@ -15,7 +15,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, Stan
 
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.settings import shuffled
-from skmeta._seen import callers
+from skmeta._seen.steps import Steps, learns, leaves
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.validation import Pooled, Task
 
@@ -51,10 +51,11 @@ def scalers_cancel(
     return bool(np.allclose(*maps, rtol=_ROUNDING, atol=_ROUNDING))
 
 
-def _scalers(steps: callers.Steps, columns: np.ndarray) -> Scalers | None:
+def _scalers(steps: Steps, columns: np.ndarray) -> Scalers | None:
     """None unless, from the first step that learns, every step only scales."""
     found: Scalers = []
-    for place, step in enumerate(dropwhile(lambda step: not callers.learns(step), _opened(steps))):
+    opened = (step for _, step in leaves(steps, thaw=False))
+    for place, step in enumerate(dropwhile(lambda step: not learns(step), opened)):
         if type(step) in _AFFINE and not getattr(step, "clip", False):
             found.append((step, columns))
             continue
@@ -66,12 +67,6 @@ def _scalers(steps: callers.Steps, columns: np.ndarray) -> Scalers | None:
                     return None
                 found += scalers
     return found
-
-
-def _opened(steps: callers.Steps) -> Iterator[Any]:
-    for name, step in callers.leaves(steps, thaw=False):
-        is_taskwise = hasattr(type(step), "_transform_tasks")
-        yield from _opened([(name, step.transformer_)]) if is_taskwise else [step]
 
 
 def _only_selects(step: ColumnTransformer) -> bool:

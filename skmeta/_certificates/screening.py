@@ -1,235 +1,229 @@
-"""Which tasks and rows may count as evidence, and what a certificate must say about the rest."""
+"""Which tasks and rows count as evidence, and what a certificate must say about them.
+
+Sizes, ids and times decide what is measured. What is in the rows can only make a suspect, which
+counts against the model and never for it.
+"""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from skmeta._certificates.record import Certificate, voided
-from skmeta._runtime.hashing import owners
-from skmeta._seen import transformed
-from skmeta._seen.copies import chance_of_match, count_copies
-from skmeta._seen.fingerprints import Rows
-from skmeta._seen.memory import Memory, RowMemory, Sightings, among, is_unusual, twin_rate
+from skmeta._runtime.hashing import mix, owners
+from skmeta._seen import chance
+from skmeta._seen.own_rows import Matches, OwnRows
+from skmeta._seen.rows import Offered, Rows
+from skmeta._seen.training_rows import TrainingRows
 from skmeta._tasks import splits
-from skmeta._tasks.targets import Targets
 from skmeta._tasks.validation import Task
 
-_WORTH_SAYING = 0.01  # of the rows
-_MANY_TWINS = 0.1
-COINCIDENCES = 2
-_ALL_SEEN = (
-    "the prior, or a transformer in front of it, was fitted on these rows, or on some that "
-    "cannot be told from the rest. The model is fine to use. To certify it, adapt on all the "
-    "task's old rows together with new ones, or call certify(X, y) on new rows."
+_REFUSED = 2 / 3  # a call is, if this part of what it offers was seen
+_SEEN_TASK = (
+    "the prior seems to have been trained on this task. The model is fine to use. To certify it, "
+    "call certify(X_new, y_new) on new rows."
 )
-_COPIES = "equal another row of their task, more often than chance explains, as after oversampling"
-_COUNT_AS_ERRORS, COUNT_ONCE = "count as the worst answers", "add no evidence"
-_COPIES_REMEDY = "Pass each observation once, and use class_weight to balance classes."
+CANNOT_CHECK = (
+    "The prior cannot check whether it was trained on these rows. This assumes that it was not."
+)
+CANNOT_TELL = (
+    "The model cannot check which rows it was adapted on. This assumes that it got none of these."
+)
+_POOL = (
+    "The training tasks were cut from one pool of rows. If these rows are from it too, this "
+    "speaks of that pool, and not of fresh rows."
+)
+_COPIES = (
+    "{:,} of the {:,} rows equal another row of their task, more often than chance explains, as "
+    "after oversampling. Such copies {}. Pass each observation once, and use class_weight to "
+    "balance classes."
+)
+_AGAINST = "count against the model, and never for it"
 
 
-def rows_of(tasks: Sequence[Task], targets: Targets) -> Rows:
-    return Rows.of([task.X for task in tasks], [targets.decode(task.y) for task in tasks])
+class Screened(NamedTuple):
+    """One task that is about to be adapted on."""
 
-
-class Survey:
-    """All that the `memories` of fitted parts, and the tasks themselves, show about their rows."""
-
-    def __init__(self, rows: Rows, memories: Sequence[Memory]) -> None:
-        self.rows = rows
-        self.sizes, self.owners = self.rows.sizes, owners(self.rows.sizes)
-        self.found = Sightings.none(self.sizes)
-        for memory in dict.fromkeys([*memories, *transformed.reported()]):
-            self.found |= memory.find(self.rows)
-        self.reference = next((m for m in memories if isinstance(m, RowMemory)), None)
-        self.own = RowMemory.of(self.rows, self.reference.grid if self.reference else None)
-        self.caveats = tuple(dict.fromkeys(m.caveat for m in memories if m.caveat))
-
-    def by_task(self, marks: np.ndarray) -> np.ndarray:
-        return np.bincount(self.owners, marks, len(self.sizes)).astype(int)
-
-    def count_copies(self, *pools: RowMemory | None) -> np.ndarray:
-        chances = [pool.pool_chance for pool in pools if pool and self.own.n_equal_pairs.any()]
-        return count_copies(self.rows, self.own, max(chances, default=0))
-
-    def notes(self, n_rows: int, n_shared: int, n_equal_pairs: int) -> tuple[str, ...]:
-        notes = []
-        if n_shared >= _WORTH_SAYING * n_rows:
-            notes.append(
-                f"{n_shared / n_rows:.0%} of the measured rows also occur in training. This "
-                "assumes that they are fresh draws from the same pool."
-            )
-        if n_equal_pairs >= _MANY_TWINS * n_rows:
-            notes.append(
-                "Many rows equal another row of their task. This assumes that they do so by "
-                "chance, and are not copies."
-            )
-        return (*notes, *self.caveats)
-
-
-class ScreenedRows(NamedTuple):
-    """For one task: the rows that must not count, and why none may, if that is so."""
-
-    seen: np.ndarray
     obstacle: str | None
     notes: tuple[str, ...]
-    memory: RowMemory
     n_copies: int
+    own_rows: OwnRows
 
-    def merge(self, other: "ScreenedRows") -> "ScreenedRows":
+
+def screen_each(offered: Offered, training: TrainingRows | None) -> list[Screened]:
+    """No task's result depends on the others."""
+    rows, notes = offered.rawest, _notes(offered, training)
+    suspects = training.suspects_alone(offered) if training else np.zeros(len(rows.sizes))
+    copies = chance.count_copies(rows, training.pair_chance if training else 0.0).tolist()
+    examples = np.split(rows.examples, np.cumsum(rows.sizes)[:-1])
+    return [
+        Screened(
+            offered.obstacle or (_SEEN_TASK if is_suspect else None),
+            notes + _copies_note(n_copies, len(own)),
+            n_copies,
+            OwnRows(own.copy(), n_copies > 0, offered.raw is not None, rows.cells.shape[1]),
+        )
+        for is_suspect, n_copies, own in zip(suspects, copies, examples, strict=True)
+    ]
+
+
+def _notes(offered: Offered, training: TrainingRows | None) -> tuple[str, ...]:
+    notes = []
+    if training and not offered.have_ids and not training.can_check(offered):
+        notes.append(CANNOT_CHECK)
+    if training and not offered.have_ids and training.is_pool:
+        notes.append(_POOL)
+    return tuple(notes)
+
+
+class TestRows(NamedTuple):
+    """Encoded targets, and by row: whether it is measured, may have been seen, or is a copy."""
+
+    y: np.ndarray
+    is_counted: np.ndarray
+    is_suspect: np.ndarray
+    is_copy: np.ndarray
+    n_support: np.ndarray  # by task
+    notes: tuple[str, ...] = ()
+    obstacle: str | None = None
+    visits: np.ndarray | None = None  # a number that a task's rows of one time share
+    period: str | None = None
+
+    def take(self, rows: np.ndarray) -> "TestRows":
+        by_row = ("y", "is_counted", "is_suspect", "is_copy", "visits")
+        given = {name: value for name in by_row if (value := getattr(self, name)) is not None}
+        return self._replace(**{name: value[rows] for name, value in given.items()})
+
+    def merge(self, other: "TestRows") -> "TestRows":
         """The same rows, screened for two models."""
-        seen, notes = self.seen | other.seen, tuple(dict.fromkeys(self.notes + other.notes))
-        obstacle = _ALL_SEEN if seen.all() else self.obstacle or other.obstacle
-        return ScreenedRows(seen, obstacle, notes, self.memory, max(self.n_copies, other.n_copies))
+        return self._replace(
+            is_counted=self.is_counted & other.is_counted,
+            is_suspect=self.is_suspect | other.is_suspect,
+            notes=tuple(dict.fromkeys(self.notes + other.notes)),
+            obstacle=self.obstacle or other.obstacle,
+        )
 
-
-def qualified(certificate: Certificate, rows: ScreenedRows) -> Certificate:
-    if rows.obstacle:
-        return voided(certificate, rows.obstacle, keep_terms=False)
-    return replace(certificate, notes=certificate.notes + rows.notes) if rows.notes else certificate
-
-
-def screen_rows(
-    tasks: Sequence[Task], targets: Targets, memories: Sequence[Memory]
-) -> list[ScreenedRows]:
-    """For rows that are about to be adapted on."""
-    return _screen_rows(Survey(rows_of(tasks, targets), memories), _COUNT_AS_ERRORS)
-
-
-def _screen_rows(survey: Survey, fate_of_copies: str) -> list[ScreenedRows]:
-    # Even if a whole task coincides by chance, giving up its certificate is safe.
-    seen = survey.found.seen | survey.found.copies[survey.owners]
-    n_seen, n_shared = survey.by_task(seen), survey.by_task(survey.found.shared & ~seen)
-    copies, screened = survey.count_copies(survey.reference).tolist(), []
-    masks = np.split(seen, np.cumsum(survey.sizes)[:-1])
-    for i, (mask, memory) in enumerate(zip(masks, survey.own.by_task(), strict=True)):
-        n_new = len(mask) - n_seen[i]
-        obstacle = None if n_new else _ALL_SEEN
-        n_equal_pairs = 0 if copies[i] else survey.own.n_equal_pairs[i]
-        notes = () if obstacle else survey.notes(n_new, n_shared[i], n_equal_pairs)
-        notes += copies_note(copies[i], len(mask), fate_of_copies)
-        if n_seen[i] and not obstacle:
-            notes = (left_out_note(n_seen[i], len(mask), "rows", "were seen in training"), *notes)
-        screened.append(ScreenedRows(mask, obstacle, notes, memory, copies[i]))
-    return screened
+    def announced(self) -> "TestRows":
+        """With a note and a warning of what does not count in full, unless that is refused."""
+        n_rows, n_counted = len(self.y), int(self.is_counted.sum())
+        n_seen, notes = int((self.is_suspect & self.is_counted).sum()), []
+        if not n_counted:
+            raise ValueError(
+                f"None of the {n_rows:,} rows is later than its task's last stored one, so they "
+                "cannot certify anything. Pass new rows to partial_fit only afterwards."
+            )
+        refuse_if_seen(n_seen, n_counted, "rows", "Use rows that fit did not get.")
+        if n_counted < n_rows:
+            why = "are no later than their task's last stored row"
+            notes.append(left_out_note(n_rows - n_counted, n_rows, "rows", why))
+        if n_seen:
+            notes.append(
+                _suspects_note(n_seen, n_counted, "rows", "may have been seen in training")
+            )
+        if n_counted < n_rows or n_seen > 2:  # a row or two may be equal by chance
+            warnings.warn(" ".join(notes), stacklevel=4)
+        copies = _copies_note(int(self.is_copy.sum()), n_rows, _AGAINST)
+        return self._replace(notes=(*notes, *self.notes, *copies))
 
 
 def screen_test_rows(
-    task: Task, targets: Targets, memories: Sequence[Memory], adapted_on: Sequence[Memory]
-) -> ScreenedRows:
-    """`screen_rows`, for a model that has also seen the rows in `adapted_on`."""
-    survey = Survey(rows_of([task], targets), memories)
-    [screened] = _screen_rows(survey, COUNT_ONCE)
-    own = np.zeros(len(task.y), dtype=bool)
-    for memory in adapted_on:
-        own |= _own_rows(memory, survey)
-    complain_of_seen(own.sum(), len(own), "rows", "Use rows that fit did not see.", COINCIDENCES)
-    seen = screened.seen | own
-    notes = (left_out_note(own.sum(), len(own), "rows", "the model was fitted on"),) * bool(
-        own.any()
-    )
-    obstacle = _ALL_SEEN if seen.all() else screened.obstacle
-    return screened._replace(seen=seen, obstacle=obstacle, notes=notes + screened.notes)
+    offered: Offered, training: TrainingRows | None, own: Matches, n_support: np.ndarray
+) -> TestRows:
+    """For a model that was adapted on `n_support` rows a task, which `own` may have found."""
+    rows, notes = offered.rawest, _notes(offered, training)
+    suspects = own.suspects | (training.suspect_rows(offered) if training else False)
+    identities = rows.examples[:, 0] + mix(owners(rows.sizes).astype(np.uint64))
+    is_copy = np.repeat(copies_in(rows, training) > 0, rows.sizes)
+    is_copy[np.unique(identities, return_index=True)[1]] = False
+    notes = notes if own.can_tell else (CANNOT_TELL, *notes)
+    everything = np.ones_like(is_copy)
+    return TestRows(rows.y, everything, suspects, is_copy, n_support, notes, offered.obstacle)
 
 
-def _own_rows(memory: Memory, survey: Survey) -> np.ndarray:
-    """Marks the rows that are in the memory of one task, unless chance explains them."""
-    offered, known = memory.comparable(survey.rows)
-    matched, own = np.isin(offered, known), among(offered, known)
-    chance = max(twin_rate(known), twin_rate(offered[~matched]))
-    if chance == 0:
-        return matched | memory.find(survey.rows).seen
-    # Twins on both sides also come from oversampling before a split, so they are no excuse.
-    pool_chance = survey.reference.pool_chance if survey.reference else 0
-    natural = chance_of_match(survey.rows, survey.own, pool_chance, len(known))
-    if is_unusual(matched.sum(), len(matched), natural):
-        return matched
-    return own & (own.sum() == len(known) or is_unusual(matched.sum(), len(matched), chance))
+def copies_in(rows: Rows, training: TrainingRows | None) -> np.ndarray:
+    known = training.pair_chance if training else 0.0
+    return chance.count_copies(rows, np.maximum(known, chance.chances_from_others(rows)))
 
 
 class Population(NamedTuple):
-    """The tasks that count, the rows of each to adapt on, and whom they stand for."""
+    """The tasks that are measured, the rows of each to adapt on, and whom they stand for."""
 
     tasks: list[Task]
     n_support: np.ndarray
     n_copies: np.ndarray
+    is_suspect: np.ndarray
     conditions: tuple[str, ...]
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
 
 
 def screen_tasks(
-    tasks: dict[Any, Task],
-    targets: Targets,
-    memories: Sequence[Memory],
+    offered: Offered,
+    training: TrainingRows | None,
     n_support: float | None,
     n_query: int,
     *,
     complain: bool,
+    is_ordered: bool = False,
     independent_rows: bool = True,
 ) -> Population:
-    """Leave out tasks that were seen, that repeat one another, or that have too few rows.
+    """Leave out the tasks that have too few rows, and find the suspects among the others.
 
     `n_support=None` is all of a task's rows. Unless it may `complain`, it can leave none.
     """
-    names, everything = list(tasks), list(tasks.values())
-    survey = Survey(rows_of(everything, targets), memories)
-    seen, sizes = survey.by_task(survey.found.seen) > 0, survey.sizes
-    repeats = ~seen & ~originals(survey)
-    copies = survey.count_copies(survey.reference, survey.own) * independent_rows
+    sizes, conditions, left_out = offered.sizes, [], []
     support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
-    short = support + n_query > sizes
-    reasons = {
-        "were seen in training, or look so": seen,
-        "repeat another of the tasks": repeats,
-        "have too few rows": short & ~(seen | repeats),
-    }
-    kept = ~np.any(list(reasons.values()), axis=0)
+    short, lack = support + n_query > sizes, "too few rows"
+    fewest = splits.fewest_rows(n_support, n_query) - 1
+    condition = f"with more than {fewest:,} row" + ("" if fewest == 1 else "s")
+    if is_ordered and offered.times is not None:
+        support = splits.between_times(support, sizes, offered.times, isinstance(n_support, float))
+        if ((support >= sizes) != short).any():
+            short, lack = support >= sizes, "no later row"
+            condition = "that have a later row than those adapted on"
     if complain:
-        complain_of_seen(seen.sum(), len(seen), "tasks", "Use tasks that fit did not get.", 0)
-        splits.report_skipped(names, short, f"has too few rows for n_support={n_support}")
-        splits.report_skipped(names, repeats, "repeats another task")
-
-    left_out = [
-        left_out_note(m.sum(), len(m), "tasks", why) for why, m in reasons.items() if m.any()
-    ]
-    conditions: list[str] = []
-    notes: list[str] = []
+        splits.report_skipped(offered.names, short, f"has {lack} for n_support={n_support}")
     if short.any():
-        fewest = splits.fewest_rows(n_support, n_query) - 1
-        conditions.append(f"with more than {fewest:,} row" + "s" * (fewest != 1))
-    if kept.any():
-        n_rows, n_shared = sizes[kept].sum(), survey.by_task(survey.found.shared)[kept].sum()
-        n_common = survey.own.n_rows_in_common(kept)
-        if max(n_shared, n_common) >= _WORTH_SAYING * n_rows:
-            conditions.append("from the same pool of rows")
-        # A pool explains equal rows within a task too.
-        n_equal_pairs = survey.own.n_equal_pairs[kept & (copies == 0)].sum()
-        n_equal_pairs *= independent_rows and n_common < _MANY_TWINS * n_rows
-        notes += survey.notes(n_rows, n_shared, n_equal_pairs)
-        notes += copies_note(copies[kept].sum(), n_rows, _COUNT_AS_ERRORS)
-    chosen = [everything[i] for i in np.flatnonzero(kept)]
+        conditions.append(condition)
+        left_out.append(left_out_note(short.sum(), len(short), "tasks", f"have {lack}"))
+    offered, support = offered.select(~short), support[~short]
+    if not offered.tasks:
+        return Population([], support, support, short[:0], (), tuple(left_out), ())
+
+    suspects, notes = _suspect_tasks(offered, training, complain)
+    if training and not offered.have_ids and not training.can_check(offered):
+        notes += (CANNOT_CHECK,)
+    if not offered.have_ids and ((training and training.is_pool) or chance.is_pool(offered.rawest)):
+        conditions.append("from the same pool of rows")
+    copies = copies_in(offered.rawest, training) if independent_rows else 0 * support
+    notes += _copies_note(copies.sum(), offered.sizes.sum())
     return Population(
-        chosen, support[kept], copies[kept], *map(tuple, (conditions, left_out, notes))
+        offered.tasks, support, copies, suspects, tuple(conditions), tuple(left_out), notes
     )
 
 
-def originals(survey: Survey) -> np.ndarray:
-    index, reference = survey.own.index, survey.reference
-    if reference is not None:
-        # Tasks too short to stand out one by one can still coincide too often.
-        n_tasks = len(index.hashes)
-        chance = 1 - (1 - reference.chance_of_copy) ** max(1, n_tasks / len(reference.sizes))
-        if is_unusual((~index.is_first_copy).sum(), n_tasks, chance):
-            return index.originals & index.is_first_copy
-    return index.originals
+def _suspect_tasks(
+    offered: Offered, training: TrainingRows | None, complain: bool
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    record = training or TrainingRows()
+    seen, is_first = record.suspects(offered), offered.rawest.is_first
+    suspects = seen | record.repeats(offered)
+    why = "may have been seen in training, or repeat another"
+    note = _suspects_note(suspects.sum(), len(suspects), "tasks", why)
+    if complain:
+        refuse_if_seen(seen[is_first].sum(), is_first.sum(), "tasks", "Use fresh ones.")
+        if suspects.any():
+            warnings.warn(note, stacklevel=7)
+        elif record.are_mostly_hits(offered):
+            warnings.warn("Most of these rows seem to have been seen in training.", stacklevel=7)
+    return suspects, (note,) if suspects.any() else ()
 
 
-def copies_note(count: int, total: int, fate: str) -> tuple[str, ...]:
-    text = f"{count:,} of the {total:,} rows {_COPIES}. Such copies {fate}. {_COPIES_REMEDY}"
-    return (text,) if count else ()
+def _suspects_note(count: int, total: int, noun: str, why: str) -> str:
+    return f"{count:,} of the {total:,} {noun} {why}. They {_AGAINST}."
+
+
+def _copies_note(count: int, total: int, fate: str = "count as the worst answers") -> tuple:
+    return (_COPIES.format(count, total, fate),) if count else ()
 
 
 def with_copies(risks: Any, n_copies: Any, n_measured: Any, most: Any = 1) -> Any:
@@ -244,9 +238,9 @@ def left_out_note(count: int, total: int, noun: str, why: str) -> str:
     return f"Left out: {count:,} of the {total:,} {noun}, which {why}."
 
 
-def complain_of_seen(count: int, total: int, noun: str, remedy: str, tolerated: int) -> None:
-    message = f"{count} of the {total} {noun} were seen in training"
-    if count > total / 2:
-        raise ValueError(f"{message}, so they cannot certify anything. {remedy}")
-    if count > tolerated:
-        warnings.warn(f"{message}, and are left out. {remedy}", stacklevel=4)
+def refuse_if_seen(count: int, total: int, noun: str, remedy: str) -> None:
+    if count >= _REFUSED * total:
+        raise ValueError(
+            f"{count} of the {total} {noun} were seen in training, so they cannot certify "
+            f"anything. {remedy}"
+        )

@@ -11,10 +11,11 @@ import numpy as np
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._runtime.hashing import sum_by_task
-from skmeta._seen.memory import twin_rate
+from skmeta._seen.rows import Tally, n_equal
 from skmeta._tasks.validation import Pooled, Task, sizes_of
 
 _DEVIATIONS = 4
+_FEWEST_UNREPEATED = 12  # independent draws give so many distinct rows again at most 1 in 18,000
 _REMEDY = 'Use method="holdout", or fit with prior_fraction=0.'
 
 
@@ -29,6 +30,18 @@ def reads_classes_from_bound_rows(learner: BaseLearner, sizes: np.ndarray) -> np
     return (learner.settings.n_prior_rows(sizes) == 0) & (not learner.targets.are_shared)
 
 
+def split_alike(settings: AdaptSettings, tasks: Sequence[Task]) -> np.ndarray:
+    """Marks tasks that equal another, as independent rows can make them, and so share its split."""
+    hashes, sizes = hash_examples(Pooled.of(tasks)), sizes_of(tasks)
+    n_distinct = Tally.of(hashes, sizes).sum()
+    can_matter = (
+        (settings.n_prior_rows(sizes) > 0) & (n_distinct > 1) & (settings.order_by == "rows")
+    )
+    return (
+        can_matter & (n_distinct < _FEWEST_UNREPEATED) & (n_equal(sum_by_task(hashes, sizes)) > 1)
+    )
+
+
 def unfair_split(settings: AdaptSettings, tasks: Sequence[Task]) -> str | None:
     """Why no bound holds for these support rows, if that is so."""
     tasks = [task for task in tasks if settings.n_prior_rows(np.array(len(task.y)))]
@@ -41,7 +54,7 @@ def unfair_split(settings: AdaptSettings, tasks: Sequence[Task]) -> str | None:
                 f"and these are not in random order. Shuffle them, here and for adapt. {_REMEDY}"
             )
         return None
-    if twin_rate(sum_by_task(hash_examples(Pooled.of(tasks)), sizes_of(tasks))) > 0.5:
+    if split_alike(settings, tasks).mean() > 0.5:
         return f"most tasks equal another one, and equal tasks are split in the same way. {_REMEDY}"
     return None
 

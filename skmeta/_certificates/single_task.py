@@ -1,7 +1,6 @@
 """Certificates of one adapted model. They assume nothing about other tasks."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -9,16 +8,18 @@ import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.claim import Claim
-from skmeta._certificates.record import Certificate, concluded, spendable, voided
-from skmeta._certificates.screening import qualified, screen_rows, with_copies
+from skmeta._certificates.record import Certificate, concluded, noted, spendable, voided
+from skmeta._certificates.screening import screen_each, with_copies
 from skmeta._certificates.second_prior import CLASSES_FROM_BOUND_ROWS, reads_classes_from_bound_rows
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.predictors import FixedPredictor, GibbsPredictor
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
-from skmeta._seen.memory import Memory
-from skmeta._tasks.validation import Pooled, Task, sizes_of
+from skmeta._seen.own_rows import OwnRows
+from skmeta._seen.rows import Offered
+from skmeta._seen.training_rows import TrainingRows
+from skmeta._tasks.validation import Pooled, Task
 
 _FORMULA = "Catoni's PAC-Bayes bound"
 _NO_ROWS = "the model was adapted on no rows. Call certify(X, y) on rows of the task."
@@ -28,26 +29,25 @@ class Adapted(NamedTuple):
     fixed: FixedPredictor
     gibbs: GibbsPredictor
     certificate: Certificate
-    memories: tuple[Memory, ...]
+    own_rows: OwnRows | None
 
 
 def adapt_tasks(
     learner: BaseLearner,
-    tasks: Sequence[Task],
-    memories: Sequence[Memory],
+    offered: Offered,
+    training: TrainingRows | None,
     claim: Claim,
     runtime: Runtime,
 ) -> list[Adapted]:
-    """Adapt on all of each task's rows, and certify on those that no memory holds."""
+    """Adapt on all of each task's rows, and certify it unless `training` may have had them."""
+    sizes = offered.sizes
     require_memory(
-        learner.model_bytes(sizes_of(tasks)),
-        f"Holding {len(tasks):,} adapted models",
+        learner.model_bytes(sizes),
+        f"Holding {len(sizes):,} adapted models",
         "Adapt to fewer tasks at a time.",
     )
-    sizes = sizes_of(tasks)
-    with_rows = [task for task in tasks if len(task.y)]
-    screened = iter(screen_rows(with_rows, learner.targets, memories) if with_rows else ())
-    items = [(task, next(screened) if len(task.y) else None) for task in tasks]
+    screened = iter(screen_each(offered.select(sizes > 0), training) if sizes.any() else ())
+    items = [(task, next(screened) if len(task.y) else None) for task in offered.tasks]
     return learner.map(
         partial(_adapt, claim), items, sizes, runtime, without_rows=partial(_keep_the_prior, claim)
     )
@@ -58,18 +58,17 @@ def _keep_the_prior(claim: Claim, solver: Solver, items: list) -> list[Adapted]:
         solver.learner,
         voided(claim.blank("task", _FORMULA, np.zeros(1)), _NO_ROWS),
     )
-    return [Adapted(learner.unadapted, learner.unadapted_gibbs, certificate, ())] * len(items)
+    return [Adapted(learner.unadapted, learner.unadapted_gibbs, certificate, None)] * len(items)
 
 
 def _adapt(claim: Claim, solver: Solver, items: list[tuple[Task, Any]]) -> list[Adapted]:
     tasks, screened = zip(*items, strict=True)
-    seen = [each.seen for each in screened]
-    learner, rows = solver.learner, solver.support_rows(Pooled.of(tasks), np.concatenate(seen))
+    learner, rows = solver.learner, solver.support_rows(Pooled.of(tasks))
     fixed, gibbs, kls = solver.both(rows)
 
     # Each certificate stands alone, so tasks can share draws, and then a task's number
     # does not depend on the others. No draw here was used in training.
-    measured = solver.bound_rows(rows, np.array([marks.sum() for marks in seen]))
+    measured = solver.bound_rows(rows)
     draws = generator(derive(learner.settings.seed, Stream.TASK_DRAWS), solver.network.device)
     risks, passes = gibbs.risks_of_draws(
         measured, learner.row_losses(claim.loss), draws, share_draws=True
@@ -87,11 +86,14 @@ def _adapt(claim: Claim, solver: Solver, items: list[tuple[Task, Any]]) -> list[
             answers, *(t.tolist() for t in terms), strict=True
         )
     ]
-    memories = [(each.memory,) for each in screened]
-    certificates = list(map(qualified, certificates, screened))
+    certificates = [
+        voided(c, each.obstacle, keep_terms=False) if each.obstacle else noted(c, each.notes)
+        for c, each in zip(certificates, screened, strict=True)
+    ]
+    own_rows = [each.own_rows for each in screened]
     for task in np.flatnonzero(reads_classes_from_bound_rows(learner, rows.sizes)):
         certificates[task] = voided(certificates[task], CLASSES_FROM_BOUND_ROWS)
-    return list(map(Adapted, fixed.unstack(), gibbs.unstack(), certificates, memories))
+    return list(map(Adapted, fixed.unstack(), gibbs.unstack(), certificates, own_rows))
 
 
 @lru_cache

@@ -10,7 +10,7 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.screening import Population
 from skmeta._learners.base import BaseLearner
 from skmeta._runtime.seeds import Stream, derive
-from skmeta._tasks.validation import Task
+from skmeta._tasks.validation import Task, sizes_of
 
 Episode = tuple[Task, np.ndarray, np.ndarray]  # a task, its support rows and its query rows
 
@@ -29,16 +29,29 @@ def blank_for(
     return replace(
         claim.blank(kind, formula, population.n_support),
         conditions=population.conditions,
+        suspects=tuple(np.flatnonzero(population.is_suspect).tolist()),
         notes=population.left_out + population.notes + claim.targets.notes(labels),
     )
 
 
 def too_few(population: Population, obstacle: str | None) -> str | None:
+    if len(population.tasks) > 1 and population.is_suspect.all():
+        return obstacle or "every task may have been seen in training. Use fresh ones."
     if len(population.tasks) > 1:
         return None
     if not population.left_out:
         return _ONE_TASK
-    return obstacle or " ".join(["too few tasks are left. Use fresh ones.", *population.left_out])
+    return obstacle or " ".join(["too few tasks are left.", *population.left_out])
+
+
+def over_rows(
+    population: Population, scores: np.ndarray, totals: np.ndarray | float = 1.0
+) -> float | None:
+    """The loss with every row weighing the same, from (tasks, groups). None if sizes are equal."""
+    sizes = sizes_of(population.tasks)
+    if not np.ptp(sizes):
+        return None
+    return float(np.mean(sizes @ scores / (sizes @ np.broadcast_to(totals, scores.shape))))
 
 
 def row_picker(learner: BaseLearner) -> np.random.Generator:

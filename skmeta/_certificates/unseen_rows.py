@@ -1,69 +1,44 @@
 """Certificates of any fixed predictor, from rows of its task that nothing fitted has seen."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.claim import Claim, best_constant
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
-from skmeta._certificates.screening import ScreenedRows, qualified
-from skmeta._tasks.encoded_loss import EncodedLoss
-
-
-class TestRows(NamedTuple):
-    """Encoded targets, a hash that only copies share, and each task's `n_support`."""
-
-    y: np.ndarray
-    identities: np.ndarray
-    screened: ScreenedRows
-    n_support: np.ndarray
-
-    def merge(self, other: "TestRows") -> "TestRows":
-        """The same rows, screened for two models."""
-        return self._replace(screened=self.screened.merge(other.screened))
+from skmeta._certificates.screening import TestRows
 
 
 def unseen_rows_certificate(claim: Claim, test: TestRows, predicted: np.ndarray) -> Certificate:
-    """From test rows, and the answers of `predict`."""
+    """From test rows and the answers of `predict`. Given their groups, rows are independent."""
+    loss, test, rows = claim.loss, test.announced(), test.is_counted
+    y, predicted = test.y[rows], claim.targets.encode(np.asarray(predicted), test.y)[rows]
+    suspects = (test.is_suspect | test.is_copy)[rows]
+    visits = np.arange(len(y)) if test.visits is None else test.visits[rows]
+    is_plain = not suspects.any() and len(np.unique(visits)) == len(y)
+    # The rows of many tasks have different chances of an error, so their count is no binomial.
     formula = "the Clopper-Pearson limit" if len(test.n_support) == 1 else "Chernoff's bound"
-    formula = formula if claim.loss.is_zero_or_one else "a betting limit"
-    blank, rows = claim.blank("test", formula, test.n_support), test.screened
-    if rows.obstacle:
-        return voided(blank, rows.obstacle)
-    predicted = claim.targets.encode(np.asarray(predicted), test.y)
-    blank = replace(blank, notes=claim.targets.notes(test.y))
-    # Had rows matched by chance, it is leaving them out that would be unfair. So each reading
-    # gets its limit, and the largest holds under all of them.
-    readings = [np.flatnonzero(~rows.seen), *[np.arange(len(test.y))] * bool(rows.seen.any())]
-    if rows.n_copies:
-        readings.append(readings[0][np.unique(test.identities[readings[0]], return_index=True)[1]])
-    certificates = (_measure(blank, claim.loss, test.y[r], predicted[r]) for r in readings)
-    return qualified(max(certificates, key=float), rows)
-
-
-def _measure(
-    blank: Certificate, loss: EncodedLoss, y: np.ndarray, predicted: np.ndarray
-) -> Certificate:
-    """Given which rows fall in a group, they are independent."""
+    formula = formula if loss.is_zero_or_one and is_plain else "a betting limit"
+    blank = claim.blank("test", formula, test.n_support)
+    blank = replace(blank, notes=claim.targets.notes(y) + test.notes, period=test.period)
     members = loss.members(y).astype(bool)
+    if test.obstacle:
+        return voided(blank, test.obstacle)
     if not members.any(0).all():
         return voided(blank, f"no test row is of a class that the {loss.name} needs.")
-    groups = [
-        costs[rows] for costs, rows in zip(loss.costs(y, predicted).T, members.T, strict=True)
-    ]
-    delta = spendable(blank) / len(groups)
-    if loss.is_zero_or_one and blank.n_tasks > 1:  # the rows' chances differ, so it is no binomial
-        value = np.mean([limits.chernoff(c.mean(), len(c), delta) for c in groups])
-    elif loss.is_zero_or_one:
-        value = np.mean([limits.clopper_pearson(c.sum(), len(c), delta) for c in groups])
-    else:
-        value = np.mean([limits.betting_limit(costs, delta) for costs in groups])
-    risk = float(np.mean([costs.mean() for costs in groups]))
-    answers, risks = loss.constant_risks(y, np.array([len(y)]))
+
+    delta, values, risks = spendable(blank) / members.shape[1], [], []
+    for costs, own in zip(loss.costs(y, predicted).T, members.T, strict=True):
+        value = _of_rows(costs[own], delta, loss.is_zero_or_one, blank.n_tasks)
+        if not is_plain:  # the rows decide that, so the limit must not fall with it
+            value = max(value, _of_visits(costs[own], visits[own], suspects[own], delta))
+        values.append(value)
+        risks.append(costs[own].mean())
+    value, risk = float(np.mean(values)), float(np.mean(risks))
+    answers, constants = loss.constant_risks(y, np.array([len(y)]))
     return concluded(
-        best_constant(blank, answers, risks[:, 0], lambda r: (r / members.mean(0)).mean(1)),
+        best_constant(blank, answers, constants[:, 0], lambda r: (r / members.mean(0)).mean(1)),
         value,
         {"test rows": spendable(blank)},
         empirical_error=risk,
@@ -71,3 +46,19 @@ def _measure(
         risks=[risk],
         sizes=(int(members.any(1).sum()),),
     )
+
+
+def _of_rows(costs: np.ndarray, delta: float, is_zero_or_one: bool, n_tasks: int) -> float:
+    if not is_zero_or_one:
+        return limits.betting_limit(costs, delta)
+    if n_tasks > 1:
+        return float(limits.chernoff(costs.mean(), len(costs), delta))
+    return float(limits.clopper_pearson(costs.sum(), len(costs), delta))
+
+
+def _of_visits(costs: np.ndarray, visits: np.ndarray, suspects: np.ndarray, delta: float) -> float:
+    """A limit on the mean over rows, where only the visits are independent."""
+    _, visits, sizes = np.unique(visits, return_inverse=True, return_counts=True)
+    scores, totals = np.bincount(visits, costs) / sizes.max(), sizes / sizes.max()
+    suspects = np.bincount(visits, suspects) > 0
+    return limits.betting_limit(scores, delta, totals, suspects=suspects, worth=totals @ totals)

@@ -68,6 +68,7 @@ def _sentences(c: CertificateFields) -> Iterator[str]:
         measured = amount(c, c.baseline)
         yield f"For comparison, always answering {c.baseline_answer} gave {measured}.{verdict}"
     yield f"Covers: {_covers(c)}."
+    yield from _scope(c)
     formula = f", by {c.formula}" if c.kind == "bound" else ""
     search = f", as the best of {c.n_candidates:,} candidates" if c.n_candidates > 1 else ""
     yield f"From: {' + '.join(_parts(c))}{formula}{search}."
@@ -125,6 +126,23 @@ def _covers(c: CertificateFields) -> str:
     return f"{text}, on average; {worse} may do much worse"
 
 
+def _scope(c: CertificateFields) -> Iterator[str]:
+    """How tasks are weighted, and which time it speaks of."""
+    by_row = (
+        "" if c.row_error is None else f"; over all rows, {amount(c, c.row_error)} was measured"
+    )
+    if c._is_about_tasks and c._meaning:
+        yield (
+            "Each task is weighted by the share of its rows that are of the class, whatever its "
+            f"size, so the average task's own rate may be much higher{by_row}."
+        )
+    elif by_row:
+        yield f"Each task counts once, whatever its size{by_row}."
+    if c.period or c.split == "ordered":
+        period = f", {c.period}" if c.period else ""
+        yield f"It speaks of the period that was measured{period}. A later one may differ."
+
+
 def _parts(c: CertificateFields) -> Iterator[str]:
     fewest, most = min(c.sizes), max(c.sizes)
     rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
@@ -140,12 +158,16 @@ def _parts(c: CertificateFields) -> Iterator[str]:
 
 
 def _assumptions(c: CertificateFields) -> str:
-    new = "are new to training, to any pretrained module, and to your own choices and preprocessing"
+    new = (
+        "are new to training, to any pretrained module, to your own choices, and to any "
+        "transformer or TaskWise that you fitted by hand"
+    )
     if not c._is_about_tasks:
         whose = "the task's" if c.n_tasks == 1 else "each task's"
-        return f"{whose} rows are independent draws, and the measured ones {new}"
+        rows = "rows of different times" if c.period else "rows"
+        return f"{whose} {rows} are independent draws, and the measured ones {new}"
     drawn = "tasks and their rows are independent draws"
-    if c.split == "ordered" or c.n_support[1] == 0:
+    if c.quantile is None and (c.split == "ordered" or c.n_support[1] == 0):
         drawn = "tasks are independent draws, though their rows need not be"
     return f"{drawn}, and the measured tasks {new}"
 

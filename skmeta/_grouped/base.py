@@ -19,24 +19,25 @@ from skmeta._base import all_or_nothing
 from skmeta._certificates.claim import Claim
 from skmeta._certificates.of_fit import too_few_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._certificates.record import Certificate, voided, warn_if_vacuous
-from skmeta._certificates.screening import complain_of_seen, left_out_note
-from skmeta._certificates.unseen_rows import TestRows, unseen_rows_certificate
-from skmeta._foreign import surroundings
+from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
+from skmeta._certificates.screening import TestRows, left_out_note, refuse_if_seen
+from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._grouped import columns, training
-from skmeta._grouped.history import History
+from skmeta._grouped.encoder import TableEncoder
+from skmeta._grouped.history import History, Segment
 from skmeta._grouped.later_rows import screen_later_rows
 from skmeta._grouped.serving import Server
 from skmeta._grouped.table import Layout, Table, TaskRuns
 from skmeta._meta_learner import BaseMetaLearner
-from skmeta._preprocessing import refuse_without_steps
-from skmeta._prior import memories_of
-from skmeta._runtime.hashing import runs
+from skmeta._preprocessing import cells_around, refuse_without_steps
+from skmeta._runtime.hashing import owners, runs
 from skmeta._runtime.seeds import Stream, derive, root_seed
-from skmeta._seen.callers import Surroundings
-from skmeta._seen.memory import Memory
+from skmeta._saving.format_2 import wiped
+from skmeta._seen.callers import Surroundings, surroundings
+from skmeta._seen.own_rows import find_stored
+from skmeta._seen.rows import Offered, Rows
 from skmeta._tasks import splits
-from skmeta._tasks.validation import Pooled, Task
+from skmeta._tasks.validation import Pooled
 from skmeta._unwrap import unwrap
 from skmeta._versioned import State, VersionedEstimator
 from skmeta.bounds import Bound
@@ -45,15 +46,21 @@ from skmeta.losses import Loss
 # More would hardly change the prior or its certificate, and each is a Python object there.
 _MOST_TRAINING_TASKS, _MOST_HELD_OUT = 10_000, 5_000
 _ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 50, 0.125
-_MOST_PIECES = 256  # of later rows, each of which costs a call of the transformers
 _NONE_HELD_OUT = (
     "no task was held out. Set holdout=, or call certify on later rows or on fresh tasks."
+)
+_ALL_KNOWN = "the frozen model has every one of these tasks. Call certify on later rows."
+_NO_IDS = (
+    "The frozen estimator holds no ids. This assumes that it was trained on none of these tasks, "
+    "not even on other rows of theirs."
 )
 _LATER_ROWS = "For the tasks that you have, call certify on later rows."
 
 
 class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     _meta_class: ClassVar[type[BaseMetaLearner]]
+    _encoder: TableEncoder | None = None  # with the rare values that `estimator_` lacks
+    _outer_rows: np.ndarray | None = None  # hashes of what went into a pipeline around this
     _parameter_constraints: ClassVar[dict] = {
         "estimator": [BaseMetaLearner, Pipeline, FrozenEstimator, None],
         "groups": [str, Integral, list, tuple],
@@ -100,6 +107,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def _attributes(self, state: State, version: int) -> State:
         if "_history" not in state:
             return state
+        if version < 3 and isinstance(state["estimator_"], Pipeline):
+            wiped(state["estimator_"])
         history, layout = History.unpacked(state["_history"]), Layout(**state["_layout"])
         return state | {"_history": history, "_layout": layout}
 
@@ -107,6 +116,21 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def _meta(self) -> BaseMetaLearner:
         check_is_fitted(self)
         return unwrap(self.estimator_)[1]
+
+    @property
+    def _frozen_model(self) -> "BaseGrouped | None":
+        """The grouped model that `estimator` freezes, which knows whom its prior has seen."""
+        inner = self.estimator.estimator if isinstance(self.estimator, FrozenEstimator) else None
+        inner = getattr(inner, "best_estimator_", inner)
+        return inner if isinstance(inner, BaseGrouped) else None
+
+    def _lineage(self) -> list["BaseGrouped"]:
+        """This model, and the frozen ones that its prior came through."""
+        return [self, *(self._frozen_model._lineage() if self._frozen_model else ())]
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        return (_NO_IDS,) if isinstance(self._lineage()[-1].estimator, FrozenEstimator) else ()
 
     def fit(self, X: Any, y: Any) -> Self:
         """Hold out some tasks, learn the prior on the others, certify it, and keep all rows.
@@ -138,38 +162,41 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             y = kind.check(y, table.keys)
             if not isinstance(self.estimator, FrozenEstimator):
                 _warn_unless_grouped(tasks, self.groups)
-            held_out, others = self._split(tasks)
-            self.estimator_ = self.estimator
-            if not isinstance(self.estimator, FrozenEstimator):
+            known = _known(self._lineage()[1:], tasks.keys)
+            held_out, others = self._split(tasks, known)
+            self.estimator_, self._encoder = self.estimator, None
+            if frozen := self._frozen_model:
+                self.estimator_, self._encoder = FrozenEstimator(frozen.estimator_), frozen._encoder
+            elif not isinstance(self.estimator, FrozenEstimator):
                 labels = kind.one_of_each(y)
                 labels = labels if classes is None else np.union1d(labels, classes)
-                self.estimator_ = self._fit_prior(table, tasks, others, y, labels)
+                self._fit_prior(table, tasks, others, y, labels)
             self._server.check_rows_stay_apart(table)
-            self._history = History((self._server.segment(table, tasks, y),))
-            self.n_tasks_ = len(tasks.keys)
-            if not isinstance(self.estimator, FrozenEstimator) and (
-                isinstance(self.estimator, Pipeline) or self._meta.prior_._front
-            ):
-                trained = np.sort(tasks.keys[others[:_MOST_TRAINING_TASKS]])
-                training.remember(self._meta, self._history.of(trained)[0])
-            marks: tuple[Memory, ...] = ()
-            if isinstance(self.estimator, FrozenEstimator):
-                marks = self._server.seen_by_transformers(table, y, tasks.rows_of(held_out))
+            segment = self._server.segment(table, tasks, y)
+            self._history, self.n_tasks_ = History((segment,)), len(tasks.keys)
             outside = surroundings(self)
-            self.certificate_ = self._certify_fit(tasks.keys[held_out], marks, outside)
+            self._outer_rows = _hashes(cells_around(outside), segment.y, tasks.order)
+            if len(held_out):
+                given = table, tasks, segment, held_out
+                self.certificate_ = self._certify_fit(*given, known, outside)
+            else:
+                self.certificate_ = self._no_certificate(known)
             if not outside.is_trial and self.n_tasks_ > 1:
                 warn_if_vacuous(self.certificate_, stacklevel=4)
         return self
 
     def _checked_meta(self) -> BaseMetaLearner:
         given = self.estimator if self.estimator is not None else self._meta_class()
+        if frozen := self._frozen_model:
+            check_is_fitted(frozen)
+            given = FrozenEstimator(frozen.estimator_)
         meta = (
             unwrap(given)[1] if isinstance(given, FrozenEstimator) else training.last_step(given)[1]
         )
         if not isinstance(meta, self._meta_class):
             raise ValueError(
                 f"estimator must be a {self._meta_class.__name__}, a pipeline that ends in one, or "
-                f"a FrozenEstimator of either; got a {type(meta).__name__}."
+                f"a FrozenEstimator of either or of a grouped model; got a {type(meta).__name__}."
             )
         if not meta._targets_kind.are_shared:
             raise ValueError("One table needs classes that all tasks share: shared_classes=True.")
@@ -179,7 +206,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             refuse_without_steps(meta.prior_, self)
         return meta
 
-    def _split(self, tasks: TaskRuns) -> tuple[np.ndarray, np.ndarray]:
+    def _split(self, tasks: TaskRuns, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The held-out tasks and the others, in an order that does not depend on their ids."""
         seed = (
             getattr(self._checked_meta(), "random_state", None)
@@ -191,11 +218,11 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         count = splits.n_held_out(self.holdout, len(order))
         if self.holdout == "auto":  # here the held-out tasks are also served, by a weaker prior
             count = min(count, max(_ENOUGH_HELD_OUT, int(_LEAST_HELD_OUT * len(order))))
-        return order[: min(count, _MOST_HELD_OUT)], order[count:]
+        return order[~known[order]][: min(count, _MOST_HELD_OUT)], order[count:]
 
     def _fit_prior(
         self, table: Table, tasks: TaskRuns, others: np.ndarray, y: np.ndarray, labels: np.ndarray
-    ) -> Pipeline:
+    ) -> None:
         estimator, chosen = self.estimator, others[:_MOST_TRAINING_TASKS]
         if estimator is None:
             # Adapting all layers to so many tasks would take hours in every `predict`.
@@ -205,27 +232,33 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         params: dict[str, Any] = {"verbose": self.verbose} if self.verbose else {}
         if self.random_state is not None:
             params["random_state"] = self.random_state
-        rows = tasks.order[runs(tasks.starts[chosen], tasks.sizes[chosen])]
+        rows = tasks.rows_of(chosen)
         ids = np.repeat(table.ids(tasks.order[tasks.starts[chosen]]), tasks.sizes[chosen])
-        return training.fit_prior(estimator, table.features(rows), y[rows], ids, labels, **params)
+        X, owner = table.features(rows), owners(tasks.sizes[chosen])
+        self.estimator_ = training.fit_prior(estimator, X, y[rows], ids, labels, **params)
+        self._encoder = training.set_aside_rare_values(self.estimator_, X, owner)
+
+    def _no_certificate(self, known: np.ndarray) -> Certificate:
+        blank = self._claim().blank("holdout", "a betting limit", np.zeros(1))
+        too_few = self.holdout == "auto" and too_few_tasks(self.n_tasks_, blank.delta, _LATER_ROWS)
+        reason = f"no task was held out, as {too_few}" if too_few else _NONE_HELD_OUT
+        return voided(replace(blank, n_tasks=0), _ALL_KNOWN if known.all() else reason)
 
     def _certify_fit(
-        self, keys: np.ndarray, marks: tuple[Memory, ...], outside: Surroundings
+        self,
+        table: Table,
+        tasks: TaskRuns,
+        segment: Segment,
+        held_out: np.ndarray,
+        known: np.ndarray,
+        outside: Surroundings,
     ) -> Certificate:
+        offered = self._offered(table, tasks, segment, held_out)
+        offered = replace(offered, obstacle=outside.reason("Move that into estimator=."))
         options = CertifyOptions("holdout", split=self._usual_split)
-        if not len(keys):
-            blank = self._claim().blank("holdout", "a betting limit", np.zeros(1))
-            too_few = self.holdout == "auto" and too_few_tasks(
-                self.n_tasks_, blank.delta, _LATER_ROWS
-            )
-            reason = f"no task was held out, as {too_few}" if too_few else _NONE_HELD_OUT
-            return voided(replace(blank, n_tasks=0), reason)
-        outside = outside._replace(obstacle=outside.reason("Move that into estimator=."))
-        by_key = self._history.of(np.sort(keys))[0].split()
-        tasks = [by_key[rank] for rank in np.argsort(np.argsort(keys))]
-        return self._meta._certify_checked(
-            dict(enumerate(tasks)), options, self._meta._held_out + marks, outside
-        )
+        certificate = self._meta._certify(offered, options, outside)
+        certificate = replace(certificate, period=table.period(tasks.rows_of(held_out)))
+        return noted(certificate, _known_note(known) + self._notes + outside.notes)
 
     @property
     def _usual_split(self) -> str:
@@ -258,36 +291,45 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     @property
     def _server(self) -> Server:
         check_is_fitted(self)
-        return Server(self.estimator_, self.n_features_in_, self.verbose)
+        return Server(self.estimator_, self._encoder, self.n_features_in_, self.verbose)
 
     def _outputs(self, X: Any) -> torch.Tensor:
         return self._server.outputs(self._layout.read(self, X, with_times=False), self._history)
 
-    def _offered(
-        self, X: Any, y: Any
-    ) -> tuple[Table, np.ndarray, TaskRuns, tuple[Pooled, np.ndarray]]:
-        """The table, its checked targets, its tasks, and their encoded rows with their times."""
+    def _read(self, X: Any, y: Any) -> tuple[Table, TaskRuns, Segment]:
+        """Rows to certify on."""
         targets, table = self._meta._targets, self._layout.read(self, X, with_times=True)
         tasks, y = table.tasks(), targets.check(y, table.keys)
         if not len(y):
             raise ValueError("The table has no rows.")
-        segment = self._server.segment(table, tasks, y, certifying=True)
-        return table, y, tasks, (Pooled(segment.X, segment.y, tasks.sizes), segment.times)
+        return table, tasks, self._server.segment(table, tasks, y, certifying=True)
 
-    def _test_rows(self, X: Any, y: Any, also_fitted_on: tuple[Memory, ...] = ()) -> TestRows:
-        meta, (table, y, tasks, offered) = self._meta, self._offered(X, y)
-        pieces = np.array_split(tasks.order, min(len(tasks.keys), _MOST_PIECES))
-        marks = self._server.seen_by_transformers(table, y, pieces)
-        test = screen_later_rows(
-            offered,
-            self._history.of(tasks.keys),
-            meta._targets,
-            memories_of(meta.prior_) + marks,
-            also_fitted_on,
+    def _offered(
+        self, table: Table, tasks: TaskRuns, segment: Segment, chosen: np.ndarray
+    ) -> Offered:
+        rows = segment.take(runs(tasks.starts[chosen], tasks.sizes[chosen]))
+        return Offered(
+            Pooled(rows.X, rows.y, tasks.sizes[chosen]).split(),
+            table.ids(tasks.order[tasks.starts[chosen]]).tolist(),
+            self._server.raw(table, tasks.rows_of(chosen)),
+            times=None if table.time_place is None else rows.times,
+            have_ids=True,
         )
-        back = np.argsort(tasks.order)
-        screened = test.screened._replace(seen=test.screened.seen[back])
-        return TestRows(test.y[back], test.identities[back], screened, test.n_support)
+
+    def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
+        table, tasks, segment = self._read(X, y)
+        offered = self._offered(table, tasks, segment, np.arange(len(tasks.keys)))
+        histories = [(each._history, each._layout.time is not None) for each in self._lineage()]
+        test = screen_later_rows(offered, tasks.keys, histories, self._meta.prior_._training_rows)
+        if self._outer_rows is not None and raw is not None and len(raw) == len(test.y):
+            # A transformer can give its training rows other values later, as TargetEncoder does.
+            rows, stored = Rows(raw[tasks.order], test.y, np.array([len(raw)])), self._outer_rows
+            found = find_stored(rows, stored, np.array([len(stored)]), has_copies=False)
+            test = test._replace(is_suspect=test.is_suspect | found.suspects)
+        period = table.period(tasks.order[test.is_counted])
+        return test._replace(period=period, notes=test.notes + self._notes).take(
+            np.argsort(tasks.order)
+        )
 
     @validate_params(
         CERTIFY_CONSTRAINTS
@@ -315,8 +357,9 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         Parameters
         ----------
         X : DataFrame or array of shape (n_rows, n_columns)
-            Rows that neither `fit` nor `partial_fit` has got. Any that they did are left out, and
-            if most were, the call is refused. Pass new rows to `partial_fit` only afterwards.
+            Rows that neither `fit` nor `partial_fit` has got, so pass them to `partial_fit` only
+            afterwards. With `order_by`, only those after their task's last stored time count.
+            Rows that seem to be stored ones can only raise the bound.
         y : array-like of shape (n_rows,)
             Their targets.
         method : {"test", "holdout", "bound"}, default="test"
@@ -340,21 +383,32 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         split = split or (self._usual_split if method == "holdout" else "random")
         delta = delta or self._given_delta
         options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
-        table, y, tasks, (offered, _) = self._offered(X, y)
-        known = self._history.counts(tasks.keys) > 0
+        table, tasks, segment = self._read(X, y)
+        known = _known(self._lineage(), tasks.keys)
         remedy = 'Use tasks with new ids, or method="test" for later rows of known ones.'
-        complain_of_seen(known.sum(), len(known), "tasks", remedy, 0)
+        refuse_if_seen(known.sum(), len(known), "tasks", remedy)
+        if known.any():
+            warnings.warn(f"{_known_note(known)[0]} {remedy}", stacklevel=3)
         firsts = np.minimum.reduceat(tasks.order, tasks.starts)
         fresh = np.flatnonzero(~known)[np.argsort(firsts[~known])]
-        named: dict[Any, Task] = dict(
-            zip(table.ids(firsts[fresh]), offered.select(fresh).split(), strict=True)
-        )
-        marks = self._server.seen_by_transformers(table, y, tasks.rows_of(fresh))
-        certificate = meta._certify_checked(named, options, meta._held_out + marks)
-        notes = (left_out_note(known.sum(), len(known), "tasks", "have known ids"),) * bool(
-            known.any()
-        )
-        return replace(certificate, notes=notes + certificate.notes)
+        certificate = meta._certify(self._offered(table, tasks, segment, fresh), options)
+        certificate = replace(certificate, period=table.period(tasks.rows_of(fresh)))
+        return noted(certificate, _known_note(known) + self._notes)
+
+
+def _known(models: list[BaseGrouped], keys: np.ndarray) -> np.ndarray:
+    return sum((each._history.counts(keys) for each in models), np.zeros(len(keys))) > 0
+
+
+def _known_note(known: np.ndarray) -> tuple[str, ...]:
+    note = left_out_note(known.sum(), len(known), "tasks", "have known ids")
+    return (note,) if known.any() else ()
+
+
+def _hashes(cells: np.ndarray | None, y: np.ndarray, order: np.ndarray) -> np.ndarray | None:
+    if cells is None or len(cells) != len(y):
+        return None
+    return Rows(cells[order], y, np.array([len(y)])).examples
 
 
 def _warn_unless_grouped(tasks: TaskRuns, groups: Any) -> None:

@@ -1,5 +1,6 @@
 """From a raw table to numbers. Saved models name this module, so it stays where it is."""
 
+import copy
 import re
 import warnings
 from typing import Any, Self
@@ -11,17 +12,20 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmeta._grouped import columns
-from skmeta._versioned import VersionedEstimator
+from skmeta._versioned import State, VersionedEstimator
 
 _MOST_CATEGORIES = 64  # in one column; the rarest share the last
+_FEWEST_HOLDERS = 3  # a value that fewer tasks have could give one away
 _NEARLY_ALL = 0.9
 _NUMBER = re.compile(r"\s*[-+]?[$€£]?\d[\d,.' ]*([eE][-+]?\d+)?\s*[%€]?\s*")
 
 
 class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Imputes the columns of numbers, booleans and dates, and one-hot encodes all others."""
+    """Imputes the columns of numbers, booleans and dates, and one-hot encodes all others.
 
-    _rows_stay_recognisable = True  # it ignores the targets, and always gives a row the same values
+    `levels_` has each text column's values, in the order of their codes. None stands for one that
+    is withheld. If `has_other_` is set for a column, all its other values share one more code.
+    """
 
     def fit(self, X: Any, y: Any = None) -> Self:
         X = columns.as_table(X)
@@ -29,28 +33,50 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         is_text = np.array([_is_text(X, place) for place in range(X.shape[1])])
         self.numeric_, self.categorical_ = np.flatnonzero(~is_text), np.flatnonzero(is_text)
         numbers, text = self._read(X)
-        self.imputer_ = self.one_hot_ = None
+        self.imputer_ = None
         if numbers.size:
             imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
             self.imputer_ = imputer.set_output(transform="default").fit(numbers)
-        if text.size:
-            one_hot = OneHotEncoder(
-                handle_unknown="infrequent_if_exist",
-                max_categories=_MOST_CATEGORIES,
-                sparse_output=False,
-            )
-            self.one_hot_ = one_hot.set_output(transform="default").fit(text)
+        one_hot = OneHotEncoder(max_categories=_MOST_CATEGORIES).fit(text) if text.size else None
+        self.levels_, self.has_other_ = _levels(one_hot)
         return self
+
+    def without_rare_values(self, X: Any, tasks: np.ndarray) -> Self:
+        """A copy that reads as unknown what only one or two of the `tasks` of these rows have."""
+        shared = copy.copy(self)
+        shared.levels_ = []
+        for values, levels in zip(self._read(X)[1].T, self.levels_, strict=True):
+            held = np.unique(np.stack([_codes(values, levels), tasks]), axis=1)[0]
+            counts = np.bincount(held, minlength=len(levels))
+            shared.levels_.append(
+                [v if n >= _FEWEST_HOLDERS else None for v, n in zip(levels, counts, strict=False)]
+            )
+        return shared
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        parts = zip((self.imputer_, self.one_hot_), self._read(columns.as_table(X)), strict=True)
-        return np.hstack([step.transform(values) for step, values in parts if step])
+        numbers, text = self._read(columns.as_table(X))
+        parts = [self.imputer_.transform(numbers)] if self.imputer_ else []
+        for values, levels, has_other in zip(text.T, self.levels_, self.has_other_, strict=True):
+            parts.append(_codes(values, levels)[:, None] == np.arange(len(levels) + has_other))
+        return np.hstack(parts, dtype=float)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_).astype(str))
-        parts = (self.imputer_, self.numeric_), (self.one_hot_, self.categorical_)
-        return np.concatenate([step.get_feature_names_out(names[at]) for step, at in parts if step])
+        found = (
+            [*self.imputer_.get_feature_names_out(names[self.numeric_])] if self.imputer_ else []
+        )
+        for name, levels, has_other in zip(
+            names[self.categorical_], self.levels_, self.has_other_, strict=True
+        ):
+            found += [f"{name}_{f'rare{i}' if v is None else v}" for i, v in enumerate(levels)]
+            found += [f"{name}_other"] if has_other else []
+        return np.array(found, dtype=object)
+
+    def _attributes(self, state: State, version: int) -> State:
+        if "one_hot_" in state:  # of format 2. It holds every value, also those without a code
+            state["levels_"], state["has_other_"] = _levels(state.pop("one_hot_"))
+        return state
 
     def _read(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         places, names = columns.find(self, X, range(self.n_features_in_)), columns.names_of(X)
@@ -64,6 +90,19 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             cells, codes = columns.factorize(columns.values_of(X, place))
             text[:, index] = np.array(["" if c is None else str(c) for c in cells], object)[codes]
         return numbers, text
+
+
+def _levels(one_hot: OneHotEncoder | None) -> tuple[list[list[str | None]], list[bool]]:
+    if one_hot is None:
+        return [], []
+    others = [set(() if each is None else each) for each in one_hot.infrequent_categories_]
+    pairs = zip(one_hot.categories_, others, strict=True)
+    return [[v for v in all_ if v not in other] for all_, other in pairs], list(map(bool, others))
+
+
+def _codes(values: np.ndarray, levels: list[str | None]) -> np.ndarray:
+    codes = {value: code for code, value in enumerate(levels)}
+    return np.fromiter((codes.get(value, len(levels)) for value in values), int, len(values))
 
 
 def _is_text(X: Any, place: int) -> bool:

@@ -25,14 +25,15 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         A `PACBayesMetaClassifier`, which gets the table's numbers, booleans and dates imputed and
         its other columns one-hot encoded. One with a `preprocessor`, or a pipeline that ends in
         one, gets the columns as they are. It takes no `holdout` of its own. A `FrozenEstimator`
-        of a fitted one, such as of `estimator_`, is used without training. None has default
+        of a fitted one, or better of a grouped model, is used without training. None has default
         settings, but adapts only the last layer if more than 10,000 tasks are left for training.
     groups : str, int, or list of them
         The name or the position of the column of task ids, or of several that together make one.
         Ids may have any type, and 7 is the same id as 7.0. They are not features.
     order_by : str or int, default=None
         The column of numbers or dates that puts a task's rows in time order. Certificates then
-        speak of a task's later rows. It is not a feature, and `predict` does not need it.
+        speak of a task's later rows, in the period that was measured. It is not a feature, and
+        `predict` does not need it.
     holdout : int, float or "auto", default="auto"
         Count or share of the tasks that nothing is fitted on, and that certify. They still get
         their models. "auto" is none below 20 tasks, a quarter up to 200, then 50, and an eighth
@@ -50,7 +51,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     certified_bound_ : float
         Its value.
     estimator_ : Pipeline
-        The fitted preprocessing and meta-learner. It holds no rows.
+        The fitted preprocessing and meta-learner. It holds no rows, no ids, and no category
+        that only one or two tasks had; it reads such a value as an unknown one.
     classes_ : ndarray of shape (n_classes,)
         The labels found in any task.
     n_tasks_ : int
@@ -62,7 +64,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
 
     Notes
     -----
-    This estimator keeps every encoded row and its target, so **a saved one holds your data**.
+    This estimator keeps every encoded row, its target and its rare categories, so **a saved one
+    holds your data**. To share what was learned, save `estimator_`.
     The prior is learned from at most 10,000 tasks, and certified on at most 5,000.
 
     Examples

@@ -1,7 +1,7 @@
 """Running a table's rows through the fitted preprocessing and learner, in bounded memory."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -9,30 +9,36 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from skmeta._foreign import fitted_on
 from skmeta._grouped import training
+from skmeta._grouped.encoder import TableEncoder
 from skmeta._grouped.history import History, Segment
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._runtime.memory import require_memory
-from skmeta._seen.callers import leaves, transform_plainly
-from skmeta._seen.memory import Marks
 from skmeta._seen.mixing import trial_rows, why_void
+from skmeta._seen.rows import raw_cells
+from skmeta._seen.steps import transform
 from skmeta._tasks.validation import Pooled
-from skmeta._taskwise import TaskWise, transform_through
 from skmeta._unwrap import unwrap
 
 _NUMBERS_AT_ONCE = 2**21
 
 
 class Server:
-    def __init__(self, estimator: Any, n_columns: int, verbose: int) -> None:
+    def __init__(
+        self, estimator: Any, encoder: TableEncoder | None, n_columns: int, verbose: int
+    ) -> None:
+        """`encoder` takes the place of the first step, which lacks its rare values."""
         self._steps, self._meta = unwrap(estimator)
+        if encoder is not None:
+            self._steps[0] = "encoder", encoder
+        self._all_steps = self._steps + [
+            s for stage in self._meta.prior_._front for s in stage.steps
+        ]
         self._n_columns, self._verbose = n_columns, verbose
 
     def check_rows_stay_apart(self, table: Table) -> None:
         X = table.features(trial_rows(len(table.keys)))
-        own = [step for stage in self._meta.prior_._front for step in stage.steps]
-        if reason := why_void(self._steps + own, [(X, None)]):
+        if reason := why_void(self._all_steps, [X]):
             raise ValueError(f"In estimator, {reason}")
 
     def _blocks(self, costs: np.ndarray, doing: str) -> Iterator[slice]:
@@ -48,7 +54,7 @@ class Server:
                 bar.update(end - start)
 
     def _encoded(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        return self._meta._check_rows(transform_plainly(self._steps, table.features(rows)), rows)
+        return self._meta._check_rows(transform(self._steps, table.features(rows)), rows)
 
     def segment(
         self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False
@@ -66,14 +72,8 @@ class Server:
             scaling.warn_of_clipping(Pooled(X[block], encoded[-1], sizes), names)
         return Segment(table.keys[order], table.times[order], X, np.concatenate(encoded))
 
-    def seen_by_transformers(
-        self, table: Table, y: np.ndarray, tasks: Iterable[np.ndarray]
-    ) -> tuple[Marks, ...]:
-        """Ask the transformers that remember their rows about some `tasks`, given by their rows."""
-        if not any(fitted_on(s) or isinstance(s, TaskWise) for _, s in leaves(self._steps)):
-            return ()
-        raw = {index: (table.features(rows), y[rows]) for index, rows in enumerate(tasks)}
-        return transform_through(self._steps, raw)[1]
+    def raw(self, table: Table, rows: np.ndarray) -> np.ndarray | None:
+        return raw_cells(self._all_steps, [table.features(rows)]) if self._all_steps else None
 
     def outputs(self, table: Table, history: History) -> torch.Tensor:
         """Predictive outputs of shape (1, outputs, rows)."""

@@ -1,7 +1,7 @@
 """A user's table, sorted out into task keys, times and features."""
 
+import datetime
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from skmeta._grouped import columns
 from skmeta._grouped.ids import keys_of
+from skmeta._runtime.hashing import runs
 
 
 class Table(NamedTuple):
@@ -19,6 +20,7 @@ class Table(NamedTuple):
     times: np.ndarray
     keys: np.ndarray
     id_kinds: tuple[tuple[str, ...], ...]
+    time_place: int | None
 
     def features(self, rows: np.ndarray) -> Any:
         return columns.part_of(self.X, rows, self.feature_places)
@@ -28,6 +30,14 @@ class Table(NamedTuple):
         part = columns.part_of(self.X, rows, self.id_places)
         values = [columns.values_of(part, place).tolist() for place in range(part.shape[1])]
         return np.fromiter(values[0] if len(values) == 1 else zip(*values, strict=True), object)
+
+    def period(self, rows: np.ndarray) -> str | None:
+        """The first and the last time of some rows, in words."""
+        if self.time_place is None or not len(rows):
+            return None
+        ends = rows[[self.times[rows].argmin(), self.times[rows].argmax()]]
+        first, last = map(_shown, columns.values_of(self.X, self.time_place)[ends])
+        return f"from {first} to {last} in {columns.names_of(self.X)[self.time_place]!r}"
 
     def tasks(self) -> "TaskRuns":
         order = np.lexsort((self.times, self.keys))
@@ -44,8 +54,8 @@ class TaskRuns(NamedTuple):
     starts: np.ndarray
     sizes: np.ndarray
 
-    def rows_of(self, tasks: np.ndarray) -> Iterator[np.ndarray]:
-        return (self.order[self.starts[task] :][: self.sizes[task]] for task in tasks)
+    def rows_of(self, tasks: np.ndarray) -> np.ndarray:
+        return self.order[runs(self.starts[tasks], self.sizes[tasks])]
 
 
 @dataclass(frozen=True)
@@ -86,7 +96,8 @@ class Layout:
                     stacklevel=3,
                 )
         times = _times(X, places[-1]) if timed else np.broadcast_to(0.0, len(keys))
-        return Table(X, ids, places[len(ids) :][: len(self.features)], times, keys, kinds)
+        features, time = places[len(ids) :][: len(self.features)], places[-1] if timed else None
+        return Table(X, ids, features, times, keys, kinds, time)
 
 
 def _place(column: Any, names: list[Any], parameter: str) -> int:
@@ -95,6 +106,11 @@ def _place(column: Any, names: list[Any], parameter: str) -> int:
     if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
         return int(column) % len(names)
     raise ValueError(f"{parameter} names the column {column!r}, but X has the columns {names}.")
+
+
+def _shown(cell: Any) -> str:
+    time = cell if isinstance(cell, np.timedelta64 | datetime.timedelta) else columns.plain(cell)
+    return np.datetime_as_string(time, "auto") if isinstance(time, np.datetime64) else str(time)
 
 
 def _times(X: Any, place: int) -> np.ndarray:

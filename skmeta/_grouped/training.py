@@ -1,7 +1,6 @@
 """Fitting the meta-learner, or the pipeline that ends in one, on some tasks of a table."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,9 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from skmeta._certificates.screening import rows_of
 from skmeta._grouped.encoder import TableEncoder
 from skmeta._meta_learner import BaseMetaLearner
-from skmeta._prior import memories_of
-from skmeta._seen.callers import Steps
-from skmeta._seen.memory import RowMemory
-from skmeta._tasks.validation import Pooled
+from skmeta._seen.steps import Steps
 
 
 def last_step(estimator: Any) -> tuple[str, Any]:
@@ -50,8 +45,10 @@ def encoded_names(steps: Steps, meta: BaseMetaLearner) -> np.ndarray | None:
     return meta.prior_._feature_names
 
 
-def remember(meta: BaseMetaLearner, tasks: Pooled) -> None:
-    """Some transformers give their training rows other values later, as TargetEncoder does."""
-    rows, memories = rows_of(tasks.split(), meta._targets), memories_of(meta.prior_)
-    if not np.isin(*memories[0].comparable(rows)).all():
-        meta.prior_ = replace(meta.prior_, _memories=(*memories, RowMemory.of(rows)))
+def set_aside_rare_values(pipeline: Pipeline, X: Any, tasks: np.ndarray) -> TableEncoder | None:
+    """Take the encoder out of a pipeline that was fitted on X, and leave one that can be shared."""
+    name, encoder = pipeline.steps[0]
+    if not isinstance(encoder, TableEncoder):
+        return None
+    pipeline.steps[0] = name, encoder.without_rare_values(X, tasks)
+    return encoder

@@ -29,7 +29,6 @@ from skmeta._network.network import Network
 from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.device import full_precision, to_numpy
-from skmeta._runtime.hashing import owners
 from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Runtime
@@ -205,11 +204,9 @@ class Solver(ABC):
         """`fixed` and `gibbs`, for a learner that can share work between them."""
         return self.fixed(rows), *self.gibbs(rows)
 
-    def support_rows(self, tasks: Pooled, first: np.ndarray | None = None) -> TaskRows:
-        """Rows to adapt on, in the learner's order, but with each task's marked rows `first`."""
+    def support_rows(self, tasks: Pooled) -> TaskRows:
+        """Rows to adapt on, in the learner's order."""
         order = self.learner.settings.row_order(tasks)
-        if first is not None and first.any():
-            order = order[np.lexsort((~first[order], owners(tasks.sizes)))]
         return self.query_rows(Pooled(tasks.X[order], tasks.y[order], tasks.sizes))
 
     def query_rows(self, tasks: Pooled) -> TaskRows:
@@ -217,13 +214,9 @@ class Solver(ABC):
             tasks, self.learner.network.scaling, self.learner.targets, self.network
         )
 
-    def bound_rows(self, rows: TaskRows, n_seen: np.ndarray | int = 0) -> TaskRows:
-        """The support rows that neither moved the prior nor are among the first `n_seen`.
-
-        One row is always left, so whoever has seen them all must discard the result.
-        """
-        n_prior_rows = self.learner.settings.n_prior_rows(rows.sizes)
-        return rows.after(np.clip(n_seen, n_prior_rows, rows.sizes - 1))
+    def bound_rows(self, rows: TaskRows) -> TaskRows:
+        """The support rows that did not move the prior."""
+        return rows.after(self.learner.settings.n_prior_rows(rows.sizes))
 
 
 def diverged() -> ValueError:

@@ -4,15 +4,13 @@ Format 1 was the private object graph. Its classes unpickle as the bare shells i
 """
 
 import copy
-import dataclasses
 from typing import Any
 
-import numpy as np
-
 from skmeta._network.blueprint import slot
-from skmeta._saving.records import from_plain, record
+from skmeta._saving.records import record
 from skmeta._versioned import State
 
+_HASHES = ("_seen_rows", "_trained_on")  # of rows and of tasks, labels included
 # What the base learner of format 1 ran with. These never change.
 _DESCENT_CONSTANTS = record(
     "descent_constants",
@@ -50,12 +48,7 @@ def prior(state: State) -> State:
         constants=_DESCENT_CONSTANTS,
         temperatures=record("temperatures", **vars(old.temperatures)),
     )
-    no_hashes = _hashes(np.zeros(0, dtype=np.uint64), state["_classes"])
-    return {"_learner": learner, "_feature_names": state["_feature_names"], "_memories": no_hashes}
-
-
-def _hashes(hashes: np.ndarray, classes: np.ndarray) -> tuple[State]:
-    return (record("exact_hashes", hashes=hashes, classes=classes),)
+    return {"_learner": learner, "_feature_names": state["_feature_names"]}
 
 
 def _blueprint(old: Any) -> State:
@@ -70,10 +63,4 @@ def estimator(state: State) -> State:
         state["_fixed"] = record("fixed_weights", **vars(state["_fixed"]))
     if "_random" in state:
         state["_gibbs"] = record("random_weights", **vars(state.pop("_random")))
-    if "_seen_rows" in state:
-        state["_adapted_on"] = _hashes(state.pop("_seen_rows"), state["classes_"])
-    if "_trained_on" in state:
-        memories = from_plain(_hashes(state.pop("_trained_on"), state["classes_"]))
-        state["prior_"] = dataclasses.replace(state["prior_"], _memories=memories)
-        state["_held_out"] = _hashes(state["_held_out"], state["classes_"])
-    return state
+    return {name: value for name, value in state.items() if name not in _HASHES}

@@ -20,10 +20,10 @@ from skmeta._learners.settings import AdaptSettings
 from skmeta._likelihoods import Categorical, Gaussian, OpenCategorical, Shrinkage
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork
-from skmeta._seen.fingerprints import Grid
-from skmeta._seen.format_1 import ExactHashes
-from skmeta._seen.memory import RowMemory
+from skmeta._saving import format_2
+from skmeta._seen.own_rows import OwnRows
 from skmeta._seen.stage import Stage
+from skmeta._seen.training_rows import TrainingRows
 from skmeta._tasks.numbers import Numbers
 from skmeta._tasks.scaling import Scaling
 from skmeta._tasks.targets import Classes, OwnClasses
@@ -38,10 +38,8 @@ RECORDS = MappingProxyType(
         "certify_defaults": CertifyDefaults,
         "classes": Classes,
         "descent_constants": DescentConstants,
-        "exact_hashes": ExactHashes,
         "fixed_weights": FixedWeights,
         "gaussian": Gaussian,
-        "grid": Grid,
         "identity": Identity,
         "last_layer_learner": LastLayerLearner,
         "linear_posterior": LinearPosterior,
@@ -51,14 +49,15 @@ RECORDS = MappingProxyType(
         "one_hot": OneHot,
         "open_categorical": OpenCategorical,
         "own_classes": OwnClasses,
+        "own_rows": OwnRows,
         "prior": StoredPrior,
         "random_weights": RandomWeights,
-        "row_memory": RowMemory,
         "scaling": Scaling,
         "shrinkage": Shrinkage,
         "softmax": Softmax,
         "stage": Stage,
         "temperatures": Temperatures,
+        "training_rows": TrainingRows,
     }
 )
 _NAMES = {kind: name for name, kind in RECORDS.items()}
@@ -74,7 +73,8 @@ def to_plain(value: Any) -> Any:
         return tuple(map(to_plain, value))
     if type(value) not in _NAMES:
         return value
-    values = {field.name: to_plain(getattr(value, field.name)) for field in fields(value)}
+    names = (field.name for field in fields(value) if field.metadata.get("is_saved", True))
+    values = {name: to_plain(getattr(value, name)) for name in names}
     return record(_NAMES[type(value)], **values)
 
 
@@ -94,4 +94,5 @@ class RecordKeeper(VersionedEstimator):
         return {name: to_plain(value) for name, value in vars(self).items()}
 
     def _attributes(self, state: State, version: int) -> State:
+        state = format_2.without_fingerprints(state) if version < 3 else state
         return {name: from_plain(value) for name, value in state.items()}

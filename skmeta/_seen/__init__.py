@@ -1,1 +1,1 @@
-"""Knowing which rows a fitted part has seen, so that they never count as unseen."""
+"""What may have seen the rows that a certificate measures. Nothing here can lower one."""

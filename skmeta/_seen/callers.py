@@ -2,23 +2,37 @@
 
 scikit-learn hands the last step of a pipeline nothing but the data, and a search's winner
 nothing but its parameters. Both decide whether a certificate holds, and the call stack is the
-only place that shows them.
+only place that shows them. No other module reads it.
 """
 
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sklearn.frozen import FrozenEstimator
+from joblib.parallel import BatchedCalls
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 
-Steps = list[tuple[str, Any]]
+from skmeta._seen.mixing import MIXES_ROWS, MIXING_REMEDY, mixes_rows
+from skmeta._seen.steps import Steps, active, learns
+from skmeta._tasks.forms import tables_in
 
 _FITS = ("fit", "fit_predict")
 _TRIAL, _CROSS_VALIDATION = "_fit_and_score", "cross_validate"  # scikit-learn's functions
+_UNSEEN = (
+    "This was fitted {}, where skmeta could not see what was around it. It assumes that no "
+    "transformer or search out there saw the same data."
+)
+
+
+class Front(NamedTuple):
+    """A pipeline's transformers, and the X that goes into them."""
+
+    steps: Steps
+    X: Any
+    is_direct: bool  # only pipelines and searches lie between them and the estimator
 
 
 class Surroundings(NamedTuple):
@@ -27,9 +41,18 @@ class Surroundings(NamedTuple):
     obstacle: str | None = None  # why no certificate can come from that data
     n_candidates: int = 1  # how many settings a search chose among, by looking at it
     remedy: str | None = None  # unless the estimator's usual one will do
-    steps: tuple[tuple[str, Any], ...] = ()  # the transformers in front, in turn
-    is_direct: bool = True  # only pipelines and searches lie between those and the estimator
+    fronts: tuple[Front, ...] = ()  # the outermost first
     is_trial: bool = False  # it is fitted on one fold, to be scored
+    notes: tuple[str, ...] = ()  # what could not be seen
+
+    @property
+    def steps(self) -> Steps:
+        return [step for front in self.fronts for step in front.steps]
+
+    @property
+    def rawest(self) -> Front | None:
+        """The outermost whose rows are known to be those that the estimator gets."""
+        return next((front for front in self.fronts if front.is_direct), None)
 
     def reason(self, usual_remedy: str) -> str | None:
         if self.obstacle:
@@ -55,20 +78,29 @@ def _calls(*names: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
         frame = frame.f_back
 
 
-def fitting_now() -> Iterator[Any]:
-    """The objects whose `fit` is running in this thread, innermost first."""
-    return (call.get("self") for _, call in _calls(*_FITS))
+def _is_in_worker() -> bool:
+    return any(isinstance(call.get("self"), BatchedCalls) for _, call in _calls("__call__"))
 
 
-def pipelines_being_fitted() -> Iterator[tuple[Pipeline, Any, Any]]:
-    """Each with the X and the y that it was given."""
-    for _, call in _calls(*_FITS):
-        if isinstance(call.get("self"), Pipeline) and "X" in call:
-            yield call["self"], call["X"], call.get("y")
+def is_by_hand() -> bool:
+    """Whether no pipeline or meta-learner is behind the `fit` that is running."""
+    outers = (call.get("self") for _, call in _calls(*_FITS))
+    is_inside = any(isinstance(o, Pipeline) or hasattr(type(o), "preprocessor_") for o in outers)
+    return not is_inside and not _is_in_worker()
 
 
 def surroundings(inner: Any) -> Surroundings:
+    found = look_around(inner)
+    if any(mixes_rows(front.steps, tables_in(front.X)) for front in found.fronts):
+        return found._replace(obstacle=MIXES_ROWS, remedy=MIXING_REMEDY)
+    return found
+
+
+def look_around(inner: Any) -> Surroundings:
+    """`surroundings`, without trying the transformers."""
     found, is_on_its_rows, is_direct = Surroundings(), True, True
+    if _is_in_worker():
+        found = found._replace(notes=(_UNSEEN.format("in a parallel worker"),))
     for name, call in _calls(*_FITS, "score", _TRIAL):
         outer = call.get("self")
         if name == _TRIAL:
@@ -77,13 +109,22 @@ def surroundings(inner: Any) -> Surroundings:
             continue
         if isinstance(outer, Pipeline):
             # Inside a transformer, nothing shows which rows an estimator is fitted on.
-            is_on_its_rows &= outer.steps[-1][1] is inner
-            if is_on_its_rows and (steps := active(outer.steps[:-1])):
-                found = found._replace(steps=(*steps, *found.steps), is_direct=is_direct)
+            is_last, steps = outer.steps[-1][1] is inner, active(outer.steps[:-1])
+            is_on_its_rows &= is_last
+            if is_on_its_rows and steps:
+                front = Front(steps, call.get("X"), is_direct)
+                found = found._replace(fronts=(front, *found.fronts))
+            elif any(learns(step) for _, step in (steps if is_last else steps[:-1])):
+                found = found._replace(notes=(_UNSEEN.format("inside a pipeline's transformer"),))
         elif getattr(outer, "__dict__", {}).get("best_estimator_") is inner:
             found = _searched(found, outer)
         else:
             is_direct &= isinstance(outer, BaseSearchCV)
+            if isinstance(outer, TransformedTargetRegressor) and learns(outer.transformer):
+                found = found._replace(
+                    obstacle="the target's transformer was fitted on the same data",
+                    remedy="Give TransformedTargetRegressor a func instead.",
+                )
         inner = outer
     return found
 
@@ -119,36 +160,3 @@ def scoring(inner: Any) -> Scoring | None:
         else:
             break
     return found
-
-
-def active(steps: Steps) -> Steps:
-    return [(name, step) for name, step in steps if step is not None and step != "passthrough"]
-
-
-def leaves(steps: Steps, thaw: bool = True) -> Steps:
-    """The transformers in turn, from inside pipelines and, if `thaw`, frozen estimators."""
-    found = []
-    for name, step in steps:
-        while thaw and isinstance(step, FrozenEstimator):
-            step = step.estimator
-        found += leaves(active(step.steps), thaw) if isinstance(step, Pipeline) else [(name, step)]
-    return found
-
-
-def transform_plainly(steps: Steps, X: Any) -> Any:
-    """Past any TaskWise's own record of rows, which only certificates need to ask."""
-    for name, step in leaves(steps):
-        is_taskwise = hasattr(step, "_transform_tasks")
-        X = transform_plainly([(name, step.transformer_)], X) if is_taskwise else step.transform(X)
-    return X
-
-
-def learns(transformer: Any) -> bool:
-    """Whether fitting can make the transformer depend on the data."""
-    if isinstance(transformer, Pipeline):
-        return any(learns(step) for _, step in active(transformer.steps))
-    if isinstance(transformer, FrozenEstimator):
-        return False
-    if hasattr(transformer, "_learns"):
-        return transformer._learns
-    return not hasattr(transformer, "__sklearn_tags__") or get_tags(transformer).requires_fit

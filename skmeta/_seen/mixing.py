@@ -13,34 +13,34 @@ from scipy import sparse
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.validation import _num_samples
 
-from skmeta._seen.callers import Steps, leaves, transform_plainly
-from skmeta._tasks.forms import RawTask, take_rows
+from skmeta._seen.steps import Steps, leaves, transform
+from skmeta._tasks.forms import take_rows
 
 MIXES_ROWS = "the preprocessing gives a row other values when it comes with other rows"
 MIXING_REMEDY = "Compute such features beforehand, as you will have them when you predict."
 _MOST_ROWS, _FEWEST_ROWS, _ROUNDING = 32, 4, 1e-3
 
 
-def why_void(steps: Steps, tasks: Iterable[RawTask]) -> str | None:
-    return f"{MIXES_ROWS}. {MIXING_REMEDY}" if mixes_rows(steps, tasks) else None
+def why_void(steps: Steps, tables: Iterable[Any]) -> str | None:
+    return f"{MIXES_ROWS}. {MIXING_REMEDY}" if mixes_rows(steps, tables) else None
 
 
 def trial_rows(n_rows: int) -> np.ndarray:
     return np.unique(np.linspace(0, n_rows - 1, _MOST_ROWS).astype(int))
 
 
-def mixes_rows(steps: Steps, tasks: Iterable[RawTask]) -> bool:
-    """Whether a trial on some rows of the largest task shows it. Only users' own code is tried."""
+def mixes_rows(steps: Steps, tables: Iterable[Any]) -> bool:
+    """Whether a trial on some rows of the largest table shows it. Only users' own code is tried."""
     if not any(_has_own_code(step) for _, step in leaves(steps)):
         return False
     # That code may refuse a few rows in any way, and then nothing is known.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        X = max((X for X, _ in tasks), key=_num_samples)
+        X = max(tables, key=_num_samples)
         rows = trial_rows(_num_samples(X))
         if len(rows) < _FEWEST_ROWS:
             return False
         whole, again, *halves = (
-            _numbers(transform_plainly(steps, take_rows(X, part)))
+            _numbers(transform(steps, take_rows(X, part)))
             for part in (rows, rows, *np.array_split(rows, 2))
         )
         tolerance = _ROUNDING * np.ptp(whole, axis=0) + 1e-5 * np.abs(whole).max()

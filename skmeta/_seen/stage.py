@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from skmeta._seen.memory import RowMemory
-
 
 @dataclass(frozen=True, eq=False)
 class Stage:
@@ -15,5 +13,4 @@ class Stage:
     steps: tuple[tuple[str, Any], ...]
     feature_names: np.ndarray | None
     n_features: int | None
-    memory: RowMemory | None = None  # of the raw rows that it was fitted on
     obstacle: str | None = None  # why no certificate holds through it

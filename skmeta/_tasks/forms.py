@@ -56,6 +56,11 @@ def is_task_list(X: Any) -> bool:
     return isinstance(X, tuple | list) and any(map(is_task, X))
 
 
+def tables_in(X: Any) -> list[Any]:
+    """Each task's X, or else the one table that `X` is."""
+    return [table for table, _ in as_tasks(X).values()] if is_task_list(X) else [X]
+
+
 def in_form_of(tasks: Any, results: Iterable[Any]) -> Any:
     """One result for each of `tasks`: in a dict if they came in one, and else in a list."""
     return dict(zip(tasks, results, strict=True)) if isinstance(tasks, Mapping) else list(results)

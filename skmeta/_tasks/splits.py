@@ -40,6 +40,18 @@ def support_sizes(sizes: np.ndarray, n_support: float) -> np.ndarray:
     return np.maximum(1, (sizes * n_support + 1e-9).astype(int))
 
 
+def between_times(
+    support: np.ndarray, sizes: np.ndarray, times: np.ndarray, may_shrink: bool
+) -> np.ndarray:
+    """Move each task's cut on to where the time changes, or if it never does again, back."""
+    ends = np.cumsum(sizes)
+    starts = ends - sizes
+    edges = np.union1d(np.flatnonzero(np.diff(times)) + 1, [0, *ends])
+    places = np.searchsorted(edges, starts + np.minimum(support, sizes))
+    later, earlier = edges[places], edges[places - 1]
+    return np.where(may_shrink & (later == ends) & (earlier > starts), earlier, later) - starts
+
+
 def fewest_rows(n_support: float | None, n_query: int) -> int:
     """The size of the smallest task that has enough rows."""
     return n_query + (int(n_support) if isinstance(n_support, Integral) else 1)

@@ -262,7 +262,7 @@ class OwnClasses(Targets):
         return self.of_task(values, rows).encode(values, rows)
 
     def decode(self, encoded: np.ndarray) -> np.ndarray:
-        return np.zeros_like(encoded)  # to be recognised, such rows go by their features alone
+        raise ValueError(NEEDS_ROWS)
 
     def encoded_loss(self, loss: Loss) -> EncodedLoss:
         if type(loss) is not ErrorRate:

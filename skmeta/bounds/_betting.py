@@ -1,6 +1,7 @@
 """Limits on a mean by betting against it, and the bound that is built on one."""
 
 import math
+from dataclasses import replace
 from numbers import Real
 from typing import ClassVar
 
@@ -26,8 +27,10 @@ def betting_limit(
     delta: float,
     totals: ArrayLike = 1.0,
     *,
+    suspects: ArrayLike = False,
     steady: float = 0.5,
     repeats: float = 1.0,
+    worth: float | None = None,
 ) -> float:
     """Limit on E score / E total, for independent pairs with 0 <= score <= total <= 1.
 
@@ -37,13 +40,17 @@ def betting_limit(
 
     The wealth is split between two bets that do not depend on the data. One suits scores of 0 or
     1: it expects the q < m that Chernoff's bound could just tell from m. The other, with the part
-    `steady`, stakes nearly everything. Each pair counts `repeats` times.
+    `steady`, stakes nearly everything. Each pair counts `repeats` times. If the totals were known
+    beforehand, `worth` may say how many pairs with a total of 1 they amount to.
+
+    `suspects` can lose wealth but not gain any. So it is at most that of all the pairs, and at most
+    that of the fresh ones, whichever of the suspects those are.
     """
-    pairs = np.stack(np.broadcast_arrays(np.asarray(scores, float), np.asarray(totals, float)), 1)
+    pairs = np.stack(np.broadcast_arrays(scores, totals, suspects), 1).astype(float)
     distinct, counts = (
         torch.tensor(a).double() for a in np.unique(pairs, axis=0, return_counts=True)
     )
-    n, nats = repeats * len(pairs), -math.log(delta)
+    n, nats = repeats * (worth or len(pairs)), -math.log(delta)
     parts = torch.tensor([[1 - steady], [steady]], dtype=torch.float64).log()
 
     def wins(m: Tensor) -> Tensor:
@@ -54,7 +61,8 @@ def betting_limit(
             *(a.split(_NUMBERS_AT_ONCE) for a in (distinct, counts)), strict=True
         ):
             gains = stakes[..., None] * (m[:, None] * block[:, 1] - block[:, 0])
-            wealth = wealth + repeats * (gains.clamp(min=-1).log1p() * count).sum(2)
+            gains = _capped(gains.clamp(min=-1), block[:, 2] > 0)
+            wealth = wealth + repeats * (gains.log1p() * count).sum(2)
         return wealth.logsumexp(0) >= nats
 
     # Every factor rises with m. Many candidates at a time cost no more than one would.
@@ -66,7 +74,13 @@ def betting_limit(
     return high
 
 
-def fixed_stake_limit(scores: Tensor, stakes: Tensor, nats_per_score: Tensor) -> Tensor:
+def _capped(gains: Tensor, suspects: Tensor | None) -> Tensor:
+    return gains if suspects is None else torch.where(suspects, gains.clamp(max=0), gains)
+
+
+def fixed_stake_limit(
+    scores: Tensor, stakes: Tensor, nats_per_score: Tensor, suspects: Tensor | None = None
+) -> Tensor:
     """`betting_limit` for one bet, which stakes a fixed part of all that it could.
 
     The independent scores in [0, 1] lie along the last axis, and the other axes broadcast.
@@ -74,7 +88,7 @@ def fixed_stake_limit(scores: Tensor, stakes: Tensor, nats_per_score: Tensor) ->
 
     def wins(m: Tensor) -> Tensor:
         gains = stakes[..., None] * (m[..., None] - scores) / (1 - m[..., None])
-        return gains.log1p().mean(-1) >= nats_per_score
+        return _capped(gains, suspects).log1p().mean(-1) >= nats_per_score
 
     low = torch.zeros_like(stakes * scores[..., 0])
     return bisect(wins, low, low + 1)
@@ -120,7 +134,8 @@ def _expected(terms: Terms, c: Tensor, stakes: Tensor) -> Levels:
     per_row = terms.kls / terms.sizes / c[..., None]
     # Clipping a large KL would be wrong. Such a task stands for two at the largest loss instead.
     scores = torch.where(per_row <= 1, (terms.risks + per_row) / 2, 1)
-    limits = fixed_stake_limit(scores, stakes, -math.log(terms.delta) / terms.n_tasks)
+    nats = -math.log(terms.delta) / terms.n_tasks
+    limits = fixed_stake_limit(scores, stakes, nats, terms._suspects)
     return Levels(*((-2 * c * mean).expm1() / (-c).expm1() for mean in (scores.mean(-1), limits)))
 
 
@@ -196,8 +211,15 @@ class BettingBound(LevelledBound):
         scores = catoni(risks, kls, sizes, c, n_passes).clip(max=1)
         # A score can fall short of its task's true risk, by at most this much on average.
         slack = (1 / (math.e * sizes * -np.expm1(-c))).max()
-        limit = betting_limit(scores, terms.delta, repeats=float(terms.n_tasks) / len(scores))
+        suspects = False if terms._suspects is None else terms._suspects.numpy()
+        repeats = float(terms.n_tasks) / len(scores)
+        limit = betting_limit(scores, terms.delta, suspects=suspects, repeats=repeats)
         return Levels(*torch.tensor([scores.mean() + slack, limit + slack]))
+
+    def _against(self, terms: Terms, suspects: Tensor) -> Terms:
+        if self._is_users:
+            return super()._against(terms, suspects)
+        return replace(terms, _suspects=suspects)
 
     def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
         if self._is_users:

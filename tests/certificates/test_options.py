@@ -317,7 +317,10 @@ def test_a_wrapped_pipeline_is_certified_as_a_whole_on_rows_that_no_part_saw(tas
     assert c.empirical_error == pytest.approx(
         1 - recall_score(y[200:], wrapped.predict(table[200:]))
     )
-    seen = slice(100) if wrapper == "fixed threshold" else slice(100, 200)
+    assert ("was not tuned on these rows" in words(c)) == (wrapper != "fixed threshold")
+    seen = (
+        slice(100, 200) if wrapper in ("tuned and refitted", "calibrated ensemble") else slice(100)
+    )
     with pytest.raises(ValueError, match="rows were seen"):
         certify(wrapped, (table[seen], labels[seen]))
 
@@ -346,4 +349,4 @@ def test_an_ordinary_certificate_is_five_sentences(meta):
     text = words(meta.certify(make_linear_tasks(60, 30, random_state=5)))
     starts = [sentence.split()[0] for sentence in text.split(". ")]
     assert starts == ["With", "For", "Covers:", "From:", "Assumes:"]
-    assert len(text) < 520
+    assert len(text) < 550

@@ -61,6 +61,17 @@ def test_unequal_sizes_are_called_an_average(meta):
     assert "3 to 59 rows, on average; one task, above all with few rows, may do much" in text
 
 
+def test_each_task_counts_once_and_the_loss_over_rows_stands_beside_it(meta):
+    large = make_linear_tasks(3, 400, noise=0.45, random_state=0)
+    tasks = large + make_linear_tasks(57, 10, random_state=1)
+    for c in (meta.certify(tasks), meta.certify(tasks, method="holdout")):
+        assert c.row_error == pytest.approx(np.average(c.risks, weights=[40] * 3 + [1] * 57))
+        assert f"counts once, whatever its size; over all rows, {c.row_error:.1%} was" in words(c)
+    rate = meta.certify(tasks[3:], method="holdout", loss="false_negative_rate", split="ordered")
+    assert "Each task is weighted by the share of its rows that are of the class" in words(rate)
+    assert "It speaks of the period that was measured" in words(rate)
+
+
 def test_tasks_from_one_pool_speak_of_that_pool():
     meta = quick(holdout=10).fit(load_digits_tasks(20, 60, random_state=0))
     other_pool = meta.certify(
@@ -68,7 +79,8 @@ def test_tasks_from_one_pool_speak_of_that_pool():
     )
     for c in (meta.holdout_certificate_, other_pool):
         assert (c.n_tasks, c.conditions) == (10, ("from the same pool of rows",))
-    assert "occur in training" in words(meta.holdout_certificate_)
+    own = meta.adapt(load_digits_tasks(1, 200, random_state=1)[0]).certificate_
+    assert "speaks of that pool" in words(own)
 
 
 def sorted_by_label(tasks):

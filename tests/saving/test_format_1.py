@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import estimator_html_repr
 
 from skmeta import PACBayesClassifier, adapt
-from tests.helpers import DATA, quick
+from tests.helpers import DATA, words
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 META_LEARNERS = ["meta_learner", "pipeline", "search", "convolutional"]
@@ -82,18 +82,16 @@ def test_a_search_keeps_its_scorers(load):
     assert -1 <= search.scorer_["bound"](search, file["fresh"]) < -0.2
 
 
-def test_an_adapted_model_keeps_its_draws_and_knows_its_rows(load):
+def test_an_adapted_model_keeps_its_draws_and_says_that_it_cannot_check(load):
     file = load("adapted_model")
     X, _ = load("search")["fresh"][1]
     np.testing.assert_array_equal(file["saved"].predict_randomized(X, 0), file["drawn"])
-    with pytest.raises(ValueError, match="30 of the 30 rows"):
-        file["saved"].certify(file["task"])
+    assert "cannot check which rows it was adapted on" in words(file["saved"].certify(file["task"]))
 
 
-def test_a_meta_learner_knows_its_tasks(load):
+def test_a_meta_learner_says_that_it_cannot_check(load):
     file = load("meta_learner")
-    with pytest.raises(ValueError, match="18 of the 24 tasks"):
-        file["saved"].certify(file["training_tasks"])
+    assert "The prior cannot check" in words(file["saved"].certify(file["training_tasks"]))
 
 
 def test_an_exported_module_runs(load):
@@ -106,11 +104,6 @@ def test_transformed_tasks_are_a_list(load):
     tasks = load("transformed_tasks")
     assert isinstance(tasks, list)
     assert [X.shape for X, _ in tasks] == [(30, 5), (30, 5)]
-
-
-def test_transformed_tasks_still_void_certificates():
-    tasks = joblib.load(DATA / "format_1" / "transformed_tasks.joblib")
-    assert "TaskWise" in quick(holdout=1).fit(tasks).certificate_.reason
 
 
 def test_certificates_keep_every_field_and_print(load):

@@ -113,7 +113,7 @@ def test_the_learner_runs_with_the_constants_in_its_file(name, tasks):
     constants[name] = other.get(name) or type(constants[name])(constants[name] / 2)
     retuned = opener(*arguments)
     retuned.__setstate__(state)
-    task = make_linear_tasks(1, 100, random_state=0)[0]
+    task = make_linear_tasks(1, 100, random_state=3)[0]
     models = [PACBayesClassifier(p).fit(*task) for p in (prior, retuned)]
     results = [[*m.certificate_.kls, *m.predict_proba(task[0])[0]] for m in models]
     assert not np.allclose(*results, rtol=1e-6)

@@ -67,13 +67,13 @@ def test_a_fitted_meta_learner_holds_no_tensor(meta):
     NoTensors(io.BytesIO()).dump(meta)
 
 
-def test_a_prior_grows_by_8_bytes_a_row_and_16_a_task_and_holds_no_row():
+def test_a_prior_grows_by_5_bits_a_row_and_holds_no_row():
     few, many = (make_linear_tasks(n, n, random_state=0) for n in (4, 60))
     small, large = (
         pickle.dumps(quick(prior_rank=1, kl_weight=1, holdout=0).fit(tasks).prior_)
         for tasks in (few, many)
     )
-    assert len(large) - len(small) < 8 * 60 * 60 + 16 * 60
+    assert len(large) - len(small) < 5 / 8 * 60 * 60 + 50
     for dtype in (np.float64, np.float32):
         assert not any(row[:2].astype(dtype).tobytes() in large for X, _ in many for row in X)
 

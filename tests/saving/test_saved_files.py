@@ -8,9 +8,8 @@ import pytest
 from sklearn.base import BaseEstimator, clone
 
 import skmeta
-from skmeta._foreign import fitted_on
 from skmeta._saving.records import RECORDS
-from tests.helpers import DATA
+from tests.helpers import DATA, words
 from tests.saving.answers import answers
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -27,14 +26,11 @@ def test_it_answers_as_it_did(path):
         np.testing.assert_allclose(now[name], then, rtol=2e-3, atol=2e-3, err_msg=name)
     if isinstance(saved, BaseEstimator):
         assert repr(clone(saved)) == repr(saved)
-    if file["known"]:
+    if file["known"] and path.parent == FOLDER:
+        assert "The prior cannot check" in words(skmeta.certify(saved, file["known"]))
+    elif file["known"]:
         with pytest.raises(ValueError, match="seen in training"):
             skmeta.certify(saved, file["known"])
-
-
-def test_a_plain_transformer_keeps_its_record_of_rows():
-    [memory] = fitted_on(joblib.load(FOLDER / "plain_pipeline.joblib")["saved"][0])
-    assert memory.sizes.tolist() == [576]
 
 
 def test_certificates_keep_every_field():
@@ -49,6 +45,6 @@ def test_there_is_a_file_for_every_estimator_and_every_record():
     content = pickle.dumps([joblib.load(path)["saved"] for path in PATHS])
     classes = [name for name in skmeta.__all__ if hasattr(getattr(skmeta, name), "_state")]
     missing = {name for name in [*classes, *RECORDS] if name.encode() not in content}
-    # A prior is saved under the name of its opener, and only format 1 had exact hashes.
-    assert missing == {"MetaPrior", "exact_hashes"}
+    # A prior is saved under the name of its opener.
+    assert missing == {"MetaPrior"}
     assert b"skmeta._prior" in content

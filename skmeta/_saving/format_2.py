@@ -1,0 +1,27 @@
+"""From format 2 to format 3: drop the fingerprints of rows, from which those can be enumerated."""
+
+from typing import Any
+
+from skmeta._seen.steps import leaves
+from skmeta._versioned import State
+
+_ON_ANY_STEP = "_skmeta_fitted_on"
+_FINGERPRINTS = {
+    "_memories",
+    "_held_out",
+    "_adapted_on",
+    "_memory",
+    "_memory_of_inputs",
+    _ON_ANY_STEP,
+}
+
+
+def without_fingerprints(state: State) -> State:
+    return {name: value for name, value in state.items() if name not in _FINGERPRINTS}
+
+
+def wiped(step: Any) -> Any:
+    """Format 2 also left them on scikit-learn's transformers. `step` must be our own copy."""
+    for _, each in leaves([("", step)]):
+        getattr(each, "__dict__", {}).pop(_ON_ANY_STEP, None)
+    return step
