@@ -20,25 +20,33 @@ from benchmarks.table_baselines import Task, draw_episodes, log_loss
 from benchmarks.tables import read_tasks
 from skmeta import PACBayesMetaClassifier
 from skmeta._learners.kl_price import meta_tangent
-from skmeta._meta.validation import Choice, Temperatures
+from skmeta._learners.validation import Choice, Temperatures
 from skmeta.datasets import load_digits_tasks
 
 N_SEEDS = 5
 FIXED = {"kl_weight": 0.3}
 NO_FLOOR = {
-    "hyper_posterior.HyperPosterior._floor": 0.0,
-    "hyper_posterior._SPREAD_ABOVE_FLOOR": 0.3,
+    "all_layers.hyper_posterior.HyperPosterior._floor": 0.0,
+    "all_layers.hyper_posterior._SPREAD_ABOVE_FLOOR": 0.3,
 }
-# What to compare with, the estimator's parameters, and what to replace in skmeta._meta.
+# What to compare with, the estimator's parameters, and what to replace in skmeta._learners.
 VARIANTS: dict[str, tuple[str, dict, dict]] = {
     "as it is": ("as it is", {}, {}),
     "no squeeze": (
         "as it is",
         {},
-        {"all_layers.meta_tangent": lambda bound, terms, _: meta_tangent(bound, terms, 1.0)},
+        {
+            "all_layers.trainer.meta_tangent": lambda bound, terms, _: meta_tangent(
+                bound, terms, 1.0
+            )
+        },
     ),
     "no floor": ("as it is", {}, NO_FLOOR),
-    "one candidate": ("as it is", {}, {"all_layers.AllLayersTrainer._candidates": ((0.4, 0.4),)}),
+    "one candidate": (
+        "as it is",
+        {},
+        {"all_layers.trainer.AllLayersTrainer._candidates": ((0.4, 0.4),)},
+    ),
     "kl_weight=0.3": ("kl_weight=0.3", FIXED, {}),
     "that, with no floor": ("kl_weight=0.3", FIXED, NO_FLOOR),
     "that, with no added spread": (
@@ -56,7 +64,7 @@ def _log_loss(
     meta = PACBayesMetaClassifier(adapt_layers="all", holdout=0, random_state=seed, **params)
     with ExitStack() as stack:
         for name, value in patches.items():
-            stack.enter_context(patch(f"skmeta._meta.{name}", value))
+            stack.enter_context(patch(f"skmeta._learners.{name}", value))
         meta.fit(training)
     episodes = draw_episodes(test, np.random.default_rng(seed))
     pairs = zip(meta.adapt_many([episode.support for episode in episodes]), episodes, strict=True)

@@ -2,15 +2,18 @@
 
 from skmeta import bounds, datasets, losses, metrics, nn
 from skmeta._certificates.record import Certificate, VacuousCertificateWarning
-from skmeta._classifier import PACBayesClassifier
-from skmeta._compose import adapt, adapt_many, certify, extract_prior
-from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
-from skmeta._meta_classifier import PACBayesMetaClassifier
-from skmeta._meta_regressor import PACBayesMetaRegressor
-from skmeta._prior import MetaPrior
-from skmeta._regressor import PACBayesRegressor
-from skmeta._tasks.forms import split_tasks
-from skmeta._taskwise import TaskWise
+from skmeta._compose.taskwise import TaskWise
+from skmeta._data.forms import split_tasks
+from skmeta._estimators.classifier import PACBayesClassifier
+from skmeta._estimators.functions import adapt, adapt_many, certify, extract_prior
+from skmeta._estimators.grouped.encoder import TableEncoder as TableEncoder  # saved files name it
+from skmeta._estimators.grouped.estimators import GroupedClassifier, GroupedRegressor
+from skmeta._estimators.meta_classifier import PACBayesMetaClassifier
+from skmeta._estimators.meta_regressor import PACBayesMetaRegressor
+from skmeta._estimators.prior import MetaPrior
+from skmeta._estimators.regressor import PACBayesRegressor
+from skmeta._runtime.versioned import publish
+from skmeta._saving import old_names
 
 __version__ = "0.1.0"
 
@@ -36,3 +39,6 @@ __all__ = [
     "nn",
     "split_tasks",
 ]
+
+publish(globals())
+old_names.install()

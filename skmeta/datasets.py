@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_X_y
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+
+from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_params
 
 __all__ = [
     "load_digits_tasks",

@@ -5,9 +5,9 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
-from skmeta._versioned import VersionedEstimator
+from skmeta._runtime.sklearn_private import Interval
+from skmeta._runtime.versioned import VersionedEstimator
 
 __all__ = [
     "AbsoluteError",

@@ -1,7 +1,5 @@
 """Scorers for searches and cross-validation over tasks."""
 
-import copy
-import inspect
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,15 +11,15 @@ import numpy as np
 from sklearn.base import is_regressor
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer
-from sklearn.utils._param_validation import validate_params
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skmeta._base import COUNT
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._compose import Transformed, transformed
-from skmeta._tasks import splits
-from skmeta._tasks.forms import as_tasks, take
-from skmeta._tasks.validation import sizes_of
+from skmeta._data import splits
+from skmeta._data.forms import as_tasks, take
+from skmeta._data.validation import sizes_of
+from skmeta._estimators.base import COUNT
+from skmeta._estimators.functions import Transformed, transformed
+from skmeta._runtime.sklearn_private import validate_params, with_labels
 from skmeta.bounds import Bound
 from skmeta.bounds._names import check_bound
 from skmeta.losses import Loss
@@ -87,24 +85,13 @@ class _TaskScorer(_Scorer):
             for model, (task, _, query) in zip(models, part, strict=True):
                 X, y = take(raw[task], query)
                 y = model._targets.check(y, query)
-                if not np.isnan(score := _apply(_for_classes(scorer, model), model, X, y)):
+                if not np.isnan(score := _apply(with_labels(scorer, model), model, X, y)):
                     scores[names[task]].append(score)
         undefined = np.array([not values for values in scores.values()])
         lacking = "the rows" if is_regressor(meta) else "a class"
         why = f"lacks {lacking} that {scoring!r} needs among its query rows"
         splits.report_skipped(list(scores), undefined, why)
         return float(np.mean([np.mean(values) for values in scores.values() if values]))
-
-
-def _for_classes(scorer: Any, model: Any) -> Any:
-    """Tell a metric of probabilities which classes its columns are, as a task may lack some."""
-    metric = getattr(scorer, "_score_func", None)
-    if metric is None or scorer._response_method == "predict" or "labels" in scorer._kwargs:
-        return scorer
-    if "labels" in inspect.signature(metric).parameters:
-        scorer = copy.copy(scorer)
-        scorer._kwargs = {**scorer._kwargs, "labels": model.classes_}
-    return scorer
 
 
 def _apply(scorer: Callable, model: Any, X: Any, y: np.ndarray) -> float:

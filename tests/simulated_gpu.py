@@ -173,9 +173,9 @@ def pretend_gpu():
     patches = {
         **{f"skmeta.{m}.resolve_device": lambda _: DEVICE
            for m in ("_base", "_task_model", "_meta_learner")},
-        "skmeta._base._SMALL_JOB": 0,
-        "skmeta._meta.all_layers.AllLayersTrainer._make_optimizer": make_optimizer,
-        "skmeta._meta.all_layers.GraphedStep": replay,
+        "skmeta._estimators.base._SMALL_JOB": 0,
+        "skmeta._learners.all_layers.trainer.AllLayersTrainer._make_optimizer": make_optimizer,
+        "skmeta._learners.all_layers.trainer.GraphedStep": replay,
         "skmeta._learners.all_layers.learner.GraphedStep": replay,
     }  # fmt: skip
     with ExitStack() as stack:

@@ -5,8 +5,8 @@ import pytest
 from skorch.callbacks import Callback
 from torch import nn
 
-from skmeta._meta.head_hyper_posterior import LastLayerHyperPosterior
-from skmeta._meta.hyper_posterior import HyperPosterior
+from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
+from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
 from skmeta.datasets import load_digits_tasks, make_linear_tasks
 from tests.certificates.test_soundness import flip
 from tests.helpers import quick

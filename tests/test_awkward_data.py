@@ -20,8 +20,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, TargetEnco
 from torch import nn
 
 from skmeta import GroupedClassifier, PACBayesClassifier, TaskWise, adapt, split_tasks
+from skmeta._data.scaling import Scaling
 from skmeta._runtime import memory
-from skmeta._tasks.scaling import Scaling
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import frames, lines, long_table, quick, quick_regressor
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from skorch import callbacks as skorch
 
-from skmeta._meta.trainer import Trainer
+from skmeta._learners.trainer import Trainer
 from tests.helpers import quick
 
 both_learners = pytest.mark.parametrize("layers", ["all", "last"])

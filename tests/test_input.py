@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import nn
 
 from skmeta import split_tasks
-from skmeta._tasks.scaling import Scaling
+from skmeta._data.scaling import Scaling
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import frames, long_table, quick
 
@@ -88,7 +88,7 @@ def test_rare_and_constant_columns_are_not_blown_up():
 
 
 def test_a_rare_value_counts_though_the_sample_misses_it(monkeypatch):
-    monkeypatch.setattr("skmeta._tasks.scaling._SAMPLE_NUMBERS", 100)
+    monkeypatch.setattr("skmeta._data.scaling._SAMPLE_NUMBERS", 100)
     X = np.zeros((1000, 2))
     X[-1, 0] = 1
     assert Scaling.fit([X])(np.ones((1, 2)))[0] == pytest.approx([2, 0], abs=0.01)
@@ -145,7 +145,7 @@ def put(array, value, dtype=object):
     ],
 )
 def test_a_bad_task_is_named(spoil, message, monkeypatch):
-    monkeypatch.setattr("skmeta._meta_learner.learn_prior", None)  # before any training
+    monkeypatch.setattr("skmeta._estimators.meta.learn_prior", None)  # before any training
     tasks = make_linear_tasks(20, 5, random_state=0)
     tasks[17] = spoil(*tasks[17])
     with pytest.raises(ValueError, match=f"(?s)[Tt]ask 17.*{message}"):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import fbeta_score, make_scorer
 
-from skmeta import _meta_learner
+from skmeta._estimators import meta as _meta_learner
 from skmeta.datasets import make_linear_tasks
 from skmeta.metrics import make_bound_scorer, make_task_scorer
 from tests.helpers import frames, long_table, quick

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from skmeta import PACBayesClassifier, plot
-from skmeta._learners.last_layer.links import few_shot_terms
+from skmeta._families.links import few_shot_terms
 from skmeta.datasets import make_episodes
 from skmeta.metrics import make_task_scorer
 from tests import helpers

@@ -45,7 +45,7 @@ def test_the_spread_has_no_floor():
 
 def test_no_column_is_hidden(monkeypatch):
     tasks = [(np.column_stack([X[:, 0], np.full(40, i)]), y) for i, (X, y) in enumerate(TASKS)]
-    monkeypatch.setattr("skmeta._meta.task_columns.TaskColumns.hide", lambda *a, **k: 1 / 0)
+    monkeypatch.setattr("skmeta._learners.task_columns.TaskColumns.hide", lambda *a, **k: 1 / 0)
     recipe(max_iter=2).fit(tasks)
     with pytest.raises(ZeroDivisionError):
         recipe(max_iter=2, plain_prior=False).fit(tasks)

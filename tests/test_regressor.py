@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skmeta import PACBayesClassifier, PACBayesRegressor, TaskWise, adapt, certify, plot
-from skmeta._likelihoods import Gaussian, Likelihood
+from skmeta._families.likelihoods import Gaussian, Likelihood
 from skmeta.bounds import FastRateBound
 from skmeta.datasets import make_sine_tasks
 from skmeta.losses import AbsoluteError, Loss, OutsideTolerance

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from skmeta import PACBayesClassifier, PACBayesMetaClassifier
+from skmeta._families.likelihoods import Categorical, Likelihood
+from skmeta._families.targets import Classes
 from skmeta._learners.all_layers.predictors import FixedWeights, GaussianStack, WeightStack
 from skmeta._learners.base import BaseLearner, Solver
-from skmeta._likelihoods import Categorical, Likelihood
-from skmeta._tasks.targets import Classes
 from skmeta.losses import Loss
 from tests.helpers import QUICK, quick
 

@@ -19,11 +19,11 @@ from skmeta._certificates.second_prior import (
     unfair_split,
 )
 from skmeta._certificates.transfer import blank_for, over_rows, random_split, row_picker, too_few
+from skmeta._data.validation import Pooled, Task, sizes_of
+from skmeta._families.costs import EncodedLoss
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
-from skmeta._tasks.encoded_loss import EncodedLoss
-from skmeta._tasks.validation import Pooled, Task, sizes_of
 from skmeta.bounds import Bound, Terms
 
 _HOPELESS = 0.999  # kl bounds only approach 1

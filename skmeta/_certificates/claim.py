@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from skmeta._certificates.record import Certificate
-from skmeta._tasks.encoded_loss import EncodedLoss
-from skmeta._tasks.targets import Targets
+from skmeta._families.costs import EncodedLoss
+from skmeta._families.targets import Targets
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 
 from skmeta._certificates.by_bound import constant_answer, measure
 from skmeta._certificates.claim import Claim
+from skmeta._data.validation import Task
 from skmeta._learners.base import BaseLearner
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
-from skmeta._tasks.validation import Task
 from skmeta.bounds import BettingBound, Bound, KLBound, Terms
 
 _MOST_TASKS = 64

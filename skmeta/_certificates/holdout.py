@@ -17,10 +17,10 @@ from skmeta._certificates.transfer import (
     row_picker,
     too_few,
 )
+from skmeta._data.validation import Pooled, sizes_of
+from skmeta._families.costs import EncodedLoss, mean_by_task
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._runtime.workers import Runtime
-from skmeta._tasks.encoded_loss import EncodedLoss, mean_by_task
-from skmeta._tasks.validation import Pooled, sizes_of
 
 _ENOUGH_QUERY_ROWS, _MOST_SPLITS = 64, 6
 _TASK_FAILURE = 0.2  # of each task's own limit, in a certificate of a quantile

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.scalers import scalers_cancel
+from skmeta._compose.callers import Surroundings
+from skmeta._data import splits
+from skmeta._data.validation import Task
+from skmeta._families.targets import Targets
 from skmeta._learners.base import BaseLearner
-from skmeta._seen.callers import Surroundings
-from skmeta._tasks import splits
-from skmeta._tasks.targets import Targets
-from skmeta._tasks.validation import Task
 
 USE_PREPROCESSOR = (
     "Pass the transformer as preprocessor= instead, which is fitted on the training tasks alone, "

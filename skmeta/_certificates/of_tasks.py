@@ -9,11 +9,11 @@ from skmeta._certificates.holdout import holdout_certificate
 from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.screening import screen_tasks
+from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._families.targets import NEEDS_ROWS
 from skmeta._learners.base import BaseLearner
 from skmeta._runtime.workers import Runtime
-from skmeta._seen.rows import Offered
-from skmeta._seen.training_rows import TrainingRows
-from skmeta._tasks.targets import NEEDS_ROWS
 from skmeta.bounds._names import check_bound
 
 

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from sklearn.utils._param_validation import Interval, StrOptions
-
-from skmeta._tasks.encoded_loss import EncodedLoss
-from skmeta._tasks.splits import N_SUPPORT
+from skmeta._data.splits import N_SUPPORT
+from skmeta._families.costs import EncodedLoss
+from skmeta._runtime.sklearn_private import Interval, StrOptions
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.losses import _NAMED_LOSSES, Loss

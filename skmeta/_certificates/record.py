@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from skmeta._certificates.fields import CertificateFields
 from skmeta._certificates.wording import describe, why_vacuous
-from skmeta._versioned import State, Versioned
+from skmeta._runtime.versioned import State, Versioned
 
 _UNCHECKED = (
     "This was made by a release that did not check single rows against the training tasks, and "

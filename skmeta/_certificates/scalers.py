@@ -13,11 +13,11 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
+from skmeta._compose.steps import Steps, learns, leaves
+from skmeta._data.scaling import Scaling
+from skmeta._data.validation import Pooled, Task
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.settings import shuffled
-from skmeta._seen.steps import Steps, learns, leaves
-from skmeta._tasks.scaling import Scaling
-from skmeta._tasks.validation import Pooled, Task
 
 Scalers = list[tuple[Any, np.ndarray]]  # in turn, each with the network's columns that it made
 

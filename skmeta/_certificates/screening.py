@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmeta._certificates.seen import chance
+from skmeta._certificates.seen.own_rows import Matches, OwnRows
+from skmeta._certificates.seen.rows import Offered, Rows
+from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._data import splits
+from skmeta._data.validation import Task
 from skmeta._runtime.hashing import mix, owners
-from skmeta._seen import chance
-from skmeta._seen.own_rows import Matches, OwnRows
-from skmeta._seen.rows import Offered, Rows
-from skmeta._seen.training_rows import TrainingRows
-from skmeta._tasks import splits
-from skmeta._tasks.validation import Task
 
 _REFUSED = 2 / 3  # a call is, if this part of what it offers was seen
 _SEEN_TASK = (

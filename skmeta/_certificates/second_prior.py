@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skmeta._certificates.seen.rows import Tally, n_equal
+from skmeta._data.validation import Pooled, Task, sizes_of
 from skmeta._learners.base import BaseLearner
 from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._runtime.hashing import sum_by_task
-from skmeta._seen.rows import Tally, n_equal
-from skmeta._tasks.validation import Pooled, Task, sizes_of
 
 _DEVIATIONS = 4
 _FEWEST_UNREPEATED = 12  # independent draws give so many distinct rows again at most 1 in 18,000

@@ -11,15 +11,15 @@ from skmeta._certificates.claim import Claim
 from skmeta._certificates.record import Certificate, concluded, noted, spendable, voided
 from skmeta._certificates.screening import screen_each, with_copies
 from skmeta._certificates.second_prior import CLASSES_FROM_BOUND_ROWS, reads_classes_from_bound_rows
+from skmeta._certificates.seen.own_rows import OwnRows
+from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._data.validation import Pooled, Task
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.predictors import FixedPredictor, GibbsPredictor
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive, generator
 from skmeta._runtime.workers import Runtime
-from skmeta._seen.own_rows import OwnRows
-from skmeta._seen.rows import Offered
-from skmeta._seen.training_rows import TrainingRows
-from skmeta._tasks.validation import Pooled, Task
 
 _FORMULA = "Catoni's PAC-Bayes bound"
 _NO_ROWS = "the model was adapted on no rows. Call certify(X, y) on rows of the task."

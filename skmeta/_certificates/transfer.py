@@ -8,9 +8,9 @@ import numpy as np
 from skmeta._certificates.claim import Claim
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.screening import Population
+from skmeta._data.validation import Task, sizes_of
 from skmeta._learners.base import BaseLearner
 from skmeta._runtime.seeds import Stream, derive
-from skmeta._tasks.validation import Task, sizes_of
 
 Episode = tuple[Task, np.ndarray, np.ndarray]  # a task, its support rows and its query rows
 

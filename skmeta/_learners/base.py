@@ -15,6 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skmeta._data.validation import Pooled
+from skmeta._families.costs import EncodedLoss
+from skmeta._families.likelihoods import Likelihood, Shrinkage
+from skmeta._families.targets import Targets
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.predictors import (
     FixedPredictor,
@@ -23,18 +27,14 @@ from skmeta._learners.predictors import (
     GibbsStack,
     RowLosses,
 )
+from skmeta._learners.rows import TaskRows
 from skmeta._learners.settings import AdaptSettings
-from skmeta._likelihoods import Likelihood, Shrinkage
 from skmeta._network.network import Network
-from skmeta._network.rows import TaskRows
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.device import full_precision, to_numpy
 from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Runtime
-from skmeta._tasks.encoded_loss import EncodedLoss
-from skmeta._tasks.targets import Targets
-from skmeta._tasks.validation import Pooled
 from skmeta.nn import ExportedNetwork
 
 Job = Callable[["Solver", list], Any]  # gives one result for each item

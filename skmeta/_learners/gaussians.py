@@ -1,11 +1,13 @@
 """Gaussian priors over a network's weights, and the KL from them."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from skmeta._learners.settings import HyperWidths
 from skmeta._runtime.device import to_device, to_numpy
 
 
@@ -58,3 +60,10 @@ def gaussian_kl(shift: Tensor, scale: Tensor) -> Tensor:
     """KL(N(shift, scale^2) || N(0, 1)), summed over the last axis: (28) corrected."""
     terms = scale.log().mul_(-2).addcmul_(scale, scale).sub_(1).addcmul_(shift, shift)
     return terms.sum(-1) / 2
+
+
+def log_density_ratio(theta: Tensor, z: Tensor, widths: HyperWidths) -> float:
+    """ln Q(u) - ln P(u) at u = theta + kappa_s z. Its mean over z is (27) corrected."""
+    u = theta + widths.posterior * z
+    squares = (u / widths.prior).square().sum() - z.square().sum()
+    return squares.item() / 2 + len(theta) * math.log(widths.prior / widths.posterior)

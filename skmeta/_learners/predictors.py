@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skmeta._families.likelihoods import Likelihood, Shrinkage
 from skmeta._learners.gaussians import StoredPrior
-from skmeta._likelihoods import Likelihood, Shrinkage
+from skmeta._learners.rows import Block, TaskRows
 from skmeta._network.network import Network
-from skmeta._network.rows import Block, TaskRows
 
 # From encoded targets (tasks, rows) and outputs (tasks, outputs, rows) to an `EncodedLoss`'s costs.
 RowLosses = Callable[[np.ndarray, Tensor], np.ndarray]

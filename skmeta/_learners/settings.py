@@ -1,14 +1,14 @@
-"""The settings of adaptation that users choose, and that every base learner follows."""
+"""The settings that users choose: those of adapting, and those that only training reads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from skmeta._data.validation import Pooled, Task, sizes_of
 from skmeta._runtime.hashing import hash_rows, mix, owners, positions, sum_by_task
 from skmeta._runtime.seeds import Stream, derive
-from skmeta._tasks.validation import Pooled, Task, sizes_of
 from skmeta.bounds import Bound
 
 
@@ -61,3 +61,27 @@ def orders_by_size(sizes: np.ndarray, seed: int) -> list[np.ndarray]:
 def shuffled(tasks: Sequence[Task], seed: int) -> list[Task]:
     """The tasks with their rows in the order that meta-training uses."""
     return list(map(Task.take, tasks, orders_by_size(sizes_of(tasks), seed)))
+
+
+@dataclass(frozen=True)
+class HyperWidths:
+    """kappa_p and kappa_s, as standard deviations."""
+
+    prior: float
+    posterior: float
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """The estimator's parameters of the same names, with None for "auto". They are not saved."""
+
+    adapt_layers: str
+    kl_weight: float | None
+    prior_rank: int | None
+    widths: HyperWidths
+    max_iter: int | None
+    task_batch_size: int | None
+    learning_rate: float
+    callbacks: list[Any]
+    verbose: int
+    plain_prior: bool = False

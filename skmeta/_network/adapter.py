@@ -1,26 +1,11 @@
-"""Making a user's module take float rows and give logits. Saved priors name this module."""
-
-from typing import Any
+"""Making a user's module take float rows and give logits."""
 
 import torch
 from torch import Tensor, nn
 
+from skmeta.nn import Adapter
+
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
-
-
-class Adapter(nn.Module):
-    def __init__(self, module: nn.Module, takes_integers: bool, gives_probabilities: bool) -> None:
-        super().__init__()
-        self.module = module
-        self.takes_integers = takes_integers
-        self.gives_probabilities = gives_probabilities
-
-    def forward(self, X: Tensor) -> Any:
-        outputs = self.module(X.long() if self.takes_integers else X)
-        outputs = getattr(outputs, "logits", outputs)
-        if isinstance(outputs, Tensor) and outputs.ndim == 1:
-            outputs = outputs[:, None]
-        return outputs.clamp(min=1e-30).log() if self.gives_probabilities else outputs
 
 
 def has_embeddings(module: nn.Module) -> bool:

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from skmeta._likelihoods import Likelihood
-
 _aten = torch.ops.aten
 
 # Each activation's backward pass, from the layer, the gradient after it, and its input.
@@ -20,6 +18,9 @@ _BACKWARD: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
     nn.Dropout: lambda layer, slope, x: slope,  # modules run in eval mode
     nn.Identity: lambda layer, slope, x: slope,
 }
+
+# From outputs to each task's risk, and its gradient in those outputs.
+StackLoss = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 def is_dense(head: nn.Sequential, example: Tensor) -> bool:
@@ -65,7 +66,7 @@ class DenseLayers:
         return self._run(X, lambda hidden: self._affine(parts, hidden))
 
     def risks_and_gradients(
-        self, weights: Tensor, X: Tensor, y: Tensor, row_weights: Tensor, likelihood: Likelihood
+        self, weights: Tensor, X: Tensor, loss: StackLoss
     ) -> tuple[Tensor, Tensor]:
         """Backpropagation written out: on small tasks, autograd's upkeep would be most of it."""
         parts, hidden, inputs = self._unpack(weights), X.mT, []
@@ -74,7 +75,7 @@ class DenseLayers:
             inputs.append(hidden)
             is_linear = isinstance(layer, nn.Linear)
             hidden = self._affine(forward, hidden) if is_linear else layer.forward(hidden)
-        risks, slope = likelihood.risks_and_slopes(hidden, y, row_weights)
+        risks, slope = loss(hidden)
 
         matrices, gradients = parts[::2], []
         for layer, hidden in zip(self._layers[::-1], inputs[::-1], strict=True):

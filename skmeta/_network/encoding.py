@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skmeta._data.scaling import Scaling
 from skmeta._network.network import Network
 from skmeta._runtime.device import full_precision
 from skmeta._runtime.hashing import hash_rows
-from skmeta._tasks.scaling import Scaling
 
 _NUMBERS_AT_ONCE = 2**20
 _ENCODED: ContextVar[dict[tuple[int, torch.device], Tensor] | None] = ContextVar(

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn.utils import parameters_to_vector
 
-from skmeta._likelihoods import Likelihood
 from skmeta._network.blueprint import move
-from skmeta._network.dense import DenseLayers, is_dense
+from skmeta._network.dense import DenseLayers, StackLoss, is_dense
 from skmeta._runtime.device import working_set
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -99,15 +98,16 @@ class Network:
         return torch.stack([self._call(w, x, channels_last=prefer_loop) for w, x in pairs]).mT
 
     def risks_and_gradients(
-        self, weights: Tensor, X: Tensor, y: Tensor, row_weights: Tensor, likelihood: Likelihood
+        self, weights: Tensor, X: Tensor, loss: StackLoss
     ) -> tuple[Tensor, Tensor]:
-        """Each task's weighted sum of losses, and its gradient in the weights."""
+        """Each task's risk, and its gradient in the weights."""
         if self.dense is not None:
-            return self.dense.risks_and_gradients(weights, X, y, row_weights, likelihood)
+            return self.dense.risks_and_gradients(weights, X, loss)
         with torch.enable_grad():
             weights = weights.detach().requires_grad_()
-            risks = (likelihood.losses(self.outputs(weights, X), y) * row_weights).sum(1)
-            return risks.detach(), torch.autograd.grad(risks.sum(), weights)[0]
+            outputs = self.outputs(weights, X)
+            risks, slopes = loss(outputs.detach())
+            return risks, torch.autograd.grad(outputs, weights, slopes)[0]
 
     def _call(self, weights: Tensor, X: Tensor, channels_last: bool = False) -> Tensor:
         parts = zip(self.parameters.items(), weights.split(self.counts), strict=True)

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skmeta._data.scaling import Scaling
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.encoding import encode
 from skmeta._network.network import Network
 from skmeta._runtime.device import zeros
-from skmeta._tasks.scaling import Scaling
 
 
 def with_weights(module: nn.Module, weights: np.ndarray) -> nn.Module:

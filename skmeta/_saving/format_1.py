@@ -1,14 +1,14 @@
 """From states of format 1 to states of format 2.
 
-Format 1 was the private object graph. Its classes unpickle as the bare shells in `_engine`.
+Format 1 was the private object graph. Its classes unpickle as the bare shells of `old_names`.
 """
 
 import copy
 from typing import Any
 
 from skmeta._network.blueprint import slot
+from skmeta._runtime.versioned import State
 from skmeta._saving.records import record
-from skmeta._versioned import State
 
 _HASHES = ("_seen_rows", "_trained_on")  # of rows and of tasks, labels included
 # What the base learner of format 1 ran with. These never change.

@@ -2,18 +2,10 @@
 
 from typing import Any
 
-from skmeta._seen.steps import leaves
-from skmeta._versioned import State
+from skmeta._compose.steps import leaves
+from skmeta._runtime.versioned import State
 
-_ON_ANY_STEP = "_skmeta_fitted_on"
-_FINGERPRINTS = {
-    "_memories",
-    "_held_out",
-    "_adapted_on",
-    "_memory",
-    "_memory_of_inputs",
-    _ON_ANY_STEP,
-}
+_FINGERPRINTS = {"_memories", "_held_out", "_adapted_on"}
 
 
 def without_fingerprints(state: State) -> State:
@@ -23,5 +15,5 @@ def without_fingerprints(state: State) -> State:
 def wiped(step: Any) -> Any:
     """Format 2 also left them on scikit-learn's transformers. `step` must be our own copy."""
     for _, each in leaves([("", step)]):
-        getattr(each, "__dict__", {}).pop(_ON_ANY_STEP, None)
+        getattr(each, "__dict__", {}).pop("_skmeta_fitted_on", None)
     return step

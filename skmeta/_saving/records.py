@@ -9,25 +9,25 @@ from types import MappingProxyType
 from typing import Any
 
 from skmeta._certificates.forecast import CertifyDefaults
+from skmeta._certificates.seen.own_rows import OwnRows
+from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._compose.stage import Stage
+from skmeta._data.scaling import Scaling
+from skmeta._families.likelihoods import Categorical, Gaussian, OpenCategorical, Shrinkage
+from skmeta._families.links import Identity, Logistic, OneHot, Softmax
+from skmeta._families.numbers import Numbers
+from skmeta._families.targets import Classes, OwnClasses
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.links import Identity, Logistic, OneHot, Softmax
 from skmeta._learners.last_layer.predictors import LinearPosterior
 from skmeta._learners.settings import AdaptSettings
-from skmeta._likelihoods import Categorical, Gaussian, OpenCategorical, Shrinkage
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork
+from skmeta._runtime.versioned import State, VersionedEstimator
 from skmeta._saving import format_2
-from skmeta._seen.own_rows import OwnRows
-from skmeta._seen.stage import Stage
-from skmeta._seen.training_rows import TrainingRows
-from skmeta._tasks.numbers import Numbers
-from skmeta._tasks.scaling import Scaling
-from skmeta._tasks.targets import Classes, OwnClasses
-from skmeta._versioned import State, VersionedEstimator
 
 RECORDS = MappingProxyType(
     {

@@ -4,6 +4,7 @@ Equation and theorem numbers are those of Rezazadeh, "A General framework for PA
 Bounds for Meta-Learning".
 """
 
+from skmeta._runtime.versioned import publish
 from skmeta.bounds._base import Bound, Terms
 from skmeta.bounds._betting import BettingBound
 from skmeta.bounds._combinators import JointBound, TwoStepBound
@@ -52,3 +53,5 @@ __all__ = [
     "required_rows",
     "required_tasks",
 ]
+
+publish(globals())

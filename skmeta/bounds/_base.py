@@ -9,10 +9,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval, validate_params
 from torch import Tensor
 
-from skmeta._versioned import VersionedEstimator
+from skmeta._runtime.sklearn_private import Interval, validate_params
+from skmeta._runtime.versioned import VersionedEstimator
 from skmeta.bounds._binary_kl import kl_inverse
 from skmeta.bounds._comparators import Comparator, KLComparator
 

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval
 from torch import Tensor
 
+from skmeta._runtime.sklearn_private import Interval
 from skmeta.bounds._base import Certified, LevelledBound, Levels, Terms
 from skmeta.bounds._binary_kl import binary_kl, bisect
 from skmeta.bounds._comparators import Comparator, KLComparator

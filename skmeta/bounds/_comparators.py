@@ -5,10 +5,10 @@ from numbers import Real
 from typing import ClassVar
 
 import torch
-from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
 
-from skmeta._versioned import VersionedEstimator
+from skmeta._runtime.sklearn_private import Interval, StrOptions
+from skmeta._runtime.versioned import VersionedEstimator
 from skmeta.bounds._binary_kl import kl_inverse, log_xi
 
 

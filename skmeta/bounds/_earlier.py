@@ -4,8 +4,7 @@ import math
 from numbers import Real
 from typing import ClassVar
 
-from sklearn.utils._param_validation import Interval
-
+from skmeta._runtime.sklearn_private import Interval
 from skmeta.bounds._base import LevelledBound, Levels, Terms
 from skmeta.bounds._combinators import TwoStep
 from skmeta.bounds._comparators import Comparator, KLComparator, LinearComparator, SquaredComparator

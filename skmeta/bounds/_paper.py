@@ -4,9 +4,9 @@ from numbers import Integral, Real
 from typing import ClassVar
 
 import torch
-from sklearn.utils._param_validation import Interval
 from torch import Tensor
 
+from skmeta._runtime.sklearn_private import Interval
 from skmeta.bounds._base import Terms
 from skmeta.bounds._combinators import Joint, TwoStep
 from skmeta.bounds._comparators import CatoniComparator, Comparator, KLComparator, SquaredComparator

@@ -6,8 +6,8 @@ from dataclasses import replace
 from numbers import Integral, Real
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, validate_params
 
+from skmeta._runtime.sklearn_private import Interval, validate_params
 from skmeta.bounds._base import DELTA, Bound, Terms
 from skmeta.bounds._names import check_bound
 

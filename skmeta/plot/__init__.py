@@ -5,6 +5,7 @@ takes a pipeline or a search. A display keeps its axes in ``ax_`` and its figure
 ``figure_``.
 """
 
+from skmeta._runtime.versioned import publish
 from skmeta.plot._certificates import (
     BoundComparisonDisplay,
     CertificateDisplay,
@@ -21,3 +22,5 @@ __all__ = [
     "SupportCurveDisplay",
     "TaskEffectsDisplay",
 ]
+
+publish(globals())

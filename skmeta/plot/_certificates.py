@@ -10,10 +10,10 @@ from sklearn.pipeline import Pipeline
 from skmeta._certificates.by_bound import under_another_bound
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.wording import TERM_NAMES, at_most, terms_of
-from skmeta._compose import certify
-from skmeta._grouped.base import BaseGrouped
-from skmeta._task_model import BaseTaskModel
-from skmeta._unwrap import unwrap
+from skmeta._estimators.functions import certify
+from skmeta._estimators.grouped.base import BaseGrouped
+from skmeta._estimators.task import BaseTaskModel
+from skmeta._estimators.unwrap import unwrap
 from skmeta.bounds import Bound
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound
 from skmeta.plot._display import Display, label_rows

@@ -4,11 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
-from sklearn.utils._optional_dependencies import check_matplotlib_support
-
-from skmeta._grouped.base import BaseGrouped
-from skmeta._meta_learner import BaseMetaLearner
-from skmeta._unwrap import unwrap
+from skmeta._estimators.grouped.base import BaseGrouped
+from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._estimators.unwrap import unwrap
+from skmeta._runtime.sklearn_private import check_matplotlib_support
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,9 +7,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import is_classifier
 
-from skmeta._grouped import columns
-from skmeta._grouped.base import BaseGrouped
-from skmeta._grouped.table import Table, TaskRuns
+from skmeta._estimators.grouped import columns
+from skmeta._estimators.grouped.base import BaseGrouped
+from skmeta._estimators.grouped.table import Table, TaskRuns
 from skmeta.plot._display import Display, label_rows
 
 if TYPE_CHECKING:

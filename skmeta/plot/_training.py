@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
-from skmeta._prior import MetaPrior, learner_of
+from skmeta._estimators.prior import MetaPrior, learner_of
 from skmeta.plot._display import Display, label_rows, meta_of
 
 if TYPE_CHECKING:

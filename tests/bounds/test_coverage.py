@@ -10,9 +10,8 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from skmeta._learners.gaussians import gaussian_kl
-from skmeta._meta.hyper_posterior import log_density_ratio
-from skmeta._meta.settings import HyperWidths
+from skmeta._learners.gaussians import gaussian_kl, log_density_ratio
+from skmeta._learners.settings import HyperWidths
 from skmeta.bounds import PACOHBound
 from skmeta.bounds._base import Levels
 from tests.helpers import ALL_BOUNDS, named_bounds

@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import train_test_split
 
 from skmeta import GroupedClassifier
-from skmeta._tasks.splits import between_times
+from skmeta._data.splits import between_times
 from tests.helpers import quick, words
 
 START = pd.Timestamp("2024-03-01")

@@ -7,7 +7,7 @@ from scipy.stats import binom
 from skmeta._certificates import limits
 from skmeta._certificates.claim import Claim
 from skmeta._certificates.single_task import task_certificate
-from skmeta._tasks.targets import Classes
+from skmeta._families.targets import Classes
 from skmeta.losses import ErrorRate
 from tests.bounds.test_coverage import DELTA, LN2, best_of
 from tests.helpers import CASES

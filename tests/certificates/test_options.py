@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skmeta import PACBayesClassifier, TaskWise, adapt, certify, plot
 from skmeta._certificates import limits
-from skmeta._tasks.validation import Pooled
+from skmeta._data.validation import Pooled
 from skmeta.bounds import BettingBound
 from skmeta.datasets import make_linear_tasks
 from skmeta.losses import FalseNegativeRate, Loss

@@ -4,7 +4,7 @@ import joblib
 import numpy as np
 import pytest
 
-from skmeta._tasks.validation import Pooled
+from skmeta._data.validation import Pooled
 from skmeta.datasets import load_digits_tasks, make_linear_tasks
 from tests.helpers import DATA, quick, words
 from tests.simulated_gpu import pretend_gpu

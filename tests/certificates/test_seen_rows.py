@@ -10,7 +10,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from skmeta import PACBayesClassifier, TaskWise, adapt, certify
 from skmeta._certificates.limits import betting_limit
-from skmeta._seen.rows import hash_cells
+from skmeta._certificates.seen.rows import hash_cells
 from skmeta.bounds import BettingBound
 from skmeta.datasets import load_digits_tasks, make_linear_tasks
 from tests.helpers import long_table, quick, survey, words
@@ -114,7 +114,7 @@ def test_a_known_task_gets_the_same_model_and_is_told_what_to_do(tasks, monkeypa
     )
     model = meta.adapt(X, y)
     assert "call certify(X_new, y_new) on new rows" in model.certificate_.reason
-    monkeypatch.setattr("skmeta._seen.rows.Offered.comparable", lambda *_: None)
+    monkeypatch.setattr("skmeta._certificates.seen.rows.Offered.comparable", lambda *_: None)
     unchecked = meta.adapt(X, y)
     assert not unchecked.certificate_.is_vacuous
     np.testing.assert_array_equal(*(m.predict_randomized(X, 0) for m in (model, unchecked)))

@@ -7,10 +7,10 @@ from torch import nn
 
 from skmeta import PACBayesClassifier
 from skmeta._certificates import by_bound, holdout, limits
+from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.learner import AllLayersSolver
 from skmeta._learners.all_layers.predictors import GaussianStack
 from skmeta._learners.settings import AdaptSettings
-from skmeta._meta.hyper_posterior import HyperPosterior
 from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import KLBound, MLAPBound
 from skmeta.bounds._base import Terms
@@ -145,7 +145,7 @@ def test_each_use_of_randomness_has_its_own_seed():
 
 def test_without_held_out_tasks_the_hyper_kl_is_paid(tasks, monkeypatch):
     monkeypatch.setattr(by_bound, "_measure_terms", None)  # hopeless and large: nothing is measured
-    monkeypatch.setattr("skmeta._meta_learner._MOST_IDLE_ROWS", 100)
+    monkeypatch.setattr("skmeta._estimators.meta._MOST_IDLE_ROWS", 100)
     meta = quick(holdout=0).fit(tasks)
     n_hyper_parameters = 2 * len(meta.prior_.mean)
     assert meta.certificate_.hyper_kl > 8 * n_hyper_parameters  # about ln(10 / 0.001) - 1/2 each

@@ -6,13 +6,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from skmeta._data.validation import Task
+from skmeta._families.targets import Classes
 from skmeta._learners.all_layers.predictors import GaussianStack
-from skmeta._meta.all_layers import AllLayersTrainer
-from skmeta._meta.fitting import make_trainer
+from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.workers import Runtime
-from skmeta._tasks.targets import Classes
-from skmeta._tasks.validation import Task
+from skmeta._training.fitting import make_trainer
 from skmeta.nn import ConvNet
 from tests.helpers import quick
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal, kl_divergence
 
-from skmeta._learners.last_layer.links import Logistic, OneHot, Softmax
+from skmeta._families.links import Logistic, OneHot, Softmax
 from skmeta._learners.last_layer.newton import Problem, find_mode, variances
 
 LINKS = {"two": (Logistic(), 1, 2), "four": (Softmax(), 4, 4), "own": (OneHot(1.0, 0.0), 3, 3)}

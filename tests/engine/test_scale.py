@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from skmeta import PACBayesClassifier
-from skmeta._meta import all_layers
-from skmeta._network.architecture import N_TRIAL_ROWS
+from skmeta._learners.all_layers import trainer as all_layers
+from skmeta._training.architecture import N_TRIAL_ROWS
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import quick
 
@@ -45,7 +45,7 @@ def test_one_huge_task_pads_no_other(meta):
 
 def test_training_goes_on_when_posteriors_outgrow_their_budget(monkeypatch):
     monkeypatch.setattr(all_layers, "POSTERIOR_BYTES", 0)
-    monkeypatch.setattr("skmeta._meta_learner._MOST_IDLE_ROWS", 0)
+    monkeypatch.setattr("skmeta._estimators.meta._MOST_IDLE_ROWS", 0)
     tasks = make_linear_tasks(260, 20, random_state=0)
     meta = quick(max_iter=30, task_batch_size=10, holdout=0, hidden_layer_sizes=(99,))
     with Meter() as meter:

@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from skmeta._meta.task_columns import TaskColumns
-from skmeta._network.rows import TaskRows
+from skmeta._learners.rows import TaskRows
+from skmeta._learners.task_columns import TaskColumns
 from tests.helpers import quick_regressor
 
 

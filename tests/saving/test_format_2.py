@@ -1,7 +1,6 @@
 """What a saved file may name, and how it meets a later or an earlier release."""
 
 import dataclasses
-import importlib
 import io
 import pickle
 
@@ -21,28 +20,18 @@ from skmeta.metrics import make_bound_scorer, make_task_scorer
 from skmeta.nn import ConvNet
 from tests.helpers import ALL_BOUNDS, DATA, quick
 
-PUBLIC = {
-    getattr(module, name)
-    for module in map(
-        importlib.import_module,
-        ["skmeta", "skmeta.bounds", "skmeta.losses", "skmeta.metrics", "skmeta.nn"],
-    )
-    for name in module.__all__
-}
-
 
 def private_names_in(saved):
     found = set()
 
     class Spy(pickle.Unpickler):
         def find_class(self, module, name):
-            value = super().find_class(module, name)
-            if module.startswith("skmeta") and value not in PUBLIC:
+            if module.startswith("skmeta") and "._" in f"{module}.{name}":
                 found.add(f"{module}.{name}")
-            return value
+            return super().find_class(module, name)
 
     Spy(io.BytesIO(pickle.dumps(saved))).load()
-    return found - {"skmeta._prior._open"}  # the function that checks a prior's format
+    return found
 
 
 def test_a_file_names_no_private_class(meta, tasks, fresh):
@@ -61,8 +50,8 @@ def test_a_file_names_no_private_class(meta, tasks, fresh):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("path", sorted((DATA / "format_1").iterdir()), ids=lambda path: path.stem)
-def test_format_1_migrates_into_it(path):
+@pytest.mark.parametrize("path", sorted(DATA.glob("format_[12]/*")), ids=lambda path: path.stem)
+def test_an_older_file_is_saved_again_with_none(path):
     assert private_names_in(joblib.load(path)) == set()
 
 
@@ -75,8 +64,7 @@ def test_a_prior_knows_the_format_that_it_came_from(meta):
 def test_a_newer_format_is_a_clear_error(meta, monkeypatch):
     objects = meta, meta.prior_, meta.certificate_, quick(), KLBound(), TaskWise(StandardScaler())
     with monkeypatch.context() as patch:
-        for module in ("_versioned", "_prior"):
-            patch.setattr(f"skmeta.{module}.FORMAT_VERSION", 4)
+        patch.setattr("skmeta._runtime.versioned.FORMAT_VERSION", 4)
         files = [pickle.dumps(each) for each in objects]
     files.append(files[1].replace(b"KLBound", b"NewName"))
     for file in files:
@@ -108,10 +96,10 @@ def test_the_learner_runs_with_the_constants_in_its_file(name, tasks):
     other = {"step_counts": (20,), "longest_factor_step": 0.01, "epochs": 100}
     other |= {"smallest_spread": 0.99, "smallest_risk": 0.9}
     prior = quick(prior_rank=1, adapt_max_iter="auto", kl_weight=0.1).fit(tasks).prior_
-    opener, arguments, state = prior.__reduce__()
+    state = prior.__getstate__()
     constants = state["_learner"]["constants"]
     constants[name] = other.get(name) or type(constants[name])(constants[name] / 2)
-    retuned = opener(*arguments)
+    retuned = object.__new__(type(prior))
     retuned.__setstate__(state)
     task = make_linear_tasks(1, 100, random_state=3)[0]
     models = [PACBayesClassifier(p).fit(*task) for p in (prior, retuned)]

@@ -45,6 +45,4 @@ def test_there_is_a_file_for_every_estimator_and_every_record():
     content = pickle.dumps([joblib.load(path)["saved"] for path in PATHS])
     classes = [name for name in skmeta.__all__ if hasattr(getattr(skmeta, name), "_state")]
     missing = {name for name in [*classes, *RECORDS] if name.encode() not in content}
-    # A prior is saved under the name of its opener.
-    assert missing == {"MetaPrior"}
-    assert b"skmeta._prior" in content
+    assert not missing

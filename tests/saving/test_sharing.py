@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 
 import skmeta
 from skmeta import GroupedClassifier, TaskWise
-from skmeta._grouped.ids import keys_of
-from skmeta._seen.rows import Offered, Rows, hash_cells
-from skmeta._tasks.validation import Task
+from skmeta._certificates.seen.rows import Offered, Rows, hash_cells
+from skmeta._data.validation import Task
+from skmeta._estimators.grouped.ids import keys_of
 from tests.helpers import DATA, long_table, quick, survey, words
 
 

@@ -1,18 +1,19 @@
 """The inner loop: a stack of tasks, each fitting its posterior under a prior."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from skmeta._families.likelihoods import Likelihood
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.noise import TrainingNoise
 from skmeta._learners.all_layers.posteriors import Posteriors
 from skmeta._learners.base import diverged
 from skmeta._learners.gaussians import Prior
-from skmeta._likelihoods import Likelihood
+from skmeta._learners.rows import Minibatches, TaskRows
 from skmeta._network.network import Network
-from skmeta._network.rows import Minibatches, TaskRows
 from skmeta._runtime.device import zeros
 
 
@@ -46,8 +47,9 @@ class Descent:
         noise = next(self.noise)
         z = self.posteriors.sample(noise)
         X, y, row_weights = next(self.batches)
+        loss = partial(self._likelihood.risks_and_slopes, y=y, row_weights=row_weights)
         risks, gradients = self.network.risks_and_gradients(
-            prior.weights(z), self.disguise(X), y, row_weights, self._likelihood
+            prior.weights(z), self.disguise(X), loss
         )
         self._risk_sums += risks
         if observe is not None:

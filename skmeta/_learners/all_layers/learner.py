@@ -21,8 +21,8 @@ from skmeta._learners.all_layers.predictors import (
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.gaussians import Prior, gaussian_kl
 from skmeta._learners.kl_price import task_prices
+from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network
-from skmeta._network.rows import TaskRows
 from skmeta._runtime.cuda_graph import GraphedStep
 from skmeta._runtime.device import to_float64
 from skmeta._runtime.seeds import Stream, derive

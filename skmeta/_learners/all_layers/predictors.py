@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skmeta._families.likelihoods import Likelihood, Shrinkage
 from skmeta._learners.gaussians import Prior, StoredPrior
 from skmeta._learners.predictors import FixedPredictor, FixedStack, GibbsPredictor, GibbsStack
-from skmeta._likelihoods import Likelihood, Shrinkage
+from skmeta._learners.rows import of_tasks
 from skmeta._network.network import Network
-from skmeta._network.rows import of_tasks
 from skmeta._network.stored import with_weights
 from skmeta._runtime.device import full_precision, to_device, to_float64, to_numpy
 from skmeta._runtime.seeds import normal

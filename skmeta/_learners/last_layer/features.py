@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from skmeta._learners.gaussians import Prior
 from skmeta._network.blueprint import move
+from skmeta.nn import Adapter
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -52,7 +53,8 @@ class Shared(nn.Module):
         # float64 keeps rounding from tying a row's answer to its batch. But it slows convolutions,
         # and users' own layers may make float32 tensors.
         is_plain = all(
-            type(layer).__module__.startswith(("torch.nn.", "skmeta.nn."))
+            type(layer).__module__.startswith(("torch.nn.", "skmeta.nn"))
+            and not isinstance(layer, Adapter)
             and not isinstance(layer, _CONVOLUTIONS)
             for layer in body.modules()
         )

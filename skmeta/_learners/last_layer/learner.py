@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skmeta._families.links import Link, few_shot_terms
 from skmeta._learners.base import BaseLearner, Solver
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.kl_price import price_of_a_nat
 from skmeta._learners.last_layer.features import Head, Shared, replace_layer
-from skmeta._learners.last_layer.links import Link, few_shot_terms
 from skmeta._learners.last_layer.newton import Precision, Problem, find_mode
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack, head_on
+from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network, as_channels_last, split_frozen
-from skmeta._network.rows import TaskRows
 from skmeta._runtime.device import to_device, to_float64, to_numpy, working_set, zeros
 from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.workers import Runtime

@@ -12,7 +12,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from skmeta._learners.last_layer.links import Link
+from skmeta._families.links import Link
 
 _STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.005, 0.0)
 _CONVERGED = 1e-7  # twice the nats that one more step would gain

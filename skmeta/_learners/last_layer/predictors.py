@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skmeta._families.likelihoods import Likelihood, Shrinkage
+from skmeta._families.links import Link
 from skmeta._learners.gaussians import Prior, StoredPrior
 from skmeta._learners.last_layer.features import Head, find_last_layer, replace_layer
-from skmeta._learners.last_layer.links import Link
 from skmeta._learners.last_layer.newton import variances
 from skmeta._learners.predictors import (
     FixedPredictor,
@@ -17,9 +18,8 @@ from skmeta._learners.predictors import (
     GibbsStack,
     RowLosses,
 )
-from skmeta._likelihoods import Likelihood, Shrinkage
+from skmeta._learners.rows import TaskRows, of_tasks
 from skmeta._network.network import Network
-from skmeta._network.rows import TaskRows, of_tasks
 from skmeta._runtime.device import to_device, to_float64, to_numpy
 from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import normal

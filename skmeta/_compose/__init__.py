@@ -1,0 +1,1 @@
+"""Seeing through scikit-learn's pipelines, searches and wrappers."""

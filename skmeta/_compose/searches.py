@@ -1,0 +1,44 @@
+"""Refusing a search or a cross-validation whose scores would say nothing about adapting."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from sklearn import get_config
+
+from skmeta._compose import callers
+from skmeta._runtime.sklearn_private import MetricScorer, OwnScore, scorers_in
+
+_ROUTE_GROUPS = (
+    "groups reaches both fit and the scorer only with metadata routing. Call "
+    "sklearn.set_config(enable_metadata_routing=True), or pass a list of tasks (see "
+    "skmeta.split_tasks)."
+)
+
+
+def check_scoring(estimator: Any, task_names: Collection[Any], has_groups: bool) -> None:
+    """`estimator` is being fitted on these tasks, which it got by `groups` or not."""
+    if not (scoring := callers.scoring(estimator)):
+        return
+    is_one_table = list(task_names) == [None]
+    scorers = scorers_in(scoring.scorer)
+    if not is_one_table and any(isinstance(scorer, MetricScorer) for scorer in scorers):
+        raise ValueError(
+            "The scoring is for plain rows, so it would fail, or score the prior without adapting. "
+            'Wrap the metric, as in scoring=skmeta.metrics.make_task_scorer("accuracy"), or leave '
+            "scoring out."
+        )
+    if not get_config()["enable_metadata_routing"]:
+        if is_one_table and scoring.has_groups:
+            raise ValueError(f"fit would take the whole table for one task: {_ROUTE_GROUPS}")
+        if has_groups and any(map(_needs_groups, scorers)):
+            raise ValueError(f"The scorer would take the whole table for one task: {_ROUTE_GROUPS}")
+    if math.isnan(scoring.best_score):
+        raise ValueError(
+            "The search could score no candidate, so its winner would just be the first. Use "
+            'skmeta.metrics.make_task_scorer, and error_score="raise" to see what fails.'
+        )
+
+
+def _needs_groups(scorer: Any) -> bool:
+    return isinstance(scorer, OwnScore) or type(scorer).__module__ == "skmeta.metrics"

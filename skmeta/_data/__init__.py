@@ -1,0 +1,1 @@
+"""Users' data: its forms, its checks, its scaling and its splits."""

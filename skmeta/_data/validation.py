@@ -1,0 +1,141 @@
+"""From a user's table to finite, dense numbers."""
+
+import datetime
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.stable.v2.dependencies import is_into_dataframe
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from skmeta._data.tables import column_names, refuse_unmade_table
+from skmeta._runtime.hashing import runs
+from skmeta._runtime.memory import require_memory
+
+_TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
+_DATES = (
+    "Column {!r} holds dates or times, not numbers. Derive what matters from it, such as the days "
+    "since some event or the weekday, or drop it."
+)
+
+
+class Task(NamedTuple):
+    """Finite, dense rows as the user gave them, and their encoded targets."""
+
+    X: np.ndarray
+    y: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Task":
+        return Task(self.X[rows], self.y[rows])
+
+
+class Pooled(NamedTuple):
+    """Many tasks, one after another, with no object for each."""
+
+    X: np.ndarray
+    y: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task]) -> "Pooled":
+        X, y = map(np.concatenate, zip(*tasks, strict=True))
+        return cls(X, y, sizes_of(tasks))
+
+    def select(self, tasks: np.ndarray) -> "Pooled":
+        rows = self.rows_of(tasks)
+        return Pooled(self.X[rows], self.y[rows], self.sizes[tasks])
+
+    def rows_of(self, tasks: np.ndarray) -> np.ndarray:
+        return runs((np.cumsum(self.sizes) - self.sizes)[tasks], self.sizes[tasks])
+
+    def split(self) -> list[Task]:
+        ends = np.cumsum(self.sizes)[:-1]
+        return list(map(Task, np.split(self.X, ends), np.split(self.y, ends)))
+
+
+def sizes_of(tasks: Sequence[Task]) -> np.ndarray:
+    return np.array([len(task.y) for task in tasks], dtype=int)
+
+
+def check_rows(
+    estimator: BaseEstimator | None,
+    X: Any,
+    shape: tuple[int, ...] | None,
+    row_numbers: np.ndarray | None = None,
+) -> np.ndarray:
+    """Check X against the estimator's columns, or record them if there is no `shape` yet.
+
+    There is no `estimator` for rows that a preprocessor made: those are not the user's columns.
+    """
+    refuse_unmade_table(X)
+    if estimator is not None and hasattr(X, "columns"):
+        # Names first: a wrong column is better named than converted.
+        validate_data(estimator, X, reset=shape is None, skip_check_array=True)
+    rows = _to_numbers(X)
+    if estimator is not None and not hasattr(X, "columns"):
+        validate_data(estimator, rows, reset=shape is None, skip_check_array=True)
+    if shape is not None and rows.shape[1:] != shape:
+        raise ValueError(f"Each row of X has shape {rows.shape[1:]}, but {shape} is expected.")
+    if not np.isfinite(rows).all():
+        row, column = np.argwhere(~np.isfinite(rows.reshape(len(rows), -1)))[0].tolist()
+        row = row if row_numbers is None else row_numbers[row]
+        name = X.columns[column] if hasattr(X, "columns") else column
+        raise ValueError(
+            f"Input X contains NaN or infinity in column {name!r}, row {row}. Drop such rows, "
+            "or fill them in with an imputer, as a preprocessor or in a pipeline."
+        )
+    return rows
+
+
+def _to_numbers(X: Any) -> np.ndarray:
+    options = {"accept_sparse": "csr", "allow_nd": True, "ensure_all_finite": False}
+    if is_into_dataframe(X):  # pandas and polars would both turn dates into numbers
+        for name, dtype in nw.from_native(X, eager_only=True).schema.items():
+            if dtype.is_temporal():
+                raise ValueError(_DATES.format(name))
+    try:
+        if getattr(X, "dtype", None) == np.dtype(object):
+            _refuse_other_cells(X, only_dates=True)
+        rows = check_array(X, input_name="X", **options)
+        if rows.dtype.kind in "mM":
+            raise ValueError(_DATES.format(0))
+        if rows.dtype.kind not in "biuf":  # "numeric" lets lists of objects through
+            _refuse_other_cells(X, only_dates=True)
+            rows = check_array(rows, dtype=np.float64, **options)
+    except (ValueError, TypeError):
+        if getattr(getattr(X, "dtype", None), "kind", "O") in "OSUT":
+            _refuse_other_cells(X)
+        raise
+    if sparse.issparse(rows):
+        require_memory_for([rows])
+        return rows.toarray()
+    return rows
+
+
+def require_memory_for(tables: Collection[Any]) -> None:
+    size = sum(math.prod(X.shape) * X.dtype.itemsize for X in tables if sparse.issparse(X))
+    if size:  # training copies the dense rows twice
+        require_memory(3 * size, "X as a dense array", "Reduce it first, as TruncatedSVD does.")
+
+
+def _refuse_other_cells(X: Any, only_dates: bool = False) -> None:
+    """Name the first column that has text or dates, in a table of any kind."""
+    cells = np.asarray(X, dtype=object)
+    for index, column in enumerate(cells.T if cells.ndim == 2 else ()):
+        name = (column_names(X) or range(cells.shape[1]))[index]
+        for cell in column:
+            if isinstance(cell, _TEMPORAL):
+                raise ValueError(_DATES.format(name))
+            if isinstance(cell, str | bytes) and not only_dates:
+                try:
+                    float(cell)
+                except ValueError:
+                    raise ValueError(
+                        f"Column {name!r} is not numeric: it has {cell!r}. Encode it, for "
+                        "instance with a meta-learner's preprocessor=OneHotEncoder()."
+                    ) from None

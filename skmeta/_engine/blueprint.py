@@ -1,6 +1,0 @@
-class Blueprint:
-    pass
-
-
-class _Slot:
-    pass

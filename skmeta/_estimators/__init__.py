@@ -1,0 +1,1 @@
+"""The public estimators, the prior, and the functions that adapt and certify."""

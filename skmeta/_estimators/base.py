@@ -1,0 +1,276 @@
+"""What all estimators share: parameters, saving, all-or-nothing fitting, and prediction."""
+
+import copy
+import inspect
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skmeta._certificates.claim import Claim
+from skmeta._certificates.options import make_loss
+from skmeta._certificates.seen.rows import Offered
+from skmeta._data.forms import RawTask, is_task_list
+from skmeta._data.validation import Task, check_rows
+from skmeta._estimators.preprocessing import cells_before, prepare_rows, prepare_tasks
+from skmeta._estimators.prior import MetaPrior, learner_of
+from skmeta._estimators.validation import check_new_tasks
+from skmeta._families.likelihoods import Likelihood
+from skmeta._families.targets import NEEDS_ROWS, Targets
+from skmeta._learners.base import BaseLearner
+from skmeta._learners.predictors import FixedPredictor
+from skmeta._learners.settings import AdaptSettings
+from skmeta._network.blueprint import move
+from skmeta._runtime.device import resolve_device
+from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_parameter_constraints
+from skmeta._runtime.versioned import State
+from skmeta._saving import format_1
+from skmeta._saving.records import RecordKeeper
+from skmeta._training.architecture import Architecture
+from skmeta._training.fitting import LearnerSpec
+from skmeta.bounds import Bound
+from skmeta.bounds._base import DELTA
+from skmeta.bounds._names import make_bound
+from skmeta.losses import Loss
+
+AUTO = StrOptions({"auto"})
+COUNT = Interval(Integral, 1, None, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
+FRACTION = Interval(Real, 0, 1, closed="left")
+DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION, DEFAULT_BATCH_SIZE = 0.05, 0.5, 64
+_MODULE_PREFIX = "module__"
+# Rows times weights. A CPU takes about a millisecond for that, so a GPU has little to gain.
+_SMALL_JOB = 2**25
+
+
+def unless_auto(value: Any) -> Any:
+    return None if isinstance(value, str) else value
+
+
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """A fit that fails or is interrupted leaves the estimator as it was."""
+    before = dict(vars(estimator))
+    try:
+        estimator._validate_params()
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+class BaseNetworkEstimator(RecordKeeper, ABC):
+    """A mixin for the kind of target supplies `_targets_kind` and `_likelihood`."""
+
+    bound: Bound | str | None
+    module: torch.nn.Module | type[torch.nn.Module] | None
+    hidden_layer_sizes: Any
+    standardize: bool
+    delta: float | None
+    device: str | torch.device
+    prior_: MetaPrior
+    _fixed: FixedPredictor
+    _own_targets: Targets | None = None  # of an adapted model, if the prior's tasks share none
+
+    _parameter_constraints: ClassVar[dict] = {
+        "module": [torch.nn.Module, type, None],
+        "hidden_layer_sizes": ["array-like", COUNT, AUTO],
+        "standardize": ["boolean"],
+        "device": [str, torch.device],
+        "random_state": ["random_state"],
+    }
+
+    def _keep_module_params(self, params: dict[str, Any]) -> None:
+        """Store them unchecked: scikit-learn leaves all checking to `fit`."""
+        self.__dict__.update(params)
+        self._extra_names: tuple[str, ...] = tuple(self._module_params() | params)
+
+    def _module_params(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in getattr(self, "_extra_names", ())}
+
+    @property
+    @abstractmethod
+    def _targets_kind(self) -> type[Targets]: ...
+
+    @abstractmethod
+    def _likelihood(self, targets: Any) -> Likelihood: ...
+
+    def _describe_targets(self) -> None:
+        """Set the fitted attributes that tell users about `_targets`."""
+
+    @property
+    def _output_order(self) -> np.ndarray | slice:
+        """The learner's outputs, in the order in which users get them."""
+        return slice(None)
+
+    def _weighted(self, targets: Any, training: list[Task] | None) -> Targets:
+        """`targets` with the estimator's own weights for rows. None is for one task's model."""
+        return targets
+
+    @property
+    def _weights_read_the_tasks(self) -> bool:
+        return False
+
+    def _spec(self, targets: Targets, settings: AdaptSettings) -> LearnerSpec:
+        params = {k.removeprefix(_MODULE_PREFIX): v for k, v in self._module_params().items()}
+        architecture = Architecture(self.module, params, self.hidden_layer_sizes, self.standardize)
+        return LearnerSpec(architecture, targets, self._likelihood(targets), settings)
+
+    def _default_bound(self) -> Bound | None:
+        return None
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters, with any ``module__x`` among them."""
+        return super().get_params(deep) | self._module_params()
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``bound__x`` also works when `bound` is None or a short name."""
+        module_params = {k: params.pop(k) for k in list(params) if k.startswith(_MODULE_PREFIX)}
+        bound = params.get("bound", self.bound)
+        if not isinstance(bound, Bound) and any(name.startswith("bound__") for name in params):
+            params["bound"] = make_bound(bound or self._default_bound())
+        super().set_params(**params)
+        self._keep_module_params(module_params)
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _state(self) -> State:
+        state, module = super()._state(), self.module
+        if isinstance(module, torch.nn.Module) and not all(
+            t.is_cpu for t in module.state_dict().values()
+        ):
+            state["module"] = move(copy.deepcopy(module), torch.device("cpu"))
+        return state
+
+    def _attributes(self, state: State, version: int) -> State:
+        return super()._attributes(format_1.estimator(state) if version == 1 else state, version)
+
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        for name in self._extra_names:
+            if not name.startswith(_MODULE_PREFIX):
+                raise ValueError(f"{type(self).__name__} has no parameter {name!r}.")
+        if self.module is not None:
+            self._refuse_unused("a module has its own layers", "hidden_layer_sizes")
+
+    def _refuse_unused(self, why: str, *names: str) -> None:
+        """Refuse any of these parameters that is not at its default."""
+        kinds = reversed(type(self).__mro__)  # a subclass may not repeat every parameter
+        defaults = {
+            name: parameter.default
+            for kind in kinds
+            for name, parameter in inspect.signature(kind.__init__).parameters.items()  # type: ignore[misc]
+        }
+        for name in names:
+            value, default = getattr(self, name), defaults.get(name, ...)
+            if not (value is default or (np.isscalar(value) and value == default)):
+                raise ValueError(f"{name} would have no effect, as {why}. Leave it out.")
+
+    @property
+    def _learner(self) -> BaseLearner:
+        return learner_of(self.prior_)
+
+    @property
+    def _targets(self) -> Targets:
+        return self._own_targets or self._learner.targets
+
+    @property
+    def adapt_layers_(self) -> str:
+        """The layers that adapt to a task: "all" or "last"."""
+        return self._learner.layers
+
+    @property
+    def _delta(self) -> float:
+        """It follows `set_params` with no new fit, as only certificates need it."""
+        if self.delta is not None:
+            validate_parameter_constraints({"delta": [DELTA]}, {"delta": self.delta}, "certify")
+        return self.delta or self.prior_._defaults.delta or self._learner.settings.delta
+
+    def _claim(
+        self, delta: float | None = None, loss: Loss | str | None = None, n_candidates: int = 1
+    ) -> Claim:
+        targets = self._targets
+        encoded = targets.encoded_loss(make_loss(loss, targets.default_loss))
+        return Claim(targets, encoded, delta or self._delta, n_candidates)
+
+    def _adopt(self, prior: MetaPrior) -> None:
+        self.__dict__.pop("_own_targets", None)
+        self.prior_ = prior
+        self._describe_targets()
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        width = prior._front[0].n_features if prior._front else self._learner.network.row_shape[0]
+        if width is not None:
+            self.n_features_in_ = width
+        if prior.feature_names is not None:
+            self.feature_names_in_ = np.array(prior.feature_names)
+
+    def _fitted_device(self, n_rows: int) -> torch.device:
+        """Where to adapt on, or predict, so many rows."""
+        if self.device == "auto" and n_rows * self._learner.network.n_numbers < _SMALL_JOB:
+            return torch.device("cpu")
+        try:
+            return resolve_device(self.device)
+        except ValueError:  # a fitted model must keep working on the machine that loads it
+            warnings.warn(f"device={self.device!r} is not available; using the CPU.", stacklevel=3)
+            return torch.device("cpu")
+
+    def _check_rows(self, X: Any, row_numbers: np.ndarray | None = None) -> np.ndarray:
+        check_is_fitted(self)
+        if is_task_list(X):
+            raise ValueError(
+                "X is a list of tasks, but this method takes rows. To predict for a task, "
+                "adapt to it first; to score a task list, use skmeta.metrics.make_task_scorer."
+            )
+        if not self._targets.are_shared:
+            raise ValueError(NEEDS_ROWS)
+        owner, X = (None, prepare_rows(self.prior_, X)) if self.prior_._front else (self, X)
+        return check_rows(owner, X, self._learner.network.row_shape, row_numbers)
+
+    def _check_tasks(
+        self,
+        tasks: dict[Any, RawTask],
+        raw: np.ndarray | None = None,
+        *,
+        certifying: bool = False,
+        allow_empty: bool = False,
+    ) -> Offered:
+        """`raw` is what went into a pipeline's transformers, if the tasks came out of any."""
+        check_is_fitted(self)
+        front, shape = self.prior_._front, self._learner.network.row_shape
+        if front and not self.prior_._behind:
+            raw = cells_before(front[0].steps, tasks)
+        ready, obstacle = prepare_tasks(front, self.prior_._feature_names, tasks)
+        owner = None if front else self
+        checked = check_new_tasks(owner, ready, shape, self._targets, certifying, allow_empty)
+        return Offered(checked, list(tasks), raw, obstacle)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict each row's target. It is deterministic, and each row's answer is its own.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Rows like those seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            For a classifier, the most probable of `classes_`.
+        """
+        rows, learner = self._check_rows(X), self._learner
+        return self._targets.decode(
+            learner.predict(self._fixed, rows, self._fitted_device(len(rows)))
+        )

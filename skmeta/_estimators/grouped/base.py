@@ -1,0 +1,421 @@
+"""What the grouped estimators do, for any kind of target."""
+
+import warnings
+from abc import ABC
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import MetaEstimatorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skmeta._certificates.claim import Claim
+from skmeta._certificates.of_fit import too_few_tasks
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
+from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
+from skmeta._certificates.screening import TestRows, left_out_note, refuse_if_seen
+from skmeta._certificates.seen.own_rows import find_stored
+from skmeta._certificates.seen.rows import Offered, Rows
+from skmeta._certificates.unseen_rows import unseen_rows_certificate
+from skmeta._compose.callers import Surroundings, surroundings
+from skmeta._data import splits
+from skmeta._data.validation import Pooled
+from skmeta._estimators.base import all_or_nothing
+from skmeta._estimators.grouped import columns, training
+from skmeta._estimators.grouped.encoder import TableEncoder
+from skmeta._estimators.grouped.history import History, Segment
+from skmeta._estimators.grouped.later_rows import screen_later_rows
+from skmeta._estimators.grouped.serving import Server
+from skmeta._estimators.grouped.table import Layout, Table, TaskRuns
+from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
+from skmeta._estimators.unwrap import unwrap
+from skmeta._runtime.hashing import owners, runs
+from skmeta._runtime.seeds import Stream, derive, root_seed
+from skmeta._runtime.sklearn_private import StrOptions, validate_params
+from skmeta._runtime.versioned import State, VersionedEstimator
+from skmeta._saving.format_2 import wiped
+from skmeta.bounds import Bound
+from skmeta.losses import Loss
+
+# More would hardly change the prior or its certificate, and each is a Python object there.
+_MOST_TRAINING_TASKS, _MOST_HELD_OUT = 10_000, 5_000
+_ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 50, 0.125
+_NONE_HELD_OUT = (
+    "no task was held out. Set holdout=, or call certify on later rows or on fresh tasks."
+)
+_ALL_KNOWN = "the frozen model has every one of these tasks. Call certify on later rows."
+_NO_IDS = (
+    "The frozen estimator holds no ids. This assumes that it was trained on none of these tasks, "
+    "not even on other rows of theirs."
+)
+_LATER_ROWS = "For the tasks that you have, call certify on later rows."
+
+
+class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
+    _meta_class: ClassVar[type[BaseMetaLearner]]
+    _encoder: TableEncoder | None = None  # with the rare values that `estimator_` lacks
+    _outer_rows: np.ndarray | None = None  # hashes of what went into a pipeline around this
+    _parameter_constraints: ClassVar[dict] = {
+        "estimator": [BaseMetaLearner, Pipeline, FrozenEstimator, None],
+        "groups": [str, Integral, list, tuple],
+        "order_by": [str, Integral, None],
+        "holdout": splits.HOLDOUT,
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        groups: Any,
+        order_by: Any = None,
+        holdout: float | str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.groups = groups
+        self.order_by = order_by
+        self.holdout = holdout
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``estimator__x`` also works when `estimator` is None."""
+        is_nested = any(name.startswith("estimator__") for name in params)
+        if is_nested and params.get("estimator", self.estimator) is None:
+            params["estimator"] = self._meta_class()
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _state(self) -> State:
+        if "_history" not in vars(self):
+            return self.__dict__
+        return vars(self) | {"_history": self._history.packed(), "_layout": vars(self._layout)}
+
+    def _attributes(self, state: State, version: int) -> State:
+        if "_history" not in state:
+            return state
+        if version < 3 and isinstance(state["estimator_"], Pipeline):
+            wiped(state["estimator_"])
+        history, layout = History.unpacked(state["_history"]), Layout(**state["_layout"])
+        return state | {"_history": history, "_layout": layout}
+
+    @property
+    def _meta(self) -> BaseMetaLearner:
+        check_is_fitted(self)
+        return unwrap(self.estimator_)[1]
+
+    @property
+    def _frozen_model(self) -> "BaseGrouped | None":
+        """The grouped model that `estimator` freezes, which knows whom its prior has seen."""
+        inner = self.estimator.estimator if isinstance(self.estimator, FrozenEstimator) else None
+        inner = getattr(inner, "best_estimator_", inner)
+        return inner if isinstance(inner, BaseGrouped) else None
+
+    def _lineage(self) -> list["BaseGrouped"]:
+        """This model, and the frozen ones that its prior came through."""
+        return [self, *(self._frozen_model._lineage() if self._frozen_model else ())]
+
+    @property
+    def _notes(self) -> tuple[str, ...]:
+        return (_NO_IDS,) if isinstance(self._lineage()[-1].estimator, FrozenEstimator) else ()
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Hold out some tasks, learn the prior on the others, certify it, and keep all rows.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            The rows of all tasks, in any order, with their ids.
+        y : array-like of shape (n_rows,)
+            Their targets.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, None)
+
+    def _fit(self, X: Any, y: Any, classes: Any) -> Self:
+        with all_or_nothing(self):
+            if isinstance(y, str):
+                raise ValueError(f"y must hold the targets: fit(X.drop(columns={y!r}), X[{y!r}]).")
+            kind, X = self._checked_meta()._targets_kind, columns.as_table(X)
+            validate_data(self, X, y, skip_check_array=True)
+            layout = Layout.of(X, self.groups, self.order_by)
+            table = layout.read(self, X, with_times=True)
+            if not len(table.keys):
+                raise ValueError("The table has no rows.")
+            self._layout, tasks = replace(layout, id_kinds=table.id_kinds), table.tasks()
+            y = kind.check(y, table.keys)
+            if not isinstance(self.estimator, FrozenEstimator):
+                _warn_unless_grouped(tasks, self.groups)
+            known = _known(self._lineage()[1:], tasks.keys)
+            held_out, others = self._split(tasks, known)
+            self.estimator_, self._encoder = self.estimator, None
+            if frozen := self._frozen_model:
+                self.estimator_, self._encoder = FrozenEstimator(frozen.estimator_), frozen._encoder
+            elif not isinstance(self.estimator, FrozenEstimator):
+                labels = kind.one_of_each(y)
+                labels = labels if classes is None else np.union1d(labels, classes)
+                self._fit_prior(table, tasks, others, y, labels)
+            self._server.check_rows_stay_apart(table)
+            segment = self._server.segment(table, tasks, y)
+            self._history, self.n_tasks_ = History((segment,)), len(tasks.keys)
+            outside = surroundings(self)
+            self._outer_rows = _hashes(cells_around(outside), segment.y, tasks.order)
+            if len(held_out):
+                given = table, tasks, segment, held_out
+                self.certificate_ = self._certify_fit(*given, known, outside)
+            else:
+                self.certificate_ = self._no_certificate(known)
+            if not outside.is_trial and self.n_tasks_ > 1:
+                warn_if_vacuous(self.certificate_, stacklevel=4)
+        return self
+
+    def _checked_meta(self) -> BaseMetaLearner:
+        given = self.estimator if self.estimator is not None else self._meta_class()
+        if frozen := self._frozen_model:
+            check_is_fitted(frozen)
+            given = FrozenEstimator(frozen.estimator_)
+        meta = (
+            unwrap(given)[1] if isinstance(given, FrozenEstimator) else training.last_step(given)[1]
+        )
+        if not isinstance(meta, self._meta_class):
+            raise ValueError(
+                f"estimator must be a {self._meta_class.__name__}, a pipeline that ends in one, or "
+                f"a FrozenEstimator of either or of a grouped model; got a {type(meta).__name__}."
+            )
+        if not meta._targets_kind.are_shared:
+            raise ValueError("One table needs classes that all tasks share: shared_classes=True.")
+        if not isinstance(given, FrozenEstimator) and meta.holdout != 0:
+            meta._refuse_unused("the grouped estimator's own holdout decides", "holdout")
+        if isinstance(given, FrozenEstimator) and not unwrap(given)[0]:
+            refuse_without_steps(meta.prior_, self)
+        return meta
+
+    def _split(self, tasks: TaskRuns, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The held-out tasks and the others, in an order that does not depend on their ids."""
+        seed = (
+            getattr(self._checked_meta(), "random_state", None)
+            if self.random_state is None
+            else self.random_state
+        )
+        rng = np.random.default_rng(derive(root_seed(seed), Stream.HOLDOUT))
+        order = rng.permutation(np.argsort(np.minimum.reduceat(tasks.order, tasks.starts)))
+        count = splits.n_held_out(self.holdout, len(order))
+        if self.holdout == "auto":  # here the held-out tasks are also served, by a weaker prior
+            count = min(count, max(_ENOUGH_HELD_OUT, int(_LEAST_HELD_OUT * len(order))))
+        return order[~known[order]][: min(count, _MOST_HELD_OUT)], order[count:]
+
+    def _fit_prior(
+        self, table: Table, tasks: TaskRuns, others: np.ndarray, y: np.ndarray, labels: np.ndarray
+    ) -> None:
+        estimator, chosen = self.estimator, others[:_MOST_TRAINING_TASKS]
+        if estimator is None:
+            # Adapting all layers to so many tasks would take hours in every `predict`.
+            estimator = self._meta_class(
+                adapt_layers="auto" if len(chosen) == len(others) else "last"
+            )
+        params: dict[str, Any] = {"verbose": self.verbose} if self.verbose else {}
+        if self.random_state is not None:
+            params["random_state"] = self.random_state
+        rows = tasks.rows_of(chosen)
+        ids = np.repeat(table.ids(tasks.order[tasks.starts[chosen]]), tasks.sizes[chosen])
+        X, owner = table.features(rows), owners(tasks.sizes[chosen])
+        self.estimator_ = training.fit_prior(estimator, X, y[rows], ids, labels, **params)
+        self._encoder = training.set_aside_rare_values(self.estimator_, X, owner)
+
+    def _no_certificate(self, known: np.ndarray) -> Certificate:
+        blank = self._claim().blank("holdout", "a betting limit", np.zeros(1))
+        too_few = self.holdout == "auto" and too_few_tasks(self.n_tasks_, blank.delta, _LATER_ROWS)
+        reason = f"no task was held out, as {too_few}" if too_few else _NONE_HELD_OUT
+        return voided(replace(blank, n_tasks=0), _ALL_KNOWN if known.all() else reason)
+
+    def _certify_fit(
+        self,
+        table: Table,
+        tasks: TaskRuns,
+        segment: Segment,
+        held_out: np.ndarray,
+        known: np.ndarray,
+        outside: Surroundings,
+    ) -> Certificate:
+        offered = self._offered(table, tasks, segment, held_out)
+        offered = replace(offered, obstacle=outside.reason("Move that into estimator=."))
+        options = CertifyOptions("holdout", split=self._usual_split)
+        certificate = self._meta._certify(offered, options, outside)
+        certificate = replace(certificate, period=table.period(tasks.rows_of(held_out)))
+        return noted(certificate, _known_note(known) + self._notes + outside.notes)
+
+    @property
+    def _usual_split(self) -> str:
+        return "random" if self._layout.time is None else "ordered"
+
+    @property
+    def certified_bound_(self) -> float:
+        """The value of `certificate_`."""
+        return self.certificate_.value
+
+    def _claim(self, delta: float | None = None, loss: Loss | str | None = None) -> Claim:
+        return self._meta._claim(delta or self._given_delta, loss)
+
+    @property
+    def _given_delta(self) -> float | None:
+        """That of `estimator` as it is now, since `set_params` does not reach the fitted copy."""
+        return getattr(training.last_step(self.estimator)[1], "delta", None)
+
+    def _partial_fit(self, X: Any, y: Any, classes: Any) -> Self:
+        if not hasattr(self, "estimator_"):
+            return self._fit(X, y, classes)
+        table = self._layout.read(self, X, with_times=True)
+        tasks, y = table.tasks(), self._meta._targets.check(y, table.keys)
+        if len(y):
+            history = self._history.plus(self._server.segment(table, tasks, y))
+            n_new = int(np.count_nonzero(self._history.counts(tasks.keys) == 0))
+            self.__dict__.update(_history=history, n_tasks_=self.n_tasks_ + n_new)
+        return self
+
+    @property
+    def _server(self) -> Server:
+        check_is_fitted(self)
+        return Server(self.estimator_, self._encoder, self.n_features_in_, self.verbose)
+
+    def _outputs(self, X: Any) -> torch.Tensor:
+        return self._server.outputs(self._layout.read(self, X, with_times=False), self._history)
+
+    def _read(self, X: Any, y: Any) -> tuple[Table, TaskRuns, Segment]:
+        """Rows to certify on."""
+        targets, table = self._meta._targets, self._layout.read(self, X, with_times=True)
+        tasks, y = table.tasks(), targets.check(y, table.keys)
+        if not len(y):
+            raise ValueError("The table has no rows.")
+        return table, tasks, self._server.segment(table, tasks, y, certifying=True)
+
+    def _offered(
+        self, table: Table, tasks: TaskRuns, segment: Segment, chosen: np.ndarray
+    ) -> Offered:
+        rows = segment.take(runs(tasks.starts[chosen], tasks.sizes[chosen]))
+        return Offered(
+            Pooled(rows.X, rows.y, tasks.sizes[chosen]).split(),
+            table.ids(tasks.order[tasks.starts[chosen]]).tolist(),
+            self._server.raw(table, tasks.rows_of(chosen)),
+            times=None if table.time_place is None else rows.times,
+            have_ids=True,
+        )
+
+    def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
+        table, tasks, segment = self._read(X, y)
+        offered = self._offered(table, tasks, segment, np.arange(len(tasks.keys)))
+        histories = [(each._history, each._layout.time is not None) for each in self._lineage()]
+        test = screen_later_rows(offered, tasks.keys, histories, self._meta.prior_._training_rows)
+        if self._outer_rows is not None and raw is not None and len(raw) == len(test.y):
+            # A transformer can give its training rows other values later, as TargetEncoder does.
+            rows, stored = Rows(raw[tasks.order], test.y, np.array([len(raw)])), self._outer_rows
+            found = find_stored(rows, stored, np.array([len(stored)]), has_copies=False)
+            test = test._replace(is_suspect=test.is_suspect | found.suspects)
+        period = table.period(tasks.order[test.is_counted])
+        return test._replace(period=period, notes=test.notes + self._notes).take(
+            np.argsort(tasks.order)
+        )
+
+    @validate_params(
+        CERTIFY_CONSTRAINTS
+        | {
+            "method": [StrOptions({"test", "holdout", "bound"})],
+            "split": [*CERTIFY_CONSTRAINTS["split"], None],
+        },
+        prefer_skip_nested_validation=False,
+    )
+    def certify(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        method: str = "test",
+        bound: Bound | str | None = None,
+        n_support: float | None = None,
+        delta: float | None = None,
+        loss: Loss | str | None = None,
+        split: str | None = None,
+        quantile: float | None = None,
+    ) -> Certificate:
+        """Bound the loss on later rows of known tasks, or after adapting to fresh tasks.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            Rows that neither `fit` nor `partial_fit` has got, so pass them to `partial_fit` only
+            afterwards. With `order_by`, only those after their task's last stored time count.
+            Rows that seem to be stored ones can only raise the bound.
+        y : array-like of shape (n_rows,)
+            Their targets.
+        method : {"test", "holdout", "bound"}, default="test"
+            "test" bounds the loss of `predict` on new rows of these tasks, in this mix. The others
+            are as in `PACBayesMetaClassifier.certify`, and take only tasks with unknown ids.
+        bound, n_support, delta, loss, split, quantile
+            As in `PACBayesMetaClassifier.certify`. "test" takes only `delta` and `loss`. With
+            `order_by`, the `split` of "holdout" is "ordered" unless you say otherwise.
+
+        Returns
+        -------
+        Certificate
+        """
+        meta = self._meta
+        if method == "test":
+            given = {"bound": bound, "n_support": n_support, "split": split, "quantile": quantile}
+            if names := [name for name, value in given.items() if value is not None]:
+                raise ValueError(f'{names[0]} is for fresh tasks. Use method="holdout" or "bound".')
+            test = self._test_rows(X, y)
+            return unseen_rows_certificate(self._claim(delta, loss), test, self.predict(X))
+        split = split or (self._usual_split if method == "holdout" else "random")
+        delta = delta or self._given_delta
+        options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
+        table, tasks, segment = self._read(X, y)
+        known = _known(self._lineage(), tasks.keys)
+        remedy = 'Use tasks with new ids, or method="test" for later rows of known ones.'
+        refuse_if_seen(known.sum(), len(known), "tasks", remedy)
+        if known.any():
+            warnings.warn(f"{_known_note(known)[0]} {remedy}", stacklevel=3)
+        firsts = np.minimum.reduceat(tasks.order, tasks.starts)
+        fresh = np.flatnonzero(~known)[np.argsort(firsts[~known])]
+        certificate = meta._certify(self._offered(table, tasks, segment, fresh), options)
+        certificate = replace(certificate, period=table.period(tasks.rows_of(fresh)))
+        return noted(certificate, _known_note(known) + self._notes)
+
+
+def _known(models: list[BaseGrouped], keys: np.ndarray) -> np.ndarray:
+    return sum((each._history.counts(keys) for each in models), np.zeros(len(keys))) > 0
+
+
+def _known_note(known: np.ndarray) -> tuple[str, ...]:
+    note = left_out_note(known.sum(), len(known), "tasks", "have known ids")
+    return (note,) if known.any() else ()
+
+
+def _hashes(cells: np.ndarray | None, y: np.ndarray, order: np.ndarray) -> np.ndarray | None:
+    if cells is None or len(cells) != len(y):
+        return None
+    return Rows(cells[order], y, np.array([len(y)])).examples
+
+
+def _warn_unless_grouped(tasks: TaskRuns, groups: Any) -> None:
+    if len(tasks.keys) == 1 or tasks.sizes.max() == 1:
+        what = "the same id in every row" if len(tasks.keys) == 1 else "another id in every row"
+        warnings.warn(
+            f"groups={groups!r} has {what}, so nothing can be learned about how tasks differ. "
+            "Name the column that says whose row each is.",
+            stacklevel=4,
+        )

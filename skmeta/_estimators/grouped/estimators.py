@@ -1,0 +1,179 @@
+"""The public grouped estimators."""
+
+from typing import Any, Self, cast
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from skmeta._estimators.grouped.base import BaseGrouped
+from skmeta._estimators.meta_classifier import PACBayesMetaClassifier
+from skmeta._estimators.meta_regressor import PACBayesMetaRegressor
+from skmeta._estimators.regression import CONFIDENCE_LEVEL, interval
+from skmeta._families.likelihoods import Gaussian
+from skmeta._runtime.sklearn_private import validate_params
+
+
+class GroupedClassifier(ClassifierMixin, BaseGrouped):
+    """A classifier for one table that holds many small tasks, such as one for each customer.
+
+    It learns a prior from the tasks, and answers each row from that prior and the earlier rows
+    of the row's own task. A task that it does not know gets the prior alone.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        A `PACBayesMetaClassifier`, which gets the table's numbers, booleans and dates imputed and
+        its other columns one-hot encoded. One with a `preprocessor`, or a pipeline that ends in
+        one, gets the columns as they are. It takes no `holdout` of its own. A `FrozenEstimator`
+        of a fitted one, or better of a grouped model, is used without training. None has default
+        settings, but adapts only the last layer if more than 10,000 tasks are left for training.
+    groups : str, int, or list of them
+        The name or the position of the column of task ids, or of several that together make one.
+        Ids may have any type, and 7 is the same id as 7.0. They are not features.
+    order_by : str or int, default=None
+        The column of numbers or dates that puts a task's rows in time order. Certificates then
+        speak of a task's later rows, in the period that was measured. It is not a feature, and
+        `predict` does not need it.
+    holdout : int, float or "auto", default="auto"
+        Count or share of the tasks that nothing is fitted on, and that certify. They still get
+        their models. "auto" is none below 20 tasks, a quarter up to 200, then 50, and an eighth
+        from 400 on.
+    random_state : int, RandomState or None, default=None
+        Seeds the held-out tasks and the meta-learner. None leaves that to the meta-learner's own.
+    verbose : int, default=0
+        Show progress bars if positive.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        Bounds the error on new tasks, preprocessing included. It comes from adapting on half of
+        each held-out task, and `partial_fit` does not change it.
+    certified_bound_ : float
+        Its value.
+    estimator_ : Pipeline
+        The fitted preprocessing and meta-learner. It holds no rows, no ids, and no category
+        that only one or two tasks had; it reads such a value as an unknown one.
+    classes_ : ndarray of shape (n_classes,)
+        The labels found in any task.
+    n_tasks_ : int
+        The tasks that have rows.
+    n_features_in_ : int
+        Columns of the table, ids included.
+    feature_names_in_ : ndarray of str
+        Their names, if they had any. Later tables are then read by name, in any order.
+
+    Notes
+    -----
+    This estimator keeps every encoded row, its target and its rare categories, so **a saved one
+    holds your data**. To share what was learned, save `estimator_`.
+    The prior is learned from at most 10,000 tasks, and certified on at most 5,000.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from skmeta import GroupedClassifier
+    >>> offers = pd.DataFrame({"customer": [*range(30)] * 8, "kind": ["bar"] * 120 + ["tea"] * 120})
+    >>> accepted = (offers["customer"] % 2 == 0) == (offers["kind"] == "bar")
+    >>> model = GroupedClassifier(groups="customer", random_state=0)
+    >>> model = model.set_params(estimator__adapt_layers="last").fit(offers, accepted)
+    >>> model.predict(pd.DataFrame({"customer": [4, 5], "kind": "bar"}))
+    array([ True, False])
+    """
+
+    _meta_class = PACBayesMetaClassifier
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels found in any task."""
+        return cast(PACBayesMetaClassifier, self._meta).classes_
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Add rows to known or new tasks. The prior and all other tasks stay as they are.
+
+        In pieces or at once, the result is the same. A failure changes nothing. Before any `fit`,
+        this is `fit`.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            New rows, with their ids. Rows that are passed twice count twice.
+        y : array-like of shape (n_rows,)
+            Their labels, all among `classes_`.
+        classes : array-like, default=None
+            Labels that only later calls will bring. It matters only before any `fit`.
+
+        Returns
+        -------
+        self
+        """
+        return self._partial_fit(X, y, classes)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Compute class probabilities, each row's from its own task.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            Rows of known or new tasks, in any order.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            Rows follow X, and columns follow `classes_`.
+        """
+        return self._outputs(X)[0].T.softmax(1).numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict each row's most probable class. See `predict_proba`."""
+        best = self._outputs(X)[0].argmax(0).numpy()
+        return self.classes_[best]
+
+
+class GroupedRegressor(RegressorMixin, BaseGrouped):
+    """A regressor for one table that holds many small tasks, such as one for each school.
+
+    It is `GroupedClassifier` for targets that are numbers, and gives intervals too. A saved one
+    holds your data.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        As in `GroupedClassifier`, but with a `PACBayesMetaRegressor`.
+    groups, order_by, holdout, random_state, verbose
+        As in `GroupedClassifier`.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        Bounds the capped absolute error on new tasks, preprocessing included.
+    certified_bound_, estimator_, n_tasks_, n_features_in_, feature_names_in_
+        As in `GroupedClassifier`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skmeta import GroupedRegressor, PACBayesMetaRegressor
+    >>> school, hours = np.arange(300) % 30, np.random.default_rng(0).uniform(0, 5, 300)
+    >>> meta = PACBayesMetaRegressor(adapt_layers="last", max_iter=100)
+    >>> model = GroupedRegressor(meta, groups=0, random_state=0)
+    >>> model = model.fit(np.column_stack([school, hours]), school + 2 * hours)
+    >>> model.predict([[10, 1], [20, 1]]).round()
+    array([12., 22.])
+    """
+
+    _meta_class = PACBayesMetaRegressor
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Add rows to known or new tasks. See `GroupedClassifier.partial_fit`."""
+        return self._partial_fit(X, y, None)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predict each row's target from its own task. See `PACBayesRegressor.predict`."""
+        outputs = self._outputs(X)
+        return cast(Gaussian, self._meta._learner.likelihood).answers(outputs, return_std)
+
+    @validate_params(CONFIDENCE_LEVEL, prefer_skip_nested_validation=True)
+    def predict_interval(self, X: Any, confidence_level: float = 0.9) -> np.ndarray:
+        """Compute an interval for each row's target. See `PACBayesRegressor.predict_interval`."""
+        means, spreads = self.predict(X, return_std=True)
+        return interval(means, spreads, confidence_level)

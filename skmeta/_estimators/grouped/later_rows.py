@@ -1,0 +1,50 @@
+"""Which of the offered rows of a table are new to the rows that are stored."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from skmeta._certificates.screening import TestRows, copies_in, screen_test_rows
+from skmeta._certificates.seen.own_rows import Matches, find_stored
+from skmeta._certificates.seen.rows import Offered, Rows
+from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._estimators.grouped.history import History
+from skmeta._runtime.hashing import owners
+
+
+def screen_later_rows(
+    offered: Offered,
+    keys: np.ndarray,
+    histories: Sequence[tuple[History, bool]],
+    training: TrainingRows | None,
+) -> TestRows:
+    """`offered` has these rising `keys`. Each history comes with whether its rows have times."""
+    tasks, times, rows = owners(offered.sizes), offered.times, offered.encoded
+    is_later, is_known = np.ones(len(tasks), dtype=bool), np.zeros(len(keys), dtype=bool)
+    stored = [(*history.of(keys), is_timed) for history, is_timed in histories]
+    for old, old_times, is_timed in stored:
+        is_known |= old.sizes > 0
+        if is_timed and times is not None:
+            last = np.full(len(keys), -np.inf)
+            np.maximum.at(last, owners(old.sizes), old_times)
+            is_later &= times > last[tasks]
+
+    suspects, can_tell = np.zeros_like(is_later), True
+    sizes = np.bincount(tasks[is_later], minlength=len(keys))
+    later = Rows(rows.cells[is_later], rows.y[is_later], sizes)
+    for old, _, is_timed in stored:
+        if len(old.y) and is_later.any():
+            known = Rows(old.X.reshape(len(old.y), -1), old.y, old.sizes)
+            has_copies = not is_timed and bool(copies_in(known, None).any())
+            found = find_stored(later, known.examples, old.sizes, has_copies)
+            suspects[is_later] |= found.suspects
+            can_tell &= found.can_tell or (is_timed and times is not None)
+    if training and not is_known.all():  # a training task may come under another id
+        suspects[~is_known[tasks]] |= training.suspect_rows(offered.select(~is_known))
+
+    test = screen_test_rows(offered, None, Matches(suspects, can_tell), stored[0][0].sizes)
+    if times is None:
+        return test
+    # Rows of one time are one piece of evidence, so copies add none.
+    visits = np.cumsum(np.append(False, (np.diff(tasks) != 0) | (np.diff(times) != 0)))
+    return test._replace(is_counted=is_later, is_copy=np.zeros_like(is_later), visits=visits)

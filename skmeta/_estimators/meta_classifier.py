@@ -1,0 +1,251 @@
+"""The classifier that learns a prior from many tasks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from skmeta._estimators.base import DEFAULT_BATCH_SIZE, DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION
+from skmeta._estimators.classification import CLASS_WEIGHT, Classification
+from skmeta._estimators.classifier import PACBayesClassifier
+from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._families.targets import Classes, OwnClasses, Targets
+from skmeta._learners.settings import TrainSettings
+from skmeta.bounds import Bound
+
+
+class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification):
+    """Learn a prior over network weights from related tasks, and certify how it transfers.
+
+    `adapt` turns the prior and a few rows of a new task into a classifier. `predict` and
+    `predict_proba` on this estimator are for a task without rows.
+
+    Parameters
+    ----------
+    bound : Bound or str, default=None
+        The bound to train on: a strategy from `skmeta.bounds`, or its short name, such as
+        "fast_rate". None is ``KLBound()``.
+    certificate_bound : Bound, str or "auto", default="auto"
+        The bound that `certificate_` and `certify` evaluate. "auto" takes `KLBound` or
+        `BettingBound`, whichever a forecast from the training tasks puts lower. It keeps a `bound`
+        that you named, unless that would be both clearly worse and no use. With no task held out
+        it is always `bound`.
+    preprocessor : transformer, default=None
+        Turns raw rows into numbers. A copy is fitted on the training tasks alone, so certificates
+        stand, and it travels in the prior. Any `random_state` of it that is None follows this
+        estimator's.
+    module : torch.nn.Module instance or class, default=None
+        Maps a batch of rows to one logit per class. It is copied and run in eval mode.
+        Its weights start the prior's mean, and those with ``requires_grad=False`` stay
+        fixed. None is `skmeta.nn.MLP`, or `skmeta.nn.SkipMLP` if only the last layer adapts.
+    hidden_layer_sizes : sequence of int or "auto", default="auto"
+        The default MLP's layers. "auto" is (128,), or (64,) if only the last layer adapts.
+        Above 256 features it is (400, 400). Only without a `module`.
+    adapt_layers : {"all", "last", "auto"}, default="auto"
+        "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
+        every layer but the last, and solves that one in closed form, which is much faster. It
+        needs a module that ends in a linear layer. "auto" tries both on validation tasks, and
+        takes "all" if it is clearly better, or in doubt if there are few tasks. A numeric
+        `kl_weight` leaves no such tasks, and then it is "all".
+    shared_classes : bool, default=True
+        With False, each task brings its own labels, in any number, and what they are called
+        does not matter. An adapted model's `classes_` are its own. This estimator then has no
+        `classes_` and cannot predict.
+    delta : float in (0, 1), default=0.05
+        Each certificate fails with at most this probability.
+    holdout : int, float or "auto", default="auto"
+        Count or share of the tasks to keep out of training and certify on. "auto" is a
+        quarter from 20 tasks on, and none below. 0 is the paper's setting.
+    kl_weight : float > 0 or "auto", default="auto"
+        Weight of the KL in training; certificates always pay it in full. 1 minimises the
+        bound itself. "auto" discounts it in `fit`. It then adapts to validation tasks, which
+        are training tasks that join late, to pick the weight for `adapt`, a wider prior if
+        that helps, and the sharpness of the probabilities.
+    prior_fraction : float in [0, 1), default=0.5
+        Share of a task's rows that move the prior before a bound is taken on the others.
+        It makes certificates much smaller, and does not change `predict`.
+    prior_rank : int or "auto", default="auto"
+        Number of directions along which the prior lets weights vary together. "auto" is
+        one for every ten training tasks, up to 8, or for the last layer one for every four,
+        up to 16. 0 is the paper's factorised prior.
+    plain_prior : bool, default=False
+        Learn the prior as the paper does: a mean and a log-variance for each weight, under a
+        hyper-prior that is centred on 0. The spread then has no floor and is not widened after
+        training, no column is hidden from a task, and all layers adapt. It is for reproducing
+        the paper, and as a rule less accurate.
+    hyper_prior_std : float > 0, default=10.0
+        The paper's kappa_p. A smaller value holds the prior closer to the module's weights.
+    hyper_posterior_std : float > 0, default=0.001
+        The paper's kappa_s: the noise on the prior's parameters. If only the last layer adapts,
+        it needs ``holdout=0``.
+    standardize : bool, default=True
+        Centre and scale each column, or each channel of an image, using the training tasks.
+    class_weight : dict, "balanced" or None, default=None
+        Weights of the classes in `fit` and `adapt`, as in scikit-learn, so that `predict`
+        favours the heavy ones. "balanced" goes by the training tasks' rows. Probabilities are
+        then those of the weighted classes. Certificates count what their `loss` says.
+    max_iter : int or "auto", default="auto"
+        Optimiser steps in `fit`. "auto" is 12 passes over the rows, within 400 (250 for the
+        last layer) to 2,000.
+    adapt_max_iter : int or "auto", default="auto"
+        Optimiser steps in `adapt`. "auto" is 100, 200 or 400, by the task's size. The last
+        layer's Newton steps stop when they have converged, and this only caps them.
+    learning_rate : float > 0, default=0.05
+        Adam's rate for the prior, in units of 1 / sqrt(fan-in) of each layer.
+    batch_size : int, default=64
+        Rows of each task in one step.
+    task_batch_size : int or "auto", default="auto"
+        Tasks in one step of `fit`. "auto" is 8 to 128, by the size of the network.
+    callbacks : list of skorch callbacks, default=None
+        They see an epoch every 20 steps, with the keys of `history_`. If learners are compared,
+        the winner is trained once more for them, so name `adapt_layers` to save that time.
+        Those that cannot work are refused.
+    device : str or torch.device, default="auto"
+        "auto" is CUDA if there is one, but the CPU for small adaptations and predictions.
+    cuda_graph : bool, default=False
+        On CUDA, replay the steps of "all" as a graph.
+        Experimental: it has not yet run on a GPU.
+    n_jobs : int, default=None
+        joblib workers for `adapt_many` and certificates. They share out stacks of up to
+        256 tasks.
+    random_state : int, RandomState or None, default=None
+        The same integer gives the same result on the CPU. Global random state is not used.
+    verbose : int, default=0
+        Show a progress bar if positive.
+    **module_params
+        ``module__x=value`` passes ``x=value`` to a `module` class.
+
+    Attributes
+    ----------
+    prior_ : MetaPrior
+        All that `adapt` needs.
+    certificate_ : Certificate
+        From `certificate_bound`, on the held-out tasks. With none held out it is taken on the
+        training tasks and pays the hyper-KL, which as a rule makes it vacuous.
+    certified_bound_ : float
+        Its value.
+    holdout_certificate_ : Certificate or None
+        From adapting on half of each held-out task and testing `predict` on the rest.
+        It is usually the tightest.
+    adapt_layers_ : {"all", "last"}
+        The learner that was fitted.
+    preprocessor_ : transformer or None
+        The fitted copy of `preprocessor`.
+    bound_ : Bound
+        The copy of `bound` that was used.
+    history_ : skorch.history.History
+        A row for every 20 steps: "step", "risk" (cross-entropy), "kl" (mean over tasks),
+        "hyper_kl" (its trainable part), "bound" (of those three, so no certificate) and
+        "train_loss" (the risk plus the weighted KL terms).
+    classes_ : ndarray of shape (n_classes,)
+        The labels found in any task.
+    n_tasks_ : int
+        Tasks given to `fit`, held out or not.
+    n_iter_ : int
+        Optimiser steps taken.
+    n_features_in_ : int
+        Length of the second axis of X.
+    feature_names_in_ : ndarray of str
+        Column names, if X had them.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> *tasks, (X, y) = make_linear_tasks(81, random_state=0)
+    >>> meta = PACBayesMetaClassifier(max_iter=100, random_state=0).fit(tasks)
+    >>> meta.holdout_certificate_.value < 0.35
+    True
+    >>> meta.adapt(X[:10], y[:10]).predict(X[10:]).shape
+    (30,)
+    """
+
+    _adapted_class = PACBayesClassifier
+
+    _parameter_constraints: ClassVar[dict] = (
+        BaseMetaLearner._parameter_constraints
+        | CLASS_WEIGHT
+        | {"shared_classes": ["boolean"], "plain_prior": ["boolean"]}
+    )
+
+    def __init__(
+        self,
+        bound: Bound | str | None = None,
+        *,
+        certificate_bound: Bound | str = "auto",
+        preprocessor: Any = None,
+        module: torch.nn.Module | type[torch.nn.Module] | None = None,
+        hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        adapt_layers: str = "auto",
+        shared_classes: bool = True,
+        delta: float = DEFAULT_DELTA,
+        holdout: float | str = "auto",
+        kl_weight: float | str = "auto",
+        prior_fraction: float = DEFAULT_PRIOR_FRACTION,
+        prior_rank: int | str = "auto",
+        plain_prior: bool = False,
+        hyper_prior_std: float = 10.0,
+        hyper_posterior_std: float = 0.001,
+        standardize: bool = True,
+        class_weight: dict | str | None = None,
+        max_iter: int | str = "auto",
+        adapt_max_iter: int | str = "auto",
+        learning_rate: float = 0.05,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        task_batch_size: int | str = "auto",
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        cuda_graph: bool = False,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **module_params: Any,
+    ) -> None:
+        self.bound = bound
+        self.certificate_bound = certificate_bound
+        self.preprocessor = preprocessor
+        self.module = module
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.adapt_layers = adapt_layers
+        self.shared_classes = shared_classes
+        self.delta = delta
+        self.holdout = holdout
+        self.kl_weight = kl_weight
+        self.prior_fraction = prior_fraction
+        self.prior_rank = prior_rank
+        self.plain_prior = plain_prior
+        self.hyper_prior_std = hyper_prior_std
+        self.hyper_posterior_std = hyper_posterior_std
+        self.standardize = standardize
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.adapt_max_iter = adapt_max_iter
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.task_batch_size = task_batch_size
+        self.callbacks = callbacks
+        self.device = device
+        self.cuda_graph = cuda_graph
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self._keep_module_params(module_params)
+
+    @property
+    def _targets_kind(self) -> type[Targets]:
+        return Classes if self.shared_classes else OwnClasses
+
+    def _train_settings(self) -> TrainSettings:
+        if self.plain_prior and (self.adapt_layers == "last" or not self.shared_classes):
+            raise ValueError(
+                "plain_prior=True is the paper's prior, in which every layer adapts. It takes "
+                'neither adapt_layers="last" nor shared_classes=False.'
+            )
+        if self.adapt_layers == "all" and not self.shared_classes:
+            raise ValueError(
+                'adapt_layers="all" needs a fixed set of classes. With shared_classes=False, use '
+                '"last" or "auto".'
+            )
+        return replace(super()._train_settings(), plain_prior=self.plain_prior)

@@ -1,0 +1,137 @@
+"""The learned prior, as users keep and share it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skmeta._certificates.forecast import CertifyDefaults
+from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._compose.stage import Stage
+from skmeta._families.targets import Classes
+from skmeta._learners.base import BaseLearner
+from skmeta._runtime.versioned import FORMAT_VERSION, State, Versioned
+from skmeta._saving import format_1, format_2
+from skmeta._saving.records import from_plain, to_plain
+
+_CANNOT_CHECK = TrainingRows()
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MetaPrior(Versioned):
+    """A Gaussian prior over a network's weights, with all that adapting it takes.
+
+    Get one from `extract_prior`, or as ``PACBayesMetaClassifier.prior_``. It is immutable, belongs
+    to no device, and holds no training rows and no task posteriors. Save it with `joblib.dump`,
+    and call `adapt`, or give it to `PACBayesClassifier`. It keeps a Bloom filter of the training
+    rows' features, with no labels, by which it notices a training task.
+
+    Attributes
+    ----------
+    format_version : int
+        The format of the file that it was loaded from, or else the current one. Saving always
+        writes the current format, and loading a newer one is an error.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaClassifier
+    >>> from skmeta.datasets import make_linear_tasks
+    >>> *tasks, new_task = make_linear_tasks(11, random_state=0)
+    >>> meta = PACBayesMetaClassifier(adapt_layers="all", max_iter=50, random_state=0)
+    >>> prior = meta.fit(tasks).prior_
+    >>> prior
+    MetaPrior(n_weights=1026, rank=1, classes=[0, 1])
+    >>> prior.adapt(new_task).classes_
+    array([0, 1])
+    """
+
+    _learner: BaseLearner
+    _feature_names: np.ndarray | None
+    _training_rows: TrainingRows | None = _CANNOT_CHECK  # None if it has seen no row
+    _defaults: CertifyDefaults = CertifyDefaults()  # noqa: RUF009, as it is frozen
+    _front: tuple[Stage, ...] = ()  # `_feature_names` are of what comes out of these
+    _behind: tuple[str, ...] = ()  # the names of steps that were in front, and are not carried
+    format_version: int = FORMAT_VERSION
+
+    def adapt(self, X: Any, y: Any = None) -> Any:
+        """Fit a model to one new task, as `PACBayesMetaClassifier.adapt` does."""
+        return self._meta_learner().adapt(X, y)
+
+    def adapt_many(self, tasks: Any) -> Any:
+        """Fit a model to each of many new tasks, as `PACBayesMetaClassifier.adapt_many` does."""
+        return self._meta_learner().adapt_many(tasks)
+
+    def _meta_learner(self) -> Any:
+        from skmeta._estimators.unwrap import meta_learner_of  # its models hold priors in turn
+
+        return meta_learner_of(self)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The mean of the trainable weights, flattened in the order of ``parameters()``."""
+        return _read_only(self._learner.flat_prior.mean)
+
+    @property
+    def std(self) -> np.ndarray:
+        """The standard deviation of the part of each weight that varies on its own."""
+        return _read_only(self._learner.flat_prior.std)
+
+    @property
+    def factors(self) -> np.ndarray:
+        """Directions of shape (rank, n_weights) along which weights vary together.
+
+        The covariance is ``diag(std**2) + factors.T @ factors``.
+        """
+        return _read_only(self._learner.flat_prior.factors)
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels, in the order of the network's logits. None if each task has its own."""
+        targets = self._learner.targets
+        return _read_only(targets.labels) if isinstance(targets, Classes) else None
+
+    @property
+    def feature_names(self) -> np.ndarray | None:
+        """The names of the raw columns, if the prior was learned from DataFrames."""
+        names = self._front[0].feature_names if self._front else self._feature_names
+        return None if names is None else _read_only(names)
+
+    @property
+    def kl_weight(self) -> float:
+        """The weight of the KL when adapting."""
+        return self._learner.settings.kl_weight
+
+    def __repr__(self) -> str:
+        rank, n_weights = self.factors.shape
+        classes = None if self.classes is None else self.classes.tolist()
+        return f"MetaPrior({n_weights=}, {rank=}, {classes=})"
+
+    def __sklearn_clone__(self) -> "MetaPrior":
+        return self
+
+    def __deepcopy__(self, memo: dict) -> "MetaPrior":
+        return self
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        # An empty prior is loaded first. So a newer format fails with its own message, and not on
+        # some class that this release lacks.
+        return (object.__new__(MetaPrior),) if vars(self) else ()
+
+    def _state(self) -> State:
+        return {name: to_plain(v) for name, v in vars(self).items() if name != "format_version"}
+
+    def _attributes(self, state: State, version: int) -> State:
+        state = format_1.prior(state) if version == 1 else state
+        state = format_2.without_fingerprints(state) if version < 3 else state
+        return {name: from_plain(v) for name, v in state.items()} | {"format_version": version}
+
+
+def learner_of(prior: MetaPrior) -> BaseLearner:
+    """The only way from a prior to its base learner."""
+    return prior._learner

@@ -1,0 +1,298 @@
+"""The estimator for one task, whatever its kind of target."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS
+from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
+from skmeta._certificates.screening import TestRows, screen_test_rows
+from skmeta._certificates.seen.own_rows import Matches, OwnRows
+from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._certificates.single_task import Adapted, adapt_tasks
+from skmeta._certificates.unseen_rows import unseen_rows_certificate
+from skmeta._compose.callers import surroundings
+from skmeta._data.forms import as_task, as_tasks
+from skmeta._data.validation import Task, sizes_of
+from skmeta._estimators.base import (
+    AUTO,
+    COUNT,
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_DELTA,
+    DEFAULT_PRIOR_FRACTION,
+    FRACTION,
+    POSITIVE,
+    BaseNetworkEstimator,
+    all_or_nothing,
+    unless_auto,
+)
+from skmeta._estimators.diagnostics import warn_of_poor_adaptations
+from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
+from skmeta._estimators.prior import MetaPrior, learner_of
+from skmeta._estimators.validation import check_training_tasks
+from skmeta._families.targets import Targets
+from skmeta._learners.settings import AdaptSettings
+from skmeta._learners.validation import DEFAULT_KL_WEIGHT
+from skmeta._network.encoding import each_row_once
+from skmeta._runtime.device import resolve_device
+from skmeta._runtime.seeds import Stream, derive, root_seed
+from skmeta._runtime.sklearn_private import validate_params
+from skmeta._runtime.workers import Runtime
+from skmeta._training.fitting import rows_that_move_the_prior, untrained_learner
+from skmeta.bounds import Bound
+from skmeta.bounds._base import DELTA
+from skmeta.bounds._names import check_bound
+from skmeta.losses import Loss
+
+_USE_TEST_ROWS = (
+    "Call certify(X, y) on rows that nothing has seen, or freeze a transformer that was "
+    "fitted on other rows."
+)
+
+
+class BaseTaskModel(BaseNetworkEstimator):
+    prior: MetaPrior | FrozenEstimator | None
+    kl_weight: float | None
+    random_state: int | np.random.RandomState | None
+    certificate_: Certificate
+    _own_rows: OwnRows | None = None
+
+    _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
+        "delta": [DELTA, None],
+        "kl_weight": [POSITIVE, None],
+        "prior_fraction": [FRACTION, None],
+        "max_iter": [COUNT, AUTO, None],
+    }
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Adapt the prior to one task, and certify the result.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            The task's rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+
+        Returns
+        -------
+        self
+        """
+        with all_or_nothing(self), each_row_once():
+            given = self._given_prior()
+            # From scratch, only the noise is estimated before the network's size is known.
+            device = resolve_device("cpu" if self.device == "auto" else self.device)
+            tasks = {None: (X, y)} if y is not None else as_tasks(X)
+            if list(tasks) != [None]:
+                raise ValueError(
+                    "This is a list of tasks; fit it with PACBayesMetaClassifier or "
+                    "PACBayesMetaRegressor."
+                )
+            outside = surroundings(self)
+            if given is None:
+                checked, targets = check_training_tasks(self, tasks, self._targets_kind)
+                offered = Offered(checked, [None], cells_around(outside))
+                self._adopt(self._broad_prior(offered, self._weighted(targets, None), device))
+            else:
+                refuse_without_steps(given, self)
+                self._adopt(self._with_own_settings(given))
+                offered = self._check_tasks(tasks, cells_around(outside), allow_empty=True)
+            self.prior_ = replace(self.prior_, _behind=tuple(name for name, _ in outside.steps))
+            [task], seen = offered.tasks, given._training_rows if given else None
+            runtime = Runtime(self._fitted_device(len(task.y)))
+            claim = self._claim(n_candidates=outside.n_candidates)
+            [adapted] = adapt_tasks(self._learner, offered, seen, claim, runtime)
+            self._become(adapted, task, tasks[None][1])
+            names = self.prior_._feature_names
+            warn_of_poor_adaptations(self._learner, [task], [adapted.certificate], names, runtime)
+            self.certificate_ = noted(self.certificate_, outside.notes)
+            if reason := outside.reason(_USE_TEST_ROWS):
+                self._void(reason)
+            elif given is None:
+                self._check_from_scratch(task)
+            if len(task.y) and not outside.is_trial:
+                warn_if_vacuous(self.certificate_)
+        return self
+
+    def _check_from_scratch(self, task: Task) -> None:
+        if self._learner.settings.n_prior_rows(sizes_of([task]))[0]:
+            return
+        if self._targets.are_numbers:
+            self._void(
+                "the target was scaled using the very rows that would certify. Give "
+                "prior_fraction some rows."
+            )
+        elif self.standardize:
+            self._void(
+                "the features were scaled using the very rows that would certify. Give "
+                "prior_fraction some rows, or set standardize=False."
+            )
+
+    def _given_prior(self) -> MetaPrior | None:
+        prior = self.prior
+        if isinstance(prior, FrozenEstimator):
+            check_is_fitted(prior)
+            prior = getattr(prior, "_current_prior", getattr(prior, "prior_", prior))
+        if prior is not None and not isinstance(prior, MetaPrior):
+            raise ValueError(
+                "prior must be a MetaPrior, such as a meta-learner's prior_ or what extract_prior "
+                f"gives, or a FrozenEstimator of a meta-learner; "
+                f"got a {type(prior).__name__}."
+            )
+        return prior
+
+    def _default_bound(self) -> Bound | None:
+        prior = self._given_prior()
+        return None if prior is None else learner_of(prior).settings.bound
+
+    def _override(self, settings: AdaptSettings) -> AdaptSettings:
+        names = ("delta", "kl_weight", "prior_fraction", "max_iter")
+        changes = {n: unless_auto(getattr(self, n)) for n in names if getattr(self, n) is not None}
+        if self.bound is not None:
+            changes["bound"] = check_bound(self.bound)
+        if self.random_state is not None:
+            changes["seed"] = root_seed(self.random_state)
+        return replace(settings, **changes)
+
+    def _with_own_settings(self, prior: MetaPrior) -> MetaPrior:
+        of_network = "module", "hidden_layer_sizes", "standardize", *self._module_params()
+        self._refuse_unused("a prior has its own network", *of_network)
+        learner = learner_of(prior)
+        if learner.targets.are_numbers != self._targets_kind.are_numbers:
+            right = "PACBayesRegressor" if learner.targets.are_numbers else "PACBayesClassifier"
+            raise ValueError(f"This prior was learned for another kind of target. Use {right}.")
+        settings, targets = self._override(learner.settings), self._weighted(learner.targets, None)
+        learner = replace(learner, settings=settings, targets=targets)
+        defaults = replace(prior._defaults, delta=self.delta or prior._defaults.delta)
+        return replace(prior, _learner=learner, _defaults=defaults)
+
+    def _broad_prior(self, offered: Offered, targets: Targets, device: torch.device) -> MetaPrior:
+        defaults = AdaptSettings(
+            bound=check_bound(None),
+            delta=DEFAULT_DELTA,
+            kl_weight=DEFAULT_KL_WEIGHT,
+            prior_fraction=DEFAULT_PRIOR_FRACTION,
+            max_iter=None,
+            batch_size=DEFAULT_BATCH_SIZE,
+            seed=root_seed(None),
+            order_by="rows",
+        )
+        settings, [task] = self._override(defaults), offered.tasks
+        seen = rows_that_move_the_prior(task, settings)
+        spec = self._spec(targets.scaled([seen.y]), settings)
+        learner = untrained_learner(task, seen, spec, device, self.kl_weight is None)
+        rows = TrainingRows.of(offered) if self.standardize or targets.are_numbers else None
+        return MetaPrior(learner, getattr(self, "feature_names_in_", None), rows)
+
+    @classmethod
+    def _from_adapted(
+        cls, prior: MetaPrior, adapted: Adapted, task: Task, y: Any, device: str | torch.device
+    ) -> Self:
+        model = cls(prior=prior, device=device)
+        model._adopt(prior)
+        model._become(adapted, task, y)
+        return model
+
+    def _become(self, adapted: Adapted, task: Task, y: Any) -> None:
+        if not self._targets.are_shared:
+            self._own_targets = self._targets.of_task(y, task.X)
+            self._describe_targets()
+        self._fixed, self._gibbs, self.certificate_, self._own_rows = adapted
+        self.n_iter_ = int(self._learner.n_steps(sizes_of([task]))[0]) if len(task.y) else 0
+
+    def _void(self, reason: str) -> None:
+        self.certificate_ = voided(self.certificate_, reason)
+
+    @property
+    def certified_bound_(self) -> float:
+        """The value of `certificate_`."""
+        return self.certificate_.value
+
+    def predict_randomized(
+        self, X: Any, random_state: int | np.random.RandomState | None = None
+    ) -> np.ndarray:
+        """Predict with a fresh draw of the weights for each row, as `certificate_` assumes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Rows like those seen in `fit`.
+        random_state : int, RandomState or None, default=None
+            Seeds the draws.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            For a classifier, values from `classes_`.
+        """
+        rows, seed = self._check_rows(X), derive(root_seed(random_state), Stream.PREDICTION)
+        encoded = self._learner.predict_randomized(
+            self._gibbs, rows, self._fitted_device(len(rows)), seed
+        )
+        return self._targets.decode(encoded)
+
+    @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
+    def certify(
+        self, X: Any, y: Any = None, *, delta: float | None = None, loss: Loss | str | None = None
+    ) -> Certificate:
+        """Bound the loss of `predict`, from rows of this task that `fit` did not see.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...), or an (X, y) pair
+            The test rows. Any that the model or its prior may have seen can only raise the bound.
+        y : array-like of shape (n_rows,), default=None
+            Their labels. One that the model lacks counts as an error.
+        delta : float in (0, 1), default=None
+            The certificate fails with at most this probability. None is the estimator's.
+        loss : str or skmeta.losses.Loss, default=None
+            What to bound: "error" (the default), "balanced_error", "false_negative_rate",
+            "false_positive_rate", or a loss object. A regressor takes objects, and its default
+            is `skmeta.losses.AbsoluteError`.
+
+        Returns
+        -------
+        Certificate
+        """
+        check_is_fitted(self)
+        refuse_without_steps(self.prior_)
+        X, y = as_task(X, y)
+        test, predicted = self._test_rows(X, y), self.predict(X)
+        return unseen_rows_certificate(self._claim(delta, loss), test, predicted)
+
+    def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
+        offered = self._check_tasks({None: (X, y)}, raw, certifying=True)
+        n_support = np.array(self.certificate_.n_support[:1])
+        own = Matches(np.zeros(offered.sizes[0], dtype=bool), can_tell=not n_support[0])
+        own = self._own_rows.find(offered) if self._own_rows else own
+        # Without a learned prior, all that the prior has seen is among the adapted rows.
+        seen = None if self.prior is None else self.prior_._training_rows
+        return screen_test_rows(offered, seen, own, n_support)
+
+    def to_module(self, *, preprocessed: bool = False) -> torch.nn.Module:
+        """Export the network behind `predict`, scaling included.
+
+        Parameters
+        ----------
+        preprocessed : bool, default=False
+            A prior's transformers cannot go into a module. If it has any, pass True for a module
+            that takes their output.
+
+        Returns
+        -------
+        skmeta.nn.ExportedNetwork
+            A new module on the CPU. The softmax of its output on raw rows is `predict_proba`.
+            For a regressor, its one output is `predict`.
+        """
+        check_is_fitted(self)
+        if self.prior_._front and not preprocessed:
+            raise ValueError(
+                "The prior has transformers in front of its network, which a module cannot hold. "
+                "Call to_module(preprocessed=True), and give it the output of those transformers."
+            )
+        return self._learner.export(self._fixed.reordered(self._output_order))

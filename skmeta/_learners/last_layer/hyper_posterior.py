@@ -1,0 +1,113 @@
+"""The hyper-posterior of the last-layer learner: shared weights, and the prior over the head."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from skmeta._learners.gaussians import Prior, log_density_ratio
+from skmeta._learners.last_layer.features import Head, replace_layer, with_constant
+from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.settings import HyperWidths
+from skmeta._network.network import Network, as_channels_last, call_with
+from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
+from skmeta._runtime.seeds import Stream, derive, generator, normal
+
+_FIRST_SPREAD, _FIRST_FACTORS = 0.7, 0.1
+
+
+class Firmness(NamedTuple):
+    """How many units of u one unit of these parameters is. More holds them closer to the centre."""
+
+    shared: float = 1.0
+    covariance: float = 1.0
+
+
+class LastLayerHyperPosterior(nn.Module):
+    """N(theta, kappa_s^2 I) over u, against the hyper-prior N(0, kappa_p^2 I).
+
+    u has the offsets of the shared weights and of the last layer's mean from the module's own, the
+    log-spreads, the factors, and the logs of whatever settings the link has.
+    Weights are in units of 1 / sqrt(fan-in), where one learning rate suits every layer.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        learner: LastLayerLearner,
+        rank: int,
+        widths: HyperWidths,
+        firmness: Firmness,
+    ) -> None:
+        super().__init__()
+        self.widths, self._firmness, device = widths, firmness, network.device
+        last = network.module.get_submodule(learner.last_layer)
+        [name] = [name for name, layer in network.head.named_modules() if layer is last]
+        units = dict(
+            zip(network.parameters, to_numpy(network.unit_spreads()).tolist(), strict=True)
+        )
+        body = replace_layer(_copy_structure(network.head), name, nn.Identity())
+        self._body = (body,)  # in a tuple, or its weights would count as hyper-parameters
+        self._centres = {
+            k: p.detach().clone() for k, p in body.named_parameters() if p.requires_grad
+        }
+        if learner.channels_last:
+            self._centres = {k: as_channels_last(p) for k, p in self._centres.items()}
+        self._units = [units[k] for k in self._centres]
+        self._mean = to_device(learner.prior.mean, device)
+        self._unit = to_device(learner.prior.std, device)
+        self.offsets = nn.ParameterList(map(torch.zeros_like, self._centres.values()))
+        self.mean = nn.Parameter(torch.zeros_like(self._mean))
+        self.spreads = nn.Parameter(torch.zeros_like(self._unit))
+        seed = derive(learner.settings.seed, Stream.FACTORS)
+        self.factors = nn.Parameter(
+            _FIRST_FACTORS * normal((rank, len(self._unit)), generator(seed, device), device)
+        )
+        self.overall_spread = nn.Parameter(zeros(1, device=device))
+        self.link_settings = nn.Parameter(zeros(4, device=device))
+
+    def shared_weights(self) -> dict[str, Tensor]:
+        parts = zip(self._centres.items(), self.offsets, self._units, strict=True)
+        return {name: centre.add(offset, alpha=unit) for (name, centre), offset, unit in parts}
+
+    def fresh_batch_norms(self) -> list[nn.Module]:
+        """Those that have seen no data. With no statistics to freeze, they learn them in `fit`."""
+        layers = self._body[0].modules()
+        norms = (each for each in layers if isinstance(each, nn.modules.batchnorm._BatchNorm))
+        return [norm for norm in norms if not norm.num_batches_tracked]
+
+    def features(self, X: Tensor) -> Tensor:
+        return with_constant(call_with(self._body[0], self.shared_weights(), X))
+
+    def head(self) -> Head:
+        std = _FIRST_SPREAD * self._unit * (self.spreads + self.overall_spread).exp()
+        return Head(Prior(self._mean + self._unit * self.mean, std, self._unit * self.factors))
+
+    def _theta(self) -> Tensor:
+        return torch.cat([(unit * part).flatten() for part, unit in self._parts()])
+
+    def _parts(self) -> list[tuple[Tensor, float]]:
+        return [
+            *((part, 1.0) for part in (self.mean, self.overall_spread, self.link_settings)),
+            *((part, self._firmness.covariance) for part in (self.spreads, self.factors)),
+            *((part, self._firmness.shared) for part in self.offsets),
+        ]
+
+    def trainable_kl(self) -> Tensor:
+        return self._theta().square().sum() / (2 * self.widths.prior**2)
+
+    @torch.no_grad()
+    def draw(self, seed: int) -> float:
+        """Move to one draw of u, and return its price, max(0, ln Q(u) - ln P(u))."""
+        theta = self._theta()
+        noise = normal(theta.shape, generator(seed, theta.device), theta.device)
+        parts = self._parts()
+        for (part, unit), z in zip(parts, noise.split([p.numel() for p, _ in parts]), strict=True):
+            part.add_(z.view(part.shape), alpha=self.widths.posterior / unit)
+        return max(0.0, log_density_ratio(to_float64(theta), to_float64(noise), self.widths))
+
+
+def _copy_structure(module: nn.Module) -> nn.Module:
+    """A copy that shares the module's tensors."""
+    return copy.deepcopy(module, {id(t): t for t in (*module.parameters(), *module.buffers())})

@@ -1,0 +1,163 @@
+"""The rows of many tasks on the device, without padding."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from skmeta._data.scaling import Scaling
+from skmeta._data.validation import Pooled
+from skmeta._families.targets import Targets
+from skmeta._network.encoding import encode
+from skmeta._network.network import Network
+from skmeta._runtime.device import to_device, to_numpy
+from skmeta._runtime.hashing import runs
+
+
+class Block(NamedTuple):
+    """Some rows of the `tasks` that still have any. The others are (tasks, rows, ...)."""
+
+    tasks: np.ndarray
+    X: Tensor
+    rows: np.ndarray  # their places in the `TaskRows`
+    counted: np.ndarray
+
+
+@dataclass(frozen=True)
+class TaskRows:
+    """Task i owns rows ``starts[i]`` to ``starts[i] + sizes[i]`` of `X` and `y`.
+
+    Selecting tasks or parts of tasks changes only `starts` and `sizes`, which stay on the
+    host. The rows are never copied. `y` and `weights` are for training; losses are counted
+    against `encoded`.
+    """
+
+    X: Tensor
+    y: Tensor
+    weights: Tensor | None
+    targets: Targets
+    encoded: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def stack(
+        cls, tasks: Pooled, scaling: Scaling, targets: Targets, network: Network
+    ) -> "TaskRows":
+        """Scale the rows, move them to the device, and pass them through the frozen layers."""
+        (X, encoded, sizes), device = tasks, network.device
+        y, weights = targets.for_training(encoded, sizes)
+        return cls(
+            encode(X, scaling, network),
+            to_device(y, device),
+            None if weights is None else to_device(weights, device),
+            targets,
+            encoded,
+            np.cumsum(sizes) - sizes,
+            sizes,
+        )
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, tasks: np.ndarray | slice) -> "TaskRows":
+        return replace(self, starts=self.starts[tasks], sizes=self.sizes[tasks])
+
+    def first(self, counts: np.ndarray) -> "TaskRows":
+        """Each task's first rows, with weights that do not depend on its others."""
+        part = replace(self, sizes=counts)
+        if self.weights is None:
+            return part
+        weights, places = np.zeros(len(self.encoded), dtype=np.float32), part.places()
+        own = self.targets.for_training(self.encoded[places], counts)[1]
+        weights[places] = 1 if own is None else own
+        return replace(part, weights=to_device(weights, self.y.device))
+
+    def mapped(self, layers: Callable[[Tensor], Tensor]) -> "TaskRows":
+        """A copy of just these tasks' rows, passed through `layers`."""
+        places = self.places()
+        index = to_device(places, self.y.device)
+        return TaskRows(
+            layers(self.X[index]),
+            self.y[index],
+            None if self.weights is None else self.weights[index],
+            self.targets,
+            self.encoded[places],
+            np.cumsum(self.sizes) - self.sizes,
+            self.sizes,
+        )
+
+    def row_weights(self, places: np.ndarray) -> np.ndarray:
+        if self.weights is None:
+            return np.ones(places.shape)
+        return to_numpy(self.weights[to_device(places, self.weights.device)])
+
+    def places(self) -> np.ndarray:
+        """Where the tasks' rows are, task by task."""
+        return runs(self.starts, self.sizes)
+
+    def after(self, counts: np.ndarray) -> "TaskRows":
+        return replace(self, starts=self.starts + counts, sizes=self.sizes - counts)
+
+    def on_device(self) -> tuple[Tensor, Tensor]:
+        """`starts` and `sizes` as columns."""
+        starts, sizes = torch.as_tensor(np.stack([self.starts, self.sizes])[..., None]).to(
+            self.y.device
+        )
+        return starts, sizes
+
+    def blocks(self, counts: np.ndarray, width: int) -> Iterator[Block]:
+        """Walk `counts` rows of each task, wrapping round, `width` at a time."""
+        for start in range(0, counts.max(), width):
+            tasks, columns = np.flatnonzero(counts > start), np.arange(start, start + width)
+            rows = self.starts[tasks, None] + columns % self.sizes[tasks, None]
+            X = self.X[to_device(rows, self.X.device)]
+            yield Block(tasks, X, rows, columns < counts[tasks, None])
+
+    def each_once(self, network: Network) -> Iterator[Block]:
+        return self.blocks(self.sizes, int(min(network.rows_at_once(len(self)), self.sizes.max())))
+
+
+def of_tasks(values: Tensor, tasks: np.ndarray) -> Tensor:
+    """The rows of `values` for some distinct `tasks` in rising order, with no copy if all."""
+    if len(tasks) == len(values):
+        return values
+    return values[torch.as_tensor(tasks, device=values.device)]
+
+
+class Minibatches:
+    """Cycles through each task's rows, which were shuffled beforehand.
+
+    A task's batches do not depend on the other tasks. One that has fewer rows than the
+    batch gives all of them, and the padding gets no weight.
+    """
+
+    def __init__(self, rows: TaskRows, batch_size: int) -> None:
+        self._rows = rows
+        self._width = int(min(batch_size, rows.sizes.max()))
+        self._positions = torch.arange(self._width, device=rows.y.device)
+        self._starts, self._sizes = rows.on_device()
+        self._row_weights = self._weigh()
+
+    def _weigh(self) -> Tensor:
+        columns = torch.arange(self._width, device=self._sizes.device)
+        return (columns < self._sizes).float() / self._sizes.clamp(max=self._width)
+
+    def switch_to(self, rows: TaskRows) -> None:
+        """Serve as many other tasks from the same buffers, which a CUDA graph refers to."""
+        for buffer, values in zip((self._starts, self._sizes), rows.on_device(), strict=True):
+            buffer.copy_(values)
+        self._row_weights.copy_(self._weigh())
+
+    def __next__(self) -> tuple[Tensor, Tensor, Tensor]:
+        """X (tasks, rows, ...), y (tasks, rows), and each row's weight in its task's risk."""
+        index = (self._starts + self._positions % self._sizes).flatten()
+        self._positions += self._width
+        X, y = self._rows.X.index_select(0, index), self._rows.y.index_select(0, index)
+        weights = self._row_weights
+        if self._rows.weights is not None:
+            weights = weights * self._rows.weights.index_select(0, index).view_as(weights)
+        return X.unflatten(0, weights.shape), y.view_as(weights), weights

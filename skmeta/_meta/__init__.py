@@ -1,1 +1,0 @@
-"""Meta-training: from many tasks to a prior."""

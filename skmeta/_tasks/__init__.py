@@ -1,1 +1,0 @@
-"""Users' data, from whatever form it came in to checked arrays."""

@@ -1,0 +1,1 @@
+"""From training tasks to a prior."""
