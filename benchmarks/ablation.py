@@ -19,8 +19,8 @@ from benchmarks.results import remember
 from benchmarks.table_baselines import Task, draw_episodes, log_loss
 from benchmarks.tables import read_tasks
 from skmeta import PACBayesMetaClassifier
+from skmeta._learners.all_layers.choice import Choice, Temperatures
 from skmeta._learners.kl_price import meta_tangent
-from skmeta._learners.validation import Choice, Temperatures
 from skmeta.datasets import load_digits_tasks
 
 N_SEEDS = 5
@@ -36,8 +36,8 @@ VARIANTS: dict[str, tuple[str, dict, dict]] = {
         "as it is",
         {},
         {
-            "all_layers.trainer.meta_tangent": lambda bound, terms, _: meta_tangent(
-                bound, terms, 1.0
+            "trainer.meta_tangent": lambda bound, terms, _, most: meta_tangent(
+                bound, terms, 1.0, most
             )
         },
     ),
@@ -52,7 +52,7 @@ VARIANTS: dict[str, tuple[str, dict, dict]] = {
     "that, with no added spread": (
         "kl_weight=0.3",
         FIXED,
-        {"validation.Choice.assumed": lambda weight, _: Choice(weight, 0.0, Temperatures())},
+        {"all_layers.choice.Choice.assumed": lambda weight, _: Choice(weight, 0.0, Temperatures())},
     ),
 }
 

@@ -16,7 +16,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._data import splits
 from skmeta._data.forms import as_tasks, take
-from skmeta._data.validation import sizes_of
+from skmeta._data.rows import split
 from skmeta._estimators.base import COUNT
 from skmeta._estimators.functions import Transformed, transformed
 from skmeta._runtime.sklearn_private import validate_params, with_labels
@@ -70,11 +70,14 @@ class _TaskScorer(_Scorer):
 
     def _score(self, given: Transformed) -> float:
         meta, tasks = given.meta, given.tasks
-        names, raw, checked = list(tasks), list(tasks.values()), meta._check_tasks(tasks).tasks
-        rng = np.random.default_rng(self.random_state)
-        episodes = splits.draw_episodes(
-            names, sizes_of(checked), self.n_support, self.n_repeats, rng
+        names, raw, sizes = list(tasks), list(tasks.values()), meta._check_tasks(tasks).rows.sizes
+        chosen, n_support = (
+            each.repeat(self.n_repeats) for each in splits.scorable(names, sizes, self.n_support)
         )
+        places = split(sizes[chosen], n_support, np.random.default_rng(self.random_state))
+        counts = n_support, sizes[chosen] - n_support
+        parts = (np.split(each, np.cumsum(n)[:-1]) for each, n in zip(places, counts, strict=True))
+        episodes = list(zip(chosen.tolist(), *parts, strict=True))
         scoring = self.scoring or ("r2" if is_regressor(meta) else "accuracy")
         scorer = get_scorer(scoring)
 
@@ -84,7 +87,7 @@ class _TaskScorer(_Scorer):
             models = meta._adapt(dict(enumerate(take(raw[i], rows) for i, rows, _ in part)))
             for model, (task, _, query) in zip(models, part, strict=True):
                 X, y = take(raw[task], query)
-                y = model._targets.check(y, query)
+                y = model._family.check(y, query)
                 if not np.isnan(score := _apply(with_labels(scorer, model), model, X, y)):
                     scores[names[task]].append(score)
         undefined = np.array([not values for values in scores.values()])

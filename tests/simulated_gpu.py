@@ -153,7 +153,7 @@ def _replay_class(simulator):
 def _cuda_like_adam(self):
     """What `_make_optimizer` builds on CUDA: fused, with a tensor rate under a graph."""
     rate = self.settings.learning_rate
-    rate = torch.zeros((), device=DEVICE) + rate if self._cuda_graph else rate
+    rate = torch.zeros((), device=DEVICE) + rate if self.runtime.cuda_graph else rate
     return torch.optim.Adam(
         self.hyper.parameters(), lr=0.0, betas=(0.9, 0.99), eps=1e-12, fused=True
     ), rate
@@ -171,8 +171,8 @@ def pretend_gpu():
 
     replay = _replay_class(simulator)
     patches = {
-        **{f"skmeta.{m}.resolve_device": lambda _: DEVICE
-           for m in ("_base", "_task_model", "_meta_learner")},
+        **{f"skmeta._estimators.{m}.resolve_device": lambda _: DEVICE
+           for m in ("base", "task", "meta")},
         "skmeta._estimators.base._SMALL_JOB": 0,
         "skmeta._learners.all_layers.trainer.AllLayersTrainer._make_optimizer": make_optimizer,
         "skmeta._learners.all_layers.trainer.GraphedStep": replay,

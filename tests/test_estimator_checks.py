@@ -18,7 +18,7 @@ from tests.helpers import quick, quick_regressor
 @parametrize_with_checks(
     [
         quick(max_iter=60),
-        quick(max_iter=30, adapt_layers="last"),
+        quick(max_iter=40, adapt_layers="last"),
         PACBayesClassifier(hidden_layer_sizes=(8,), max_iter=30),
         quick_regressor(max_iter=30),
         PACBayesRegressor(hidden_layer_sizes=(8,), max_iter=30, kl_weight=0.05),

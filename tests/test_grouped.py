@@ -197,7 +197,7 @@ def test_partial_fit_in_pieces_or_at_once():
         np.abs(after - before).max(1) > 1e-9, LIVE["who"].isin(new["who"])
     )
     assert pieces.n_tasks_ == at_once.n_tasks_ == 60 + FRESH[:30]["who"].nunique()
-    assert len(pieces._history.segments) < 8
+    assert len(pieces._store.segments) < 8
     assert grouped().partial_fit(X, y, classes=["maybe"]).classes_.tolist() == [
         "maybe",
         "no",

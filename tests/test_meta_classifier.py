@@ -285,13 +285,20 @@ def test_skorch_callbacks_work(tasks, capsys):
 
 class CtrlC(Callback):
     def on_epoch_end(self, net, **kwargs):
-        before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs lack it
-        try:
-            signal.raise_signal(signal.SIGINT)
-        finally:
-            signal.signal(signal.SIGINT, before)
+        signal.raise_signal(signal.SIGINT)
 
 
+@pytest.fixture
+def notebooks_handler():
+    def interrupt(number, frame):
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    yield
+    assert signal.signal(signal.SIGINT, before) is interrupt
+
+
+@pytest.mark.usefixtures("notebooks_handler")
 @pytest.mark.parametrize(
     ("params", "error", "message"),
     [

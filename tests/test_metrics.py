@@ -26,7 +26,7 @@ def test_support_and_query_rows_are_disjoint_and_keep_their_frequencies(meta, mo
     supports, queries, adapt = [], [], _meta_learner.adapt_tasks
 
     def spy(learner, tasks, *args):
-        supports.extend(tasks.tasks)
+        supports.extend(tasks.rows.select([i]) for i in range(tasks.rows.n_tasks))
         return adapt(learner, tasks, *args)
 
     def record(model, X_query, y_query):

@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skmeta import PACBayesClassifier, PACBayesRegressor, TaskWise, adapt, certify, plot
-from skmeta._families.likelihoods import Gaussian, Likelihood
 from skmeta.bounds import FastRateBound
 from skmeta.datasets import make_sine_tasks
 from skmeta.losses import AbsoluteError, Loss, OutsideTolerance
@@ -280,14 +279,6 @@ def test_pipelines_searches_scorers_and_plots():
         assert display.from_estimator(fitted()).ax_.has_data()
     curve = plot.SupportCurveDisplay.from_estimator(fitted(), FRESH, [2, 10])
     assert curve.ax_.get_ylabel() == "mean error"
-
-
-def test_the_written_out_slopes_are_autograds():
-    arguments = torch.randn(2, 1, 4), torch.randn(2, 4), torch.rand(2, 4)
-    likelihood = Gaussian(0, 1)
-    torch.testing.assert_close(
-        likelihood.risks_and_slopes(*arguments), Likelihood.risks_and_slopes(likelihood, *arguments)
-    )
 
 
 @both_learners

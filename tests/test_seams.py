@@ -1,97 +1,109 @@
-"""A new likelihood, loss or base learner needs no change anywhere else."""
+"""A family, a learner and a bound can each be added from outside, with no other change."""
 
+import pickle
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
 
-from skmeta import PACBayesClassifier, PACBayesMetaClassifier
-from skmeta._families.likelihoods import Categorical, Likelihood
-from skmeta._families.targets import Classes
-from skmeta._learners.all_layers.predictors import FixedWeights, GaussianStack, WeightStack
-from skmeta._learners.base import BaseLearner, Solver
-from skmeta.losses import Loss
+from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, certify
+from skmeta._data.rows import Rows
+from skmeta._families.base import Family
+from skmeta._families.categorical import Classes
+from skmeta._families.gaussian import Gaussian
+from skmeta._families.links import Logistic
+from skmeta._families.numbers import Numbers
+from skmeta._learners.all_layers.learner import AllLayersLearner
+from skmeta._learners.all_layers.predictors import GaussianStack, WeightStack
+from skmeta._learners.all_layers.trainer import AllLayersTrainer
+from skmeta._learners.base import Solver
+from skmeta.bounds import Bound
 from tests.helpers import QUICK, quick
 
 
-@dataclass(frozen=True)
-class OneLogit(Likelihood):
-    n_outputs, outputs_in_words, chance_risk = 1, "one logit", np.log(2)
+def saved(estimator):
+    return pickle.loads(pickle.dumps(estimator))
 
-    def losses(self, outputs, y):
-        return torch.nn.functional.softplus((1 - 2 * y) * outputs[:, 0])
+
+@dataclass(frozen=True, eq=False)
+class Counts(Numbers):
+    """Poisson counts, with the log of the mean as the output."""
+
+    cap: float = 10.0
+    chance_risk = 2.0
+
+    def for_training(self, encoded, sizes):
+        return encoded.astype(np.float32), None
+
+    def losses(self, latents, y):
+        logs = latents[..., 0, :].clamp(max=10)
+        return logs.exp() - y * logs + (y.xlogy(y) - y).to(logs.dtype)
+
+    def slopes_and_curvatures(self, latents, y):
+        means = latents.clamp(max=10).exp()
+        return means - y[:, None], means[:, 0]
 
     def decide(self, outputs):
-        return (outputs[:, 0] > 0).long()
+        return outputs[:, 0].double().exp()
+
+    def stds(self, outputs):
+        return self.decide(outputs).sqrt()
 
     def tempered(self, outputs, temperature):
-        return outputs / temperature
+        return outputs
 
     def best_constant(self, y, row_weights):
-        return (y.double() @ row_weights / row_weights.sum()).logit()[None]
+        return (y.double() @ row_weights / row_weights.sum()).log()[None]
 
 
-def test_another_likelihood_trains_adapts_and_certifies(tasks, fresh):
-    class Meta(PACBayesMetaClassifier):
-        def _likelihood(self, targets):
-            return OneLogit()
-
-    meta = Meta(**QUICK, random_state=0).fit(tasks)
-    assert len(meta.prior_.mean) == 6 * 8 + 9
-    assert meta.adapt(fresh[0]).score(*fresh[0]) > 0.8
-    for method in ("bound", "holdout"):
-        assert meta.certify(fresh, method=method).empirical_error < 0.3
+class MetaCounts(PACBayesMetaRegressor):
+    _family_kind = Counts
 
 
-def test_the_written_out_slopes_are_autograds():
-    torch.manual_seed(0)
-    arguments = torch.randn(2, 3, 4), torch.randint(3, (2, 4)), torch.rand(2, 4)
-    torch.testing.assert_close(
-        Categorical(3).risks_and_slopes(*arguments),
-        Likelihood.risks_and_slopes(Categorical(3), *arguments),
+@pytest.mark.parametrize("layers", ["all", "last", "auto"])
+def test_a_family_trains_under_every_learner_certifies_and_is_saved(layers):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 30, 2))
+    means = np.exp(1 + 0.5 * X[..., 0] + 0.7 * rng.normal(size=(100, 1)))
+    tasks = list(zip(X, rng.poisson(means), strict=True))
+    meta = MetaCounts(**QUICK | {"adapt_layers": layers, "max_iter": 60}, random_state=0)
+    prior = saved(meta.fit(tasks[:40]).prior_)
+    answers = np.array(
+        [saved(m).predict(X[40 + i]) for i, m in enumerate(prior.adapt_many(tasks[40:]))]
     )
+    assert answers.min() > 0
+    assert np.abs(np.log(answers / means[40:])).mean() < 0.25
+    assert certify(prior, tasks[40:], method="holdout").beats_baseline
+    assert certify(prior, tasks[40:]) == meta.certify(tasks[40:])
+    assert not meta.certificate_.is_vacuous
 
 
-def test_certificates_count_whichever_loss_they_get(meta, fresh, monkeypatch):
-    class Halved(Loss):
-        def __call__(self, y_true, y_pred):
-            return (y_true != y_pred) / 2
+@pytest.mark.parametrize(
+    "family", [Classes(np.arange(3)), Gaussian(), Counts(), Logistic()], ids=type
+)
+def test_the_written_out_slopes_are_autograds(family):
+    torch.manual_seed(0)
+    outputs = torch.randn(2, getattr(family, "n_outputs", 1), 4, requires_grad=True)
+    y, weights = torch.randint(2, (2, 4)), torch.rand(2, 4)
+    risks = (family.losses(outputs, y) * weights).sum(1)
+    expected = risks, torch.autograd.grad(risks.sum(), outputs)[0]
+    for method in {
+        getattr(type(family), "risks_and_slopes", Family.risks_and_slopes),
+        Family.risks_and_slopes,
+    }:
+        torch.testing.assert_close(method(family, outputs.detach(), y, weights), expected)
 
-    def risks():
-        transfer = (meta.certify(fresh, method=method) for method in ("bound", "holdout"))
-        return [c.empirical_error for c in (*transfer, meta.adapt(fresh[0]).certificate_)]
 
-    whole = risks()
-    monkeypatch.setattr(Classes, "default_loss", Halved())
-    assert risks() == pytest.approx(np.array(whole) / 2)
-
-
-class StaysAtThePrior(BaseLearner):
-    unadapted_gibbs = None
-
-    def model_bytes(self, sizes):
-        return 0
-
+class StaysAtThePrior(AllLayersLearner):
     def solver(self, runtime):
         return Staying(self, self.network_on(runtime.device))
-
-    def stacks(self, sizes, network):
-        yield np.arange(len(sizes))
-
-    def n_steps(self, sizes):
-        return 0 * sizes
-
-    @property
-    def unadapted(self):
-        return FixedWeights(self.prior.mean)
 
 
 class Staying(Solver):
     def fixed(self, rows):
-        return WeightStack(
-            self.network, self.learner.likelihood, self.gibbs(rows)[0].mean, np.ones(len(rows))
-        )
+        weights = self.gibbs(rows)[0].mean
+        return WeightStack(self.network, self.learner.family, weights, np.ones(len(rows)))
 
     def gibbs(self, rows):
         prior = self.learner.prior.on(self.network.device)
@@ -99,14 +111,55 @@ class Staying(Solver):
         return GaussianStack.of(self.network, prior, shift, shift + 1), np.zeros(len(rows))
 
 
-def test_another_base_learner_adapts_scores_and_certifies(tasks, fresh):
-    meta = quick().fit(tasks)
-    old = meta._learner
-    learner = StaysAtThePrior(old.network, old.targets, old.likelihood, old.prior, old.settings)
-    meta.prior_, meta._fixed = replace(meta.prior_, _learner=learner), learner.unadapted
-    X, y = fresh[0]
-    for model in (meta.adapt_many(fresh)[0], PACBayesClassifier(meta.prior_).fit(X, y)):
-        np.testing.assert_array_equal(model.predict_proba(X), meta.predict_proba(X))
-        assert (model.n_iter_, model.certificate_.kls) == (0, (0,))
-    assert meta.certify(fresh).kls == (0,) * 12
-    assert meta.score(fresh) > 0.6
+class TrainsButStays(AllLayersTrainer):
+    def finish(self, draw_seed):
+        learner, hyper_kl = super().finish(draw_seed)
+        return StaysAtThePrior(
+            learner.network, learner.family, learner.prior, learner.settings
+        ), hyper_kl
+
+
+class MetaStaying(PACBayesMetaClassifier):
+    def _trainers(self, family):
+        return [TrainsButStays]
+
+
+def test_a_learner_trains_adapts_and_is_saved_and_its_certificates_are_of_what_it_does():
+    # Each task has a label of its own. Training's posteriors learn that, but this learner does not.
+    tasks = [(np.random.default_rng(i).normal(size=(30, 2)), np.full(30, i % 2)) for i in range(80)]
+    meta = saved(MetaStaying(**QUICK, holdout=0.5, random_state=0).fit(tasks))
+    assert quick(holdout=0.5).fit(tasks).holdout_certificate_.value < 0.2
+    assert min(meta.certified_bound_, meta.holdout_certificate_.value) > 0.5
+    assert meta.certificate_.kls == (0,) * 40
+    X, y = tasks[0]
+    np.testing.assert_array_equal(saved(meta.adapt(X, y)).predict_proba(X), meta.predict_proba(X))
+
+
+class Pinsker(Bound):
+    def formula(self, terms):
+        nats = terms.hyper_kl + (4 * terms.n_tasks * terms.sizes.sqrt() / terms.delta).log()
+        of_rows = ((terms.kls + nats) / (2 * terms.sizes)).sqrt().mean()
+        return terms.risks.mean() + of_rows + (nats.mean() / (2 * terms.n_tasks)).sqrt()
+
+
+def test_a_bound_trains_certifies_and_is_saved(tasks, fresh):
+    meta = quick(Pinsker(), certificate_bound=Pinsker(), adapt_layers="last").fit(tasks)
+    c = certify(saved(meta.prior_), fresh * 1)
+    assert c.formula == "Pinsker()"
+    assert c.value == pytest.approx(min(1, Pinsker().evaluate(c.risks, c.kls, c.sizes)))
+    assert (meta.prior_.mean != quick(adapt_layers="last").fit(tasks).prior_.mean).any()
+
+
+def test_rows_keep_their_weights_offsets_and_times():
+    rows = Rows.of([(np.arange(start, start + 4)[:, None], np.zeros(4)) for start in (0, 4, 8)])
+    rows = replace(rows, weight=rows.X[:, 0] + 1, offset=rows.X[:, 0] + 2, time=rows.X[:, 0] + 3)
+    support, query = rows.episodes(
+        np.array([2, 0, 0]), np.array([1, 2, 3]), np.random.default_rng(0)
+    )
+    assert sorted(support.followed_by(query).X[:, 0]) == sorted(
+        [*range(4), *range(4), *range(8, 12)]
+    )
+    for part in (support, query.first(2), rows.select([1]), support.followed_by(query)):
+        columns = np.stack([part.weight - 1, part.offset - 2, part.time - 3], 1)
+        assert (columns == part.X).all()
+        assert part.sizes.sum() == len(part.y)

@@ -3,26 +3,18 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from skmeta._certificates.claim import Claim
+from skmeta._certificates import second_prior
 from skmeta._certificates.comparator_check import why_wrong
-from skmeta._certificates.record import Certificate, concluded, spendable, voided
-from skmeta._certificates.screening import Population, with_copies
-from skmeta._certificates.second_prior import (
-    CLASSES_FROM_BOUND_ROWS,
-    reads_classes_from_bound_rows,
-    split_alike,
-    unfair_split,
-)
-from skmeta._certificates.transfer import blank_for, over_rows, random_split, row_picker, too_few
-from skmeta._data.validation import Pooled, Task, sizes_of
+from skmeta._certificates.evidence import Evidence
+from skmeta._certificates.record import Certificate, concluded, noted, spendable, voided
+from skmeta._certificates.screening import Population
+from skmeta._data.rows import Rows
 from skmeta._families.costs import EncodedLoss
-from skmeta._learners.base import BaseLearner, Solver
-from skmeta._runtime.seeds import Stream, derive, generator
+from skmeta._learners.base import Learner, Solver
+from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds import Bound, Terms
 
@@ -38,103 +30,87 @@ _KEEP_TASKS_OUT = (
 
 
 def bound_certificate(
-    learner: BaseLearner,
+    learner: Learner,
     population: Population,
-    claim: Claim,
-    bound: Bound,
+    blank: Certificate,
+    loss: EncodedLoss,
     runtime: Runtime,
+    rng: np.random.Generator,
     *,
-    hyper_kl: float | None = None,
-    obstacle: str | None = None,
-    measure_anyway: bool = True,
+    bound: Bound,
+    obstacle: str | None,
+    measure_anyway: bool,
 ) -> Certificate:
     """Adapt on each task's support rows, and put the measured terms into `bound`.
 
-    `hyper_kl` is None if the learner has not seen these tasks. An `obstacle` says why the
-    proof does not apply. The terms may be measured anyway, for the record.
+    An `obstacle` says why the proof does not apply. The terms may be measured anyway.
     """
-    blank = blank_for(claim, "bound", _name(bound), population)
-    blank = replace(blank, hyper_kl=hyper_kl or 0.0, _prior_is_fixed=hyper_kl is None)
-    n_support, rng = population.n_support, row_picker(learner)
-    sizes = n_support - learner.settings.n_prior_rows(n_support)
-    # Its advice on how to certify on the training tasks is no use for numbers.
-    hopeless = None if obstacle and claim.targets.are_numbers else partial(_hopeless, blank, bound)
-    if reason := too_few(population, obstacle):
-        return voided(blank, reason)
-    reason = (hopeless and hopeless(sizes)) or obstacle
-    if not reason and reads_classes_from_bound_rows(learner, n_support).any():
-        reason = CLASSES_FROM_BOUND_ROWS
+    rows, n_support, settings, reason = (
+        population.rows,
+        population.n_support,
+        learner.settings,
+        obstacle,
+    )
+    if not (obstacle and learner.family.are_numbers):  # for them, its advice is no use
+        reason = _hopeless(blank, bound, n_support - settings.n_prior_rows(n_support)) or obstacle
+    if not reason and second_prior.reads_classes_from_bound_rows(learner, n_support).any():
+        reason = second_prior.CLASSES_FROM_BOUND_ROWS
     if reason and not measure_anyway:
         return voided(blank, reason)
 
-    episodes = map(partial(random_split, rng=rng), population.tasks, n_support)
-    samples = [task.take(support) for task, support, _ in episodes]
-    found = measure(learner, samples, claim.loss, runtime)
-    risks = with_copies(found.risks, population.n_copies, sizes)
-    by_row, alike = over_rows(population, risks[:, None]), split_alike(learner.settings, samples)
-    found = found._replace(risks=np.where(alike, 1, risks))
-    baseline, answer = constant_answer(samples, claim.loss)
-    measured = replace(
-        blank,
-        baseline=blank.largest * baseline,
-        baseline_answer=answer,
-        row_error=by_row and blank.largest * by_row,
-        notes=blank.notes + ((_ALIKE.format(alike.sum()),) if alike.any() else ()),
-        empirical_error=blank.largest * float(found.risks.mean()),
-        risks=tuple((blank.largest * found.risks).tolist()),
-        kls=tuple(found.kls.tolist()),
-        sizes=tuple(sizes.tolist()),
-        n_draws=tuple(found.n_draws[np.isfinite(found.n_draws)].astype(int).tolist()),
-    )
-    if reason := reason or unfair_split(learner.settings, samples):
+    support = rows.episodes(np.arange(rows.n_tasks), n_support, rng)[0]
+    evidence = measure(learner, support, loss, runtime).with_copies(population.n_copies)
+    alike = second_prior.split_alike(settings, support)
+    costs = np.where(alike[:, None], 1, evidence.costs)
+    evidence = replace(evidence, costs=costs, is_suspect=population.is_suspect)
+    measured = evidence.recorded(blank, loss, support.y, n_support, rows.sizes)
+    if reason := reason or second_prior.unfair_split(settings, support, alike):
         return voided(measured, reason)
-    return _with_bound(measured, bound, *found)
+    return under_bound(noted(measured, (_ALIKE.format(alike.sum()),) if alike.any() else ()), bound)
 
 
-class Measured(NamedTuple):
-    """Each task's terms."""
-
-    risks: np.ndarray
-    kls: np.ndarray
-    sizes: np.ndarray
-    n_draws: np.ndarray
-
-
-def measure(
-    learner: BaseLearner, tasks: list[Task], loss: EncodedLoss, runtime: Runtime
-) -> Measured:
+def measure(learner: Learner, rows: Rows, loss: EncodedLoss, runtime: Runtime) -> Evidence:
     """Adapt on all of each task's rows."""
-    n_rows, items = sizes_of(tasks), list(enumerate(tasks))
-    sizes = n_rows - learner.settings.n_prior_rows(n_rows)
-    risks, kls, passes = np.array(
-        learner.map(partial(_measure_terms, loss), items, n_rows, runtime)
-    ).T
-    return Measured(risks, kls, sizes, passes * sizes)
+    risks, kls, passes = terms = np.empty((3, rows.n_tasks))
+    for stack, found in learner.adapt(partial(_measure, loss), runtime, rows):
+        terms[:, stack] = found
+    sizes, costs = rows.sizes - learner.settings.n_prior_rows(rows.sizes), risks[:, None]
+    return Evidence(costs, np.ones_like(costs), sizes, sizes < 0, kls, passes * sizes)
 
 
-def constant_answer(tasks: list[Task], loss: EncodedLoss) -> tuple[float, str]:
-    """The mean loss of the best one, and that answer."""
-    answers, risks = loss.constant_risks(np.concatenate([y for _, y in tasks]), sizes_of(tasks))
-    means = risks.mean((1, 2))
-    return float(means.min()), answers[means.argmin()]
+def _measure(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -> tuple:
+    support = solver.support_rows(rows)
+    gibbs, kls = solver.gibbs(support)
+    # Risks are pooled over tasks, so no two tasks, and no two stacks, may share a draw.
+    seed = derive(solver.learner.settings.seed, Stream.TRANSFER_DRAWS, int(stack[0]))
+    risks, passes = solver.gibbs_risks(gibbs, support, loss, seed, share_draws=False)
+    return risks, kls, passes
 
 
-def under_another_bound(certificate: Certificate, bound: Bound) -> Certificate:
-    """What `bound` makes of the same measured terms."""
-    if bound._needs_fixed_prior and not certificate._prior_is_fixed:
-        return voided(replace(certificate, formula=_name(bound)), _only_unseen(bound))
-    risks = np.array(certificate.risks) / certificate.largest
-    n_draws = certificate.n_draws or [math.inf] * len(risks)
-    others = map(np.array, (certificate.kls, certificate.sizes, n_draws))
-    return _with_bound(certificate, bound, risks, *others)
+def under_bound(measured: Certificate, bound: Bound) -> Certificate:
+    """What `bound` makes of a certificate's measured terms."""
+    measured, sizes = replace(measured, formula=name_of(bound)), np.array(measured.sizes)
+    risks = np.divide(measured.risks, measured.largest).clip(max=1)
+    terms = _terms(measured, risks, np.array(measured.kls), sizes)
+    if reason := _only_unseen(measured, bound) or why_wrong(bound, terms):
+        return voided(measured, reason)
+    if measured.suspects:
+        terms = bound._against(terms, np.isin(range(len(risks)), measured.suspects))
+    n_draws = np.array(measured.n_draws or [math.inf] * len(risks), dtype=float)
+    monte_carlo, observed, value, events = bound._certify(terms, n_draws)
+    prices = monte_carlo, observed - monte_carlo - risks.mean(), value - observed
+    pools_unequal_sizes = getattr(bound, "pooled", False) and sizes.max() > 4 * sizes.min()
+    tighter = "KLBound(pooled=False)" if pools_unequal_sizes else bound._tighter
+    return concluded(measured, value, events, prices, _tighter_bound=tighter)
 
 
-def _name(bound: Bound) -> str:
+def name_of(bound: Bound) -> str:
     return " ".join(repr(bound).split())
 
 
-def _only_unseen(bound: Bound) -> str:
-    return f"{_name(bound)} holds only for tasks that the prior has not seen. {_KEEP_TASKS_OUT}"
+def _only_unseen(blank: Certificate, bound: Bound) -> str | None:
+    reason = f"{name_of(bound)} holds only for tasks that the prior has not seen. {_KEEP_TASKS_OUT}"
+    return reason if bound._needs_fixed_prior and not blank._prior_is_fixed else None
 
 
 def _terms(blank: Certificate, risks: np.ndarray, kls: np.ndarray, sizes: np.ndarray) -> Terms:
@@ -144,8 +120,8 @@ def _terms(blank: Certificate, risks: np.ndarray, kls: np.ndarray, sizes: np.nda
 
 def _hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None:
     """Why even a perfect learner could not be certified, if that is so."""
-    if bound._needs_fixed_prior and not blank._prior_is_fixed:
-        return _only_unseen(bound)
+    if reason := _only_unseen(blank, bound):
+        return reason
     zeros = np.zeros(len(sizes))
     best = float(bound.formula(_terms(blank, zeros, zeros, sizes)))
     if not math.isfinite(best):
@@ -160,52 +136,3 @@ def _hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None
             "does, takes a small model and thousands of tasks; see examples/no_holdout.py."
         )
     return None
-
-
-def _measure_terms(
-    loss: EncodedLoss, solver: Solver, samples: list[tuple[int, Task]]
-) -> list[tuple[float, float, int]]:
-    indices, tasks = zip(*samples, strict=True)
-    learner, rows = solver.learner, solver.support_rows(Pooled.of(tasks))
-    gibbs, kls = solver.gibbs(rows)
-    # Risks are pooled over tasks, so no two tasks, and no two stacks, may share a draw.
-    seed = derive(learner.settings.seed, Stream.TRANSFER_DRAWS, indices[0])
-    draws = generator(seed, solver.network.device)
-    risks, passes = gibbs.risks_of_draws(
-        solver.bound_rows(rows), learner.row_losses(loss), draws, share_draws=False
-    )
-    return list(zip(risks, kls, passes, strict=True))
-
-
-def _tighter_bound(bound: Bound, sizes: np.ndarray) -> str | None:
-    pools_unequal_sizes = getattr(bound, "pooled", False) and sizes.max() > 4 * sizes.min()
-    return "KLBound(pooled=False)" if pools_unequal_sizes else bound._tighter
-
-
-def _with_bound(
-    blank: Certificate,
-    bound: Bound,
-    risks: np.ndarray,
-    kls: np.ndarray,
-    sizes: np.ndarray,
-    n_draws: np.ndarray,
-) -> Certificate:
-    """Fill in `blank`, from risks that were estimated with `n_draws` in each task."""
-    terms = _terms(blank, risks, kls, sizes)
-    if reason := why_wrong(bound, terms):
-        return voided(replace(blank, formula=_name(bound)), reason)
-    if blank.suspects:
-        terms = bound._against(terms, torch.tensor(np.isin(range(len(risks)), blank.suspects)))
-    monte_carlo, observed, value, events = bound._certify(terms, n_draws)
-    return concluded(
-        blank,
-        value,
-        events,
-        formula=_name(bound),
-        empirical_error=float(risks.mean()),
-        monte_carlo_term=monte_carlo,
-        task_term=observed - monte_carlo - risks.mean(),
-        environment_term=value - observed,
-        risks=risks,
-        _tighter_bound=_tighter_bound(bound, sizes),
-    )

@@ -1,15 +1,14 @@
 """Choosing the bound that certifies, from tasks that it will not be measured on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 import numpy as np
 
-from skmeta._certificates.by_bound import constant_answer, measure
-from skmeta._certificates.claim import Claim
-from skmeta._data.validation import Task
-from skmeta._learners.base import BaseLearner
+from skmeta._certificates.by_bound import measure
+from skmeta._certificates.options import Claim
+from skmeta._data.rows import Rows
+from skmeta._learners.base import Learner
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds import BettingBound, Bound, KLBound, Terms
@@ -42,8 +41,8 @@ def _is_open(bound: Bound | None) -> TypeGuard[BettingBound]:
 
 def forecast(
     defaults: CertifyDefaults,
-    rehearsal: tuple[BaseLearner, Sequence[Task]],
-    training: list[Task],
+    rehearsal: tuple[Learner, Rows],
+    training: Rows,
     n_held_out: int,
     claim: Claim,
     runtime: Runtime,
@@ -59,15 +58,16 @@ def forecast(
     wanted = defaults.given or trained
     if not n_held_out and not _is_open(wanted):
         return defaults
-    n_tasks = n_held_out or len(training)
+    n_tasks = n_held_out or training.n_tasks
     rng = np.random.default_rng(derive(learner.settings.seed, Stream.FORECAST))
-    chosen = rng.permutation(len(tasks))[: min(n_tasks, _MOST_TASKS)]
-    found = measure(learner, [tasks[i] for i in chosen], claim.loss, runtime)
-    sample = Terms.of(found.risks, found.kls, found.sizes, 0, claim.delta / claim.n_candidates)
+    chosen = rng.permutation(tasks.n_tasks)[: min(n_tasks, _MOST_TASKS)]
+    found = measure(learner, tasks.select(chosen), claim.loss, runtime)
+    risks, kls, n_draws = found.costs[:, 0], np.asarray(found.kls), np.asarray(found.n_draws)
+    sample = Terms.of(risks, kls, found.sizes, 0, claim.delta / claim.n_candidates)
     terms = replace(sample, n_tasks=sample.n_tasks.new_tensor(n_tasks), prior_is_fixed=True)
 
     def value(bound: Bound) -> float:
-        return float(np.fmin(bound._certify(terms, found.n_draws).transfer, 1))
+        return float(np.fmin(bound._certify(terms, n_draws).transfer, 1))
 
     open_bet = wanted if _is_open(wanted) else BettingBound()
     defaults = replace(defaults, bet=min(open_bet, open_bet._in_expectation(terms), key=value))
@@ -77,8 +77,9 @@ def forecast(
     if is_named:
         own = value(defaults.bound(trained, trained))
         # Without the standard error, luck kept a useless bound in 3 of 7 fits on a survey.
-        cautious = own + found.risks.std() / len(chosen) ** 0.5
-        is_of_use = cautious <= constant_answer(training, claim.loss)[0] - _CLEARLY
+        cautious = own + risks.std() / len(chosen) ** 0.5
+        constants = claim.loss.constant_risks(training.y, training.sizes)[1].mean((1, 2))
+        is_of_use = cautious <= constants.min() - _CLEARLY
         if is_of_use or own <= value(lowest) + _CLEARLY:
             return defaults
     return replace(defaults, automatic=lowest)

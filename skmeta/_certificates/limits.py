@@ -3,42 +3,60 @@
 import math
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from scipy.special import betainccinv
 from scipy.stats import binom
-from torch import Tensor
 
-from skmeta.bounds._betting import betting_limit, catoni
+from skmeta._certificates.evidence import Evidence
+from skmeta.bounds._betting import betting_limit
 from skmeta.bounds._binary_kl import kl_inverse
-
-__all__ = [
-    "betting_limit",
-    "catoni",
-    "catoni_grid",
-    "chernoff",
-    "clopper_pearson",
-    "quantile_limit",
-    "tasks_for_quantile",
-]
 
 _LARGEST_C = 4.0
 _C_RATIO = 2.5
-
-
-def _float64(values: ArrayLike) -> Tensor:
-    return torch.tensor(np.asarray(values), dtype=torch.float64)
+TASK_FAILURE = 0.2  # of each task's own limit, in a limit on a quantile
 
 
 def chernoff(mean: ArrayLike, n: ArrayLike, delta: float) -> np.ndarray:
     """Limit on the expected mean of `n` independent values in [0, 1]."""
-    return kl_inverse(_float64(mean), -math.log(delta) / _float64(n)).numpy()
+    return kl_inverse(mean, np.divide(-math.log(delta), n)).numpy()
 
 
 def clopper_pearson(n_errors: ArrayLike, n_rows: ArrayLike, delta: float) -> np.ndarray:
     """The exact limit on a binomial rate."""
     n_right = np.subtract(n_rows, n_errors)
     return np.where(n_right > 0, betainccinv(np.add(n_errors, 1), np.maximum(n_right, 1), delta), 1)
+
+
+def by_betting(evidence: Evidence, delta: float, totals_are_known: bool = False) -> float:
+    """Limit on the loss, as the mean of one for each group. Suspects only count against."""
+    limits = []
+    for costs, totals in zip(evidence.costs.T, evidence.totals.T, strict=True):
+        worth, share = (
+            totals @ totals if totals_are_known else None,
+            delta / evidence.costs.shape[1],
+        )
+        limits.append(
+            betting_limit(costs, share, totals, suspects=evidence.is_suspect, worth=worth)
+        )
+    return float(np.mean(limits))
+
+
+def by_counting(evidence: Evidence, delta: float, is_binomial: bool) -> float:
+    """The same for rows that cost 0 or 1. Unless all have one chance, it is Chernoff's."""
+    n_errors, n_rows = evidence.costs.sum(0), evidence.totals.sum(0)
+    if is_binomial:
+        return float(clopper_pearson(n_errors, n_rows, delta / len(n_rows)).mean())
+    return float(chernoff(n_errors / n_rows, n_rows, delta / len(n_rows)).mean())
+
+
+def of_each_task(evidence: Evidence, is_zero_or_one: bool) -> np.ndarray:
+    """Each task's own limit, for `quantile_limit`. A suspect's is the largest loss."""
+    means, sizes = evidence.costs[:, 0], evidence.sizes
+    if is_zero_or_one:
+        own = clopper_pearson(np.rint(means * sizes), sizes, TASK_FAILURE)
+    else:
+        own = chernoff(means, sizes, TASK_FAILURE)
+    return np.where(evidence.is_suspect, 1, own)
 
 
 def quantile_limit(own_limits: np.ndarray, quantile: float, failure: float, delta: float) -> float:

@@ -7,9 +7,9 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.scalers import scalers_cancel
 from skmeta._compose.callers import Surroundings
 from skmeta._data import splits
-from skmeta._data.validation import Task
-from skmeta._families.targets import Targets
-from skmeta._learners.base import BaseLearner
+from skmeta._data.rows import Rows
+from skmeta._families.base import Family
+from skmeta._learners.base import Learner
 
 USE_PREPROCESSOR = (
     "Pass the transformer as preprocessor= instead, which is fitted on the training tasks alone, "
@@ -35,9 +35,7 @@ _WEIGHTS_SAW_THEM = (
 )
 
 
-def without_scalers(
-    outside: Surroundings, training: list[Task], learner: BaseLearner
-) -> Surroundings:
+def without_scalers(outside: Surroundings, training: Rows, learner: Learner) -> Surroundings:
     """Leave out the steps in front if nothing that they learned reaches the network."""
     is_direct = outside.fronts and outside.fronts[0].is_direct
     if is_direct and scalers_cancel(outside.steps, training, learner):
@@ -46,7 +44,7 @@ def without_scalers(
 
 
 def why_not_on_training_tasks(
-    targets: Targets,
+    family: Family,
     is_preprocessed: bool,
     is_standardized: bool,
     is_balanced: bool,
@@ -55,7 +53,7 @@ def why_not_on_training_tasks(
     """What `fit` took from its tasks that the hyper-KL does not pay for, and the remedy."""
     if is_preprocessed:
         return _PREPROCESSOR_SAW_THEM
-    if targets.are_numbers:
+    if family.are_numbers:
         return _TARGETS_SAW_THEM
     if is_standardized:
         return _SCALING_SAW_THEM

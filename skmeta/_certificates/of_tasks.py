@@ -1,24 +1,32 @@
 """From tasks and the arguments of `certify` to a certificate of the whole procedure."""
 
+from dataclasses import replace
 from functools import partial
 
-from skmeta._certificates.by_bound import bound_certificate
-from skmeta._certificates.claim import Claim
+import numpy as np
+
+from skmeta._certificates.by_bound import bound_certificate, name_of
 from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.holdout import holdout_certificate
-from skmeta._certificates.options import CertifyOptions
+from skmeta._certificates.options import CertifyOptions, Claim
 from skmeta._certificates.record import Certificate, voided
-from skmeta._certificates.screening import screen_tasks
+from skmeta._certificates.screening import Population, screen_tasks, unknown_labels_note
 from skmeta._certificates.seen.rows import Offered
 from skmeta._certificates.seen.training_rows import TrainingRows
-from skmeta._families.targets import NEEDS_ROWS
-from skmeta._learners.base import BaseLearner
+from skmeta._families.categorical import NEEDS_ROWS
+from skmeta._learners.base import Learner
+from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds._names import check_bound
 
+_ONE_TASK = (
+    "one task says nothing about other tasks. Use the adapted model's own certificate, "
+    "or give more tasks."
+)
+
 
 def certify_tasks(
-    learner: BaseLearner,
+    learner: Learner,
     offered: Offered,
     training: TrainingRows | None,
     claim: Claim,
@@ -30,30 +38,46 @@ def certify_tasks(
     hyper_kl: float | None = None,
     measure_anyway: bool = True,
 ) -> Certificate:
-    """Screen the tasks, and measure those that count. The keywords are passed on."""
+    """Screen the tasks, and measure those that count. `hyper_kl` is None for unseen ones."""
     options.check_loss(claim.loss)
-    if options.n_support == 0 and not learner.targets.are_shared:
+    if options.n_support == 0 and not learner.family.are_shared:
         raise ValueError(NEEDS_ROWS)
-    screen = partial(screen_tasks, offered, training, complain=complain)
+    population, obstacle = screen_tasks(offered, training, options, complain), offered.obstacle
+    notes = population.notes + unknown_labels_note(learner.family, population.rows.y)
+    blank = claim.blank(
+        options.method,
+        "an order statistic of the tasks' limits" if options.quantile else "a betting limit",
+        population.n_support,
+        conditions=population.conditions,
+        notes=population.left_out + notes,
+        split=options.split,
+        quantile=options.quantile,
+    )
+    measure = holdout_certificate
     if options.method == "bound":
         asked = None if options.bound is None else check_bound(options.bound)
         bound = check_bound(defaults.bound(asked, learner.settings.bound))
-        population = screen(options.n_support, 0)
-        return bound_certificate(
-            learner,
-            population,
-            claim,
-            bound,
-            runtime,
-            hyper_kl=hyper_kl,
-            obstacle=offered.obstacle,
-            measure_anyway=measure_anyway,
+        blank = replace(
+            blank,
+            formula=name_of(bound),
+            hyper_kl=hyper_kl or 0.0,
+            _prior_is_fixed=hyper_kl is None,
         )
-    n_support = 0.5 if options.n_support is None else options.n_support
-    is_ordered = options.split == "ordered"
-    independent = options.quantile is not None or (n_support > 0 and not is_ordered)
-    population = screen(n_support, 1, is_ordered=is_ordered, independent_rows=independent)
-    certificate = holdout_certificate(
-        learner, population, claim, runtime, split=options.split, quantile=options.quantile
-    )
-    return voided(certificate, offered.obstacle) if offered.obstacle else certificate
+        measure = partial(
+            bound_certificate, bound=bound, obstacle=obstacle, measure_anyway=measure_anyway
+        )
+    if reason := _too_few(population, obstacle):
+        return voided(blank, reason)
+    rng = np.random.default_rng(derive(learner.settings.seed, Stream.CERTIFYING_ROWS))
+    certificate = measure(learner, population, blank, claim.loss, runtime, rng)
+    return voided(certificate, obstacle) if obstacle and blank.kind == "holdout" else certificate
+
+
+def _too_few(population: Population, obstacle: str | None) -> str | None:
+    if population.rows.n_tasks < 2 and not population.left_out:
+        return _ONE_TASK
+    if population.rows.n_tasks < 2:
+        return obstacle or " ".join(["too few tasks are left.", *population.left_out])
+    if population.is_suspect.all():
+        return obstacle or "every task may have been seen in training. Use fresh ones."
+    return None

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from skmeta._certificates.record import Certificate
 from skmeta._data.splits import N_SUPPORT
 from skmeta._families.costs import EncodedLoss
 from skmeta._runtime.sklearn_private import Interval, StrOptions
@@ -21,8 +24,8 @@ CERTIFY_CONSTRAINTS = {
 }
 
 
-def make_loss(loss: Loss | str | None, default: Loss) -> Loss:
-    return _NAMED_LOSSES[loss]() if isinstance(loss, str) else default if loss is None else loss
+def make_loss(loss: Loss | str | None) -> Loss | None:
+    return _NAMED_LOSSES[loss]() if isinstance(loss, str) else loss
 
 
 @dataclass(frozen=True)
@@ -74,3 +77,31 @@ def _needs_holdout(what: str, because: str) -> None:
         f'{what} has no proof with method="bound", as a PAC-Bayes bound {because}. '
         'Use method="holdout".'
     )
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What to certify. `n_candidates` settings were compared on the data, and share `delta`."""
+
+    loss: EncodedLoss
+    n_classes: int
+    delta: float
+    n_candidates: int = 1
+
+    def blank(self, kind: Any, formula: str, n_support: np.ndarray, **fields: Any) -> Certificate:
+        """A certificate that promises nothing yet, for tasks adapted on `n_support` rows each."""
+        return Certificate(
+            value=float(self.loss.largest),
+            loss=self.loss.name,
+            largest=float(self.loss.largest),
+            _meaning=self.loss.meaning,
+            _proviso=self.loss.proviso,
+            delta=self.delta,
+            kind=kind,
+            formula=formula,
+            n_classes=self.n_classes,
+            n_tasks=len(n_support),
+            n_support=(int(n_support.min()), int(n_support.max())) if len(n_support) else (0, 0),
+            n_candidates=self.n_candidates,
+            **fields,
+        )

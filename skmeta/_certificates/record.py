@@ -3,13 +3,12 @@
 import html
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skmeta._certificates.fields import CertificateFields
-from skmeta._certificates.wording import describe, why_vacuous
+from skmeta._certificates.wording import TERM_NAMES, describe, why_vacuous
 from skmeta._runtime.versioned import State, Versioned
 
 _UNCHECKED = (
@@ -20,7 +19,7 @@ _ROUNDING = 1e-12  # more than float64 loses in any of the formulas
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Certificate(Versioned, CertificateFields):
+class Certificate(Versioned):
     """An upper bound on an error rate or another loss, with the terms that made it.
 
     Print it to read in plain words what it promises. Estimators make certificates;
@@ -93,6 +92,62 @@ class Certificate(Versioned, CertificateFields):
     (True, 0.05, False)
     """
 
+    # A new field needs a default that is true of every certificate saved before it.
+    value: float
+    delta: float
+    kind: Literal["bound", "holdout", "task", "test"]
+    formula: str
+    n_classes: int
+    n_tasks: int
+    n_support: tuple[int, int]
+    empirical_error: float | None = None
+    monte_carlo_term: float | None = None
+    task_term: float | None = None
+    environment_term: float | None = None
+    risks: tuple[float, ...] = ()
+    kls: tuple[float, ...] = ()
+    sizes: tuple[int, ...] = ()
+    n_draws: tuple[int, ...] = ()
+    hyper_kl: float = 0.0
+    delta_shares: tuple[tuple[str, float], ...] = ()
+    reason: str | None = None
+    _tighter_bound: str | None = None
+    conditions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    n_candidates: int = 1
+    loss: str = "error"
+    largest: float = 1.0
+    _meaning: str | None = None
+    _proviso: str | None = None
+    baseline: float | None = None
+    baseline_answer: str | None = None
+    split: str = "random"
+    quantile: float | None = None
+    _prior_is_fixed: bool = False
+    suspects: tuple[int, ...] = ()
+    row_error: float | None = None
+    period: str | None = None
+
+    @property
+    def is_vacuous(self) -> bool:
+        """Whether the bound is the loss's largest value, which promises nothing."""
+        return self.value >= self.largest
+
+    @property
+    def beats_baseline(self) -> bool:
+        """Whether the bound is below the measured loss of the best constant answer."""
+        return self.baseline is not None and self.value < self.baseline
+
+    @property
+    def _is_about_tasks(self) -> bool:
+        """Whether it speaks of new tasks, rather than of one adapted model."""
+        return self.kind in ("bound", "holdout")
+
+    @property
+    def predictor(self) -> str:
+        """The name of the adapted model's method whose error is bounded."""
+        return "predict_randomized" if self.kind in ("bound", "task") else "predict"
+
     def _attributes(self, state: State, version: int) -> State:
         if version > 1:
             return state
@@ -128,56 +183,28 @@ def spendable(blank: Certificate) -> float:
 
 
 def concluded(
-    blank: Certificate,
-    value: float | np.floating,
-    events: dict[str, float],
-    *,
-    risks: ArrayLike,
-    empirical_error: float,
-    monte_carlo_term: float = 0.0,
-    task_term: float | np.floating = 0.0,
-    environment_term: float | np.floating = 0.0,
-    **others: Any,
+    measured: Certificate, value: float, events: dict[str, float], terms: ArrayLike, **others: Any
 ) -> Certificate:
-    """Fill in `blank`, from losses in [0, 1]. The `events` share `spendable(blank)`."""
-    if blank.n_candidates > 1:
-        events = events | {"the search's other candidates": blank.delta - spendable(blank)}
+    """With a `value` in [0, 1], and its `terms` for random weights, few rows and few tasks.
+
+    The `events` share `spendable(measured)`.
+    """
+    if measured.n_candidates > 1:
+        events = events | {"the search's other candidates": measured.delta - spendable(measured)}
     # `replace` takes several times as long, which shows when thousands of tasks adapt.
-    unit, certificate = blank.largest, object.__new__(Certificate)
-    vars(certificate).update(
-        vars(blank),
-        value=unit * round_up(float(value)),
-        delta_shares=tuple(events.items()),
-        risks=tuple((unit * np.asarray(risks)).tolist()),
-        empirical_error=unit * empirical_error,
-        monte_carlo_term=unit * monte_carlo_term,
-        task_term=unit * float(task_term),
-        environment_term=unit * float(environment_term),
-        **others,
-    )
+    unit, certificate = measured.largest, object.__new__(Certificate)
+    prices = zip(list(TERM_NAMES)[1:], np.multiply(unit, terms).tolist(), strict=True)
+    others |= {"value": unit * round_up(float(value)), "delta_shares": tuple(events.items())}
+    vars(certificate).update(vars(measured), **dict(prices), **others)
     return certificate
 
 
-def voided(certificate: Certificate, reason: str, *, keep_terms: bool = True) -> Certificate:
-    """The same certificate with no promise, and the `reason` for that."""
-    kept = ["delta", "kind", "formula", "n_classes", "n_tasks", "n_support", "hyper_kl"]
-    kept += ["n_candidates", "loss", "largest", "_proviso", "split", "quantile", "_prior_is_fixed"]
-    if keep_terms:
-        kept += [
-            "empirical_error",
-            "risks",
-            "kls",
-            "sizes",
-            "n_draws",
-            "baseline",
-            "baseline_answer",
-        ]
-    return Certificate(
-        value=certificate.largest,
-        delta_shares=(("unspent", certificate.delta),),
-        reason=reason,
-        **{name: getattr(certificate, name) for name in kept},
-    )
+def voided(certificate: Certificate, reason: str) -> Certificate:
+    """The same measurements with no promise, and the `reason` for that."""
+    prices = dict.fromkeys(list(TERM_NAMES)[1:])
+    unspent = (("unspent", certificate.delta),)
+    promise = {"value": certificate.largest, "delta_shares": unspent, "conditions": (), "notes": ()}
+    return replace(certificate, reason=reason, **prices | promise)  # type: ignore[arg-type]
 
 
 def noted(certificate: Certificate, notes: tuple[str, ...]) -> Certificate:

@@ -14,10 +14,10 @@ from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from skmeta._compose.steps import Steps, learns, leaves
+from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
-from skmeta._data.validation import Pooled, Task
-from skmeta._learners.base import BaseLearner
-from skmeta._learners.settings import shuffled
+from skmeta._learners.base import Learner
+from skmeta._learners.settings import order_by_size
 
 Scalers = list[tuple[Any, np.ndarray]]  # in turn, each with the network's columns that it made
 
@@ -26,14 +26,9 @@ _AFFINE = (StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler)
 _ROUNDING = 1e-7
 
 
-def scalers_cancel(
-    steps: Sequence[tuple[str, Any]], training: list[Task], learner: BaseLearner
-) -> bool:
+def scalers_cancel(steps: Sequence[tuple[str, Any]], training: Rows, learner: Learner) -> bool:
     """Whether all that `steps` learned cancels. `training` has come out of them."""
-    ours, (X, _, sizes) = (
-        learner.network.scaling,
-        Pooled.of(shuffled(training, learner.settings.seed)),
-    )
+    ours, X = learner.network.scaling, training.X[order_by_size(training, learner.settings.seed)]
     scalers = _scalers(list(steps), np.arange(X.shape[1]))
     if not scalers or X.ndim != 2:
         return scalers == []
@@ -46,7 +41,7 @@ def scalers_cancel(
     for scaler, columns in scalers:
         rows[:, columns] = clone(scaler).fit(rows[2:, columns]).transform(rows[:, columns])
     is_scaled = np.isfinite(ours.limit)
-    theirs = Scaling.fit(np.split(rows[2:], np.cumsum(sizes)[:-1])) if is_scaled else ours
+    theirs = Scaling.fit(training.by_task(rows[2:])) if is_scaled else ours
     maps = (probes - ours.center) / ours.scale, (rows[:2] - theirs.center) / theirs.scale
     return bool(np.allclose(*maps, rtol=_ROUNDING, atol=_ROUNDING))
 

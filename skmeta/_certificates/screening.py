@@ -5,17 +5,19 @@ counts against the model and never for it.
 """
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.seen import chance
 from skmeta._certificates.seen.own_rows import Matches, OwnRows
-from skmeta._certificates.seen.rows import Offered, Rows
+from skmeta._certificates.seen.rows import Hashed, Offered
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._data import splits
-from skmeta._data.validation import Task
-from skmeta._runtime.hashing import mix, owners
+from skmeta._data.rows import Rows
+from skmeta._families.base import Family
+from skmeta._runtime.hashing import mix
 
 _REFUSED = 2 / 3  # a call is, if this part of what it offers was seen
 _SEEN_TASK = (
@@ -54,13 +56,13 @@ def screen_each(offered: Offered, training: TrainingRows | None) -> list[Screene
     rows, notes = offered.rawest, _notes(offered, training)
     suspects = training.suspects_alone(offered) if training else np.zeros(len(rows.sizes))
     copies = chance.count_copies(rows, training.pair_chance if training else 0.0).tolist()
-    examples = np.split(rows.examples, np.cumsum(rows.sizes)[:-1])
+    examples = rows.by_task(rows.examples)
     return [
         Screened(
             offered.obstacle or (_SEEN_TASK if is_suspect else None),
             notes + _copies_note(n_copies, len(own)),
             n_copies,
-            OwnRows(own.copy(), n_copies > 0, offered.raw is not None, rows.cells.shape[1]),
+            OwnRows(own.copy(), n_copies > 0, offered.rows.raw is not None, rows.X.shape[1]),
         )
         for is_suspect, n_copies, own in zip(suspects, copies, examples, strict=True)
     ]
@@ -131,7 +133,7 @@ def screen_test_rows(
     """For a model that was adapted on `n_support` rows a task, which `own` may have found."""
     rows, notes = offered.rawest, _notes(offered, training)
     suspects = own.suspects | (training.suspect_rows(offered) if training else False)
-    identities = rows.examples[:, 0] + mix(owners(rows.sizes).astype(np.uint64))
+    identities = rows.examples[:, 0] + mix(rows.owners.astype(np.uint64))
     is_copy = np.repeat(copies_in(rows, training) > 0, rows.sizes)
     is_copy[np.unique(identities, return_index=True)[1]] = False
     notes = notes if own.can_tell else (CANNOT_TELL, *notes)
@@ -139,7 +141,7 @@ def screen_test_rows(
     return TestRows(rows.y, everything, suspects, is_copy, n_support, notes, offered.obstacle)
 
 
-def copies_in(rows: Rows, training: TrainingRows | None) -> np.ndarray:
+def copies_in(rows: Hashed, training: TrainingRows | None) -> np.ndarray:
     known = training.pair_chance if training else 0.0
     return chance.count_copies(rows, np.maximum(known, chance.chances_from_others(rows)))
 
@@ -147,7 +149,7 @@ def copies_in(rows: Rows, training: TrainingRows | None) -> np.ndarray:
 class Population(NamedTuple):
     """The tasks that are measured, the rows of each to adapt on, and whom they stand for."""
 
-    tasks: list[Task]
+    rows: Rows
     n_support: np.ndarray
     n_copies: np.ndarray
     is_suspect: np.ndarray
@@ -157,26 +159,24 @@ class Population(NamedTuple):
 
 
 def screen_tasks(
-    offered: Offered,
-    training: TrainingRows | None,
-    n_support: float | None,
-    n_query: int,
-    *,
-    complain: bool,
-    is_ordered: bool = False,
-    independent_rows: bool = True,
+    offered: Offered, training: TrainingRows | None, options: CertifyOptions, complain: bool
 ) -> Population:
     """Leave out the tasks that have too few rows, and find the suspects among the others.
 
-    `n_support=None` is all of a task's rows. Unless it may `complain`, it can leave none.
+    Unless it may `complain`, it can leave none.
     """
-    sizes, conditions, left_out = offered.sizes, [], []
+    sizes, conditions, left_out = offered.rows.sizes, [], []
+    n_support, n_query, is_ordered = options.n_support, 0, options.split == "ordered"
+    if options.method == "holdout":
+        n_support, n_query = 0.5 if n_support is None else n_support, 1
     support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
     short, lack = support + n_query > sizes, "too few rows"
     fewest = splits.fewest_rows(n_support, n_query) - 1
     condition = f"with more than {fewest:,} row" + ("" if fewest == 1 else "s")
-    if is_ordered and offered.times is not None:
-        support = splits.between_times(support, sizes, offered.times, isinstance(n_support, float))
+    if is_ordered and offered.rows.time is not None:
+        support = splits.between_times(
+            support, sizes, offered.rows.time, isinstance(n_support, float)
+        )
         if ((support >= sizes) != short).any():
             short, lack = support >= sizes, "no later row"
             condition = "that have a later row than those adapted on"
@@ -186,18 +186,19 @@ def screen_tasks(
         conditions.append(condition)
         left_out.append(left_out_note(short.sum(), len(short), "tasks", f"have {lack}"))
     offered, support = offered.select(~short), support[~short]
-    if not offered.tasks:
-        return Population([], support, support, short[:0], (), tuple(left_out), ())
+    if short.all():
+        return Population(offered.rows, support, support, short[:0], (), tuple(left_out), ())
 
     suspects, notes = _suspect_tasks(offered, training, complain)
     if training and not offered.have_ids and not training.can_check(offered):
         notes += (CANNOT_CHECK,)
     if not offered.have_ids and ((training and training.is_pool) or chance.is_pool(offered.rawest)):
         conditions.append("from the same pool of rows")
-    copies = copies_in(offered.rawest, training) if independent_rows else 0 * support
-    notes += _copies_note(copies.sum(), offered.sizes.sum())
+    needs_independent_rows = options.quantile or (n_support != 0 and not is_ordered)
+    copies = copies_in(offered.rawest, training) if needs_independent_rows else 0 * support
+    notes += _copies_note(copies.sum(), offered.rows.sizes.sum())
     return Population(
-        offered.tasks, support, copies, suspects, tuple(conditions), tuple(left_out), notes
+        offered.rows, support, copies, suspects, tuple(conditions), tuple(left_out), notes
     )
 
 
@@ -226,12 +227,10 @@ def _copies_note(count: int, total: int, fate: str = "count as the worst answers
     return (_COPIES.format(count, total, fate),) if count else ()
 
 
-def with_copies(risks: Any, n_copies: Any, n_measured: Any, most: Any = 1) -> Any:
-    """Mean costs, had all of each task's copies been measured, and each cost the `most` it can.
-
-    A higher risk keeps every bound true if the rows were independent after all.
-    """
-    return np.minimum(risks + n_copies / n_measured, np.maximum(risks, most))
+def unknown_labels_note(family: Family, y: np.ndarray) -> tuple[str, ...]:
+    count = np.count_nonzero(~family.is_known(y))
+    text = f"{count:,} of the {len(y):,} rows have labels that the model lacks."
+    return (f"{text} They count as errors.",) if count else ()
 
 
 def left_out_note(count: int, total: int, noun: str, why: str) -> str:

@@ -5,60 +5,46 @@ from dataclasses import replace
 import numpy as np
 
 from skmeta._certificates import limits
-from skmeta._certificates.claim import Claim, best_constant
+from skmeta._certificates.evidence import Evidence
+from skmeta._certificates.options import Claim
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
-from skmeta._certificates.screening import TestRows
+from skmeta._certificates.screening import TestRows, unknown_labels_note
+from skmeta._families.base import Family
 
 
-def unseen_rows_certificate(claim: Claim, test: TestRows, predicted: np.ndarray) -> Certificate:
+def unseen_rows_certificate(
+    family: Family, claim: Claim, test: TestRows, predicted: np.ndarray
+) -> Certificate:
     """From test rows and the answers of `predict`. Given their groups, rows are independent."""
-    loss, test, rows = claim.loss, test.announced(), test.is_counted
-    y, predicted = test.y[rows], claim.targets.encode(np.asarray(predicted), test.y)[rows]
-    suspects = (test.is_suspect | test.is_copy)[rows]
-    visits = np.arange(len(y)) if test.visits is None else test.visits[rows]
-    is_plain = not suspects.any() and len(np.unique(visits)) == len(y)
-    # The rows of many tasks have different chances of an error, so their count is no binomial.
-    formula = "the Clopper-Pearson limit" if len(test.n_support) == 1 else "Chernoff's bound"
-    formula = formula if loss.is_zero_or_one and is_plain else "a betting limit"
-    blank = claim.blank("test", formula, test.n_support)
-    blank = replace(blank, notes=claim.targets.notes(y) + test.notes, period=test.period)
-    members = loss.members(y).astype(bool)
-    if test.obstacle:
-        return voided(blank, test.obstacle)
-    if not members.any(0).all():
-        return voided(blank, f"no test row is of a class that the {loss.name} needs.")
-
-    delta, values, risks = spendable(blank) / members.shape[1], [], []
-    for costs, own in zip(loss.costs(y, predicted).T, members.T, strict=True):
-        value = _of_rows(costs[own], delta, loss.is_zero_or_one, blank.n_tasks)
-        if not is_plain:  # the rows decide that, so the limit must not fall with it
-            value = max(value, _of_visits(costs[own], visits[own], suspects[own], delta))
-        values.append(value)
-        risks.append(costs[own].mean())
-    value, risk = float(np.mean(values)), float(np.mean(risks))
-    answers, constants = loss.constant_risks(y, np.array([len(y)]))
-    return concluded(
-        best_constant(blank, answers, constants[:, 0], lambda r: (r / members.mean(0)).mean(1)),
-        value,
-        {"test rows": spendable(blank)},
-        empirical_error=risk,
-        task_term=value - risk,
-        risks=[risk],
-        sizes=(int(members.any(1).sum()),),
+    predicted = family.encode(np.asarray(predicted), test.y)[test.is_counted]
+    loss, test = claim.loss, test.announced().take(test.is_counted)
+    y, visits = test.y, np.arange(len(test.y)) if test.visits is None else test.visits
+    rows = Evidence(
+        loss.costs(y, predicted),
+        loss.members(y),
+        np.ones_like(visits),
+        test.is_suspect | test.is_copy,
     )
+    is_plain = not rows.is_suspect.any() and len(np.unique(visits)) == len(y)
+    is_binomial = len(test.n_support) == 1  # or the rows' chances of an error differ
+    formula = "the Clopper-Pearson limit" if is_binomial else "Chernoff's bound"
+    formula = formula if loss.is_zero_or_one and is_plain else "a betting limit"
+    notes = unknown_labels_note(family, y) + test.notes
+    blank = claim.blank("test", formula, test.n_support, notes=notes, period=test.period)
+    if test.obstacle or not rows.totals.any(0).all():
+        return voided(
+            blank, test.obstacle or f"no test row is of a class that the {loss.name} needs."
+        )
 
-
-def _of_rows(costs: np.ndarray, delta: float, is_zero_or_one: bool, n_tasks: int) -> float:
-    if not is_zero_or_one:
-        return limits.betting_limit(costs, delta)
-    if n_tasks > 1:
-        return float(limits.chernoff(costs.mean(), len(costs), delta))
-    return float(limits.clopper_pearson(costs.sum(), len(costs), delta))
-
-
-def _of_visits(costs: np.ndarray, visits: np.ndarray, suspects: np.ndarray, delta: float) -> float:
-    """A limit on the mean over rows, where only the visits are independent."""
-    _, visits, sizes = np.unique(visits, return_inverse=True, return_counts=True)
-    scores, totals = np.bincount(visits, costs) / sizes.max(), sizes / sizes.max()
-    suspects = np.bincount(visits, suspects) > 0
-    return limits.betting_limit(scores, delta, totals, suspects=suspects, worth=totals @ totals)
+    delta, trusted = spendable(blank), replace(rows, is_suspect=np.zeros(len(y), dtype=bool))
+    if loss.is_zero_or_one:
+        value = limits.by_counting(trusted, delta, is_binomial)
+    else:
+        value = limits.by_betting(trusted, delta, totals_are_known=True)
+    if not is_plain:  # the rows decide that, so the limit must not fall with it
+        value = max(value, limits.by_betting(rows.merged(visits), delta, totals_are_known=True))
+    size = np.array([len(y)])
+    means = (each.mean(0, keepdims=True) for each in (rows.costs, rows.totals))
+    whole = Evidence(next(means), next(means), np.array([rows.totals.any(1).sum()]), size < 0)
+    measured = whole.recorded(blank, loss, y, size, size)
+    return concluded(measured, value, {"test rows": delta}, (0, value - rows.loss(), 0))

@@ -1,10 +1,14 @@
 """A certificate in plain words."""
 
+from __future__ import annotations
+
 import math
 import textwrap
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from skmeta._certificates.fields import CertificateFields
+if TYPE_CHECKING:
+    from skmeta._certificates.record import Certificate
 
 TERM_NAMES = {
     "empirical_error": "measured",
@@ -21,29 +25,29 @@ _REMEDIES = {
 _USE_HOLDOUT = ', or the hold-out certificate: certify(tasks, method="holdout")'
 
 
-def terms_of(c: CertificateFields) -> dict[str, float]:
+def terms_of(c: Certificate) -> dict[str, float]:
     """The parts of the bound, by field."""
     return {field: getattr(c, field) or 0.0 for field in TERM_NAMES}
 
 
-def _is_rate(c: CertificateFields) -> bool:
+def _is_rate(c: Certificate) -> bool:
     return c.largest == 1 and c._proviso is None
 
 
-def amount(c: CertificateFields, value: float) -> str:
+def amount(c: Certificate, value: float) -> str:
     return f"{value:.1%}" if _is_rate(c) else f"{value:,.{_decimals(c)}f}"
 
 
-def at_most(c: CertificateFields) -> str:
+def at_most(c: Certificate) -> str:
     scale = 10 ** (3 if _is_rate(c) else _decimals(c))
     return amount(c, math.ceil(c.value * scale) / scale)  # never round a promise down
 
 
-def _decimals(c: CertificateFields) -> int:
+def _decimals(c: Certificate) -> int:
     return max(0, 2 - math.floor(math.log10(c.largest)))
 
 
-def describe(certificate: CertificateFields, width: int | None) -> Iterator[str]:
+def describe(certificate: Certificate, width: int | None) -> Iterator[str]:
     """A headline and indented details, wrapped at `width`."""
     for index, text in enumerate(_sentences(certificate)):
         indent = "  " if index else ""
@@ -56,7 +60,7 @@ def describe(certificate: CertificateFields, width: int | None) -> Iterator[str]
         )
 
 
-def _sentences(c: CertificateFields) -> Iterator[str]:
+def _sentences(c: Certificate) -> Iterator[str]:
     yield _headline(c)
     if c.reason is not None:
         yield f"Why: {c.reason}"
@@ -79,18 +83,18 @@ def _sentences(c: CertificateFields) -> Iterator[str]:
         yield f"Assumes: {_assumptions(c)}."
 
 
-def _advice(c: CertificateFields) -> str:
+def _advice(c: Certificate) -> str:
     terms = terms_of(c)
     other = f", as might {c._tighter_bound}" if c._tighter_bound else ""
     holdout = _USE_HOLDOUT if c.kind == "bound" else ""
     return f"{_REMEDIES[max(terms, key=terms.__getitem__)]}{other}{holdout}."
 
 
-def why_vacuous(c: CertificateFields) -> str:
+def why_vacuous(c: Certificate) -> str:
     return c.reason or f"{' + '.join(_parts(c))} reaches the largest {c.loss}. {_advice(c)}"
 
 
-def _headline(c: CertificateFields) -> str:
+def _headline(c: Certificate) -> str:
     subject = f"the {c.loss} on new tasks" if c._is_about_tasks else f"this model's {c.loss}"
     if c.is_vacuous:
         return f"Vacuous certificate: it promises nothing about {subject}."
@@ -102,13 +106,13 @@ def _headline(c: CertificateFields) -> str:
     return f"With {100 * (1 - c.delta):.10g}% confidence, {claim}{proviso}{among}."
 
 
-def _needs_advice(c: CertificateFields) -> bool:
+def _needs_advice(c: Certificate) -> bool:
     if c.baseline is None:  # as in files of format 1
         return c.value >= 1 - 1 / c.n_classes
     return c.is_vacuous or (c.baseline > 0 and not c.beats_baseline)
 
 
-def _covers(c: CertificateFields) -> str:
+def _covers(c: Certificate) -> str:
     if not c._is_about_tasks and c.n_tasks > 1:
         return f"predict, as it is now, on new rows of the same {c.n_tasks:,} tasks in the same mix"
     if not c._is_about_tasks:
@@ -126,7 +130,7 @@ def _covers(c: CertificateFields) -> str:
     return f"{text}, on average; {worse} may do much worse"
 
 
-def _scope(c: CertificateFields) -> Iterator[str]:
+def _scope(c: Certificate) -> Iterator[str]:
     """How tasks are weighted, and which time it speaks of."""
     by_row = (
         "" if c.row_error is None else f"; over all rows, {amount(c, c.row_error)} was measured"
@@ -143,7 +147,7 @@ def _scope(c: CertificateFields) -> Iterator[str]:
         yield f"It speaks of the period that was measured{period}. A later one may differ."
 
 
-def _parts(c: CertificateFields) -> Iterator[str]:
+def _parts(c: Certificate) -> Iterator[str]:
     fewest, most = min(c.sizes), max(c.sizes)
     rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
     reasons = {
@@ -157,7 +161,7 @@ def _parts(c: CertificateFields) -> Iterator[str]:
             yield f"{amount(c, value)} {reasons[field]}"
 
 
-def _assumptions(c: CertificateFields) -> str:
+def _assumptions(c: Certificate) -> str:
     new = (
         "are new to training, to any pretrained module, to your own choices, and to any "
         "transformer or TaskWise that you fitted by hand"

@@ -82,9 +82,9 @@ def _is_in_worker() -> bool:
 
 
 def is_by_hand() -> bool:
-    """Whether no pipeline or meta-learner is behind the `fit` that is running."""
+    """Whether no pipeline or estimator of ours is behind the `fit` that is running."""
     outers = (call.get("self") for _, call in _calls(*_FITS))
-    is_inside = any(isinstance(o, Pipeline) or hasattr(type(o), "preprocessor_") for o in outers)
+    is_inside = any(isinstance(o, Pipeline) or hasattr(type(o), "certified_bound_") for o in outers)
     return not is_inside and not _is_in_worker()
 
 

@@ -25,6 +25,12 @@ class _CutTask(tuple):
         return tuple, (tuple(self),)
 
 
+def part_of_table(X: Any, y: Any, rows: np.ndarray, group: Any = None) -> RawTask:
+    task = _CutTask((X, y))
+    task.group, task.rows = group, rows
+    return task
+
+
 def is_task(item: Any) -> bool:
     """Whether `item` is an (X, y) pair, as opposed to two rows or two tasks."""
     if not isinstance(item, tuple | list) or len(item) != 2:
@@ -105,7 +111,7 @@ def naming(name: Any, task: Any = None) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError) as error:
-        if name is None:
+        if name is None and not isinstance(task, _CutTask):
             raise
         kind, text = TypeError if isinstance(error, TypeError) else ValueError, str(error)
         if isinstance(task, _CutTask):
@@ -113,7 +119,7 @@ def naming(name: Any, task: Any = None) -> Iterator[None]:
             text = re.sub(
                 r"(?<!')\brow (\d+)", lambda m: f"row {task.rows[int(m[1])]} of the table", text
             )
-        raise kind(f"In task {name!r}: {text}") from error
+        raise kind(text if name is None else f"In task {name!r}: {text}") from error
 
 
 def is_missing(value: Any) -> bool:
@@ -162,10 +168,8 @@ def _split(X: Any, y: Any, groups: Any) -> dict[Any, RawTask]:
         X = safe_indexing(X, [i for i, name in enumerate(columns) if name not in named], axis=1)
     check_consistent_length(X, y, groups)
     table = X.tocsr() if sparse.issparse(X) else X, y
-    tasks: dict[Any, Any] = {}
-    for group, rows in _rows_by_group(groups).items():
-        tasks[group] = task = _CutTask(take(table, rows))
-        task.group, task.rows = group, rows
+    by_group = _rows_by_group(groups).items()
+    tasks = {group: part_of_table(*take(table, rows), rows, group) for group, rows in by_group}
     if not tasks:
         raise ValueError("The table has no rows.")
     return tasks

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmeta._data.validation import Pooled
+from skmeta._data.rows import Rows
 
 _SAMPLE_NUMBERS = 2**23
 _LIMIT = 8.0
@@ -64,7 +64,7 @@ class Scaling:
             raise ValueError("X has values too large for float32. Use standardize=True.")
         return scaled.astype(np.float32, order="C")
 
-    def warn_of_clipping(self, tasks: Pooled, names: np.ndarray | None) -> None:
+    def warn_of_clipping(self, tasks: Rows, names: np.ndarray | None) -> None:
         """Warn of columns in which most of some task's rows differ, but are clipped alike."""
         if not len(tasks.y):
             return

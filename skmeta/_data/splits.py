@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.sklearn_private import Interval, RealNotInt, StrOptions
 
 N_SUPPORT = [
@@ -32,6 +33,11 @@ def n_held_out(holdout: float | str, n_tasks: int) -> int:
             f"holdout={holdout} leaves none of the {n_tasks} tasks to train on. Lower it."
         )
     return int(count)
+
+
+def task_ranks(n_tasks: int, seed: int) -> np.ndarray:
+    """Each task's place in a random order, whose first tasks are held out."""
+    return np.random.default_rng(derive(seed, Stream.HOLDOUT)).permutation(n_tasks)
 
 
 def support_sizes(sizes: np.ndarray, n_support: float) -> np.ndarray:
@@ -70,18 +76,10 @@ def report_skipped(names: Sequence[Any], skipped: np.ndarray, why: str) -> None:
         )
 
 
-def draw_episodes(
-    names: Sequence[Any],
-    sizes: np.ndarray,
-    n_support: float,
-    n_repeats: int,
-    rng: np.random.Generator,
-) -> list[tuple[int, np.ndarray, np.ndarray]]:
-    """(task, support rows, query rows). Splits ignore labels, so classes keep their frequencies."""
-    episodes, support = [], support_sizes(sizes, n_support)
+def scorable(
+    names: Sequence[Any], sizes: np.ndarray, n_support: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tasks that have a row left to score, and how many each adapts on."""
+    support = support_sizes(sizes, n_support)
     report_skipped(names, support >= sizes, f"has too few rows for n_support={n_support}")
-    for task in np.flatnonzero(support < sizes):
-        for _ in range(n_repeats):
-            order = rng.permutation(sizes[task])
-            episodes.append((int(task), order[: support[task]], order[support[task] :]))
-    return episodes
+    return np.flatnonzero(support < sizes), support[support < sizes]

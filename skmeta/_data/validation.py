@@ -2,8 +2,8 @@
 
 import datetime
 import math
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,7 +14,6 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from skmeta._data.tables import column_names, refuse_unmade_table
-from skmeta._runtime.hashing import runs
 from skmeta._runtime.memory import require_memory
 
 _TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
@@ -22,44 +21,6 @@ _DATES = (
     "Column {!r} holds dates or times, not numbers. Derive what matters from it, such as the days "
     "since some event or the weekday, or drop it."
 )
-
-
-class Task(NamedTuple):
-    """Finite, dense rows as the user gave them, and their encoded targets."""
-
-    X: np.ndarray
-    y: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Task":
-        return Task(self.X[rows], self.y[rows])
-
-
-class Pooled(NamedTuple):
-    """Many tasks, one after another, with no object for each."""
-
-    X: np.ndarray
-    y: np.ndarray
-    sizes: np.ndarray
-
-    @classmethod
-    def of(cls, tasks: Sequence[Task]) -> "Pooled":
-        X, y = map(np.concatenate, zip(*tasks, strict=True))
-        return cls(X, y, sizes_of(tasks))
-
-    def select(self, tasks: np.ndarray) -> "Pooled":
-        rows = self.rows_of(tasks)
-        return Pooled(self.X[rows], self.y[rows], self.sizes[tasks])
-
-    def rows_of(self, tasks: np.ndarray) -> np.ndarray:
-        return runs((np.cumsum(self.sizes) - self.sizes)[tasks], self.sizes[tasks])
-
-    def split(self) -> list[Task]:
-        ends = np.cumsum(self.sizes)[:-1]
-        return list(map(Task, np.split(self.X, ends), np.split(self.y, ends)))
-
-
-def sizes_of(tasks: Sequence[Task]) -> np.ndarray:
-    return np.array([len(task.y) for task in tasks], dtype=int)
 
 
 def check_rows(

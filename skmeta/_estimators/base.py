@@ -14,27 +14,29 @@ import torch
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skmeta._certificates.claim import Claim
-from skmeta._certificates.options import make_loss
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.options import Claim, make_loss
+from skmeta._certificates.seen.rows import Offered, with_raw
 from skmeta._data.forms import RawTask, is_task_list
-from skmeta._data.validation import Task, check_rows
-from skmeta._estimators.preprocessing import cells_before, prepare_rows, prepare_tasks
-from skmeta._estimators.prior import MetaPrior, learner_of
+from skmeta._data.validation import check_rows
+from skmeta._estimators.preprocessing import (
+    cells_before,
+    prepare_rows,
+    prepare_tasks,
+    refuse_without_steps,
+)
+from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.validation import check_new_tasks
-from skmeta._families.likelihoods import Likelihood
-from skmeta._families.targets import NEEDS_ROWS, Targets
-from skmeta._learners.base import BaseLearner
-from skmeta._learners.predictors import FixedPredictor
+from skmeta._families.base import Family
+from skmeta._families.categorical import NEEDS_ROWS
+from skmeta._learners.base import Learner
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import move
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_parameter_constraints
-from skmeta._runtime.versioned import State
-from skmeta._saving import format_1
-from skmeta._saving.records import RecordKeeper
+from skmeta._runtime.versioned import State, VersionedEstimator
+from skmeta._saving.records import loaded, saved
 from skmeta._training.architecture import Architecture
-from skmeta._training.fitting import LearnerSpec
+from skmeta._training.untrained import LearnerSpec
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import make_bound
@@ -66,8 +68,8 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
         raise
 
 
-class BaseNetworkEstimator(RecordKeeper, ABC):
-    """A mixin for the kind of target supplies `_targets_kind` and `_likelihood`."""
+class BaseNetworkEstimator(VersionedEstimator, ABC):
+    """A mixin for the kind of target supplies `_family_kind`."""
 
     bound: Bound | str | None
     module: torch.nn.Module | type[torch.nn.Module] | None
@@ -76,8 +78,8 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
     delta: float | None
     device: str | torch.device
     prior_: MetaPrior
-    _fixed: FixedPredictor
-    _own_targets: Targets | None = None  # of an adapted model, if the prior's tasks share none
+    _fixed: Any  # the learner's fixed predictor
+    _own_family: Family | None = None  # of an adapted model, if the prior's tasks share none
 
     _parameter_constraints: ClassVar[dict] = {
         "module": [torch.nn.Module, type, None],
@@ -97,31 +99,28 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
 
     @property
     @abstractmethod
-    def _targets_kind(self) -> type[Targets]: ...
+    def _family_kind(self) -> type[Family]: ...
 
-    @abstractmethod
-    def _likelihood(self, targets: Any) -> Likelihood: ...
-
-    def _describe_targets(self) -> None:
-        """Set the fitted attributes that tell users about `_targets`."""
+    def _describe_family(self) -> None:
+        """Set the fitted attributes that tell users about `_family`."""
 
     @property
     def _output_order(self) -> np.ndarray | slice:
         """The learner's outputs, in the order in which users get them."""
         return slice(None)
 
-    def _weighted(self, targets: Any, training: list[Task] | None) -> Targets:
-        """`targets` with the estimator's own weights for rows. None is for one task's model."""
-        return targets
+    def _weighted(self, family: Any, encoded: np.ndarray | None) -> Family:
+        """With the estimator's own weights, for these training targets. None is for one task."""
+        return family
 
     @property
     def _weights_read_the_tasks(self) -> bool:
         return False
 
-    def _spec(self, targets: Targets, settings: AdaptSettings) -> LearnerSpec:
+    def _spec(self, family: Family, settings: AdaptSettings) -> LearnerSpec:
         params = {k.removeprefix(_MODULE_PREFIX): v for k, v in self._module_params().items()}
         architecture = Architecture(self.module, params, self.hidden_layer_sizes, self.standardize)
-        return LearnerSpec(architecture, targets, self._likelihood(targets), settings)
+        return LearnerSpec(architecture, family, settings)
 
     def _default_bound(self) -> Bound | None:
         return None
@@ -147,7 +146,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         return tags
 
     def _state(self) -> State:
-        state, module = super()._state(), self.module
+        state, module = saved(vars(self)), self.module
         if isinstance(module, torch.nn.Module) and not all(
             t.is_cpu for t in module.state_dict().values()
         ):
@@ -155,7 +154,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         return state
 
     def _attributes(self, state: State, version: int) -> State:
-        return super()._attributes(format_1.estimator(state) if version == 1 else state, version)
+        return loaded(state, version)
 
     def _validate_params(self) -> None:
         super()._validate_params()
@@ -179,12 +178,12 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
                 raise ValueError(f"{name} would have no effect, as {why}. Leave it out.")
 
     @property
-    def _learner(self) -> BaseLearner:
-        return learner_of(self.prior_)
+    def _learner(self) -> Learner:
+        return self.prior_._learner
 
     @property
-    def _targets(self) -> Targets:
-        return self._own_targets or self._learner.targets
+    def _family(self) -> Family:
+        return self._own_family or self._learner.family
 
     @property
     def adapt_layers_(self) -> str:
@@ -201,14 +200,13 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
     def _claim(
         self, delta: float | None = None, loss: Loss | str | None = None, n_candidates: int = 1
     ) -> Claim:
-        targets = self._targets
-        encoded = targets.encoded_loss(make_loss(loss, targets.default_loss))
-        return Claim(targets, encoded, delta or self._delta, n_candidates)
+        encoded = self._family.encoded_loss(make_loss(loss))
+        return Claim(encoded, self._family.n_classes, delta or self._delta, n_candidates)
 
     def _adopt(self, prior: MetaPrior) -> None:
-        self.__dict__.pop("_own_targets", None)
+        self.__dict__.pop("_own_family", None)
         self.prior_ = prior
-        self._describe_targets()
+        self._describe_family()
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         width = prior._front[0].n_features if prior._front else self._learner.network.row_shape[0]
@@ -227,6 +225,11 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
             warnings.warn(f"device={self.device!r} is not available; using the CPU.", stacklevel=3)
             return torch.device("cpu")
 
+    def _check_use(self) -> None:
+        """For a call with no transformers in front."""
+        check_is_fitted(self)
+        refuse_without_steps(self.prior_)
+
     def _check_rows(self, X: Any, row_numbers: np.ndarray | None = None) -> np.ndarray:
         check_is_fitted(self)
         if is_task_list(X):
@@ -234,7 +237,7 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
                 "X is a list of tasks, but this method takes rows. To predict for a task, "
                 "adapt to it first; to score a task list, use skmeta.metrics.make_task_scorer."
             )
-        if not self._targets.are_shared:
+        if not self._family.are_shared:
             raise ValueError(NEEDS_ROWS)
         owner, X = (None, prepare_rows(self.prior_, X)) if self.prior_._front else (self, X)
         return check_rows(owner, X, self._learner.network.row_shape, row_numbers)
@@ -254,8 +257,12 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
             raw = cells_before(front[0].steps, tasks)
         ready, obstacle = prepare_tasks(front, self.prior_._feature_names, tasks)
         owner = None if front else self
-        checked = check_new_tasks(owner, ready, shape, self._targets, certifying, allow_empty)
-        return Offered(checked, list(tasks), raw, obstacle)
+        checked = check_new_tasks(owner, ready, shape, self._family, certifying, allow_empty)
+        return Offered(with_raw(checked, raw), list(tasks), obstacle)
+
+    def _outputs(self, X: Any) -> torch.Tensor:
+        rows = self._check_rows(X)
+        return self._learner.outputs(self._fixed, rows, self._fitted_device(len(rows)))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's target. It is deterministic, and each row's answer is its own.
@@ -270,7 +277,5 @@ class BaseNetworkEstimator(RecordKeeper, ABC):
         ndarray of shape (n_rows,)
             For a classifier, the most probable of `classes_`.
         """
-        rows, learner = self._check_rows(X), self._learner
-        return self._targets.decode(
-            learner.predict(self._fixed, rows, self._fitted_device(len(rows)))
-        )
+        outputs = self._outputs(X)
+        return self._family.decode(self._learner.family.decide(outputs)[0].numpy())

@@ -1,23 +1,29 @@
 """Adapting and certifying through pipelines and searches."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate, noted
+from skmeta._certificates.screening import TestRows
+from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._compose.mixing import why_void
-from skmeta._compose.steps import Steps
+from skmeta._compose.steps import Steps, transform
 from skmeta._compose.taskwise import transform_each
+from skmeta._compose.walk import Part, walk
 from skmeta._data.forms import RawTask, as_task, as_tasks, in_form_of, is_empty, no_tasks
+from skmeta._estimators.classifiers import PACBayesMetaClassifier
 from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.preprocessing import cells_before, copies_of, refuse_without_steps, stage_of
 from skmeta._estimators.prior import MetaPrior
-from skmeta._estimators.unwrap import unwrap
-from skmeta._estimators.wrapped_model import adapted_parts, certify_adapted, unrecorded_fits
+from skmeta._estimators.regressors import PACBayesMetaRegressor
+from skmeta._estimators.task import BaseTaskModel
 from skmeta._runtime.sklearn_private import validate_params
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
@@ -35,6 +41,27 @@ class Transformed(NamedTuple):
         offered = self.meta._check_tasks(self.tasks, self.raw, certifying=True)
         offered = replace(offered, obstacle=self.obstacle or offered.obstacle)
         return self.meta._certify(offered, options)
+
+
+def meta_learner_of(prior: MetaPrior) -> BaseMetaLearner:
+    """One that adapts and certifies as the prior's own did. It has no record of that fit."""
+    if (family := prior._learner.family).are_numbers:
+        return PACBayesMetaRegressor()._serving(prior)
+    return PACBayesMetaClassifier(shared_classes=family.are_shared)._serving(prior)
+
+
+def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
+    """The fitted transformers in front of the meta-learner, and the meta-learner."""
+    part = walk(estimator)[0]
+    meta = meta_learner_of(part.model) if isinstance(part.model, MetaPrior) else part.model
+    if part.is_wrapped or not isinstance(meta, BaseMetaLearner):
+        found = estimator if part.is_wrapped else meta
+        raise TypeError(
+            "Expected a PACBayesMetaClassifier or PACBayesMetaRegressor, a pipeline or search that "
+            f"ends in one, or a MetaPrior; got a {type(found).__name__}."
+        )
+    check_is_fitted(meta)
+    return part.steps, meta
 
 
 def _unwrap_for_use(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
@@ -147,10 +174,10 @@ def adapt_many(estimator: Any, tasks: Any) -> Any:
 def _adapt(estimator: Any, tasks: dict[Any, RawTask]) -> list[Any]:
     with_rows = {name: task for name, task in tasks.items() if not is_empty(*task)}
     meta, ready, raw, obstacle = transformed(estimator, with_rows)
-    models, steps = meta._adapt(tasks | ready, raw, obstacle) if tasks else [], unwrap(estimator)[0]
-    if not steps and not isinstance(getattr(estimator, "best_estimator_", estimator), Pipeline):
+    models, [part] = meta._adapt(tasks | ready, raw, obstacle) if tasks else [], walk(estimator)
+    if not any(isinstance(each, Pipeline) for each in part.around):
         return models
-    frozen = [(name, FrozenEstimator(step)) for name, step in copies_of(steps)]
+    frozen = [(name, FrozenEstimator(step)) for name, step in copies_of(part.steps)]
     return [Pipeline([*frozen, (type(model).__name__.lower(), model)]) for model in models]
 
 
@@ -200,8 +227,29 @@ def certify(
     True
     """
     options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
-    if parts := list(adapted_parts(estimator)):
-        certificate = certify_adapted(estimator, parts, tasks, y, options)
+    parts = walk(estimator)
+    if hasattr(parts[0].model, "_test_rows"):
+        certificate = _certify_adapted(estimator, parts, as_tasks(tasks, y), options)
     else:
         certificate = transformed(estimator, as_tasks(tasks, y)).certify(options)
-    return noted(certificate, tuple(dict.fromkeys(unrecorded_fits(estimator))))
+    return noted(certificate, tuple(dict.fromkeys(parts[0].assumptions())))
+
+
+def _certify_adapted(
+    estimator: Any, parts: list[Part], raw: dict[Any, RawTask], options: CertifyOptions
+) -> Certificate:
+    """An adapted or grouped model, with all that lies around it."""
+    if list(raw) != [None]:
+        raise ValueError("An adapted model is certified on rows of its own task: pass X and y.")
+    (X, y), model, tests = raw[None], parts[0].model, []
+    if names := options.only_about_tasks():
+        if not isinstance(model, BaseTaskModel):
+            raise ValueError(f"For {names[0]}, call the grouped estimator's own certify.")
+        raise ValueError(f"{names[0]} is for a meta-learner. For an adapted model, leave it out.")
+    for part in parts:
+        if not (steps := part.steps) and isinstance(part.model, BaseTaskModel):
+            part.model._check_use()
+        test = part.model._test_rows(transform(steps, X), y, cells_before(steps, raw))
+        tests.append(test._replace(obstacle=why_void(steps, [X]) or test.obstacle))
+    claim, test = model._claim(options.delta, options.loss), reduce(TestRows.merge, tests)
+    return unseen_rows_certificate(model._family, claim, test, estimator.predict(X))

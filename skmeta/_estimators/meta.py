@@ -1,22 +1,20 @@
 """The estimator that learns a prior from many tasks, whatever their kind of target."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates import of_fit
 from skmeta._certificates.forecast import CertifyDefaults, forecast
-from skmeta._certificates.holdout import query_risks
 from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate, noted, warn_if_vacuous
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import Offered, with_raw
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.single_task import adapt_tasks
 from skmeta._compose.callers import Surroundings, surroundings
@@ -33,7 +31,7 @@ from skmeta._data.forms import (
     no_tasks,
     rows_in_table,
 )
-from skmeta._data.validation import Pooled, Task, sizes_of
+from skmeta._data.rows import Rows
 from skmeta._estimators.base import (
     AUTO,
     COUNT,
@@ -50,15 +48,14 @@ from skmeta._estimators.preprocessing import (
     fit_preprocessor,
     names_of,
     prepare_tasks,
-    refuse_without_steps,
 )
 from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.task import BaseTaskModel
 from skmeta._estimators.validation import check_training_tasks
-from skmeta._learners.settings import AdaptSettings, HyperWidths, TrainSettings
-from skmeta._learners.validation import DEFAULT_KL_WEIGHT
+from skmeta._families.base import Family
+from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings, HyperWidths, TrainSettings
 from skmeta._network.encoding import each_row_once
-from skmeta._runtime.device import full_precision, resolve_device
+from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.sklearn_private import (
     HasMethods,
@@ -68,7 +65,7 @@ from skmeta._runtime.sklearn_private import (
     validate_params,
 )
 from skmeta._runtime.workers import Runtime
-from skmeta._training.fitting import MetaFit, learn_prior
+from skmeta._training.fitting import MetaFit, Trainers, fit_prior, trainers_for
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound, make_bound
@@ -86,7 +83,7 @@ Model = TypeVar("Model", bound=BaseTaskModel)
 
 
 class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
-    _adapted_class: type[Model]
+    _adapted_class: Callable[..., Model]
     certificate_bound: Bound | str
     preprocessor: Any
     delta: float
@@ -135,62 +132,83 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         -------
         self
         """
-        with all_or_nothing(self), each_row_once():
-            self.bound_, defaults = check_bound(self.bound), self._own_defaults(CertifyDefaults())
-            runtime = Runtime(
-                resolve_device(self.device), self.n_jobs, self.cuda_graph, self.device == "auto"
-            )
-            named, settings = as_tasks(X, y, groups), self._adapt_settings()
+        with all_or_nothing(self):
+            named, seed = as_tasks(X, y, groups), root_seed(self.random_state)
             check_scoring(self, named, groups is not None)
-            is_held_out = self._hold_out(len(named), settings.seed)
-            train_settings = self._train_settings()
-            front, names, ready, obstacle = self._fit_front(named, is_held_out, settings.seed)
-            # A grouped estimator passes these. It makes its own certificate, and says what it must.
-            others = self.__dict__.pop("_other_targets", None)
-            owner = None if front else self
-            tasks, targets = check_training_tasks(owner, ready, self._targets_kind, others)
-            if len(tasks) == 1 and others is None:
-                warnings.warn(_ONE_TASK, stacklevel=2)
-            held_out = [tasks[i] for i in np.flatnonzero(is_held_out)]
-            training = [tasks[i] for i in np.flatnonzero(~is_held_out)]
-            targets = targets.scaled([task.y for task in training])
-            spec = self._spec(self._weighted(targets, training), settings)
-            with full_precision(runtime.device):
-                fitted = learn_prior(training, spec, train_settings, runtime, draw=not held_out)
-
-            outside = surroundings(self)
-            raw = _raw_cells(outside, front, named, groups is not None)
-            offered, behind = Offered(tasks, list(named), raw, obstacle), outside.steps
-            if held_out and not front:
-                outside = of_fit.without_scalers(outside, training, fitted.learner)
-            trained_on = seen = TrainingRows.of(offered.select(~is_held_out))
-            if held_out and (outside.reason("") or outside.n_candidates > 1):
-                seen = TrainingRows.of(offered)
-            names = names if front else getattr(self, "feature_names_in_", None)
-            prior = MetaPrior(
-                fitted.learner, names, seen, defaults, front, tuple(name for name, _ in behind)
-            )
-            self._adopt(prior)
-            claim = self._claim(n_candidates=outside.n_candidates)
-            given = fitted.rehearsal, training, len(held_out), claim, runtime
-            defaults = forecast(defaults, *given, is_named=self.bound is not None)
-            self.prior_, self._fixed = replace(prior, _defaults=defaults), fitted.learner.unadapted
-            self.n_tasks_ = len(tasks)
-            self.history_ = fitted.history
-            self.n_iter_ = fitted.history[-1, "step"]
-
-            is_read = others is None and not outside.is_trial
-            measured = offered.select(is_held_out) if held_out else offered
-            self._certify_fit(
-                measured, trained_on if held_out else None, fitted, outside, runtime, is_read
-            )
-            if is_read and len(tasks) > 1:
-                warn_if_vacuous(self.certificate_)
-            fitted.learner.network.scaling.warn_of_clipping(Pooled.of(tasks), names)
-            c = self.holdout_certificate_
-            if not (c and c.beats_baseline):
-                warn_if_useless(fitted.learner, held_out + training, runtime)
+            is_held_out, outside = self._hold_out(len(named), seed), surroundings(self)
+            with each_row_once():
+                rows = self._fit(named, is_held_out, seed, outside, cells_around(outside, named))
+                self._warn_of_fit(rows, is_held_out, outside.is_trial)
         return self
+
+    def _fit(
+        self,
+        named: dict[Any, RawTask],
+        is_held_out: np.ndarray,
+        seed: int,
+        outside: Surroundings,
+        raw: np.ndarray | None,
+        table: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Rows:
+        """A grouped estimator gives one `table`: its tasks' sizes, and all of its targets."""
+        self.bound_, defaults = check_bound(self.bound), self._own_defaults(CertifyDefaults())
+        runtime = Runtime(
+            resolve_device(self.device), self.n_jobs, self.cuda_graph, self.device == "auto"
+        )
+        front, names, ready, obstacle = self._fit_front(named, is_held_out, seed)
+        rows, family = check_training_tasks(
+            None if front else self, ready, self._family_kind, table and table[1]
+        )
+        raw = cells_before(front[0].steps, named) if front and raw is None else raw
+        rows = with_raw(replace(rows, sizes=table[0]) if table else rows, raw)
+        offered = Offered(rows, list(range(rows.n_tasks)), obstacle)
+        training, n_held_out = offered.select(~is_held_out), int(is_held_out.sum())
+        family = self._weighted(family.scaled(training.rows.y), training.rows.y)
+        given = (
+            self._spec(family, self._adapt_settings(seed)),
+            self._train_settings(),
+            self._trainers(family),
+        )
+        fitted = fit_prior(training.rows, *given, runtime, draw=not n_held_out)
+
+        behind = tuple(name for name, _ in outside.steps)
+        if n_held_out and not front:
+            outside = of_fit.without_scalers(outside, training.rows, fitted.learner)
+        trained_on = seen = TrainingRows.of(training)
+        if n_held_out and (outside.reason("") or outside.n_candidates > 1):
+            seen = TrainingRows.of(offered)
+        names = names if front else getattr(self, "feature_names_in_", None)
+        self._adopt(MetaPrior(fitted.learner, names, seen, defaults, front, behind))
+        claim, is_named = self._claim(n_candidates=outside.n_candidates), self.bound is not None
+        defaults = forecast(
+            defaults, fitted.rehearsal, training.rows, n_held_out, claim, runtime, is_named=is_named
+        )
+        self.prior_, self._fixed = (
+            replace(self.prior_, _defaults=defaults),
+            fitted.learner.unadapted[0],
+        )
+        self.n_tasks_, self.history_, self.n_iter_ = (
+            rows.n_tasks,
+            fitted.history,
+            fitted.history[-1, "step"],
+        )
+        measured = offered.select(is_held_out) if n_held_out else offered
+        is_read = not table and not outside.is_trial
+        self._certify_fit(
+            measured, trained_on if n_held_out else None, fitted, outside, runtime, is_read
+        )
+        return rows
+
+    def _warn_of_fit(self, rows: Rows, is_held_out: np.ndarray, is_trial: bool) -> None:
+        if rows.n_tasks == 1:
+            warnings.warn(_ONE_TASK, stacklevel=3)
+        elif not is_trial:
+            warn_if_vacuous(self.certificate_, stacklevel=4)
+        self._learner.network.scaling.warn_of_clipping(rows, self.prior_._feature_names)
+        if not (self.holdout_certificate_ and self.holdout_certificate_.beats_baseline):
+            warn_if_useless(
+                self._learner, rows, np.argsort(~is_held_out, kind="stable"), self._runtime(rows)
+            )
 
     def _fit_front(
         self, named: dict[Any, RawTask], is_held_out: np.ndarray, seed: int
@@ -215,7 +233,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     def _serving(self, prior: MetaPrior) -> Self:
         """Make this one adapt and certify from a prior that another has learned."""
         self._adopt(prior)
-        self._fixed = self._learner.unadapted
+        self._fixed = self._learner.unadapted[0]
         defaults = prior._defaults
         self.delta = defaults.delta or self._learner.settings.delta
         self.certificate_bound = defaults.given or "auto"
@@ -245,7 +263,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         )
         return self.prior_ if is_same else replace(self.prior_, _defaults=defaults)
 
-    def _adapt_settings(self) -> AdaptSettings:
+    def _adapt_settings(self, seed: int) -> AdaptSettings:
         return AdaptSettings(
             bound=check_bound(self.bound),
             delta=self.delta,
@@ -253,17 +271,19 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             prior_fraction=self.prior_fraction,
             max_iter=unless_auto(self.adapt_max_iter),
             batch_size=self.batch_size,
-            seed=root_seed(self.random_state),
-            order_by="rows",
+            seed=seed,
         )
 
     def _hold_out(self, n_tasks: int, seed: int) -> np.ndarray:
         """Marks the tasks to keep out of training."""
         count = splits.n_held_out(self.holdout, n_tasks)
-        if count and (self.adapt_layers == "last" or not self._targets_kind.are_shared):
+        if count and (self.adapt_layers == "last" or not self._family_kind.are_shared):
             why = "the last layer's prior is drawn only if no task is held out"
             self._refuse_unused(why, "hyper_posterior_std")
-        return np.random.default_rng(derive(seed, Stream.HOLDOUT)).permutation(n_tasks) < count
+        return splits.task_ranks(n_tasks, seed) < count
+
+    def _trainers(self, family: Family) -> Trainers:
+        return trainers_for(family, self.adapt_layers)
 
     def _train_settings(self) -> TrainSettings:
         return TrainSettings(
@@ -296,21 +316,21 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         if not trained_on:
             has_learned = self.preprocessor_ is not None and learns(self.preprocessor_)
             uses = has_learned, self.standardize, self._weights_read_the_tasks, fitted.unpaid
-            obstacle = of_fit.why_not_on_training_tasks(learner.targets, *uses) or obstacle
+            obstacle = of_fit.why_not_on_training_tasks(learner.family, *uses) or obstacle
         given = learner, replace(offered, obstacle=obstacle), trained_on, claim, runtime
 
         def certify(method: str, **options: Any) -> Certificate:
             asked = self.prior_._defaults, CertifyOptions(method)
             return noted(certify_tasks(*given, *asked, complain=False, **options), outside.notes)
 
-        is_worth_it = is_read and (bool(trained_on) or offered.sizes.sum() <= _MOST_IDLE_ROWS)
+        is_worth_it = is_read and (bool(trained_on) or len(offered.rows.y) <= _MOST_IDLE_ROWS)
         self.certificate_ = certify("bound", hyper_kl=fitted.hyper_kl, measure_anyway=is_worth_it)
         if not trained_on:
             self.certificate_ = of_fit.explained(
-                self.certificate_, len(offered.tasks), from_outside, self.holdout == "auto"
+                self.certificate_, offered.rows.n_tasks, from_outside, self.holdout == "auto"
             )
         self.holdout_certificate_: Certificate | None = None
-        if trained_on and offered.sizes.max() > 1:
+        if trained_on and offered.rows.sizes.max() > 1:
             self.holdout_certificate_ = certify("holdout")
 
     @property
@@ -318,8 +338,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         """The value of `certificate_`."""
         return self.certificate_.value
 
-    def _runtime(self, tasks: Iterable[Task | Pooled]) -> Runtime:
-        device = self._fitted_device(sum(len(task.y) for task in tasks))
+    def _runtime(self, *rows: Rows) -> Runtime:
+        device = self._fitted_device(sum(len(each.y) for each in rows))
         return Runtime(device, self.n_jobs, self.cuda_graph, self.device == "auto")
 
     def adapt(self, X: Any, y: Any = None) -> Model:
@@ -359,27 +379,22 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         self._check_use()
         return in_form_of(tasks, [] if no_tasks(tasks) else self._adapt(as_tasks(tasks)))
 
-    def _check_use(self) -> None:
-        """For a call with no transformers in front."""
-        check_is_fitted(self)
-        refuse_without_steps(self.prior_)
-
     def _adapt(
         self, named: dict[Any, RawTask], raw: np.ndarray | None = None, obstacle: str | None = None
     ) -> list[Model]:
         """The `raw` rows and an `obstacle` come from a pipeline around this estimator."""
         offered = self._check_tasks(named, raw, allow_empty=True)
-        offered, tasks = replace(offered, obstacle=obstacle or offered.obstacle), offered.tasks
-        learner, runtime, names = self._learner, self._runtime(tasks), self.prior_._feature_names
+        offered, rows = replace(offered, obstacle=obstacle or offered.obstacle), offered.rows
+        learner, runtime, prior = self._learner, self._runtime(rows), self._current_prior
         with each_row_once():
-            seen = self.prior_._training_rows
-            results = adapt_tasks(learner, offered, seen, self._claim(), runtime)
+            results = adapt_tasks(learner, offered, prior._training_rows, self._claim(), runtime)
             certificates = [each.certificate for each in results]
-            warn_of_poor_adaptations(learner, tasks, certificates, names, runtime)
-        prior = self._current_prior
+            warn_of_poor_adaptations(learner, rows, certificates, prior._feature_names, runtime)
         return [
-            self._adapted_class._from_adapted(prior, adapted, task, y, self.device)
-            for adapted, task, (_, y) in zip(results, tasks, named.values(), strict=True)
+            self._adapted_class(prior=prior, device=self.device)._set_adapted(prior, adapted, X, y)
+            for adapted, X, (_, y) in zip(
+                results, rows.by_task(rows.X), named.values(), strict=True
+            )
         ]
 
     @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
@@ -442,7 +457,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         """With `outside`, it is part of another estimator's `fit`, and does not complain."""
         claim = self._claim(options.delta, options.loss, outside.n_candidates if outside else 1)
         given = self._learner, offered, self.prior_._training_rows, claim
-        defaults, runtime = self._own_defaults(self.prior_._defaults), self._runtime(offered.tasks)
+        defaults, runtime = self._own_defaults(self.prior_._defaults), self._runtime(offered.rows)
         with each_row_once():
             return certify_tasks(*given, runtime, defaults, options, complain=not outside)
 
@@ -469,26 +484,14 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         if y is not None and groups is None and not is_task_list(X):
             return float(super().score(X, y, sample_weight))
         named = as_tasks(X, y, groups)
-        tasks = self._check_tasks(named).tasks
+        rows = self._check_tasks(named).rows
         weights = _task_weights(sample_weight, list(named.values()), groups is not None)
-        rng = np.random.default_rng(0)  # the same splits for every candidate in a search
-        episodes = splits.draw_episodes(list(named), sizes_of(tasks), 0.5, 1, rng)
-        samples = [(tasks[i], support, query) for i, support, query in episodes]
-        loss = self._targets.score_loss([task.y[query] for task, _, query in samples])
-        risks = query_risks(self._learner, samples, loss, self._runtime(tasks))[:, 0]
-        return 1 - float(np.average(risks, weights=weights[[task for task, *_ in episodes]]))
-
-
-def _raw_cells(
-    outside: Surroundings, front: tuple[Stage, ...], named: dict[Any, RawTask], from_table: bool
-) -> np.ndarray | None:
-    """The rows of a fit from before the first transformer, in the order of their tasks."""
-    if (cells := cells_around(outside)) is None:
-        return cells_before(front[0].steps, named) if front else None
-    if not from_table:
-        return cells
-    order = np.concatenate(list(map(rows_in_table, named.values())))
-    return cells[order] if len(order) == len(cells) else None
+        tasks, n_support = splits.scorable(list(named), rows.sizes, 0.5)
+        # Every candidate in a search gets the same splits.
+        support, query = rows.episodes(tasks, n_support, np.random.default_rng(0))
+        loss = self._family.score_loss(query.y, query.sizes)
+        risks = self._learner.query_risks(support, query, loss, self._runtime(rows))[:, 0]
+        return 1 - float(np.average(risks, weights=weights[tasks]))
 
 
 def _task_weights(sample_weight: Any, tasks: list[RawTask], from_table: bool) -> np.ndarray:

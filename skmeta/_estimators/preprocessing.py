@@ -14,7 +14,7 @@ from skmeta._compose.mixing import why_void
 from skmeta._compose.stage import Stage
 from skmeta._compose.steps import Steps, leaves, transform
 from skmeta._compose.taskwise import pooled, pooled_alike, transform_each
-from skmeta._data.forms import RawTask, is_empty, naming, tables_in
+from skmeta._data.forms import RawTask, is_empty, naming, rows_in_table, tables_in
 from skmeta._data.tables import column_names, cut_like, in_order_of
 from skmeta._estimators.prior import MetaPrior
 from skmeta._saving.format_2 import wiped
@@ -62,9 +62,13 @@ def cells_before(steps: Collection[tuple[str, Any]], tasks: Tasks) -> np.ndarray
     return raw_cells(list(steps), tables) if steps and tables else None
 
 
-def cells_around(outside: callers.Surroundings) -> np.ndarray | None:
-    """The raw rows of the pipeline that is being fitted."""
-    return outside.rawest and raw_cells(outside.rawest.steps, tables_in(outside.rawest.X))
+def cells_around(outside: callers.Surroundings, tasks: Tasks) -> np.ndarray | None:
+    """The raw rows of the pipeline that is being fitted, in the order of these tasks."""
+    cells = outside.rawest and raw_cells(outside.rawest.steps, tables_in(outside.rawest.X))
+    if cells is None or not hasattr(next(iter(tasks.values())), "rows"):
+        return cells
+    order = np.concatenate(list(map(rows_in_table, tasks.values())))
+    return cells[order] if len(order) == len(cells) else None
 
 
 def in_fitted_order(names: np.ndarray | None, X: Any) -> Any:

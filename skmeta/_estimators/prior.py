@@ -8,11 +8,10 @@ import numpy as np
 from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._compose.stage import Stage
-from skmeta._families.targets import Classes
-from skmeta._learners.base import BaseLearner
+from skmeta._families.categorical import Classes
+from skmeta._learners.base import Learner
 from skmeta._runtime.versioned import FORMAT_VERSION, State, Versioned
-from skmeta._saving import format_1, format_2
-from skmeta._saving.records import from_plain, to_plain
+from skmeta._saving.records import loaded, saved
 
 _CANNOT_CHECK = TrainingRows()
 
@@ -51,7 +50,7 @@ class MetaPrior(Versioned):
     array([0, 1])
     """
 
-    _learner: BaseLearner
+    _learner: Learner
     _feature_names: np.ndarray | None
     _training_rows: TrainingRows | None = _CANNOT_CHECK  # None if it has seen no row
     _defaults: CertifyDefaults = CertifyDefaults()  # noqa: RUF009, as it is frozen
@@ -68,7 +67,7 @@ class MetaPrior(Versioned):
         return self._meta_learner().adapt_many(tasks)
 
     def _meta_learner(self) -> Any:
-        from skmeta._estimators.unwrap import meta_learner_of  # its models hold priors in turn
+        from skmeta._estimators.functions import meta_learner_of  # its models hold priors in turn
 
         return meta_learner_of(self)
 
@@ -93,8 +92,8 @@ class MetaPrior(Versioned):
     @property
     def classes(self) -> np.ndarray | None:
         """The labels, in the order of the network's logits. None if each task has its own."""
-        targets = self._learner.targets
-        return _read_only(targets.labels) if isinstance(targets, Classes) else None
+        family = self._learner.family
+        return _read_only(family.labels) if isinstance(family, Classes) else None
 
     @property
     def feature_names(self) -> np.ndarray | None:
@@ -124,14 +123,7 @@ class MetaPrior(Versioned):
         return (object.__new__(MetaPrior),) if vars(self) else ()
 
     def _state(self) -> State:
-        return {name: to_plain(v) for name, v in vars(self).items() if name != "format_version"}
+        return saved({name: v for name, v in vars(self).items() if name != "format_version"})
 
     def _attributes(self, state: State, version: int) -> State:
-        state = format_1.prior(state) if version == 1 else state
-        state = format_2.without_fingerprints(state) if version < 3 else state
-        return {name: from_plain(v) for name, v in state.items()} | {"format_version": version}
-
-
-def learner_of(prior: MetaPrior) -> BaseLearner:
-    """The only way from a prior to its base learner."""
-    return prior._learner
+        return loaded(state, version) | {"format_version": version}

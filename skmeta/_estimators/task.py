@@ -12,13 +12,13 @@ from skmeta._certificates.options import CERTIFY_CONSTRAINTS
 from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
 from skmeta._certificates.screening import TestRows, screen_test_rows
 from skmeta._certificates.seen.own_rows import Matches, OwnRows
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import Offered, with_raw
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.single_task import Adapted, adapt_tasks
 from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._compose.callers import surroundings
 from skmeta._data.forms import as_task, as_tasks
-from skmeta._data.validation import Task, sizes_of
+from skmeta._data.rows import Rows
 from skmeta._estimators.base import (
     AUTO,
     COUNT,
@@ -33,17 +33,16 @@ from skmeta._estimators.base import (
 )
 from skmeta._estimators.diagnostics import warn_of_poor_adaptations
 from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
-from skmeta._estimators.prior import MetaPrior, learner_of
+from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.validation import check_training_tasks
-from skmeta._families.targets import Targets
-from skmeta._learners.settings import AdaptSettings
-from skmeta._learners.validation import DEFAULT_KL_WEIGHT
+from skmeta._families.base import Family
+from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
 from skmeta._network.encoding import each_row_once
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.sklearn_private import validate_params
 from skmeta._runtime.workers import Runtime
-from skmeta._training.fitting import rows_that_move_the_prior, untrained_learner
+from skmeta._training.untrained import from_scratch
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import check_bound
@@ -94,44 +93,38 @@ class BaseTaskModel(BaseNetworkEstimator):
                     "PACBayesMetaRegressor."
                 )
             outside = surroundings(self)
+            raw = cells_around(outside, tasks)
             if given is None:
-                checked, targets = check_training_tasks(self, tasks, self._targets_kind)
-                offered = Offered(checked, [None], cells_around(outside))
-                self._adopt(self._broad_prior(offered, self._weighted(targets, None), device))
+                rows, family = check_training_tasks(self, tasks, self._family_kind)
+                offered = Offered(with_raw(rows, raw), [None])
+                self._adopt(self._broad_prior(offered, self._weighted(family, None), device))
             else:
                 refuse_without_steps(given, self)
                 self._adopt(self._with_own_settings(given))
-                offered = self._check_tasks(tasks, cells_around(outside), allow_empty=True)
-            self.prior_ = replace(self.prior_, _behind=tuple(name for name, _ in outside.steps))
-            [task], seen = offered.tasks, given._training_rows if given else None
-            runtime = Runtime(self._fitted_device(len(task.y)))
+                offered = self._check_tasks(tasks, raw, allow_empty=True)
+            prior = replace(self.prior_, _behind=tuple(name for name, _ in outside.steps))
+            rows, seen = offered.rows, given._training_rows if given else None
+            runtime = Runtime(self._fitted_device(len(rows.y)))
             claim = self._claim(n_candidates=outside.n_candidates)
             [adapted] = adapt_tasks(self._learner, offered, seen, claim, runtime)
-            self._become(adapted, task, tasks[None][1])
-            names = self.prior_._feature_names
-            warn_of_poor_adaptations(self._learner, [task], [adapted.certificate], names, runtime)
+            self._set_adapted(prior, adapted, rows.X, tasks[None][1])
+            warn_of_poor_adaptations(
+                self._learner, rows, [adapted.certificate], prior._feature_names, runtime
+            )
             self.certificate_ = noted(self.certificate_, outside.notes)
-            if reason := outside.reason(_USE_TEST_ROWS):
-                self._void(reason)
-            elif given is None:
-                self._check_from_scratch(task)
-            if len(task.y) and not outside.is_trial:
+            if reason := outside.reason(_USE_TEST_ROWS) or self._scaled_on_bound_rows(rows):
+                self.certificate_ = voided(self.certificate_, reason)
+            if len(rows.y) and not outside.is_trial:
                 warn_if_vacuous(self.certificate_)
         return self
 
-    def _check_from_scratch(self, task: Task) -> None:
-        if self._learner.settings.n_prior_rows(sizes_of([task]))[0]:
-            return
-        if self._targets.are_numbers:
-            self._void(
-                "the target was scaled using the very rows that would certify. Give "
-                "prior_fraction some rows."
-            )
-        elif self.standardize:
-            self._void(
-                "the features were scaled using the very rows that would certify. Give "
-                "prior_fraction some rows, or set standardize=False."
-            )
+    def _scaled_on_bound_rows(self, rows: Rows) -> str | None:
+        if self.prior is not None or self._learner.settings.n_prior_rows(rows.sizes)[0]:
+            return None
+        text = "scaled using the very rows that would certify. Give prior_fraction some rows"
+        if self._family.are_numbers:
+            return f"the target was {text}."
+        return f"the features were {text}, or set standardize=False." if self.standardize else None
 
     def _given_prior(self) -> MetaPrior | None:
         prior = self.prior
@@ -148,7 +141,7 @@ class BaseTaskModel(BaseNetworkEstimator):
 
     def _default_bound(self) -> Bound | None:
         prior = self._given_prior()
-        return None if prior is None else learner_of(prior).settings.bound
+        return None if prior is None else prior._learner.settings.bound
 
     def _override(self, settings: AdaptSettings) -> AdaptSettings:
         names = ("delta", "kl_weight", "prior_fraction", "max_iter")
@@ -162,16 +155,16 @@ class BaseTaskModel(BaseNetworkEstimator):
     def _with_own_settings(self, prior: MetaPrior) -> MetaPrior:
         of_network = "module", "hidden_layer_sizes", "standardize", *self._module_params()
         self._refuse_unused("a prior has its own network", *of_network)
-        learner = learner_of(prior)
-        if learner.targets.are_numbers != self._targets_kind.are_numbers:
-            right = "PACBayesRegressor" if learner.targets.are_numbers else "PACBayesClassifier"
+        learner = prior._learner
+        if learner.family.are_numbers != self._family_kind.are_numbers:
+            right = "PACBayesRegressor" if learner.family.are_numbers else "PACBayesClassifier"
             raise ValueError(f"This prior was learned for another kind of target. Use {right}.")
-        settings, targets = self._override(learner.settings), self._weighted(learner.targets, None)
-        learner = replace(learner, settings=settings, targets=targets)
+        settings, family = self._override(learner.settings), self._weighted(learner.family, None)
+        learner = replace(learner, settings=settings, family=family)
         defaults = replace(prior._defaults, delta=self.delta or prior._defaults.delta)
         return replace(prior, _learner=learner, _defaults=defaults)
 
-    def _broad_prior(self, offered: Offered, targets: Targets, device: torch.device) -> MetaPrior:
+    def _broad_prior(self, offered: Offered, family: Family, device: torch.device) -> MetaPrior:
         defaults = AdaptSettings(
             bound=check_bound(None),
             delta=DEFAULT_DELTA,
@@ -180,33 +173,20 @@ class BaseTaskModel(BaseNetworkEstimator):
             max_iter=None,
             batch_size=DEFAULT_BATCH_SIZE,
             seed=root_seed(None),
-            order_by="rows",
         )
-        settings, [task] = self._override(defaults), offered.tasks
-        seen = rows_that_move_the_prior(task, settings)
-        spec = self._spec(targets.scaled([seen.y]), settings)
-        learner = untrained_learner(task, seen, spec, device, self.kl_weight is None)
-        rows = TrainingRows.of(offered) if self.standardize or targets.are_numbers else None
-        return MetaPrior(learner, getattr(self, "feature_names_in_", None), rows)
+        spec = self._spec(family, self._override(defaults))
+        learner = from_scratch(offered.rows, spec, device, self.kl_weight is None)
+        seen = TrainingRows.of(offered) if self.standardize or family.are_numbers else None
+        return MetaPrior(learner, getattr(self, "feature_names_in_", None), seen)
 
-    @classmethod
-    def _from_adapted(
-        cls, prior: MetaPrior, adapted: Adapted, task: Task, y: Any, device: str | torch.device
-    ) -> Self:
-        model = cls(prior=prior, device=device)
-        model._adopt(prior)
-        model._become(adapted, task, y)
-        return model
-
-    def _become(self, adapted: Adapted, task: Task, y: Any) -> None:
-        if not self._targets.are_shared:
-            self._own_targets = self._targets.of_task(y, task.X)
-            self._describe_targets()
+    def _set_adapted(self, prior: MetaPrior, adapted: Adapted, X: np.ndarray, y: Any) -> Self:
+        self._adopt(prior)
+        if not self._family.are_shared:
+            self._own_family = self._family.of_task(y, X)
+            self._describe_family()
         self._fixed, self._gibbs, self.certificate_, self._own_rows = adapted
-        self.n_iter_ = int(self._learner.n_steps(sizes_of([task]))[0]) if len(task.y) else 0
-
-    def _void(self, reason: str) -> None:
-        self.certificate_ = voided(self.certificate_, reason)
+        self.n_iter_ = int(self._learner.n_steps(np.array([len(X)]))[0]) if len(X) else 0
+        return self
 
     @property
     def certified_bound_(self) -> float:
@@ -234,7 +214,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         encoded = self._learner.predict_randomized(
             self._gibbs, rows, self._fitted_device(len(rows)), seed
         )
-        return self._targets.decode(encoded)
+        return self._family.decode(encoded)
 
     @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
     def certify(
@@ -259,16 +239,15 @@ class BaseTaskModel(BaseNetworkEstimator):
         -------
         Certificate
         """
-        check_is_fitted(self)
-        refuse_without_steps(self.prior_)
+        self._check_use()
         X, y = as_task(X, y)
         test, predicted = self._test_rows(X, y), self.predict(X)
-        return unseen_rows_certificate(self._claim(delta, loss), test, predicted)
+        return unseen_rows_certificate(self._family, self._claim(delta, loss), test, predicted)
 
     def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
         offered = self._check_tasks({None: (X, y)}, raw, certifying=True)
         n_support = np.array(self.certificate_.n_support[:1])
-        own = Matches(np.zeros(offered.sizes[0], dtype=bool), can_tell=not n_support[0])
+        own = Matches(np.zeros(len(offered.rows.y), dtype=bool), can_tell=not n_support[0])
         own = self._own_rows.find(offered) if self._own_rows else own
         # Without a learned prior, all that the prior has seen is among the adapted rows.
         seen = None if self.prior is None else self.prior_._training_rows
@@ -295,4 +274,4 @@ class BaseTaskModel(BaseNetworkEstimator):
                 "The prior has transformers in front of its network, which a module cannot hold. "
                 "Call to_module(preprocessed=True), and give it the output of those transformers."
             )
-        return self._learner.export(self._fixed.reordered(self._output_order))
+        return self._learner.export(self._fixed, self._output_order)

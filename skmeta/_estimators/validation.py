@@ -8,19 +8,20 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from skmeta._data.forms import RawTask, is_empty, naming
-from skmeta._data.validation import Task, check_rows, require_memory_for
-from skmeta._families.targets import Targets
+from skmeta._data.rows import Rows
+from skmeta._data.validation import check_rows, require_memory_for
+from skmeta._families.base import Family
 
 
 def check_training_tasks(
     estimator: BaseEstimator | None,
     tasks: dict[Any, RawTask],
-    kind: type[Targets],
+    kind: type[Family],
     other_targets: np.ndarray | None = None,
-) -> tuple[list[Task], Targets]:
-    """Return the tasks and the encoding of their targets, and record the columns on `estimator`.
+) -> tuple[Rows, Family]:
+    """Return the rows and their family, and record the columns on `estimator`.
 
-    The encoding also has room for the `other_targets`, of tasks that are not among these.
+    The family also has room for the `other_targets`, of tasks that are not among these.
     """
     require_memory_for([X for X, _ in tasks.values()])
     shape, rows, values = None, {}, {}
@@ -29,8 +30,8 @@ def check_training_tasks(
             rows[name] = check_rows(estimator, X, shape)
             values[name] = kind.check(y, rows[name])
         shape = rows[name].shape[1:]
-    targets = kind.fit(values if other_targets is None else values | {...: other_targets})
-    return [Task(rows[name], targets.encode(values[name], rows[name])) for name in tasks], targets
+    family = kind.fit(values if other_targets is None else values | {...: other_targets})
+    return Rows.of([(X, family.encode(values[name], X)) for name, X in rows.items()]), family
 
 
 def _are_plain_arrays(tasks: Collection[RawTask], shape: tuple[int, ...]) -> bool:
@@ -46,33 +47,26 @@ def check_new_tasks(
     estimator: BaseEstimator | None,
     tasks: dict[Any, RawTask],
     shape: tuple[int, ...],
-    targets: Targets,
+    family: Family,
     certifying: bool,
     allow_empty: bool,
-) -> list[Task]:
-    """Check tasks against the columns and the targets of a fitted estimator."""
-    if len(tasks) > 1 and targets.are_shared and _are_plain_arrays(tasks.values(), shape):
+) -> Rows:
+    """Check tasks against the columns and the family of a fitted estimator."""
+
+    def check(X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        if allow_empty and is_empty(X, y):
+            return (rows := np.zeros((0, *shape), np.float32)), family.encode(np.zeros(0), rows)
+        rows = check_rows(estimator, X, shape)
+        return rows, family.encode(family.check(y, rows), rows, certifying=certifying)
+
+    if len(tasks) > 1 and family.are_shared and _are_plain_arrays(tasks.values(), shape):
         # One check of all is much faster. If it fails, the loop below names the task.
         with suppress(ValueError, TypeError):
-            X, y = map(np.concatenate, zip(*tasks.values(), strict=True))
-            [(_, y)] = check_new_tasks(
-                estimator, {None: (X, y)}, shape, targets, certifying, allow_empty
-            )
-            ends = np.cumsum([len(labels) for _, labels in tasks.values()])
-            return [
-                Task(X, part)
-                for (X, _), part in zip(tasks.values(), np.split(y, ends[:-1]), strict=True)
-            ]
+            pooled = Rows.of(list(tasks.values()))
+            return Rows(*check(pooled.X, pooled.y), pooled.sizes)
     require_memory_for([X for X, _ in tasks.values()])
     checked = []
-    for name, (X, y) in tasks.items():
-        if allow_empty and is_empty(X, y):
-            rows = np.zeros((0, *shape))
-            checked.append(Task(rows, targets.encode(np.zeros(0), rows)))
-            continue
-        with naming(name, tasks[name]):
-            rows = check_rows(estimator, X, shape)
-            checked.append(
-                Task(rows, targets.encode(targets.check(y, rows), rows, certifying=certifying))
-            )
-    return checked
+    for name, task in tasks.items():
+        with naming(name, task):
+            checked.append(check(*task))
+    return Rows.of(checked)

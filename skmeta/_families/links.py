@@ -1,7 +1,7 @@
 """How the last layer's Gaussian outputs, the latents, explain a task's targets.
 
 Latents are (..., latents, rows), and targets (tasks, rows). A row's latents are independent
-and share one variance.
+and share one variance. A family is its own link, unless it has a better one.
 """
 
 import math
@@ -21,12 +21,14 @@ _QUADRATURE = np.array(np.polynomial.hermite_e.hermegauss(8))  # Gauss-Hermite n
 
 
 class Link(ABC):
-    newton_steps: ClassVar[tuple[int, int]]  # in meta-training, and at most in `adapt`
+    newton_steps: ClassVar[tuple[int, int]] = (2, 25)  # in meta-training, and at most in `adapt`
     curvature_is_exact: ClassVar[bool] = True
+    # Outputs that are divided by sqrt(1 + this * variance) average over the posterior.
+    averaging: float = 0.0
 
     @abstractmethod
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
-        """Each row's loss: (..., rows)."""
+        """Each row's negative log-likelihood, up to the dispersion: (..., rows)."""
 
     @abstractmethod
     def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,21 +39,24 @@ class Link(ABC):
         raise NotImplementedError
 
     def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
-        """Each row's mean loss under the posterior. `noise` is standard normal, like `means`."""
-        spread = variances.sqrt()[:, None] * noise
-        return self.losses(torch.stack([means + spread, means - spread]), y).mean(0)
+        """Each row's mean loss under the posterior. Several latents need `noise`, like `means`."""
+        stds = variances.sqrt()[:, None]
+        if means.shape[1] > 1:
+            return self.losses(torch.stack([means + stds * noise, means - stds * noise]), y).mean(0)
+        nodes, weights = torch.tensor(_QUADRATURE, dtype=means.dtype, device=means.device)
+        losses = self.losses(means + nodes[:, None, None, None] * stds, y)
+        return torch.tensordot(weights / weights.sum(), losses, 1)
+
+    def latent_weights(self, weights: np.ndarray) -> np.ndarray:
+        """From those of the network's outputs."""
+        return weights
 
     def outputs(self, latents: Tensor) -> Tensor:
-        """The likelihood's outputs for these latents. It is linear."""
+        """The network's outputs for these latents. It is linear."""
         return latents
 
-    @property
-    def averaging(self) -> float:
-        """Outputs that are divided by sqrt(1 + this * variance) average over the posterior."""
-        return PROBIT
-
     def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
-        """The likelihood's predictive outputs under the posterior."""
+        """The predictive outputs under the posterior."""
         return self.outputs(means) / (1 + self.averaging * variances[:, None]).sqrt()
 
     def answer_chances(self, means: Tensor, variances: Tensor) -> Tensor | None:
@@ -59,35 +64,10 @@ class Link(ABC):
         return None
 
 
-@dataclass(frozen=True)
-class Identity(Link):
-    """Regression. The latent is the mean. Its variance counts `widening` times in the spread."""
-
-    noise_variance: float = 1.0
-    widening: float = 1.0
-
-    newton_steps = (1, 1)
-    averaging = 0.0
-
-    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
-        return (latents[..., 0, :] - y).square() / 2
-
-    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        return latents - y[:, None], torch.ones_like(latents[:, 0])
-
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
-        return self.losses(means, y) + variances / 2
-
-    def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
-        spreads = (self.noise_variance + self.widening * variances).sqrt()
-        return torch.cat([means, spreads[:, None]], 1)
-
-
-@dataclass(frozen=True)
 class Logistic(Link):
     """Two classes. The one latent is the difference of their logits."""
 
-    newton_steps = (2, 25)
+    averaging = PROBIT
 
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
         return softplus((1 - 2 * y) * latents[..., 0, :])
@@ -96,10 +76,8 @@ class Logistic(Link):
         chances = latents.sigmoid()
         return chances - y[:, None], (chances * (1 - chances))[:, 0]
 
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
-        nodes, weights = torch.tensor(_QUADRATURE, dtype=means.dtype, device=means.device)
-        latents = means + nodes[:, None, None, None] * variances.sqrt()[:, None]
-        return torch.tensordot(weights / weights.sum(), self.losses(latents, y), 1)
+    def latent_weights(self, weights: np.ndarray) -> np.ndarray:
+        return weights[1:] - weights[:1]
 
     def outputs(self, latents: Tensor) -> Tensor:
         return torch.cat([torch.zeros_like(latents), latents], -2)
@@ -110,34 +88,11 @@ class Logistic(Link):
 
 
 @dataclass(frozen=True)
-class Softmax(Link):
-    """Three classes or more. Each latent is a logit."""
-
-    newton_steps = (6, 60)
-    curvature_is_exact = False
-
-    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
-        picked = latents.gather(-2, y[:, None].expand_as(latents[..., :1, :]))
-        return latents.logsumexp(-2) - picked[..., 0, :]
-
-    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        chances, n_classes = latents.softmax(1), latents.shape[1]
-        # The mean of the Hessian's non-zero eigenvalues.
-        curvatures = (chances * (1 - chances)).sum(1) / (n_classes - 1)
-        return chances - one_hot(y, n_classes).mT, curvatures
-
-    def curvatures_along(self, latents: Tensor, directions: Tensor) -> Tensor:
-        chances = latents.softmax(1)
-        centred = directions - (chances * directions).sum(1, keepdim=True)
-        return (chances * centred.square()).sum(1)
-
-
-@dataclass(frozen=True)
 class OneHot(Link):
     """For a blind head: ridge regression on one-hot labels. Logits are `scale` times it."""
 
     scale: float
-    caution: float  # how fast the logits shrink as a row's variance grows
+    averaging: float = 0.0
     newton_steps = (1, 1)
 
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
@@ -149,9 +104,8 @@ class OneHot(Link):
     def outputs(self, latents: Tensor) -> Tensor:
         return self.scale * latents
 
-    @property
-    def averaging(self) -> float:
-        return self.caution
+    def latent_weights(self, weights: np.ndarray) -> np.ndarray:
+        return weights[:0]
 
 
 def few_shot_terms(counts: Tensor, own_counts: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -1,43 +1,31 @@
-"""Targets that are numbers."""
+"""What all families of numbers share."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.utils import check_consistent_length, column_or_1d
+from torch import Tensor
 
 from skmeta._data.forms import is_missing
-from skmeta._families.costs import EncodedLoss, NumericCosts, quantiles_by_task
-from skmeta._families.targets import Targets
-from skmeta._runtime.hashing import owners
+from skmeta._families.base import Family
+from skmeta._families.costs import EncodedLoss, NumericCosts
 from skmeta.losses import AbsoluteError, Loss
-
-_TAIL, _FEWEST_TO_TRIM = 0.01, 5
-_REACH = 5  # times the range without the tails
-_LARGEST = 1e6  # after scaling, so that squares stay finite in float32
-_CAP_IN_SPREADS, _CAP_IN_NOISES = 3, 6
 
 
 @dataclass(frozen=True, eq=False)
-class Numbers(Targets):
-    """Encoded, they are float64 in the user's units. Training takes (y - center) / scale.
+class Numbers(Family):
+    """Encoded, they are float64 in the user's units. `cap` is that of the default loss."""
 
-    A target that is further than `reach` from the centre is wild, and teaches next to nothing.
-    But if `follows_tasks`, a task whose targets are mostly out there is believed.
-    """
-
-    center: float = 0.0
-    scale: float = 1.0
-    reach: float = math.inf
     cap: float = 1.0
-    follows_tasks: bool = True
 
     are_numbers = True
-    n_classes = 0
+    n_outputs = 1
 
     @staticmethod
     def check(y: Any, rows: np.ndarray) -> np.ndarray:
@@ -59,59 +47,25 @@ class Numbers(Targets):
             )
         return values
 
-    @classmethod
-    def fit(cls, values: dict[Any, np.ndarray]) -> Self:
-        return cls()
+    def refusal(self, n_outputs: int | None) -> str | None:
+        return None if n_outputs == 1 else "one number, in a tensor of shape (rows, 1)"
 
-    def scaled(self, tasks: Sequence[np.ndarray]) -> "Numbers":
-        y = np.sort(np.concatenate(tasks))
-        n_cut = math.ceil(_TAIL * len(y)) * (len(y) >= _FEWEST_TO_TRIM)
-        reach = float(_REACH * (y[-1 - n_cut] - y[n_cut])) or math.inf
-        y = y[np.abs(y - np.median(y)) <= reach]
-        center = float(y.mean())
-        scale = float(y.std()) if y[0] < y[-1] else min(abs(center), 1.0) or 1.0
-        return Numbers(center, scale, reach, _rounded(_CAP_IN_SPREADS * scale))
+    @abstractmethod
+    def stds(self, outputs: Tensor) -> Tensor:
+        """How far each target is expected to lie from its prediction, in the user's units."""
 
-    def with_noise(self, noise: float) -> "Numbers":
-        # A cap far above the usual error would only loosen the certificates.
-        return replace(self, cap=min(self.cap, _rounded(_CAP_IN_NOISES * noise * self.scale)))
+    def intervals(self, outputs: Tensor, level: float) -> np.ndarray:
+        """(rows, 2), from one task's predictive outputs on the host."""
+        means, stds = self.decide(outputs)[0].numpy(), self.stds(outputs)[0].numpy()
+        return means[:, None] + np.outer(ndtri((1 + level) / 2) * stds, [-1, 1])
 
-    @property
-    def for_prior(self) -> "Numbers":
-        return replace(self, follows_tasks=False)
-
-    def encode(
-        self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
-    ) -> np.ndarray:
-        return values
-
-    def decode(self, encoded: np.ndarray) -> np.ndarray:
-        return encoded
-
-    def for_training(self, encoded: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        distances = np.abs(encoded - self.center)
-        if self.follows_tasks and (distances > self.reach).any():
-            low, usual, high = quantiles_by_task(encoded, sizes, np.array([0.25, 0.5, 0.75]))
-            own_reach = np.maximum(self.reach, 2 * _REACH * np.minimum(high - usual, usual - low))
-            tasks = owners(sizes)
-            from_own = np.abs(encoded - usual[tasks]) / (own_reach / self.reach)[tasks]
-            distances = np.minimum(distances, np.where(sizes[tasks] > 2, from_own, np.inf))
-        weights = np.maximum(distances / self.reach, 1) ** -4.0
-        y = ((encoded - self.center) / self.scale).clip(-_LARGEST, _LARGEST)
-        return y.astype(np.float32), weights.astype(np.float32)
-
-    def encoded_loss(self, loss: Loss) -> EncodedLoss:
-        if isinstance(loss, AbsoluteError) and loss.cap is None:
-            loss = self.default_loss
+    def encoded_loss(self, loss: Loss | None = None) -> EncodedLoss:
+        if loss is None or (isinstance(loss, AbsoluteError) and loss.cap is None):
+            loss = AbsoluteError(self.cap)
         return NumericCosts(loss)
 
-    @property
-    def default_loss(self) -> Loss:
-        return AbsoluteError(self.cap)
-
-    def score_loss(self, tasks: Sequence[np.ndarray]) -> EncodedLoss:
-        mean = np.mean([y.mean() for y in tasks])
-        return _Unexplained(float(np.mean([np.square(y - mean).mean() for y in tasks])) or 1.0)
+    def score_loss(self, encoded: np.ndarray, sizes: np.ndarray) -> EncodedLoss:
+        return _Unexplained(float(np.cov(encoded, ddof=0, aweights=1 / sizes.repeat(sizes))) or 1.0)
 
 
 class _Unexplained(NumericCosts):
@@ -122,7 +76,3 @@ class _Unexplained(NumericCosts):
 
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return np.square(y - predicted)[..., None] / self._variance
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.2g}")

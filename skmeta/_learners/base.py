@@ -1,54 +1,46 @@
-"""The base learner: one fixed procedure from a prior and a task's rows to its predictors.
+"""The learner: one fixed procedure from a prior and a task's rows to its predictors.
 
-`adapt`, the scorers and every certificate run this code, which is what makes a certificate
-true of the model that a user gets. A task's result depends on the prior, the seed and its own
-rows, and (up to rounding) not on the tasks that are stacked with it.
+Users' `adapt`, the scorers and every certificate go through `Learner.adapt`, which is what makes a
+certificate true of the model that a user gets. A task's result depends on the prior, the seed and
+its own rows, and (up to rounding) not on the tasks that are stacked with it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from skmeta._data.validation import Pooled
-from skmeta._families.costs import EncodedLoss
-from skmeta._families.likelihoods import Likelihood, Shrinkage
-from skmeta._families.targets import Targets
+from skmeta._data.rows import Rows
+from skmeta._families.base import Family, Shrinkage
+from skmeta._families.costs import EncodedLoss, mean_by_task
 from skmeta._learners.gaussians import StoredPrior
-from skmeta._learners.predictors import (
-    FixedPredictor,
-    FixedStack,
-    GibbsPredictor,
-    GibbsStack,
-    RowLosses,
-)
+from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import TaskRows
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.network import Network
 from skmeta._network.stored import StoredNetwork
-from skmeta._runtime.device import full_precision, to_numpy
+from skmeta._runtime.device import to_numpy
 from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Runtime
 from skmeta.nn import ExportedNetwork
 
-Job = Callable[["Solver", list], Any]  # gives one result for each item
+Fit = Callable[["Solver", np.ndarray, Rows], FixedStack]  # from a stack's indices and its rows
 
 _ONLY_TASK = np.zeros(1, dtype=int)
 
 
 @dataclass(frozen=True, eq=False)
-class BaseLearner(ABC):
+class Learner(ABC):
     """All that adaptation needs, with no tensor, no training row and no task posterior."""
 
     network: StoredNetwork
-    targets: Targets
-    likelihood: Likelihood
+    family: Family
     prior: StoredPrior
     settings: AdaptSettings
     shrinkage: Shrinkage | None = None
@@ -69,13 +61,16 @@ class BaseLearner(ABC):
 
     @property
     @abstractmethod
-    def unadapted(self) -> FixedPredictor:
-        """The prior's own predictor, with its `shrinkage`."""
+    def unadapted(self) -> tuple[Any, Any]:
+        """The prior's own predictors: the fixed one, with its `shrinkage`, and the random one."""
 
-    @property
     @abstractmethod
-    def unadapted_gibbs(self) -> GibbsPredictor:
-        """The prior itself."""
+    def stack(self, predictor: Any, network: Network) -> Any:
+        """A stack of one task's predictor."""
+
+    @abstractmethod
+    def as_module(self, predictor: Any, order: np.ndarray | slice) -> tuple[nn.Module, float]:
+        """A fixed predictor with its outputs in `order`, and its temperature."""
 
     @abstractmethod
     def model_bytes(self, sizes: np.ndarray) -> int:
@@ -90,81 +85,72 @@ class BaseLearner(ABC):
     def network_on(self, device: torch.device) -> Network:
         return self.network.on(device, self.prior.mean)
 
-    def map(
-        self,
-        job: Job,
-        items: Sequence[Any],
-        sizes: np.ndarray,
-        runtime: Runtime,
-        without_rows: Job | None = None,
-    ) -> list[Any]:
-        """One result per item, where item i is adapted on ``sizes[i]`` rows.
+    def adapt(
+        self, job: Callable[..., Any], runtime: Runtime, support: Rows, *others: Rows
+    ) -> list[tuple[np.ndarray, Any]]:
+        """Each stack of the tasks that have rows, with the result of `job` on it.
 
-        `job` gets one stack at a time. Stacks do not depend on the number of workers. Items
-        with no rows go to `without_rows` instead.
+        `job` gets a solver, the stack's indices, and its part of `support` and the `others`. Stacks
+        do not depend on the number of workers.
         """
-        some, none = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
+        some = np.flatnonzero(support.sizes)
         stacks = [some][: len(some)]
         if len(some) > 1:
-            stacks = [some[s] for s in self.stacks(sizes[some], self.network_on(runtime.device))]
-        jobs = [job] * len(stacks) + [without_rows] * bool(len(none))
-        calls = [partial(_with_solver, each, self, runtime) for each in jobs]
-        return runtime.map(calls, items, [*stacks, none][: len(jobs)])
+            network = self.network_on(runtime.device)
+            stacks = [some[stack] for stack in self.stacks(support.sizes[some], network)]
+        calls = ((self, job, s, *(rows.select(s) for rows in (support, *others))) for s in stacks)
+        return list(zip(stacks, runtime.map(_with_solver, calls, len(stacks)), strict=True))
 
-    def export(self, predictor: FixedPredictor) -> ExportedNetwork:
-        """A module on the CPU that gives the predictor's outputs from raw rows."""
-        network, scaling = self.network, self.network.scaling
-        module, example = (
-            network.module(self.flat_prior.mean),
-            torch.zeros(2, *network.row_shape, dtype=torch.float32),
+    def query_outputs(
+        self, support: Rows, query: Rows, runtime: Runtime, fit: Fit | None = None
+    ) -> Tensor:
+        """The `outputs` for all query rows, each after adapting on its task's support rows."""
+        job = partial(_query_outputs, fit)
+        parts = [(query.places(s), part) for s, part in self.adapt(job, runtime, support, query)]
+        if len(places := query.places(support.sizes == 0)):
+            outputs = self.outputs(self.unadapted[0], query.X[places], runtime.device)
+            parts.append((places, outputs[0]))
+        # Where tasks have their own classes, some have fewer.
+        shape = 1, max(len(part) for _, part in parts), len(query.y)
+        whole = parts[0][1].new_full(shape, -torch.inf)
+        for places, part in parts:
+            whole[0, : len(part), places] = part
+        return whole
+
+    def query_risks(
+        self, support: Rows, query: Rows, loss: EncodedLoss, runtime: Runtime
+    ) -> np.ndarray:
+        """The mean cost of `predict` on each task's query rows: (tasks, groups)."""
+        # `adapt` takes no label that the model lacks, so a user would adapt on the other rows.
+        outputs = self.query_outputs(support.take(self.family.is_known(support.y)), query, runtime)
+        return mean_by_task(
+            loss.costs(query.y, self.family.decide(outputs)[0].numpy()), query.sizes
         )
-        module, temperature, shrinkage = predictor.export(module, example, self.prior)
-        temperature, offsets = self.likelihood.exported(temperature, shrinkage)
-        return ExportedNetwork(
-            module, scaling.center, scaling.scale, scaling.limit, temperature, offsets
-        ).eval()
 
-    def row_losses(self, loss: EncodedLoss) -> RowLosses:
-        return lambda y, outputs: loss.costs(y, to_numpy(self.likelihood.decide(outputs)))
-
-    def outputs(self, predictor: FixedPredictor, X: np.ndarray, device: torch.device) -> Tensor:
+    def outputs(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
         """The predictive outputs (1, outputs, rows) for one task's rows, on the host."""
         network = self.network_on(device)
-        stack = predictor.on(network, self.prior, self.likelihood)
+        stack = self.stack(predictor, network)
         blocks = self.network.encoded(X, network, network.rows_at_once())
         return _gathered((stack.outputs(_ONLY_TASK, block) for block in blocks), len(X))
 
-    def adapted_outputs(self, support: Pooled, query: Pooled, runtime: Runtime) -> Tensor:
-        """The `outputs` for all query rows, each after adapting on its task's support rows."""
-        parts, places = [], []
-        if len(rows := query.rows_of(np.flatnonzero(support.sizes == 0))):
-            parts.append(self.outputs(self.unadapted, query.X[rows], runtime.device)[0])
-            places.append(rows)
-        with full_precision(runtime.device):
-            solver, some = self.solver(runtime), np.flatnonzero(support.sizes)
-            for stack in (some[s] for s in self.stacks(support.sizes[some], solver.network)):
-                fixed = solver.fixed(solver.support_rows(support.select(stack)))
-                rows = query.rows_of(stack)
-                for tasks, X, at, counted in solver.query_rows(query.select(stack)).each_once(
-                    solver.network
-                ):
-                    parts.append(fixed.outputs(tasks, X).cpu().movedim(1, 0)[:, counted])
-                    places.append(rows[at[counted]])
-        return torch.cat(parts, 1)[None, :, np.argsort(np.concatenate(places))]
-
-    def predict(self, predictor: FixedPredictor, X: np.ndarray, device: torch.device) -> np.ndarray:
-        """Encoded predictions for one task's rows."""
-        return self.likelihood.decide(self.outputs(predictor, X, device))[0].numpy()
-
     def predict_randomized(
-        self, predictor: GibbsPredictor, X: np.ndarray, device: torch.device, seed: int
+        self, predictor: Any, X: np.ndarray, device: torch.device, seed: int
     ) -> np.ndarray:
         """Encoded predictions for one task's rows, each from its own draw of the weights."""
         network, draws = self.network_on(device), generator(seed, device)
-        stack = predictor.on(network, self.prior, self.likelihood)
-        blocks = self.network.encoded(X, network, stack.draws_at_once)
+        stack = self.stack(predictor, network)
+        blocks = self.network.encoded(X, network, stack.draws[0])
         outputs = (stack.draw_outputs(_ONLY_TASK, block, draws) for block in blocks)
-        return _gathered(map(self.likelihood.decide, outputs), len(X))[0].numpy()
+        return _gathered(map(self.family.decide, outputs), len(X))[0].numpy()
+
+    def export(self, predictor: Any, order: np.ndarray | slice) -> ExportedNetwork:
+        """A module on the CPU that gives the predictor's outputs from raw rows."""
+        (module, temperature), scaling = self.as_module(predictor, order), self.network.scaling
+        calibration = self.family.exported(temperature, predictor.shrinkage)
+        return ExportedNetwork(
+            module, scaling.center, scaling.scale, scaling.limit, *calibration
+        ).eval()
 
 
 def _gathered(blocks: Iterator[Tensor], n_rows: int) -> Tensor:
@@ -178,15 +164,27 @@ def _gathered(blocks: Iterator[Tensor], n_rows: int) -> Tensor:
     return whole
 
 
-def _with_solver(job: Any, learner: BaseLearner, runtime: Runtime, items: list) -> Any:
-    return job(learner.solver(runtime), items)
+def _with_solver(runtime: Runtime, learner: Learner, job: Any, *arguments: Any) -> Any:
+    return job(learner.solver(runtime), *arguments)
+
+
+def _query_outputs(
+    fit: Fit | None, solver: "Solver", stack: np.ndarray, support: Rows, query: Rows
+) -> Tensor:
+    fixed = fit(solver, stack, support) if fit else solver.fixed(solver.support_rows(support))
+    whole = None
+    for tasks, X, places, counted in solver.on_device(query).each_once(solver.network):
+        part = fixed.outputs(tasks, X).cpu().movedim(1, 0)[:, counted]
+        whole = part.new_empty(len(part), len(query.y)) if whole is None else whole
+        whole[:, places[counted]] = part
+    return whole  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
 class Solver(ABC):
-    """A base learner on a device. Its methods take the rows of one of the learner's stacks."""
+    """A learner on a device. Its methods take the rows of one of the learner's stacks."""
 
-    learner: BaseLearner
+    learner: Learner
     network: Network
 
     @abstractmethod
@@ -197,26 +195,30 @@ class Solver(ABC):
     def gibbs(self, rows: TaskRows) -> tuple[GibbsStack, np.ndarray]:
         """The predictors behind `predict_randomized`, and their KLs in float64.
 
-        Each KL is from a prior that has not seen ``bound_rows(rows)``.
+        Each KL is from a prior that has seen only the task's first `n_prior_rows`.
         """
 
     def both(self, rows: TaskRows) -> tuple[FixedStack, GibbsStack, np.ndarray]:
         """`fixed` and `gibbs`, for a learner that can share work between them."""
         return self.fixed(rows), *self.gibbs(rows)
 
-    def support_rows(self, tasks: Pooled) -> TaskRows:
+    def on_device(self, rows: Rows) -> TaskRows:
+        return TaskRows.of(rows, self.learner.network.scaling, self.learner.family, self.network)
+
+    def support_rows(self, rows: Rows) -> TaskRows:
         """Rows to adapt on, in the learner's order."""
-        order = self.learner.settings.row_order(tasks)
-        return self.query_rows(Pooled(tasks.X[order], tasks.y[order], tasks.sizes))
+        return self.on_device(rows.take(self.learner.settings.row_order(rows), rows.sizes))
 
-    def query_rows(self, tasks: Pooled) -> TaskRows:
-        return TaskRows.stack(
-            tasks, self.learner.network.scaling, self.learner.targets, self.network
-        )
+    def gibbs_risks(
+        self, gibbs: GibbsStack, rows: TaskRows, loss: EncodedLoss, seed: int, share_draws: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`GibbsStack.risks` on the support rows that did not move the prior."""
 
-    def bound_rows(self, rows: TaskRows) -> TaskRows:
-        """The support rows that did not move the prior."""
-        return rows.after(self.learner.settings.n_prior_rows(rows.sizes))
+        def costs(y: np.ndarray, outputs: Tensor) -> np.ndarray:
+            return loss.costs(y, to_numpy(self.learner.family.decide(outputs)))[..., 0]
+
+        measured = rows.after(self.learner.settings.n_prior_rows(rows.sizes))
+        return gibbs.risks(measured, costs, generator(seed, self.network.device), share_draws)
 
 
 def diverged() -> ValueError:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from skmeta.bounds import Bound, Comparator, Terms
 
-_DEAREST_NAT, _SQUEEZE = 0.78, 0.25
+_SQUEEZE = 0.25
 _SMALLEST_RISK = 1e-4  # square roots have no tangent at 0
 _USUAL_RISK = 0.5  # saved priors depend on it
 _SMALLEST_COUNT = 2  # squared comparators are infinite at 1
@@ -40,14 +40,12 @@ def _leaf(values: Tensor, smallest: float) -> Tensor:
 
 
 @torch.enable_grad()
-def meta_tangent(
-    bound: Bound, terms: Terms, kl_weight: float | None, dearest: float = _DEAREST_NAT
-) -> Tangent:
+def meta_tangent(bound: Bound, terms: Terms, kl_weight: float | None, most_price: float) -> Tangent:
     """The tangent for meta-training, with its KL prices multiplied by `kl_weight`.
 
     None chooses the weight. Bounds charge anything from half of Bayes' rule's 1/size per
     nat to hundreds of times that. Above it, tasks stop moving away from the prior, and its
-    spread collapses for good. So the charge is lowered to below `dearest` / size. A bound that
+    spread collapses for good. So the charge is lowered to below `most_price` / size. A bound that
     penalises the KL more still does so afterwards.
     """
     risks, kls = _leaf(terms.risks, _SMALLEST_RISK), _leaf(terms.kls, 0)
@@ -57,7 +55,7 @@ def meta_tangent(
     by_risk, by_kl, by_hyper_kl = _slopes(value, risks, kls, hyper_kl)
     task_weights, prices = by_risk / by_risk.sum(), by_kl / by_risk
     if kl_weight is None:
-        kl_weight = dearest / (_SQUEEZE + (prices * sizes).mean().item())
+        kl_weight = most_price / (_SQUEEZE + (prices * sizes).mean().item())
     hyper_price = (by_hyper_kl / by_risk.sum()).item()
     return Tangent(value.item(), task_weights, kl_weight * prices, kl_weight * hyper_price)
 

@@ -1,6 +1,6 @@
-"""The rows of many tasks on the device, without padding."""
+"""`Rows` on the device, without padding."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
-from skmeta._data.validation import Pooled
-from skmeta._families.targets import Targets
+from skmeta._families.base import Family
 from skmeta._network.encoding import encode
 from skmeta._network.network import Network
-from skmeta._runtime.device import to_device, to_numpy
+from skmeta._runtime.device import to_device
 from skmeta._runtime.hashing import runs
 
 
@@ -38,27 +38,18 @@ class TaskRows:
     X: Tensor
     y: Tensor
     weights: Tensor | None
-    targets: Targets
+    family: Family
     encoded: np.ndarray
     starts: np.ndarray
     sizes: np.ndarray
 
     @classmethod
-    def stack(
-        cls, tasks: Pooled, scaling: Scaling, targets: Targets, network: Network
-    ) -> "TaskRows":
+    def of(cls, rows: Rows, scaling: Scaling, family: Family, network: Network) -> "TaskRows":
         """Scale the rows, move them to the device, and pass them through the frozen layers."""
-        (X, encoded, sizes), device = tasks, network.device
-        y, weights = targets.for_training(encoded, sizes)
-        return cls(
-            encode(X, scaling, network),
-            to_device(y, device),
-            None if weights is None else to_device(weights, device),
-            targets,
-            encoded,
-            np.cumsum(sizes) - sizes,
-            sizes,
-        )
+        y, weights = family.for_training(rows.y, rows.sizes)
+        on_device = None if weights is None else to_device(weights, network.device)
+        X, y_there = encode(rows.X, scaling, network), to_device(y, network.device)
+        return cls(X, y_there, on_device, family, rows.y, rows.starts, rows.sizes)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -72,28 +63,9 @@ class TaskRows:
         if self.weights is None:
             return part
         weights, places = np.zeros(len(self.encoded), dtype=np.float32), part.places()
-        own = self.targets.for_training(self.encoded[places], counts)[1]
+        own = self.family.for_training(self.encoded[places], counts)[1]
         weights[places] = 1 if own is None else own
         return replace(part, weights=to_device(weights, self.y.device))
-
-    def mapped(self, layers: Callable[[Tensor], Tensor]) -> "TaskRows":
-        """A copy of just these tasks' rows, passed through `layers`."""
-        places = self.places()
-        index = to_device(places, self.y.device)
-        return TaskRows(
-            layers(self.X[index]),
-            self.y[index],
-            None if self.weights is None else self.weights[index],
-            self.targets,
-            self.encoded[places],
-            np.cumsum(self.sizes) - self.sizes,
-            self.sizes,
-        )
-
-    def row_weights(self, places: np.ndarray) -> np.ndarray:
-        if self.weights is None:
-            return np.ones(places.shape)
-        return to_numpy(self.weights[to_device(places, self.weights.device)])
 
     def places(self) -> np.ndarray:
         """Where the tasks' rows are, task by task."""

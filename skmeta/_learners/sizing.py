@@ -21,17 +21,20 @@ _FEWEST_ROWS_PER_STEP, _MOST_ROWS_PER_STEP = 128, 1024
 class JobSize:
     """The prior's `rank`, the `n_steps` to take, and the `tasks_per_step`."""
 
-    _fewest_steps = 400
-
     def __init__(
-        self, settings: TrainSettings, sizes: np.ndarray, batch_size: int, network: Network
+        self,
+        settings: TrainSettings,
+        sizes: np.ndarray,
+        batch_size: int,
+        network: Network,
+        fewest_steps: int = 400,
     ) -> None:
         self._sizes, self._network = sizes, network
         self._rows_per_step = np.minimum(sizes, batch_size)
         self.rows_per_task = batch_size
         self.rank = self._automatic_rank() if settings.prior_rank is None else settings.prior_rank
         self.tasks_per_step = min(settings.task_batch_size or self._comfortable(), len(sizes))
-        self.n_steps = settings.max_iter or self._enough_steps()
+        self.n_steps = settings.max_iter or self._enough_steps(fewest_steps)
 
     def _automatic_rank(self) -> int:
         return min(len(self._sizes) // _TASKS_PER_FACTOR, _MOST_FACTORS)
@@ -40,10 +43,10 @@ class JobSize:
         count = 2 * self._network.tasks_at_once(self._rows_per_step.max())
         return int(np.clip(count, _FEWEST_TASKS_PER_STEP, _MOST_TASKS_PER_STEP))
 
-    def _enough_steps(self) -> int:
+    def _enough_steps(self, fewest: int) -> int:
         per_task = _EPOCHS * np.median(self._sizes / self._rows_per_step)
         wanted = per_task * len(self._sizes) / self.tasks_per_step
-        n_steps = int(np.clip(wanted, self._fewest_steps, _MOST_STEPS))
+        n_steps = int(np.clip(wanted, fewest, _MOST_STEPS))
         return n_steps - n_steps % _STEP_MULTIPLE
 
     def _n_copies(self) -> float:
@@ -68,8 +71,6 @@ class JobSize:
 
 class LastLayerJobSize(JobSize):
     """A task costs only its rows here, and a factor only a row of the last layer."""
-
-    _fewest_steps = 250
 
     def _automatic_rank(self) -> int:
         return min(len(self._sizes) // _TASKS_PER_HEAD_FACTOR, _MOST_HEAD_FACTORS)

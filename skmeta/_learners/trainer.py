@@ -1,4 +1,4 @@
-"""What the skorch loop asks of a base learner's trainer."""
+"""What meta-training asks of a learner's trainer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -6,19 +6,26 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from skmeta._families.likelihoods import Likelihood
-from skmeta._learners.base import BaseLearner, diverged
-from skmeta._learners.kl_price import Tangent
+from skmeta._data.rows import Rows
+from skmeta._learners.base import Learner, diverged
+from skmeta._learners.kl_price import Tangent, in_rounds, meta_tangent
 from skmeta._learners.rows import TaskRows
 from skmeta._learners.settings import TrainSettings
 from skmeta._learners.sizing import JobSize
 from skmeta._learners.task_columns import TaskColumns
 from skmeta._network.adapter import has_embeddings
 from skmeta._network.network import Network
+from skmeta._runtime.seeds import Stream, derive
+from skmeta._runtime.workers import Runtime
+from skmeta.bounds import Terms
+
+# Builds a learner with a broad prior, and its network: with shared layers, or without.
+Build = Callable[[bool], tuple[Any, Network]]
 
 _DIVERGED = 20  # times the risk of guessing
+_STEPS_PER_ROUND = 10
 
 
 class Trainer(ABC):
@@ -26,43 +33,66 @@ class Trainer(ABC):
 
     shares_layers: ClassVar[bool] = False  # between tasks, with no spread
     hides_task_columns: ClassVar[bool] = True
-    job_size: ClassVar[type[JobSize]] = JobSize
-    hyper: nn.Module
+    most_price: ClassVar[float]  # see `meta_tangent`
+    hyper: Any  # a module with a `trainable_kl`
     optimizer: torch.optim.Optimizer
-    _risks: Tensor  # of the latest tasks, on the host, and not yet divided by the dispersion
+    # Of the latest tasks, on the host. The risks are not yet divided by the dispersion.
+    _risks: Tensor
     _kls: Tensor
+    _sizes: np.ndarray
 
     def __init__(
-        self,
-        network: Network,
-        likelihood: Likelihood,
-        rows: TaskRows,
-        settings: TrainSettings,
-        size: JobSize,
-        rounds: list[int],
+        self, build: Build, tasks: Rows, settings: TrainSettings, runtime: Runtime
     ) -> None:
-        self.rows, self.settings, self.size, self.rounds = rows, settings, size, rounds
+        """`tasks` have their rows in random order."""
+        self.tasks, self.settings, self.runtime = tasks, settings, runtime
+        self.learner, self.network = build(self.shares_layers)
+        self.family, self.size, self.n_steps = self.learner.family, self._job_size(), 0
+        self.size.check_memory(tasks.X.shape[1:])
+        self.rounds = in_rounds(self.size.n_steps, _STEPS_PER_ROUND)
+        scaling = self.learner.network.scaling
+        self.rows = TaskRows.of(tasks, scaling, self.family.for_prior, self.network)
         self.after_gradients: Callable[[], None] = lambda: None
-        self.network, self.likelihood, self.n_steps = network, likelihood, 0
-        self._task_columns = TaskColumns(
-            rows, self.hides_task_columns and not has_embeddings(network.head)
+        hides = self.hides_task_columns and not has_embeddings(self.network.trainable)
+        self._task_columns = TaskColumns(self.rows, hides)
+        self._rng = np.random.default_rng(derive(self.learner.settings.seed, Stream.META_TRAINING))
+        self._pool = np.arange(tasks.n_tasks)
+
+    def _job_size(self) -> JobSize:
+        return JobSize(
+            self.settings, self.tasks.sizes, self.learner.settings.batch_size, self.network
         )
 
-    @abstractmethod
     def train_on(self, pool: np.ndarray) -> None:
         """From now on, draw minibatches from these tasks."""
+        self._pool, self._queue = pool, pool[:0]
 
     @abstractmethod
-    def _take_steps(self, n_steps: int, pace: float) -> tuple[Tangent, float]:
-        """Step, then give the bound's tangent and the hyper-KL. `pace` falls from 1 to 0."""
+    def _take_steps(self, n_steps: int, pace: float) -> None:
+        """`pace` falls from 1 to 0."""
 
     @abstractmethod
-    def validate(self, tasks: np.ndarray) -> None:
+    def validate(self, tasks: Rows) -> None:
         """Choose settings on these tasks, which training has not yet seen."""
 
     @abstractmethod
-    def finish(self, draw_seed: int | None) -> tuple[BaseLearner, float | None]:
+    def finish(self, draw_seed: int | None) -> tuple[Learner, float | None]:
         """The learner at the hyper-posterior's centre, or at one draw and with that one's price."""
+
+    def _tangent(self) -> tuple[Tangent, float]:
+        """The bound's, at the latest tasks, and the hyper-KL."""
+        hyper_kl, settings = (
+            self.hyper.trainable_kl().detach().cpu().double(),
+            self.learner.settings,
+        )
+        if not (hyper_kl + self._risks.sum() + self._kls.sum()).isfinite():
+            raise diverged()
+        sizes, risks = torch.tensor(self._sizes).double(), self._risks / self.family.dispersion
+        terms = Terms(
+            risks, self._kls, sizes, hyper_kl, sizes.new_tensor(len(self._pool)), settings.delta
+        )
+        tangent = meta_tangent(settings.bound, terms, self.settings.kl_weight, self.most_price)
+        return tangent, hyper_kl.item()
 
     @property
     def unpaid(self) -> str | None:
@@ -76,11 +106,12 @@ class Trainer(ABC):
         [group] = self.optimizer.param_groups
         rate = group["lr"] * 1
         _set_rate(group, rate * decay)
-        tangent, hyper_kl = self._take_steps(n_steps, decay)
+        self._take_steps(n_steps, decay)
+        tangent, hyper_kl = self._tangent()
         _set_rate(group, rate)
         self.n_steps += n_steps
-        risks = self._risks / self.likelihood.dispersion
-        self.likelihood = self.likelihood.refit(self._risks.mean().item())
+        risks = self._risks / self.family.dispersion
+        self.family = self.family.refit(self._risks.mean().item())
         loss = tangent.task_weights @ (risks + tangent.prices * self._kls)
         return {
             "train_loss": loss.item() + tangent.hyper_price * hyper_kl,
@@ -95,7 +126,7 @@ class Trainer(ABC):
         vars(self).clear()
 
     def check_converged(self, first_risk: float) -> None:
-        if self._risks.mean() > max(first_risk, _DIVERGED * self.likelihood.chance_risk):
+        if self._risks.mean() > max(first_risk, _DIVERGED * self.family.chance_risk):
             raise diverged()
 
 

@@ -33,16 +33,18 @@ class Network:
         for layer in self.module.modules():
             if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass for these in eval mode
                 layer.train().dropout = 0.0
-        self.encoder, self.head = split_frozen(self.module, example)
+        self.encoder, self.trainable = split_frozen(self.module, example)
         cut = len(self.encoder) - n_own_layers
         self.backbone, self.own_layers = self.encoder[:cut], self.encoder[cut:]
         with torch.no_grad():
             self._example = self.encoder(example)
-        self.parameters = {k: p for k, p in self.head.named_parameters() if p.requires_grad}
+        self.parameters = {k: p for k, p in self.trainable.named_parameters() if p.requires_grad}
         self.counts = [p.numel() for p in self.parameters.values()]
         self.n_weights = sum(self.counts)
-        self.dense = DenseLayers(self.head) if is_dense(self.head, self._example) else None
-        self._convolutional = any(isinstance(m, _CONVOLUTIONS) for m in self.head.modules())
+        self.dense = (
+            DenseLayers(self.trainable) if is_dense(self.trainable, self._example) else None
+        )
+        self._convolutional = any(isinstance(m, _CONVOLUTIONS) for m in self.trainable.modules())
 
     def own_weights(self) -> Tensor:
         return parameters_to_vector(p.detach().contiguous() for p in self.parameters.values())
@@ -64,16 +66,16 @@ class Network:
 
     @cached_property
     def row_cost(self) -> int:
-        """About how many numbers one row leaves in memory on its way through the head."""
+        """About how many numbers one row leaves in memory on its way through `trainable`."""
         total = self._example[0].numel()
 
         def count(_module: nn.Module, _inputs: object, output: object) -> None:
             nonlocal total
             total += output.numel() // len(self._example) if isinstance(output, Tensor) else 0
 
-        hooks = [m.register_forward_hook(count) for m in self.head.modules()]
+        hooks = [m.register_forward_hook(count) for m in self.trainable.modules()]
         with torch.no_grad():
-            self.head(self._example)
+            self.trainable(self._example)
         for hook in hooks:
             hook.remove()
         return total
@@ -114,7 +116,7 @@ class Network:
         named = {name: part.view(parameter.shape) for (name, parameter), part in parts}
         if channels_last and self.can_use_channels_last:
             named = {k: as_channels_last(w) for k, w in named.items()}
-        return call_with(self.head, named, X)
+        return call_with(self.trainable, named, X)
 
     @cached_property
     def _can_vmap(self) -> bool:
@@ -134,7 +136,7 @@ class Network:
         # It is twice as fast, but a module that calls `view` on a feature map cannot take it.
         named = {k: as_channels_last(p.detach()) for k, p in self.parameters.items()}
         try:
-            call_with(self.head, named, self._example)
+            call_with(self.trainable, named, self._example)
         except RuntimeError:
             return False
         return True

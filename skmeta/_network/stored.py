@@ -16,14 +16,6 @@ from skmeta._network.network import Network
 from skmeta._runtime.device import zeros
 
 
-def with_weights(module: nn.Module, weights: np.ndarray) -> nn.Module:
-    trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    parts = torch.tensor(weights).split([parameter.numel() for parameter in trainable])
-    for parameter, part in zip(trainable, parts, strict=True):
-        parameter.data.copy_(part.view(parameter.shape))
-    return module
-
-
 @dataclass(frozen=True, eq=False)
 class StoredNetwork:
     blueprint: Blueprint
@@ -40,7 +32,12 @@ class StoredNetwork:
 
     def module(self, weights: np.ndarray) -> nn.Module:
         """A new module on the CPU, with these trainable weights."""
-        return with_weights(self.blueprint.build(), weights)
+        module = self.blueprint.build()
+        trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        parts = torch.tensor(weights).split([parameter.numel() for parameter in trainable])
+        for parameter, part in zip(trainable, parts, strict=True):
+            parameter.data.copy_(part.view(parameter.shape))
+        return module
 
     def encoded(self, X: np.ndarray, network: Network, n_rows: int) -> Iterator[Tensor]:
         """One task's rows as stacks of shape (1, `n_rows`, ...), the last one shorter."""

@@ -1,16 +1,14 @@
 """Spreading stacks of tasks over joblib's workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
 import torch
 from sklearn.utils.parallel import Parallel, delayed
 
 from skmeta._runtime.device import full_precision, resolve_device
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -32,22 +30,14 @@ class Runtime:
         )
         vars(self).update(state | own)
 
-    def map(
-        self,
-        jobs: Sequence[Callable[[list[Item]], Sequence[Result]]],
-        items: Sequence[Item],
-        stacks: Sequence[np.ndarray],
-    ) -> list[Result]:
-        """One result per item. Each job gets the items of its stack of indices."""
-        parts = Parallel(self.n_jobs if len(stacks) > 1 else 1)(
-            delayed(_run)(job, [items[i] for i in stack], self)
-            for job, stack in zip(jobs, stacks, strict=True)
-        )
-        results = [result for part in parts for result in part]
-        return [results[i] for i in np.argsort(np.concatenate(stacks))]
+    def map(self, job: Callable[..., Result], calls: Iterable[tuple], n_calls: int) -> list[Result]:
+        """The result of `job` for each tuple of arguments, which follow the worker's runtime."""
+        if n_calls < 2:
+            return [_run(job, arguments, self) for arguments in calls]
+        return Parallel(self.n_jobs)(delayed(_run)(job, arguments, self) for arguments in calls)
 
 
-def _run(job: Callable[[list], Sequence], items: list, runtime: Runtime) -> Sequence:
+def _run(job: Callable[..., Result], arguments: tuple, runtime: Runtime) -> Result:
     # Adapting too: the learner that is deployed must be the one that was certified.
     with full_precision(runtime.device):
-        return job(items)
+        return job(runtime, *arguments)

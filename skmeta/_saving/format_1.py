@@ -8,7 +8,11 @@ from typing import Any
 
 from skmeta._network.blueprint import slot
 from skmeta._runtime.versioned import State
-from skmeta._saving.records import record
+
+
+def record(name: str, **values: Any) -> State:
+    return {"_record": name, **values}
+
 
 _HASHES = ("_seen_rows", "_trained_on")  # of rows and of tasks, labels included
 # What the base learner of format 1 ran with. These never change.
@@ -29,7 +33,7 @@ _DESCENT_CONSTANTS = record(
 )
 
 
-def prior(state: State) -> State:
+def _prior(state: State) -> State:
     old = state["_learner"]
     settings = dict(vars(old.recipe))
     network = record(
@@ -57,8 +61,8 @@ def _blueprint(old: Any) -> State:
     return record("blueprint", skeleton=skeleton, slots=tuple(slots.values()))
 
 
-def estimator(state: State) -> State:
-    state = dict(state)
+def upgraded(state: State) -> State:
+    state = _prior(state) if "_learner" in state else dict(state)
     if "_fixed" in state:
         state["_fixed"] = record("fixed_weights", **vars(state["_fixed"]))
     if "_random" in state:

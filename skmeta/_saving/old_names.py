@@ -6,13 +6,11 @@ from typing import Any
 
 from skmeta._certificates.record import Certificate
 from skmeta._compose.taskwise import TaskWise
-from skmeta._estimators.classifier import PACBayesClassifier
+from skmeta._estimators.classifiers import PACBayesClassifier, PACBayesMetaClassifier
 from skmeta._estimators.grouped.encoder import TableEncoder
 from skmeta._estimators.grouped.estimators import GroupedClassifier, GroupedRegressor
-from skmeta._estimators.meta_classifier import PACBayesMetaClassifier
-from skmeta._estimators.meta_regressor import PACBayesMetaRegressor
 from skmeta._estimators.prior import MetaPrior
-from skmeta._estimators.regressor import PACBayesRegressor
+from skmeta._estimators.regressors import PACBayesMetaRegressor, PACBayesRegressor
 from skmeta.nn import Adapter, ExportedNetwork
 
 

@@ -4,6 +4,7 @@ The names in `RECORDS` and the names of those classes' fields are the saved form
 can move freely. A new field needs a default that keeps older files behaving as they did.
 """
 
+from collections.abc import Mapping
 from dataclasses import fields
 from types import MappingProxyType
 from typing import Any
@@ -13,10 +14,9 @@ from skmeta._certificates.seen.own_rows import OwnRows
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._compose.stage import Stage
 from skmeta._data.scaling import Scaling
-from skmeta._families.likelihoods import Categorical, Gaussian, OpenCategorical, Shrinkage
-from skmeta._families.links import Identity, Logistic, OneHot, Softmax
-from skmeta._families.numbers import Numbers
-from skmeta._families.targets import Classes, OwnClasses
+from skmeta._families import FAMILIES
+from skmeta._families.base import Shrinkage
+from skmeta._families.links import OneHot
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
@@ -26,35 +26,27 @@ from skmeta._learners.last_layer.predictors import LinearPosterior
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork
-from skmeta._runtime.versioned import State, VersionedEstimator
-from skmeta._saving import format_2
+from skmeta._runtime.versioned import State
+from skmeta._saving import format_1, format_2
 
 RECORDS = MappingProxyType(
     {
+        **FAMILIES,
         "adapt_settings": AdaptSettings,
         "all_layers_learner": AllLayersLearner,
         "blueprint": Blueprint,
-        "categorical": Categorical,
         "certify_defaults": CertifyDefaults,
-        "classes": Classes,
         "descent_constants": DescentConstants,
         "fixed_weights": FixedWeights,
-        "gaussian": Gaussian,
-        "identity": Identity,
         "last_layer_learner": LastLayerLearner,
         "linear_posterior": LinearPosterior,
-        "logistic": Logistic,
         "network": StoredNetwork,
-        "numbers": Numbers,
         "one_hot": OneHot,
-        "open_categorical": OpenCategorical,
-        "own_classes": OwnClasses,
         "own_rows": OwnRows,
         "prior": StoredPrior,
         "random_weights": RandomWeights,
         "scaling": Scaling,
         "shrinkage": Shrinkage,
-        "softmax": Softmax,
         "stage": Stage,
         "temperatures": Temperatures,
         "training_rows": TrainingRows,
@@ -64,10 +56,6 @@ _NAMES = {kind: name for name, kind in RECORDS.items()}
 _KEY = "_record"
 
 
-def record(name: str, **values: Any) -> dict[str, Any]:
-    return {_KEY: name, **values}
-
-
 def to_plain(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(to_plain, value))
@@ -75,7 +63,7 @@ def to_plain(value: Any) -> Any:
         return value
     names = (field.name for field in fields(value) if field.metadata.get("is_saved", True))
     values = {name: to_plain(getattr(value, name)) for name in names}
-    return record(_NAMES[type(value)], **values)
+    return {_KEY: _NAMES[type(value)], **values}
 
 
 def from_plain(value: Any) -> Any:
@@ -87,12 +75,12 @@ def from_plain(value: Any) -> Any:
     return RECORDS[value[_KEY]](**values)
 
 
-class RecordKeeper(VersionedEstimator):
-    """An estimator whose attributes may be records."""
+def saved(attributes: Mapping[str, Any]) -> State:
+    return {name: to_plain(value) for name, value in attributes.items()}
 
-    def _state(self) -> State:
-        return {name: to_plain(value) for name, value in vars(self).items()}
 
-    def _attributes(self, state: State, version: int) -> State:
-        state = format_2.without_fingerprints(state) if version < 3 else state
-        return {name: from_plain(value) for name, value in state.items()}
+def loaded(state: State, version: int) -> State:
+    """From the state of a prior or an estimator, of any format."""
+    state = format_1.upgraded(state) if version < 2 else state
+    state = format_2.upgraded(state) if version < 3 else state
+    return {name: from_plain(value) for name, value in state.items()}

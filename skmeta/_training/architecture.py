@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from skmeta._families.likelihoods import Likelihood
+from skmeta._families.base import Family
 from skmeta._learners.sizing import COPIES_PER_WEIGHT
 from skmeta._network.adapter import adapted, has_embeddings, takes_codes
 from skmeta._network.blueprint import Blueprint, seeded_module
@@ -37,7 +37,7 @@ class Architecture:
     def build(
         self,
         rows: np.ndarray,
-        likelihood: Likelihood,
+        family: Family,
         seed: int,
         device: torch.device,
         skip_connection: bool,
@@ -51,7 +51,7 @@ class Architecture:
             )
         make: Callable[[], nn.Module]
         if self.module is None:
-            make = self._mlp(math.prod(row_shape), likelihood.n_outputs, device, skip_connection)
+            make = self._mlp(math.prod(row_shape), family.n_outputs, device, skip_connection)
         elif isinstance(self.module, type):
             if not issubclass(self.module, nn.Module):
                 raise ValueError(f"module must be a torch.nn.Module; got {self.module!r}.")
@@ -62,7 +62,7 @@ class Architecture:
         module = seeded_module(make, derive(seed, Stream.INITIAL_WEIGHTS), example)
         standardize = self.standardize
         if self.module is not None:
-            module, has_codes = _checked(module, rows, likelihood)
+            module, has_codes = _checked(module, rows, family)
             standardize = standardize and not has_codes
         blueprint = Blueprint.of(module)
         return Network(module, example.to(device)), blueprint, standardize
@@ -84,7 +84,7 @@ class Architecture:
 
 
 @torch.no_grad()
-def _checked(module: nn.Module, rows: np.ndarray, likelihood: Likelihood) -> tuple[nn.Module, bool]:
+def _checked(module: nn.Module, rows: np.ndarray, family: Family) -> tuple[nn.Module, bool]:
     """The module as it will be run, and whether it takes codes."""
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise ValueError("module has nothing to learn: give some parameter requires_grad=True.")
@@ -107,16 +107,10 @@ def _checked(module: nn.Module, rows: np.ndarray, likelihood: Likelihood) -> tup
         raise ValueError(
             f"module cannot take rows of shape {tuple(example.shape[1:])}: {error}"
         ) from error
-    is_matrix = isinstance(outputs, torch.Tensor) and outputs.shape[:-1] == (len(example),)
-    if not (is_matrix and likelihood.accepts(outputs.shape[1])):
-        got = (
-            f"shape {tuple(outputs.shape[1:])}"
-            if isinstance(outputs, torch.Tensor)
-            else "no tensor"
-        )
-        raise ValueError(
-            f"module must give {likelihood.outputs_in_words}, but for each row it gives {got}."
-        )
+    shape = tuple(outputs.shape) if isinstance(outputs, torch.Tensor) else None
+    if wanted := family.refusal(shape[1] if shape and shape[:-1] == (len(example),) else None):
+        got = "no tensor" if shape is None else f"shape {shape[1:]}"
+        raise ValueError(f"module must give {wanted}, but for each row it gives {got}.")
     if _mixes_rows(module, example):
         raise ValueError(
             "module's output for a row changes with the other rows, or at random, so no "

@@ -1,217 +1,126 @@
-"""From training tasks to a base learner."""
+"""The one way to train a prior."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from skorch.history import History
 
-from skmeta._data.scaling import Scaling
-from skmeta._data.validation import Pooled, Task, sizes_of
-from skmeta._families.likelihoods import Likelihood
-from skmeta._families.targets import Targets
-from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
+from skmeta._data.rows import Rows
+from skmeta._families.base import Family
 from skmeta._learners.all_layers.plain_prior import PlainTrainer
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
-from skmeta._learners.base import BaseLearner
-from skmeta._learners.gaussians import Prior
+from skmeta._learners.base import Learner
 from skmeta._learners.last_layer.blind_head import BlindTrainer
-from skmeta._learners.last_layer.regression_head import FirmRegressionTrainer, FreeRegressionTrainer
 from skmeta._learners.last_layer.trainer import LastLayerTrainer, NoLastLayer
-from skmeta._learners.rows import TaskRows
-from skmeta._learners.settings import AdaptSettings, TrainSettings, shuffled
+from skmeta._learners.settings import TrainSettings, order_by_size
 from skmeta._learners.trainer import Trainer
-from skmeta._learners.validation import Candidates, Choice, choose, pick_validation_tasks
-from skmeta._network.network import Network
-from skmeta._network.stored import StoredNetwork
+from skmeta._learners.validation import pick_validation_tasks
 from skmeta._runtime.device import full_precision
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._training import callbacks, skorch_loop
-from skmeta._training.architecture import N_TRIAL_ROWS, Architecture
-from skmeta._training.selection import Contest, Lost
+from skmeta._training.selection import Lost, Selection
+from skmeta._training.untrained import LearnerSpec
 
-# From scratch the noise is unknown, and a KL weight stands in for its variance.
-_FIRST_KL_WEIGHTS, _FEWEST_TO_CHOOSE = (0.3, 0.05, 0.01, 0.002), 8
-_FIRST_SPREAD = 0.3
+Trainers = Sequence[Callable[..., Trainer]]
+
 _VALIDATE_AT = 0.7  # of the steps; the validation tasks train for the rest
 
 
-@dataclass(frozen=True)
-class LearnerSpec:
-    """All of a base learner that is known before any training."""
-
-    architecture: Architecture
-    targets: Targets
-    likelihood: Likelihood
-    settings: AdaptSettings
-
-    def build(
-        self,
-        tables: Sequence[np.ndarray],
-        device: torch.device,
-        skip_connection: bool = False,
-        are_all_rows: bool = True,
-    ) -> tuple[AllLayersLearner, Network]:
-        """A learner with a broad prior around the module's own weights, for these shuffled rows."""
-        rows = np.concatenate([X[:N_TRIAL_ROWS] for X in tables[:N_TRIAL_ROWS]])
-        network, blueprint, standardize = self.architecture.build(
-            rows, self.likelihood, self.settings.seed, device, skip_connection
-        )
-        mean, std = network.own_weights(), network.per_weight(network.unit_spreads())
-        prior = Prior(mean, std, mean.new_zeros(0, len(mean))).stored()
-        scaling = Scaling.fit(tables, are_all_rows) if standardize else Scaling.none()
-        stored = StoredNetwork(blueprint, rows.shape[1:], scaling)
-        learner = AllLayersLearner(stored, self.targets, self.likelihood, prior, self.settings)
-        return learner, network
-
-
-class Rehearsal(NamedTuple):
-    """A stand-in for the learner on new tasks.
-
-    It is the learner from before the validation tasks joined, with those tasks. Without any, it is
-    the final one with the tasks that it was trained on, which flatter it.
-    """
-
-    learner: BaseLearner
-    tasks: Sequence[Task]
-
-
 class MetaFit(NamedTuple):
-    learner: BaseLearner
+    learner: Learner
     history: History
     hyper_kl: float | None  # what certifying on the training tasks costs, if the prior was drawn
     unpaid: str | None  # why even that would not make such a certificate hold
-    rehearsal: Rehearsal
+    # A stand-in for new tasks: the validation tasks, with the learner from before they joined.
+    # Without any, it is the final learner with the tasks that it was trained on, which flatter it.
+    rehearsal: tuple[Learner, Rows]
 
 
-def rows_that_move_the_prior(task: Task, settings: AdaptSettings) -> Task:
-    """All rows, if the settings leave none for that."""
-    n_rows = settings.n_prior_rows(sizes_of([task]))[0]
-    return task.take(settings.row_order(Pooled.of([task]))[: n_rows or None])
-
-
-def untrained_learner(
-    task: Task, seen: Task, spec: LearnerSpec, device: torch.device, choose_kl_weight: bool
-) -> BaseLearner:
-    """A learner for one task from scratch. Only the `seen` rows shape its randomised predictor."""
-    learner, network = spec.build([seen.X], device, are_all_rows=False)
-    if not spec.likelihood.has_noise or len(task.y) < 2:
-        return learner
-    # A wide prior's noise would blur the fit, which classes forgive but numbers do not.
-    prior = replace(learner.prior, std=_FIRST_SPREAD * learner.prior.std)
-    learner = replace(learner, prior=prior)
-
-    def best(rows: Task, candidates: Candidates) -> Choice:
-        solver = AllLayersSolver(learner, network, learner.prior.on(device))
-        with full_precision(device):
-            return choose(solver, solver.support_rows(Pooled.of([rows])), candidates)
-
-    kl_weight = spec.settings.kl_weight
-    if choose_kl_weight and len(seen.y) >= _FEWEST_TO_CHOOSE:
-        kl_weight = best(seen, [(weight, 0.0) for weight in _FIRST_KL_WEIGHTS]).kl_weight
-    temperatures = best(task, [(kl_weight, 0.0)]).temperatures
-    settings = replace(spec.settings, kl_weight=kl_weight)
-    return replace(learner, settings=settings, temperatures=temperatures)
-
-
-def make_trainer(
-    kind: Any, tasks: Sequence[Task], spec: LearnerSpec, settings: TrainSettings, runtime: Runtime
-) -> Trainer:
-    """`tasks` have their rows in random order."""
-    row_shape = tasks[0].X.shape[1:]
-    learner, network = spec.build([task.X for task in tasks], runtime.device, kind.shares_layers)
-    size = kind.job_size(settings, sizes_of(tasks), spec.settings.batch_size, network)
-    size.check_memory(row_shape)
-    rows = TaskRows.stack(
-        Pooled.of(tasks), learner.network.scaling, spec.targets.for_prior, network
-    )
-    graphed = not callbacks.watch_gradients(settings.callbacks) and runtime.cuda_graph
-    return kind(learner, network, rows, settings, size, graphed)
-
-
-def _candidates(
-    settings: TrainSettings, spec: LearnerSpec, can_choose: bool
-) -> Sequence[type[Trainer]]:
-    """The trainers to try, quickest first. A later one must do clearly better to win."""
-    layers = settings.adapt_layers
-    if not spec.targets.are_shared:
-        return [BlindTrainer]
-    if settings.plain_prior:
+def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trainers:
+    """Those to try, quickest first. A later one must do clearly better to win."""
+    last: Trainers = [
+        partial(BlindTrainer if recipe.is_blind else LastLayerTrainer, recipe=recipe)
+        for recipe in family.head_recipes
+    ]
+    if plain_prior:
         return [PlainTrainer]
-    # With two classes the blind head has nothing on the other, whose mean can be 0 as well.
-    last = [LastLayerTrainer, BlindTrainer][: 1 + (spec.likelihood.n_outputs > 2)]
-    if spec.likelihood.has_noise:
-        last = [FirmRegressionTrainer, FreeRegressionTrainer]
-    if layers == "last":
-        return last if can_choose else last[:1]
-    return [*last, AllLayersTrainer] if layers == "auto" and can_choose else [AllLayersTrainer]
+    if layers == "last" or not family.are_shared:
+        return last
+    return [AllLayersTrainer] if layers == "all" else [*last, AllLayersTrainer]
 
 
-def learn_prior(
-    tasks: Sequence[Task],
+def fit_prior(
+    rows: Rows,
     spec: LearnerSpec,
     settings: TrainSettings,
+    trainers: Trainers,
     runtime: Runtime,
     *,
     draw: bool,
 ) -> MetaFit:
     """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre."""
     callbacks.check(settings.callbacks)
-    seed, validation = spec.settings.seed, np.zeros(0, dtype=int)
-    if (settings.kl_weight is None or spec.likelihood.has_noise) and spec.targets.are_shared:
-        validation = pick_validation_tasks(sizes_of(tasks), seed)
-    kinds = _candidates(settings, spec, len(validation) > 0)
-    tasks = shuffled(tasks, seed)
+    seed, family, waiting = spec.settings.seed, spec.family, np.zeros(0, dtype=int)
+    if (settings.kl_weight is None or family.has_noise) and family.are_shared:
+        waiting = pick_validation_tasks(rows.sizes, seed)
+    if not len(waiting):
+        trainers = trainers[-1:] if settings.adapt_layers == "auto" else trainers[:1]
+    rows = replace(rows, raw=None).take(order_by_size(rows, seed), rows.sizes)
+    validation, build = rows.select(waiting), partial(spec.build, rows, runtime.device)
 
-    def train(kind: type[Trainer], settings: TrainSettings, contest: Contest | None) -> MetaFit:
-        with closing(make_trainer(kind, tasks, spec, settings, runtime)) as trainer:
-            (history, early), unpaid = _run(trainer, validation, contest), trainer.unpaid
+    def train(
+        kind: Callable[..., Trainer], settings: TrainSettings, selection: Selection | None
+    ) -> MetaFit:
+        graphed = runtime.cuda_graph and not callbacks.watch_gradients(settings.callbacks)
+        here = Runtime(runtime.device, cuda_graph=graphed)
+        with full_precision(runtime.device), closing(kind(build, rows, settings, here)) as trainer:
+            (history, early), unpaid = _run(trainer, waiting, validation, selection), trainer.unpaid
             learner, hyper_kl = trainer.finish(
                 derive(seed, Stream.DEPLOYED_PRIOR) if draw else None
             )
         # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
-        hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(kinds))
-        targets = learner.targets.with_noise(learner.likelihood.dispersion**0.5)
-        rehearsal = Rehearsal(early or learner, [tasks[i] for i in validation] or tasks)
-        return MetaFit(replace(learner, targets=targets), history, hyper_kl, unpaid, rehearsal)
+        hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(trainers))
+        learner = replace(learner, family=learner.family.trained())
+        return MetaFit(
+            learner, history, hyper_kl, unpaid, (early, validation) if early else (learner, rows)
+        )
 
-    if len(kinds) == 1:
-        return train(kinds[0], settings, None)
-    contest = Contest([tasks[i] for i in validation], runtime)
-    for kind in kinds:
-        with suppress(Lost, *[NoLastLayer] * (AllLayersTrainer in kinds)):
-            winner = kind, train(kind, replace(settings, callbacks=[]), contest)
+    if len(trainers) == 1:
+        return train(trainers[0], settings, None)
+    selection = Selection(validation, runtime)
+    for kind in trainers:
+        with suppress(Lost, *([NoLastLayer] if settings.adapt_layers == "auto" else [])):
+            winner = kind, train(kind, replace(settings, callbacks=[]), selection)
     # Callbacks are meant to see one training run, and the one that counts.
     return train(winner[0], settings, None) if settings.callbacks else winner[1]
 
 
 def _run(
-    trainer: Trainer, waiting: np.ndarray, contest: Contest | None
-) -> tuple[History, BaseLearner | None]:
+    trainer: Trainer, waiting: np.ndarray, validation: Rows, selection: Selection | None
+) -> tuple[History, Learner | None]:
     """Train, with the validation tasks `waiting` until their turn. Also give the learner then."""
     everything, early = np.arange(len(trainer.rows)), None
     trainer.train_on(np.setdiff1d(everything, waiting))
 
     def validate() -> None:
-        nonlocal waiting, early
-        trainer.validate(waiting)
+        nonlocal early
+        trainer.validate(validation)
         early = trainer.finish(None)[0]
-        if contest is not None:
-            contest.enter(trainer, early)
-        waiting = waiting[:0]
+        if selection is not None:
+            selection.enter(trainer, early)
 
     def before_round() -> None:
-        if len(waiting) and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:
+        if len(waiting) and not early and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:
             validate()
             trainer.train_on(everything)
 
-    settings = trainer.settings
-    history = skorch_loop.run(trainer, before_round, settings.callbacks, settings.verbose)
-    if len(waiting):  # training stopped early
+    history = skorch_loop.run(trainer, before_round)
+    if len(waiting) and not early:  # training stopped first
         validate()
     return history, early

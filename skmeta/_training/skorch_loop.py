@@ -1,8 +1,9 @@
 """skorch around meta-training, for its callbacks and history."""
 
-import dis
+import signal
+import threading
 from collections.abc import Callable, Iterator
-from types import TracebackType
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -79,9 +80,10 @@ class _MetaNet(NeuralNet):
 
     def fit_loop(self, *args: Any, **kwargs: Any) -> "_MetaNet":
         try:
-            return super().fit_loop(*args, **kwargs)
+            with _noting_signals() as signals:
+                return super().fit_loop(*args, **kwargs)
         except KeyboardInterrupt as interrupt:
-            if not _was_raised_by_code(interrupt):
+            if signals or not self._trainer.settings.callbacks:
                 raise _Interrupted from interrupt
             # That is how a callback says that training is done, perhaps within an epoch.
             if self._reports:
@@ -93,16 +95,24 @@ class _MetaNet(NeuralNet):
             raise
 
 
-def _was_raised_by_code(interrupt: KeyboardInterrupt) -> bool:
-    """Ctrl-C arrives at any instruction, and only a callback's at a `raise`."""
-    *_, last = _tracebacks(interrupt.__traceback__)
-    return last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Gives a list that Ctrl-C adds to. Only the main thread can get one."""
+    noted: list[int] = []
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield noted
+        return
 
+    def note(number: int, frame: Any) -> None:
+        noted.append(number)
+        handler(number, frame)
 
-def _tracebacks(traceback: TracebackType | None) -> Iterator[TracebackType]:
-    while traceback is not None:
-        yield traceback
-        traceback = traceback.tb_next
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield noted
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 class _Progress(Callback):
@@ -117,9 +127,8 @@ class _Progress(Callback):
         self.bar.update(last["step"] - self.bar.n)
 
 
-def run(
-    trainer: Trainer, before_round: Callable[[], None], callbacks: list[Any], verbose: int
-) -> History:
+def run(trainer: Trainer, before_round: Callable[[], None]) -> History:
+    callbacks, verbose = trainer.settings.callbacks, trainer.settings.verbose
     n_steps, steps_per_batch = sum(trainer.rounds), trainer.rounds[0]
     with tqdm(total=n_steps, desc="meta-training", unit="step", disable=not verbose) as bar:
         net = _MetaNet(

@@ -56,7 +56,7 @@ class Terms:
     delta: float
     training: bool = False
     prior_is_fixed: bool = False
-    _suspects: Tensor | None = None
+    _suspects: ArrayLike = False
 
     @classmethod
     def of(
@@ -218,9 +218,9 @@ class Bound(VersionedEstimator, ABC):
         """A strategy that is likely to certify less."""
         return None if all(each._is_exact_kl for each in self._comparators()) else "KLBound()"
 
-    def _against(self, terms: Terms, suspects: Tensor) -> Terms:
+    def _against(self, terms: Terms, suspects: np.ndarray) -> Terms:
         """Terms in which the marked tasks, which may have been seen, can only raise the bound."""
-        return replace(terms, risks=terms.risks.masked_fill(suspects, 1))
+        return replace(terms, risks=terms.risks.masked_fill(torch.tensor(suspects), 1))
 
     def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
         """The formula, for risks that were each estimated from `n_draws` of the weights."""

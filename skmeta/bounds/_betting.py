@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from numbers import Real
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -47,50 +47,47 @@ def betting_limit(
     that of the fresh ones, whichever of the suspects those are.
     """
     pairs = np.stack(np.broadcast_arrays(scores, totals, suspects), 1).astype(float)
-    distinct, counts = (
-        torch.tensor(a).double() for a in np.unique(pairs, axis=0, return_counts=True)
-    )
+    distinct, counts = np.unique(pairs, axis=0, return_counts=True)
     n, nats = repeats * (worth or len(pairs)), -math.log(delta)
-    parts = torch.tensor([[1 - steady], [steady]], dtype=torch.float64).log()
 
-    def wins(m: Tensor) -> Tensor:
-        q = bisect(lambda q: n * binary_kl(q, m) < nats, torch.zeros_like(m), m)
-        stakes = torch.stack([1 - q / m, torch.full_like(m, _STEADY_STAKE)]) / (1 - m)
-        wealth = parts
-        for block, count in zip(
-            *(a.split(_NUMBERS_AT_ONCE) for a in (distinct, counts)), strict=True
-        ):
-            gains = stakes[..., None] * (m[:, None] * block[:, 1] - block[:, 0])
-            gains = _capped(gains.clamp(min=-1), block[:, 2] > 0)
-            wealth = wealth + repeats * (gains.log1p() * count).sum(2)
-        return wealth.logsumexp(0) >= nats
+    @np.errstate(divide="ignore")
+    def wins(m: np.ndarray) -> np.ndarray:
+        q = bisect(lambda q: n * binary_kl(q, m) < nats, np.zeros_like(m), m)
+        stakes = np.stack([1 - q / m, np.full_like(m, _STEADY_STAKE)]) / (1 - m)
+        wealth = np.log([[1 - steady], [steady]])
+        for start in range(0, len(counts), _NUMBERS_AT_ONCE):
+            score, total, is_suspect = distinct[start : start + _NUMBERS_AT_ONCE].T
+            logs = _log_factors(stakes[..., None] * (m[:, None] * total - score), is_suspect > 0)
+            wealth = wealth + repeats * logs @ counts[start : start + _NUMBERS_AT_ONCE]
+        return np.logaddexp(*wealth) >= nats
 
     # Every factor rises with m. Many candidates at a time cost no more than one would.
     low, high = 0.0, 1.0
     for _ in range(_SEARCH_ROUNDS):
-        edges = torch.linspace(low, high, _SEARCH_CELLS + 1, dtype=torch.float64)
-        n_losing = int((~wins(edges[1:-1])).sum())
+        edges = np.linspace(low, high, _SEARCH_CELLS + 1)
+        n_losing = np.count_nonzero(~wins(edges[1:-1]))
         low, high = edges[n_losing : n_losing + 2].tolist()
     return high
 
 
-def _capped(gains: Tensor, suspects: Tensor | None) -> Tensor:
-    return gains if suspects is None else torch.where(suspects, gains.clamp(max=0), gains)
+def _log_factors(gains: np.ndarray, suspects: Any) -> np.ndarray:
+    return np.log1p(gains.clip(-1, np.where(suspects, 0, np.inf)))
 
 
 def fixed_stake_limit(
-    scores: Tensor, stakes: Tensor, nats_per_score: Tensor, suspects: Tensor | None = None
-) -> Tensor:
+    scores: np.ndarray, stakes: np.ndarray, nats_per_score: float, suspects: Any = False
+) -> np.ndarray:
     """`betting_limit` for one bet, which stakes a fixed part of all that it could.
 
     The independent scores in [0, 1] lie along the last axis, and the other axes broadcast.
     """
 
-    def wins(m: Tensor) -> Tensor:
+    @np.errstate(all="ignore")
+    def wins(m: np.ndarray) -> np.ndarray:
         gains = stakes[..., None] * (m[..., None] - scores) / (1 - m[..., None])
-        return _capped(gains, suspects).log1p().mean(-1) >= nats_per_score
+        return _log_factors(gains, suspects).mean(-1) >= nats_per_score
 
-    low = torch.zeros_like(stakes * scores[..., 0])
+    low = np.zeros_like(stakes * scores[..., 0])
     return bisect(wins, low, low + 1)
 
 
@@ -134,8 +131,8 @@ def _expected(terms: Terms, c: Tensor, stakes: Tensor) -> Levels:
     per_row = terms.kls / terms.sizes / c[..., None]
     # Clipping a large KL would be wrong. Such a task stands for two at the largest loss instead.
     scores = torch.where(per_row <= 1, (terms.risks + per_row) / 2, 1)
-    nats = -math.log(terms.delta) / terms.n_tasks
-    limits = fixed_stake_limit(scores, stakes, nats, terms._suspects)
+    nats = -math.log(terms.delta) / float(terms.n_tasks)
+    limits = torch.tensor(fixed_stake_limit(scores.numpy(), stakes.numpy(), nats, terms._suspects))
     return Levels(*((-2 * c * mean).expm1() / (-c).expm1() for mean in (scores.mean(-1), limits)))
 
 
@@ -211,12 +208,11 @@ class BettingBound(LevelledBound):
         scores = catoni(risks, kls, sizes, c, n_passes).clip(max=1)
         # A score can fall short of its task's true risk, by at most this much on average.
         slack = (1 / (math.e * sizes * -np.expm1(-c))).max()
-        suspects = False if terms._suspects is None else terms._suspects.numpy()
         repeats = float(terms.n_tasks) / len(scores)
-        limit = betting_limit(scores, terms.delta, suspects=suspects, repeats=repeats)
+        limit = betting_limit(scores, terms.delta, suspects=terms._suspects, repeats=repeats)
         return Levels(*torch.tensor([scores.mean() + slack, limit + slack]))
 
-    def _against(self, terms: Terms, suspects: Tensor) -> Terms:
+    def _against(self, terms: Terms, suspects: np.ndarray) -> Terms:
         if self._is_users:
             return super()._against(terms, suspects)
         return replace(terms, _suspects=suspects)

@@ -3,35 +3,39 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
-from scipy.special import gammaincc
+from numpy.typing import ArrayLike
+from scipy.special import gammaincc, xlog1py
 from torch import Tensor
 
 _BISECTIONS = 60  # enough to exhaust float64 on [0, 1]
 _SERIES_FROM = 10_000
 
 
-def binary_kl(q: Tensor, p: Tensor) -> Tensor:
+def binary_kl(q: np.ndarray, p: np.ndarray) -> np.ndarray:
     """kl(q, p), written with log1p so that it stays accurate when p is close to q."""
     gap = p - q
-    errors = torch.where(q > 0, -q * torch.log1p(gap / q), 0)
-    successes = torch.where(q < 1, -(1 - q) * torch.log1p(-gap / (1 - q)), 0)
-    return errors + successes
+    with np.errstate(all="ignore"):
+        return -xlog1py(q, gap / (q + (q == 0))) - xlog1py(1 - q, -gap / (1 - q + (q == 1)))
 
 
-def bisect(is_past: Callable[[Tensor], Tensor], low: Tensor, high: Tensor) -> Tensor:
+def bisect(
+    is_past: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
     """The point where the monotone `is_past` turns true, approached from the side of `high`."""
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         past = is_past(middle)
-        low, high = torch.where(past, low, middle), torch.where(past, middle, high)
+        low, high = np.where(past, low, middle), np.where(past, middle, high)
     return high
 
 
-def kl_inverse(q: Tensor, budget: Tensor) -> Tensor:
+def kl_inverse(q: ArrayLike, budget: ArrayLike) -> Tensor:
     """The largest p with kl(q, p) <= budget, rounded up. It has no gradient."""
-    q, budget = torch.broadcast_tensors(q.detach().clamp(max=1), budget.detach())
-    return bisect(lambda p: binary_kl(q, p) > budget, q, torch.ones_like(q))
+    parts = (torch.as_tensor(each, dtype=torch.float64).numpy(force=True) for each in (q, budget))
+    rates, nats = np.broadcast_arrays(np.minimum(next(parts), 1), next(parts))
+    return torch.tensor(bisect(lambda p: binary_kl(rates, p) > nats, rates, np.ones_like(rates)))
 
 
 def log_xi(n: Tensor) -> Tensor:

@@ -5,15 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
-from skmeta._certificates.by_bound import under_another_bound
+from skmeta._certificates.by_bound import under_bound
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.wording import TERM_NAMES, at_most, terms_of
-from skmeta._estimators.functions import certify
+from skmeta._compose.walk import walk
+from skmeta._estimators.functions import certify, unwrap
 from skmeta._estimators.grouped.base import BaseGrouped
 from skmeta._estimators.task import BaseTaskModel
-from skmeta._estimators.unwrap import unwrap
 from skmeta.bounds import Bound
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound
 from skmeta.plot._display import Display, label_rows
@@ -86,8 +85,7 @@ class CertificateDisplay(_TermBars):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
         """Draw the certificates of a meta-learner, an adapted model or a grouped estimator."""
-        last = getattr(estimator, "best_estimator_", estimator)
-        last = last[-1] if isinstance(last, Pipeline) else last
+        last = walk(estimator)[0].model
         if isinstance(last, BaseTaskModel | BaseGrouped):
             return cls.from_certificate(last.certificate_, ax=ax)
         meta = unwrap(estimator)[1]
@@ -157,7 +155,7 @@ class BoundComparisonDisplay(_TermBars):
                 "Pass fresh tasks to from_estimator."
             )
         strategies = map(check_bound, NAMED_BOUNDS if bounds is None else bounds)
-        results = [under_another_bound(certificate, bound) for bound in strategies]
+        results = [under_bound(certificate, bound) for bound in strategies]
         return cls({c.formula: c for c in sorted(results, key=_unclipped)}).plot(ax)
 
 

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
+from skmeta._compose.walk import walk
+from skmeta._estimators.functions import unwrap
 from skmeta._estimators.grouped.base import BaseGrouped
 from skmeta._estimators.meta import BaseMetaLearner
-from skmeta._estimators.unwrap import unwrap
 from skmeta._runtime.sklearn_private import check_matplotlib_support
 
 if TYPE_CHECKING:
@@ -46,8 +47,8 @@ class Display(ABC):
 
 def meta_of(estimator: Any) -> BaseMetaLearner:
     """The fitted meta-learner in a pipeline, a search or a grouped estimator."""
-    inner = getattr(estimator, "best_estimator_", estimator)
-    return inner._meta if isinstance(inner, BaseGrouped) else unwrap(estimator)[1]
+    model = walk(estimator)[0].model
+    return model._meta if isinstance(model, BaseGrouped) else unwrap(estimator)[1]
 
 
 def label_rows(ax: "Axes", names: Iterable[str]) -> None:

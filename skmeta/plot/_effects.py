@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import is_classifier
 
+from skmeta._compose.walk import walk
 from skmeta._estimators.grouped import columns
 from skmeta._estimators.grouped.base import BaseGrouped
 from skmeta._estimators.grouped.table import Table, TaskRuns
@@ -52,12 +53,12 @@ class TaskEffectsDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, *, ax: "Axes | None" = None) -> Self:
         """Draw the effects in a fitted grouped estimator, for the known tasks among the rows X."""
-        model = getattr(estimator, "best_estimator_", estimator)
-        if not isinstance(model, BaseGrouped):
-            raise TypeError(f"Expected a GroupedClassifier or GroupedRegressor; got {model!r}.")
+        model = (part := walk(estimator)[0]).model
+        if part.steps or not isinstance(model, BaseGrouped):
+            raise TypeError(f"Expected a GroupedClassifier or GroupedRegressor; got {estimator!r}.")
         meta, table = model._meta, model._layout.read(model, X, with_times=False)
         tasks, rng = table.tasks(), np.random.default_rng(0)
-        known = tasks.order[tasks.starts[model._history.counts(tasks.keys) > 0]]
+        known = tasks.order[tasks.starts[model._store.counts(tasks.keys) > 0]]
         if len(known) < 2:
             raise ValueError("X needs rows of at least two tasks that the model knows.")
         own = np.repeat(rng.permutation(np.sort(known))[:_MOST_TASKS], _N_ROWS)
@@ -72,7 +73,7 @@ class TaskEffectsDisplay(Display):
             outputs = model._outputs(_assembled(table.X, rows_by_column))
             if is_classifier(model):
                 return 2 * (outputs[0] - outputs[0].mean(0)).numpy()
-            return meta._learner.likelihood.decide(outputs).numpy()
+            return meta._learner.family.decide(outputs).numpy()
 
         before, shared, differing = answers(sources), {}, {}
         for place in table.feature_places:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
-from skmeta._estimators.prior import MetaPrior, learner_of
+from skmeta._estimators.prior import MetaPrior
 from skmeta.plot._display import Display, label_rows, meta_of
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class PriorSpreadDisplay(Display):
     @classmethod
     def from_prior(cls, prior: MetaPrior, *, ax: "Axes | None" = None) -> Self:
         """Draw a prior on `ax`, or on a new figure."""
-        network = learner_of(prior).network.on(torch.device("cpu"), prior.mean)
+        network = prior._learner.network.on(torch.device("cpu"), prior.mean)
         names = {id(parameter): name for name, parameter in network.module.named_parameters()}
         variances = prior.std**2 + (prior.factors**2).sum(0)
         layers = zip(

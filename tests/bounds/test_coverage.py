@@ -84,11 +84,6 @@ def test_the_printed_28_is_caught_and_ours_is_not(bound):
     assert lucky_hypothesis(bound, [1000] * 500, bits=1000, kl=ours) == 0
 
 
-def test_reporting_joint_posteriors_for_a_learner_that_stays_at_the_prior_is_caught(bound):
-    # One of two hypotheses is perfect. Joint training finds it; the prior errs half the time.
-    assert bound.evaluate([0] * 500, [LN2] * 500, [1000] * 500, delta=DELTA) < 0.5
-
-
 def test_dividing_the_kl_by_the_tasks_twice_is_caught():
     caught = [
         lucky_hypothesis(b, EQUAL, kl=64 * LN2 / 500) > DELTA for b in named_bounds().values()

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
 from scipy.stats import binom
 
 from skmeta.bounds import BettingBound, Terms
@@ -70,8 +69,8 @@ def test_that_is_the_score_that_the_bound_uses(kl):
 @pytest.mark.parametrize("stake", [0.1, 0.5, 0.95])
 def test_the_bet_is_too_low_at_most_delta_of_the_time(stake):
     """Scores are 0.2, or seldom 1. The worst rate over how seldom, at 20 tasks."""
-    scores = torch.tensor(np.where(np.arange(20) < np.arange(12)[:, None], 1, 0.2))
-    limits = fixed_stake_limit(scores, scores.new_tensor(stake), -np.log(0.1) / 20).numpy()
+    scores = np.where(np.arange(20) < np.arange(12)[:, None], 1, 0.2)
+    limits = fixed_stake_limit(scores, np.array(stake), -np.log(0.1) / 20)
     assert binom.cdf(np.arange(12), 20, (limits - 0.2) / 0.8).max() <= 0.1
 
 

@@ -5,25 +5,26 @@ import pytest
 from scipy.stats import binom
 
 from skmeta._certificates import limits
-from skmeta._certificates.claim import Claim
+from skmeta._certificates.options import Claim
 from skmeta._certificates.single_task import task_certificate
-from skmeta._families.targets import Classes
+from skmeta._families.categorical import Classes
+from skmeta.bounds._betting import catoni
 from skmeta.losses import ErrorRate
 from tests.bounds.test_coverage import DELTA, LN2, best_of
 from tests.helpers import CASES
 
 TWO = Classes(np.arange(2))
-CLAIM = Claim(TWO, TWO.encoded_loss(ErrorRate()), DELTA)
+CLAIM = Claim(TWO.encoded_loss(ErrorRate()), 2, DELTA)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_reference_values(case):
     risks, delta = case["risks"], case["delta"]
     nats = case["kls"][-1] - math.log(delta)
-    catoni = limits.catoni(risks[-1], nats, case["sizes"][-1], case["params"]["c"], 50)
+    of_last = catoni(risks[-1], nats, case["sizes"][-1], case["params"]["c"], 50)
     assert case["limits"] == pytest.approx(
         {
-            "catoni_last_task_50_passes": min(1, catoni),
+            "catoni_last_task_50_passes": min(1, of_last),
             "chernoff": float(limits.chernoff(np.mean(risks), len(risks), delta)),
             "betting": limits.betting_limit(risks, delta, steady=0),
         },

@@ -13,7 +13,6 @@ from sklearn.preprocessing import StandardScaler
 
 from skmeta import PACBayesClassifier, TaskWise, adapt, certify, plot
 from skmeta._certificates import limits
-from skmeta._data.validation import Pooled
 from skmeta.bounds import BettingBound
 from skmeta.datasets import make_linear_tasks
 from skmeta.losses import FalseNegativeRate, Loss
@@ -157,9 +156,9 @@ def test_balancing_never_reads_the_rows_or_tasks_that_certify(tasks):
     solver = (
         PACBayesClassifier(class_weight="balanced", max_iter=1)
         .fit(X, y)
-        ._learner.solver(meta._runtime([]))
+        ._learner.solver(meta._runtime())
     )
-    rows = solver.query_rows(Pooled.of(meta._check_tasks({0: (X[:6], [0, 0, 1, 1, 1, 1])}).tasks))
+    rows = solver.on_device(meta._check_tasks({0: (X[:6], [0, 0, 1, 1, 1, 1])}).rows)
     torch.testing.assert_close(rows.weights, torch.tensor([1.5, 1.5, 0.75, 0.75, 0.75, 0.75]))
     torch.testing.assert_close(
         rows.first(np.array([3])).weights[:3], torch.tensor([0.75, 0.75, 1.5])

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from skmeta import PACBayesClassifier
-from skmeta._certificates import by_bound, holdout, limits
+from skmeta._certificates import by_bound, limits
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.learner import AllLayersSolver
 from skmeta._learners.all_layers.predictors import GaussianStack
@@ -61,17 +61,14 @@ def test_the_second_prior_sees_only_the_rows_outside_the_bound(meta, from_scratc
 
 
 @pytest.mark.parametrize("fraction", [0.0, 0.5])
-def test_certify_measures_the_learner_that_adapt_runs(tasks, fresh, fraction, monkeypatch):
+def test_certify_measures_the_learner_that_adapt_runs(tasks, fresh, fraction):
     meta = quick(prior_fraction=fraction, prior_rank=2).fit(tasks)
     own = [model.certificate_.kls[0] for model in meta.adapt_many(fresh)]
     np.testing.assert_allclose(meta.certify(fresh).kls, own, rtol=1e-4)
 
-    class InOrder:
-        permutation = staticmethod(np.arange)
-
-    monkeypatch.setattr(holdout, "row_picker", lambda learner: InOrder)
     errors = [1 - meta.adapt(X[:8], y[:8]).score(X[8:], y[8:]) for X, y in fresh]
-    np.testing.assert_allclose(meta.certify(fresh, method="holdout", n_support=8).risks, errors)
+    certificate = meta.certify(fresh, method="holdout", n_support=8, split="ordered")
+    np.testing.assert_allclose(certificate.risks, errors)
 
 
 def test_the_kl_is_that_of_the_predictor_and_is_paid_in_full(tasks, fresh):
@@ -144,7 +141,7 @@ def test_each_use_of_randomness_has_its_own_seed():
 
 
 def test_without_held_out_tasks_the_hyper_kl_is_paid(tasks, monkeypatch):
-    monkeypatch.setattr(by_bound, "_measure_terms", None)  # hopeless and large: nothing is measured
+    monkeypatch.setattr(by_bound, "_measure", None)  # hopeless and large: nothing is measured
     monkeypatch.setattr("skmeta._estimators.meta._MOST_IDLE_ROWS", 100)
     meta = quick(holdout=0).fit(tasks)
     n_hyper_parameters = 2 * len(meta.prior_.mean)

@@ -1,18 +1,19 @@
 """What can be known about the GPU path without a GPU."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from skmeta._data.validation import Task
-from skmeta._families.targets import Classes
+from skmeta._data.rows import Rows
+from skmeta._families.categorical import Classes
 from skmeta._learners.all_layers.predictors import GaussianStack
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.workers import Runtime
-from skmeta._training.fitting import make_trainer
 from skmeta.nn import ConvNet
 from tests.helpers import quick
 
@@ -33,13 +34,14 @@ class OnlyOnDevice(TorchDispatchMode):
 @pytest.mark.parametrize("module", [None, ConvNet(2, (1, 16, 16))], ids=["dense", "vmap"])
 @pytest.mark.parametrize("rank", [0, 2])
 def test_steps_and_draws_stay_on_the_device(module, rank, monkeypatch):
-    tasks = [Task(np.ones((size, 256)), np.arange(size) % 2) for size in (3, 70, 9)]
+    tasks = Rows.of([(np.ones((size, 256)), np.arange(size) % 2) for size in (3, 70, 9)])
     meta = quick(module=module, prior_rank=rank)
-    spec = meta._spec(Classes(np.arange(2)), meta._adapt_settings())
+    spec = meta._spec(Classes(np.arange(2)), meta._adapt_settings(0))
+    runtime = Runtime(torch.device("meta"))
     with monkeypatch.context() as patch:  # the meta device has no values to store
         patch.setattr("skmeta._learners.gaussians.to_numpy", lambda tensor: np.zeros(tensor.shape))
-        trainer = make_trainer(
-            AllLayersTrainer, tasks, spec, meta._train_settings(), Runtime(torch.device("meta"))
+        trainer = AllLayersTrainer(
+            partial(spec.build, tasks, runtime.device), tasks, meta._train_settings(), runtime
         )
     trainer.train_on(np.arange(3))
     descent, prior = trainer._descent, trainer.hyper.prior()

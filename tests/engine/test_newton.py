@@ -4,10 +4,11 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal, kl_divergence
 
-from skmeta._families.links import Logistic, OneHot, Softmax
-from skmeta._learners.last_layer.newton import Problem, find_mode, variances
+from skmeta._families.categorical import OwnClasses
+from skmeta._families.links import Logistic, OneHot
+from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
 
-LINKS = {"two": (Logistic(), 1, 2), "four": (Softmax(), 4, 4), "own": (OneHot(1.0, 0.0), 3, 3)}
+LINKS = {"two": (Logistic(), 1, 2), "four": (OwnClasses(4), 4, 4), "own": (OneHot(1.0, 0.0), 3, 3)}
 
 
 def problem_of(name, n_rows, scale=1.0, offset=1.0):
@@ -54,7 +55,7 @@ def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows)
     kls = kl_divergence(posterior, MultivariateNormal(0 * identity[0], identity)).sum(1)
     torch.testing.assert_close(precision.kls(shift), kls)
     torch.testing.assert_close(
-        variances(problem.features, precision.root, float(precision.is_by_rows)),
+        row_variances(problem.features, precision.root, float(precision.is_by_rows)),
         ((problem.features @ covariance) * problem.features).sum(2),
     )
 

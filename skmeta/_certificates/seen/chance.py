@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from skmeta._certificates.seen.rows import Rows, Tally, cell_codes, n_equal
-from skmeta._runtime.hashing import mix, owners
+from skmeta._certificates.seen.rows import Hashed, Tally, cell_codes, n_equal
+from skmeta._runtime.hashing import mix
 
 UNLIKELY = 1e-3
 _SLACK = 3  # columns are correlated, and pools differ in size
@@ -26,7 +26,7 @@ def recurrence(hashes: np.ndarray, sizes: np.ndarray) -> float:
     return float(np.mean(n_equal(values) > 1))
 
 
-def chances_from_others(rows: Rows) -> np.ndarray:
+def chances_from_others(rows: Hashed) -> np.ndarray:
     """For each task, the chance that one of its rows has the features of a row of another."""
     own = Tally.of(rows.features, rows.sizes)
     n_pairs = rows.sizes * (rows.sizes.sum() - rows.sizes)
@@ -34,7 +34,7 @@ def chances_from_others(rows: Rows) -> np.ndarray:
     return own.sum(own.counts * n_elsewhere) / np.maximum(n_pairs, 1)
 
 
-def count_copies(rows: Rows, pair_chance: np.ndarray | float) -> np.ndarray:
+def count_copies(rows: Hashed, pair_chance: np.ndarray | float) -> np.ndarray:
     """How many of each task's rows equal another of its rows more often than chance explains.
 
     A model gets a copy right by heart. Three things show that rows repeat by nature instead: they
@@ -58,9 +58,9 @@ def count_copies(rows: Rows, pair_chance: np.ndarray | float) -> np.ndarray:
     return (sizes - n_distinct) * (unusual | ((divisors > 1) & (n_distinct >= _FEWEST_TILED)))
 
 
-def _chances_by_columns(rows: Rows, n_in_question: np.ndarray) -> np.ndarray:
+def _chances_by_columns(rows: Hashed, n_in_question: np.ndarray) -> np.ndarray:
     """The chance that two rows of each task are equal, if its columns are independent."""
-    cells = np.sort(owners(rows.sizes)[:, None] << 32 | _short(rows.cells), axis=0)
+    cells = np.sort(rows.owners[:, None] << 32 | _short(rows.X), axis=0)
     places = np.arange(len(cells))[:, None]
     is_new = np.vstack([np.ones_like(cells[:1], dtype=bool), cells[1:] != cells[:-1]])
     n_earlier = places - np.maximum.accumulate(places * is_new, axis=0)
@@ -79,13 +79,13 @@ def sample_of(cells: np.ndarray) -> np.ndarray:
     return cells[:: 1 + cells.size // _SAMPLE_NUMBERS]
 
 
-def is_pool(rows: Rows) -> bool:
+def is_pool(rows: Hashed) -> bool:
     """Whether tasks share rows that their columns would not make equal by chance."""
     own = Tally.of(rows.distinct.features, rows.distinct.sizes)
     n_holders = np.unique(own.values, return_counts=True)[1]
     n_shared = np.count_nonzero(n_holders > 1)
     if len(n_holders) <= _MOST_QUESTIONS or n_shared < max(3, len(n_holders) / 100):
         return False
-    sample = sample_of(rows.cells)
-    [chance] = _chances_by_columns(Rows(sample, sample, np.array([len(sample)])), np.array([-1]))
+    sample = sample_of(rows.X)
+    [chance] = _chances_by_columns(Hashed(sample, sample, np.array([len(sample)])), np.array([-1]))
     return bool(chance * len(own.values) ** 2 / 2 < n_shared / 100)

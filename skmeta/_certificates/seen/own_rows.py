@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skmeta._certificates.seen.chance import is_unusual
-from skmeta._certificates.seen.rows import Offered, Rows, n_equal
+from skmeta._certificates.seen.rows import Hashed, Offered, n_equal
 from skmeta._runtime.hashing import mix, owners
 
 
@@ -17,7 +17,7 @@ class Matches(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class OwnRows:
-    """Hashes of one task's rows, labels included, as `Rows.examples` gives them."""
+    """Hashes of one task's rows, labels included, as `Hashed.examples` gives them."""
 
     examples: np.ndarray
     has_copies: bool
@@ -26,16 +26,16 @@ class OwnRows:
 
     def find(self, offered: Offered) -> Matches:
         if (rows := offered.comparable(self.is_raw, self.width)) is None:
-            return Matches(np.zeros(offered.sizes.sum(), dtype=bool), False)
+            return Matches(np.zeros(offered.rows.sizes.sum(), dtype=bool), False)
         return find_stored(rows, self.examples, np.array([len(self.examples)]), self.has_copies)
 
 
-def find_stored(rows: Rows, stored: np.ndarray, sizes: np.ndarray, has_copies: bool) -> Matches:
+def find_stored(rows: Hashed, stored: np.ndarray, sizes: np.ndarray, has_copies: bool) -> Matches:
     """Rows that equal a `stored` one of their task, if more do than the stored ones each other.
 
     If those are copies, they are no excuse: oversampling before a split puts twins on both sides.
     """
-    tasks, stored_tasks = owners(rows.sizes), owners(sizes)
+    tasks, stored_tasks = rows.owners, owners(sizes)
     old = stored + mix(stored_tasks.astype(np.uint64))[:, None]
 
     def matches(with_tasks: np.ndarray) -> np.ndarray:

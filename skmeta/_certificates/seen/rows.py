@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from scipy import sparse
 
 from skmeta._compose.steps import Steps, columns_read
 from skmeta._data.forms import is_missing
+from skmeta._data.rows import Rows
 from skmeta._data.tables import concatenate
-from skmeta._data.validation import Task, sizes_of
-from skmeta._runtime.hashing import hash_rows, mix, owners, runs, sum_by_task
+from skmeta._runtime.hashing import hash_rows, mix, owners, sum_by_task
 
 _MOST_SPARSE_COLUMNS = 256  # a wider sparse table is projected on one column
 _NUMBERS_AT_ONCE = 2**20
@@ -98,21 +99,12 @@ def n_equal(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray
     return np.bincount(places, weights)[places]
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """Tasks that stand one after another. `y` is encoded."""
-
-    cells: np.ndarray
-    y: np.ndarray
-    sizes: np.ndarray
-
-    def select(self, tasks: np.ndarray) -> "Rows":
-        rows = runs((np.cumsum(self.sizes) - self.sizes)[tasks], self.sizes[tasks])
-        return Rows(self.cells[rows], self.y[rows], self.sizes[tasks])
+class Hashed(Rows):
+    """Rows whose `X` is a flat table of cells, with their hashes."""
 
     @cached_property
     def features(self) -> np.ndarray:
-        return hash_cells(self.cells)
+        return hash_cells(self.X)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -121,7 +113,7 @@ class Rows:
     @cached_property
     def examples(self) -> np.ndarray:
         """Features and label together: as they are, and as they would be in float32."""
-        both = np.stack([self.features, hash_cells(self.cells, is_fine=False)], 1)
+        both = np.stack([self.features, hash_cells(self.X, is_fine=False)], 1)
         return mix(both ^ self.labels[:, None])
 
     @cached_property
@@ -135,51 +127,41 @@ class Rows:
         return np.isin(np.arange(len(self.sizes)), np.unique(self.digests, return_index=True)[1])
 
     @cached_property
-    def distinct(self) -> "Rows":
+    def distinct(self) -> "Hashed":
         """Each task once."""
         return self if self.is_first.all() else self.select(self.is_first)
 
 
 @dataclass(frozen=True, eq=False)
 class Offered:
-    """Checked tasks, with what else is known of their rows, which stand one after another."""
+    """Checked tasks, by the names that messages give them."""
 
-    tasks: list[Task]
+    rows: Rows
     names: list[Any]
-    raw: np.ndarray | None = None  # the cells from before any transformer
     obstacle: str | None = None  # why no certificate can come from them
-    times: np.ndarray | None = None
     have_ids: bool = False
-
-    def __post_init__(self) -> None:
-        if self.raw is not None and len(self.raw) != self.sizes.sum():  # a step has resampled
-            object.__setattr__(self, "raw", None)
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return sizes_of(self.tasks)
 
     def select(self, keep: np.ndarray) -> "Offered":
         if keep.all():
             return self
-        rows, places = np.repeat(keep, self.sizes), np.flatnonzero(keep)
-        raw, times = (None if each is None else each[rows] for each in (self.raw, self.times))
-        tasks, names = ([each[i] for i in places] for each in (self.tasks, self.names))
-        return replace(self, tasks=tasks, names=names, raw=raw, times=times)
+        return replace(self, rows=self.rows.select(keep), names=list(compress(self.names, keep)))
 
     @cached_property
-    def encoded(self) -> Rows:
+    def encoded(self) -> Hashed:
         """As the network gets them."""
-        X, y = map(np.concatenate, zip(*self.tasks, strict=True))
-        return Rows(X.reshape(len(X), -1), y, self.sizes)
+        return Hashed(self.rows.X.reshape(len(self.rows.y), -1), self.rows.y, self.rows.sizes)
 
     @cached_property
-    def rawest(self) -> Rows:
-        if self.raw is None:
-            return self.encoded
-        return Rows(self.raw, np.concatenate([task.y for task in self.tasks]), self.sizes)
+    def rawest(self) -> Hashed:
+        rows = self.rows
+        return self.encoded if rows.raw is None else Hashed(rows.raw, rows.y, rows.sizes)
 
-    def comparable(self, is_raw: bool, width: int) -> Rows | None:
+    def comparable(self, is_raw: bool, width: int) -> Hashed | None:
         """In the form that a record was made from, if that is at hand."""
         rows = self.rawest if is_raw else self.encoded
-        return rows if rows.cells.shape[1] == width and not (is_raw and self.raw is None) else None
+        return rows if rows.X.shape[1] == width and not (is_raw and self.rows.raw is None) else None
+
+
+def with_raw(rows: Rows, cells: np.ndarray | None) -> Rows:
+    """Unless a step has resampled them."""
+    return rows if cells is None or len(cells) != len(rows.y) else replace(rows, raw=cells)

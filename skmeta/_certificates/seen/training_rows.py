@@ -14,7 +14,7 @@ from scipy.stats import binom
 
 from skmeta._certificates.seen import chance
 from skmeta._certificates.seen.chance import UNLIKELY, is_unusual
-from skmeta._certificates.seen.rows import Offered, Rows, Tally, cell_codes, hash_cells, n_equal
+from skmeta._certificates.seen.rows import Hashed, Offered, Tally, cell_codes, hash_cells, n_equal
 from skmeta._runtime.hashing import mix, owners
 
 _BITS_PER_ROW, _N_HASHES, _FEWEST_BYTES = 5, 3, 8  # one false hit in eleven
@@ -48,11 +48,11 @@ class TrainingRows:
         n_coarse, n_fine = (len(np.unique(each)) for each in distinct.examples.T[::-1])
         is_fine = n_coarse < _NEARLY_ALL * n_fine
         columns = _telling_columns(distinct, is_fine)
-        hashes = hash_cells(distinct.cells[:, columns], is_fine)
+        hashes = hash_cells(distinct.X[:, columns], is_fine)
         recurrence = chance.recurrence(hashes, distinct.sizes)
         return cls(
-            training.raw is not None,
-            rows.cells.shape[1],
+            training.rows.raw is not None,
+            rows.X.shape[1],
             columns,
             is_fine,
             _bloom_filter(np.unique(hashes)) if recurrence < _MOST_RECURRENCE else None,
@@ -76,12 +76,15 @@ class TrainingRows:
 
     def _look_up(self, offered: Offered) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's hash and whether it hits the filter, and whether each task equals one."""
-        hashes, equal = np.zeros(offered.sizes.sum(), np.uint64), np.zeros_like(offered.sizes, bool)
+        hashes, equal = (
+            np.zeros(offered.rows.sizes.sum(), np.uint64),
+            np.zeros_like(offered.rows.sizes, bool),
+        )
         rows, hits = offered.comparable(self.is_raw, self.width), np.zeros_like(hashes, bool)
         if rows is not None and self.digests is not None:
             equal = np.isin(rows.digests, self.digests)
         if rows is not None and self.bits is not None:
-            hashes = hash_cells(rows.cells[:, self.columns], self.is_fine)
+            hashes = hash_cells(rows.X[:, self.columns], self.is_fine)
             places = _places(hashes, 8 * len(self.bits))
             hits = (self.bits[places // 8] >> places % 8 & 1).all(0)
         return hashes, hits, equal
@@ -96,19 +99,19 @@ class TrainingRows:
     def suspects_alone(self, offered: Offered) -> np.ndarray:
         """Marks the tasks that may have been in training, each judged with no regard to others."""
         hashes, hits, equal = self._look_up(offered)
-        return equal | (self._p_values(hashes, hits, offered.sizes) < _LEVEL)
+        return equal | (self._p_values(hashes, hits, offered.rows.sizes) < _LEVEL)
 
     def suspects(self, offered: Offered) -> np.ndarray:
         """The same, but allowing for the few of many fresh tasks that will look so by chance."""
-        (hashes, hits, equal), n = self._look_up(offered), len(offered.sizes)
-        p = self._p_values(hashes, hits, offered.sizes)
+        (hashes, hits, equal), n = self._look_up(offered), len(offered.rows.sizes)
+        p = self._p_values(hashes, hits, offered.rows.sizes)
         level = _LEVEL if is_unusual(np.sum(p < _LEVEL), n, _LEVEL) else UNLIKELY / n
         return (p < level) | self._beyond_chance(offered, equal, self.twin_rate)
 
     def suspect_rows(self, offered: Offered) -> np.ndarray:
         """Marks the rows of `suspects` that may have been in training."""
         _, hits, equal = self._look_up(offered)
-        tasks = owners(offered.sizes)
+        tasks = offered.rows.owners
         return self.suspects(offered)[tasks] & (hits | equal[tasks])
 
     def are_mostly_hits(self, offered: Offered) -> bool:
@@ -119,7 +122,7 @@ class TrainingRows:
 
     def repeats(self, offered: Offered) -> np.ndarray:
         """Marks the tasks that equal an earlier one of those offered."""
-        twin_rate = 1 - (1 - self.twin_rate) ** max(1, len(offered.sizes) / self.n_tasks)
+        twin_rate = 1 - (1 - self.twin_rate) ** max(1, len(offered.rows.sizes) / self.n_tasks)
         return self._beyond_chance(offered, ~offered.rawest.is_first, twin_rate)
 
     def _beyond_chance(self, offered: Offered, equal: np.ndarray, twin_rate: float) -> np.ndarray:
@@ -136,18 +139,18 @@ class TrainingRows:
         return equal & ~is_plain & ~(self.has_common_tasks & _is_common(rows))
 
 
-def _is_common(rows: Rows) -> np.ndarray:
+def _is_common(rows: Hashed) -> np.ndarray:
     """Marks tasks that so many others equal that they are a type, not a duplicate."""
     return n_equal(rows.digests) >= max(_FEWEST_OF_A_TYPE, _SHARE_OF_A_TYPE * len(rows.sizes))
 
 
-def _telling_columns(rows: Rows, is_fine: bool) -> np.ndarray:
+def _telling_columns(rows: Hashed, is_fine: bool) -> np.ndarray:
     """A few columns that tell the rows apart, so that the others cannot be guessed from them.
 
     Those with most values come first. One that is constant within every task, such as an address,
     is never among them: it would show which rows belong together.
     """
-    cells, sizes = rows.cells, rows.sizes
+    cells, sizes = rows.X, rows.sizes
     varies = np.ones(cells.shape[1], dtype=bool)
     if sizes.max() > 1:
         later = np.flatnonzero(np.diff(owners(sizes)) == 0) + 1

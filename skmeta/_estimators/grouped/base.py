@@ -14,28 +14,29 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skmeta._certificates.claim import Claim
 from skmeta._certificates.of_fit import too_few_tasks
-from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions, Claim
 from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
 from skmeta._certificates.screening import TestRows, left_out_note, refuse_if_seen
 from skmeta._certificates.seen.own_rows import find_stored
-from skmeta._certificates.seen.rows import Offered, Rows
+from skmeta._certificates.seen.rows import Hashed, Offered, with_raw
 from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._compose.callers import Surroundings, surroundings
+from skmeta._compose.walk import walk
 from skmeta._data import splits
-from skmeta._data.validation import Pooled
+from skmeta._data.rows import Rows
 from skmeta._estimators.base import all_or_nothing
-from skmeta._estimators.grouped import columns, training
+from skmeta._estimators.functions import unwrap
+from skmeta._estimators.grouped import columns
 from skmeta._estimators.grouped.encoder import TableEncoder
-from skmeta._estimators.grouped.history import History, Segment
 from skmeta._estimators.grouped.later_rows import screen_later_rows
 from skmeta._estimators.grouped.serving import Server
+from skmeta._estimators.grouped.store import RowStore, Segment
 from skmeta._estimators.grouped.table import Layout, Table, TaskRuns
+from skmeta._estimators.grouped.training import fit_pipeline, with_encoder
 from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
-from skmeta._estimators.unwrap import unwrap
-from skmeta._runtime.hashing import owners, runs
+from skmeta._families.base import Family
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.sklearn_private import StrOptions, validate_params
 from skmeta._runtime.versioned import State, VersionedEstimator
@@ -100,17 +101,24 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         return tags
 
     def _state(self) -> State:
-        if "_history" not in vars(self):
-            return self.__dict__
-        return vars(self) | {"_history": self._history.packed(), "_layout": vars(self._layout)}
+        state = dict(vars(self))
+        if "_store" in state:
+            state["_store"], state["_layout"] = self._store.packed(), vars(self._layout)
+        return state
 
     def _attributes(self, state: State, version: int) -> State:
-        if "_history" not in state:
-            return state
-        if version < 3 and isinstance(state["estimator_"], Pipeline):
-            wiped(state["estimator_"])
-        history, layout = History.unpacked(state["_history"]), Layout(**state["_layout"])
-        return state | {"_history": history, "_layout": layout}
+        if "_history" in state:  # of format 2
+            state["_store"] = state.pop("_history")
+            if isinstance(state["estimator_"], Pipeline):
+                wiped(state["estimator_"])
+        if "_store" in state:
+            state["_store"] = RowStore.unpacked(state["_store"])
+            state["_layout"] = Layout(**state["_layout"])
+        return state
+
+    @property
+    def _family(self) -> Family:
+        return self._meta._family
 
     @property
     def _meta(self) -> BaseMetaLearner:
@@ -120,9 +128,10 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     @property
     def _frozen_model(self) -> "BaseGrouped | None":
         """The grouped model that `estimator` freezes, which knows whom its prior has seen."""
-        inner = self.estimator.estimator if isinstance(self.estimator, FrozenEstimator) else None
-        inner = getattr(inner, "best_estimator_", inner)
-        return inner if isinstance(inner, BaseGrouped) else None
+        part = walk(self.estimator)[0] if isinstance(self.estimator, FrozenEstimator) else None
+        return (
+            part.model if part and not part.steps and isinstance(part.model, BaseGrouped) else None
+        )
 
     def _lineage(self) -> list["BaseGrouped"]:
         """This model, and the frozen ones that its prior came through."""
@@ -152,7 +161,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         with all_or_nothing(self):
             if isinstance(y, str):
                 raise ValueError(f"y must hold the targets: fit(X.drop(columns={y!r}), X[{y!r}]).")
-            kind, X = self._checked_meta()._targets_kind, columns.as_table(X)
+            kind, X = self._checked_meta()._family_kind, columns.as_table(X)
             validate_data(self, X, y, skip_check_array=True)
             layout = Layout.of(X, self.groups, self.order_by)
             table = layout.read(self, X, with_times=True)
@@ -162,7 +171,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             y = kind.check(y, table.keys)
             if not isinstance(self.estimator, FrozenEstimator):
                 _warn_unless_grouped(tasks, self.groups)
-            known = _known(self._lineage()[1:], tasks.keys)
+            known, outside = _known(self._lineage()[1:], tasks.keys), surroundings(self)
             held_out, others = self._split(tasks, known)
             self.estimator_, self._encoder = self.estimator, None
             if frozen := self._frozen_model:
@@ -170,15 +179,14 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             elif not isinstance(self.estimator, FrozenEstimator):
                 labels = kind.one_of_each(y)
                 labels = labels if classes is None else np.union1d(labels, classes)
-                self._fit_prior(table, tasks, others, y, labels)
+                self._fit_prior(table, tasks, others, y, labels, outside)
             self._server.check_rows_stay_apart(table)
-            segment = self._server.segment(table, tasks, y)
-            self._history, self.n_tasks_ = History((segment,)), len(tasks.keys)
-            outside = surroundings(self)
-            self._outer_rows = _hashes(cells_around(outside), segment.y, tasks.order)
+            rows = self._server.rows(table, tasks, y)
+            self._store, self.n_tasks_ = RowStore((Segment(tasks.keys, rows),)), rows.n_tasks
+            outer = _hashed(cells_around(outside, {None: (X, y)}), rows.y, tasks.order)
+            self._outer_rows = outer.examples if outer else None
             if len(held_out):
-                given = table, tasks, segment, held_out
-                self.certificate_ = self._certify_fit(*given, known, outside)
+                self.certificate_ = self._certify_fit(table, tasks, rows, held_out, known, outside)
             else:
                 self.certificate_ = self._no_certificate(known)
             if not outside.is_trial and self.n_tasks_ > 1:
@@ -190,15 +198,13 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         if frozen := self._frozen_model:
             check_is_fitted(frozen)
             given = FrozenEstimator(frozen.estimator_)
-        meta = (
-            unwrap(given)[1] if isinstance(given, FrozenEstimator) else training.last_step(given)[1]
-        )
+        meta = unwrap(given)[1] if isinstance(given, FrozenEstimator) else _last_step(given)
         if not isinstance(meta, self._meta_class):
             raise ValueError(
                 f"estimator must be a {self._meta_class.__name__}, a pipeline that ends in one, or "
                 f"a FrozenEstimator of either or of a grouped model; got a {type(meta).__name__}."
             )
-        if not meta._targets_kind.are_shared:
+        if not meta._family_kind.are_shared:
             raise ValueError("One table needs classes that all tasks share: shared_classes=True.")
         if not isinstance(given, FrozenEstimator) and meta.holdout != 0:
             meta._refuse_unused("the grouped estimator's own holdout decides", "holdout")
@@ -221,7 +227,13 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         return order[~known[order]][: min(count, _MOST_HELD_OUT)], order[count:]
 
     def _fit_prior(
-        self, table: Table, tasks: TaskRuns, others: np.ndarray, y: np.ndarray, labels: np.ndarray
+        self,
+        table: Table,
+        tasks: TaskRuns,
+        others: np.ndarray,
+        y: np.ndarray,
+        labels: np.ndarray,
+        outside: Surroundings,
     ) -> None:
         estimator, chosen = self.estimator, others[:_MOST_TRAINING_TASKS]
         if estimator is None:
@@ -232,28 +244,26 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         params: dict[str, Any] = {"verbose": self.verbose} if self.verbose else {}
         if self.random_state is not None:
             params["random_state"] = self.random_state
-        rows = tasks.rows_of(chosen)
-        ids = np.repeat(table.ids(tasks.order[tasks.starts[chosen]]), tasks.sizes[chosen])
-        X, owner = table.features(rows), owners(tasks.sizes[chosen])
-        self.estimator_ = training.fit_prior(estimator, X, y[rows], ids, labels, **params)
-        self._encoder = training.set_aside_rare_values(self.estimator_, X, owner)
+        self.estimator_, rows = with_encoder(estimator, **params), tasks.rows_of(chosen)
+        given = table.features(rows), y[rows], rows, tasks.sizes[chosen], labels, outside
+        self._encoder = fit_pipeline(self.estimator_, *given)
 
     def _no_certificate(self, known: np.ndarray) -> Certificate:
-        blank = self._claim().blank("holdout", "a betting limit", np.zeros(1))
+        blank = self._claim().blank("holdout", "a betting limit", np.zeros(0))
         too_few = self.holdout == "auto" and too_few_tasks(self.n_tasks_, blank.delta, _LATER_ROWS)
         reason = f"no task was held out, as {too_few}" if too_few else _NONE_HELD_OUT
-        return voided(replace(blank, n_tasks=0), _ALL_KNOWN if known.all() else reason)
+        return voided(blank, _ALL_KNOWN if known.all() else reason)
 
     def _certify_fit(
         self,
         table: Table,
         tasks: TaskRuns,
-        segment: Segment,
+        rows: Rows,
         held_out: np.ndarray,
         known: np.ndarray,
         outside: Surroundings,
     ) -> Certificate:
-        offered = self._offered(table, tasks, segment, held_out)
+        offered = self._offered(table, tasks, rows, held_out)
         offered = replace(offered, obstacle=outside.reason("Move that into estimator=."))
         options = CertifyOptions("holdout", split=self._usual_split)
         certificate = self._meta._certify(offered, options, outside)
@@ -275,17 +285,17 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     @property
     def _given_delta(self) -> float | None:
         """That of `estimator` as it is now, since `set_params` does not reach the fitted copy."""
-        return getattr(training.last_step(self.estimator)[1], "delta", None)
+        return getattr(_last_step(self.estimator), "delta", None)
 
     def _partial_fit(self, X: Any, y: Any, classes: Any) -> Self:
         if not hasattr(self, "estimator_"):
             return self._fit(X, y, classes)
         table = self._layout.read(self, X, with_times=True)
-        tasks, y = table.tasks(), self._meta._targets.check(y, table.keys)
+        tasks, y = table.tasks(), self._meta._family.check(y, table.keys)
         if len(y):
-            history = self._history.plus(self._server.segment(table, tasks, y))
-            n_new = int(np.count_nonzero(self._history.counts(tasks.keys) == 0))
-            self.__dict__.update(_history=history, n_tasks_=self.n_tasks_ + n_new)
+            store = self._store.plus(Segment(tasks.keys, self._server.rows(table, tasks, y)))
+            n_new = int(np.count_nonzero(self._store.counts(tasks.keys) == 0))
+            self.__dict__.update(_store=store, n_tasks_=self.n_tasks_ + n_new)
         return self
 
     @property
@@ -294,37 +304,31 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         return Server(self.estimator_, self._encoder, self.n_features_in_, self.verbose)
 
     def _outputs(self, X: Any) -> torch.Tensor:
-        return self._server.outputs(self._layout.read(self, X, with_times=False), self._history)
+        return self._server.outputs(self._layout.read(self, X, with_times=False), self._store)
 
-    def _read(self, X: Any, y: Any) -> tuple[Table, TaskRuns, Segment]:
+    def _read(self, X: Any, y: Any) -> tuple[Table, TaskRuns, Rows]:
         """Rows to certify on."""
-        targets, table = self._meta._targets, self._layout.read(self, X, with_times=True)
-        tasks, y = table.tasks(), targets.check(y, table.keys)
+        family, table = self._family, self._layout.read(self, X, with_times=True)
+        tasks, y = table.tasks(), family.check(y, table.keys)
         if not len(y):
             raise ValueError("The table has no rows.")
-        return table, tasks, self._server.segment(table, tasks, y, certifying=True)
+        return table, tasks, self._server.rows(table, tasks, y, certifying=True)
 
-    def _offered(
-        self, table: Table, tasks: TaskRuns, segment: Segment, chosen: np.ndarray
-    ) -> Offered:
-        rows = segment.take(runs(tasks.starts[chosen], tasks.sizes[chosen]))
-        return Offered(
-            Pooled(rows.X, rows.y, tasks.sizes[chosen]).split(),
-            table.ids(tasks.order[tasks.starts[chosen]]).tolist(),
-            self._server.raw(table, tasks.rows_of(chosen)),
-            times=None if table.time_place is None else rows.times,
-            have_ids=True,
-        )
+    def _offered(self, table: Table, tasks: TaskRuns, rows: Rows, chosen: np.ndarray) -> Offered:
+        rows = with_raw(rows.select(chosen), self._server.raw(table, tasks.rows_of(chosen)))
+        rows = replace(rows, time=None) if table.time_place is None else rows
+        return Offered(rows, table.ids(tasks.order[tasks.starts[chosen]]).tolist(), have_ids=True)
 
     def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
-        table, tasks, segment = self._read(X, y)
-        offered = self._offered(table, tasks, segment, np.arange(len(tasks.keys)))
-        histories = [(each._history, each._layout.time is not None) for each in self._lineage()]
-        test = screen_later_rows(offered, tasks.keys, histories, self._meta.prior_._training_rows)
-        if self._outer_rows is not None and raw is not None and len(raw) == len(test.y):
+        table, tasks, rows = self._read(X, y)
+        offered = self._offered(table, tasks, rows, np.arange(rows.n_tasks))
+        stores = [(each._store, each._layout.time is not None) for each in self._lineage()]
+        test = screen_later_rows(offered, tasks.keys, stores, self._meta.prior_._training_rows)
+        if (stored := self._outer_rows) is not None and (
+            outer := _hashed(raw, test.y, tasks.order)
+        ):
             # A transformer can give its training rows other values later, as TargetEncoder does.
-            rows, stored = Rows(raw[tasks.order], test.y, np.array([len(raw)])), self._outer_rows
-            found = find_stored(rows, stored, np.array([len(stored)]), has_copies=False)
+            found = find_stored(outer, stored, np.array([len(stored)]), has_copies=False)
             test = test._replace(is_suspect=test.is_suspect | found.suspects)
         period = table.period(tasks.order[test.is_counted])
         return test._replace(period=period, notes=test.notes + self._notes).take(
@@ -379,11 +383,13 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             if names := [name for name, value in given.items() if value is not None]:
                 raise ValueError(f'{names[0]} is for fresh tasks. Use method="holdout" or "bound".')
             test = self._test_rows(X, y)
-            return unseen_rows_certificate(self._claim(delta, loss), test, self.predict(X))
+            return unseen_rows_certificate(
+                self._family, self._claim(delta, loss), test, self.predict(X)
+            )
         split = split or (self._usual_split if method == "holdout" else "random")
         delta = delta or self._given_delta
         options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
-        table, tasks, segment = self._read(X, y)
+        table, tasks, rows = self._read(X, y)
         known = _known(self._lineage(), tasks.keys)
         remedy = 'Use tasks with new ids, or method="test" for later rows of known ones.'
         refuse_if_seen(known.sum(), len(known), "tasks", remedy)
@@ -391,13 +397,17 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             warnings.warn(f"{_known_note(known)[0]} {remedy}", stacklevel=3)
         firsts = np.minimum.reduceat(tasks.order, tasks.starts)
         fresh = np.flatnonzero(~known)[np.argsort(firsts[~known])]
-        certificate = meta._certify(self._offered(table, tasks, segment, fresh), options)
+        certificate = meta._certify(self._offered(table, tasks, rows, fresh), options)
         certificate = replace(certificate, period=table.period(tasks.rows_of(fresh)))
         return noted(certificate, _known_note(known) + self._notes)
 
 
+def _last_step(estimator: Any) -> Any:
+    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
 def _known(models: list[BaseGrouped], keys: np.ndarray) -> np.ndarray:
-    return sum((each._history.counts(keys) for each in models), np.zeros(len(keys))) > 0
+    return sum((each._store.counts(keys) for each in models), np.zeros(len(keys))) > 0
 
 
 def _known_note(known: np.ndarray) -> tuple[str, ...]:
@@ -405,10 +415,13 @@ def _known_note(known: np.ndarray) -> tuple[str, ...]:
     return (note,) if known.any() else ()
 
 
-def _hashes(cells: np.ndarray | None, y: np.ndarray, order: np.ndarray) -> np.ndarray | None:
-    if cells is None or len(cells) != len(y):
-        return None
-    return Rows(cells[order], y, np.array([len(y)])).examples
+def _hashed(cells: np.ndarray | None, y: np.ndarray, order: np.ndarray) -> Hashed | None:
+    """A table's rows as one task."""
+    return (
+        None
+        if cells is None or len(cells) != len(y)
+        else Hashed(cells[order], y, np.array([len(y)]))
+    )
 
 
 def _warn_unless_grouped(tasks: TaskRuns, groups: Any) -> None:

@@ -5,11 +5,10 @@ from typing import Any, Self, cast
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from skmeta._estimators.classifiers import PACBayesMetaClassifier
 from skmeta._estimators.grouped.base import BaseGrouped
-from skmeta._estimators.meta_classifier import PACBayesMetaClassifier
-from skmeta._estimators.meta_regressor import PACBayesMetaRegressor
-from skmeta._estimators.regression import CONFIDENCE_LEVEL, interval
-from skmeta._families.likelihoods import Gaussian
+from skmeta._estimators.regressors import CONFIDENCE_LEVEL, PACBayesMetaRegressor, answers
+from skmeta._families.numbers import Numbers
 from skmeta._runtime.sklearn_private import validate_params
 
 
@@ -169,11 +168,9 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict each row's target from its own task. See `PACBayesRegressor.predict`."""
-        outputs = self._outputs(X)
-        return cast(Gaussian, self._meta._learner.likelihood).answers(outputs, return_std)
+        return answers(self._family, self._outputs(X), return_std)
 
     @validate_params(CONFIDENCE_LEVEL, prefer_skip_nested_validation=True)
     def predict_interval(self, X: Any, confidence_level: float = 0.9) -> np.ndarray:
         """Compute an interval for each row's target. See `PACBayesRegressor.predict_interval`."""
-        means, spreads = self.predict(X, return_std=True)
-        return interval(means, spreads, confidence_level)
+        return cast(Numbers, self._family).intervals(self._outputs(X), confidence_level)

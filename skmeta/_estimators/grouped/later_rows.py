@@ -6,35 +6,32 @@ import numpy as np
 
 from skmeta._certificates.screening import TestRows, copies_in, screen_test_rows
 from skmeta._certificates.seen.own_rows import Matches, find_stored
-from skmeta._certificates.seen.rows import Offered, Rows
+from skmeta._certificates.seen.rows import Offered
 from skmeta._certificates.seen.training_rows import TrainingRows
-from skmeta._estimators.grouped.history import History
-from skmeta._runtime.hashing import owners
+from skmeta._estimators.grouped.store import RowStore
 
 
 def screen_later_rows(
     offered: Offered,
     keys: np.ndarray,
-    histories: Sequence[tuple[History, bool]],
+    stores: Sequence[tuple[RowStore, bool]],
     training: TrainingRows | None,
 ) -> TestRows:
-    """`offered` has these rising `keys`. Each history comes with whether its rows have times."""
-    tasks, times, rows = owners(offered.sizes), offered.times, offered.encoded
+    """`offered` has these `keys`. Each store comes with whether its rows have times."""
+    tasks, times = offered.rows.owners, offered.rows.time
     is_later, is_known = np.ones(len(tasks), dtype=bool), np.zeros(len(keys), dtype=bool)
-    stored = [(*history.of(keys), is_timed) for history, is_timed in histories]
-    for old, old_times, is_timed in stored:
+    stored = [(store.of(keys), is_timed) for store, is_timed in stores]
+    for old, is_timed in stored:
         is_known |= old.sizes > 0
-        if is_timed and times is not None:
+        if is_timed and times is not None and old.time is not None:
             last = np.full(len(keys), -np.inf)
-            np.maximum.at(last, owners(old.sizes), old_times)
+            np.maximum.at(last, old.owners, old.time)
             is_later &= times > last[tasks]
 
-    suspects, can_tell = np.zeros_like(is_later), True
-    sizes = np.bincount(tasks[is_later], minlength=len(keys))
-    later = Rows(rows.cells[is_later], rows.y[is_later], sizes)
-    for old, _, is_timed in stored:
+    suspects, can_tell, later = np.zeros_like(is_later), True, offered.encoded.take(is_later)
+    for old, is_timed in stored:
         if len(old.y) and is_later.any():
-            known = Rows(old.X.reshape(len(old.y), -1), old.y, old.sizes)
+            known = Offered(old, []).encoded
             has_copies = not is_timed and bool(copies_in(known, None).any())
             found = find_stored(later, known.examples, old.sizes, has_copies)
             suspects[is_later] |= found.suspects

@@ -12,12 +12,11 @@ from tqdm.auto import tqdm
 from skmeta._certificates.seen.rows import raw_cells
 from skmeta._compose.mixing import trial_rows, why_void
 from skmeta._compose.steps import transform
-from skmeta._data.validation import Pooled
-from skmeta._estimators.grouped import training
+from skmeta._data.rows import Rows
+from skmeta._estimators.functions import unwrap
 from skmeta._estimators.grouped.encoder import TableEncoder
-from skmeta._estimators.grouped.history import History, Segment
+from skmeta._estimators.grouped.store import RowStore
 from skmeta._estimators.grouped.table import Table, TaskRuns
-from skmeta._estimators.unwrap import unwrap
 from skmeta._runtime.memory import require_memory
 
 _NUMBERS_AT_ONCE = 2**21
@@ -56,38 +55,37 @@ class Server:
     def _encoded(self, table: Table, rows: np.ndarray) -> np.ndarray:
         return self._meta._check_rows(transform(self._steps, table.features(rows)), rows)
 
-    def segment(
-        self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False
-    ) -> Segment:
+    def rows(self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False) -> Rows:
         meta, order = self._meta, tasks.order
         shape = len(order), *meta._learner.network.row_shape
         what = f"Keeping {len(order):,} encoded rows"
         require_memory(8 * math.prod(shape), what, "Use fewer rows, or fewer categories.")
         X, encoded, scaling = np.empty(shape), [], meta._learner.network.scaling
-        names = training.encoded_names(self._steps, meta)
+        last, names = self._steps[-1][1] if self._steps else None, meta.prior_._feature_names
+        names = last.get_feature_names_out() if isinstance(last, TableEncoder) else names
         for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading"):
             X[block] = self._encoded(table, order[block])
-            encoded.append(meta._targets.encode(y[order[block]], X[block], certifying=certifying))
+            encoded.append(meta._family.encode(y[order[block]], X[block], certifying=certifying))
             sizes = np.unique(table.keys[order[block]], return_counts=True)[1]
-            scaling.warn_of_clipping(Pooled(X[block], encoded[-1], sizes), names)
-        return Segment(table.keys[order], table.times[order], X, np.concatenate(encoded))
+            scaling.warn_of_clipping(Rows(X[block], encoded[-1], sizes), names)
+        return Rows(X, np.concatenate(encoded), tasks.sizes, time=table.times[order])
 
     def raw(self, table: Table, rows: np.ndarray) -> np.ndarray | None:
         return raw_cells(self._all_steps, [table.features(rows)]) if self._all_steps else None
 
-    def outputs(self, table: Table, history: History) -> torch.Tensor:
+    def outputs(self, table: Table, store: RowStore) -> torch.Tensor:
         """Predictive outputs of shape (1, outputs, rows)."""
         meta, tasks, learner = self._meta, table.tasks(), self._meta._learner
         if not len(table.keys):
             raise ValueError("The table has no rows.")
         costs, outputs = np.ones(len(tasks.order), dtype=int), None
-        costs[tasks.starts] += history.counts(tasks.keys)
+        costs[tasks.starts] += store.counts(tasks.keys)
         for block in self._blocks(costs, "predicting"):
             rows = tasks.order[block]
             keys, sizes = np.unique(table.keys[rows], return_counts=True)
-            support = history.of(keys)[0]
-            query = Pooled(self._encoded(table, rows), np.zeros(len(rows), support.y.dtype), sizes)
-            part = learner.adapted_outputs(support, query, meta._runtime([support, query]))
+            support = store.of(keys)
+            query = Rows(self._encoded(table, rows), np.zeros(len(rows), support.y.dtype), sizes)
+            part = learner.query_outputs(support, query, meta._runtime(support, query))
             outputs = part.new_empty(1, part.shape[1], len(costs)) if outputs is None else outputs
             outputs[:, :, rows] = part
         return outputs  # type: ignore[return-value]

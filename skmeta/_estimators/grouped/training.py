@@ -1,6 +1,5 @@
 """Fitting the meta-learner, or the pipeline that ends in one, on some tasks of a table."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,47 +7,56 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from skmeta._compose.steps import Steps
+from skmeta._compose.callers import Front, Surroundings
+from skmeta._compose.walk import walk
+from skmeta._data.forms import part_of_table
+from skmeta._estimators.diagnostics import warn_if_useless
 from skmeta._estimators.grouped.encoder import TableEncoder
 from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._estimators.preprocessing import cells_before
+from skmeta._network.encoding import each_row_once
+from skmeta._runtime.hashing import owners
+from skmeta._runtime.seeds import root_seed
 
 
-def last_step(estimator: Any) -> tuple[str, Any]:
-    """The prefix of the last step's parameters, and that step."""
-    if not isinstance(estimator, Pipeline):
-        return "", estimator
-    name, step = estimator.steps[-1]
-    prefix, last = last_step(step)
-    return f"{name}__{prefix}", last
-
-
-def fit_prior(
-    estimator: Any, X: Any, y: np.ndarray, ids: np.ndarray, all_targets: np.ndarray, **params: Any
-) -> Pipeline:
-    """Fit a copy of `estimator`, with `params` set on its meta-learner."""
+def with_encoder(estimator: Any, **params: Any) -> Pipeline:
+    """A copy of `estimator` as a pipeline, with `params` set on its meta-learner."""
     pipeline = clone(estimator)
     if isinstance(pipeline, BaseMetaLearner):
         encoder = [("encoder", TableEncoder())] if pipeline.preprocessor is None else []
         pipeline = Pipeline([*encoder, ("meta", pipeline)])
-    prefix, meta = last_step(pipeline)
-    meta.set_params(holdout=0, **params)._other_targets = all_targets
-    with config_context(enable_metadata_routing=False), warnings.catch_warnings():
-        # The grouped estimator says this itself, in terms of the user's table.
-        warnings.filterwarnings("ignore", ".*where they are clipped")
-        return pipeline.fit(X, y, **{f"{prefix}groups": ids})
+    walk(pipeline)[0].model.set_params(holdout=0, **params)
+    return pipeline
 
 
-def encoded_names(steps: Steps, meta: BaseMetaLearner) -> np.ndarray | None:
-    """What users call the columns that the meta-learner gets, if that is known."""
-    if steps and isinstance(encoder := steps[-1][1], TableEncoder):
-        return encoder.get_feature_names_out()
-    return meta.prior_._feature_names
+def fit_pipeline(
+    pipeline: Pipeline,
+    X: Any,
+    y: np.ndarray,
+    places: np.ndarray,
+    sizes: np.ndarray,
+    all_targets: np.ndarray,
+    outside: Surroundings,
+) -> TableEncoder | None:
+    """Fit on tasks of these `sizes`, whose rows had these `places` in the user's table.
 
-
-def set_aside_rare_values(pipeline: Pipeline, X: Any, tasks: np.ndarray) -> TableEncoder | None:
-    """Take the encoder out of a pipeline that was fitted on X, and leave one that can be shared."""
+    If it has our encoder, that is returned, and it keeps one without the rare values.
+    """
+    [part], ready = walk(pipeline), X
+    for each in (each for each in part.around if len(each) > 1):
+        with config_context(enable_metadata_routing=False):
+            ready = (front := each[:-1]).fit_transform(ready, y)
+        each.steps[:-1] = front.steps  # with `memory`, it has fitted copies
+    meta, own = part.model, (Front(part.steps, X, True),) if part.steps else ()
+    outside = outside._replace(fronts=(*outside.fronts, *own))
+    task, raw = {None: part_of_table(ready, y, places)}, cells_before(part.steps, {None: (X, y)})
+    meta._validate_params()
+    with each_row_once():
+        seed, none = root_seed(meta.random_state), np.zeros(len(sizes), dtype=bool)
+        rows = meta._fit(task, none, seed, outside, raw, (sizes, all_targets))
+        warn_if_useless(meta._learner, rows, np.arange(len(sizes)), meta._runtime(rows))
     name, encoder = pipeline.steps[0]
     if not isinstance(encoder, TableEncoder):
         return None
-    pipeline.steps[0] = name, encoder.without_rare_values(X, tasks)
+    pipeline.steps[0] = name, encoder.without_rare_values(X, owners(sizes))
     return encoder

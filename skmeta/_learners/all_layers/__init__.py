@@ -1,1 +1,1 @@
-"""The paper's base learner, which moves every trainable weight by gradient descent."""
+"""The paper's learner, which moves every trainable weight by gradient descent."""

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from skmeta._families.likelihoods import Likelihood
+from skmeta._families.base import Family
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.noise import TrainingNoise
 from skmeta._learners.all_layers.posteriors import Posteriors
@@ -28,7 +28,7 @@ class Descent:
         network: Network,
         rows: TaskRows,
         noise: TrainingNoise,
-        likelihood: Likelihood,
+        family: Family,
         batch_size: int,
         constants: DescentConstants,
     ) -> None:
@@ -38,8 +38,8 @@ class Descent:
         self.posteriors = Posteriors(
             len(rows), noise.size, network.device, constants, noise.size - network.n_weights
         )
-        self.disguise: Callable[[Tensor], Tensor] = lambda X: X
-        self._likelihood = likelihood
+        self.hide_columns: Callable[[Tensor], Tensor] = lambda X: X
+        self._family = family
         self._risk_sums = zeros(len(rows), device=network.device)
 
     def step(self, prior: Prior, observe: Callable[[Tensor, Tensor], None] | None = None) -> None:
@@ -47,9 +47,9 @@ class Descent:
         noise = next(self.noise)
         z = self.posteriors.sample(noise)
         X, y, row_weights = next(self.batches)
-        loss = partial(self._likelihood.risks_and_slopes, y=y, row_weights=row_weights)
+        loss = partial(self._family.risks_and_slopes, y=y, row_weights=row_weights)
         risks, gradients = self.network.risks_and_gradients(
-            prior.weights(z), self.disguise(X), loss
+            prior.weights(z), self.hide_columns(X), loss
         )
         self._risk_sums += risks
         if observe is not None:

@@ -1,12 +1,13 @@
-"""The paper's base learner: a Gaussian over every trainable weight, fitted by gradient steps."""
+"""The paper's learner: a Gaussian over every trainable weight, fitted by gradient steps."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.descent import Descent
@@ -18,13 +19,13 @@ from skmeta._learners.all_layers.predictors import (
     RandomWeights,
     WeightStack,
 )
-from skmeta._learners.base import BaseLearner, Solver
+from skmeta._learners.base import Learner, Solver
 from skmeta._learners.gaussians import Prior, gaussian_kl
 from skmeta._learners.kl_price import task_prices
 from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network
 from skmeta._runtime.cuda_graph import GraphedStep
-from skmeta._runtime.device import to_float64
+from skmeta._runtime.device import to_device, to_float64
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 
@@ -46,7 +47,7 @@ class Temperatures:
 
 
 @dataclass(frozen=True, eq=False)
-class AllLayersLearner(BaseLearner):
+class AllLayersLearner(Learner):
     constants: DescentConstants = field(default_factory=DescentConstants)
     temperatures: Temperatures = field(default_factory=Temperatures)
 
@@ -75,13 +76,25 @@ class AllLayersLearner(BaseLearner):
             order = order[len(stack) :]
 
     @property
-    def unadapted(self) -> FixedWeights:
-        return FixedWeights(self.prior.mean, shrinkage=self.shrinkage)
+    def unadapted(self) -> tuple[FixedWeights, RandomWeights]:
+        mean, factor_scale = self.prior.mean, np.ones(len(self.prior.factors), dtype=np.float32)
+        return FixedWeights(mean, 1.0, self.shrinkage), RandomWeights(
+            mean, self.prior.std, factor_scale
+        )
 
-    @property
-    def unadapted_gibbs(self) -> RandomWeights:
-        factor_scale = np.ones(len(self.prior.factors), dtype=np.float32)
-        return RandomWeights(self.prior.mean, self.prior.std, factor_scale)
+    def stack(self, predictor: FixedWeights | RandomWeights, network: Network) -> Any:
+        if isinstance(predictor, FixedWeights):
+            weights, temperature = predictor.weights[None], np.array([predictor.temperature])
+            there = to_device(weights, network.device)
+            return WeightStack(network, self.family, there, temperature, predictor.shrinkage)
+        factors = self.prior.factors[: len(predictor.factor_scale)]
+        parts = predictor.mean[None], predictor.std[None], predictor.factor_scale[None], factors
+        return GaussianStack(network, *(to_device(part, network.device) for part in parts))
+
+    def as_module(
+        self, predictor: FixedWeights, order: np.ndarray | slice
+    ) -> tuple[nn.Module, float]:
+        return self.network.module(predictor.weights), predictor.temperature
 
     def model_bytes(self, sizes: np.ndarray) -> int:
         return 3 * self.prior.mean.nbytes * len(sizes)
@@ -93,12 +106,9 @@ class AllLayersSolver(Solver):
     prior: Prior
     cuda_graph: bool = False
 
-    def weights(self, rows: TaskRows, kl_weights: Tensor | None = None) -> Tensor:
-        """The mean of each task's posterior from all its rows."""
-        return self.prior.weights(self._descend(self.prior, rows, kl_weights).shift)
-
-    def fixed(self, rows: TaskRows) -> WeightStack:
-        return self._tempered(self.weights(rows), rows)
+    def fixed(self, rows: TaskRows, kl_weights: Tensor | None = None) -> WeightStack:
+        shift = self._descend(self.prior, rows, kl_weights).shift
+        return self._tempered(self.prior.weights(shift), rows)
 
     def gibbs(self, rows: TaskRows) -> tuple[GaussianStack, np.ndarray]:
         prior, constants = self.prior, self.learner.constants
@@ -124,7 +134,7 @@ class AllLayersSolver(Solver):
 
     def _tempered(self, weights: Tensor, rows: TaskRows) -> WeightStack:
         temperatures = self.learner.temperatures.at(rows.sizes)
-        return WeightStack(self.network, self.learner.likelihood, weights, temperatures)
+        return WeightStack(self.network, self.learner.family, weights, temperatures)
 
     def _descend(
         self,
@@ -136,7 +146,7 @@ class AllLayersSolver(Solver):
     ) -> Posteriors:
         """Minimise the task-level comparator for `sizes` rows, with the KL weighted."""
         learner, device = self.learner, self.network.device
-        settings, constants, likelihood = learner.settings, learner.constants, learner.likelihood
+        settings, constants, family = learner.settings, learner.constants, learner.family
         weights = settings.kl_weight if kl_weights is None else kl_weights
         schedule = constants.rounds(n_steps or int(learner.n_steps(rows.sizes)[0]))
         counts = torch.tensor(rows.sizes if sizes is None else sizes, dtype=torch.float64)
@@ -146,18 +156,18 @@ class AllLayersSolver(Solver):
         noise = AdaptationNoise(
             prior.n_coordinates, seed, device, constants.noise_slack, sum(schedule)
         )
-        descent = Descent(self.network, rows, noise, likelihood, settings.batch_size, constants)
+        descent = Descent(self.network, rows, noise, family, settings.batch_size, constants)
         step = GraphedStep(partial(descent.step, prior), device, self.cuda_graph)
-        risks, kls = torch.full_like(counts, likelihood.chance_risk), torch.zeros_like(counts)
+        risks, kls = torch.full_like(counts, family.chance_risk), torch.zeros_like(counts)
         for index, n_round in enumerate(schedule):
-            prices = (weights * likelihood.dispersion) * task_prices(
+            prices = (weights * family.dispersion) * task_prices(
                 comparator,
-                risks / likelihood.dispersion,
+                risks / family.dispersion,
                 kls,
                 counts,
                 settings.delta,
                 constants.smallest_risk,
             )
-            descent.posteriors.set_pace(prices, likelihood.chance_risk, 1 - index / len(schedule))
+            descent.posteriors.set_pace(prices, family.chance_risk, 1 - index / len(schedule))
             risks, kls = descent.run(step, n_round)
         return descent.posteriors

@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from skmeta._learners.all_layers.choice import CANDIDATES, Choice
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._learners.gaussians import Prior
 from skmeta._learners.settings import HyperWidths
-from skmeta._learners.validation import CANDIDATES, Choice
 from skmeta._network.network import Network
 
 _FIRST_SPREAD = 0.3  # where the guarded prior starts too

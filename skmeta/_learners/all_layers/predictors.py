@@ -4,64 +4,42 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from skmeta._families.likelihoods import Likelihood, Shrinkage
-from skmeta._learners.gaussians import Prior, StoredPrior
-from skmeta._learners.predictors import FixedPredictor, FixedStack, GibbsPredictor, GibbsStack
+from skmeta._families.base import Family, Shrinkage
+from skmeta._learners.gaussians import Prior
+from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import of_tasks
 from skmeta._network.network import Network
-from skmeta._network.stored import with_weights
 from skmeta._runtime.device import full_precision, to_device, to_float64, to_numpy
 from skmeta._runtime.seeds import normal
 
-_DRAWS_PER_BLOCK = 256
-_FEWEST_PASSES, _MOST_PASSES = 4, 50
-
-
-def fixed_outputs(network: Network, weights: Tensor, X: Tensor) -> Tensor:
-    """(tasks, outputs, rows).
-
-    Dense layers run in float64, so that rounding cannot tie a row's answer to its batch.
-    """
-    if network.dense is not None and network.device.type != "mps":
-        weights, X = weights.double(), X.double()
-    with full_precision(network.device):
-        return network.outputs(weights, X)
-
 
 @dataclass(frozen=True, eq=False)
-class FixedWeights(FixedPredictor):
+class FixedWeights:
     """The outputs of `weights`, at a temperature, and with any `shrinkage`."""
 
     weights: np.ndarray
     temperature: float = 1.0
     shrinkage: Shrinkage | None = None
 
-    def on(self, network: Network, prior: StoredPrior, likelihood: Likelihood) -> "WeightStack":
-        weights = to_device(self.weights, network.device)[None]
-        return WeightStack(
-            network, likelihood, weights, np.array([self.temperature]), self.shrinkage
-        )
-
-    def export(
-        self, module: nn.Module, example: Tensor, prior: StoredPrior
-    ) -> tuple[nn.Module, float, Shrinkage | None]:
-        return with_weights(module, self.weights), self.temperature, self.shrinkage
-
 
 @dataclass(frozen=True)
 class WeightStack(FixedStack):
     network: Network
-    likelihood: Likelihood
+    family: Family
     weights: Tensor
     temperatures: np.ndarray
     shrinkage: Shrinkage | None = None
 
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
-        outputs = to_float64(fixed_outputs(self.network, of_tasks(self.weights, tasks), X))
+        network, weights = self.network, of_tasks(self.weights, tasks)
+        if network.dense is not None and network.device.type != "mps":
+            weights, X = weights.double(), X.double()  # or rounding ties an answer to its batch
+        with full_precision(network.device):
+            outputs = to_float64(network.outputs(weights, X))
         temperatures = to_device(self.temperatures[tasks, None, None], outputs.device)
-        outputs = self.likelihood.tempered(outputs, temperatures)
+        outputs = self.family.tempered(outputs, temperatures)
         return outputs if self.shrinkage is None else self.shrinkage(outputs)
 
     def unstack(self) -> list[FixedWeights]:
@@ -70,17 +48,12 @@ class WeightStack(FixedStack):
 
 
 @dataclass(frozen=True, eq=False)
-class RandomWeights(GibbsPredictor):
+class RandomWeights:
     """One task of a `GaussianStack`. An empty `factor_scale` leaves the prior's factors out."""
 
     mean: np.ndarray
     std: np.ndarray
     factor_scale: np.ndarray
-
-    def on(self, network: Network, prior: StoredPrior, likelihood: Likelihood) -> "GaussianStack":
-        factors = prior.factors[: len(self.factor_scale)]
-        parts = self.mean[None], self.std[None], self.factor_scale[None], factors
-        return GaussianStack(network, *(to_device(part, network.device) for part in parts))
 
 
 @dataclass(frozen=True)
@@ -104,15 +77,11 @@ class GaussianStack(GibbsStack):
         return self.network.dense is not None and not len(self.factors)
 
     @property
-    def draws_at_once(self) -> int:
+    def draws(self) -> tuple[int, int]:
+        (at_once, in_all), n_weights = super().draws, self.network.n_weights
         if self._draws_outputs:
-            return _DRAWS_PER_BLOCK
-        return min(_DRAWS_PER_BLOCK, self.network.tasks_at_once(1))
-
-    def n_passes(self, sizes: np.ndarray) -> np.ndarray:
-        work = 10**10 if self._draws_outputs else 10**8
-        affordable = min(10**5, work // self.network.n_weights)
-        return np.clip(affordable // sizes, _FEWEST_PASSES, _MOST_PASSES)
+            return at_once, min(in_all, 10**10 // n_weights)
+        return min(at_once, self.network.tasks_at_once(1)), min(in_all, 10**8 // n_weights)
 
     def draw_outputs(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False

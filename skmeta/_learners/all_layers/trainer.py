@@ -3,31 +3,24 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._families.likelihoods import Shrinkage
+from skmeta._data.rows import Rows
+from skmeta._families.base import Shrinkage
+from skmeta._learners.all_layers.choice import CANDIDATES, Candidates, Choice, choose, widened
 from skmeta._learners.all_layers.descent import Descent
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
-from skmeta._learners.all_layers.learner import AllLayersLearner, AllLayersSolver
+from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.all_layers.noise import TrainingNoise
-from skmeta._learners.all_layers.predictors import WeightStack
-from skmeta._learners.base import diverged
-from skmeta._learners.kl_price import Tangent, meta_tangent
-from skmeta._learners.no_rows import fit_shrinkage
-from skmeta._learners.rows import TaskRows
-from skmeta._learners.settings import TrainSettings
-from skmeta._learners.sizing import JobSize
 from skmeta._learners.trainer import Trainer
-from skmeta._learners.validation import CANDIDATES, Candidates, Choice, choose, widened
-from skmeta._network.network import Network
+from skmeta._learners.validation import fit_shrinkage
 from skmeta._runtime.cuda_graph import GraphedStep
 from skmeta._runtime.device import zeros
 from skmeta._runtime.seeds import Stream, derive
-from skmeta.bounds._base import Terms
 
 POSTERIOR_BYTES = 2**29
 _CATCH_UP_ROUNDS = 3
@@ -58,44 +51,28 @@ class _WaitingPosteriors:
 class AllLayersTrainer(Trainer):
     """Trains in rounds: a minibatch of tasks takes a few steps, and the prior moves with them."""
 
+    most_price = 0.78
     hyper: HyperPosterior
+    learner: AllLayersLearner
     _hyper_class: ClassVar[type[HyperPosterior]] = HyperPosterior
     _candidates: ClassVar[Candidates] = CANDIDATES
 
-    def __init__(
-        self,
-        learner: AllLayersLearner,
-        network: Network,
-        rows: TaskRows,
-        settings: TrainSettings,
-        size: JobSize,
-        cuda_graph: bool,
-    ) -> None:
-        super().__init__(
-            network,
-            learner.likelihood,
-            rows,
-            settings,
-            size,
-            learner.constants.rounds(size.n_steps),
-        )
-        self.learner, self._cuda_graph = learner, cuda_graph
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        network, rank = self.network, self.size.rank
         self._choice: Choice | None = None
         self._shrinkage: Shrinkage | None = None
-        seed = learner.settings.seed
-        self.hyper = self._hyper_class(
-            network, size.rank, settings.widths, derive(seed, Stream.FACTORS)
-        )
+        seed = derive(self.learner.settings.seed, Stream.FACTORS)
+        self.hyper = self._hyper_class(network, rank, self.settings.widths, seed)
         self.optimizer = self._make_optimizer()
-        self._rng = np.random.default_rng(derive(seed, Stream.META_TRAINING))
-        self._n_coordinates = network.n_weights + size.rank
-        self._waiting = _WaitingPosteriors(len(rows), self._n_coordinates, network.device)
+        self._n_coordinates = network.n_weights + rank
+        self._waiting = _WaitingPosteriors(len(self.rows), self._n_coordinates, network.device)
         self._hyper_noise = self._noise(1, self.hyper.size)
-        self._tasks = self._queue = self._pool = np.zeros(0, dtype=int)
+        self._tasks = np.zeros(0, dtype=int)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
         device, rate = self.network.device, self.settings.learning_rate
-        graphed = self._cuda_graph and device.type == "cuda"
+        graphed = self.runtime.cuda_graph and device.type == "cuda"
         return torch.optim.Adam(
             self.hyper.parameters(),
             lr=zeros(device=device) + rate if graphed else rate,
@@ -111,7 +88,8 @@ class AllLayersTrainer(Trainer):
 
     def train_on(self, pool: np.ndarray) -> None:
         self._put_aside()
-        self._pool, self._queue, self._tasks = pool, pool[:0], pool[:0]
+        super().train_on(pool)
+        self._tasks = pool[:0]
         count = min(len(pool), self.size.tasks_per_step)
         largest = self.rows[pool[np.argsort(-self.rows.sizes[pool])[:count]]]
         noise, learner = self._noise(count, self._n_coordinates), self.learner
@@ -119,17 +97,19 @@ class AllLayersTrainer(Trainer):
             self.network,
             largest,
             noise,
-            learner.likelihood,
+            learner.family,
             learner.settings.batch_size,
             learner.constants,
         )
         if self._task_columns:
             self._hidden = self._task_columns.draw(count, self._rng)
-            self._descent.disguise = partial(self._task_columns.hide, hidden=self._hidden)
+            self._descent.hide_columns = partial(self._task_columns.hide, hidden=self._hidden)
         self._task_weights = zeros(count, device=self.network.device)
         self._hyper_price = zeros(device=self.network.device)
         generators = [noise.generator, self._hyper_noise.generator]
-        self._step = GraphedStep(self.step, self.network.device, self._cuda_graph, generators)
+        self._step = GraphedStep(
+            self.step, self.network.device, self.runtime.cuda_graph, generators
+        )
 
     def step(self) -> None:
         prior = self.hyper.prior(next(self._hyper_noise))
@@ -138,47 +118,42 @@ class AllLayersTrainer(Trainer):
         self.after_gradients()
         self.optimizer.step()
 
-    def _take_steps(self, n_steps: int, pace: float) -> tuple[Tangent, float]:
+    def _take_steps(self, n_steps: int, pace: float) -> None:
         if len(self._tasks) < len(self._pool):
             self._next_tasks()
         if self._task_columns:  # in place, for a CUDA graph
             self._hidden.copy_(self._task_columns.draw(len(self._hidden), self._rng))
         self._follow_tangent(max(pace, _SLOWEST_PACE))
         self._risks, self._kls = self._descent.run(self._step, n_steps)
-        return self._tangent()
 
-    def validate(self, tasks: np.ndarray) -> None:
+    def validate(self, tasks: Rows) -> None:
         # What is chosen now suits the present noise, so the learner keeps that.
-        self.learner = replace(self.learner, likelihood=self.likelihood)
-        solver = AllLayersSolver(self.learner, self.network, self.hyper.prior(), self._cuda_graph)
+        self.learner = learner = self._at_the_centre()
         candidates = self._candidates if self.settings.kl_weight is None else [self._assumed()[:2]]
-        self._shrinkage = self._shrink(tasks)
-        self._choice = choose(solver, self.rows[tasks], candidates)
+        self._shrinkage = fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
+        self._choice = choose(learner, tasks, candidates, self.runtime)
+
+    def _at_the_centre(self) -> AllLayersLearner:
+        return replace(self.learner, family=self.family, prior=self.hyper.prior().stored())
 
     def _assumed(self) -> Choice:
         return Choice.assumed(self.learner.settings.kl_weight, len(self.rows))
 
-    def _shrink(self, judges: np.ndarray | slice) -> Shrinkage:
-        unadapted = WeightStack(
-            self.network, self.likelihood, self.hyper.prior().mean[None], np.ones(1)
-        )
-        return fit_shrinkage(
-            unadapted.outputs, self.network, self.likelihood, self.rows, self.rows[judges]
-        )
-
     def finish(self, draw_seed: int | None) -> tuple[AllLayersLearner, float | None]:
-        settings, prior, hyper_kl = self.learner.settings, self.hyper.prior(), None
-        choice = self._choice or self._assumed()
+        learner, prior, hyper_kl = self.learner, self.hyper.prior(), None
+        choice, shrinkage = self._choice or self._assumed(), self._shrinkage
+        if not self._choice:
+            learner = self._at_the_centre()
+            shrinkage = fit_shrinkage(learner, self.tasks, self.tasks, self.runtime.device)
         if draw_seed is not None:
             prior, hyper_kl = self.hyper.draw(draw_seed)
             # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
             hyper_kl += math.log(len(self._candidates)) if self._choice else 0.0
         learner = replace(
-            self.learner,
-            likelihood=self.learner.likelihood if self._choice else self.likelihood,
+            learner,
             prior=widened(prior, self.network, choice.extra_spread).stored(),
-            settings=replace(settings, kl_weight=choice.kl_weight),
-            shrinkage=self._shrinkage or self._shrink(slice(None)),
+            settings=replace(learner.settings, kl_weight=choice.kl_weight),
+            shrinkage=shrinkage,
             temperatures=choice.temperatures,
         )
         return learner, hyper_kl
@@ -195,11 +170,11 @@ class AllLayersTrainer(Trainer):
             others = self._rng.permutation(np.setdiff1d(self._pool, self._queue))
             self._queue = np.concatenate([self._queue, others])
         self._tasks, self._queue = self._queue[:count], self._queue[count:]
-        descent = self._descent
+        descent, self._sizes = self._descent, self.rows.sizes[self._tasks]
         descent.batches.switch_to(self.rows[self._tasks])
         descent.posteriors.restart(*self._waiting.get(self._tasks))
         self._kls = descent.posteriors.kls().cpu().double()
-        self._risks = torch.full_like(self._kls, self.likelihood.chance_risk)
+        self._risks = torch.full_like(self._kls, self.family.chance_risk)
         if self.n_steps and not self._waiting.holds[self._tasks].all():
             # Tasks that are still at the prior would pull it towards a pooled model.
             step = partial(descent.step, self.hyper.prior())
@@ -207,23 +182,11 @@ class AllLayersTrainer(Trainer):
                 self._follow_tangent(1.0)
                 self._risks, self._kls = descent.run(step, self.learner.constants.steps_per_round)
 
-    def _tangent(self) -> tuple[Tangent, float]:
-        hyper_kl = self.hyper.trainable_kl().cpu().double()
-        if not hyper_kl.isfinite():
-            raise diverged()
-        sizes = torch.tensor(self.rows.sizes[self._tasks], dtype=torch.float64)
-        n_tasks = sizes.new_tensor(len(self._pool))
-        risks = self._risks / self.likelihood.dispersion
-        terms = Terms(risks, self._kls, sizes, hyper_kl, n_tasks, self.learner.settings.delta)
-        return meta_tangent(
-            self.learner.settings.bound, terms, self.settings.kl_weight
-        ), hyper_kl.item()
-
     def _follow_tangent(self, pace: float) -> None:
         tangent, _ = self._tangent()
-        dispersion = self.likelihood.dispersion
+        dispersion = self.family.dispersion
         self._descent.posteriors.set_pace(
-            dispersion * tangent.prices, self.likelihood.chance_risk, pace
+            dispersion * tangent.prices, self.family.chance_risk, pace
         )
         self._task_weights.copy_(tangent.task_weights.float())
         self._hyper_price.fill_(dispersion * tangent.hyper_price)

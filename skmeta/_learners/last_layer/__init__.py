@@ -1,1 +1,1 @@
-"""The base learner that shares every layer but the last, and solves that one in closed form."""
+"""The learner that shares every layer but the last, and solves that one in closed form."""

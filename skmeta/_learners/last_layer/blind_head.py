@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from skmeta._families.links import Link, OneHot, few_shot_terms
+from skmeta._families.links import OneHot, few_shot_terms
 from skmeta._learners.kl_price import Tangent
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.trainer import LastLayerTrainer
@@ -16,10 +16,10 @@ from skmeta._runtime.device import to_device, to_numpy
 from skmeta._runtime.hashing import hash_rows
 from skmeta.nn import SkipMLP
 
-_FIRST_RIDGE, _FIRST_SCALE, _FIRST_CAUTION = 0.1, 15.0, 5.0
+_FIRST_RIDGE, _FIRST_SCALE, _FIRST_AVERAGING = 0.1, 15.0, 5.0
 _FEWEST_KEPT = 0.15  # of a task's rows, as support in a step
 _IGNORED = 1e3  # a ridge so large that its row teaches nothing
-_CROWDED = 70  # weights per distinct row at which `_restraint` is 1
+_CROWDED = 70  # weights per distinct row at which `_crowding_price` is 1
 _ONE_SHOT_SETS = 3
 _NEVER, _TINY = -1e4, 1e-12
 
@@ -27,44 +27,43 @@ _NEVER, _TINY = -1e4, 1e-12
 class BlindTrainer(LastLayerTrainer):
     """It learns from predicting rows by other rows of their task, which has a closed form."""
 
-    def _first_link(self, weights: np.ndarray) -> tuple[Link, np.ndarray]:
-        return OneHot(_FIRST_SCALE, _FIRST_CAUTION), weights[:0]
+    _blind_link = OneHot(_FIRST_SCALE, _FIRST_AVERAGING)
 
     def _settings(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The ridge, the link's scale and caution, and the scale of the one-shot loss."""
-        ridge, scale, caution, sharpness = self.hyper.link_settings.exp()
+        """The ridge, the link's scale and averaging, and the scale of the one-shot loss."""
+        ridge, scale, averaging, sharpness = self.hyper.link_settings.exp()
         return (
             _FIRST_RIDGE * ridge,
             _FIRST_SCALE * scale,
-            _FIRST_CAUTION * caution,
+            _FIRST_AVERAGING * averaging,
             _FIRST_SCALE * sharpness,
         )
 
     @cached_property
-    def _restraint(self) -> float:
+    def _crowding_price(self) -> float:
         """An extra price on the hyper-KL, which keeps the default network near the raw features.
 
         Episodes reuse one pool, so their number overstates the evidence, and a network with far
         more weights than the pool has rows would learn the training classes by heart.
         """
-        if self._learner.targets.are_shared or not isinstance(self.network.module, SkipMLP):
+        if self.learner.family.are_shared or not isinstance(self.network.module, SkipMLP):
             return 0.0
         n_distinct = len(np.unique(hash_rows(to_numpy(self.rows.X))))
         return (self.network.n_weights / n_distinct / _CROWDED) ** 2
 
     def _hyper_price(self, tangent: Tangent) -> float:
-        return super()._hyper_price(tangent) + self._restraint
+        return super()._hyper_price(tangent) + self._crowding_price
 
     def _terms(
         self, features: Tensor, y: Tensor, weights: Tensor, sizes: Tensor, price: float
     ) -> tuple[Tensor, Tensor, Tensor]:
         coordinates = self.hyper.head().coordinates(features)
-        labels = one_hot(y, self._learner.targets.n_classes) * (weights > 0)[..., None].float()
+        labels = one_hot(y, self.learner.family.n_classes) * (weights > 0)[..., None].float()
         risks, kls = self._left_out_terms(coordinates, y, labels, weights)
         loss = risks.mean()
-        if self._restraint < 1:  # or it would only learn the training classes better
+        if self._crowding_price < 1:  # or it would only learn the training classes better
             one_shot = self._one_shot_loss(coordinates, y, labels, weights)
-            loss = loss + (1 - self._restraint) * one_shot
+            loss = loss + (1 - self._crowding_price) * one_shot
         return loss, risks, kls
 
     def _left_out_terms(
@@ -74,7 +73,7 @@ class BlindTrainer(LastLayerTrainer):
 
         Half of the tasks keep only some rows as support, so that few rows are provided for too.
         """
-        ridge, scale, caution, _ = self._settings()
+        ridge, scale, averaging, _ = self._settings()
         kept_part = self._rng.uniform(0, 2, (len(y), 1)).clip(min=_FEWEST_KEPT)
         kept = to_device(self._rng.random(y.shape) < kept_part, y.device) & (weights > 0)
         labels = labels * kept[..., None]
@@ -84,18 +83,18 @@ class BlindTrainer(LastLayerTrainer):
         gram = coordinates @ coordinates.mT
         inverse = torch.linalg.inv_ex(gram + torch.diag_embed(ridges)).inverse
         duals, precisions = inverse @ labels, inverse.diagonal(dim1=1, dim2=2)
-        spreads = (1 / precisions - ridges).clamp(min=0)
+        variances = (1 / precisions - ridges).clamp(min=0)
         gains = few_shot_terms(counts, counts - labels)[1]
         means = gains * (labels - duals / precisions[..., None])
-        logits, judged = scale * means * (1 + caution * spreads[..., None]).rsqrt(), weights
-        if not self._learner.targets.are_shared:
+        logits, counted = scale * means * (1 + averaging * variances[..., None]).rsqrt(), weights
+        if not self.learner.family.are_shared:
             # A task's own classes are only those that its support rows hold.
             available = counts > labels
             logits = logits.masked_fill(~available, _NEVER)
-            judged = weights * available.gather(2, y[..., None])[..., 0]
+            counted = weights * available.gather(2, y[..., None])[..., 0]
         losses = cross_entropy(logits.mT, y, reduction="none")
         kls = (duals * (gram @ duals)).sum((1, 2)) / 2
-        return (losses * judged).sum(1) / judged.sum(1).clamp(min=_TINY), kls
+        return (losses * counted).sum(1) / counted.sum(1).clamp(min=_TINY), kls
 
     def _one_shot_loss(
         self, coordinates: Tensor, y: Tensor, labels: Tensor, weights: Tensor
@@ -108,18 +107,18 @@ class BlindTrainer(LastLayerTrainer):
         turns = torch.arange(1, _ONE_SHOT_SETS + 1, device=y.device).view(-1, 1, 1, 1)
         shown = labels * (labels.cumsum(1) == turns)  # (sets, tasks, rows, classes)
         examples, available = shown.mT @ coordinates, shown.sum(2) > 0
-        judged = weights * (labels * available[:, :, None] - shown).sum(3)
-        if not self._learner.targets.are_shared:
+        counted = weights * (labels * available[:, :, None] - shown).sum(3)
+        if not self.learner.family.are_shared:
             # Other tasks' classes serve as further wrong answers.
             y = y + n_classes * torch.arange(n_tasks, device=y.device)[:, None]
             examples, available = examples.flatten(1, 2)[:, None], available.flatten(1)[:, None]
         logits = self._settings()[3] * coordinates @ examples.mT
         logits = logits.masked_fill(~available[:, :, None], _NEVER)
-        losses = cross_entropy(logits.movedim(3, 1), y.expand_as(judged), reduction="none")
-        return (losses * judged).sum() / judged.sum().clamp(min=_TINY)
+        losses = cross_entropy(logits.movedim(3, 1), y.expand_as(counted), reduction="none")
+        return (losses * counted).sum() / counted.sum().clamp(min=_TINY)
 
     def _current_learner(self) -> LastLayerLearner:
         learner = super()._current_learner()
-        ridge, scale, caution, _ = (setting.item() for setting in self._settings())
+        ridge, scale, averaging, _ = (setting.item() for setting in self._settings())
         price_scale = learner.price_scale * ridge / learner.price
-        return replace(learner, link=OneHot(scale, caution), price_scale=price_scale)
+        return replace(learner, blind_link=OneHot(scale, averaging), price_scale=price_scale)

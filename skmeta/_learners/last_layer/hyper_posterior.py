@@ -1,11 +1,11 @@
 """The hyper-posterior of the last-layer learner: shared weights, and the prior over the head."""
 
 import copy
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from skmeta._families.base import HeadRecipe
 from skmeta._learners.gaussians import Prior, log_density_ratio
 from skmeta._learners.last_layer.features import Head, replace_layer, with_constant
 from skmeta._learners.last_layer.learner import LastLayerLearner
@@ -15,13 +15,6 @@ from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, generator, normal
 
 _FIRST_SPREAD, _FIRST_FACTORS = 0.7, 0.1
-
-
-class Firmness(NamedTuple):
-    """How many units of u one unit of these parameters is. More holds them closer to the centre."""
-
-    shared: float = 1.0
-    covariance: float = 1.0
 
 
 class LastLayerHyperPosterior(nn.Module):
@@ -38,16 +31,16 @@ class LastLayerHyperPosterior(nn.Module):
         learner: LastLayerLearner,
         rank: int,
         widths: HyperWidths,
-        firmness: Firmness,
+        recipe: HeadRecipe,
     ) -> None:
         super().__init__()
-        self.widths, self._firmness, device = widths, firmness, network.device
+        self.widths, self._recipe, device = widths, recipe, network.device
         last = network.module.get_submodule(learner.last_layer)
-        [name] = [name for name, layer in network.head.named_modules() if layer is last]
+        [name] = [name for name, layer in network.trainable.named_modules() if layer is last]
         units = dict(
             zip(network.parameters, to_numpy(network.unit_spreads()).tolist(), strict=True)
         )
-        body = replace_layer(_copy_structure(network.head), name, nn.Identity())
+        body = replace_layer(_copy_structure(network.trainable), name, nn.Identity())
         self._body = (body,)  # in a tuple, or its weights would count as hyper-parameters
         self._centres = {
             k: p.detach().clone() for k, p in body.named_parameters() if p.requires_grad
@@ -90,8 +83,8 @@ class LastLayerHyperPosterior(nn.Module):
     def _parts(self) -> list[tuple[Tensor, float]]:
         return [
             *((part, 1.0) for part in (self.mean, self.overall_spread, self.link_settings)),
-            *((part, self._firmness.covariance) for part in (self.spreads, self.factors)),
-            *((part, self._firmness.shared) for part in self.offsets),
+            *((part, self._recipe.covariance_stiffness) for part in (self.spreads, self.factors)),
+            *((part, self._recipe.shared_stiffness) for part in self.offsets),
         ]
 
     def trainable_kl(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The base learner: shared features, and a Gaussian last layer that Newton's method solves."""
+"""The learner: shared features, and a Gaussian last layer that Newton's method solves."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,25 +8,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skmeta._families.links import Link, few_shot_terms
-from skmeta._learners.base import BaseLearner, Solver
-from skmeta._learners.gaussians import StoredPrior
+from skmeta._families.links import Link, OneHot, few_shot_terms
+from skmeta._learners.base import Learner, Solver
+from skmeta._learners.gaussians import Prior, StoredPrior
 from skmeta._learners.kl_price import price_of_a_nat
 from skmeta._learners.last_layer.features import Head, Shared, replace_layer
 from skmeta._learners.last_layer.newton import Precision, Problem, find_mode
-from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack, head_on
+from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack
 from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network, as_channels_last, split_frozen
 from skmeta._runtime.device import to_device, to_float64, to_numpy, working_set, zeros
 from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.workers import Runtime
+from skmeta.nn import AveragedLinear
 
 _MOST_TASKS_AT_ONCE = 1024
 _MOST_PADDING = 2  # a stack's largest task has at most this many times the smallest one's rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LastLayerLearner(BaseLearner):
+class LastLayerLearner(Learner):
     """`prior` is over the layer called `last_layer`, as in `Head`. `weights` are the network's.
 
     A nat of KL costs as much as `price` rows' worth of loss, where Bayes' rule has 1. That is the
@@ -35,14 +36,22 @@ class LastLayerLearner(BaseLearner):
 
     weights: np.ndarray
     last_layer: str
-    link: Link
     usual_size: int
+    blind_link: OneHot | None = None
     channels_last: bool = False  # whether convolutions can take that faster layout
     price_scale: float = 1.0
     narrowing: float = 0.1  # the second prior's spread, as a part of the first's
     second_price: float = 4.0  # under it, where moving gains little and the bound pays in full
 
     layers = "last"
+
+    @property
+    def link(self) -> Link:
+        return self.blind_link or self.family.link
+
+    @kept_per_device
+    def head_on(self, device: torch.device) -> Head:
+        return Head(Prior(*map(to_float64, vars(self.prior.on(device)).values())))
 
     @cached_property
     def price(self) -> float:
@@ -68,9 +77,7 @@ class LastLayerLearner(BaseLearner):
         return Network(nn.Sequential(backbone, shared, head), example.to(device), n_own_layers=1)
 
     def solver(self, runtime: Runtime) -> "LastLayerSolver":
-        return LastLayerSolver(
-            self, self.network_on(runtime.device), head_on(self.prior, runtime.device)
-        )
+        return LastLayerSolver(self, self.network_on(runtime.device), self.head_on(runtime.device))
 
     def n_steps(self, sizes: np.ndarray) -> np.ndarray:
         most = self.link.newton_steps[1]
@@ -91,19 +98,47 @@ class LastLayerLearner(BaseLearner):
             order = order[len(stack) :]
 
     @property
-    def unadapted(self) -> LinearPosterior:
-        return replace(self.unadapted_gibbs, shrinkage=self.shrinkage)
+    def unadapted(self) -> tuple[LinearPosterior, LinearPosterior]:
+        n_latents = len(self.prior.mean) or self.family.n_outputs
+        shift = np.zeros((n_latents, sum(self.prior.factors.shape)))
+        gibbs = LinearPosterior(shift, shift[:0], 1.0)
+        return replace(gibbs, shrinkage=self.shrinkage), gibbs
 
-    @property
-    def unadapted_gibbs(self) -> LinearPosterior:
-        shift = np.zeros(
-            (len(self.prior.mean) or self.targets.n_classes, sum(self.prior.factors.shape))
+    def stack(self, predictor: LinearPosterior, network: Network) -> LinearStack:
+        head, present = self.head_on(network.device), predictor.present
+        device, sizes = head.prior.std.device, np.array([len(predictor.root)])
+        shift, root = (
+            to_device(p[None], device).double() for p in (predictor.shift, predictor.root)
         )
-        return LinearPosterior(self.link, shift, shift[:0], 1.0)
+        mask = None if present is None else to_device(present[None], device)
+        return LinearStack(
+            network, head, self.link, shift, root, sizes, predictor.kept, mask, predictor.shrinkage
+        )
+
+    def as_module(
+        self, predictor: LinearPosterior, order: np.ndarray | slice
+    ) -> tuple[nn.Module, float]:
+        head, kept = self.head_on(torch.device("cpu")), predictor.kept
+        basis = torch.cat([head.prior.std.diag(), head.prior.factors])
+        parts = (
+            predictor.shift if predictor.present is None else predictor.shift[order],
+            predictor.root,
+        )
+        shift, root = (torch.tensor(part).double() @ basis for part in parts)
+        explained, prior_covariance = root.T @ root, basis.T @ basis
+        covariance = self.link.averaging * (
+            kept * prior_covariance - explained if kept else explained
+        )
+        if head.is_blind:  # dividing by the coordinates' length goes under the same root
+            weights, covariance, floor = shift, prior_covariance + covariance, 0.0
+        else:
+            weights, floor = head.prior.mean + shift, 1.0
+        layer = AveragedLinear(self.link.outputs(weights), covariance, floor)
+        return replace_layer(self.network.module(self.weights), self.last_layer, layer), 1.0
 
     def model_bytes(self, sizes: np.ndarray) -> int:
         width = sum(self.prior.factors.shape)
-        return int(8 * width * (np.minimum(sizes, width) + 2 * self.likelihood.n_outputs).sum())
+        return int(8 * width * (np.minimum(sizes, width) + 2 * self.family.n_outputs).sum())
 
     @cached_property
     def flat_prior(self) -> StoredPrior:
@@ -174,7 +209,7 @@ class LastLayerSolver(Solver):
         features = to_float64(block.X)
         device, places = features.device, to_device(block.rows, rows.y.device)
         weights = to_device(
-            block.counted / self.learner.price / self.learner.likelihood.dispersion, device
+            block.counted / self.learner.price / self.learner.family.dispersion, device
         )
         if rows.weights is not None:
             weights *= rows.weights[places].to(device)
@@ -185,8 +220,8 @@ class LastLayerSolver(Solver):
         return Problem(self.learner.link, coordinates, offsets, rows.y[places].to(device), weights)
 
     def _posterior(self, rows: TaskRows, with_kls: bool = False) -> tuple[LinearStack, np.ndarray]:
-        targets = self.learner.targets
-        n_classes = targets.n_classes if targets.are_shared else int(rows.encoded.max()) + 1
+        family = self.learner.family
+        n_classes = family.n_classes if family.are_shared else int(rows.encoded.max()) + 1
         n_latents = len(self.head.prior.mean) or n_classes
         problem = self._problem(rows, n_latents)
         gains, present = None, None
@@ -194,7 +229,7 @@ class LastLayerSolver(Solver):
             counts = _class_counts(problem, n_latents)
             extra, gains = few_shot_terms(counts)
             problem = replace(problem, weights=problem.weights / (1 + extra / self.learner.price))
-            present = None if targets.are_shared else counts > 0
+            present = None if family.are_shared else counts > 0
         shift, precision = self._solve(problem)
         shift, root = shift if gains is None else shift * gains[..., None], precision.root
         n_root_rows = rows.sizes if precision.is_by_rows else np.full(len(rows), root.shape[1])

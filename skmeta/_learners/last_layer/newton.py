@@ -132,7 +132,7 @@ class Precision:
         return (shift.square().sum((1, 2)) + shift.shape[1] * (trace + log_determinant)) / 2
 
 
-def variances(features: Tensor, root: Tensor, kept: float) -> Tensor:
+def row_variances(features: Tensor, root: Tensor, kept: float) -> Tensor:
     """Each row's, under the covariance kept I - root.T @ root, or root.T @ root if `kept` is 0."""
     explained = (features @ root.mT).square().sum(2)
     return (kept * features.square().sum(2) - explained if kept else explained).clamp(min=1e-12)

@@ -1,34 +1,27 @@
 """Meta-training for the last-layer learner: gradients through each task's closed-form posterior."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._families.likelihoods import Shrinkage
-from skmeta._families.links import Link, Logistic, Softmax
-from skmeta._learners.base import BaseLearner, diverged
+from skmeta._data.rows import Rows
+from skmeta._families.base import HeadRecipe, Shrinkage
+from skmeta._families.links import OneHot
 from skmeta._learners.gaussians import StoredPrior
-from skmeta._learners.kl_price import Tangent, in_rounds, meta_tangent, price_of_a_nat
+from skmeta._learners.kl_price import Tangent, price_of_a_nat
 from skmeta._learners.last_layer.features import find_last_layer
-from skmeta._learners.last_layer.hyper_posterior import Firmness, LastLayerHyperPosterior
+from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.newton import Problem, find_mode, variances
-from skmeta._learners.no_rows import fit_shrinkage
-from skmeta._learners.rows import TaskRows
-from skmeta._learners.settings import TrainSettings
+from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
 from skmeta._learners.sizing import JobSize, LastLayerJobSize
 from skmeta._learners.trainer import Trainer
+from skmeta._learners.validation import FEWEST_ROWS, fit_shrinkage, targets_of, validation_episodes
 from skmeta._network.blueprint import Blueprint
-from skmeta._network.network import Network
 from skmeta._runtime.device import to_device, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, generator, normal
-from skmeta.bounds._base import Terms
-
-_DEAREST_NAT = 1.1
-_STEPS_PER_ROUND = 10
 
 
 class NoLastLayer(ValueError):
@@ -38,61 +31,47 @@ class NoLastLayer(ValueError):
 class LastLayerTrainer(Trainer):
     """Each step solves a fresh minibatch of tasks, so no posterior is kept between steps."""
 
+    shares_layers, most_price = True, 1.1
     hyper: LastLayerHyperPosterior
-    shares_layers = True
-    job_size = LastLayerJobSize
-    firmness = Firmness()
+    learner: LastLayerLearner
+    _blind_link: ClassVar[OneHot | None] = None
 
-    def __init__(
-        self,
-        start: BaseLearner,
-        network: Network,
-        rows: TaskRows,
-        settings: TrainSettings,
-        size: JobSize,
-        cuda_graph: bool,
-    ) -> None:
-        usual_size = int(np.median(np.minimum(rows.sizes, size.rows_per_task)))
-        learner = self._untrained(start, network, usual_size)
-        self._shrinkage: Shrinkage | None = None
-        self.hyper = LastLayerHyperPosterior(
-            network, learner, size.rank, settings.widths, self.firmness
-        )
-        super().__init__(
-            network,
-            learner.likelihood,
-            rows,
-            settings,
-            size,
-            in_rounds(size.n_steps, _STEPS_PER_ROUND),
-        )
-        self._learner = learner
+    def __init__(self, *arguments: Any, recipe: HeadRecipe) -> None:
+        self._recipe = recipe
+        super().__init__(*arguments)
+        network, size, settings = self.network, self.size, self.settings
+        sizes = np.minimum(self.tasks.sizes, size.rows_per_task)
+        self.learner = learner = self._untrained(int(np.median(sizes)))
+        self._validation: Rows | None = None
+        self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths, recipe)
         self.optimizer = torch.optim.Adam(
             self.hyper.parameters(),
             settings.learning_rate,
             betas=(0.9, 0.99),
             fused=network.device.type != "meta",
         )
-        seed = derive(learner.settings.seed, Stream.META_TRAINING)
-        self._rng, self._noise = np.random.default_rng(seed), generator(seed, network.device)
-        self._pool = self._queue = np.arange(len(rows))
+        self._noise = generator(derive(learner.settings.seed, Stream.META_TRAINING), network.device)
         self.fresh_norms = self.hyper.fresh_batch_norms()
         # The bound sees a large task as one minibatch, but all its rows are evidence for the prior.
-        self._seen_at_once = np.minimum(rows.sizes, size.rows_per_task).sum() / rows.sizes.sum()
+        self._seen_at_once = sizes.sum() / self.tasks.sizes.sum()
         self._sizes = np.full(size.tasks_per_step, learner.usual_size)
-        self._risks = torch.full(
-            (len(self._sizes),), self.likelihood.chance_risk, dtype=torch.float64
-        )
-        self._kls = torch.ones_like(self._risks)
+        self._kls = torch.ones(size.tasks_per_step, dtype=torch.float64)
+        self._risks = self.family.chance_risk * self._kls
         if settings.kl_weight is None:
             # It comes from the bound and the sizes alone, so it adds nothing to the hyper-KL.
-            price = self._price(self._tangent()[0]) / price_of_a_nat(
-                learner.settings.bound, learner.usual_size, learner.settings.delta
+            own = learner.settings
+            weight = self._price(self._tangent()[0]) / price_of_a_nat(
+                own.bound, learner.usual_size, own.delta
             )
-            self._learner = replace(learner, settings=replace(learner.settings, kl_weight=price))
+            self.learner = replace(learner, settings=replace(own, kl_weight=weight))
 
-    def _untrained(self, start: BaseLearner, network: Network, usual_size: int) -> LastLayerLearner:
+    def _job_size(self) -> JobSize:
+        given = self.settings, self.tasks.sizes, self.learner.settings.batch_size, self.network
+        return LastLayerJobSize(*given, self._recipe.fewest_steps)
+
+    def _untrained(self, usual_size: int) -> LastLayerLearner:
         """A learner whose head has the mean of the module's last layer, and spreads of one unit."""
+        start, network = self.learner, self.network
         example = zeros(2, *start.network.row_shape, device=network.device)
         if (name := find_last_layer(network.module, example)) is None:
             raise NoLastLayer(
@@ -101,61 +80,30 @@ class LastLayerTrainer(Trainer):
             )
         last: Any = network.module.get_submodule(name)
         weight, has_bias = to_numpy(last.weight), last.bias is not None
-        link, mean = self._first_link(
-            np.column_stack([weight, to_numpy(last.bias) if has_bias else 0 * weight[:, 0]])
-        )
+        weights = np.column_stack([weight, to_numpy(last.bias) if has_bias else 0 * weight[:, 0]])
+        mean = (self._blind_link or self.family.link).latent_weights(weights)
         # The constant feature has the size of a whole layer's output, unless its bias is fixed.
         unit = np.full(weight.shape[1] + 1, weight.shape[1] ** -0.5, dtype=np.float32)
         unit[-1] = has_bias and last.bias.requires_grad
         return LastLayerLearner(
             start.network,
-            start.targets,
-            start.likelihood,
+            start.family,
             StoredPrior(mean, unit, mean[:0]),
             start.settings,
             weights=start.prior.mean,
             last_layer=name,
-            link=link,
             usual_size=usual_size,
+            blind_link=self._blind_link,
             channels_last=network.can_use_channels_last,
-        )
-
-    def _first_link(self, weights: np.ndarray) -> tuple[Link, np.ndarray]:
-        """The link, and its latents' mean weights, for a last layer with these `weights`."""
-        return (
-            (Logistic(), weights[1:] - weights[:1]) if len(weights) == 2 else (Softmax(), weights)
         )
 
     def _hyper_price(self, tangent: Tangent) -> float:
         return self._seen_at_once * tangent.hyper_price
 
-    def train_on(self, pool: np.ndarray) -> None:
-        self._pool, self._queue = pool, pool[:0]
-
     def _price(self, tangent: Tangent) -> float:
         return float(tangent.prices.numpy() @ self._sizes / len(self._sizes))
 
-    def _tangent(self) -> tuple[Tangent, float]:
-        hyper_kl, settings = (
-            self.hyper.trainable_kl().detach().cpu().double(),
-            self._learner.settings,
-        )
-        if not (hyper_kl + self._risks.sum() + self._kls.sum()).isfinite():
-            raise diverged()
-        sizes = torch.tensor(self._sizes, dtype=torch.float64)
-        terms = Terms(
-            self._risks / self.likelihood.dispersion,
-            self._kls,
-            sizes,
-            hyper_kl,
-            sizes.new_tensor(len(self._pool)),
-            settings.delta,
-        )
-        return meta_tangent(
-            settings.bound, terms, self.settings.kl_weight, _DEAREST_NAT
-        ), hyper_kl.item()
-
-    def _take_steps(self, n_steps: int, pace: float) -> tuple[Tangent, float]:
+    def _take_steps(self, n_steps: int, pace: float) -> None:
         tangent, _ = self._tangent()
         price, hyper_price = self._price(tangent), self._hyper_price(tangent)
         for layer in self.fresh_norms:
@@ -170,7 +118,6 @@ class LastLayerTrainer(Trainer):
         for layer in self.fresh_norms:
             layer.eval()
         self._risks, self._kls = torch.stack([risks, kls]).detach().cpu().double()
-        return self._tangent()
 
     def _minibatch(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Features (tasks, rows, inputs), targets, the rows' weights, and the tasks' sizes."""
@@ -201,40 +148,50 @@ class LastLayerTrainer(Trainer):
         self, features: Tensor, y: Tensor, weights: Tensor, sizes: Tensor, price: float
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, and each task's Gibbs risk and KL. Gradients pass the last Newton step."""
-        head, link, dispersion = self.hyper.head(), self._learner.link, self.likelihood.dispersion
+        head, link, dispersion = self.hyper.head(), self.learner.link, self.family.dispersion
         coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
         problem = Problem(
-            link, coordinates, offsets, y, weights / (self._learner.price * dispersion)
+            link, coordinates, offsets, y, weights / (self.learner.price * dispersion)
         )
         with torch.no_grad():
             shift = find_mode(replace(problem), link.newton_steps[0], may_stop=False)[0]
         latents, gradient, precision = problem.linearise(shift)
         shift = problem.step(shift, latents, gradient, -precision.solve(gradient))
-        spreads = variances(coordinates, precision.root, float(precision.is_by_rows))
+        variances = row_variances(coordinates, precision.root, float(precision.is_by_rows))
         noise = normal(latents.shape, self._noise, latents.device)
-        losses = link.expected_losses(problem.latents(shift), spreads, y, noise)
+        losses = link.expected_losses(problem.latents(shift), variances, y, noise)
         risks, kls = (losses * weights).sum(1) / sizes, precision.kls(shift)
         return (risks / dispersion + price * kls / sizes).mean(), risks, kls
 
-    def validate(self, tasks: np.ndarray) -> None:
-        self._shrinkage = self._shrink(tasks)
+    def validate(self, tasks: Rows) -> None:
+        self._validation = tasks
+        self.learner = replace(self.learner, shrinkage=self._calibrate(tasks))
 
-    def _shrink(self, judges: np.ndarray | slice) -> Shrinkage:
-        learner = replace(self._learner, prior=self.hyper.head().prior.stored())
-        unadapted = learner.unadapted_gibbs.on(self.network, learner.prior, self.likelihood)
-
-        def outputs(tasks: np.ndarray, X: Tensor) -> Tensor:
-            return unadapted.outputs(tasks, self.hyper.features(X[0])[None])
-
-        return fit_shrinkage(
-            outputs, self.network, self._learner.likelihood, self.rows, self.rows[judges]
-        )
+    def _calibrate(self, tasks: Rows) -> Shrinkage:
+        """Widen the family as far as these tasks call for, and give the prior's own shrinkage."""
+        learner = self._current_learner()
+        if self.family.has_noise:
+            levels = validation_episodes(tasks, learner, self.network, fewest=FEWEST_ROWS[:2])
+            outputs = torch.cat(
+                [learner.query_outputs(*level, self.runtime) for level in levels], 2
+            )
+            query = Rows.followed_by(*(level.query for level in levels))
+            self.family = self.family.widened(outputs, *targets_of(query, self.family))
+            learner = replace(learner, family=self.family)
+        return fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
 
     def finish(self, draw_seed: int | None) -> tuple[LastLayerLearner, float | None]:
+        shrinkage, is_done = self.learner.shrinkage, self.n_steps == self.size.n_steps
+        if self.family.has_noise and shrinkage and self._validation and is_done:
+            # The prior may since have narrowed. It now knows these tasks, so they only widen it.
+            of_mean, widths = np.split(shrinkage.slopes, [self.family.n_outputs])
+            now = self._calibrate(self._validation).slopes[len(of_mean) :]
+            shrinkage = replace(shrinkage, slopes=np.append(of_mean, np.maximum(widths, now)))
         hyper_kl = None if draw_seed is None else self.hyper.draw(draw_seed)
-        if self._learner.targets.are_shared and self._shrinkage is None:
-            self._shrinkage = self._shrink(slice(None))
-        return replace(self._current_learner(), shrinkage=self._shrinkage), hyper_kl
+        learner = self._current_learner()
+        if self.family.are_shared and not shrinkage:
+            shrinkage = fit_shrinkage(learner, self.tasks, self.tasks, self.runtime.device)
+        return replace(learner, shrinkage=shrinkage), hyper_kl
 
     @property
     def unpaid(self) -> str | None:
@@ -245,10 +202,10 @@ class LastLayerTrainer(Trainer):
         )
 
     def _current_learner(self) -> LastLayerLearner:
-        """The base learner at the hyper-posterior's current centre."""
+        """The learner at the hyper-posterior's current centre."""
         for layer in self.fresh_norms:  # a callback may have stopped training within a round
             layer.eval()
-        learner, prior, module = self._learner, self.hyper.head().prior, self.network.module
+        learner, prior, module = self.learner, self.hyper.head().prior, self.network.module
         for name, weight in self.hyper.shared_weights().items():
             self.network.parameters[name].copy_(weight)
         last: Any = module.get_submodule(learner.last_layer)
@@ -264,6 +221,7 @@ class LastLayerTrainer(Trainer):
         return replace(
             learner,
             network=stored,
+            family=self.family,
             prior=prior.stored(),
             weights=to_numpy(self.network.own_weights()),
         )

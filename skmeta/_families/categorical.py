@@ -1,18 +1,22 @@
-"""Users' targets, and the numbers that stand for them inside."""
+"""Targets that are classes: one logit for each, and the cross-entropy."""
 
+import math
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
+from torch import Tensor
+from torch.nn.functional import one_hot
 
 from skmeta._data.forms import is_missing
+from skmeta._families.base import Family, HeadRecipe
 from skmeta._families.costs import CostTable, EncodedLoss, Mismatch
+from skmeta._families.links import PROBIT, Link, Logistic
 from skmeta._runtime.hashing import hash_rows, owners
 from skmeta.losses import ErrorRate, Loss
 
@@ -25,106 +29,8 @@ NEEDS_ROWS = (
 )
 
 
-class Targets(ABC):
-    are_shared: ClassVar[bool] = True  # whether a target means the same in every task
-    are_numbers: ClassVar[bool] = False  # whose scale and default loss are read from tasks
-
-    @staticmethod
-    @abstractmethod
-    def check(y: Any, rows: np.ndarray) -> np.ndarray:
-        """One task's targets as a vector, with one valid value for each of its `rows`."""
-
-    @classmethod
-    @abstractmethod
-    def fit(cls, values: dict[Any, np.ndarray]) -> Self:
-        """Learn the encoding from the checked targets of tasks, given by name."""
-
-    @staticmethod
-    def one_of_each(values: np.ndarray) -> np.ndarray:
-        """As few of the checked targets as `fit` needs to make room for them all."""
-        return values[:1]
-
-    @abstractmethod
-    def encode(
-        self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
-    ) -> np.ndarray:
-        """Only when `certifying` may there be targets that the model can never predict."""
-
-    def of_task(self, y: Any, rows: np.ndarray) -> "Targets":
-        """The encoding for a model that is adapted to this task."""
-        return self
-
-    def scaled(self, tasks: Sequence[np.ndarray]) -> "Targets":
-        """With whatever training needs to know of these tasks' encoded targets."""
-        return self
-
-    def with_noise(self, noise: float) -> "Targets":
-        """Once training has found how much of the targets' spread is noise."""
-        return self
-
-    @property
-    def for_prior(self) -> "Targets":
-        """The same targets as meta-training takes them."""
-        return self
-
-    def score_loss(self, tasks: Sequence[np.ndarray]) -> EncodedLoss:
-        """1 minus the mean of this is the `score` on tasks with these targets."""
-        return self.encoded_loss(self.default_loss)
-
-    def is_known(self, encoded: np.ndarray) -> np.ndarray:
-        return np.ones(len(encoded), dtype=bool)
-
-    def for_training(
-        self, encoded: np.ndarray, sizes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Tasks' targets as the likelihood takes them, and the rows' weights unless all are 1."""
-        return encoded, None
-
-    def notes(self, encoded: np.ndarray) -> tuple[str, ...]:
-        """What a certificate must say about these measured targets."""
-        return ()
-
-    @abstractmethod
-    def decode(self, encoded: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def encoded_loss(self, loss: Loss) -> EncodedLoss:
-        """`loss` as a function of encoded targets and predictions."""
-
-    @property
-    @abstractmethod
-    def default_loss(self) -> Loss: ...
-
-    @property
-    @abstractmethod
-    def n_classes(self) -> int: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Classes(Targets):
-    """Labels, each encoded as its index among `labels`.
-
-    In training a row counts by its class's entry in `weights`, or if `balance_each_task`, so
-    that each class of the rows being fitted weighs the same.
-    """
-
-    labels: np.ndarray
-    weights: np.ndarray | None = None
-    balance_each_task: bool = False
-
-    def weighted(self, class_weight: dict | str, encoded: np.ndarray) -> "Classes":
-        """With scikit-learn's `class_weight`, where "balanced" goes by these targets."""
-        if class_weight == "balanced":
-            counts = np.bincount(encoded, minlength=self.n_classes)
-            return Classes(self.labels, len(encoded) / self.n_classes / np.maximum(counts, 1))
-        if unknown := [label for label in class_weight if label not in self.labels.tolist()]:
-            raise ValueError(
-                f"class_weight names {unknown[0]!r}, but the classes are {self.labels.tolist()}."
-            )
-        weights = compute_class_weight(class_weight, classes=self.labels, y=self.labels)
-        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-            raise ValueError("class_weight needs finite values that are not negative, nor all 0.")
-        return Classes(self.labels, weights)
+class _Softmax(Family):
+    newton_steps, curvature_is_exact, averaging = (6, 60), False, PROBIT
 
     @staticmethod
     def check(y: Any, rows: np.ndarray) -> np.ndarray:
@@ -147,6 +53,74 @@ class Classes(Targets):
         if len(is_text) > 1:
             raise ValueError("y mixes text with numbers. Convert the labels to one type.")
         return labels if True in is_text or labels.dtype.kind == "f" else np.array(values)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes
+
+    @property
+    def chance_risk(self) -> float:
+        return math.log(self.n_classes)
+
+    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
+        picked = latents.gather(-2, y[:, None].expand_as(latents[..., :1, :]))
+        return latents.logsumexp(-2) - picked[..., 0, :]
+
+    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        chances, n_classes = latents.softmax(1), latents.shape[1]
+        # The mean of the Hessian's non-zero eigenvalues.
+        curvatures = (chances * (1 - chances)).sum(1) / (n_classes - 1)
+        return chances - one_hot(y, n_classes).mT, curvatures
+
+    def curvatures_along(self, latents: Tensor, directions: Tensor) -> Tensor:
+        chances = latents.softmax(1)
+        centred = directions - (chances * directions).sum(1, keepdim=True)
+        return (chances * centred.square()).sum(1)
+
+    def risks_and_slopes(
+        self, outputs: Tensor, y: Tensor, row_weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        # In few operations: on small tasks, their upkeep is most of the work.
+        logs, labels, weights = outputs.log_softmax(1), y[:, None], row_weights[:, None]
+        risks = logs.gather(1, labels).mul_(weights).sum((1, 2)).neg_()
+        return risks, logs.exp_().mul_(weights).scatter_add_(1, labels, -weights)
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(1)
+
+    def tempered(self, outputs: Tensor, temperature: float | Tensor) -> Tensor:
+        return outputs / temperature
+
+    def best_constant(self, y: Tensor, row_weights: Tensor) -> Tensor:
+        totals = torch.bincount(y, row_weights, self.n_classes)
+        return (totals + row_weights.mean() / 2).log()  # half a row keeps every class possible
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(_Softmax):
+    """Labels, each encoded as its index among `labels`.
+
+    In training a row counts by its class's entry in `weights`, or if `balance_each_task`, so
+    that each class of the rows being fitted weighs the same.
+    """
+
+    labels: np.ndarray
+    weights: np.ndarray | None = None
+    balance_each_task: bool = False
+
+    def weighted(self, class_weight: dict | str, encoded: Any) -> "Classes":
+        """With scikit-learn's `class_weight`, where "balanced" goes by these targets."""
+        if class_weight == "balanced":
+            counts = np.bincount(encoded, minlength=self.n_classes)
+            return Classes(self.labels, len(encoded) / self.n_classes / np.maximum(counts, 1))
+        if unknown := [label for label in class_weight if label not in self.labels.tolist()]:
+            raise ValueError(
+                f"class_weight names {unknown[0]!r}, but the classes are {self.labels.tolist()}."
+            )
+        weights = compute_class_weight(class_weight, classes=self.labels, y=self.labels)
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+            raise ValueError("class_weight needs finite values that are not negative, nor all 0.")
+        return Classes(self.labels, weights)
 
     @classmethod
     def fit(cls, values: dict[Any, np.ndarray]) -> Self:
@@ -206,20 +180,24 @@ class Classes(Targets):
             return encoded, None
         return codes, weights
 
-    def notes(self, encoded: np.ndarray) -> tuple[str, ...]:
-        count = np.count_nonzero(~self.is_known(encoded))
-        text = f"{count:,} of the {len(encoded):,} rows have labels that the model lacks."
-        return (f"{text} They count as errors.",) if count else ()
-
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         return self.labels[encoded]
 
-    def encoded_loss(self, loss: Loss) -> EncodedLoss:
-        return CostTable(loss, self.labels)
+    def encoded_loss(self, loss: Loss | None = None) -> EncodedLoss:
+        return CostTable(loss or ErrorRate(), self.labels)
+
+    def refusal(self, n_outputs: int | None) -> str | None:
+        wanted = f"one logit for each of the {self.n_classes} classes"
+        return None if n_outputs == self.n_classes else wanted
 
     @property
-    def default_loss(self) -> Loss:
-        return ErrorRate()
+    def link(self) -> Link:
+        return Logistic() if self.n_classes == 2 else self
+
+    @property
+    def head_recipes(self) -> tuple[HeadRecipe, ...]:
+        # With two classes the ordinary last layer can already treat both alike.
+        return (HeadRecipe(),) if self.n_classes == 2 else (HeadRecipe(), HeadRecipe(is_blind=True))
 
     @property
     def n_classes(self) -> int:
@@ -227,7 +205,7 @@ class Classes(Targets):
 
 
 @dataclass(frozen=True, eq=False)
-class OwnClasses(Targets):
+class OwnClasses(_Softmax):
     """Each task has labels of its own. `most` is the most classes that a training task had.
 
     A task's classes are numbered by a hash of their rows, so nothing depends on their names.
@@ -236,7 +214,7 @@ class OwnClasses(Targets):
     most: int
 
     are_shared = False
-    check = staticmethod(Classes.check)
+    head_recipes = (HeadRecipe(is_blind=True),)
 
     @classmethod
     def fit(cls, values: dict[Any, np.ndarray]) -> Self:
@@ -261,20 +239,19 @@ class OwnClasses(Targets):
             raise ValueError(NEEDS_ROWS)
         return self.of_task(values, rows).encode(values, rows)
 
-    def decode(self, encoded: np.ndarray) -> np.ndarray:
-        raise ValueError(NEEDS_ROWS)
+    def for_training(self, encoded: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, None]:
+        return encoded, None
 
-    def encoded_loss(self, loss: Loss) -> EncodedLoss:
-        if type(loss) is not ErrorRate:
+    def refusal(self, n_outputs: int | None) -> str | None:
+        return None if n_outputs else "a vector of logits"  # each task gets its own last layer
+
+    def encoded_loss(self, loss: Loss | None = None) -> EncodedLoss:
+        if loss and type(loss) is not ErrorRate:
             raise ValueError(
                 f"The {loss.name} needs classes that all tasks share. With shared_classes=False, "
                 'use loss="error", or certify one adapted model on test rows.'
             )
         return Mismatch()
-
-    @property
-    def default_loss(self) -> Loss:
-        return ErrorRate()
 
     @property
     def n_classes(self) -> int:

@@ -1,0 +1,198 @@
+"""What each tuned heuristic earns: a loss as things are, and its change without the heuristic.
+
+python -m benchmarks.heuristics coupon.csv school.csv deterding.csv banking77_minilm.npz
+
+It uses only training tasks of the other benchmarks, and each seed scores another quarter of them.
+benchmarks.ablation has the guards of the all-layers learner.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+from sklearn.base import is_regressor
+from sklearn.model_selection import KFold, train_test_split
+
+from benchmarks.few_shot import as_pool
+from benchmarks.results import remember
+from benchmarks.table_baselines import Task, log_loss
+from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, PACBayesRegressor, split_tasks
+from skmeta._families.base import HeadRecipe
+from skmeta._families.gaussian import Gaussian
+from skmeta.datasets import load_digits_tasks, make_episodes, make_linear_tasks, make_sine_tasks
+
+N_SEEDS = 4
+Split = Callable[[int], list[list[Task]]]  # from a seed to training tasks and test tasks
+last = partial(PACBayesMetaClassifier, adapt_layers="last", holdout=0)
+every = partial(PACBayesMetaClassifier, adapt_layers="all", holdout=0)
+numbers = partial(PACBayesMetaRegressor, adapt_layers="last", holdout=0)
+own = partial(last, shared_classes=False)
+
+
+def _loss_of(model: Any, X: np.ndarray, y: np.ndarray) -> float:
+    if is_regressor(model):
+        return -norm.logpdf(y, *model.predict(X, return_std=True)).mean()
+    return log_loss(np.searchsorted(model.classes_, y), model.predict_proba(X))
+
+
+def after(n_rows: int, make: Callable, split: Split, seed: int) -> float:
+    """The log loss after so many rows of a new task."""
+    training, test = split(seed)
+    meta = make(random_state=seed).fit(training)
+    models = meta.adapt_many([(X[:n_rows], y[:n_rows]) for X, y in test])
+    pairs = zip(models, test, strict=True)
+    return float(np.mean([_loss_of(model, X[n_rows:], y[n_rows:]) for model, (X, y) in pairs]))
+
+
+def certificate(options: dict[str, Any], make: Callable, split: Split, seed: int) -> float:
+    training, test = split(seed)
+    return make(random_state=seed).fit(training).certify(test, **options).value
+
+
+def alone(n_rows: int, split: Split, seed: int) -> float:
+    """The log loss of a regressor with no prior."""
+    fit = PACBayesRegressor(random_state=seed).fit
+    tasks = [(X, y) for X, y in split(seed)[1] if len(y) > 1.5 * n_rows][:8]
+    return float(
+        np.mean([_loss_of(fit(X[:n_rows], y[:n_rows]), X[n_rows:], y[n_rows:]) for X, y in tasks])
+    )
+
+
+def from_table(path: str) -> Split:
+    table = pd.read_csv(path).sample(frac=1, random_state=0).sort_values("task", kind="stable")
+    tasks = [(X.to_numpy(float), y.to_numpy()) for X, y in split_tasks(table, "label", "task")]
+    first_fold = next(KFold(5, shuffle=True, random_state=0).split(tasks))[0]
+    return lambda seed: train_test_split([tasks[i] for i in first_fold], random_state=seed)
+
+
+def drawn(make: Callable, n_training: int, n_test: int, *sizes: int) -> Split:
+    return lambda s: [
+        make(n, *sizes, random_state=100 + 2 * s + i) for i, n in enumerate((n_training, n_test))
+    ]
+
+
+def profiles(n_tasks: int, random_state: int) -> list[Task]:
+    """Twelve columns describe the task, and one of them matters."""
+    rng = np.random.default_rng(random_state)
+    profile, x = rng.normal(size=(n_tasks, 1, 12)), rng.normal(size=(n_tasks, 10, 1))
+    y = (
+        2 * profile[..., 0]
+        + rng.normal(size=(n_tasks, 1))
+        + x[..., 0]
+        + 0.3 * rng.normal(size=x.shape[:2])
+    )
+    return list(zip(np.concatenate([x, profile.repeat(10, 1)], 2), y, strict=True))
+
+
+def episodes(path: str) -> Split:
+    by_class = np.load(path)["embeddings"][:51].astype(float)
+    return lambda seed: [
+        make_episodes(*as_pool(classes), 200, random_state=seed)
+        for classes in train_test_split(by_class, random_state=seed)
+    ]
+
+
+def digits(seed: int) -> list[list[Task]]:
+    return [
+        load_digits_tasks(n, 200, subset=s, random_state=seed)
+        for n, s in ((20, "train"), (40, "new"))
+    ]
+
+
+def cases(
+    coupon: Split, school: Split, vowels: Split, texts: Split
+) -> dict[tuple[str, Callable], dict]:
+    """For each measurement, what to leave out, and what to replace in skmeta to do so."""
+    sines, planes = drawn(make_sine_tasks, 150, 100), drawn(make_linear_tasks, 2000, 200, 20)
+    blind, trainer = "_learners.last_layer.blind_head.", "_learners.all_layers.trainer."
+    recipes, widen = "_families.gaussian.Gaussian.head_recipes", "_families.gaussian._WIDENINGS"
+    stiff, free = ((recipe,) for recipe in Gaussian.head_recipes)
+    return {
+        ("coupon, 11 rows", partial(after, 11, last, coupon)): {
+            "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
+            "its lower price": {"_learners.last_layer.trainer.LastLayerTrainer.most_price": 10},
+            "its narrow start": {"_learners.last_layer.hyper_posterior._FIRST_SPREAD": 3.0},
+            "training on the validation tasks": {"_training.fitting._VALIDATE_AT": 1.0},
+        },
+        ("vowels, no rows", partial(after, 0, last, vowels)): {
+            "shrinking the prior's own answers": {"_families.base._SLOPES": np.ones(1)}
+        },
+        ("vowels, 20 rows, by default", partial(after, 20, PACBayesMetaClassifier, vowels)): {
+            "favouring all layers for few tasks": {"_training.selection._ENOUGH_TASKS": 0}
+        },
+        ("vowels, 20 rows, all layers", partial(after, 20, every, vowels)): {
+            "temperatures": {"_families.base.Family.temperatures": np.ones(1)},
+            "a slowest pace": {trainer + "_SLOWEST_PACE": 0.0},
+            "the hyper-prior's units": {
+                "_learners.all_layers.hyper_posterior._LOG_SPREAD_UNIT": 1.0,
+                "_learners.all_layers.hyper_posterior._FACTOR_UNIT": 1.0,
+            },
+        },
+        ("2,000 planes, 10 rows", partial(after, 10, every, planes)): {
+            "letting new tasks catch up": {trainer + "_CATCH_UP_ROUNDS": 0},
+            "the low rank of all layers": {"_learners.sizing._MOST_FACTORS": 0},
+        },
+        ("profiles, 3 rows", partial(after, 3, numbers, drawn(profiles, 100, 200))): {
+            "hiding columns that name a task": {"_learners.task_columns._MOST_HIDDEN": 0.0},
+            "the stiff recipe": {recipes: free},
+            "widening": {widen: np.ones(1)},
+        },
+        ("sines, 5 rows", partial(after, 5, numbers, sines)): {
+            "the free recipe": {recipes: stiff},
+            "any stiffness": {recipes: (HeadRecipe(fewest_steps=500),)},
+        },
+        ("schools, alone on 40 rows", partial(alone, 40, school)): {
+            "a narrow prior": {"_training.untrained._FIRST_SPREAD": 1.0},
+            "choosing a KL weight": {"_training.untrained._FEWEST_TO_CHOOSE": 10**6},
+        },
+        ("unseen intents, 1 shot", partial(after, 5, own, texts)): {
+            "the ridge for few shots": {"_families.links._SPARE_ROWS": 1e3},
+            "the price of a crowded network": {blind + "_CROWDED": 1e9},
+        },
+        ("digits, 10 rows", partial(after, 10, last, digits)): {
+            "the blind head": {"_families.categorical.Classes.head_recipes": (HeadRecipe(),)},
+            "its one-shot loss": {blind + "BlindTrainer._one_shot_loss": lambda *_: 0},
+            "its steps on few rows": {blind + "_FEWEST_KEPT": 1.0},
+        },
+        (
+            "coupon, hold-out certificate",
+            partial(certificate, {"method": "holdout"}, last, coupon),
+        ): {
+            "several splits": {"_certificates.holdout._MOST_SPLITS": 1},
+            "the steady bet": {"bounds._betting._STEADY_STAKE": 0.0},
+        },
+        ("digits, KLBound", partial(certificate, {"bound": "kl"}, last, digits)): {
+            "the uneven shares of delta": {"bounds._combinators._POOLED_SHARE": 0.5}
+        },
+    }
+
+
+def _measure(measure: Callable[[int], float], patches: dict[str, Any]) -> list[float]:
+    with ExitStack() as stack:
+        for name, value in patches.items():
+            stack.enter_context(patch(f"skmeta.{name}", value))
+        return [measure(seed) for seed in range(N_SEEDS)]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs=4)
+    *tables, embeddings = parser.parse_args().paths
+    warnings.simplefilter("ignore", UserWarning)  # no task is held out
+    print("| measurement | as it is | without | change |\n|" + "---|" * 4)
+    for (name, run), variants in cases(*map(from_table, tables), episodes(embeddings)).items():
+        base = np.array(remember(f"heuristics-{name}", _measure, run, {}))
+        for variant, changes in variants.items():
+            change = remember(f"heuristics-{name}-{variant}", _measure, run, changes) - base
+            error = change.std(ddof=1) / N_SEEDS**0.5
+            print(
+                f"| {name} | {base.mean():.3f} | {variant} | {change.mean():+.3f} ± {error:.3f} |",
+                flush=True,
+            )
