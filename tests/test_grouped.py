@@ -23,12 +23,13 @@ from sklearn.model_selection import (
     cross_val_predict,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
 import skmeta
 from skmeta import GroupedClassifier, GroupedRegressor, TaskWise, plot
 from skmeta.bounds import FastRateBound
-from tests.helpers import quick, quick_regressor, words
+from skmeta.datasets import make_linear_tasks
+from tests.helpers import long_table, quick, quick_regressor, words
 
 
 def offers(n_people, n_rows, seed, first_id=0):
@@ -391,3 +392,23 @@ def test_slips_of_a_new_user_are_named():
     in_cents = X[:20].assign(who=-1, price=1000 + 100 * X["price"][:20])
     with pytest.warns(UserWarning, match=r"columns \['price'\], where they are clipped"):
         grouped().fit(X, y).partial_fit(in_cents, y[:20])
+
+
+@pytest.mark.parametrize("layers", ["last", "all"])
+def test_a_numeric_table_and_its_list_of_tasks_give_the_same_prior(layers):
+    X, y, who = long_table(make_linear_tasks(28, 12, random_state=0))
+    order = np.random.default_rng(0).permutation(len(y))
+    X, y, who = X[order], y[order], who[order]
+    meta = quick(adapt_layers=layers)
+    model = GroupedClassifier(meta, groups=0).fit(np.column_stack([who, X]), y)
+    ours, theirs = model.estimator_[-1].prior_, meta.fit(X, y, groups=who).prior_
+    for part in ("mean", "std", "factors"):
+        np.testing.assert_array_equal(getattr(ours, part), getattr(theirs, part))
+    assert model.certificate_.risks == meta.holdout_certificate_.risks
+
+
+def test_the_meta_learner_inside_certifies_nothing_on_its_training_tasks():
+    X, y, who = long_table(make_linear_tasks(200, 12, random_state=0))
+    meta = quick(adapt_layers="last", standardize=False, preprocessor=FunctionTransformer())
+    model = GroupedClassifier(meta, groups=0).fit(np.column_stack([who, X]), y)
+    assert "these very tasks" in model.estimator_[-1].certificate_.reason

@@ -169,7 +169,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             self._train_settings(),
             self._trainers(family),
         )
-        fitted = fit_prior(training.rows, *given, runtime, draw=not n_held_out)
+        fitted = fit_prior(training.rows, *given, runtime, draw=not (n_held_out or table))
 
         behind = tuple(name for name, _ in outside.steps)
         if n_held_out and not front:

@@ -80,7 +80,8 @@ def fit_prior(
         graphed = runtime.cuda_graph and not callbacks.watch_gradients(settings.callbacks)
         here = Runtime(runtime.device, cuda_graph=graphed)
         with full_precision(runtime.device), closing(kind(build, rows, settings, here)) as trainer:
-            (history, early), unpaid = _run(trainer, waiting, validation, selection), trainer.unpaid
+            history, early = _run(trainer, waiting, validation, selection)
+            unpaid = trainer.unpaid if draw else "the prior was learned on these very tasks"
             learner, hyper_kl = trainer.finish(
                 derive(seed, Stream.DEPLOYED_PRIOR) if draw else None
             )

@@ -37,7 +37,7 @@ from skmeta._estimators.grouped.training import fit_pipeline, with_encoder
 from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
 from skmeta._families.base import Family
-from skmeta._runtime.seeds import Stream, derive, root_seed
+from skmeta._runtime.seeds import root_seed
 from skmeta._runtime.sklearn_private import StrOptions, validate_params
 from skmeta._runtime.versioned import State, VersionedEstimator
 from skmeta._saving.format_2 import wiped
@@ -172,14 +172,14 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             if not isinstance(self.estimator, FrozenEstimator):
                 _warn_unless_grouped(tasks, self.groups)
             known, outside = _known(self._lineage()[1:], tasks.keys), surroundings(self)
-            held_out, others = self._split(tasks, known)
+            held_out, training = self._split(tasks, known)
             self.estimator_, self._encoder = self.estimator, None
             if frozen := self._frozen_model:
                 self.estimator_, self._encoder = FrozenEstimator(frozen.estimator_), frozen._encoder
             elif not isinstance(self.estimator, FrozenEstimator):
                 labels = kind.one_of_each(y)
                 labels = labels if classes is None else np.union1d(labels, classes)
-                self._fit_prior(table, tasks, others, y, labels, outside)
+                self._fit_prior(table, tasks, training, y, labels, outside)
             self._server.check_rows_stay_apart(table)
             rows = self._server.rows(table, tasks, y)
             self._store, self.n_tasks_ = RowStore((Segment(tasks.keys, rows),)), rows.n_tasks
@@ -208,39 +208,39 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             raise ValueError("One table needs classes that all tasks share: shared_classes=True.")
         if not isinstance(given, FrozenEstimator) and meta.holdout != 0:
             meta._refuse_unused("the grouped estimator's own holdout decides", "holdout")
+        if not isinstance(given, FrozenEstimator) and meta.adapt_layers == "last":
+            meta._refuse_unused("the last layer's prior is not drawn here", "hyper_posterior_std")
         if isinstance(given, FrozenEstimator) and not unwrap(given)[0]:
             refuse_without_steps(meta.prior_, self)
         return meta
 
     def _split(self, tasks: TaskRuns, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The held-out tasks and the others, in an order that does not depend on their ids."""
-        seed = (
-            getattr(self._checked_meta(), "random_state", None)
-            if self.random_state is None
-            else self.random_state
-        )
-        rng = np.random.default_rng(derive(root_seed(seed), Stream.HOLDOUT))
-        order = rng.permutation(np.argsort(np.minimum.reduceat(tasks.order, tasks.starts)))
-        count = splits.n_held_out(self.holdout, len(order))
+        """The held-out tasks and those to train on, as a list of the same tasks is split."""
+        meta, n_tasks = self._checked_meta(), len(tasks.keys)
+        seed = root_seed(meta.random_state if self.random_state is None else self.random_state)
+        order, ranks = tasks.by_first_row(), splits.task_ranks(n_tasks, seed)
+        count = splits.n_held_out(self.holdout, n_tasks)
         if self.holdout == "auto":  # here the held-out tasks are also served, by a weaker prior
-            count = min(count, max(_ENOUGH_HELD_OUT, int(_LEAST_HELD_OUT * len(order))))
-        return order[~known[order]][: min(count, _MOST_HELD_OUT)], order[count:]
+            count = min(count, max(_ENOUGH_HELD_OUT, int(_LEAST_HELD_OUT * n_tasks)))
+        count = min(count, _MOST_HELD_OUT)
+        is_training = (ranks >= count) & (ranks < count + _MOST_TRAINING_TASKS)
+        fresh = np.flatnonzero(~known[order])
+        return order[np.sort(fresh[np.argsort(ranks[fresh])[:count]])], order[is_training]
 
     def _fit_prior(
         self,
         table: Table,
         tasks: TaskRuns,
-        others: np.ndarray,
+        chosen: np.ndarray,
         y: np.ndarray,
         labels: np.ndarray,
         outside: Surroundings,
     ) -> None:
-        estimator, chosen = self.estimator, others[:_MOST_TRAINING_TASKS]
+        estimator = self.estimator
         if estimator is None:
             # Adapting all layers to so many tasks would take hours in every `predict`.
-            estimator = self._meta_class(
-                adapt_layers="auto" if len(chosen) == len(others) else "last"
-            )
+            is_large = len(chosen) == _MOST_TRAINING_TASKS
+            estimator = self._meta_class(adapt_layers="last" if is_large else "auto")
         params: dict[str, Any] = {"verbose": self.verbose} if self.verbose else {}
         if self.random_state is not None:
             params["random_state"] = self.random_state
@@ -395,8 +395,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         refuse_if_seen(known.sum(), len(known), "tasks", remedy)
         if known.any():
             warnings.warn(f"{_known_note(known)[0]} {remedy}", stacklevel=3)
-        firsts = np.minimum.reduceat(tasks.order, tasks.starts)
-        fresh = np.flatnonzero(~known)[np.argsort(firsts[~known])]
+        fresh = (order := tasks.by_first_row())[~known[order]]
         certificate = meta._certify(self._offered(table, tasks, rows, fresh), options)
         certificate = replace(certificate, period=table.period(tasks.rows_of(fresh)))
         return noted(certificate, _known_note(known) + self._notes)

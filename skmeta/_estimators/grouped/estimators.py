@@ -25,7 +25,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         its other columns one-hot encoded. One with a `preprocessor`, or a pipeline that ends in
         one, gets the columns as they are. It takes no `holdout` of its own. A `FrozenEstimator`
         of a fitted one, or better of a grouped model, is used without training. None has default
-        settings, but adapts only the last layer if more than 10,000 tasks are left for training.
+        settings, but adapts only the last layer if 10,000 tasks or more are left for training.
     groups : str, int, or list of them
         The name or the position of the column of task ids, or of several that together make one.
         Ids may have any type, and 7 is the same id as 7.0. They are not features.

@@ -54,6 +54,10 @@ class TaskRuns(NamedTuple):
     starts: np.ndarray
     sizes: np.ndarray
 
+    def by_first_row(self) -> np.ndarray:
+        """The tasks in the order in which they first appear, which does not depend on their ids."""
+        return np.argsort(np.minimum.reduceat(self.order, self.starts))
+
     def rows_of(self, tasks: np.ndarray) -> np.ndarray:
         return self.order[runs(self.starts[tasks], self.sizes[tasks])]
 
