@@ -36,7 +36,7 @@ docs: install
 # In the active environment, which should have a CUDA build of torch and the test extra.
 gpu:
 	$(PYTHON) -c "import torch; print(torch.cuda.get_device_name(), torch.__version__)"
-	$(PYTHON) -m pytest tests/test_gpu.py
+	$(PYTHON) -m pytest tests/runtime/test_gpu.py
 	$(PYTHON) -m benchmarks.speed --device cuda
 
 install: .venv/installed

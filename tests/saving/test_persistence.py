@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 from skmeta import PACBayesClassifier, TaskWise, adapt
 from skmeta.datasets import make_linear_tasks
-from tests.engine.test_network import MODULES
 from tests.helpers import quick
+from tests.network.test_network import MODULES
 
 LOADER = """
 import sys, joblib, skmeta

@@ -31,9 +31,9 @@ from skmeta import (
 from skmeta.datasets import make_linear_tasks
 from skmeta.metrics import make_task_scorer
 from tests.certificates.test_every_way import coded_table, coin_flips
+from tests.compose.test_compose import encoder, survey
 from tests.helpers import frames, lines, long_table, quick, quick_regressor
 from tests.saving.test_format_2 import private_names_in
-from tests.test_compose import encoder, survey
 
 TASKS, FRESH = (make_linear_tasks(n, 30, random_state=n) for n in (40, 12))
 

@@ -25,8 +25,8 @@ from skmeta.bounds import Comparator, FastRateBound, KLBound, TwoStepBound
 from skmeta.bounds._names import NAMED_BOUNDS
 from skmeta.datasets import load_digits_tasks, make_linear_tasks
 from skmeta.nn import MLP, ConvNet
-from tests.engine.test_network import Recurrent
 from tests.helpers import long_table, quick
+from tests.network.test_network import Recurrent
 
 
 def test_the_main_job_with_default_settings():

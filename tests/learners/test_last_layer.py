@@ -12,8 +12,8 @@ from torch import nn
 from skmeta import PACBayesClassifier, plot
 from skmeta.datasets import make_linear_tasks
 from skmeta.nn import Conv4, ConvNet
-from tests.engine.test_network import Recurrent, Viewing, partly_frozen, tied
 from tests.helpers import quick
+from tests.network.test_network import Recurrent, Viewing, partly_frozen, tied
 from tests.saving.test_format_2 import private_names_in
 from tests.saving.test_persistence import NoTensors
 from tests.simulated_gpu import pretend_gpu
