@@ -1,18 +1,22 @@
-"""Settings for the tests and the doctests."""
+"""What the tests and the doctests share."""
 
-import os
-import sys
+import gc
 from collections.abc import Iterator
 
 import pytest
-import torch
+from matplotlib import pyplot
 
-os.environ["MPLBACKEND"] = "agg"
-torch.set_num_threads(1)  # the tests are many and small, and run in parallel
+
+def pytest_collection_finish() -> None:
+    gc.freeze()  # or every collection walks all of torch's objects
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A class that refers to another would run that one's doctest again."""
+    items[:] = [item for item in items if not item.name.endswith("_class") or "." not in item.name]
 
 
 @pytest.fixture(autouse=True)
-def _leave_nothing_behind() -> Iterator[None]:
+def close_figures() -> Iterator[None]:
     yield
-    if pyplot := sys.modules.get("matplotlib.pyplot"):
-        pyplot.close("all")
+    pyplot.close("all")

@@ -116,9 +116,9 @@ def cases(
     stiff, free = ((recipe,) for recipe in Gaussian.head_recipes)
     return {
         ("coupon, 11 rows", partial(after, 11, last, coupon)): {
-            "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
-            "its lower price": {"_learners.last_layer.trainer.LastLayerTrainer.most_price": 10},
-            "its narrow start": {"_learners.last_layer.hyper_posterior._FIRST_SPREAD": 3.0},
+            "the last layer's lower price": {
+                "_learners.last_layer.trainer.LastLayerTrainer.most_price": 10
+            },
             "training on the validation tasks": {"_training.fitting._VALIDATE_AT": 1.0},
         },
         ("vowels, no rows", partial(after, 0, last, vowels)): {
@@ -129,11 +129,6 @@ def cases(
         },
         ("vowels, 20 rows, all layers", partial(after, 20, every, vowels)): {
             "temperatures": {"_families.base.Family.temperatures": np.ones(1)},
-            "a slowest pace": {trainer + "_SLOWEST_PACE": 0.0},
-            "the hyper-prior's units": {
-                "_learners.all_layers.hyper_posterior._LOG_SPREAD_UNIT": 1.0,
-                "_learners.all_layers.hyper_posterior._FACTOR_UNIT": 1.0,
-            },
         },
         ("2,000 planes, 10 rows", partial(after, 10, every, planes)): {
             "letting new tasks catch up": {trainer + "_CATCH_UP_ROUNDS": 0},
@@ -142,11 +137,15 @@ def cases(
         ("profiles, 3 rows", partial(after, 3, numbers, drawn(profiles, 100, 200))): {
             "hiding columns that name a task": {"_learners.task_columns._MOST_HIDDEN": 0.0},
             "the stiff recipe": {recipes: free},
-            "widening": {widen: np.ones(1)},
         },
         ("sines, 5 rows", partial(after, 5, numbers, sines)): {
             "the free recipe": {recipes: stiff},
-            "any stiffness": {recipes: (HeadRecipe(fewest_steps=500),)},
+            "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
+            "widening": {widen: np.ones(1)},
+        },
+        ("sines, alone on 100 rows", partial(alone, 100, drawn(make_sine_tasks, 1, 8, 200))): {
+            "a narrow prior": {"_training.untrained._FIRST_SPREAD": 1.0},
+            "choosing a KL weight": {"_training.untrained._FEWEST_TO_CHOOSE": 10**6},
         },
         ("schools, alone on 40 rows", partial(alone, 40, school)): {
             "a narrow prior": {"_training.untrained._FIRST_SPREAD": 1.0},

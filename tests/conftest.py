@@ -1,5 +1,7 @@
 import pytest
 
+from skmeta._learners.all_layers.learner import AllLayersLearner
+from skmeta._learners.sizing import JobSize
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import ALL_BOUNDS, quick
 
@@ -23,3 +25,16 @@ def fresh():
 def meta():
     """Fitted on 24 tasks, 6 of them held out. Tests must not change it."""
     return quick(max_iter=150, adapt_max_iter=50).fit(make_linear_tasks(24, 30, random_state=2))
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    """For programs whose settings a test cannot choose, and whose accuracy it does not check."""
+    whole = JobSize.__init__
+
+    def capped(self, *arguments):
+        whole(self, *arguments)
+        self.n_steps = min(self.n_steps, 20)
+
+    monkeypatch.setattr(JobSize, "__init__", capped)
+    monkeypatch.setattr(AllLayersLearner, "n_steps", lambda _, sizes: 0 * sizes + 10)

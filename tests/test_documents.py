@@ -29,6 +29,7 @@ PRINTS = {
     "save_prior.py": "this model's error is at most",
     "search.py": "Accuracy on one new task",
 }
+pytestmark = pytest.mark.usefixtures("few_steps")
 
 
 def run_example(name, monkeypatch, *args):

@@ -164,8 +164,8 @@ class NumericCosts(EncodedLoss):
         return _shown(best, answers[-1] - answers[0]), risks.min(1)
 
 
-def _shown(answers: np.ndarray, spreads: np.ndarray) -> list[str]:
+def _shown(answers: np.ndarray, widths: np.ndarray) -> list[str]:
     """With enough digits to tell them from the other targets."""
-    ratios = np.abs(answers) / np.where(spreads > 0, spreads, np.inf)
+    ratios = np.abs(answers) / np.where(widths > 0, widths, np.inf)
     digits = 3 + np.ceil(np.log10(np.maximum(ratios, 1))).astype(int)
     return [f"{float(f'{a:.{n}g}'):,.15g}" for a, n in zip(answers, digits, strict=True)]

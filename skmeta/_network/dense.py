@@ -23,15 +23,15 @@ _BACKWARD: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
 StackLoss = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-def is_dense(head: nn.Sequential, example: Tensor) -> bool:
-    """Whether `head` is such a chain on flat rows, with every weight trainable and used once."""
-    used = [p for layer in head for p in layer.parameters()]
+def is_dense(chain: nn.Sequential, example: Tensor) -> bool:
+    """Whether `chain` is such a one on flat rows, with every weight trainable and used once."""
+    used = [p for layer in chain for p in layer.parameters()]
     return (
         example.ndim == 2
-        and all(type(layer) in (nn.Linear, *_BACKWARD) for layer in head)
-        and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in head)
-        and not any(getattr(layer, "inplace", False) for layer in head)
-        and all(layer.bias is not None for layer in head if isinstance(layer, nn.Linear))
+        and all(type(layer) in (nn.Linear, *_BACKWARD) for layer in chain)
+        and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in chain)
+        and not any(getattr(layer, "inplace", False) for layer in chain)
+        and all(layer.bias is not None for layer in chain if isinstance(layer, nn.Linear))
         and all(p.requires_grad for p in used)
         and len(used) == len(set(used))
     )
@@ -40,9 +40,9 @@ def is_dense(head: nn.Sequential, example: Tensor) -> bool:
 class DenseLayers:
     """Activations are (tasks, units, rows), so that no weight or gradient is transposed."""
 
-    def __init__(self, head: nn.Sequential) -> None:
-        self._layers = list(head)
-        self._shapes = [p.shape for p in head.parameters()]
+    def __init__(self, chain: nn.Sequential) -> None:
+        self._layers = list(chain)
+        self._shapes = [p.shape for p in chain.parameters()]
         self._counts = [shape.numel() for shape in self._shapes]
         self.n_units = sum(self._counts[1::2])
 
@@ -99,7 +99,7 @@ class DenseLayers:
         noises = iter(noise.split(self._counts[1::2], 1))
 
         def linear(hidden: Tensor) -> Tensor:
-            spread = self._affine(variances, hidden.square()).sqrt_()
-            return self._affine(means, hidden).addcmul_(spread, next(noises))
+            std = self._affine(variances, hidden.square()).sqrt_()
+            return self._affine(means, hidden).addcmul_(std, next(noises))
 
         return self._run(X, linear)

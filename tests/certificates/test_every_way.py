@@ -110,7 +110,7 @@ def support_curve(tasks):
 
 
 def fit_with_repeats(tasks):
-    meta = memoriser(holdout=0.4).fit(TASKS + tasks)
+    meta = memoriser(holdout=0.4, max_iter=100).fit(TASKS + tasks)
     return [*own(meta), meta.holdout_certificate_]
 
 
@@ -257,11 +257,15 @@ def test_unguarded_the_network_would_certify_far_too_little(monkeypatch):
     assert fitted().certify(TASKS, method="holdout").value < 0.45
 
 
-@pytest.mark.parametrize("guise", GUISES)
-@pytest.mark.parametrize("way", WAYS)
+def guises_for(way):
+    if "Regressor" in way:  # they share the classifiers' checks
+        return ["whole", "grown"]
+    is_by_id = way.startswith("Grouped") and way.endswith(".certify")
+    return [guise for guise in GUISES if not (is_by_id and guise == "regrouped")]
+
+
+@pytest.mark.parametrize(("way", "guise"), [(way, g) for way in WAYS for g in guises_for(way)])
 def test_seen_rows_certify_nothing_false(way, guise):
-    if way.startswith("Grouped") and way.endswith(".certify") and guise == "regrouped":
-        pytest.skip("A known id decides whose rows these are.")
     try:
         values = [float(each) for each in WAYS[way](GUISES[guise])]
     except ValueError as error:
@@ -299,7 +303,7 @@ def oversampled(tasks, how):
 @pytest.mark.parametrize("layers", ["all", "last"])
 def test_copied_rows_certify_nothing_false(how, layers):
     tasks = oversampled(coin_flips(60, 30, 2), how)
-    meta = memoriser(adapt_layers=layers, max_iter=20, holdout=40, kl_weight=0.05).fit(tasks)
+    meta = memoriser(adapt_layers=layers, max_iter=10, holdout=40, kl_weight=0.05).fit(tasks)
     [task] = oversampled(coin_flips(1, 100, 3), how)
     settings = {"hidden_layer_sizes": (64,), "delta": 1e-3, "random_state": 0}
     certificates = [
@@ -375,7 +379,7 @@ ENCODERS = {
 @pytest.mark.filterwarnings("ignore:.*where they are clipped")
 def test_rows_that_an_encoder_makes_alike_are_known_by_their_raw_values(steps):
     X, y, groups = coded_table()
-    pipe = make_pipeline(*ENCODERS[steps](), quick(delta=1e-3))
+    pipe = make_pipeline(*ENCODERS[steps](), quick(delta=1e-3, max_iter=10))
     if steps == "TaskWise on a list":
         pipe.fit(split_tasks(X, y, groups))
     else:

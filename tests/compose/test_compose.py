@@ -175,13 +175,9 @@ def test_searches_over_names_strategies_and_nested_comparators(tasks):
         {"bound": [TwoStepBound(KLComparator(), HalfSquared())], "bound__task__s": [0.2, 0.9]},
     ]
     scoring = {"loss": make_task_scorer("neg_log_loss"), "bound": make_bound_scorer(bound="kl")}
-    serial, parallel = (
-        GridSearchCV(quick(), grid, scoring=scoring, refit="loss", cv=2, n_jobs=n_jobs).fit(tasks)
-        for n_jobs in (None, 2)
-    )
-    assert len(set(serial.cv_results_["mean_test_loss"])) == 7
-    for key in ("mean_test_loss", "mean_test_bound"):
-        np.testing.assert_allclose(parallel.cv_results_[key], serial.cv_results_[key], rtol=1e-6)
+    search = GridSearchCV(quick(), grid, scoring=scoring, refit="loss", cv=2).fit(tasks)
+    assert len(set(search.cv_results_["mean_test_loss"])) == 7
+    assert np.isfinite(search.cv_results_["mean_test_bound"]).all()
 
 
 def test_a_randomized_search_inside_cross_validation(tasks):

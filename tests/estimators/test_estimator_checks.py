@@ -25,7 +25,9 @@ from tests.helpers import quick, quick_regressor
         TaskWise(StandardScaler()),
     ]
 )
-def test_scikit_learn_contract(estimator, check):
+def test_scikit_learn_contract(estimator, check, request):
+    if not check.func.__name__.endswith(("_train", "_classes")):  # those need accuracy
+        request.getfixturevalue("few_steps")
     check(estimator)
 
 

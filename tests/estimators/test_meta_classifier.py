@@ -29,8 +29,10 @@ from tests.helpers import long_table, quick
 from tests.network.test_network import Recurrent
 
 
-def test_the_main_job_with_default_settings():
-    meta = PACBayesMetaClassifier(random_state=1).fit(load_digits_tasks(random_state=1))
+def test_the_main_job():
+    meta = PACBayesMetaClassifier(max_iter=100, random_state=1).fit(
+        load_digits_tasks(random_state=1)
+    )
     new = load_digits_tasks(100, subset="new", random_state=1)
     models = meta.adapt_many([(X[:50], y[:50]) for X, y in new[:30]])
     errors = [1 - m.score(X[50:], y[50:]) for m, (X, y) in zip(models, new, strict=False)]

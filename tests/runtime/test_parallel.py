@@ -4,14 +4,17 @@ import pytest
 from distributed import Client, LocalCluster
 from sklearn.model_selection import GridSearchCV
 
+from skmeta.bounds import KLComparator, TwoStepBound
 from skmeta.datasets import make_linear_tasks
-from tests.helpers import quick
+from skmeta.metrics import make_task_scorer
+from tests.helpers import HalfSquared, quick
 
 TASKS, NEW = make_linear_tasks(8, 20, random_state=0), make_linear_tasks(300, 8, random_state=1)
 
 
 def everything(n_jobs):
-    search = GridSearchCV(quick(), {"bound": ["kl", "mlap"]}, cv=2, n_jobs=n_jobs).fit(TASKS)
+    grid = {"bound": ["kl", TwoStepBound(KLComparator(), HalfSquared())]}
+    search = GridSearchCV(quick(), grid, scoring=make_task_scorer(), cv=2, n_jobs=n_jobs).fit(TASKS)
     meta = search.best_estimator_.set_params(n_jobs=n_jobs)
     models = meta.adapt_many(NEW)
     return (
@@ -41,7 +44,7 @@ def test_a_dask_cluster_gives_the_serial_results(serial):
         "worker_dashboard_address": None,
     }
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
+        LocalCluster(n_workers=2, processes=False, protocol="tcp://", **loopback) as cluster,
         Client(cluster) as client,
         joblib.parallel_config(backend="dask", scatter=[TASKS]),
     ):

@@ -17,18 +17,13 @@ _SPREAD_FLOOR = 0.1
 _SPREAD_ABOVE_FLOOR = 0.2
 _FIRST_FACTORS = 0.03
 
-# How far one unit of the hyper-parameter u moves each part of the prior. The mean has 1.
-# These set how firmly the hyper-prior holds the other parts at their centres.
-_LOG_SPREAD_UNIT = 0.5
-_FACTOR_UNIT = 0.15
-
 
 class HyperPosterior(nn.Module):
     """N(theta, kappa_s^2 I) over u, against the hyper-prior N(0, kappa_p^2 I).
 
     u = 0 is the module's own weights with a standard spread. u has four parts: the mean's
-    offset, one log-spread per layer, one per weight, and the factors. The parameters hold
-    theta in units where one learning rate suits every layer.
+    offset, one log-spread per layer, one log-variance per weight, and the factors. The parameters
+    hold theta in units where one learning rate suits every layer.
     """
 
     _floor = _SPREAD_FLOOR
@@ -39,12 +34,7 @@ class HyperPosterior(nn.Module):
         self.widths = widths
         self._centre = network.own_weights()
         self._unit = network.per_weight(network.unit_spreads())
-        self._units: tuple[Tensor | float, ...] = (
-            self._unit,
-            1.0,
-            1 / _LOG_SPREAD_UNIT,
-            1 / _FACTOR_UNIT,
-        )
+        self._units: tuple[Tensor | float, ...] = self._unit, 1.0, 2.0, 1.0  # 2 for log-variances
         device, n_weights = network.device, network.n_weights
         self.offset = nn.Parameter(zeros(n_weights, device=device))
         self.layer_spreads = nn.Parameter(self._sum_by_layer(zeros(n_weights, device=device)))

@@ -24,7 +24,6 @@ from skmeta._runtime.seeds import Stream, derive
 
 POSTERIOR_BYTES = 2**29
 _CATCH_UP_ROUNDS = 3
-_SLOWEST_PACE = 0.3
 
 
 class _WaitingPosteriors:
@@ -123,7 +122,7 @@ class AllLayersTrainer(Trainer):
             self._next_tasks()
         if self._task_columns:  # in place, for a CUDA graph
             self._hidden.copy_(self._task_columns.draw(len(self._hidden), self._rng))
-        self._follow_tangent(max(pace, _SLOWEST_PACE))
+        self._follow_tangent(pace)
         self._risks, self._kls = self._descent.run(self._step, n_steps)
 
     def validate(self, tasks: Rows) -> None:

@@ -14,7 +14,7 @@ from skmeta._network.network import Network, as_channels_last, call_with
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, generator, normal
 
-_FIRST_SPREAD, _FIRST_FACTORS = 0.7, 0.1
+_FIRST_FACTORS = 0.1  # at 0 they would have no gradient
 
 
 class LastLayerHyperPosterior(nn.Module):
@@ -74,7 +74,7 @@ class LastLayerHyperPosterior(nn.Module):
         return with_constant(call_with(self._body[0], self.shared_weights(), X))
 
     def head(self) -> Head:
-        std = _FIRST_SPREAD * self._unit * (self.spreads + self.overall_spread).exp()
+        std = self._unit * (self.spreads + self.overall_spread).exp()
         return Head(Prior(self._mean + self._unit * self.mean, std, self._unit * self.factors))
 
     def _theta(self) -> Tensor:
