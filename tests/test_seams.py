@@ -9,7 +9,7 @@ import torch
 
 from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, certify
 from skmeta._data.rows import Rows
-from skmeta._families.base import Family
+from skmeta._families.base import Family, HeadRecipe
 from skmeta._families.categorical import Classes
 from skmeta._families.gaussian import Gaussian
 from skmeta._families.links import Logistic
@@ -30,11 +30,13 @@ def saved(estimator):
 class Counts(Numbers):
     """Poisson counts, with the log of the mean as the output."""
 
-    cap: float = 10.0
-    chance_risk = 2.0
+    has_noise, chance_risk, head_recipes = False, 2.0, (HeadRecipe(),)
 
-    def for_training(self, encoded, sizes):
-        return encoded.astype(np.float32), None
+    def refit(self, mean_loss):
+        return self
+
+    def for_training(self, rows):
+        return rows.y.astype(np.float32), None
 
     def losses(self, latents, y):
         logs = latents[..., 0, :].clamp(max=10)
@@ -67,7 +69,9 @@ def test_a_family_trains_under_every_learner_certifies_and_is_saved(layers):
     X = rng.normal(size=(100, 30, 2))
     means = np.exp(1 + 0.5 * X[..., 0] + 0.7 * rng.normal(size=(100, 1)))
     tasks = list(zip(X, rng.poisson(means), strict=True))
-    meta = MetaCounts(**QUICK | {"adapt_layers": layers, "max_iter": 60}, random_state=0)
+    meta = MetaCounts(
+        family="poisson", **QUICK | {"adapt_layers": layers, "max_iter": 60}, random_state=0
+    )
     prior = saved(meta.fit(tasks[:40]).prior_)
     answers = np.array(
         [saved(m).predict(X[40 + i]) for i, m in enumerate(prior.adapt_many(tasks[40:]))]

@@ -70,7 +70,7 @@ def _adapt(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -> 
     seed = derive(settings.seed, Stream.TASK_DRAWS)
     risks, passes = solver.gibbs_risks(gibbs, support, loss, seed, share_draws=True)
     measured = support.after(settings.n_prior_rows(rows.sizes))
-    answers, baselines = loss.own_constants(measured.encoded[measured.places()], measured.sizes)
+    answers, baselines = loss.own_constants(measured.host.y[measured.places()], measured.sizes)
     terms = (each.tolist() for each in (risks, kls, measured.sizes, passes, baselines))
     return list(zip(fixed.unstack(), gibbs.unstack(), *terms, answers, strict=True))
 

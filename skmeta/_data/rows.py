@@ -30,9 +30,15 @@ class Rows:
         return cls(X, y, np.array([len(labels) for _, labels in tasks]))
 
     def followed_by(self, *others: Self) -> Self:
-        names = (*self._by_row(), "sizes")
-        joined = {n: np.concatenate([getattr(each, n) for each in (self, *others)]) for n in names}
+        parts = [self, *others]
+        if any(each.weight is not None for each in parts):
+            parts = [each.with_weights() for each in parts]
+        names = (*parts[0]._by_row(), "sizes")
+        joined = {n: np.concatenate([getattr(each, n) for each in parts]) for n in names}
         return replace(self, **joined)
+
+    def with_weights(self) -> Self:
+        return replace(self, weight=np.ones(len(self.y))) if self.weight is None else self
 
     def _by_row(self) -> dict[str, Any]:
         return {name: value for name in _BY_ROW if (value := getattr(self, name)) is not None}

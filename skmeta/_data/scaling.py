@@ -4,15 +4,16 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from skmeta._data.rows import Rows
+from skmeta._data.wild import GAP, largest_tame
 
 _SAMPLE_NUMBERS = 2**23
-_LIMIT = 8.0
-_WILD = 20.001  # times the usual departure from the median; not whole, so that counts never tie
-_FEW_WILD, _MOST_CODES = 0.05, 3
+_LIMIT = 8.0  # in deviations
+_MOST_CODES, _ROWS_PER_TYPO = 3, 1000
 _OTHER_UNIT, _OTHER_CENTRE = 10, 5  # what tells channels from the steps or pixels of one signal
 _FEWEST_PIXELS = 64
 _FEWEST_CLIPPED, _NAMES_SHOWN = 4, 5
@@ -20,11 +21,14 @@ _FEWEST_CLIPPED, _NAMES_SHOWN = 4, 5
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """``clip((X - center) / scale, -limit, limit)``, worked out in float64."""
+    """``(X - center) / scale``, worked out in float64, and then clipped.
+
+    `limit` is one number for both sides, or the lowest and the highest value of each column.
+    """
 
     center: np.ndarray
     scale: np.ndarray
-    limit: float
+    limit: float | np.ndarray
 
     @classmethod
     def none(cls) -> "Scaling":
@@ -49,17 +53,42 @@ class Scaling:
                 flat, np.concatenate([b[:, flat] for b in blocks]).T, strict=True
             ):
                 moments[column] = _moments(values.astype(np.float64))
-        center, scale, typical = moments.T.reshape(3, *shape)
+        center, scale, typical, tame = moments.T.reshape(4, *shape)
         if is_table:
             # A column that seldom leaves its usual value has a tiny deviation, and dividing
             # by it would blow up rare categories. Cap how large a typical departure gets.
             scale = np.maximum(scale, typical / 2)
         usual = np.median(scale[typical > 0]) if typical.any() else 1.0
         unvaried = np.inf if is_table and are_all_rows else usual
-        return cls(center, np.where(typical > 0, scale, unvaried), _LIMIT)
+        scale = np.where(typical > 0, scale, unvaried)
+        if not is_table:
+            return cls(center, scale, _LIMIT)
+        departures = np.concatenate(blocks) - center
+        departures[np.abs(departures) > (GAP - 2) * tame] = 0  # the sample may have missed a tail
+        ends = np.stack([departures.min(0), departures.max(0)]) / scale
+        ends *= (np.abs(ends) / 4).clip(2, GAP - 2)  # the heavier a tail, the further it may go on
+        return cls(center, scale, np.stack([ends[0].clip(max=-_LIMIT), ends[1].clip(min=_LIMIT)]))
+
+    @property
+    def ends(self) -> Any:
+        return self.limit if np.ndim(self.limit) else (-self.limit, self.limit)
+
+    def trust(self, X: np.ndarray) -> np.ndarray | None:
+        """Weights for rows to learn from, unless all are 1.
+
+        A wild cell is clipped to the end of its column. Far out in a heavy tail, it would
+        outweigh all the other rows there.
+        """
+        low, high = self.ends
+        if not np.ndim(low) or not len(wide := np.flatnonzero(np.maximum(-low, high) > _LIMIT)):
+            return None
+        scaled = (X[:, wide] - self.center[wide]) / self.scale[wide]
+        clipped = scaled.clip(low[wide], high[wide])
+        furthest = np.where(clipped != scaled, np.abs(clipped), _LIMIT).max(1)
+        return (_LIMIT / furthest) ** 4 if (furthest > _LIMIT).any() else None
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        scaled = ((X - self.center) / self.scale).clip(-self.limit, self.limit)
+        scaled = ((X - self.center) / self.scale).clip(*self.ends)
         if np.abs(scaled).max() > np.finfo(np.float32).max:
             raise ValueError("X has values too large for float32. Use standardize=True.")
         return scaled.astype(np.float32, order="C")
@@ -69,7 +98,7 @@ class Scaling:
         if not len(tasks.y):
             return
         X, sizes = tasks.X.reshape(len(tasks.X), -1), tasks.sizes[tasks.sizes > 0]
-        low, high = (self.center + sign * self.limit * self.scale for sign in (-1, 1))
+        low, high = (self.center + end * self.scale for end in self.ends)
         clipped = ((low > tasks.X) | (high < tasks.X)).reshape(X.shape)
         if not len(columns := np.flatnonzero(clipped.any(0))):
             return
@@ -81,8 +110,8 @@ class Scaling:
         if lost.any():
             found = columns[lost.any(0)][:_NAMES_SHOWN]
             warnings.warn(
-                f"In {lost.any(1).sum():,} of {len(sizes):,} tasks, most rows lie more than "
-                f"{self.limit:g} deviations from the training tasks in the columns "
+                f"In {lost.any(1).sum():,} of {len(sizes):,} tasks, most rows lie far beyond "
+                "the training tasks in the columns "
                 f"{(found if names is None else names[found]).tolist()}, where they are clipped "
                 "and cannot be told apart. Check the units, centre those columns within each "
                 "task, or fit on tasks that cover this range.",
@@ -101,7 +130,7 @@ def _channel_axes(X: np.ndarray) -> tuple[int, ...]:
         return () if _are_pixels(X) else (1,)
     sample, axes = X[:: math.ceil(X.size / 2**19)], []
     for axis in range(1, X.ndim):
-        centres, _, sizes = np.array([_moments(each) for each in _by_channel(sample, (axis,))]).T
+        centres, _, sizes, _ = np.array([_moments(each) for each in _by_channel(sample, (axis,))]).T
         if not len(sizes := sizes[sizes > 0]):
             continue
         if sizes.max() > _OTHER_UNIT * sizes.min() or np.ptp(centres) > _OTHER_CENTRE * np.median(
@@ -128,15 +157,11 @@ def _are_pixels(X: np.ndarray) -> bool:
     )
 
 
-def _moments(values: np.ndarray) -> tuple[float, float, float]:
-    """The mean, the deviation, and the size of a departure from the median, without wild values."""
+def _moments(values: np.ndarray) -> tuple[float, float, float, float]:
+    """Without wild values: the mean, the deviation, and a usual and the largest departure."""
     sizes = np.abs(values - np.median(values))
-    if not len(moved := sizes[sizes > 0]):
-        return float(values[0]), 0.0, 0.0
-    usual, large = np.quantile(moved, [0.5, 1 - _FEW_WILD], method="lower")
-    far = sizes > _WILD * usual
-    # Many far values that differ are the column's own tail. A few codes mean "missing".
-    if far.mean() > _FEW_WILD and len(np.unique(values[far])) > _MOST_CODES:
-        far = sizes > _WILD * large
-    values, sizes = values[~far], sizes[~far]
-    return values.mean(), values.std(), math.sqrt(sizes @ sizes / np.count_nonzero(sizes))
+    if not sizes.any():
+        return float(values[0]), 0.0, 0.0, 0.0
+    tame = largest_tame(sizes, max(_MOST_CODES, len(values) // _ROWS_PER_TYPO), as_codes=True)
+    values, sizes = values[sizes <= tame], sizes[sizes <= tame]
+    return values.mean(), values.std(), math.sqrt(sizes @ sizes / np.count_nonzero(sizes)), tame

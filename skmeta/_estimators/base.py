@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from skmeta._certificates.options import Claim, make_loss
 from skmeta._certificates.seen.rows import Offered, with_raw
 from skmeta._data.forms import RawTask, is_task_list
+from skmeta._data.rows import Rows
 from skmeta._data.validation import check_rows
 from skmeta._estimators.preprocessing import (
     cells_before,
@@ -117,10 +118,18 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
     def _weights_read_the_tasks(self) -> bool:
         return False
 
-    def _spec(self, family: Family, settings: AdaptSettings) -> LearnerSpec:
+    def _check_family(self, of_prior: Family) -> None:
+        """Refuse a given prior's family, if the estimator's parameters name another."""
+
+    def _rivals(self, family: Family, training: Rows) -> list[Family]:
+        """The families to choose among."""
+        return [family]
+
+    def _specs(self, family: Family, settings: AdaptSettings, training: Rows) -> list[LearnerSpec]:
         params = {k.removeprefix(_MODULE_PREFIX): v for k, v in self._module_params().items()}
         architecture = Architecture(self.module, params, self.hidden_layer_sizes, self.standardize)
-        return LearnerSpec(architecture, family, settings)
+        families = (each.scaled(training) for each in self._rivals(family, training))
+        return [LearnerSpec(architecture, each, settings) for each in families]
 
     def _default_bound(self) -> Bound | None:
         return None

@@ -1,21 +1,53 @@
-"""Noticing a model that is useless where a linear one is not."""
+"""Warnings about a fit: targets that it doubts, and a model that is of no use."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.linear_model import Ridge
 
 from skmeta._certificates.record import Certificate
+from skmeta._data.forms import RawTask, rows_in_table
 from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
+from skmeta._families.base import Family
 from skmeta._learners.base import Learner
 from skmeta._runtime.workers import Runtime
 
 _MOST_TASKS, _MOST_ROWS, _FEWEST_ROWS, _MOST_COLUMNS = 16, 200, 20, 10_000
 _USELESS = 0.85  # of a constant answer's loss, or more
+_ROWS_SHOWN = 4
 _CLEARLY_BETTER, _STANDARD_ERRORS = 0.6, 3
+
+
+def in_tasks(named: dict[Any, RawTask], rows: Rows) -> Callable[[int], str]:
+    """Names a place among `rows`, which are those of these tasks."""
+
+    def name(place: int) -> str:
+        task = rows.owners[place]
+        (key, pair), row = list(named.items())[task], place - rows.starts[task]
+        if hasattr(pair, "rows"):
+            return f"row {rows_in_table(pair)[row]} of the table"
+        return f"row {row}" if key is None else f"row {row} of task {key!r}"
+
+    return name
+
+
+def warn_of_targets(
+    family: Family, rows: Rows, name: Callable[[int], str], among: Any = True
+) -> None:
+    for is_doubted, fate in family.doubts(rows) if len(rows.y) else ():
+        if len(places := np.flatnonzero(is_doubted & among)):
+            others = ", ".join(map(name, places[1:_ROWS_SHOWN]))
+            more = f" and {len(places) - _ROWS_SHOWN:,} more" if len(places) > _ROWS_SHOWN else ""
+            warnings.warn(
+                f"The target {rows.y[places[0]]:g} in {name(places[0])} {fate}."
+                + (f" The same goes for {others}{more}." if others else "")
+                + " Certificates count every target as it is.",
+                stacklevel=4,
+            )
 
 
 def warn_if_useless(learner: Learner, rows: Rows, tasks: np.ndarray, runtime: Runtime) -> None:

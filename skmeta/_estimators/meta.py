@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
 from numbers import Integral
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -41,7 +41,12 @@ from skmeta._estimators.base import (
     all_or_nothing,
     unless_auto,
 )
-from skmeta._estimators.diagnostics import warn_if_useless, warn_of_poor_adaptations
+from skmeta._estimators.diagnostics import (
+    in_tasks,
+    warn_if_useless,
+    warn_of_poor_adaptations,
+    warn_of_targets,
+)
 from skmeta._estimators.preprocessing import (
     cells_around,
     cells_before,
@@ -80,6 +85,11 @@ _ONE_TASK = (
 _MOST_IDLE_ROWS = 10_000  # to adapt on all training tasks again, only to record their terms
 
 Model = TypeVar("Model", bound=BaseTaskModel)
+
+
+class OneTable(NamedTuple):
+    layout: dict[str, Any]  # fields of `Rows`
+    all_targets: np.ndarray  # as `Family.one_of_each` gives them, held-out tasks included
 
 
 class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
@@ -138,6 +148,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             is_held_out, outside = self._hold_out(len(named), seed), surroundings(self)
             with each_row_once():
                 rows = self._fit(named, is_held_out, seed, outside, cells_around(outside, named))
+                warn_of_targets(self._family, rows, in_tasks(named, rows))
                 self._warn_of_fit(rows, is_held_out, outside.is_trial)
         return self
 
@@ -148,24 +159,24 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         seed: int,
         outside: Surroundings,
         raw: np.ndarray | None,
-        table: tuple[np.ndarray, np.ndarray] | None = None,
+        table: OneTable | None = None,
     ) -> Rows:
-        """A grouped estimator gives one `table`: its tasks' sizes, and all of its targets."""
+        """A grouped estimator gives its training tasks as one, and says what else they have."""
         self.bound_, defaults = check_bound(self.bound), self._own_defaults(CertifyDefaults())
         runtime = Runtime(
             resolve_device(self.device), self.n_jobs, self.cuda_graph, self.device == "auto"
         )
         front, names, ready, obstacle = self._fit_front(named, is_held_out, seed)
         rows, family = check_training_tasks(
-            None if front else self, ready, self._family_kind, table and table[1]
+            None if front else self, ready, self._family_kind, table and table.all_targets
         )
         raw = cells_before(front[0].steps, named) if front and raw is None else raw
-        rows = with_raw(replace(rows, sizes=table[0]) if table else rows, raw)
+        rows = with_raw(replace(rows, **table.layout) if table else rows, raw)
         offered = Offered(rows, list(range(rows.n_tasks)), obstacle)
         training, n_held_out = offered.select(~is_held_out), int(is_held_out.sum())
-        family = self._weighted(family.scaled(training.rows.y), training.rows.y)
+        family = self._weighted(family, training.rows.y)
         given = (
-            self._spec(family, self._adapt_settings(seed)),
+            self._specs(family, self._adapt_settings(seed), training.rows),
             self._train_settings(),
             self._trainers(family),
         )
@@ -389,6 +400,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         with each_row_once():
             results = adapt_tasks(learner, offered, prior._training_rows, self._claim(), runtime)
             certificates = [each.certificate for each in results]
+            warn_of_targets(learner.family, rows, in_tasks(named, rows))
             warn_of_poor_adaptations(learner, rows, certificates, prior._feature_names, runtime)
         return [
             self._adapted_class(prior=prior, device=self.device)._set_adapted(prior, adapted, X, y)

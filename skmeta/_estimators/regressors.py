@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.frozen import FrozenEstimator
 from torch import Tensor
 
+from skmeta._data.rows import Rows
 from skmeta._estimators.base import (
     DEFAULT_BATCH_SIZE,
     DEFAULT_DELTA,
@@ -19,13 +20,22 @@ from skmeta._estimators.base import (
 from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.task import BaseTaskModel
+from skmeta._families import FAMILIES
 from skmeta._families.base import Family
 from skmeta._families.gaussian import Gaussian
 from skmeta._families.numbers import Numbers
-from skmeta._runtime.sklearn_private import Interval, validate_params
+from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_params
 from skmeta.bounds import Bound
 
 CONFIDENCE_LEVEL = {"confidence_level": [Interval(Real, 0, 1, closed="neither")]}
+
+
+_KINDS = {name: kind for name, kind in FAMILIES.items() if issubclass(kind, Numbers)}
+FAMILY = {"family": [StrOptions({"auto", *_KINDS})]}
+
+
+def _name_of(family: Family) -> str:
+    return next(name for name, kind in _KINDS.items() if isinstance(family, kind))
 
 
 def answers(family: Any, outputs: Tensor, return_std: bool) -> Any:
@@ -34,9 +44,27 @@ def answers(family: Any, outputs: Tensor, return_std: bool) -> Any:
 
 
 class Regression(RegressorMixin, BaseNetworkEstimator):
+    family: str
+
     @property
     def _family_kind(self) -> type[Family]:
-        return Gaussian
+        return FAMILIES.get(self.family, Gaussian)
+
+    def _rivals(self, family: Family, training: Rows) -> list[Family]:
+        if self.family != "auto":
+            return [family]
+        return [rival for kind in _KINDS.values() if (rival := kind.rival(training))]
+
+    def _check_family(self, of_prior: Family) -> None:
+        if self.family not in ("auto", name := _name_of(of_prior)):
+            raise ValueError(
+                f"family is {self.family!r}, but the prior's is {name!r}. Leave it out."
+            )
+
+    @property
+    def family_(self) -> str:
+        """The family that was fitted: "gaussian", "poisson" or "gamma"."""
+        return _name_of(self._family)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict each row's target. It is deterministic, and each row's answer is its own.
@@ -59,7 +87,7 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
 
     @validate_params(CONFIDENCE_LEVEL, prefer_skip_nested_validation=True)
     def predict_interval(self, X: Any, confidence_level: float = 0.9) -> np.ndarray:
-        """Compute a Gaussian interval for each row's target. It is an estimate, not a guarantee.
+        """Compute an interval for each row's target. It is an estimate, not a guarantee.
 
         For a guarantee, certify `skmeta.losses.OutsideTolerance`.
 
@@ -91,6 +119,8 @@ class PACBayesRegressor(BaseTaskModel, Regression):
     prior : MetaPrior or FrozenEstimator, default=None
         A learned prior, or a frozen, fitted `PACBayesMetaRegressor`. None is a broad prior around
         the module's own weights.
+    family : {"auto", "gaussian", "poisson", "gamma"}, default="auto"
+        As in `PACBayesMetaRegressor`. "auto" is the prior's, or is chosen on the rows that move it.
     kl_weight : float > 0, default=None
         Weight of the KL in training. None is the prior's, or is chosen on the rows that move it.
     bound, module, hidden_layer_sizes, standardize, delta, prior_fraction, max_iter, device, \
@@ -101,6 +131,8 @@ random_state, **module_params
     ----------
     certificate_ : Certificate
         Bounds the capped absolute error of `predict_randomized` on new rows of this task.
+    family_ : str
+        The family that was fitted.
     certified_bound_, prior_, n_iter_, n_features_in_, feature_names_in_
         As in `PACBayesClassifier`.
 
@@ -114,11 +146,14 @@ random_state, **module_params
     (True, (200, 2))
     """
 
+    _parameter_constraints: ClassVar[dict] = BaseTaskModel._parameter_constraints | FAMILY
+
     def __init__(
         self,
         prior: MetaPrior | FrozenEstimator | None = None,
         bound: Bound | str | None = None,
         *,
+        family: str = "auto",
         module: torch.nn.Module | type[torch.nn.Module] | None = None,
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         standardize: bool = True,
@@ -132,6 +167,7 @@ random_state, **module_params
     ) -> None:
         self.prior = prior
         self.bound = bound
+        self.family = family
         self.module = module
         self.hidden_layer_sizes = hidden_layer_sizes
         self.standardize = standardize
@@ -147,14 +183,20 @@ random_state, **module_params
 class PACBayesMetaRegressor(BaseMetaLearner[PACBayesRegressor], Regression):
     """Learn a prior from related tasks whose targets are numbers, and certify how it transfers.
 
-    The noise is Gaussian, and its size is learned. The target is scaled inside, and every answer
+    The noise is learned. The target is scaled inside, and every answer
     is in your units. `predict` and `predict_interval` here are for a task without rows.
 
     Parameters
     ----------
+    family : {"auto", "gaussian", "poisson", "gamma"}, default="auto"
+        "gaussian" takes any number, and its noise is the same at every level. "poisson" is for
+        counts and other targets that are not negative, and "gamma" for positive amounts. Those two
+        have a log link: effects multiply, and intervals follow the level. "auto" takes one of them
+        only if it is clearly better on some of the training tasks. A named family refuses a target
+        outside its range. Under "auto", a later negative one is learned as 0, with a warning.
     module : torch.nn.Module instance or class, default=None
         Maps a batch of rows to one number each, in shape (rows, 1). That number stands for the
-        target after it has been centred and scaled.
+        target after it has been centred and scaled, or with a log link for its logarithm.
     kl_weight : float > 0 or "auto", default="auto"
         Weight of the KL in training. Whatever it is, some training tasks join late, to calibrate
         the intervals and to choose the learner.
@@ -170,8 +212,10 @@ batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state
     certificate_, holdout_certificate_ : Certificate
         As in `PACBayesMetaClassifier`, but of `skmeta.losses.AbsoluteError`. Its cap comes from
         the training tasks, and is the certificates' `largest`. They need held-out tasks.
+    family_ : {"gaussian", "poisson", "gamma"}
+        The family that was fitted.
     history_ : skorch.history.History
-        As in `PACBayesMetaClassifier`. "risk" is half the squared error of the scaled target.
+        As in `PACBayesMetaClassifier`. "risk" is the deviance, scaled so that a constant has 1/2.
     prior_, certified_bound_, adapt_layers_, bound_, preprocessor_, n_tasks_, n_iter_, \
 n_features_in_, feature_names_in_
         As in `PACBayesMetaClassifier`.
@@ -189,11 +233,13 @@ n_features_in_, feature_names_in_
     """
 
     _adapted_class = PACBayesRegressor
+    _parameter_constraints: ClassVar[dict] = BaseMetaLearner._parameter_constraints | FAMILY
 
     def __init__(
         self,
         bound: Bound | str | None = None,
         *,
+        family: str = "auto",
         certificate_bound: Bound | str = "auto",
         preprocessor: Any = None,
         module: torch.nn.Module | type[torch.nn.Module] | None = None,
@@ -221,6 +267,7 @@ n_features_in_, feature_names_in_
         **module_params: Any,
     ) -> None:
         self.bound = bound
+        self.family = family
         self.certificate_bound = certificate_bound
         self.preprocessor = preprocessor
         self.module = module

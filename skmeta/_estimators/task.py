@@ -1,6 +1,7 @@
 """The estimator for one task, whatever its kind of target."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -31,7 +32,7 @@ from skmeta._estimators.base import (
     all_or_nothing,
     unless_auto,
 )
-from skmeta._estimators.diagnostics import warn_of_poor_adaptations
+from skmeta._estimators.diagnostics import in_tasks, warn_of_poor_adaptations, warn_of_targets
 from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
 from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.validation import check_training_tasks
@@ -108,6 +109,7 @@ class BaseTaskModel(BaseNetworkEstimator):
             claim = self._claim(n_candidates=outside.n_candidates)
             [adapted] = adapt_tasks(self._learner, offered, seen, claim, runtime)
             self._set_adapted(prior, adapted, rows.X, tasks[None][1])
+            warn_of_targets(self._learner.family, rows, in_tasks(tasks, rows))
             warn_of_poor_adaptations(
                 self._learner, rows, [adapted.certificate], prior._feature_names, runtime
             )
@@ -159,6 +161,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         if learner.family.are_numbers != self._family_kind.are_numbers:
             right = "PACBayesRegressor" if learner.family.are_numbers else "PACBayesClassifier"
             raise ValueError(f"This prior was learned for another kind of target. Use {right}.")
+        self._check_family(learner.family)
         settings, family = self._override(learner.settings), self._weighted(learner.family, None)
         learner = replace(learner, settings=settings, family=family)
         defaults = replace(prior._defaults, delta=self.delta or prior._defaults.delta)
@@ -174,8 +177,8 @@ class BaseTaskModel(BaseNetworkEstimator):
             batch_size=DEFAULT_BATCH_SIZE,
             seed=root_seed(None),
         )
-        spec = self._spec(family, self._override(defaults))
-        learner = from_scratch(offered.rows, spec, device, self.kl_weight is None)
+        specs = partial(self._specs, family, settings := self._override(defaults))
+        learner = from_scratch(offered.rows, settings, specs, device, self.kl_weight is None)
         seen = TrainingRows.of(offered) if self.standardize or family.are_numbers else None
         return MetaPrior(learner, getattr(self, "feature_names_in_", None), seen)
 

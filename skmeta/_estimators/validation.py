@@ -31,7 +31,10 @@ def check_training_tasks(
             values[name] = kind.check(y, rows[name])
         shape = rows[name].shape[1:]
     family = kind.fit(values if other_targets is None else values | {...: other_targets})
-    return Rows.of([(X, family.encode(values[name], X)) for name, X in rows.items()]), family
+    for name, X in rows.items():
+        with naming(name, tasks[name]):
+            values[name] = family.encode(values[name], X)
+    return Rows.of([(X, values[name]) for name, X in rows.items()]), family
 
 
 def _are_plain_arrays(tasks: Collection[RawTask], shape: tuple[int, ...]) -> bool:

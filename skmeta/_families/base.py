@@ -6,12 +6,14 @@ gives predictive outputs: the network's, calibrated, and then any that tell its 
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
 
+from skmeta._data.rows import Rows
 from skmeta._families.costs import EncodedLoss
 from skmeta._families.links import Link
 from skmeta._runtime.device import to_device
@@ -47,6 +49,7 @@ class Family(Link):
     are_shared: ClassVar[bool] = True  # whether a target means the same in every task
     are_numbers: ClassVar[bool] = False  # whose scale and default loss are read from tasks
     has_noise: ClassVar[bool] = False  # whose size must be learned, as it is part of every answer
+    noise_has_shape: ClassVar[bool] = False  # which `widened` learns, and a temperature cannot
     # A few lucky query rows must not sharpen predictions.
     temperatures: ClassVar[np.ndarray] = np.geomspace(1, 8, 22)
 
@@ -108,7 +111,7 @@ class Family(Link):
         """Those worth trying, in turn."""
         return (HeadRecipe(),)
 
-    def scaled(self, encoded: np.ndarray) -> Self:
+    def scaled(self, rows: Rows) -> Self:
         """With whatever training needs to know of the training tasks' targets."""
         return self
 
@@ -118,10 +121,16 @@ class Family(Link):
         return self
 
     @abstractmethod
-    def for_training(
-        self, encoded: np.ndarray, sizes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Tasks' targets as `losses` takes them, and the rows' weights unless all are 1."""
+    def for_training(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+        """Targets as `losses` takes them, and the family's weights for rows unless all are 1."""
+
+    def for_scoring(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+        """The same, for outputs that have been `offset`."""
+        return self.for_training(rows)
+
+    def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
+        """Marks for targets that adapting does not take as they are, and what becomes of them."""
+        return iter(())
 
     def risks_and_slopes(
         self, outputs: Tensor, y: Tensor, row_weights: Tensor
@@ -135,6 +144,12 @@ class Family(Link):
         """What `losses` must be divided by to be in nats."""
         return 1.0
 
+    def noise_losses(
+        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
+    ) -> Tensor | None:
+        """What `refit` should get in place of `losses`, given a last layer's row weights."""
+        return None
+
     def refit(self, mean_loss: float) -> Self:
         """With the dispersion moved towards the one that explains this mean of `losses`."""
         return self
@@ -144,6 +159,10 @@ class Family(Link):
         return self
 
     # Predicting, and calibrating on validation tasks.
+
+    def offset(self, outputs: Tensor, offsets: np.ndarray | None) -> Tensor:
+        """Outputs for rows with these offsets, (tasks, rows). Only a log link has any."""
+        return outputs
 
     @abstractmethod
     def decide(self, outputs: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from skmeta._data.forms import is_missing
+from skmeta._data.rows import Rows
 from skmeta._families.base import Family, HeadRecipe
 from skmeta._families.costs import CostTable, EncodedLoss, Mismatch
 from skmeta._families.links import PROBIT, Link, Logistic
@@ -164,10 +165,8 @@ class Classes(_Softmax):
     def is_known(self, encoded: np.ndarray) -> np.ndarray:
         return encoded != _UNKNOWN
 
-    def for_training(
-        self, encoded: np.ndarray, sizes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        known = self.is_known(encoded)
+    def for_training(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+        encoded, sizes, known = rows.y, rows.sizes, self.is_known(rows.y)
         codes, weights = encoded * known, known.astype(np.float32)
         if self.balance_each_task:
             tasks = owners(sizes)
@@ -239,8 +238,8 @@ class OwnClasses(_Softmax):
             raise ValueError(NEEDS_ROWS)
         return self.of_task(values, rows).encode(values, rows)
 
-    def for_training(self, encoded: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, None]:
-        return encoded, None
+    def for_training(self, rows: Rows) -> tuple[np.ndarray, None]:
+        return rows.y, None
 
     def refusal(self, n_outputs: int | None) -> str | None:
         return None if n_outputs else "a vector of logits"  # each task gets its own last layer

@@ -25,6 +25,7 @@ class Link(ABC):
     curvature_is_exact: ClassVar[bool] = True
     # Outputs that are divided by sqrt(1 + this * variance) average over the posterior.
     averaging: float = 0.0
+    most_lift: ClassVar[float | None] = None  # a log link adds that product instead, up to this
 
     @abstractmethod
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ its own rows, and (up to rounding) not on the tasks that are stacked with it.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -25,6 +25,7 @@ from skmeta._learners.settings import AdaptSettings
 from skmeta._network.network import Network
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.device import to_numpy
+from skmeta._runtime.hashing import owners
 from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Runtime
@@ -32,6 +33,7 @@ from skmeta.nn import ExportedNetwork
 
 Fit = Callable[["Solver", np.ndarray, Rows], FixedStack]  # from a stack's indices and its rows
 
+_MOST_COPIES = 8
 _ONLY_TASK = np.zeros(1, dtype=int)
 
 
@@ -85,6 +87,13 @@ class Learner(ABC):
     def network_on(self, device: torch.device) -> Network:
         return self.network.on(device, self.prior.mean)
 
+    def weighed(self, rows: Rows) -> Rows:
+        """Rows whose weights are ready to adapt on. A small whole weight becomes so many copies."""
+        if rows.weight is not None:
+            copies = rows.weight.clip(1, _MOST_COPIES).astype(int)
+            rows = replace(rows, weight=rows.weight / copies).take(owners(copies))
+        return self.settings.in_unit_weights(rows)
+
     def adapt(
         self, job: Callable[..., Any], runtime: Runtime, support: Rows, *others: Rows
     ) -> list[tuple[np.ndarray, Any]]:
@@ -105,7 +114,7 @@ class Learner(ABC):
         self, support: Rows, query: Rows, runtime: Runtime, fit: Fit | None = None
     ) -> Tensor:
         """The `outputs` for all query rows, each after adapting on its task's support rows."""
-        job = partial(_query_outputs, fit)
+        job, support = partial(_query_outputs, fit), self.weighed(support)
         parts = [(query.places(s), part) for s, part in self.adapt(job, runtime, support, query)]
         if len(places := query.places(support.sizes == 0)):
             outputs = self.outputs(self.unadapted[0], query.X[places], runtime.device)
@@ -115,7 +124,7 @@ class Learner(ABC):
         whole = parts[0][1].new_full(shape, -torch.inf)
         for places, part in parts:
             whole[0, : len(part), places] = part
-        return whole
+        return self.family.offset(whole, None if query.offset is None else query.offset[None])
 
     def query_risks(
         self, support: Rows, query: Rows, loss: EncodedLoss, runtime: Runtime
@@ -148,8 +157,9 @@ class Learner(ABC):
         """A module on the CPU that gives the predictor's outputs from raw rows."""
         (module, temperature), scaling = self.as_module(predictor, order), self.network.scaling
         calibration = self.family.exported(temperature, predictor.shrinkage)
+        is_log = self.family.most_lift is not None
         return ExportedNetwork(
-            module, scaling.center, scaling.scale, scaling.limit, *calibration
+            module, scaling.center, scaling.scale, scaling.limit, *calibration, is_log
         ).eval()
 
 
@@ -214,15 +224,22 @@ class Solver(ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """`GibbsStack.risks` on the support rows that did not move the prior."""
 
-        def costs(y: np.ndarray, outputs: Tensor) -> np.ndarray:
-            return loss.costs(y, to_numpy(self.learner.family.decide(outputs)))[..., 0]
+        family, y, offset = self.learner.family, rows.host.y, rows.host.offset
+
+        def costs(places: np.ndarray, outputs: Tensor) -> np.ndarray:
+            outputs = family.offset(outputs, None if offset is None else offset[places])
+            return loss.costs(y[places], to_numpy(family.decide(outputs)))[..., 0]
 
         measured = rows.after(self.learner.settings.n_prior_rows(rows.sizes))
         return gibbs.risks(measured, costs, generator(seed, self.network.device), share_draws)
 
 
-def diverged() -> ValueError:
-    return ValueError(
+class Diverged(ValueError):
+    pass
+
+
+def diverged() -> Diverged:
+    return Diverged(
         "Training diverged. Lower learning_rate, keep standardize=True, and check that the "
         "module gives finite outputs."
     )

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from skmeta._learners.rows import TaskRows
 
-# From encoded targets (tasks, rows) and outputs (tasks, outputs, rows) to each row's cost.
+# From places in a `TaskRows` (tasks, rows) and outputs (tasks, outputs, rows) to each row's cost.
 RowCosts = Callable[[np.ndarray, Tensor], np.ndarray]
 DRAWS_PER_BLOCK, DRAWS_PER_TASK = 256, 10**5
 _FEWEST_PASSES, _MOST_PASSES = 4, 50
@@ -55,5 +55,5 @@ class GibbsStack(ABC):
         passes = np.clip(in_all // rows.sizes, _FEWEST_PASSES, _MOST_PASSES)
         for block in rows.blocks(passes * rows.sizes, at_once):
             outputs = self.draw_outputs(block.tasks, block.X, generator, share_draws)
-            sums[block.tasks] += (costs(rows.encoded[block.rows], outputs) * block.counted).sum(1)
+            sums[block.tasks] += (costs(block.rows, outputs) * block.counted).sum(1)
         return sums / (passes * rows.sizes), passes

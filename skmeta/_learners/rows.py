@@ -32,24 +32,27 @@ class TaskRows:
 
     Selecting tasks or parts of tasks changes only `starts` and `sizes`, which stay on the
     host. The rows are never copied. `y` and `weights` are for training; losses are counted
-    against `encoded`.
+    against the targets of `host`.
     """
 
     X: Tensor
     y: Tensor
     weights: Tensor | None
     family: Family
-    encoded: np.ndarray
+    host: Rows
     starts: np.ndarray
     sizes: np.ndarray
+    trust: np.ndarray | None = None  # in the rows' features
 
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling, family: Family, network: Network) -> "TaskRows":
         """Scale the rows, move them to the device, and pass them through the frozen layers."""
-        y, weights = family.for_training(rows.y, rows.sizes)
+        (y, own), trust = family.for_training(rows), scaling.trust(rows.X)
+        weights = combined(own, trust, rows.weight)
         on_device = None if weights is None else to_device(weights, network.device)
         X, y_there = encode(rows.X, scaling, network), to_device(y, network.device)
-        return cls(X, y_there, on_device, family, rows.y, rows.starts, rows.sizes)
+        host = replace(rows, X=np.empty((len(y), 0)), raw=None)
+        return cls(X, y_there, on_device, family, host, rows.starts, rows.sizes, trust)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -62,8 +65,10 @@ class TaskRows:
         part = replace(self, sizes=counts)
         if self.weights is None:
             return part
-        weights, places = np.zeros(len(self.encoded), dtype=np.float32), part.places()
-        own = self.family.for_training(self.encoded[places], counts)[1]
+        weights, places = np.zeros(len(self.host.y), dtype=np.float32), part.places()
+        rows, trust = self.host.take(places, counts), self.trust
+        own = self.family.for_training(rows)[1]
+        own = combined(own, None if trust is None else trust[places], rows.weight)
         weights[places] = 1 if own is None else own
         return replace(part, weights=to_device(weights, self.y.device))
 
@@ -91,6 +96,12 @@ class TaskRows:
 
     def each_once(self, network: Network) -> Iterator[Block]:
         return self.blocks(self.sizes, int(min(network.rows_at_once(len(self)), self.sizes.max())))
+
+
+def combined(*weights: np.ndarray | None) -> np.ndarray | None:
+    """The product of rows' weights, where None stands for all 1."""
+    given = [each for each in weights if each is not None]
+    return np.prod(given, axis=0).astype(np.float32) if given else None
 
 
 def of_tasks(values: Tensor, tasks: np.ndarray) -> Tensor:

@@ -1,6 +1,6 @@
 """The settings that users choose: those of adapting, and those that only training reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +25,10 @@ class AdaptSettings:
     batch_size: int
     seed: int
     shuffle_by: Literal["rows", "size"] = "rows"  # see `row_order`; format 1 has "size"
+    unit_weight: float = 1.0  # the training rows' mean weight, which counts as one row
+
+    def in_unit_weights(self, rows: Rows) -> Rows:
+        return rows if rows.weight is None else replace(rows, weight=rows.weight / self.unit_weight)
 
     def n_prior_rows(self, sizes: np.ndarray) -> np.ndarray:
         """How many of each task's first rows move the prior. At least one row is left."""

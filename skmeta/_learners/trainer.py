@@ -111,7 +111,7 @@ class Trainer(ABC):
         _set_rate(group, rate)
         self.n_steps += n_steps
         risks = self._risks / self.family.dispersion
-        self.family = self.family.refit(self._risks.mean().item())
+        self.family = self.family.refit(self._noise_risk())
         loss = tangent.task_weights @ (risks + tangent.prices * self._kls)
         return {
             "train_loss": loss.item() + tangent.hyper_price * hyper_kl,
@@ -120,6 +120,9 @@ class Trainer(ABC):
             "hyper_kl": hyper_kl,
             "bound": tangent.value,
         }
+
+    def _noise_risk(self) -> float:
+        return self._risks.mean().item()
 
     def close(self) -> None:
         """Free the rows and the weights now. Its steps refer back to it, so nothing else would."""

@@ -17,6 +17,7 @@ from skmeta._data.rows import Rows
 from skmeta._families.base import Family, Shrinkage
 from skmeta._families.costs import mean_by_task
 from skmeta._learners.base import Learner
+from skmeta._learners.rows import combined
 from skmeta._network.network import Network
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.seeds import Stream, derive
@@ -84,11 +85,13 @@ def _episodes(rows: Rows, sizes: np.ndarray, limit: int) -> Episodes:
     )
 
 
-def targets_of(rows: Rows, family: Family) -> tuple[Tensor, Tensor]:
+def targets_of(rows: Rows, family: Family, are_offset: bool = True) -> tuple[Tensor, Tensor]:
     """As training takes them, and the rows' weights, as one stack of shape (1, rows)."""
-    y, weights = family.for_prior.for_training(rows.y, rows.sizes)
-    weights = np.ones(len(y)) if weights is None else weights.astype(float)
-    return torch.tensor(y)[None], torch.tensor(weights)[None]
+    family = family.for_prior
+    y, own = family.for_scoring(rows) if are_offset else family.for_training(rows)
+    return torch.tensor(y)[None], torch.tensor(combined(np.ones(len(y)), own, rows.weight))[
+        None
+    ].double()
 
 
 def log_losses(outputs: Iterable[Tensor], query: Rows, family: Family) -> np.ndarray:
@@ -110,7 +113,7 @@ def fit_shrinkage(
     family, some = learner.family, validation.select(slice(_MOST_UNADAPTED)).first(_MOST_UNADAPTED)
 
     def by_task(rows: Rows) -> tuple[Tensor, Tensor]:
-        y, weights = targets_of(rows, family)
+        y, weights = targets_of(rows, family, are_offset=False)
         return y, weights / torch.tensor(rows.sizes.repeat(rows.sizes))
 
     constant = family.best_constant(*map(torch.flatten, by_task(training)))

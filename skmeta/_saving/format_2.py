@@ -17,6 +17,7 @@ def upgraded(state: State) -> State:
             variance = state["likelihood"]["variance"]
             widenings = link.get("noise_variance", variance) / variance, link.get("widening", 1.0)
             family = family | {"_record": "gaussian", "variance": variance, "widenings": widenings}
+            family["by_majority"] = True
         state = state | {"targets": family}
         if "caution" in link:
             state["blind_link"] = {

@@ -14,7 +14,7 @@ from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._learners.all_layers.plain_prior import PlainTrainer
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
-from skmeta._learners.base import Learner
+from skmeta._learners.base import Diverged, Learner
 from skmeta._learners.last_layer.blind_head import BlindTrainer
 from skmeta._learners.last_layer.trainer import LastLayerTrainer, NoLastLayer
 from skmeta._learners.settings import TrainSettings, order_by_size
@@ -57,49 +57,64 @@ def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trai
 
 def fit_prior(
     rows: Rows,
-    spec: LearnerSpec,
+    specs: Sequence[LearnerSpec],
     settings: TrainSettings,
     trainers: Trainers,
     runtime: Runtime,
     *,
     draw: bool,
 ) -> MetaFit:
-    """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre."""
+    """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre.
+
+    The `specs` differ in their families. The first trainer chooses among those.
+    """
     callbacks.check(settings.callbacks)
-    seed, family, waiting = spec.settings.seed, spec.family, np.zeros(0, dtype=int)
+    seed, family, waiting = specs[0].settings.seed, specs[0].family, np.zeros(0, dtype=int)
     if (settings.kl_weight is None or family.has_noise) and family.are_shared:
         waiting = pick_validation_tasks(rows.sizes, seed)
     if not len(waiting):
         trainers = trainers[-1:] if settings.adapt_layers == "auto" else trainers[:1]
+        specs = specs[:1]
+    unit = 1.0 if rows.weight is None else float(rows.weight.mean())
+    rows = replace(specs[0].settings, unit_weight=unit).in_unit_weights(rows)
     rows = replace(rows, raw=None).take(order_by_size(rows, seed), rows.sizes)
-    validation, build = rows.select(waiting), partial(spec.build, rows, runtime.device)
+    validation = rows.select(waiting)
 
     def train(
-        kind: Callable[..., Trainer], settings: TrainSettings, selection: Selection | None
+        spec: LearnerSpec,
+        kind: Callable[..., Trainer],
+        settings: TrainSettings,
+        selection: Selection | None,
     ) -> MetaFit:
         graphed = runtime.cuda_graph and not callbacks.watch_gradients(settings.callbacks)
-        here = Runtime(runtime.device, cuda_graph=graphed)
+        here, build = (
+            Runtime(runtime.device, cuda_graph=graphed),
+            partial(spec.build, rows, runtime.device),
+        )
         with full_precision(runtime.device), closing(kind(build, rows, settings, here)) as trainer:
             history, early = _run(trainer, waiting, validation, selection)
             unpaid = trainer.unpaid if draw else "the prior was learned on these very tasks"
-            learner, hyper_kl = trainer.finish(
-                derive(seed, Stream.DEPLOYED_PRIOR) if draw else None
-            )
+            deployed = derive(seed, Stream.DEPLOYED_PRIOR) if draw else None
+            learner, hyper_kl = trainer.finish(deployed)
         # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
-        hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(trainers))
-        learner = replace(learner, family=learner.family.trained())
-        return MetaFit(
-            learner, history, hyper_kl, unpaid, (early, validation) if early else (learner, rows)
-        )
+        hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(specs) * len(trainers))
+        rehearsal = (early, validation) if early else (learner, rows)
+        own = replace(learner.settings, unit_weight=unit)
+        learner = replace(learner, family=learner.family.trained(), settings=own)
+        return MetaFit(learner, history, hyper_kl, unpaid, rehearsal)
 
-    if len(trainers) == 1:
-        return train(trainers[0], settings, None)
-    selection = Selection(validation, runtime)
+    if len(specs) * len(trainers) == 1:
+        return train(specs[0], trainers[0], settings, None)
+    selection, quiet = Selection(validation, runtime), replace(settings, callbacks=[])
+    winners: list[tuple[LearnerSpec, Callable[..., Trainer], MetaFit]] = []
+    may_lack = [NoLastLayer] if settings.adapt_layers == "auto" else []
     for kind in trainers:
-        with suppress(Lost, *([NoLastLayer] if settings.adapt_layers == "auto" else [])):
-            winner = kind, train(kind, replace(settings, callbacks=[]), selection)
+        for spec in [winners[-1][0]] if winners else specs:
+            with suppress(Lost, *may_lack, *([Diverged] if winners else [])):
+                winners.append((spec, kind, train(spec, kind, quiet, selection)))
+    spec, kind, fitted = winners[-1]
     # Callbacks are meant to see one training run, and the one that counts.
-    return train(winner[0], settings, None) if settings.callbacks else winner[1]
+    return train(spec, kind, settings, None) if settings.callbacks else fitted
 
 
 def _run(
@@ -114,7 +129,7 @@ def _run(
         trainer.validate(validation)
         early = trainer.finish(None)[0]
         if selection is not None:
-            selection.enter(trainer, early)
+            selection.enter(early, trainer.network)
 
     def before_round() -> None:
         if len(waiting) and not early and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:

@@ -1,44 +1,87 @@
-"""Choosing among learners on the validation tasks."""
+"""Choosing among learners and families on the validation tasks."""
+
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from skmeta._data.rows import Rows
+from skmeta._families.costs import mean_by_task
+from skmeta._families.numbers import Numbers
 from skmeta._learners.base import Learner
-from skmeta._learners.trainer import Trainer
-from skmeta._learners.validation import Episodes, log_losses, validation_episodes
+from skmeta._learners.validation import Episodes, log_losses, targets_of, validation_episodes
+from skmeta._network.network import Network
 from skmeta._runtime.workers import Runtime
 
 # So few tasks can hardly tell the learners apart, and shared layers memorise the few others.
 _ENOUGH_TASKS, _BENEFIT_OF_THE_DOUBT = 5, -2  # in standard errors
+_CLEARLY, _MOST_SQUARED_ERROR = 2, 1.03  # what a log link must gain, and may lose
+_LEVELS = (0.5, 0.9)
 
 
 class Lost(Exception):
     """Stops the training of a learner that did not do clearly better than an earlier one."""
 
 
+class _Entry(NamedTuple):
+    learner: Learner
+    outputs: list[torch.Tensor]  # for each number of support rows
+
+
 class Selection:
-    """Scores every learner by its log loss on the same episodes, and remembers the best."""
+    """Scores every learner on the same episodes, and remembers the best."""
 
     def __init__(self, tasks: Rows, runtime: Runtime) -> None:
         self._tasks, self._runtime = tasks, runtime
         self._levels: list[Episodes] = []
-        self._best: list[np.ndarray] = []
+        self._best: _Entry | None = None
 
-    def enter(self, trainer: Trainer, learner: Learner) -> None:
-        """Raise `Lost` unless `learner` beats the best so far by more than a standard error."""
+    def enter(self, learner: Learner, network: Network) -> None:
+        """Raise `Lost` unless `learner` clearly beats the best so far."""
         # Learners differ most with few rows, where a blind head lacks some classes altogether.
         self._levels = self._levels or validation_episodes(
-            self._tasks, learner, trainer.network, always_few=True
+            self._tasks, learner, network, always_few=True
         )
-        losses = [
-            log_losses([learner.query_outputs(*level, self._runtime)], level.query, learner.family)
-            for level in self._levels
-        ]
-        if self._best:
-            gains = [best - loss for best, loss in zip(self._best, losses, strict=True)]
-            is_favoured = not trainer.shares_layers and self._tasks.n_tasks < _ENOUGH_TASKS
-            margin = _BENEFIT_OF_THE_DOUBT if is_favoured else 1
-            error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
-            if not sum(gain.mean() for gain in gains) > margin * error:
+        new = _Entry(
+            learner, [learner.query_outputs(*each, self._runtime) for each in self._levels]
+        )
+        if best := self._best:
+            is_same = type(best.learner.family) is type(learner.family)
+            if not (self._is_better_learner if is_same else self._is_better_family)(new, best):
                 raise Lost
-        self._best = losses
+        self._best = new
+
+    def _is_better_learner(self, new: _Entry, best: _Entry) -> bool:
+        gains = [
+            log_losses([theirs], level.query, best.learner.family)
+            - log_losses([ours], level.query, new.learner.family)
+            for level, ours, theirs in zip(self._levels, new.outputs, best.outputs, strict=True)
+        ]
+        is_favoured = new.learner.layers == "all" and self._tasks.n_tasks < _ENOUGH_TASKS
+        margin = _BENEFIT_OF_THE_DOUBT if is_favoured else 1
+        error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
+        return bool(sum(gain.mean() for gain in gains) > margin * error)
+
+    def _is_better_family(self, new: _Entry, best: _Entry) -> bool:
+        """Densities of counts and of amounts do not compare, but intervals and errors do."""
+        query = Rows.followed_by(*(level.query for level in self._levels))
+        weights = targets_of(query, best.learner.family)[1][0].numpy()
+        (ours, our_means), (theirs, their_means) = (_scored(e, query.y) for e in (new, best))
+        errors = [weights @ np.square(means - query.y) for means in (our_means, their_means)]
+        # Each task counts alike, whatever its level.
+        sizes = mean_by_task((weights * (ours + theirs))[:, None], query.sizes)[query.owners]
+        gains = (weights * (theirs - ours))[:, None] / (sizes + 1e-300)
+        gains = mean_by_task(gains, query.sizes) if query.n_tasks >= _ENOUGH_TASKS else gains
+        margin = -1 if (their_means < 0).any() else _CLEARLY  # as no target was negative
+        is_better = gains.mean() > margin * gains.std() / len(gains) ** 0.5
+        return bool(is_better and errors[0] <= _MOST_SQUARED_ERROR * errors[1])
+
+
+def _scored(entry: _Entry, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's interval score (Gneiting and Raftery 2007), and its prediction."""
+    family, outputs, scores = entry.learner.family, torch.cat(entry.outputs, 2), np.zeros(len(y))
+    assert isinstance(family, Numbers)
+    for level in _LEVELS:
+        low, high = family.intervals(outputs, level).T
+        scores += (1 - level) / 2 * (high - low) + np.abs(y - y.clip(low, high))
+    return scores, family.decide(outputs)[0].numpy()

@@ -1,5 +1,7 @@
 """Learners with a broad prior: where meta-training starts, and what one task alone gets."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,15 +10,16 @@ import torch
 from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
-from skmeta._learners.all_layers.choice import Candidates, Choice, choose
+from skmeta._learners.all_layers.choice import choose
 from skmeta._learners.all_layers.learner import AllLayersLearner
-from skmeta._learners.base import Learner
+from skmeta._learners.base import Diverged, Learner
 from skmeta._learners.gaussians import Prior
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.network import Network
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.workers import Runtime
 from skmeta._training.architecture import N_TRIAL_ROWS, Architecture
+from skmeta._training.selection import Lost, Selection
 
 # From scratch the noise is unknown, and a KL weight stands in for its variance.
 _FIRST_KL_WEIGHTS, _FEWEST_TO_CHOOSE = (0.3, 0.05, 0.01, 0.002), 8
@@ -52,25 +55,43 @@ class LearnerSpec:
 
 
 def from_scratch(
-    task: Rows, spec: LearnerSpec, device: torch.device, choose_kl_weight: bool
+    task: Rows,
+    settings: AdaptSettings,
+    specs_for: Callable[[Rows], Sequence[LearnerSpec]],
+    device: torch.device,
+    choose_kl_weight: bool,
 ) -> Learner:
     """Only the rows that move the prior, or all if none do, shape its randomised predictor."""
-    settings = spec.settings
     seen = task.take(settings.row_order(task)[: settings.n_prior_rows(task.sizes)[0] or None])
-    spec = replace(spec, family=spec.family.scaled(seen.y))
-    learner = spec.build(seen, device, are_all_rows=False)[0]
-    if not spec.family.has_noise or len(task.y) < 2:
-        return learner
-    # A wide prior's noise would blur the fit, which classes forgive but numbers do not.
-    learner = replace(learner, prior=replace(learner.prior, std=_FIRST_SPREAD * learner.prior.std))
+    specs, runtime = specs_for(seen), Runtime(device)
+    if not specs[0].family.has_noise or len(task.y) < 2:
+        return specs[0].build(seen, device, are_all_rows=False)[0]
+    may_choose = len(seen.y) >= _FEWEST_TO_CHOOSE
+    specs, seen_rows = specs if may_choose else specs[:1], seen.take(settings.row_order(seen))
 
-    def best(rows: Rows, candidates: Candidates) -> Choice:
-        return choose(learner, rows.take(settings.row_order(rows)), candidates, Runtime(device))
+    def calibrated(learner: AllLayersLearner, rows: Rows, *kl_weights: float) -> AllLayersLearner:
+        kl_weight, _, temperatures, family = choose(
+            learner, rows, [(weight, 0.0) for weight in kl_weights], runtime
+        )
+        own = replace(settings, kl_weight=kl_weight)
+        return replace(
+            learner, settings=own, temperatures=temperatures, family=family or learner.family
+        )
 
-    kl_weight = settings.kl_weight
-    if choose_kl_weight and len(seen.y) >= _FEWEST_TO_CHOOSE:
-        kl_weight = best(seen, [(weight, 0.0) for weight in _FIRST_KL_WEIGHTS]).kl_weight
-    temperatures = best(task, [(kl_weight, 0.0)]).temperatures
-    return replace(
-        learner, settings=replace(settings, kl_weight=kl_weight), temperatures=temperatures
+    selection = Selection(seen_rows, runtime)
+    learners: list[AllLayersLearner] = []
+    weights = _FIRST_KL_WEIGHTS if choose_kl_weight else [settings.kl_weight]
+    for spec in specs:
+        learner, network = spec.build(seen, device, are_all_rows=False)
+        # A wide prior's noise would blur the fit, which classes forgive but numbers do not.
+        narrow = replace(learner.prior, std=_FIRST_SPREAD * learner.prior.std)
+        learner = replace(learner, prior=narrow)
+        with suppress(Lost, *([Diverged] if learners else [])):
+            if may_choose and len(specs) * len(weights) > 1:
+                learner = calibrated(learner, seen_rows, *weights)
+            if len(specs) > 1:
+                selection.enter(learner, network)
+            learners.append(learner)
+    return calibrated(
+        learners[-1], task.take(settings.row_order(task)), learners[-1].settings.kl_weight
     )

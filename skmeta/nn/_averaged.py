@@ -19,6 +19,8 @@ class AveragedLinear(nn.Module):
         Their scaled covariance.
     floor : float
         What is added under the root.
+    most_lift : float, default=None
+        For a log link: ``z @ covariance @ z`` is added instead, but no more than this.
 
     Examples
     --------
@@ -29,15 +31,21 @@ class AveragedLinear(nn.Module):
     """
 
     covariance: Tensor
+    most_lift: float | None = None
 
-    def __init__(self, weight: Tensor, covariance: Tensor, floor: float) -> None:
+    def __init__(
+        self, weight: Tensor, covariance: Tensor, floor: float, most_lift: float | None = None
+    ) -> None:
         super().__init__()
         self.weight = nn.Parameter(weight.float())
         self.register_buffer("covariance", covariance.float())
         self.floor = floor
+        self.most_lift = most_lift
 
     def forward(self, X: Tensor) -> Tensor:
         """Compute the logits for a batch of inputs."""
         z = nn.functional.pad(X, (0, 1), value=1.0)
         variances = ((z @ self.covariance) * z).sum(1, keepdim=True).clamp(min=0)
+        if self.most_lift is not None:
+            return z @ self.weight.T + variances.clamp(max=self.most_lift)
         return z @ self.weight.T * torch.rsqrt(self.floor + variances)

@@ -1,5 +1,8 @@
 """An adapted network that stands on its own."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
@@ -16,12 +19,14 @@ class ExportedNetwork(nn.Module):
         The network with its adapted weights.
     center, scale : array-like
         The standardisation. Both broadcast against one row.
-    limit : float
-        Where standardised values are clipped.
+    limit : float or array-like of shape (2, ...)
+        Where standardised values are clipped: on both sides, or below and above in each column.
     temperature : float
         What the outputs are divided by.
     offsets : array-like, default=None
         What is then added to each output.
+    log_link : bool, default=False
+        Whether all that is the logarithm of the result.
 
     Examples
     --------
@@ -34,15 +39,18 @@ class ExportedNetwork(nn.Module):
 
     center: Tensor
     scale: Tensor
+    limit: Any
+    log_link = False
 
     def __init__(
         self,
         module: nn.Module,
         center: ArrayLike,
         scale: ArrayLike,
-        limit: float,
+        limit: float | ArrayLike,
         temperature: float,
         offsets: ArrayLike | None = None,
+        log_link: bool = False,
     ) -> None:
         super().__init__()
         self.module = module
@@ -50,11 +58,17 @@ class ExportedNetwork(nn.Module):
         self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
         if offsets is not None:
             self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.float32))
-        self.limit = limit
+        if np.ndim(limit):
+            self.register_buffer("limit", torch.tensor(limit, dtype=torch.float32))
+        else:
+            self.limit = limit
         self.temperature = temperature
+        self.log_link = log_link
 
     def forward(self, X: Tensor) -> Tensor:
         """Compute the outputs for a batch of raw rows."""
-        scaled = ((X - self.center) / self.scale).clamp(-self.limit, self.limit)
+        ends = self.limit if isinstance(self.limit, Tensor) else (-self.limit, self.limit)
+        scaled = ((X - self.center) / self.scale).clamp(ends[0], ends[1])
         outputs = self.module(scaled.to(self.center.dtype)) / self.temperature
-        return outputs + getattr(self, "offsets", 0)
+        outputs = outputs + getattr(self, "offsets", 0)
+        return outputs.exp() if self.log_link else outputs

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 import joblib
+import numpy as np
+import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -23,11 +25,28 @@ meta = skmeta.PACBayesMetaClassifier(preprocessor=PCA(4), **small)
 pipe = make_pipeline(skmeta.TaskWise(StandardScaler()), meta).fit(known)
 prior = skmeta.extract_prior(pipe)
 
-for name, saved, seen in (
-    ("preprocessed_pipeline", pipe, known),
-    ("extracted_prior", prior, known),
-    ("preprocessed_model", prior.adapt(task[0][:12], task[1][:12]), None),
-):
+
+def save(name, saved, task, known=None):
     then = answers(copy.deepcopy(saved), task)
-    file = {"saved": saved, "task": task, "known": seen, "answers": then}
+    file = {"saved": saved, "task": task, "known": known, "answers": then}
     joblib.dump(file, Path(sys.argv[1]) / f"{name}.joblib", compress=3)
+
+
+save("preprocessed_pipeline", pipe, task, known)
+save("extracted_prior", prior, task, known)
+save("preprocessed_model", prior.adapt(task[0][:12], task[1][:12]), task)
+
+rng = np.random.default_rng(0)
+table = pd.DataFrame(
+    {
+        "shop": rng.integers(30, size=500),
+        "days": rng.choice([2, 6], 500),
+        "price": rng.lognormal(0, 1.5, 500),
+    }
+)
+sales = 1 + rng.poisson(table["days"] * (1 + table["shop"] % 3))
+for family in ("poisson", "gamma"):
+    meta = skmeta.PACBayesMetaRegressor(family=family, **small)
+    model = skmeta.GroupedRegressor(meta, groups="shop", exposure="days")
+    model.fit(table[:440], sales[:440], sample_weight=1 + np.arange(440) % 2)
+    save(f"grouped_{family}", model, (table[440:].to_dict("list"), sales[440:]))

@@ -38,7 +38,10 @@ def test_scikit_learn_contract(estimator, check, request):
         GroupedClassifier(quick(max_iter=10, adapt_layers="last", kl_weight=1), groups=0),
         GroupedRegressor(quick_regressor(max_iter=10), groups=0),
     ],
-    expected_failed_checks=lambda _: {"check_estimators_pickle": "it puts NaN among the ids"},
+    expected_failed_checks=lambda _: {
+        "check_estimators_pickle": "it puts NaN among the ids",
+        "check_sample_weight_equivalence_on_dense_data": "the mean weight counts as one row",
+    },
 )
 def test_the_grouped_estimators_keep_it_too(estimator, check):
     check(estimator)

@@ -239,9 +239,11 @@ def test_one_wild_target_moves_little(layers):
         return task[0], np.append(-1e12, task[1][1:])
 
     plain = quick_regressor(adapt_layers=layers, holdout=0).fit(TASKS)
-    meta = quick_regressor(adapt_layers=layers, holdout=0).fit([spoiled(TASKS[0]), *TASKS[1:]])
+    with pytest.warns(UserWarning, match="row 0 of task 0 lies far"):
+        meta = quick_regressor(adapt_layers=layers, holdout=0).fit([spoiled(TASKS[0]), *TASKS[1:]])
     assert rmse(meta) < 1.1 * rmse(plain)
-    assert rmse(plain, list(map(spoiled, LONG))) < 1.1 * rmse(plain)
+    with pytest.warns(UserWarning, match="and 96 more"):
+        assert rmse(plain, list(map(spoiled, LONG))) < 1.1 * rmse(plain)
 
 
 @pytest.mark.parametrize("n_rows", [9, 100])

@@ -26,6 +26,7 @@ from skmeta._compose.walk import walk
 from skmeta._data import splits
 from skmeta._data.rows import Rows
 from skmeta._estimators.base import all_or_nothing
+from skmeta._estimators.diagnostics import warn_of_targets
 from skmeta._estimators.functions import unwrap
 from skmeta._estimators.grouped import columns
 from skmeta._estimators.grouped.encoder import TableEncoder
@@ -34,9 +35,10 @@ from skmeta._estimators.grouped.serving import Server
 from skmeta._estimators.grouped.store import RowStore, Segment
 from skmeta._estimators.grouped.table import Layout, Table, TaskRuns
 from skmeta._estimators.grouped.training import fit_pipeline, with_encoder
-from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._estimators.meta import BaseMetaLearner, OneTable
 from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
 from skmeta._families.base import Family
+from skmeta._runtime.hashing import runs
 from skmeta._runtime.seeds import root_seed
 from skmeta._runtime.sklearn_private import StrOptions, validate_params
 from skmeta._runtime.versioned import State, VersionedEstimator
@@ -55,11 +57,13 @@ _NO_IDS = (
     "The frozen estimator holds no ids. This assumes that it was trained on none of these tasks, "
     "not even on other rows of theirs."
 )
+_UNWEIGHTED = "Rows had weights. This counts each row alike, and leaves out those of weight 0."
 _LATER_ROWS = "For the tasks that you have, call certify on later rows."
 
 
 class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     _meta_class: ClassVar[type[BaseMetaLearner]]
+    exposure: Any = None
     _encoder: TableEncoder | None = None  # with the rare values that `estimator_` lacks
     _outer_rows: np.ndarray | None = None  # hashes of what went into a pipeline around this
     _parameter_constraints: ClassVar[dict] = {
@@ -141,7 +145,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def _notes(self) -> tuple[str, ...]:
         return (_NO_IDS,) if isinstance(self._lineage()[-1].estimator, FrozenEstimator) else ()
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Hold out some tasks, learn the prior on the others, certify it, and keep all rows.
 
         Parameters
@@ -150,28 +154,37 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             The rows of all tasks, in any order, with their ids.
         y : array-like of shape (n_rows,)
             Their targets.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How much each row counts in learning. Only their ratios matter: the mean weight counts
+            as one row. A row of weight 0 is dropped. Certificates count the others unweighted.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, None)
+        return self._fit(X, y, sample_weight, None)
 
-    def _fit(self, X: Any, y: Any, classes: Any) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         with all_or_nothing(self):
             if isinstance(y, str):
                 raise ValueError(f"y must hold the targets: fit(X.drop(columns={y!r}), X[{y!r}]).")
             kind, X = self._checked_meta()._family_kind, columns.as_table(X)
             validate_data(self, X, y, skip_check_array=True)
-            layout = Layout.of(X, self.groups, self.order_by)
+            layout = Layout.of(X, self.groups, self.order_by, self.exposure)
             table = layout.read(self, X, with_times=True)
             if not len(table.keys):
                 raise ValueError("The table has no rows.")
+            outside = surroundings(self)
+            cells = cells_around(outside, {None: (X, y)})
+            table, y = table.to_learn_from(kind.check(y, table.keys), sample_weight)
+            if not len(y):
+                raise ValueError(
+                    "No row is left to learn from, as every weight or exposure is zero."
+                )
             self._layout, tasks = replace(layout, id_kinds=table.id_kinds), table.tasks()
-            y = kind.check(y, table.keys)
             if not isinstance(self.estimator, FrozenEstimator):
                 _warn_unless_grouped(tasks, self.groups)
-            known, outside = _known(self._lineage()[1:], tasks.keys), surroundings(self)
+            known = _known(self._lineage()[1:], tasks.keys)
             held_out, training = self._split(tasks, known)
             self.estimator_, self._encoder = self.estimator, None
             if frozen := self._frozen_model:
@@ -183,7 +196,10 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             self._server.check_rows_stay_apart(table)
             rows = self._server.rows(table, tasks, y)
             self._store, self.n_tasks_ = RowStore((Segment(tasks.keys, rows),)), rows.n_tasks
-            outer = _hashed(cells_around(outside, {None: (X, y)}), rows.y, tasks.order)
+            self._warn_of_targets(table, tasks, rows)
+            outer = None
+            if cells is not None and len(cells) == X.shape[0]:
+                outer = _hashed(cells[table.number(slice(None))], rows.y, tasks.order)
             self._outer_rows = outer.examples if outer else None
             if len(held_out):
                 self.certificate_ = self._certify_fit(table, tasks, rows, held_out, known, outside)
@@ -192,6 +208,23 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             if not outside.is_trial and self.n_tasks_ > 1:
                 warn_if_vacuous(self.certificate_, stacklevel=4)
         return self
+
+    def _own_params(self) -> dict[str, Any]:
+        """Parameters of this estimator that override the meta-learner's."""
+        return {}
+
+    def _warn_of_targets(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
+        """`rows` are the table's, and are already stored with their tasks' earlier ones."""
+        if not any(marks.any() for marks, _ in self._family.doubts(rows)):
+            return
+        whole = self._store.of(tasks.keys)
+        places = runs(whole.starts + whole.sizes - rows.sizes, rows.sizes)
+        numbers = np.full(len(whole.y), -1)
+        numbers[places] = table.number(tasks.order)
+        given = self._meta._learner.settings.in_unit_weights(whole)
+        warn_of_targets(
+            self._family, given, lambda i: f"row {numbers[i]} of the table", numbers >= 0
+        )
 
     def _checked_meta(self) -> BaseMetaLearner:
         given = self.estimator if self.estimator is not None else self._meta_class()
@@ -241,11 +274,12 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             # Adapting all layers to so many tasks would take hours in every `predict`.
             is_large = len(chosen) == _MOST_TRAINING_TASKS
             estimator = self._meta_class(adapt_layers="last" if is_large else "auto")
-        params: dict[str, Any] = {"verbose": self.verbose} if self.verbose else {}
+        params = self._own_params() | ({"verbose": self.verbose} if self.verbose else {})
         if self.random_state is not None:
             params["random_state"] = self.random_state
         self.estimator_, rows = with_encoder(estimator, **params), tasks.rows_of(chosen)
-        given = table.features(rows), y[rows], rows, tasks.sizes[chosen], labels, outside
+        layout = OneTable(table.extras(rows) | {"sizes": tasks.sizes[chosen]}, labels)
+        given = table.features(rows), y[rows], table.number(rows), layout, outside
         self._encoder = fit_pipeline(self.estimator_, *given)
 
     def _no_certificate(self, known: np.ndarray) -> Certificate:
@@ -268,7 +302,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         options = CertifyOptions("holdout", split=self._usual_split)
         certificate = self._meta._certify(offered, options, outside)
         certificate = replace(certificate, period=table.period(tasks.rows_of(held_out)))
-        return noted(certificate, _known_note(known) + self._notes + outside.notes)
+        weighted = () if table.weights is None else (_UNWEIGHTED,)
+        return noted(certificate, _known_note(known) + weighted + self._notes + outside.notes)
 
     @property
     def _usual_split(self) -> str:
@@ -287,15 +322,18 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         """That of `estimator` as it is now, since `set_params` does not reach the fitted copy."""
         return getattr(_last_step(self.estimator), "delta", None)
 
-    def _partial_fit(self, X: Any, y: Any, classes: Any) -> Self:
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         if not hasattr(self, "estimator_"):
-            return self._fit(X, y, classes)
+            return self._fit(X, y, sample_weight, classes)
         table = self._layout.read(self, X, with_times=True)
-        tasks, y = table.tasks(), self._meta._family.check(y, table.keys)
+        table, y = table.to_learn_from(self._family.check(y, table.keys), sample_weight)
         if len(y):
-            store = self._store.plus(Segment(tasks.keys, self._server.rows(table, tasks, y)))
+            rows = self._server.rows(table, tasks := table.tasks(), y)
+            store = self._store.plus(Segment(tasks.keys, rows))
             n_new = int(np.count_nonzero(self._store.counts(tasks.keys) == 0))
-            self.__dict__.update(_store=store, n_tasks_=self.n_tasks_ + n_new)
+            with all_or_nothing(self):
+                self.__dict__.update(_store=store, n_tasks_=self.n_tasks_ + n_new)
+                self._warn_of_targets(table, tasks, rows)
         return self
 
     @property

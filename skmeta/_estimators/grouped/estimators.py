@@ -1,13 +1,15 @@
 """The public grouped estimators."""
 
-from typing import Any, Self, cast
+from numbers import Integral
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.frozen import FrozenEstimator
 
 from skmeta._estimators.classifiers import PACBayesMetaClassifier
 from skmeta._estimators.grouped.base import BaseGrouped
-from skmeta._estimators.regressors import CONFIDENCE_LEVEL, PACBayesMetaRegressor, answers
+from skmeta._estimators.regressors import CONFIDENCE_LEVEL, FAMILY, PACBayesMetaRegressor, answers
 from skmeta._families.numbers import Numbers
 from skmeta._runtime.sklearn_private import validate_params
 
@@ -86,7 +88,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         """The labels found in any task."""
         return cast(PACBayesMetaClassifier, self._meta).classes_
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to known or new tasks. The prior and all other tasks stay as they are.
 
         In pieces or at once, the result is the same. A failure changes nothing. Before any `fit`,
@@ -100,12 +102,14 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
             Their labels, all among `classes_`.
         classes : array-like, default=None
             Labels that only later calls will bring. It matters only before any `fit`.
+        sample_weight : array-like of shape (n_rows,), default=None
+            In the units of the weights in `fit`. A weight of 2 equals the row sent twice.
 
         Returns
         -------
         self
         """
-        return self._partial_fit(X, y, classes)
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Compute class probabilities, each row's from its own task.
@@ -138,6 +142,11 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     ----------
     estimator : estimator, default=None
         As in `GroupedClassifier`, but with a `PACBayesMetaRegressor`.
+    family : {"auto", "gaussian", "poisson", "gamma"}, default="auto"
+        As in `PACBayesMetaRegressor`. A named one overrides that of `estimator`.
+    exposure : str or int, default=None
+        The column that a row's expected target is proportional to, such as the days that a shop
+        was open. It needs a log link, and is not a feature.
     groups, order_by, holdout, random_state, verbose
         As in `GroupedClassifier`.
 
@@ -145,6 +154,8 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     ----------
     certificate_ : Certificate
         Bounds the capped absolute error on new tasks, preprocessing included.
+    family_ : {"gaussian", "poisson", "gamma"}
+        The family that was fitted.
     certified_bound_, estimator_, n_tasks_, n_features_in_, feature_names_in_
         As in `GroupedClassifier`.
 
@@ -162,9 +173,54 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
 
     _meta_class = PACBayesMetaRegressor
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    _parameter_constraints: ClassVar[dict] = (
+        BaseGrouped._parameter_constraints | FAMILY | {"exposure": [str, Integral, None]}
+    )
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        groups: Any,
+        order_by: Any = None,
+        family: str = "auto",
+        exposure: Any = None,
+        holdout: float | str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            estimator,
+            groups=groups,
+            order_by=order_by,
+            holdout=holdout,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.family = family
+        self.exposure = exposure
+
+    @property
+    def family_(self) -> str:
+        """The family that was fitted."""
+        return cast(PACBayesMetaRegressor, self._meta).family_
+
+    def _own_params(self) -> dict[str, Any]:
+        return {} if self.family == "auto" else {"family": self.family}
+
+    def _checked_meta(self) -> PACBayesMetaRegressor:
+        meta = cast(PACBayesMetaRegressor, super()._checked_meta())
+        name = self._own_params().get("family", meta.family)
+        is_frozen = isinstance(self.estimator, FrozenEstimator)
+        if is_frozen and self.family not in ("auto", name := meta.family_):
+            raise ValueError(f"family is {self.family!r}, but the frozen one's is {name!r}.")
+        if self.exposure is not None and name == "gaussian":
+            raise ValueError('exposure needs a log link. Use family="poisson", "gamma" or "auto".')
+        return meta
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to known or new tasks. See `GroupedClassifier.partial_fit`."""
-        return self._partial_fit(X, y, None)
+        return self._partial_fit(X, y, sample_weight, None)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict each row's target from its own task. See `PACBayesRegressor.predict`."""

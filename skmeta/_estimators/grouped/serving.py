@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from skmeta._certificates.seen.rows import raw_cells
 from skmeta._compose.mixing import trial_rows, why_void
 from skmeta._compose.steps import transform
+from skmeta._data.forms import naming, part_of_table
 from skmeta._data.rows import Rows
 from skmeta._estimators.functions import unwrap
 from skmeta._estimators.grouped.encoder import TableEncoder
@@ -53,22 +54,25 @@ class Server:
                 bar.update(end - start)
 
     def _encoded(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        return self._meta._check_rows(transform(self._steps, table.features(rows)), rows)
+        return self._meta._check_rows(
+            transform(self._steps, table.features(rows)), table.number(rows)
+        )
 
     def rows(self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False) -> Rows:
         meta, order = self._meta, tasks.order
         shape = len(order), *meta._learner.network.row_shape
         what = f"Keeping {len(order):,} encoded rows"
         require_memory(8 * math.prod(shape), what, "Use fewer rows, or fewer categories.")
-        X, encoded, scaling = np.empty(shape), [], meta._learner.network.scaling
+        X, scaling = np.empty(shape), meta._learner.network.scaling
+        with naming(None, None if table.numbers is None else part_of_table(X, y, table.numbers)):
+            y = meta._family.encode(y, X, certifying=certifying)[order]
         last, names = self._steps[-1][1] if self._steps else None, meta.prior_._feature_names
         names = last.get_feature_names_out() if isinstance(last, TableEncoder) else names
         for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading"):
             X[block] = self._encoded(table, order[block])
-            encoded.append(meta._family.encode(y[order[block]], X[block], certifying=certifying))
             sizes = np.unique(table.keys[order[block]], return_counts=True)[1]
-            scaling.warn_of_clipping(Rows(X[block], encoded[-1], sizes), names)
-        return Rows(X, np.concatenate(encoded), tasks.sizes, time=table.times[order])
+            scaling.warn_of_clipping(Rows(X[block], y[block], sizes), names)
+        return Rows(X, y, tasks.sizes, **table.extras(order))
 
     def raw(self, table: Table, rows: np.ndarray) -> np.ndarray | None:
         return raw_cells(self._all_steps, [table.features(rows)]) if self._all_steps else None
@@ -84,7 +88,8 @@ class Server:
             rows = tasks.order[block]
             keys, sizes = np.unique(table.keys[rows], return_counts=True)
             support = store.of(keys)
-            query = Rows(self._encoded(table, rows), np.zeros(len(rows), support.y.dtype), sizes)
+            y = np.zeros(len(rows), support.y.dtype)
+            query = Rows(self._encoded(table, rows), y, sizes, **table.extras(rows))
             part = learner.query_outputs(support, query, meta._runtime(support, query))
             outputs = part.new_empty(1, part.shape[1], len(costs)) if outputs is None else outputs
             outputs[:, :, rows] = part

@@ -59,6 +59,8 @@ class RowStore:
                 r.X.shape,
                 [*map(_smallest, r.X.reshape(len(r.y), -1).T)],
                 r.y,
+                r.weight,
+                r.offset,
             )
             for keys, r in self.segments
         ]
@@ -66,14 +68,11 @@ class RowStore:
     @classmethod
     def unpacked(cls, saved: list[tuple]) -> "RowStore":
         segments = []
-        for keys, times, shape, columns, y in saved:
-            (keys, sizes), X = (
-                np.unique(keys, return_counts=True),
-                np.stack(columns, 1, dtype=float),
-            )
-            segments.append(
-                Segment(keys, Rows(X.reshape(shape), y, sizes, time=times.astype(float)))
-            )
+        for keys, times, shape, columns, y, *extras in saved:
+            weight, offset = extras or (None, None)  # format 2 has neither
+            keys, sizes = np.unique(keys, return_counts=True)
+            X = np.stack(columns, 1, dtype=float).reshape(shape)
+            segments.append(Segment(keys, Rows(X, y, sizes, weight, offset, times.astype(float))))
         return cls(tuple(segments))
 
 

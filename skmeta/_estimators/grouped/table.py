@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmeta._data.forms import take_rows
 from skmeta._estimators.grouped import columns
 from skmeta._estimators.grouped.ids import keys_of
 from skmeta._runtime.hashing import runs
+from skmeta._runtime.sklearn_private import check_sample_weight
+
+_NO_EXPOSURE = -700.0  # stands for the logarithm of 0
 
 
 class Table(NamedTuple):
@@ -21,6 +25,41 @@ class Table(NamedTuple):
     keys: np.ndarray
     id_kinds: tuple[tuple[str, ...], ...]
     time_place: int | None
+    offsets: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    numbers: np.ndarray | None = None  # of the rows in the user's table, if some were dropped
+
+    def to_learn_from(self, y: np.ndarray, sample_weight: Any) -> tuple["Table", np.ndarray]:
+        """With weights, and without the rows that can teach nothing. Also gives their targets."""
+        table, keep = self, np.ones(len(y), dtype=bool)
+        if sample_weight is not None and len(y):
+            weights = check_sample_weight(
+                sample_weight,
+                y,
+                ensure_non_negative=True,
+                dtype=np.float64,
+                allow_all_zero_weights=True,
+            )
+            table, keep = self._replace(weights=weights), weights > 0
+        if self.offsets is not None:
+            if (odd := keep & (self.offsets == _NO_EXPOSURE) & (y != 0)).any():
+                raise ValueError(
+                    f"Row {odd.argmax()} has an exposure of 0, but a target that is not."
+                )
+            keep = keep & (self.offsets > _NO_EXPOSURE)
+        if keep.all():
+            return table, y
+        rows, names = np.flatnonzero(keep), ("times", "keys", "offsets", "weights")
+        kept = {name: v[rows] for name in names if (v := getattr(table, name)) is not None}
+        return table._replace(X=take_rows(self.X, rows), numbers=rows, **kept), y[rows]
+
+    def number(self, rows: Any) -> Any:
+        return rows if self.numbers is None else self.numbers[rows]
+
+    def extras(self, rows: np.ndarray) -> dict[str, Any]:
+        """The fields of `Rows` that some rows have, besides features and targets."""
+        given = {"time": self.times, "offset": self.offsets, "weight": self.weights}
+        return {name: values[rows] for name, values in given.items() if values is not None}
 
     def features(self, rows: np.ndarray) -> Any:
         return columns.part_of(self.X, rows, self.feature_places)
@@ -70,22 +109,24 @@ class Layout:
     time: int | None
     features: tuple[int, ...]
     id_kinds: tuple[tuple[str, ...], ...] = ()
+    exposure: int | None = None
 
     @classmethod
-    def of(cls, X: Any, groups: Any, order_by: Any) -> "Layout":
+    def of(cls, X: Any, groups: Any, order_by: Any, exposure: Any) -> "Layout":
         names = columns.names_of(X)
         groups = [groups] if isinstance(groups, str | Integral) else list(groups)
         if not 0 < len(groups) <= len(names):
             raise ValueError("groups must name columns of X. Put the ids in X as a column.")
         ids = tuple(_place(name, names, "groups") for name in groups)
         time = None if order_by is None else _place(order_by, names, "order_by")
-        features = tuple(place for place in range(len(names)) if place not in (*ids, time))
+        exposed = None if exposure is None else _place(exposure, names, "exposure")
+        features = tuple(place for place in range(len(names)) if place not in (*ids, time, exposed))
         if not features:
             raise ValueError(
                 "X has no column to learn from, besides those in groups and order_by "
                 f"(n_features={len(names)})."
             )
-        return cls(ids, time, features)
+        return cls(ids, time, features, exposure=exposed)
 
     def read(self, estimator: Any, X: Any, with_times: bool) -> Table:
         X, timed = columns.as_table(X), [self.time] if with_times and self.time is not None else []
@@ -101,7 +142,10 @@ class Layout:
                 )
         times = _times(X, places[-1]) if timed else np.broadcast_to(0.0, len(keys))
         features, time = places[len(ids) :][: len(self.features)], places[-1] if timed else None
-        return Table(X, ids, features, times, keys, kinds, time)
+        offsets = None
+        if self.exposure is not None:
+            offsets = _offsets(X, *columns.find(estimator, X, [self.exposure]))
+        return Table(X, ids, features, times, keys, kinds, time, offsets)
 
 
 def _place(column: Any, names: list[Any], parameter: str) -> int:
@@ -124,3 +168,14 @@ def _times(X: Any, place: int) -> np.ndarray:
     if np.isnan(times).any():
         raise ValueError(f"Row {np.isnan(times).argmax()} has no time in column {name!r}.")
     return times
+
+
+def _offsets(X: Any, place: int) -> np.ndarray:
+    name = columns.names_of(X)[place]
+    exposures = columns.as_numbers(columns.values_of(X, place), name)
+    if not (is_valid := (exposures >= 0) & (exposures < np.inf)).all():
+        raise ValueError(
+            f"Row {is_valid.argmin()} has the exposure {exposures[is_valid.argmin()]:g} in column "
+            f"{name!r}. It must be a finite number that is not negative."
+        )
+    return np.log(exposures, out=np.full(len(exposures), _NO_EXPOSURE), where=exposures > 0)

@@ -12,7 +12,7 @@ from skmeta._compose.walk import walk
 from skmeta._data.forms import part_of_table
 from skmeta._estimators.diagnostics import warn_if_useless
 from skmeta._estimators.grouped.encoder import TableEncoder
-from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._estimators.meta import BaseMetaLearner, OneTable
 from skmeta._estimators.preprocessing import cells_before
 from skmeta._network.encoding import each_row_once
 from skmeta._runtime.hashing import owners
@@ -34,15 +34,14 @@ def fit_pipeline(
     X: Any,
     y: np.ndarray,
     places: np.ndarray,
-    sizes: np.ndarray,
-    all_targets: np.ndarray,
+    table: OneTable,
     outside: Surroundings,
 ) -> TableEncoder | None:
-    """Fit on tasks of these `sizes`, whose rows had these `places` in the user's table.
+    """Fit on rows that had these `places` in the user's table.
 
     If it has our encoder, that is returned, and it keeps one without the rare values.
     """
-    [part], ready = walk(pipeline), X
+    [part], ready, sizes = walk(pipeline), X, table.layout["sizes"]
     for each in (each for each in part.around if len(each) > 1):
         with config_context(enable_metadata_routing=False):
             ready = (front := each[:-1]).fit_transform(ready, y)
@@ -53,7 +52,7 @@ def fit_pipeline(
     meta._validate_params()
     with each_row_once():
         seed, none = root_seed(meta.random_state), np.zeros(len(sizes), dtype=bool)
-        rows = meta._fit(task, none, seed, outside, raw, (sizes, all_targets))
+        rows = meta._fit(task, none, seed, outside, raw, table)
         warn_if_useless(meta._learner, rows, np.arange(len(sizes)), meta._runtime(rows))
     name, encoder = pipeline.steps[0]
     if not isinstance(encoder, TableEncoder):

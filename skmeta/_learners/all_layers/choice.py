@@ -13,10 +13,17 @@ import numpy as np
 import torch
 
 from skmeta._data.rows import Rows
+from skmeta._families.base import Family
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.gaussians import Prior
 from skmeta._learners.predictors import FixedStack
-from skmeta._learners.validation import FEWEST_ROWS, Episodes, log_losses, validation_episodes
+from skmeta._learners.validation import (
+    FEWEST_ROWS,
+    Episodes,
+    log_losses,
+    targets_of,
+    validation_episodes,
+)
 from skmeta._network.network import Network
 from skmeta._runtime.workers import Runtime
 
@@ -33,6 +40,7 @@ class Choice(NamedTuple):
     kl_weight: float
     extra_spread: float
     temperatures: Temperatures
+    family: Family | None = None  # with the shape of its noise
 
     @classmethod
     def assumed(cls, kl_weight: float, n_tasks: int) -> "Choice":
@@ -51,6 +59,11 @@ def choose(
     """The candidate with the lowest log loss, over few and many support rows."""
     family = learner.family
     levels = partial(validation_episodes, rows, learner, learner.network_on(runtime.device))
+    if family.noise_has_shape:
+        support, query = levels()[-1]
+        outputs = learner.query_outputs(support, query, runtime)
+        family = family.widened(outputs, *targets_of(query, family))
+        learner = replace(learner, family=family)
     losses = {level.size: _losses(learner, level, candidates, runtime) for level in levels()}
     best = int(np.min(list(losses.values()), axis=2).sum(0).argmin())
     at_best = {size: each[best] for size, each in losses.items()}
@@ -59,7 +72,7 @@ def choose(
             [at_best[level.size]] = _losses(learner, level, [candidates[best]], runtime)
     sizes = tuple(sorted(at_best))
     values = tuple(family.temperatures[[at_best[size].argmin() for size in sizes]].tolist())
-    return Choice(*candidates[best], Temperatures(sizes, values))
+    return Choice(*candidates[best], Temperatures(sizes, values), family)
 
 
 def _losses(

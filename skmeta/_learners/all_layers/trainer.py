@@ -129,8 +129,9 @@ class AllLayersTrainer(Trainer):
         # What is chosen now suits the present noise, so the learner keeps that.
         self.learner = learner = self._at_the_centre()
         candidates = self._candidates if self.settings.kl_weight is None else [self._assumed()[:2]]
-        self._shrinkage = fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
         self._choice = choose(learner, tasks, candidates, self.runtime)
+        self.learner = learner = replace(learner, family=self._choice.family or learner.family)
+        self._shrinkage = fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
 
     def _at_the_centre(self) -> AllLayersLearner:
         return replace(self.learner, family=self.family, prior=self.hyper.prior().stored())

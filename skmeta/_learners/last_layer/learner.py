@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skmeta._data.rows import Rows
 from skmeta._families.links import Link, OneHot, few_shot_terms
 from skmeta._learners.base import Learner, Solver
 from skmeta._learners.gaussians import Prior, StoredPrior
@@ -76,6 +77,10 @@ class LastLayerLearner(Learner):
         head = nn.utils.skip_init(nn.Linear, len(self.prior.std), 1, dtype=shared.dtype)
         return Network(nn.Sequential(backbone, shared, head), example.to(device), n_own_layers=1)
 
+    def weighed(self, rows: Rows) -> Rows:
+        # Newton's method sums over rows, so a weight is as good as copies. A blind head counts.
+        return super().weighed(rows) if self.blind_link else self.settings.in_unit_weights(rows)
+
     def solver(self, runtime: Runtime) -> "LastLayerSolver":
         return LastLayerSolver(self, self.network_on(runtime.device), self.head_on(runtime.device))
 
@@ -133,7 +138,7 @@ class LastLayerLearner(Learner):
             weights, covariance, floor = shift, prior_covariance + covariance, 0.0
         else:
             weights, floor = head.prior.mean + shift, 1.0
-        layer = AveragedLinear(self.link.outputs(weights), covariance, floor)
+        layer = AveragedLinear(self.link.outputs(weights), covariance, floor, self.link.most_lift)
         return replace_layer(self.network.module(self.weights), self.last_layer, layer), 1.0
 
     def model_bytes(self, sizes: np.ndarray) -> int:
@@ -221,7 +226,7 @@ class LastLayerSolver(Solver):
 
     def _posterior(self, rows: TaskRows, with_kls: bool = False) -> tuple[LinearStack, np.ndarray]:
         family = self.learner.family
-        n_classes = family.n_classes if family.are_shared else int(rows.encoded.max()) + 1
+        n_classes = family.n_classes if family.are_shared else int(rows.host.y.max()) + 1
         n_latents = len(self.head.prior.mean) or n_classes
         problem = self._problem(rows, n_latents)
         gains, present = None, None

@@ -43,6 +43,7 @@ class LastLayerTrainer(Trainer):
         sizes = np.minimum(self.tasks.sizes, size.rows_per_task)
         self.learner = learner = self._untrained(int(np.median(sizes)))
         self._validation: Rows | None = None
+        self._noise_risks: list[Tensor] = []
         self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths, recipe)
         self.optimizer = torch.optim.Adam(
             self.hyper.parameters(),
@@ -159,9 +160,18 @@ class LastLayerTrainer(Trainer):
         shift = problem.step(shift, latents, gradient, -precision.solve(gradient))
         variances = row_variances(coordinates, precision.root, float(precision.is_by_rows))
         noise = normal(latents.shape, self._noise, latents.device)
-        losses = link.expected_losses(problem.latents(shift), variances, y, noise)
+        latents = problem.latents(shift)
+        losses = link.expected_losses(latents, variances, y, noise)
+        with torch.no_grad():
+            of_noise = self.family.noise_losses(latents, variances, y, problem.weights)
+            if of_noise is not None:
+                self._noise_risks.append((of_noise * weights).sum() / sizes.sum())
         risks, kls = (losses * weights).sum(1) / sizes, precision.kls(shift)
         return (risks / dispersion + price * kls / sizes).mean(), risks, kls
+
+    def _noise_risk(self) -> float:
+        risks, self._noise_risks = self._noise_risks, []
+        return torch.stack(risks).mean().item() if risks else super()._noise_risk()
 
     def validate(self, tasks: Rows) -> None:
         self._validation = tasks

@@ -1,0 +1,184 @@
+"""What the families with a log link share.
+
+The output is the log of the mean, as a part of the training tasks' mean. The predictive outputs add
+a relative variance r, and a target's variance is ``grain * mean + r * mean**2``. A row's offset is
+the log of its exposure. Learners never see it: they get the target per exposure, and a weight.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from scipy.special import gammaincinv
+from torch import Tensor
+
+from skmeta._data.rows import Rows
+from skmeta._families.base import Shrinkage
+from skmeta._families.numbers import LARGEST, Numbers
+from skmeta._runtime.device import to_device, to_float64
+
+MOST_LOG = 25.0  # so that exponentials stay finite in float32
+_LEAST_VARIATION = 0.2  # of the mean. With less, a log link is nearly a straight line
+_RELATIVE_VARIANCES, _WIDENINGS = np.geomspace(1e-4, 100, 49), (1.0, 2.0, 4.0)
+_PER_TEMPERATURE = 1 / 16  # the relative deviation at a temperature of 1
+
+
+@dataclass(frozen=True, eq=False)
+class LogLink(Numbers):
+    """`null` is a constant's deviance. Unless `is_strict`, a negative target counts as 0."""
+
+    is_strict: bool = True
+    null: float = 1.0
+    usual_offset: float = 0.0
+    grain: float = 0.0  # 1 / center for Poisson's own noise
+    relative: float = 0.0
+    widening: float = 1.0  # of the last layer's own variance
+
+    newton_steps, averaging, most_lift = (3, 50), 0.5, 1.0
+    power: ClassVar[int]  # of the mean, that the variance is proportional to in training
+    takes: ClassVar[str]
+
+    @staticmethod
+    @abstractmethod
+    def allows(y: np.ndarray) -> np.ndarray:
+        """Marks the targets that are in the family's range."""
+
+    @classmethod
+    def rival(cls, training: Rows) -> Self | None:
+        y = training.y
+        is_worth_it = training.offset is not None or y.std() > _LEAST_VARIATION * y.mean()
+        return cls(is_strict=False) if is_worth_it and cls.allows(y).all() else None
+
+    def encode(
+        self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
+    ) -> np.ndarray:
+        if self.is_strict and not (allowed := self.allows(values)).all():
+            raise ValueError(
+                f'y has {values[allowed.argmin()]:g} in row {allowed.argmin()}, but family="'
+                f'{type(self).__name__.lower()}" takes {self.takes}. Use family="auto".'
+            )
+        return values
+
+    def _exposures(self, rows: Rows) -> np.ndarray:
+        """As parts of the usual one."""
+        if rows.offset is None:
+            return np.ones(len(rows.y))
+        return np.exp(rows.offset - self.usual_offset)
+
+    def levels(self, rows: Rows) -> np.ndarray:
+        return rows.y.clip(min=0) / self._exposures(rows)
+
+    def scaled(self, rows: Rows) -> Self:
+        usual = 0.0 if rows.offset is None else math.log(np.exp(rows.offset).mean())
+        new = Numbers.scaled(replace(self, usual_offset=usual), rows)
+        new = replace(new, center=new.center or 1.0)
+        y, weights = (torch.tensor(each)[None] for each in new.for_prior.for_training(rows))
+        risk = float((new.losses(torch.zeros_like(y), y) * weights).mean())
+        return replace(new, null=max(2 * risk, 1e-6))
+
+    def for_scoring(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        return (rows.y / self.center).clip(0, LARGEST).astype(np.float32), self.trust(rows)
+
+    def for_training(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        y = (self.levels(rows) / self.center).clip(max=LARGEST)
+        weights = self.trust(rows) * self._exposures(rows) ** (2 - self.power)
+        return y.astype(np.float32), weights.astype(np.float32)
+
+    def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
+        yield from super().doubts(rows)
+        yield rows.y < 0, "is negative, which a log link cannot predict, so it is learned as 0"
+
+    def noise_losses(
+        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
+    ) -> Tensor:
+        """Pearson's, with each row left out of its task's posterior.
+
+        The deviance understates rare large targets, which would then be taken for their task's
+        level.
+        """
+        slopes, curvatures = self.slopes_and_curvatures(latents, y)
+        variances = variances / (1 - weights * curvatures * variances).clamp(min=1e-3)
+        logs = latents + (variances * weights)[:, None] * slopes
+        logs, relative = torch.cat(self._log_normal(logs, variances), 1).unbind(1)
+        means = logs.clamp(-MOST_LOG, MOST_LOG).exp()
+        noise = self.null * means**self.power
+        return (y - means).square() / (noise + weights * relative * means.square()) / 2
+
+    def offset(self, outputs: Tensor, offsets: np.ndarray | None) -> Tensor:
+        if offsets is None:
+            return outputs
+        shifts = to_device(offsets - self.usual_offset, outputs.device)[:, None]
+        return torch.cat([outputs[:, :1] + shifts, outputs[:, 1:]], 1)
+
+    def _means(self, outputs: Tensor) -> Tensor:
+        return to_float64(outputs[:, 0]).clamp(max=MOST_LOG).exp()
+
+    def _variances(self, outputs: Tensor) -> Tensor:
+        means = self._means(outputs)
+        return (self.grain + outputs[:, 1] * means) * means + 1e-300
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        return self.center * self._means(outputs)
+
+    def stds(self, outputs: Tensor) -> Tensor:
+        return self.center * self._variances(outputs).sqrt()
+
+    def intervals(self, outputs: Tensor, level: float) -> np.ndarray:
+        """Those of a gamma distribution, which start at 0 if that is a likely target."""
+        means, variances = self._means(outputs)[0].numpy(), self._variances(outputs)[0].numpy()
+        shapes, tail = (means**2 / variances).clip(min=1e-9), (1 - level) / 2
+        ends = gammaincinv(shapes[:, None], [tail, 1 - tail]) * (means / shapes)[:, None]
+        if self.grain:  # by the chance of 0 under a negative binomial
+            relative = outputs[0, 1].numpy() + 1e-9
+            ends[:, 0] *= np.log1p(relative * means / self.grain) / relative > -math.log(tail)
+        return self.center * ends
+
+    def tempered(self, outputs: Tensor, temperature: float | Tensor) -> Tensor:
+        relative = torch.ones_like(outputs) * (_PER_TEMPERATURE * temperature) ** 2
+        return torch.cat([outputs, relative], 1)
+
+    def _log_normal(self, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+        """The log of its mean, and its relative variance."""
+        lift = (self.averaging * variances[:, None]).clamp(max=self.most_lift)
+        return means + lift, (2 * lift).expm1()
+
+    def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
+        logs, of_level = self._log_normal(means, variances)
+        return torch.cat([logs, self.relative + self.widening * of_level * (1 + self.relative)], 1)
+
+    def _risk(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        return (self.predictive_losses(outputs, y) * weights).sum(1)
+
+    def _grains(self) -> list[float]:
+        return [0.0]
+
+    def widened(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Self:
+        of_level = (outputs[:, 1:] - self.relative).clamp(min=0) / (1 + self.relative)
+        relatives = torch.tensor(_RELATIVE_VARIANCES)[:, None, None]
+        logs, found = outputs[:, :1].expand(len(relatives), -1, -1), []
+        for grain, widening in product(self._grains(), _WIDENINGS):
+            new = replace(self, grain=grain, widening=widening)
+            totals = relatives + of_level * (widening / self.widening) * (1 + relatives)
+            risk, best = new._risk(torch.cat([logs, totals], 1), y, weights).min(0)
+            found.append((risk.item(), replace(new, relative=float(_RELATIVE_VARIANCES[best]))))
+        return min(found, key=lambda each: each[0])[1]
+
+    def best_constant(self, y: Tensor, row_weights: Tensor) -> Tensor:
+        return (y.double() @ row_weights / row_weights.sum()).clamp(min=1e-9).log()[None]
+
+    def shrinkage(self, outputs: Tensor, constant: Tensor, y: Tensor, weights: Tensor) -> Shrinkage:
+        of_mean = super().shrinkage(outputs[:, :1], constant, y, weights)
+        factors = torch.tensor(_RELATIVE_VARIANCES / outputs[:, 1].mean().item())[:, None, None]
+        logs = of_mean(outputs[:, :1]).expand(len(factors), -1, -1)
+        best = self._risk(torch.cat([logs, factors * outputs[:, 1:]], 1), y, weights).argmin()
+        slopes = np.append(of_mean.slopes, factors[best].item())
+        return Shrinkage(slopes, np.append(of_mean.offsets, 0))
+
+    def exported(self, temperature: float, shrinkage: Shrinkage | None) -> tuple[float, np.ndarray]:
+        divisor, offsets = super().exported(1.0, shrinkage)
+        return divisor, math.log(self.center) + (np.zeros(1) if offsets is None else offsets[:1])
