@@ -6,6 +6,8 @@ import pandas as pd
 
 from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor
 from skmeta import bounds as b
+from skmeta._data.rows import Rows
+from skmeta._data.scaling import Scaling
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
@@ -50,6 +52,10 @@ def survey(n_people, n_questions, seed):
     questions = np.random.default_rng(0).normal(size=(n_questions, 3)).round()
     questions[:, 0], rng = np.arange(n_questions), np.random.default_rng(seed)
     return [(questions, rng.integers(2, size=n_questions)) for _ in range(n_people)]
+
+
+def scaling_of(X, **options):
+    return Scaling.fit(Rows(X, np.zeros(len(X)), np.array([len(X)])), **options)
 
 
 def words(certificate):

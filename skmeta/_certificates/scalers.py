@@ -41,7 +41,11 @@ def scalers_cancel(steps: Sequence[tuple[str, Any]], training: Rows, learner: Le
     for scaler, columns in scalers:
         rows[:, columns] = clone(scaler).fit(rows[2:, columns]).transform(rows[:, columns])
     is_scaled = np.isfinite(ours.limit).all()
-    theirs = Scaling.fit(training.by_task(rows[2:])) if is_scaled else ours
+    theirs = (
+        Scaling.fit(Rows(rows[2:], training.y, training.sizes), True, np.ndim(ours.limit) > 0)
+        if is_scaled
+        else ours
+    )
     maps = (probes - ours.center) / ours.scale, (rows[:2] - theirs.center) / theirs.scale
     pairs = maps, (ours.ends, theirs.ends)
     return all(np.allclose(*pair, rtol=_ROUNDING, atol=_ROUNDING) for pair in pairs)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -83,6 +83,18 @@ class Rows:
             self.take(support + starts.repeat(n_support), n_support),
             self.take(query + starts.repeat(sizes - n_support), sizes - n_support),
         )
+
+    def n_later(self) -> np.ndarray:
+        """For each row, the weight of its task's rows that have a later time."""
+        tasks, weights = self.owners, cast(np.ndarray, self.with_weights().weight)
+        order = np.lexsort((times := cast(np.ndarray, self.time), tasks))
+        is_last = np.append((np.diff(times[order]) != 0) | (np.diff(tasks) != 0), True)[
+            : len(order)
+        ]
+        sums, found = np.cumsum(weights[order]), np.empty(len(order))
+        of_visits = np.minimum.accumulate(np.where(is_last, sums, np.inf)[::-1])[::-1]
+        found[order] = sums[(self.starts + self.sizes - 1)[tasks]] - of_visits
+        return found
 
     def by_task(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, self.starts[1:])

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +10,9 @@ import numpy as np
 from skmeta._data.rows import Rows
 from skmeta._data.wild import GAP, largest_tame
 
-_SAMPLE_NUMBERS = 2**23
+_SAMPLE_NUMBERS = 2**22
 _LIMIT = 8.0  # in deviations
-_MOST_CODES, _ROWS_PER_TYPO = 3, 1000
+_MOST_TYPOS, _ROWS_PER_TYPO = 3, 1000
 _OTHER_UNIT, _OTHER_CENTRE = 10, 5  # what tells channels from the steps or pixels of one signal
 _FEWEST_PIXELS = 64
 _FEWEST_CLIPPED, _NAMES_SHOWN = 4, 5
@@ -35,24 +34,20 @@ class Scaling:
         return cls(np.zeros(1), np.ones(1), np.inf)
 
     @classmethod
-    def fit(cls, blocks: Sequence[np.ndarray], are_all_rows: bool = True) -> "Scaling":
+    def fit(cls, rows: Rows, are_all_rows: bool = True, is_table: bool = False) -> "Scaling":
         """One centre and scale per column of a table, or per channel of an image or a signal.
 
         If these `are_all_rows` that will train, a column that never varies is left with no effect.
         """
-        # Blocks are shuffled, so the first rows of each are a fair sample of it.
-        share = _SAMPLE_NUMBERS / sum(block.size for block in blocks)
-        X = np.concatenate([b[: int(np.ceil(share * len(b)))] for b in blocks], dtype=np.float64)
-        axes = _channel_axes(X)
+        # Each task's rows are shuffled, so every so many are a fair sample.
+        X = rows.X[:: math.ceil(rows.X.size / _SAMPLE_NUMBERS)].astype(np.float64)
+        axes = (1,) if is_table and X.ndim == 2 else _channel_axes(X)
         shape = [X.shape[axis] if axis in axes else 1 for axis in range(1, X.ndim)]
         moments = np.array([_moments(values) for values in _by_channel(X, axes)])
         is_table = X.ndim == 2 and bool(axes)
-        if is_table and share < 1:  # the sample can miss a rare value
-            flat = np.flatnonzero(moments[:, 2] == 0)
-            for column, values in zip(
-                flat, np.concatenate([b[:, flat] for b in blocks]).T, strict=True
-            ):
-                moments[column] = _moments(values.astype(np.float64))
+        if is_table and len(X) < len(rows.X):  # the sample can miss a rare value
+            for column in np.flatnonzero(moments[:, 2] == 0):
+                moments[column] = _moments(rows.X[:, column].astype(np.float64))
         center, scale, typical, tame = moments.T.reshape(4, *shape)
         if is_table:
             # A column that seldom leaves its usual value has a tiny deviation, and dividing
@@ -63,9 +58,12 @@ class Scaling:
         scale = np.where(typical > 0, scale, unvaried)
         if not is_table:
             return cls(center, scale, _LIMIT)
-        departures = np.concatenate(blocks) - center
-        departures[np.abs(departures) > (GAP - 2) * tame] = 0  # the sample may have missed a tail
-        ends = np.stack([departures.min(0), departures.max(0)]) / scale
+        ends, reach = np.stack([rows.X.min(0), rows.X.max(0)]) - center, (GAP - 2) * tame
+        for column in np.flatnonzero((np.abs(ends) > reach).any(0)):  # with wild values
+            departures = rows.X[:, column] - center[column]
+            departures[np.abs(departures) > reach[column]] = 0
+            ends[:, column] = departures.min(), departures.max()
+        ends /= scale
         ends *= (np.abs(ends) / 4).clip(2, GAP - 2)  # the heavier a tail, the further it may go on
         return cls(center, scale, np.stack([ends[0].clip(max=-_LIMIT), ends[1].clip(min=_LIMIT)]))
 
@@ -148,13 +146,9 @@ def _are_pixels(X: np.ndarray) -> bool:
     share_ends = (
         np.mean(X.min(0) == low) > 0.9 and np.mean(X.max(0) >= low + 0.9 * (high - low)) >= 0.5
     )
-    is_bounded = np.quantile(X.max(0), 0.99) <= high + 0.1 * (high - low)
-    return bool(
-        X.shape[1] >= _FEWEST_PIXELS
-        and share_ends
-        and is_bounded
-        and ((low < X) & (high > X)).any()
-    )
+    is_bounded = X.max() <= high + 0.1 * (high - low)
+    are_graded = ((low < X) & (high > X)).any(0).mean() >= 0.5  # unlike one-hot columns
+    return bool(X.shape[1] >= _FEWEST_PIXELS and share_ends and is_bounded and are_graded)
 
 
 def _moments(values: np.ndarray) -> tuple[float, float, float, float]:
@@ -162,6 +156,6 @@ def _moments(values: np.ndarray) -> tuple[float, float, float, float]:
     sizes = np.abs(values - np.median(values))
     if not sizes.any():
         return float(values[0]), 0.0, 0.0, 0.0
-    tame = largest_tame(sizes, max(_MOST_CODES, len(values) // _ROWS_PER_TYPO), as_codes=True)
+    tame = largest_tame(sizes, max(_MOST_TYPOS, len(values) // _ROWS_PER_TYPO), has_codes=True)
     values, sizes = values[sizes <= tame], sizes[sizes <= tame]
     return values.mean(), values.std(), math.sqrt(sizes @ sizes / np.count_nonzero(sizes)), tame

@@ -98,4 +98,13 @@ def _stack(frames: list[nw.DataFrame]) -> nw.DataFrame:
     if frames[0].implementation.is_polars():  # narwhals would refuse integers beside floats
         polars, native = nw.get_native_namespace(frames[0]), [f.to_native() for f in frames]
         return nw.from_native(polars.concat(native, how="vertical_relaxed"), eager_only=True)
-    return nw.maybe_reset_index(nw.concat(frames))
+    # pandas would turn categories with different levels into text.
+    names = [n for n, dtype in frames[0].schema.items() if dtype in (nw.Categorical, nw.Enum)]
+    stacked = nw.maybe_reset_index(nw.concat(frames))
+    return (
+        nw.from_native(
+            stacked.to_native().astype(dict.fromkeys(names, "category")), eager_only=True
+        )
+        if names
+        else stacked
+    )

@@ -125,9 +125,13 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         """The families to choose among."""
         return [family]
 
-    def _specs(self, family: Family, settings: AdaptSettings, training: Rows) -> list[LearnerSpec]:
+    def _specs(
+        self, family: Family, settings: AdaptSettings, training: Rows, is_table: bool = False
+    ) -> list[LearnerSpec]:
         params = {k.removeprefix(_MODULE_PREFIX): v for k, v in self._module_params().items()}
-        architecture = Architecture(self.module, params, self.hidden_layer_sizes, self.standardize)
+        architecture = Architecture(
+            self.module, params, self.hidden_layer_sizes, self.standardize, is_table
+        )
         families = (each.scaled(training) for each in self._rivals(family, training))
         return [LearnerSpec(architecture, each, settings) for each in families]
 

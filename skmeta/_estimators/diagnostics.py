@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.linear_model import Ridge
 
 from skmeta._certificates.record import Certificate
@@ -14,11 +15,19 @@ from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
 from skmeta._learners.base import Learner
+from skmeta._learners.validation import targets_of
 from skmeta._runtime.workers import Runtime
+from skmeta._training.fitting import MetaFit
 
 _MOST_TASKS, _MOST_ROWS, _FEWEST_ROWS, _MOST_COLUMNS = 16, 200, 20, 10_000
 _USELESS = 0.85  # of a constant answer's loss, or more
 _ROWS_SHOWN = 4
+_MOST_VALIDATED, _NO_BETTER = 64, 0.995
+_HARDLY = "The model is hardly better than a constant answer"
+_REMEDIES = (
+    "If a column's level differs much between tasks, centre it within each task. Also check "
+    "standardize, max_iter and learning_rate."
+)
 _CLEARLY_BETTER, _STANDARD_ERRORS = 0.6, 3
 
 
@@ -50,7 +59,32 @@ def warn_of_targets(
             )
 
 
-def warn_if_useless(learner: Learner, rows: Rows, tasks: np.ndarray, runtime: Runtime) -> None:
+def warn_if_useless(fitted: MetaFit, training: Rows, runtime: Runtime) -> None:
+    """Compare it with a constant on the validation tasks, and then with a linear model."""
+    learner, rows = fitted.rehearsal
+    family, tasks = learner.family, np.flatnonzero(rows.sizes > 1)[:_MOST_VALIDATED]
+    halves = np.minimum(rows.sizes[tasks], _MOST_ROWS) // 2
+    if family.are_shared and halves.sum() >= _FEWEST_ROWS:
+        support, query = rows.episodes(tasks, halves, np.random.default_rng(0))
+        y, weights = targets_of(query := query.first(halves), family)
+        outputs = learner.query_outputs(support, query, runtime)[:, : family.n_outputs]
+        constant = family.best_constant(*map(torch.flatten, targets_of(training, family, False)))
+        offsets = None if query.offset is None else query.offset[None]
+        constant = family.offset(constant[:, None].expand_as(outputs), offsets)
+        ours, theirs = ((family.losses(each, y) * weights).sum() for each in (outputs, constant))
+        if ours >= _NO_BETTER * theirs > 0:
+            warnings.warn(
+                f"{_HARDLY}: on some of the training tasks, its loss is {ours / theirs:.0%} of a "
+                f"constant's. Perhaps the columns say little about the target. {_REMEDIES}",
+                stacklevel=4,
+            )
+            return
+    _warn_if_ridge_is_better(learner, rows, np.arange(rows.n_tasks), runtime)
+
+
+def _warn_if_ridge_is_better(
+    learner: Learner, rows: Rows, tasks: np.ndarray, runtime: Runtime
+) -> None:
     """Let half of each of some `tasks` predict the other, and compare with a ridge regression."""
     tasks, are_numbers = tasks[rows.sizes[tasks] > 1][:_MOST_TASKS], learner.family.are_numbers
     halves = np.minimum(rows.sizes[tasks], _MOST_ROWS) // 2
@@ -68,7 +102,7 @@ def warn_if_useless(learner: Learner, rows: Rows, tasks: np.ndarray, runtime: Ru
     ours = np.average(learner.query_risks(support, query, loss, runtime)[:, 0], weights=halves)
     if ours <= _USELESS * constant:
         return
-    ridge = partial(_ridge, Scaling.fit([support.X]), are_numbers)
+    ridge = partial(_ridge, are_numbers)
     alone = [ridge(support.select([i]), query.select([i])) for i in range(len(tasks))]
     both = ridge(support, query), np.concatenate(alone)
     costs = min((loss.costs(y, answers) for answers in both), key=np.mean)
@@ -76,10 +110,8 @@ def warn_if_useless(learner: Learner, rows: Rows, tasks: np.ndarray, runtime: Ru
     if costs.mean() < min(_CLEARLY_BETTER * constant, constant - _STANDARD_ERRORS * error):
         ours, constant, linear = loss.largest * np.array([ours, constant, costs.mean()])
         warnings.warn(
-            f"The model is hardly better than a constant answer: its {loss.name} is {ours:.3g} "
-            f"against {constant:.3g}, where a linear model has {linear:.3g}. Check the scale of "
-            "the rows that the module gets (standardize=True), and max_iter and learning_rate. A "
-            "new task may also be unlike the training tasks.",
+            f"{_HARDLY}: its {loss.name} is {ours:.3g} against {constant:.3g}, where a linear "
+            f"model has {linear:.3g}. The task may be unlike the training tasks. {_REMEDIES}",
             stacklevel=4,
         )
 
@@ -94,12 +126,13 @@ def warn_of_poor_adaptations(
     """The certificates' measurements are free, and single out the tasks worth a closer look."""
     learner.network.scaling.warn_of_clipping(rows, names)
     is_poor = [(c.empirical_error or 0) > _USELESS * (c.baseline or np.inf) for c in certificates]
-    warn_if_useless(
+    _warn_if_ridge_is_better(
         learner, rows, np.flatnonzero(is_poor & (rows.sizes >= 2 * _FEWEST_ROWS)), runtime
     )
 
 
-def _ridge(scaling: Scaling, are_numbers: bool, support: Rows, query: Rows) -> np.ndarray:
+def _ridge(are_numbers: bool, support: Rows, query: Rows) -> np.ndarray:
+    scaling = Scaling.fit(support)
     X, X_query = (
         scaling(rows.X).reshape(len(rows.y), -1).astype(float) for rows in (support, query)
     )

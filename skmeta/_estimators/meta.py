@@ -90,6 +90,7 @@ Model = TypeVar("Model", bound=BaseTaskModel)
 class OneTable(NamedTuple):
     layout: dict[str, Any]  # fields of `Rows`
     all_targets: np.ndarray  # as `Family.one_of_each` gives them, held-out tasks included
+    is_encoded: bool  # by our own encoder
 
 
 class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
@@ -149,7 +150,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             with each_row_once():
                 rows = self._fit(named, is_held_out, seed, outside, cells_around(outside, named))
                 warn_of_targets(self._family, rows, in_tasks(named, rows))
-                self._warn_of_fit(rows, is_held_out, outside.is_trial)
+                self._warn_of_fit(rows, outside.is_trial)
         return self
 
     def _fit(
@@ -176,12 +177,15 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         training, n_held_out = offered.select(~is_held_out), int(is_held_out.sum())
         family = self._weighted(family, training.rows.y)
         given = (
-            self._specs(family, self._adapt_settings(seed), training.rows),
+            self._specs(
+                family, self._adapt_settings(seed), training.rows, bool(table and table.is_encoded)
+            ),
             self._train_settings(),
             self._trainers(family),
         )
         fitted = fit_prior(training.rows, *given, runtime, draw=not (n_held_out or table))
 
+        warn_if_useless(fitted, training.rows, runtime)
         behind = tuple(name for name, _ in outside.steps)
         if n_held_out and not front:
             outside = of_fit.without_scalers(outside, training.rows, fitted.learner)
@@ -210,16 +214,12 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         )
         return rows
 
-    def _warn_of_fit(self, rows: Rows, is_held_out: np.ndarray, is_trial: bool) -> None:
+    def _warn_of_fit(self, rows: Rows, is_trial: bool) -> None:
         if rows.n_tasks == 1:
             warnings.warn(_ONE_TASK, stacklevel=3)
         elif not is_trial:
             warn_if_vacuous(self.certificate_, stacklevel=4)
         self._learner.network.scaling.warn_of_clipping(rows, self.prior_._feature_names)
-        if not (self.holdout_certificate_ and self.holdout_certificate_.beats_baseline):
-            warn_if_useless(
-                self._learner, rows, np.argsort(~is_held_out, kind="stable"), self._runtime(rows)
-            )
 
     def _fit_front(
         self, named: dict[Any, RawTask], is_held_out: np.ndarray, seed: int

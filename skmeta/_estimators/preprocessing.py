@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from skmeta._certificates.seen.rows import raw_cells
@@ -17,6 +16,7 @@ from skmeta._compose.taskwise import pooled, pooled_alike, transform_each
 from skmeta._data.forms import RawTask, is_empty, naming, rows_in_table, tables_in
 from skmeta._data.tables import column_names, cut_like, in_order_of
 from skmeta._estimators.prior import MetaPrior
+from skmeta._runtime.seeds import seeded_copy
 from skmeta._saving.format_2 import wiped
 
 Tasks = dict[Any, RawTask]
@@ -28,9 +28,7 @@ def names_of(X: Any) -> np.ndarray | None:
 
 def fit_preprocessor(preprocessor: Any, training: Tasks, seed: int) -> tuple[Stage, Tasks]:
     """A fitted copy, and what it makes of these tasks for training."""
-    transformer, tasks = clone(preprocessor), pooled_alike(training)
-    unseeded = (n for n, v in transformer.get_params().items() if v is None)
-    transformer.set_params(**{n: seed for n in unseeded if n.split("__")[-1] == "random_state"})
+    transformer, tasks = seeded_copy(preprocessor, seed), pooled_alike(training)
     X, y = pooled(tasks.values())
     names, steps = names_of(X), [("preprocessor", transformer)]
     width = X.shape[1] if len(getattr(X, "shape", ())) > 1 else None

@@ -41,6 +41,9 @@ class HeadRecipe(NamedTuple):
     covariance_stiffness: float = 1.0
     fewest_steps: int = 250
     is_blind: bool = False
+    most_steps: int = 2000
+    first_std: float = 0.7  # of the weights but the bias, in units of 1 / sqrt(fan-in)
+    mean_pace: float = 1.0  # as a part of the learning rate
 
 
 class Family(Link):
@@ -147,7 +150,16 @@ class Family(Link):
     def noise_losses(
         self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
     ) -> Tensor | None:
-        """What `refit` should get in place of `losses`, given a last layer's row weights."""
+        """What `refit` gets for new rows: their losses, less the part that `variances` explain.
+
+        `weights` are those that the rows would have in the last layer's solve.
+        """
+        return None
+
+    def left_out_noise_losses(
+        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
+    ) -> Tensor | None:
+        """The same for the rows of that solve, unless their expected `losses` will do."""
         return None
 
     def refit(self, mean_loss: float) -> Self:

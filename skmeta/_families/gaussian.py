@@ -40,6 +40,11 @@ class Gaussian(Numbers):
     def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
         return self.losses(means, y) + variances / 2
 
+    def noise_losses(
+        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
+    ) -> Tensor:
+        return self.losses(latents, y) / (1 + weights * variances)
+
     def decide(self, outputs: Tensor) -> Tensor:
         return self.center + self.scale * to_float64(outputs[:, 0])
 

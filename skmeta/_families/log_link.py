@@ -24,6 +24,7 @@ from skmeta._runtime.device import to_device, to_float64
 
 MOST_LOG = 25.0  # so that exponentials stay finite in float32
 _LEAST_VARIATION = 0.2  # of the mean. With less, a log link is nearly a straight line
+_LEAST_SKEW = 0.1  # effects that multiply leave a longer tail on the right
 _RELATIVE_VARIANCES, _WIDENINGS = np.geomspace(1e-4, 100, 49), (1.0, 2.0, 4.0)
 _PER_TEMPERATURE = 1 / 16  # the relative deviation at a temperature of 1
 
@@ -50,8 +51,11 @@ class LogLink(Numbers):
 
     @classmethod
     def rival(cls, training: Rows) -> Self | None:
-        y = training.y
-        is_worth_it = training.offset is not None or y.std() > _LEAST_VARIATION * y.mean()
+        y, std = training.y, training.y.std()
+        is_skewed = np.mean((y - y.mean()) ** 3) > _LEAST_SKEW * std**3
+        is_worth_it = training.offset is not None or (
+            is_skewed and std > _LEAST_VARIATION * y.mean()
+        )
         return cls(is_strict=False) if is_worth_it and cls.allows(y).all() else None
 
     def encode(
@@ -93,7 +97,7 @@ class LogLink(Numbers):
         yield from super().doubts(rows)
         yield rows.y < 0, "is negative, which a log link cannot predict, so it is learned as 0"
 
-    def noise_losses(
+    def left_out_noise_losses(
         self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
     ) -> Tensor:
         """Pearson's, with each row left out of its task's posterior.
@@ -104,7 +108,12 @@ class LogLink(Numbers):
         slopes, curvatures = self.slopes_and_curvatures(latents, y)
         variances = variances / (1 - weights * curvatures * variances).clamp(min=1e-3)
         logs = latents + (variances * weights)[:, None] * slopes
-        logs, relative = torch.cat(self._log_normal(logs, variances), 1).unbind(1)
+        return self.noise_losses(logs, variances, y, weights)
+
+    def noise_losses(
+        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
+    ) -> Tensor:
+        logs, relative = torch.cat(self._log_normal(latents, variances), 1).unbind(1)
         means = logs.clamp(-MOST_LOG, MOST_LOG).exp()
         noise = self.null * means**self.power
         return (y - means).square() / (noise + weights * relative * means.square()) / 2

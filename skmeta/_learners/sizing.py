@@ -10,7 +10,7 @@ from skmeta._runtime.memory import require_memory
 
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
 _TASKS_PER_FACTOR, _MOST_FACTORS = 10, 8
-_EPOCHS, _MOST_STEPS, _STEP_MULTIPLE = 12, 2000, 10
+_EPOCHS, _STEP_MULTIPLE = 12, 10
 _FEWEST_TASKS_PER_STEP, _MOST_TASKS_PER_STEP = 8, 128
 _BUFFERS_PER_TASK, _COPIES_PER_SHARED_WEIGHT = 8, 12
 _TASKS_PER_HEAD_FACTOR, _MOST_HEAD_FACTORS = 4, 16
@@ -28,13 +28,14 @@ class JobSize:
         batch_size: int,
         network: Network,
         fewest_steps: int = 400,
+        most_steps: int = 2000,
     ) -> None:
         self._sizes, self._network = sizes, network
         self._rows_per_step = np.minimum(sizes, batch_size)
         self.rows_per_task = batch_size
         self.rank = self._automatic_rank() if settings.prior_rank is None else settings.prior_rank
         self.tasks_per_step = min(settings.task_batch_size or self._comfortable(), len(sizes))
-        self.n_steps = settings.max_iter or self._enough_steps(fewest_steps)
+        self.n_steps = settings.max_iter or self._enough_steps(fewest_steps, most_steps)
 
     def _automatic_rank(self) -> int:
         return min(len(self._sizes) // _TASKS_PER_FACTOR, _MOST_FACTORS)
@@ -43,10 +44,10 @@ class JobSize:
         count = 2 * self._network.tasks_at_once(self._rows_per_step.max())
         return int(np.clip(count, _FEWEST_TASKS_PER_STEP, _MOST_TASKS_PER_STEP))
 
-    def _enough_steps(self, fewest: int) -> int:
+    def _enough_steps(self, fewest: int, most: int) -> int:
         per_task = _EPOCHS * np.median(self._sizes / self._rows_per_step)
         wanted = per_task * len(self._sizes) / self.tasks_per_step
-        n_steps = int(np.clip(wanted, fewest, _MOST_STEPS))
+        n_steps = int(np.clip(wanted, fewest, most))
         return n_steps - n_steps % _STEP_MULTIPLE
 
     def _n_copies(self) -> float:

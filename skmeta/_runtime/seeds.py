@@ -1,9 +1,11 @@
 """Random numbers, from private generators only."""
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import clone
 from torch import Tensor
 
 
@@ -24,6 +26,7 @@ class Stream(IntEnum):
     PREDICTION = 11
     FORECAST = 12
     PREPROCESSOR = 13
+    BY_ROWS = 14
 
 
 def derive(seed: int, stream: Stream, *keys: int) -> int:
@@ -33,6 +36,13 @@ def derive(seed: int, stream: Stream, *keys: int) -> int:
 def root_seed(random_state: int | np.random.RandomState | None) -> int:
     """One number for a whole fit. None takes fresh entropy, not numpy's global state."""
     return int(np.random.default_rng(random_state).integers(2**63))
+
+
+def seeded_copy(estimator: Any, seed: int) -> Any:
+    """A clone in which every `random_state` that was None is `seed`."""
+    copy = clone(estimator)
+    unseeded = (name for name, value in copy.get_params().items() if value is None)
+    return copy.set_params(**{n: seed for n in unseeded if n.split("__")[-1] == "random_state"})
 
 
 def generator(seed: int, device: torch.device) -> torch.Generator:

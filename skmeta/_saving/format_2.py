@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+from sklearn.pipeline import Pipeline
+
 from skmeta._compose.steps import leaves
 from skmeta._runtime.versioned import State
 
@@ -39,3 +42,37 @@ def wiped(step: Any) -> Any:
     for _, each in leaves([("", step)]):
         getattr(each, "__dict__", {}).pop("_skmeta_fitted_on", None)
     return step
+
+
+def upgraded_encoder(state: State) -> State:
+    """It had scikit-learn's imputer and one-hot encoder, which also held values without a code."""
+    imputer, one_hot = state.pop("imputer_"), state.pop("one_hot_")
+    categories = []
+    for place, values in enumerate(one_hot.categories_ if one_hot else ()):
+        rare = one_hot.infrequent_categories_[place]
+        levels = values.tolist() if rare is None else values[~np.isin(values, rare)].tolist()
+        categories.append(
+            {"levels": levels, "n_one_hot": len(levels), "has_other": rare is not None}
+        )
+    return state | {
+        "names_": list(state.get("feature_names_in_", range(state["n_features_in_"]))),
+        "has_names_": "feature_names_in_" in state,
+        "medians_": imputer.statistics_ if imputer else np.zeros(0),
+        "marked_": imputer.indicator_.features_ if imputer else np.zeros(0, dtype=int),
+        "ranges_": np.array([[-np.inf], [np.inf]]),
+        "categories_": categories,
+        "parents_": {},
+        "pooled_": [],
+        "n_pooled_classes_": 0,
+    }
+
+
+def upgraded_grouped(state: State) -> State:
+    if "_history" not in state:
+        return state
+    if isinstance(state["estimator_"], Pipeline):
+        wiped(state["estimator_"])
+    names = tuple(state.get("feature_names_in_", range(state["n_features_in_"])))
+    layout = state["_layout"] | {"names": names, "has_names": "feature_names_in_" in state}
+    store = [(*segment, None, None) for segment in state.pop("_history")]  # weights and offsets
+    return state | {"_store": store, "_layout": layout, "_server": ()}

@@ -21,7 +21,7 @@ from skmeta._network.network import Network
 from skmeta._runtime.hashing import as_float32
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive, generator
-from skmeta.nn import MLP, SkipMLP
+from skmeta.nn import MLP, Pooled, SkipMLP
 
 _WIDE_INPUT = 256
 N_TRIAL_ROWS = 4
@@ -33,6 +33,8 @@ class Architecture:
     module_params: Mapping[str, Any]
     hidden_layer_sizes: Sequence[int] | int | str
     standardize: bool
+    is_table: bool = False  # and so no image, whatever its values
+    pooled: Pooled | None = None  # in front of the default network
 
     def build(
         self,
@@ -50,7 +52,11 @@ class Architecture:
                 "Pass the class, or set the value on your instance."
             )
         make: Callable[[], nn.Module]
-        if self.module is None:
+        if self.pooled is not None:
+            n_features = row_shape[0] + self.pooled.weights[-1].shape[1]
+            rest = self._mlp(n_features, family.n_outputs, device, skip_connection=True)
+            make = partial(_behind, self.pooled, rest, family)
+        elif self.module is None:
             make = self._mlp(math.prod(row_shape), family.n_outputs, device, skip_connection)
         elif isinstance(self.module, type):
             if not issubclass(self.module, nn.Module):
@@ -81,6 +87,14 @@ class Architecture:
         what = f"Training {n_weights:,} weights"
         require_memory(4 * COPIES_PER_WEIGHT * n_weights, what, "Lower hidden_layer_sizes.", device)
         return partial(SkipMLP if skip_connection else MLP, n_features, n_outputs, sizes)
+
+
+def _behind(pooled: Pooled, make: Callable[[], Any], family: Family) -> nn.Module:
+    """A network that starts with the answers of `pooled`."""
+    rest, n_latents = make(), pooled.weights[-1].shape[1]
+    rest.last.bias.zero_()
+    rest.last.weight.zero_()[:, -n_latents:] = family.link.outputs(torch.eye(n_latents))
+    return nn.Sequential(copy.deepcopy(pooled), rest)
 
 
 @torch.no_grad()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from skorch.history import History
 
 from skmeta._data.rows import Rows
@@ -16,6 +17,7 @@ from skmeta._learners.all_layers.plain_prior import PlainTrainer
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._learners.base import Diverged, Learner
 from skmeta._learners.last_layer.blind_head import BlindTrainer
+from skmeta._learners.last_layer.forward import ForwardTrainer
 from skmeta._learners.last_layer.trainer import LastLayerTrainer, NoLastLayer
 from skmeta._learners.settings import TrainSettings, order_by_size
 from skmeta._learners.trainer import Trainer
@@ -24,6 +26,7 @@ from skmeta._runtime.device import full_precision
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._training import callbacks, skorch_loop
+from skmeta._training.by_rows import is_large, train_by_rows
 from skmeta._training.selection import Lost, Selection
 from skmeta._training.untrained import LearnerSpec
 
@@ -79,6 +82,15 @@ def fit_prior(
     rows = replace(specs[0].settings, unit_weight=unit).in_unit_weights(rows)
     rows = replace(rows, raw=None).take(order_by_size(rows, seed), rows.sizes)
     validation = rows.select(waiting)
+    if specs[0].architecture.module is None:
+        scaling = specs[0].scaled(rows)
+        specs = [replace(spec, scaling=scaling) for spec in specs]
+    if len(waiting) and settings.adapt_layers != "all" and _is_large_table(specs[0], rows):
+        with full_precision(runtime.device):
+            staged = [_staged(spec, rows, waiting, runtime.device) for spec in specs]
+        if any(staged):
+            specs = [spec for spec in staged if spec]
+            trainers = [ForwardTrainer]
 
     def train(
         spec: LearnerSpec,
@@ -115,6 +127,19 @@ def fit_prior(
     spec, kind, fitted = winners[-1]
     # Callbacks are meant to see one training run, and the one that counts.
     return train(spec, kind, settings, None) if settings.callbacks else fitted
+
+
+def _is_large_table(spec: LearnerSpec, rows: Rows) -> bool:
+    """Only the default network has its scaling yet, and only a table's has a limit per column."""
+    return is_large(rows) and spec.scaling is not None and np.ndim(spec.scaling.limit) > 0
+
+
+def _staged(
+    spec: LearnerSpec, rows: Rows, waiting: np.ndarray, device: torch.device
+) -> LearnerSpec | None:
+    seed = derive(spec.settings.seed, Stream.BY_ROWS)
+    pooled = train_by_rows(rows, waiting, spec.scaled(rows), spec.family, seed, device)
+    return replace(spec, architecture=replace(spec.architecture, pooled=pooled)) if pooled else None
 
 
 def _run(

@@ -15,7 +15,8 @@ from skmeta._runtime.workers import Runtime
 
 # So few tasks can hardly tell the learners apart, and shared layers memorise the few others.
 _ENOUGH_TASKS, _BENEFIT_OF_THE_DOUBT = 5, -2  # in standard errors
-_CLEARLY, _MOST_SQUARED_ERROR = 2, 1.03  # what a log link must gain, and may lose
+_CLEARLY = 2  # standard errors
+_MOST_ERROR = 1.5  # times the other family's. One explosion can hide in its standard error
 _LEVELS = (0.5, 0.9)
 
 
@@ -67,14 +68,20 @@ class Selection:
         query = Rows.followed_by(*(level.query for level in self._levels))
         weights = targets_of(query, best.learner.family)[1][0].numpy()
         (ours, our_means), (theirs, their_means) = (_scored(e, query.y) for e in (new, best))
-        errors = [weights @ np.square(means - query.y) for means in (our_means, their_means)]
+        errors = [weights * np.square(means - query.y) for means in (our_means, their_means)]
         # Each task counts alike, whatever its level.
-        sizes = mean_by_task((weights * (ours + theirs))[:, None], query.sizes)[query.owners]
-        gains = (weights * (theirs - ours))[:, None] / (sizes + 1e-300)
-        gains = mean_by_task(gains, query.sizes) if query.n_tasks >= _ENOUGH_TASKS else gains
+        sizes = mean_by_task((weights * (ours + theirs))[:, None], query.sizes)[query.owners, 0]
         margin = -1 if (their_means < 0).any() else _CLEARLY  # as no target was negative
-        is_better = gains.mean() > margin * gains.std() / len(gains) ** 0.5
-        return bool(is_better and errors[0] <= _MOST_SQUARED_ERROR * errors[1])
+        is_better = _exceeds(weights * (theirs - ours) / (sizes + 1e-300), margin, query)
+        is_off = errors[0].sum() > _MOST_ERROR * errors[1].sum()
+        return is_better and not (is_off or _exceeds(errors[0] - errors[1], _CLEARLY, query))
+
+
+def _exceeds(values: np.ndarray, n_errors: float, query: Rows) -> bool:
+    """Whether the mean of the rows' values is above so many standard errors."""
+    if query.n_tasks >= _ENOUGH_TASKS:
+        values = mean_by_task(values[:, None], query.sizes)
+    return bool(values.mean() > n_errors * values.std() / len(values) ** 0.5)
 
 
 def _scored(entry: _Entry, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

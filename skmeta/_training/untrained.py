@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 
 from skmeta._data.rows import Rows
@@ -33,6 +32,12 @@ class LearnerSpec:
     architecture: Architecture
     family: Family
     settings: AdaptSettings
+    scaling: Scaling | None = None  # of the rows that `build` will get
+
+    def scaled(self, rows: Rows, are_all_rows: bool = True) -> Scaling:
+        if not self.architecture.standardize:
+            return Scaling.none()
+        return self.scaling or Scaling.fit(rows, are_all_rows, self.architecture.is_table)
 
     def build(
         self,
@@ -42,14 +47,13 @@ class LearnerSpec:
         are_all_rows: bool = True,
     ) -> tuple[AllLayersLearner, Network]:
         """A learner with a broad prior around the module's own weights, for these shuffled rows."""
-        tables = rows.by_task(rows.X)
-        trial = np.concatenate([X[:N_TRIAL_ROWS] for X in tables[:N_TRIAL_ROWS]])
+        trial = rows.select(slice(N_TRIAL_ROWS)).first(N_TRIAL_ROWS).X
         network, blueprint, standardize = self.architecture.build(
             trial, self.family, self.settings.seed, device, skip_connection
         )
         mean, std = network.own_weights(), network.per_weight(network.unit_spreads())
         prior = Prior(mean, std, mean.new_zeros(0, len(mean))).stored()
-        scaling = Scaling.fit(tables, are_all_rows) if standardize else Scaling.none()
+        scaling = self.scaled(rows, are_all_rows) if standardize else Scaling.none()
         stored = StoredNetwork(blueprint, trial.shape[1:], scaling)
         return AllLayersLearner(stored, self.family, prior, self.settings), network
 

@@ -5,6 +5,7 @@ from skmeta.nn._adapter import Adapter as Adapter  # saved files name it
 from skmeta.nn._averaged import AveragedLinear
 from skmeta.nn._exported import ExportedNetwork
 from skmeta.nn._networks import MLP, Conv4, ConvNet, SkipMLP
+from skmeta.nn._pooled import Pooled as Pooled
 
 __all__ = ["MLP", "AveragedLinear", "Conv4", "ConvNet", "ExportedNetwork", "SkipMLP"]
 

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from skmeta._compose.walk import walk
-from skmeta._estimators.grouped import columns
 from skmeta._estimators.grouped.base import BaseGrouped
+from skmeta._estimators.grouped.cells import distinct
+from skmeta._estimators.grouped.frame import names_of
 from skmeta._estimators.grouped.table import Table, TaskRuns
 from skmeta.plot._display import Display, label_rows
 
@@ -56,7 +57,7 @@ class TaskEffectsDisplay(Display):
         model = (part := walk(estimator)[0]).model
         if part.steps or not isinstance(model, BaseGrouped):
             raise TypeError(f"Expected a GroupedClassifier or GroupedRegressor; got {estimator!r}.")
-        meta, table = model._meta, model._layout.read(model, X, with_times=False)
+        meta, table = model._meta, model._table(X, with_times=False)
         tasks, rng = table.tasks(), np.random.default_rng(0)
         known = tasks.order[tasks.starts[model._store.counts(tasks.keys) > 0]]
         if len(known) < 2:
@@ -66,7 +67,7 @@ class TaskEffectsDisplay(Display):
             rng.integers(len(table.keys), size=(2, _N_ROWS)), len(own) // _N_ROWS
         )
         # Every task gets the same rows, but keeps its id and its own constant columns.
-        fixed = {*table.id_places, *_constant_columns(table, tasks)}
+        fixed = {*map(names_of(table.X).index, table.ids.names), *_constant_columns(table, tasks)}
         sources = [own if place in fixed else usual for place in range(table.X.shape[1])]
 
         def answers(rows_by_column: list[np.ndarray]) -> np.ndarray:
@@ -80,7 +81,7 @@ class TaskEffectsDisplay(Display):
             after = answers([*sources[:place], other, *sources[place + 1 :]])
             effects, name = (
                 (after - before).reshape(len(after), -1, _N_ROWS),
-                columns.names_of(table.X)[place],
+                names_of(table.X)[place],
             )
             mean_effects = effects if place in fixed else effects.mean(1)
             shared[str(name)] = float(np.sqrt(np.square(mean_effects).mean()))
@@ -110,9 +111,13 @@ class TaskEffectsDisplay(Display):
 
 def _constant_columns(table: Table, tasks: TaskRuns) -> list[int]:
     found, several = [], tasks.sizes > 1
-    for place in table.feature_places if several.any() else ():
-        cells, codes = columns.factorize(columns.values_of(table.X, place)[tasks.order])
-        codes = np.where(np.array([cell is None for cell in cells])[codes], -1, codes)
+    for place, values in zip(
+        table.feature_places, table.features.columns if several.any() else (), strict=False
+    ):
+        cells, codes = distinct(values[tasks.order], place)
+        codes = np.where(
+            np.array([cell != cell or cell is None for cell in cells])[codes], -1, codes
+        )
         low, high = (f.reduceat(codes, tasks.starts)[several] for f in (np.minimum, np.maximum))
         if np.mean(low == high) >= _NEARLY_ALL and np.ptp(low[low == high]):
             found.append(place)

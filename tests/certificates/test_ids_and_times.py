@@ -93,8 +93,9 @@ def test_stored_rows_with_other_times_certify_nothing(change, message):
 def test_only_rows_after_the_last_stored_time_count_and_there_is_one_count():
     X, X_test, y, y_test = train_test_split(*visits(0, range(12)), random_state=0)
     n_later = (X_test["at"] > X_test["who"].map(X.groupby("who")["at"].max())).sum()
+    model = grouped(order_by="at").fit(X, y)
     with pytest.warns(UserWarning, match=f"Left out: {240 - n_later} of the 240 rows") as caught:
-        c = grouped(order_by="at").fit(X, y).certify(X_test, y_test)
+        c = model.certify(X_test, y_test)
     assert c.sizes == (n_later,)
     assert [str(each.message) for each in caught] == list(c.notes)
 

@@ -12,10 +12,12 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import skmeta
+from skmeta._training import by_rows
 from skmeta.datasets import make_linear_tasks
 from tests.saving.answers import answers
 
@@ -42,11 +44,17 @@ table = pd.DataFrame(
         "shop": rng.integers(30, size=500),
         "days": rng.choice([2, 6], 500),
         "price": rng.lognormal(0, 1.5, 500),
+        "product": np.char.add("p", rng.integers(70, size=500).astype(str)),
+        "week": np.arange(500),
     }
 )
+table["region"] = table["shop"] % 3
 sales = 1 + rng.poisson(table["days"] * (1 + table["shop"] % 3))
 for family in ("poisson", "gamma"):
     meta = skmeta.PACBayesMetaRegressor(family=family, **small)
     model = skmeta.GroupedRegressor(meta, groups="shop", exposure="days")
+    if family == "gamma":  # as a large table is fitted
+        by_rows._FEWEST_ROWS, by_rows._HIDDEN, by_rows._LEAST_GAIN = 1, (4,), -1
+        model.set_params(groups=["region", "shop"], order_by="week", pooled_estimator=Ridge())
     model.fit(table[:440], sales[:440], sample_weight=1 + np.arange(440) % 2)
     save(f"grouped_{family}", model, (table[440:].to_dict("list"), sales[440:]))

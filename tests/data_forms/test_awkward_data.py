@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import torch
 from scipy import sparse
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_digits
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -20,10 +20,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, TargetEnco
 from torch import nn
 
 from skmeta import GroupedClassifier, PACBayesClassifier, TaskWise, adapt, split_tasks
-from skmeta._data.scaling import Scaling
 from skmeta._runtime import memory
 from skmeta.datasets import make_linear_tasks
-from tests.helpers import frames, lines, long_table, quick, quick_regressor
+from tests.helpers import frames, lines, long_table, quick, quick_regressor, scaling_of
 
 RNG = np.random.default_rng(0)
 
@@ -34,12 +33,12 @@ def test_wild_values_and_codes_do_not_move_the_scaling(shape, value, count):
     X = np.random.default_rng(0).normal(size=(500, *shape))
     spoiled = X.copy()
     spoiled[:count, ..., 0] = value
-    np.testing.assert_allclose(Scaling.fit([spoiled])(X), Scaling.fit([X])(X), atol=0.3)
+    np.testing.assert_allclose(scaling_of(spoiled)(X), scaling_of(X)(X), atol=0.3)
 
 
 def test_rare_categories_and_long_tails_are_not_wild():
     X = np.column_stack([np.arange(1000) < 3, np.random.default_rng(0).lognormal(0, 1, 1000)])
-    scaled = Scaling.fit([X])(X)
+    scaled = scaling_of(X)(X)
     assert scaled[0, 0] == pytest.approx(2, abs=0.1)
     assert np.mean(scaled[:, 1] == 8) < 0.01
 
@@ -49,12 +48,12 @@ def test_rare_categories_and_long_tails_are_not_wild():
 def test_channels_in_any_layout_get_their_own_scale(shape, units, centres):
     X, along = RNG.normal(size=(200, *shape)), [3 if n == 3 else 1 for n in shape]
     raw = X * np.reshape(units, along) + np.reshape(centres, along)
-    np.testing.assert_allclose(Scaling.fit([raw])(raw), X, atol=0.2)
+    np.testing.assert_allclose(scaling_of(raw)(raw), X, atol=0.2)
 
 
 def test_flat_images_are_scaled_as_images():
     digits = load_digits()
-    flat, square = (Scaling.fit([X])(X) for X in (digits.data, digits.images))
+    flat, square = (scaling_of(X)(X) for X in (digits.data, digits.images))
     np.testing.assert_allclose(flat, square.reshape(flat.shape))
 
 
@@ -87,12 +86,22 @@ def test_a_useless_adaptation_warns_too():
         model.fit(X + 1000, y)
 
 
-@pytest.mark.parametrize("chance", [0.5, 0.05])
-def test_hard_data_is_no_cause_for_alarm(chance):
-    tasks = [(X, RNG.random(60) < chance) for X, _ in make_linear_tasks(30, 60, random_state=0)]
+def test_a_fit_that_does_not_beat_a_constant_says_so_and_a_weak_one_does_not():
+    tasks, meta = make_linear_tasks(60, 60, random_state=0), quick(adapt_layers="last")
+    shifted = [(X + 100 * RNG.normal(size=5), y) for X, y in tasks]
+    for hopeless in (shifted, [(X, RNG.random(60) < 0.5) for X, _ in tasks]):
+        with pytest.warns(UserWarning, match="hardly better.*centre it within each task"):
+            meta.fit(hopeless)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        quick(adapt_layers="last").fit(tasks[:20]).adapt_many(tasks[20:])
+        meta.fit([(X, y ^ (RNG.random(60) < 0.25)) for X, y in tasks])
     assert not caught
+
+
+def test_categories_with_different_levels_stay_categories():
+    tasks = [(pd.DataFrame({"c": pd.Categorical([*pair])}), [0, 1]) for pair in ("ab", "bc")]
+    chosen = make_column_selector(dtype_include="category")
+    step = TaskWise(make_column_transformer((OneHotEncoder(), chosen)))
+    assert step.fit_transform(tasks)[0][0].shape == (2, 3)
 
 
 def test_taskwise_cross_fits_as_the_transformer_does():

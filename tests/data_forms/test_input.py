@@ -9,9 +9,8 @@ from scipy import sparse
 from torch import nn
 
 from skmeta import split_tasks
-from skmeta._data.scaling import Scaling
 from skmeta.datasets import make_linear_tasks
-from tests.helpers import frames, long_table, quick
+from tests.helpers import frames, long_table, quick, scaling_of
 
 CLEAN = [((X > 0) * 1.0, y) for X, y in make_linear_tasks(4, 20, random_state=0)]
 
@@ -83,15 +82,15 @@ def test_units_of_columns_do_not_matter(tasks):
 def test_rare_and_constant_columns_are_not_blown_up():
     X = np.zeros((1000, 2))
     X[0, 0] = 1
-    assert Scaling.fit([X])(np.array([[1, 1e6]]))[0] == pytest.approx([2, 0], abs=0.01)
-    assert Scaling.fit([X], are_all_rows=False)(np.array([[1, 1e6]]))[0, 1] == 8
+    assert scaling_of(X)(np.array([[1, 1e6]]))[0] == pytest.approx([2, 0], abs=0.01)
+    assert scaling_of(X, are_all_rows=False)(np.array([[1, 1e6]]))[0, 1] == 8
 
 
 def test_a_rare_value_counts_though_the_sample_misses_it(monkeypatch):
     monkeypatch.setattr("skmeta._data.scaling._SAMPLE_NUMBERS", 100)
     X = np.zeros((1000, 2))
     X[-1, 0] = 1
-    assert Scaling.fit([X])(np.ones((1, 2)))[0] == pytest.approx([2, 0], abs=0.01)
+    assert scaling_of(X)(np.ones((1, 2)))[0] == pytest.approx([2, 0], abs=0.01)
 
 
 def test_classes_come_from_the_prior():

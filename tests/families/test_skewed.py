@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from skmeta import GroupedClassifier, GroupedRegressor
-from skmeta._data.scaling import Scaling
-from tests.helpers import lines, quick, quick_regressor
+from tests.helpers import lines, quick, quick_regressor, scaling_of
 
 WHO = np.arange(3000) % 100
 
@@ -49,7 +48,7 @@ def test_a_class_can_turn_on_a_threshold_far_out(form):
 
 def test_the_clip_is_beyond_the_tail_and_is_exported():
     X = amounts(0)
-    scaled = Scaling.fit([X])(X.max(0) * np.array([[0.5], [1], [1.9], [100], [200]]))[:, 0]
+    scaled = scaling_of(X)(X.max(0) * np.array([[0.5], [1], [1.9], [100], [200]]))[:, 0]
     assert scaled[0] < scaled[1] < scaled[2] < scaled[3] == scaled[4]
     model = quick_regressor(max_iter=1).fit(X, X[:, 1] - 50, WHO).adapt(X[:9], X[:9, 1] - 50)
     live = np.vstack([X[:5], 100 * X[:5], -100 * X[:5]])
@@ -94,3 +93,8 @@ def test_a_lone_wild_target_is_named_and_one_that_recurs_later_is_believed():
     with pytest.warns(UserWarning, match="500 in row 0"):
         assert abs(model.partial_fit(new, [500]).predict(new)[0]) < 1
     assert model.partial_fit(new, [510]).predict(new)[0] > 10
+
+
+def test_a_few_prices_of_which_two_are_nearly_equal_all_stay_apart():
+    X = np.repeat([10, 10.01, 20, 30], [500, 300, 100, 100])[:, None]
+    assert len(np.unique(scaling_of(X)(X))) == 4

@@ -14,7 +14,6 @@ import skmeta
 from skmeta import GroupedClassifier, TaskWise
 from skmeta._certificates.seen.rows import Hashed, Offered, hash_cells
 from skmeta._data.rows import Rows
-from skmeta._estimators.grouped.ids import keys_of
 from tests.helpers import DATA, long_table, quick, survey, words
 
 
@@ -90,7 +89,7 @@ def test_a_grouped_models_estimator_holds_no_id_and_no_rare_value():
         content = pickle.dumps(shared)
         assert b"sunshine" in content
         assert not any(text.encode() in content for text in {*X["email"], *X["shop"]})
-        for form in (ids, ids * 1.0, keys_of({"who": ids})[0], hash_cells(ids[:, None])):
+        for form in (ids, ids * 1.0, model._table(X).keys, hash_cells(ids[:, None])):
             assert not found(np.unique(form), content)
     assert b"person7@" in pickle.dumps(model)
 

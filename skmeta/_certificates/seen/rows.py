@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -33,16 +33,24 @@ def raw_cells(steps: Steps, tables: Sequence[Any]) -> np.ndarray | None:
         cells = np.asarray(X, dtype=object if isinstance(X, list) else None)
         cells = cells.reshape(len(cells), -1)
         is_numeric = cells.dtype.kind in "biuf"
-        return cells if is_numeric else np.stack([_numbers(c) for c in cells.astype(object).T], 1)
+        return (
+            cells if is_numeric else np.stack([cell_numbers(c) for c in cells.astype(object).T], 1)
+        )
     except (ValueError, TypeError):  # a transformer may take anything, such as a generator
         return None
 
 
-def _numbers(column: np.ndarray) -> np.ndarray:
+def cell_numbers(column: np.ndarray) -> np.ndarray:
+    """A column's numbers as they are, and a hash for each other cell."""
+    if column.dtype.kind in "mM":  # as a data frame gives them among other columns
+        column = column.astype(f"{column.dtype.char}8[us]").astype(object)
     try:
         return column.astype(float)
     except (ValueError, TypeError):
-        return np.fromiter(map(_number, column), float, len(column))
+        of_text = cache(_number)
+        return np.array(
+            [(of_text if type(c) is str else _number)(c) for c in column.tolist()], float
+        )
 
 
 def _number(cell: Any) -> float:

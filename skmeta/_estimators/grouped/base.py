@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import MetaEstimatorMixin
+from sklearn.base import MetaEstimatorMixin, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
@@ -28,27 +28,24 @@ from skmeta._data.rows import Rows
 from skmeta._estimators.base import all_or_nothing
 from skmeta._estimators.diagnostics import warn_of_targets
 from skmeta._estimators.functions import unwrap
-from skmeta._estimators.grouped import columns
-from skmeta._estimators.grouped.encoder import TableEncoder
+from skmeta._estimators.grouped.frame import as_table
+from skmeta._estimators.grouped.ids import warn_of_other_spellings
 from skmeta._estimators.grouped.later_rows import screen_later_rows
-from skmeta._estimators.grouped.serving import Server
+from skmeta._estimators.grouped.serving import Server, raw_of
 from skmeta._estimators.grouped.store import RowStore, Segment
 from skmeta._estimators.grouped.table import Layout, Table, TaskRuns
-from skmeta._estimators.grouped.training import fit_pipeline, with_encoder
-from skmeta._estimators.meta import BaseMetaLearner, OneTable
+from skmeta._estimators.grouped.training import Split, fit_server
+from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
 from skmeta._families.base import Family
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.seeds import root_seed
-from skmeta._runtime.sklearn_private import StrOptions, validate_params
+from skmeta._runtime.sklearn_private import HasMethods, StrOptions, validate_params
 from skmeta._runtime.versioned import State, VersionedEstimator
-from skmeta._saving.format_2 import wiped
+from skmeta._saving import format_2
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
-# More would hardly change the prior or its certificate, and each is a Python object there.
-_MOST_TRAINING_TASKS, _MOST_HELD_OUT = 10_000, 5_000
-_ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 50, 0.125
 _NONE_HELD_OUT = (
     "no task was held out. Set holdout=, or call certify on later rows or on fresh tasks."
 )
@@ -64,12 +61,16 @@ _LATER_ROWS = "For the tasks that you have, call certify on later rows."
 class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     _meta_class: ClassVar[type[BaseMetaLearner]]
     exposure: Any = None
-    _encoder: TableEncoder | None = None  # with the rare values that `estimator_` lacks
+    estimator_: Any
+    _layout: Layout
+    _server: Server
     _outer_rows: np.ndarray | None = None  # hashes of what went into a pipeline around this
     _parameter_constraints: ClassVar[dict] = {
         "estimator": [BaseMetaLearner, Pipeline, FrozenEstimator, None],
         "groups": [str, Integral, list, tuple],
         "order_by": [str, Integral, None],
+        "categorical_features": ["array-like", str, Integral, None],
+        "pooled_estimator": [HasMethods(["fit", "predict"]), None],
         "holdout": splits.HOLDOUT,
         "random_state": ["random_state"],
         "verbose": ["verbose"],
@@ -81,6 +82,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         *,
         groups: Any,
         order_by: Any = None,
+        categorical_features: Any = None,
+        pooled_estimator: Any = None,
         holdout: float | str = "auto",
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
@@ -88,6 +91,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         self.estimator = estimator
         self.groups = groups
         self.order_by = order_by
+        self.categorical_features = categorical_features
+        self.pooled_estimator = pooled_estimator
         self.holdout = holdout
         self.random_state = random_state
         self.verbose = verbose
@@ -108,16 +113,15 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         state = dict(vars(self))
         if "_store" in state:
             state["_store"], state["_layout"] = self._store.packed(), vars(self._layout)
+            state["_server"] = self._server.encoder, self._server.keys, self._server.folds
         return state
 
     def _attributes(self, state: State, version: int) -> State:
-        if "_history" in state:  # of format 2
-            state["_store"] = state.pop("_history")
-            if isinstance(state["estimator_"], Pipeline):
-                wiped(state["estimator_"])
+        state = format_2.upgraded_grouped(state) if version < 3 else state
         if "_store" in state:
             state["_store"] = RowStore.unpacked(state["_store"])
             state["_layout"] = Layout(**state["_layout"])
+            state["_server"] = Server(state["estimator_"], *state["_server"])
         return state
 
     @property
@@ -127,7 +131,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     @property
     def _meta(self) -> BaseMetaLearner:
         check_is_fitted(self)
-        return unwrap(self.estimator_)[1]
+        return self._server.meta
 
     @property
     def _frozen_model(self) -> "BaseGrouped | None":
@@ -168,10 +172,14 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         with all_or_nothing(self):
             if isinstance(y, str):
                 raise ValueError(f"y must hold the targets: fit(X.drop(columns={y!r}), X[{y!r}]).")
-            kind, X = self._checked_meta()._family_kind, columns.as_table(X)
+            meta, X = self._checked_meta(), as_table(X)
             validate_data(self, X, y, skip_check_array=True)
-            layout = Layout.of(X, self.groups, self.order_by, self.exposure)
-            table = layout.read(self, X, with_times=True)
+            layout = Layout.of(
+                X, self.groups, self.order_by, self.exposure, self.categorical_features
+            )
+            if (frozen := self._frozen_model) and frozen._layout.widths is None:
+                layout = replace(layout, widths=None)  # or it would not know its own ids
+            table, kind = layout.read(X, type(self).__name__, with_times=True), meta._family_kind
             if not len(table.keys):
                 raise ValueError("The table has no rows.")
             outside = surroundings(self)
@@ -181,25 +189,29 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
                 raise ValueError(
                     "No row is left to learn from, as every weight or exposure is zero."
                 )
-            self._layout, tasks = replace(layout, id_kinds=table.id_kinds), table.tasks()
-            if not isinstance(self.estimator, FrozenEstimator):
-                _warn_unless_grouped(tasks, self.groups)
+            self._layout, tasks = layout.with_ids_of(table), table.tasks()
+            seed = root_seed(meta.random_state if self.random_state is None else self.random_state)
             known = _known(self._lineage()[1:], tasks.keys)
-            held_out, training = self._split(tasks, known)
-            self.estimator_, self._encoder = self.estimator, None
-            if frozen := self._frozen_model:
-                self.estimator_, self._encoder = FrozenEstimator(frozen.estimator_), frozen._encoder
-            elif not isinstance(self.estimator, FrozenEstimator):
+            held_out = (split := Split.of(tasks, known, self.holdout, seed)).held_out
+            if frozen:
+                self._server = replace(frozen._server, estimator=FrozenEstimator(frozen.estimator_))
+            elif isinstance(self.estimator, FrozenEstimator):
+                self._server = Server(self.estimator)
+            else:
+                _warn_unless_grouped(tasks, self.groups)
                 labels = kind.one_of_each(y)
                 labels = labels if classes is None else np.union1d(labels, classes)
-                self._fit_prior(table, tasks, training, y, labels, outside)
+                given = self.pooled_estimator, self._layout, table, y, labels, split, outside
+                estimator = meta if self.estimator is None else self.estimator
+                self._server = fit_server(estimator, self._own_params(), *given)
+            self.estimator_ = self._server.estimator
             self._server.check_rows_stay_apart(table)
-            rows = self._server.rows(table, tasks, y)
+            rows = self._server.rows(table, tasks, y, self.verbose)
             self._store, self.n_tasks_ = RowStore((Segment(tasks.keys, rows),)), rows.n_tasks
             self._warn_of_targets(table, tasks, rows)
             outer = None
             if cells is not None and len(cells) == X.shape[0]:
-                outer = _hashed(cells[table.number(slice(None))], rows.y, tasks.order)
+                outer = _hashed(cells[table.numbers], rows.y, tasks.order)
             self._outer_rows = outer.examples if outer else None
             if len(held_out):
                 self.certificate_ = self._certify_fit(table, tasks, rows, held_out, known, outside)
@@ -211,7 +223,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
 
     def _own_params(self) -> dict[str, Any]:
         """Parameters of this estimator that override the meta-learner's."""
-        return {}
+        given = {"verbose": self.verbose or None, "random_state": self.random_state}
+        return {name: value for name, value in given.items() if value is not None}
 
     def _warn_of_targets(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
         """`rows` are the table's, and are already stored with their tasks' earlier ones."""
@@ -220,7 +233,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         whole = self._store.of(tasks.keys)
         places = runs(whole.starts + whole.sizes - rows.sizes, rows.sizes)
         numbers = np.full(len(whole.y), -1)
-        numbers[places] = table.number(tasks.order)
+        numbers[places] = table.numbers[tasks.order]
         given = self._meta._learner.settings.in_unit_weights(whole)
         warn_of_targets(
             self._family, given, lambda i: f"row {numbers[i]} of the table", numbers >= 0
@@ -237,6 +250,18 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
                 f"estimator must be a {self._meta_class.__name__}, a pipeline that ends in one, or "
                 f"a FrozenEstimator of either or of a grouped model; got a {type(meta).__name__}."
             )
+        for name in ("categorical_features", "pooled_estimator"):
+            if getattr(self, name) is not None and (
+                given is not meta or meta.preprocessor is not None
+            ):
+                raise ValueError(
+                    f"{name} would have no effect, as estimator reads the columns in its own way. "
+                    "Leave it out."
+                )
+        pooled = self.pooled_estimator
+        if pooled is not None and is_classifier(pooled) != is_classifier(self):
+            wanted = "classifier" if is_classifier(self) else "regressor"
+            raise ValueError(f"pooled_estimator must be a {wanted}; got {pooled!r}.")
         if not meta._family_kind.are_shared:
             raise ValueError("One table needs classes that all tasks share: shared_classes=True.")
         if not isinstance(given, FrozenEstimator) and meta.holdout != 0:
@@ -246,41 +271,6 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         if isinstance(given, FrozenEstimator) and not unwrap(given)[0]:
             refuse_without_steps(meta.prior_, self)
         return meta
-
-    def _split(self, tasks: TaskRuns, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The held-out tasks and those to train on, as a list of the same tasks is split."""
-        meta, n_tasks = self._checked_meta(), len(tasks.keys)
-        seed = root_seed(meta.random_state if self.random_state is None else self.random_state)
-        order, ranks = tasks.by_first_row(), splits.task_ranks(n_tasks, seed)
-        count = splits.n_held_out(self.holdout, n_tasks)
-        if self.holdout == "auto":  # here the held-out tasks are also served, by a weaker prior
-            count = min(count, max(_ENOUGH_HELD_OUT, int(_LEAST_HELD_OUT * n_tasks)))
-        count = min(count, _MOST_HELD_OUT)
-        is_training = (ranks >= count) & (ranks < count + _MOST_TRAINING_TASKS)
-        fresh = np.flatnonzero(~known[order])
-        return order[np.sort(fresh[np.argsort(ranks[fresh])[:count]])], order[is_training]
-
-    def _fit_prior(
-        self,
-        table: Table,
-        tasks: TaskRuns,
-        chosen: np.ndarray,
-        y: np.ndarray,
-        labels: np.ndarray,
-        outside: Surroundings,
-    ) -> None:
-        estimator = self.estimator
-        if estimator is None:
-            # Adapting all layers to so many tasks would take hours in every `predict`.
-            is_large = len(chosen) == _MOST_TRAINING_TASKS
-            estimator = self._meta_class(adapt_layers="last" if is_large else "auto")
-        params = self._own_params() | ({"verbose": self.verbose} if self.verbose else {})
-        if self.random_state is not None:
-            params["random_state"] = self.random_state
-        self.estimator_, rows = with_encoder(estimator, **params), tasks.rows_of(chosen)
-        layout = OneTable(table.extras(rows) | {"sizes": tasks.sizes[chosen]}, labels)
-        given = table.features(rows), y[rows], table.number(rows), layout, outside
-        self._encoder = fit_pipeline(self.estimator_, *given)
 
     def _no_certificate(self, known: np.ndarray) -> Certificate:
         blank = self._claim().blank("holdout", "a betting limit", np.zeros(0))
@@ -303,7 +293,15 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         certificate = self._meta._certify(offered, options, outside)
         certificate = replace(certificate, period=table.period(tasks.rows_of(held_out)))
         weighted = () if table.weights is None else (_UNWEIGHTED,)
+        certificate = self._among_parents(certificate)
         return noted(certificate, _known_note(known) + weighted + self._notes + outside.notes)
+
+    def _among_parents(self, certificate: Certificate) -> Certificate:
+        """Tasks of one region are alike, so they are independent only given the regions."""
+        if len(self._layout.ids) == 1 or certificate.is_vacuous:
+            return certificate
+        nested = "whose parents, such as regions, are those of the measured ones"
+        return replace(certificate, conditions=(*certificate.conditions, nested))
 
     @property
     def _usual_split(self) -> str:
@@ -325,10 +323,12 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         if not hasattr(self, "estimator_"):
             return self._fit(X, y, sample_weight, classes)
-        table = self._layout.read(self, X, with_times=True)
+        table = self._table(X)
         table, y = table.to_learn_from(self._family.check(y, table.keys), sample_weight)
         if len(y):
-            rows = self._server.rows(table, tasks := table.tasks(), y)
+            rows = self._server.rows(table, tasks := table.tasks(), y, self.verbose)
+            if encoder := self._server.own_encoder:
+                encoder.warn_of_new_values(self._server.in_own_order(table).features)
             store = self._store.plus(Segment(tasks.keys, rows))
             n_new = int(np.count_nonzero(self._store.counts(tasks.keys) == 0))
             with all_or_nothing(self):
@@ -336,26 +336,37 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
                 self._warn_of_targets(table, tasks, rows)
         return self
 
-    @property
-    def _server(self) -> Server:
+    def _table(self, X: Any, with_times: bool = True) -> Table:
         check_is_fitted(self)
-        return Server(self.estimator_, self._encoder, self.n_features_in_, self.verbose)
+        table = self._layout.read(X, type(self).__name__, with_times)
+        if self._layout.widths and (is_new := self._store.counts(table.keys) == 0).any():
+            firsts = np.flatnonzero(is_new)[np.unique(table.keys[is_new], return_index=True)[1]]
+            warn_of_other_spellings(
+                table.ids.take(firsts),
+                self._layout.widths,
+                lambda keys: self._store.counts(keys) > 0,
+            )
+        return table
 
     def _outputs(self, X: Any) -> torch.Tensor:
-        return self._server.outputs(self._layout.read(self, X, with_times=False), self._store)
+        table = self._table(X, with_times=False)
+        return self._server.outputs(table, self._store, self.verbose)
 
     def _read(self, X: Any, y: Any) -> tuple[Table, TaskRuns, Rows]:
         """Rows to certify on."""
-        family, table = self._family, self._layout.read(self, X, with_times=True)
-        tasks, y = table.tasks(), family.check(y, table.keys)
+        table = self._table(X)
+        tasks, y = table.tasks(), self._family.check(y, table.keys)
         if not len(y):
             raise ValueError("The table has no rows.")
-        return table, tasks, self._server.rows(table, tasks, y, certifying=True)
+        return table, tasks, self._server.rows(table, tasks, y, self.verbose, certifying=True)
+
+    def _raw(self, table: Table) -> np.ndarray | None:
+        return raw_of(self._server.all_steps, self._server.in_own_order(table))
 
     def _offered(self, table: Table, tasks: TaskRuns, rows: Rows, chosen: np.ndarray) -> Offered:
-        rows = with_raw(rows.select(chosen), self._server.raw(table, tasks.rows_of(chosen)))
-        rows = replace(rows, time=None) if table.time_place is None else rows
-        return Offered(rows, table.ids(tasks.order[tasks.starts[chosen]]).tolist(), have_ids=True)
+        rows = with_raw(rows.select(chosen), self._raw(table.take(tasks.rows_of(chosen))))
+        rows = replace(rows, time=None) if table.clock is None else rows
+        return Offered(rows, table.names(tasks.order[tasks.starts[chosen]]), have_ids=True)
 
     def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
         table, tasks, rows = self._read(X, y)
@@ -435,6 +446,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             warnings.warn(f"{_known_note(known)[0]} {remedy}", stacklevel=3)
         fresh = (order := tasks.by_first_row())[~known[order]]
         certificate = meta._certify(self._offered(table, tasks, rows, fresh), options)
+        certificate = self._among_parents(certificate)
         certificate = replace(certificate, period=table.period(tasks.rows_of(fresh)))
         return noted(certificate, _known_note(known) + self._notes)
 

@@ -1,134 +1,219 @@
 """From a raw table to numbers."""
 
 import copy
-import re
 import warnings
-from typing import Any, Self
+from collections.abc import Collection
+from dataclasses import fields
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
-from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from skmeta._estimators.grouped import columns
+from skmeta._estimators.grouped import pooled
+from skmeta._estimators.grouped.categories import Categories
+from skmeta._estimators.grouped.cells import as_numbers, distinct, plain
+from skmeta._estimators.grouped.effects import NEW, Labelled, as_targets
+from skmeta._estimators.grouped.frame import Frame, as_table, find
+from skmeta._estimators.grouped.kinds import kind_of
 from skmeta._runtime.versioned import State, VersionedEstimator
+from skmeta._saving import format_2
 
-_MOST_CATEGORIES = 64  # in one column; the rarest share the last
-_FEWEST_HOLDERS = 3  # a value that fewer tasks have could give one away
-_NEARLY_ALL = 0.9
-_NUMBER = re.compile(r"\s*[-+]?[$€£]?\d[\d,.' ]*([eE][-+]?\d+)?\s*[%€]?\s*")
+_MANY_ROWS, _NOTABLE_SHARE = 10, 0.05  # of one new value in a batch
+
+
+class Context(NamedTuple):
+    """What a grouped model knows of each row's task: its fold, and the keys of its parents."""
+
+    folds: np.ndarray
+    parents: list[np.ndarray]
+
+
+class Training(NamedTuple):
+    y: np.ndarray  # numbers are per exposure
+    are_numbers: bool
+    tasks: np.ndarray
+    weights: np.ndarray | None
 
 
 class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Imputes the columns of numbers, booleans and dates, and one-hot encodes all others.
+    """The first step of a grouped model's `estimator_`. Only that model fits it.
 
-    `levels_` has each text column's values, in the order of their codes. None stands for one that
-    is withheld. If `has_other_` is set for a column, all its other values share one more code.
+    Its output has the numbers, marks for their missing values, the categories, the parents of
+    nested ids, and the answers of any pooled models. A column that never varied is not read.
     """
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        X = columns.as_table(X)
-        validate_data(self, X, skip_check_array=True)
-        is_text = np.array([_is_text(X, place) for place in range(X.shape[1])])
-        self.numeric_, self.categorical_ = np.flatnonzero(~is_text), np.flatnonzero(is_text)
-        numbers, text = self._read(X)
-        self.imputer_ = None
-        if numbers.size:
-            imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-            self.imputer_ = imputer.set_output(transform="default").fit(numbers)
-        one_hot = OneHotEncoder(max_categories=_MOST_CATEGORIES).fit(text) if text.size else None
-        self.levels_, self.has_other_ = _levels(one_hot)
+    names_: list[Any]
+    has_names_: bool
+    numeric_: np.ndarray  # places among the columns
+    medians_: np.ndarray
+    marked_: np.ndarray  # places among the numbers
+    ranges_: np.ndarray  # dates are clipped to those of training
+    categorical_: np.ndarray
+    categories_: list[Categories]
+    parents_: dict[int, Categories]
+    pooled_: list[Any]
+    n_pooled_classes_: int
+
+    def learn(
+        self,
+        frame: Frame,
+        has_names: bool,
+        categorical: Collection[int],
+        context: Context,
+        training: Training,
+    ) -> Self:
+        self.names_, self.has_names_, self.n_features_in_ = frame.names, has_names, len(frame.names)
+        if has_names and frame.names and all(isinstance(name, str) for name in frame.names):
+            self.feature_names_in_ = np.array(frame.names, dtype=object)
+        kinds = [
+            "categories" if place in categorical else kind_of(*column)
+            for place, column in enumerate(zip(frame.columns, frame.names, strict=True))
+        ]
+        self._learn_numbers(frame, kinds)
+        weights = np.ones(frame.n_rows) if training.weights is None else training.weights
+        targets = as_targets(training.y, training.are_numbers)
+        rows = Labelled(targets, training.tasks, context.folds, weights / weights.mean())
+        found = {
+            place: Categories.fit(frame.columns[place], frame.names[place], rows, False)
+            for place, kind in enumerate(kinds)
+            if kind == "categories"
+        }
+        self.categorical_ = np.array([i for i in found if len(found[i].levels) > 1], dtype=int)
+        self.categories_ = [found[place] for place in self.categorical_]
+        self.parents_ = {
+            place: Categories.fit(keys, None, rows, True)
+            for place, keys in enumerate(context.parents)
+            if 1 < len(np.unique(keys)) <= training.tasks.max()
+        }
+        self.pooled_, self.n_pooled_classes_ = [], 0
         return self
 
-    def without_rare_values(self, X: Any, tasks: np.ndarray) -> Self:
-        """A copy that reads as unknown what only one or two of the `tasks` of these rows have."""
+    def _learn_numbers(self, frame: Frame, kinds: list[Any]) -> None:
+        self.numeric_ = np.flatnonzero([kind != "categories" for kind in kinds])
+        numbers = self._numbers(frame)
+        is_missing = np.isnan(numbers)
+        low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+        varies = (low < high) | (is_missing.any(0) & ~is_missing.all(0))
+        self.numeric_, self.marked_ = (
+            self.numeric_[varies],
+            np.flatnonzero(is_missing.any(0)[varies]),
+        )
+        self.medians_ = np.array([np.nanmedian(column) for column in numbers.T[varies]])
+        is_date = np.array([kinds[place] == "dates" for place in self.numeric_], dtype=bool)
+        self.ranges_ = np.where(is_date, [low[varies], high[varies]], [[-np.inf], [np.inf]])
+
+    def learn_pooled(
+        self, estimator: Any, frame: Frame, context: Context, training: Training, seed: int
+    ) -> None:
+        y, n_classes = training.y, 0
+        if not training.are_numbers:
+            classes, y = np.unique(y, return_inverse=True)
+            n_classes = len(classes)
+        given = self.encode(frame, context), y, training.weights, context.folds, seed
+        self.pooled_, self.n_pooled_classes_ = pooled.cross_fitted(estimator, *given), n_classes
+
+    def to_share(self, frame: Frame, context: Context, tasks: np.ndarray) -> Self:
+        """A copy that holds no one's record. It is given the rows that this one learned from."""
         shared = copy.copy(self)
-        shared.levels_ = []
-        for values, levels in zip(self._read(X)[1].T, self.levels_, strict=True):
-            held = np.unique(np.stack([_codes(values, levels), tasks]), axis=1)[0]
-            counts = np.bincount(held, minlength=len(levels))
-            shared.levels_.append(
-                [v if n >= _FEWEST_HOLDERS else None for v, n in zip(levels, counts, strict=False)]
-            )
+        shared.categories_ = [
+            each.to_share(frame.columns[place], frame.names[place], tasks)
+            for place, each in zip(self.categorical_, self.categories_, strict=True)
+        ]
+        shared.parents_ = {
+            place: each.to_share(context.parents[place], None, tasks)
+            for place, each in self.parents_.items()
+        }
         return shared
 
+    def fit(self, X: Any, y: Any = None) -> Self:
+        raise TypeError("A TableEncoder needs the tasks' ids. Fit the grouped estimator instead.")
+
     def transform(self, X: Any) -> np.ndarray:
+        """As for a new task, with no parents."""
         check_is_fitted(self)
-        numbers, text = self._read(columns.as_table(X))
-        parts = [self.imputer_.transform(numbers)] if self.imputer_ else []
-        for values, levels, has_other in zip(text.T, self.levels_, self.has_other_, strict=True):
-            parts.append(_codes(values, levels)[:, None] == np.arange(len(levels) + has_other))
-        return np.hstack(parts, dtype=float)
+        X, wanted = as_table(X), range(self.n_features_in_)
+        places = (
+            find(X, self.names_, self.has_names_, wanted, type(self).__name__) if wanted else []
+        )
+        return self.encode(Frame.of(X, places), Context(np.full(X.shape[0], NEW), []))
+
+    def _numbers(self, frame: Frame) -> np.ndarray:
+        numbers = np.empty((frame.n_rows, len(self.numeric_)))
+        for index, place in enumerate(self.numeric_.tolist()):
+            numbers[:, index] = as_numbers(frame.columns[place], frame.names[place])
+        if (is_infinite := np.isinf(numbers).any(0)).any():
+            name = frame.names[self.numeric_[is_infinite.argmax()]]
+            raise ValueError(f"Column {name!r} has an infinite value. Make it missing.")
+        return numbers
+
+    def encode(self, frame: Frame, context: Context) -> np.ndarray:
+        numbers = self._numbers(frame)
+        is_missing, start = np.isnan(numbers), len(self.numeric_) + len(self.marked_)
+        parts = [
+            (each, each.codes(frame.columns[place], frame.names[place]))
+            for place, each in zip(self.categorical_.tolist(), self.categories_, strict=True)
+        ]
+        for place, each in self.parents_.items():
+            keys = (
+                context.parents[place] if place < len(context.parents) else np.zeros(frame.n_rows)
+            )
+            parts.append((each, each.codes(keys, None)))
+        # With nothing to read, one column of zeros leaves each task its own level.
+        X = np.zeros((frame.n_rows, max(1, start + sum(each.width for each, _ in parts))))
+        X[:, : len(self.numeric_)] = np.where(
+            is_missing, self.medians_, numbers.clip(*self.ranges_)
+        )
+        X[:, len(self.numeric_) : start] = is_missing[:, self.marked_]
+        for each, codes in parts:
+            each.write(X[:, start : start + each.width], codes, context.folds)
+            start += each.width
+        if not self.pooled_:
+            return X
+        return np.hstack(
+            [X, pooled.answers(self.pooled_, X, context.folds, self.n_pooled_classes_)]
+        )
+
+    def warn_of_new_values(self, frame: Frame) -> None:
+        for place, each in zip(self.categorical_.tolist(), self.categories_, strict=True):
+            values, name = frame.columns[place], frame.names[place]
+            if len(values) < _MANY_ROWS:
+                return
+            cells, codes = distinct(values[each.codes(values, name) == len(each.levels)], name)
+            counts = np.bincount(codes, minlength=1)
+            if counts.max() >= max(_MANY_ROWS, _NOTABLE_SHARE * len(values)):
+                warnings.warn(
+                    f"Column {name!r} has {plain(cells[counts.argmax()])!r} in {counts.max():,} "
+                    "rows, which the prior has not learned. Call refit() to learn it.",
+                    stacklevel=4,
+                )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_).astype(str))
-        found = (
-            [*self.imputer_.get_feature_names_out(names[self.numeric_])] if self.imputer_ else []
-        )
-        for name, levels, has_other in zip(
-            names[self.categorical_], self.levels_, self.has_other_, strict=True
-        ):
-            found += [f"{name}_{f'rare{i}' if v is None else v}" for i, v in enumerate(levels)]
-            found += [f"{name}_other"] if has_other else []
-        return np.array(found, dtype=object)
+        numbers = [str(self.names_[place]) for place in self.numeric_]
+        found = numbers + [f"missingindicator_{numbers[place]}" for place in self.marked_]
+        names = [self.names_[place] for place in self.categorical_]
+        names += [f"parent{place}" for place in self.parents_]
+        for name, each in zip(names, [*self.categories_, *self.parents_.values()], strict=True):
+            found += [f"{name}_{suffix}" for suffix in each.suffixes()]
+        n_pooled = max(self.n_pooled_classes_ - 1, 1) if self.pooled_ else 0
+        return np.array((found or ["zero"]) + [f"pooled{i}" for i in range(n_pooled)], dtype=object)
+
+    def _state(self) -> State:
+        def plain_data(each: Categories) -> State:
+            return {field.name: getattr(each, field.name) for field in fields(each)}
+
+        if not hasattr(self, "names_"):
+            return dict(vars(self))
+        parents = {place: plain_data(each) for place, each in self.parents_.items()}
+        return vars(self) | {
+            "categories_": [*map(plain_data, self.categories_)],
+            "parents_": parents,
+        }
 
     def _attributes(self, state: State, version: int) -> State:
-        if "one_hot_" in state:  # of format 2. It holds every value, also those without a code
-            state["levels_"], state["has_other_"] = _levels(state.pop("one_hot_"))
-        return state
-
-    def _read(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        places, names = columns.find(self, X, range(self.n_features_in_)), columns.names_of(X)
-        numbers = np.empty((X.shape[0], len(self.numeric_)))
-        text = np.empty((X.shape[0], len(self.categorical_)), dtype=object)
-        for index, place in enumerate(places[column] for column in self.numeric_):
-            numbers[:, index] = columns.as_numbers(columns.values_of(X, place), names[place])
-            if np.isinf(numbers[:, index]).any():
-                raise ValueError(f"Column {names[place]!r} has an infinite value. Make it missing.")
-        for index, place in enumerate(places[column] for column in self.categorical_):
-            cells, codes = columns.factorize(columns.values_of(X, place))
-            text[:, index] = np.array(["" if c is None else str(c) for c in cells], object)[codes]
-        return numbers, text
-
-
-def _levels(one_hot: OneHotEncoder | None) -> tuple[list[list[str | None]], list[bool]]:
-    if one_hot is None:
-        return [], []
-    others = [set(() if each is None else each) for each in one_hot.infrequent_categories_]
-    pairs = zip(one_hot.categories_, others, strict=True)
-    return [[v for v in all_ if v not in other] for all_, other in pairs], list(map(bool, others))
-
-
-def _codes(values: np.ndarray, levels: list[str | None]) -> np.ndarray:
-    codes = {value: code for code, value in enumerate(levels)}
-    return np.fromiter((codes.get(value, len(levels)) for value in values), int, len(values))
-
-
-def _is_text(X: Any, place: int) -> bool:
-    if columns.is_categorical(X, place):
-        return True
-    values = columns.values_of(X, place)
-    if values.dtype.kind in "biufmM":
-        return False
-    try:
-        cells, codes = columns.factorize(values)
-    except TypeError as error:
-        raise ValueError(
-            f"Column {columns.names_of(X)[place]!r} has cells that hold several values ({error}). "
-            "Split it into columns, or drop it."
-        ) from error
-    if not any(isinstance(cell, str) for cell in cells):
-        return False
-    counts = np.bincount(codes) * [cell not in (None, "") for cell in cells]
-    is_number = np.array([bool(_NUMBER.fullmatch(str(cell))) for cell in cells])
-    if counts @ is_number >= _NEARLY_ALL * counts.sum() > 0:
-        texts = [i for i, cell in enumerate(cells) if isinstance(cell, str) and cell]
-        odd = max(texts, key=lambda i: (not is_number[i], "," in cells[i]), default=0)
-        warnings.warn(
-            f"Column {columns.names_of(X)[place]!r} is nearly all numbers, but it is read as "
-            f"categories because it has text such as {cells[odd]!r}. Convert it to numbers, or "
-            "give it a categorical dtype if that is what it is.",
-            stacklevel=2,
-        )
-    return True
+        if "numeric_" not in state:
+            return state
+        state = format_2.upgraded_encoder(state) if version < 3 else state
+        parents = {place: Categories(**each) for place, each in state["parents_"].items()}
+        categories = [Categories(**each) for each in state["categories_"]]
+        return state | {"categories_": categories, "parents_": parents}

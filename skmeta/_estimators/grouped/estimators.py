@@ -24,17 +24,24 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     ----------
     estimator : estimator, default=None
         A `PACBayesMetaClassifier`, which gets the table's numbers, booleans and dates imputed and
-        its other columns one-hot encoded. One with a `preprocessor`, or a pipeline that ends in
+        its categories encoded. One with a `preprocessor`, or a pipeline that ends in
         one, gets the columns as they are. It takes no `holdout` of its own. A `FrozenEstimator`
         of a fitted one, or better of a grouped model, is used without training. None has default
-        settings, but adapts only the last layer if 10,000 tasks or more are left for training.
+        settings.
     groups : str, int, or list of them
         The name or the position of the column of task ids, or of several that together make one.
-        Ids may have any type, and 7 is the same id as 7.0. They are not features.
+        Ids may have any type, and 7, 7.0 and "7" are one id. With several columns, a new shop in a
+        known region starts from the region's level.
     order_by : str or int, default=None
         The column of numbers or dates that puts a task's rows in time order. Certificates then
         speak of a task's later rows, in the period that was measured. It is not a feature, and
         `predict` does not need it.
+    categorical_features : list of str or int, default=None
+        Columns to read as categories whatever they hold, such as a product's number.
+    pooled_estimator : classifier, default=None
+        Any scikit-learn model, such as `HistGradientBoostingClassifier`. Five copies learn from the
+        encoded rows of all tasks together, and their answer is one more column. A training task
+        gets that of a copy that never saw it. It helps where columns interact.
     holdout : int, float or "auto", default="auto"
         Count or share of the tasks that nothing is fitted on, and that certify. They still get
         their models. "auto" is none below 20 tasks, a quarter up to 200, then 50, and an eighth
@@ -67,7 +74,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     -----
     This estimator keeps every encoded row, its target and its rare categories, so **a saved one
     holds your data**. To share what was learned, save `estimator_`.
-    The prior is learned from at most 10,000 tasks, and certified on at most 5,000.
+    The prior is learned from at most 400,000 rows, and certified on at most 5,000 tasks.
 
     Examples
     --------
@@ -147,7 +154,7 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     exposure : str or int, default=None
         The column that a row's expected target is proportional to, such as the days that a shop
         was open. It needs a log link, and is not a feature.
-    groups, order_by, holdout, random_state, verbose
+    groups, order_by, categorical_features, pooled_estimator, holdout, random_state, verbose
         As in `GroupedClassifier`.
 
     Attributes
@@ -185,6 +192,8 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         order_by: Any = None,
         family: str = "auto",
         exposure: Any = None,
+        categorical_features: Any = None,
+        pooled_estimator: Any = None,
         holdout: float | str = "auto",
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
@@ -193,6 +202,8 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
             estimator,
             groups=groups,
             order_by=order_by,
+            categorical_features=categorical_features,
+            pooled_estimator=pooled_estimator,
             holdout=holdout,
             random_state=random_state,
             verbose=verbose,
@@ -206,7 +217,7 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         return cast(PACBayesMetaRegressor, self._meta).family_
 
     def _own_params(self) -> dict[str, Any]:
-        return {} if self.family == "auto" else {"family": self.family}
+        return super()._own_params() | ({} if self.family == "auto" else {"family": self.family})
 
     def _checked_meta(self) -> PACBayesMetaRegressor:
         meta = cast(PACBayesMetaRegressor, super()._checked_meta())

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -9,88 +11,149 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from skmeta._certificates.seen.rows import raw_cells
+from skmeta._certificates.seen.rows import cell_numbers, raw_cells
 from skmeta._compose.mixing import trial_rows, why_void
-from skmeta._compose.steps import transform
+from skmeta._compose.steps import Steps, transform
 from skmeta._data.forms import naming, part_of_table
 from skmeta._data.rows import Rows
 from skmeta._estimators.functions import unwrap
-from skmeta._estimators.grouped.encoder import TableEncoder
+from skmeta._estimators.grouped.effects import NEW
+from skmeta._estimators.grouped.encoder import Context, TableEncoder
+from skmeta._estimators.grouped.frame import find
 from skmeta._estimators.grouped.store import RowStore
 from skmeta._estimators.grouped.table import Table, TaskRuns
+from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._runtime.memory import require_memory
 
-_NUMBERS_AT_ONCE = 2**21
+_NUMBERS_AT_ONCE = 2**22
 
 
+def raw_of(steps: Steps, table: Table) -> np.ndarray | None:
+    """The cells that go into `steps`, for the checks for seen rows."""
+    if steps and isinstance(steps[0][1], TableEncoder):
+        columns = [cell_numbers(column) for column in table.features.columns]
+        return np.stack(columns or [np.zeros(len(table.keys))], 1)
+    return raw_cells(steps, [table.own_features()]) if steps else None
+
+
+@dataclass(frozen=True, eq=False)
 class Server:
-    def __init__(
-        self, estimator: Any, encoder: TableEncoder | None, n_columns: int, verbose: int
-    ) -> None:
-        """`encoder` takes the place of the first step, which lacks its rare values."""
-        self._steps, self._meta = unwrap(estimator)
-        if encoder is not None:
-            self._steps[0] = "encoder", encoder
-        self._all_steps = self._steps + [
-            s for stage in self._meta.prior_._front for s in stage.steps
-        ]
-        self._n_columns, self._verbose = n_columns, verbose
+    """`encoder` stands in for the first step of `estimator`, which lacks its folds and rare values.
+
+    `folds` are those of the training tasks, which have these rising `keys`.
+    """
+
+    estimator: Any
+    encoder: TableEncoder | None = None
+    keys: np.ndarray | None = None
+    folds: np.ndarray | None = None
+
+    @cached_property
+    def meta(self) -> BaseMetaLearner:
+        return unwrap(self.estimator)[1]
+
+    @cached_property
+    def _steps(self) -> Steps:
+        steps = unwrap(self.estimator)[0]
+        return [("encoder", self.encoder), *steps[1:]] if self.encoder else steps
+
+    @cached_property
+    def own_encoder(self) -> TableEncoder | None:
+        """Unless the user's own steps get the columns."""
+        step = self._steps[0][1] if len(self._steps) == 1 else None
+        return step if isinstance(step, TableEncoder) else None
+
+    @property
+    def all_steps(self) -> Steps:
+        return self._steps + [step for stage in self.meta.prior_._front for step in stage.steps]
 
     def check_rows_stay_apart(self, table: Table) -> None:
-        X = table.features(trial_rows(len(table.keys)))
-        if reason := why_void(self._all_steps, [X]):
+        if self.own_encoder:
+            return
+        X = table.take(trial_rows(len(table.keys))).own_features()
+        if reason := why_void(self.all_steps, [X]):
             raise ValueError(f"In estimator, {reason}")
 
-    def _blocks(self, costs: np.ndarray, doing: str) -> Iterator[slice]:
+    def in_own_order(self, table: Table) -> Table:
+        """A frozen encoder may have had its columns in another order."""
+        encoder, features = self.own_encoder, table.features
+        if not encoder or encoder.names_ == features.names:
+            return table
+        wanted = range(len(encoder.names_))
+        places = (
+            find(
+                table.take(np.arange(0)).own_features(),
+                encoder.names_,
+                encoder.has_names_,
+                wanted,
+                "estimator",
+            )
+            if wanted
+            else []
+        )
+        return table._replace(features=features.part(places))
+
+    def _blocks(self, costs: np.ndarray, doing: str, verbose: int) -> Iterator[slice]:
         """Runs of rows that each take bounded memory, where a row costs so many rows' worth."""
-        width = math.prod(self._meta._learner.network.row_shape) + self._n_columns
+        width = math.prod(self.meta._learner.network.row_shape) + 8
         blocks = np.cumsum(costs) // max(1, _NUMBERS_AT_ONCE // width)
         edges = [0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(costs)]
         with tqdm(
-            total=len(costs), desc=doing, unit="row", disable=not self._verbose or len(edges) < 3
+            total=len(costs), desc=doing, unit="row", disable=not verbose or len(edges) < 3
         ) as bar:
             for start, end in pairwise(edges):
                 yield slice(start, end)
                 bar.update(end - start)
 
-    def _encoded(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        return self._meta._check_rows(
-            transform(self._steps, table.features(rows)), table.number(rows)
-        )
+    def _folds_of(self, keys: np.ndarray) -> np.ndarray:
+        if self.keys is None or self.folds is None or not len(self.keys):
+            return np.full(len(keys), NEW)
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[places] == keys, self.folds[places], NEW)
 
-    def rows(self, table: Table, tasks: TaskRuns, y: np.ndarray, certifying: bool = False) -> Rows:
-        meta, order = self._meta, tasks.order
+    def encoded(self, table: Table) -> np.ndarray:
+        if encoder := self.own_encoder:
+            context = Context(self._folds_of(table.keys), table.hashed.parents())
+            return encoder.encode(self.in_own_order(table).features, context)
+        return self.meta._check_rows(transform(self._steps, table.own_features()), table.numbers)
+
+    def rows(
+        self, table: Table, tasks: TaskRuns, y: np.ndarray, verbose: int, certifying: bool = False
+    ) -> Rows:
+        meta, order = self.meta, tasks.order
         shape = len(order), *meta._learner.network.row_shape
         what = f"Keeping {len(order):,} encoded rows"
         require_memory(8 * math.prod(shape), what, "Use fewer rows, or fewer categories.")
         X, scaling = np.empty(shape), meta._learner.network.scaling
-        with naming(None, None if table.numbers is None else part_of_table(X, y, table.numbers)):
+        is_whole = len(order) == table.X.shape[0]
+        with naming(None, None if is_whole else part_of_table(X, y, table.numbers)):
             y = meta._family.encode(y, X, certifying=certifying)[order]
-        last, names = self._steps[-1][1] if self._steps else None, meta.prior_._feature_names
-        names = last.get_feature_names_out() if isinstance(last, TableEncoder) else names
-        for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading"):
-            X[block] = self._encoded(table, order[block])
-            sizes = np.unique(table.keys[order[block]], return_counts=True)[1]
-            scaling.warn_of_clipping(Rows(X[block], y[block], sizes), names)
-        return Rows(X, y, tasks.sizes, **table.extras(order))
+        names = (
+            self.own_encoder.get_feature_names_out
+            if self.own_encoder
+            else lambda: meta.prior_._feature_names
+        )
+        for block in self._blocks(np.ones(len(order), dtype=np.int8), "reading", verbose):
+            X[block] = self.encoded(part := table.take(order[block]))
+            if (sizes := np.unique(part.keys, return_counts=True)[1]).max() > 1:
+                scaling.warn_of_clipping(Rows(X[block], y[block], sizes), names())
+        extras = {name: None if v is None else v[order] for name, v in table.extras().items()}
+        return Rows(X, y, tasks.sizes, **extras)
 
-    def raw(self, table: Table, rows: np.ndarray) -> np.ndarray | None:
-        return raw_cells(self._all_steps, [table.features(rows)]) if self._all_steps else None
-
-    def outputs(self, table: Table, store: RowStore) -> torch.Tensor:
+    def outputs(self, table: Table, store: RowStore, verbose: int) -> torch.Tensor:
         """Predictive outputs of shape (1, outputs, rows)."""
-        meta, tasks, learner = self._meta, table.tasks(), self._meta._learner
+        meta, tasks, learner = self.meta, table.tasks(), self.meta._learner
         if not len(table.keys):
             raise ValueError("The table has no rows.")
         costs, outputs = np.ones(len(tasks.order), dtype=int), None
         costs[tasks.starts] += store.counts(tasks.keys)
-        for block in self._blocks(costs, "predicting"):
-            rows = tasks.order[block]
-            keys, sizes = np.unique(table.keys[rows], return_counts=True)
+        for block in self._blocks(costs, "predicting", verbose):
+            part = table.take(rows := tasks.order[block])
+            keys, sizes = np.unique(part.keys, return_counts=True)
             support = store.of(keys)
             y = np.zeros(len(rows), support.y.dtype)
-            query = Rows(self._encoded(table, rows), y, sizes, **table.extras(rows))
-            part = learner.query_outputs(support, query, meta._runtime(support, query))
-            outputs = part.new_empty(1, part.shape[1], len(costs)) if outputs is None else outputs
-            outputs[:, :, rows] = part
+            query = Rows(self.encoded(part), y, sizes, offset=part.offsets)
+            found = learner.query_outputs(support, query, meta._runtime(support, query))
+            outputs = found.new_empty(1, found.shape[1], len(costs)) if outputs is None else outputs
+            outputs[:, :, rows] = found
         return outputs  # type: ignore[return-value]

@@ -68,8 +68,7 @@ class RowStore:
     @classmethod
     def unpacked(cls, saved: list[tuple]) -> "RowStore":
         segments = []
-        for keys, times, shape, columns, y, *extras in saved:
-            weight, offset = extras or (None, None)  # format 2 has neither
+        for keys, times, shape, columns, y, weight, offset in saved:
             keys, sizes = np.unique(keys, return_counts=True)
             X = np.stack(columns, 1, dtype=float).reshape(shape)
             segments.append(Segment(keys, Rows(X, y, sizes, weight, offset, times.astype(float))))

@@ -1,45 +1,51 @@
-"""A user's table, sorted out into task keys, times and features."""
+"""A user's table, sorted out into task keys, times, exposures and features."""
 
 import datetime
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from skmeta._data.forms import take_rows
-from skmeta._estimators.grouped import columns
-from skmeta._estimators.grouped.ids import keys_of
+from skmeta._estimators.grouped.cells import as_numbers, parsed, plain
+from skmeta._estimators.grouped.frame import Frame, as_table, categorical_places, find, names_of
+from skmeta._estimators.grouped.ids import Ids, id_form, padded_widths
 from skmeta._runtime.hashing import runs
-from skmeta._runtime.sklearn_private import check_sample_weight
+from skmeta._runtime.sklearn_private import check_sample_weight, safe_indexing
 
 _NO_EXPOSURE = -700.0  # stands for the logarithm of 0
 
 
 class Table(NamedTuple):
+    """`numbers` are the places of its rows in `X`, the table as the user gave it."""
+
     X: Any
-    id_places: list[int]
+    numbers: np.ndarray
     feature_places: list[int]
-    times: np.ndarray
+    features: Frame
+    ids: Frame
+    hashed: Ids
     keys: np.ndarray
-    id_kinds: tuple[tuple[str, ...], ...]
-    time_place: int | None
+    clock: Frame | None  # the column of `order_by`
+    times: np.ndarray
     offsets: np.ndarray | None = None
     weights: np.ndarray | None = None
-    numbers: np.ndarray | None = None  # of the rows in the user's table, if some were dropped
+
+    def take(self, rows: np.ndarray) -> "Table":
+        arrays = ("numbers", "keys", "times", "offsets", "weights")
+        parts = {name: v[rows] for name in arrays if (v := getattr(self, name)) is not None}
+        for name in ("features", "ids", "clock"):
+            parts[name] = (frame := getattr(self, name)) and frame.take(rows)
+        hashes = [each[rows] for each in self.hashed.hashes]
+        return self._replace(hashed=self.hashed._replace(hashes=hashes), **parts)
 
     def to_learn_from(self, y: np.ndarray, sample_weight: Any) -> tuple["Table", np.ndarray]:
         """With weights, and without the rows that can teach nothing. Also gives their targets."""
         table, keep = self, np.ones(len(y), dtype=bool)
         if sample_weight is not None and len(y):
-            weights = check_sample_weight(
-                sample_weight,
-                y,
-                ensure_non_negative=True,
-                dtype=np.float64,
-                allow_all_zero_weights=True,
-            )
+            options = {"ensure_non_negative": True, "allow_all_zero_weights": True}
+            weights = check_sample_weight(sample_weight, y, dtype=np.float64, **options)
             table, keep = self._replace(weights=weights), weights > 0
         if self.offsets is not None:
             if (odd := keep & (self.offsets == _NO_EXPOSURE) & (y != 0)).any():
@@ -47,42 +53,38 @@ class Table(NamedTuple):
                     f"Row {odd.argmax()} has an exposure of 0, but a target that is not."
                 )
             keep = keep & (self.offsets > _NO_EXPOSURE)
-        if keep.all():
-            return table, y
-        rows, names = np.flatnonzero(keep), ("times", "keys", "offsets", "weights")
-        kept = {name: v[rows] for name in names if (v := getattr(table, name)) is not None}
-        return table._replace(X=take_rows(self.X, rows), numbers=rows, **kept), y[rows]
+        return (table, y) if keep.all() else (table.take(np.flatnonzero(keep)), y[keep])
 
-    def number(self, rows: Any) -> Any:
-        return rows if self.numbers is None else self.numbers[rows]
+    def extras(self) -> dict[str, Any]:
+        """The fields of `Rows` that it has, besides features and targets."""
+        return {"time": self.times, "offset": self.offsets, "weight": self.weights}
 
-    def extras(self, rows: np.ndarray) -> dict[str, Any]:
-        """The fields of `Rows` that some rows have, besides features and targets."""
-        given = {"time": self.times, "offset": self.offsets, "weight": self.weights}
-        return {name: values[rows] for name, values in given.items() if values is not None}
+    def own_features(self) -> Any:
+        """In the kind of table that the user gave."""
+        if not self.feature_places:
+            return np.zeros((len(self.keys), 1))
+        return safe_indexing(safe_indexing(self.X, self.numbers), self.feature_places, axis=1)
 
-    def features(self, rows: np.ndarray) -> Any:
-        return columns.part_of(self.X, rows, self.feature_places)
-
-    def ids(self, rows: np.ndarray) -> np.ndarray:
+    def names(self, rows: np.ndarray) -> list[Any]:
         """The ids of some rows, as errors show them."""
-        part = columns.part_of(self.X, rows, self.id_places)
-        values = [columns.values_of(part, place).tolist() for place in range(part.shape[1])]
-        return np.fromiter(values[0] if len(values) == 1 else zip(*values, strict=True), object)
+        values = [column[rows].tolist() for column in self.ids.columns]
+        return values[0] if len(values) == 1 else list(zip(*values, strict=True))
 
     def period(self, rows: np.ndarray) -> str | None:
         """The first and the last time of some rows, in words."""
-        if self.time_place is None or not len(rows):
+        if self.clock is None or not len(rows):
             return None
         ends = rows[[self.times[rows].argmin(), self.times[rows].argmax()]]
-        first, last = map(_shown, columns.values_of(self.X, self.time_place)[ends])
-        return f"from {first} to {last} in {columns.names_of(self.X)[self.time_place]!r}"
+        first, last = map(_shown, self.clock.columns[0][ends])
+        return f"from {first} to {last} in {self.clock.names[0]!r}"
 
     def tasks(self) -> "TaskRuns":
         order = np.lexsort((self.times, self.keys))
         keys = self.keys[order]
         starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
-        return TaskRuns(order, keys[starts], starts, np.diff(starts, append=len(keys)))
+        return TaskRuns(
+            order, keys[starts], starts, np.append(starts[1:], len(keys))[: len(starts)] - starts
+        )
 
 
 class TaskRuns(NamedTuple):
@@ -103,49 +105,79 @@ class TaskRuns(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The positions of the columns in the table of `fit`, and the kinds of value among its ids."""
+    """The columns of the table of `fit`, by their places among its `names`, and its kind of ids.
 
+    `categorical` are places among the features. Ids of format 2 have no `widths`, and 7 is not "7".
+    """
+
+    names: tuple[Any, ...]
+    has_names: bool
     ids: tuple[int, ...]
     time: int | None
     features: tuple[int, ...]
-    id_kinds: tuple[tuple[str, ...], ...] = ()
     exposure: int | None = None
+    categorical: tuple[int, ...] = ()
+    id_kinds: tuple[tuple[str, ...], ...] = ()
+    widths: tuple[int, ...] | None = None
 
     @classmethod
-    def of(cls, X: Any, groups: Any, order_by: Any, exposure: Any) -> "Layout":
-        names = columns.names_of(X)
+    def of(cls, X: Any, groups: Any, order_by: Any, exposure: Any, categorical: Any) -> "Layout":
+        names = names_of(X)
         groups = [groups] if isinstance(groups, str | Integral) else list(groups)
         if not 0 < len(groups) <= len(names):
             raise ValueError("groups must name columns of X. Put the ids in X as a column.")
         ids = tuple(_place(name, names, "groups") for name in groups)
         time = None if order_by is None else _place(order_by, names, "order_by")
         exposed = None if exposure is None else _place(exposure, names, "exposure")
-        features = tuple(place for place in range(len(names)) if place not in (*ids, time, exposed))
-        if not features:
-            raise ValueError(
-                "X has no column to learn from, besides those in groups and order_by "
-                f"(n_features={len(names)})."
-            )
-        return cls(ids, time, features, exposure=exposed)
+        features = tuple(i for i in range(len(names)) if i not in (*ids, time, exposed))
+        named = [] if categorical is None else np.array(categorical, dtype=object, ndmin=1).tolist()
+        if len(named) == len(names) and all(isinstance(each, bool) for each in named):
+            named = [name for name, is_one in zip(names, named, strict=True) if is_one]
+        places = {_place(name, names, "categorical_features") for name in named}
+        places.update(categorical_places(X))
+        chosen = tuple(index for index, place in enumerate(features) if place in places)
+        has_names = not isinstance(X, np.ndarray)
+        return cls(tuple(names), has_names, ids, time, features, exposed, chosen, widths=())
 
-    def read(self, estimator: Any, X: Any, with_times: bool) -> Table:
-        X, timed = columns.as_table(X), [self.time] if with_times and self.time is not None else []
-        places = columns.find(estimator, X, [*self.ids, *self.features, *timed])
-        names, ids = columns.names_of(X), places[: len(self.ids)]
-        keys, kinds = keys_of({names[place]: columns.values_of(X, place) for place in ids})
-        for place, now, then in zip(ids, kinds, self.id_kinds, strict=False):
-            if len(keys) and not set(now) & set(then):
+    def with_ids_of(self, table: Table) -> "Layout":
+        widths = None if self.widths is None else padded_widths(table.ids)
+        return replace(self, id_kinds=table.hashed.kinds, widths=widths)
+
+    def hashed(self, ids: Frame) -> Ids:
+        hashed = Ids.of(ids, plain if self.widths is None else id_form)
+        for name, now, then in zip(ids.names, hashed.kinds, self.id_kinds, strict=False):
+            if (
+                ids.n_rows
+                and not set(now) & set(then)
+                and (self.widths is None or "dates" in now + then)
+            ):
                 warnings.warn(
-                    f"The ids in column {names[place]!r} are {' and '.join(now)}, but in fit they "
-                    f"were {' and '.join(then)}. So none match, and every task counts as new.",
-                    stacklevel=3,
+                    f"The ids in column {name!r} are {' and '.join(now)}, but in fit they were "
+                    f"{' and '.join(then)}. So none match, and every task counts as new.",
+                    stacklevel=4,
                 )
-        times = _times(X, places[-1]) if timed else np.broadcast_to(0.0, len(keys))
-        features, time = places[len(ids) :][: len(self.features)], places[-1] if timed else None
-        offsets = None
-        if self.exposure is not None:
-            offsets = _offsets(X, *columns.find(estimator, X, [self.exposure]))
-        return Table(X, ids, features, times, keys, kinds, time, offsets)
+        return hashed
+
+    def read(self, X: Any, owner: str, with_times: bool) -> Table:
+        X, timed = as_table(X), [self.time] if with_times and self.time is not None else []
+        exposed = [] if self.exposure is None else [self.exposure]
+        wanted = [*self.ids, *self.features, *exposed, *timed]
+        places = find(X, self.names, self.has_names, wanted, owner)
+        frame, n_ids, end = Frame.of(X, places), len(self.ids), len(self.ids) + len(self.features)
+        ids, features = frame.part(range(n_ids)), frame.part(range(n_ids, end))
+        hashed, clock = self.hashed(ids), frame.part([-1]) if timed else None
+        return Table(
+            X,
+            np.arange(frame.n_rows),
+            places[n_ids:end],
+            features,
+            ids,
+            hashed,
+            hashed.keys(),
+            clock,
+            _times(clock.columns[0], clock.names[0]) if clock else np.zeros(frame.n_rows),
+            _offsets(frame.columns[end], frame.names[end]) if exposed else None,
+        )
 
 
 def _place(column: Any, names: list[Any], parameter: str) -> int:
@@ -157,22 +189,22 @@ def _place(column: Any, names: list[Any], parameter: str) -> int:
 
 
 def _shown(cell: Any) -> str:
-    time = cell if isinstance(cell, np.timedelta64 | datetime.timedelta) else columns.plain(cell)
+    time = (
+        cell
+        if isinstance(cell, np.timedelta64 | datetime.timedelta | datetime.time)
+        else parsed(cell)
+    )
     return np.datetime_as_string(time, "auto") if isinstance(time, np.datetime64) else str(time)
 
 
-def _times(X: Any, place: int) -> np.ndarray:
-    # Text is refused, since 02/01 sorts after 01/02 in only one of its two meanings.
-    name = columns.names_of(X)[place]
-    times = columns.as_numbers(columns.values_of(X, place), name)
-    if np.isnan(times).any():
+def _times(values: np.ndarray, name: Any) -> np.ndarray:
+    if np.isnan(times := as_numbers(values, name)).any():
         raise ValueError(f"Row {np.isnan(times).argmax()} has no time in column {name!r}.")
     return times
 
 
-def _offsets(X: Any, place: int) -> np.ndarray:
-    name = columns.names_of(X)[place]
-    exposures = columns.as_numbers(columns.values_of(X, place), name)
+def _offsets(values: np.ndarray, name: Any) -> np.ndarray:
+    exposures = as_numbers(values, name)
     if not (is_valid := (exposures >= 0) & (exposures < np.inf)).all():
         raise ValueError(
             f"Row {is_valid.argmin()} has the exposure {exposures[is_valid.argmin()]:g} in column "

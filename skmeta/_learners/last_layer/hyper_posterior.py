@@ -14,6 +14,7 @@ from skmeta._network.network import Network, as_channels_last, call_with
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, generator, normal
 
+_FIRST_LEVEL = 0.7  # the bias's standard deviation
 _FIRST_FACTORS = 0.1  # at 0 they would have no gradient
 
 
@@ -50,6 +51,8 @@ class LastLayerHyperPosterior(nn.Module):
         self._units = [units[k] for k in self._centres]
         self._mean = to_device(learner.prior.mean, device)
         self._unit = to_device(learner.prior.std, device)
+        self._first = torch.full_like(self._unit, recipe.first_std)
+        self._first[-1] = max(recipe.first_std, _FIRST_LEVEL)
         self.offsets = nn.ParameterList(map(torch.zeros_like, self._centres.values()))
         self.mean = nn.Parameter(torch.zeros_like(self._mean))
         self.spreads = nn.Parameter(torch.zeros_like(self._unit))
@@ -74,8 +77,9 @@ class LastLayerHyperPosterior(nn.Module):
         return with_constant(call_with(self._body[0], self.shared_weights(), X))
 
     def head(self) -> Head:
-        std = self._unit * (self.spreads + self.overall_spread).exp()
-        return Head(Prior(self._mean + self._unit * self.mean, std, self._unit * self.factors))
+        std = self._first * self._unit * (self.spreads + self.overall_spread).exp()
+        mean = self._mean + self._recipe.mean_pace * self._unit * self.mean
+        return Head(Prior(mean, std, self._first[0] / _FIRST_LEVEL * self._unit * self.factors))
 
     def _theta(self) -> Tensor:
         return torch.cat([(unit * part).flatten() for part, unit in self._parts()])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +28,11 @@ _MOST_TASKS_AT_ONCE = 1024
 _MOST_PADDING = 2  # a stack's largest task has at most this many times the smallest one's rows
 
 
+def fading(ages: Any, memory: Any, power: Any) -> Any:
+    """The weight of a row that so many later rows of its task have followed."""
+    return (1 + ages / memory) ** -power
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LastLayerLearner(Learner):
     """`prior` is over the layer called `last_layer`, as in `Head`. `weights` are the network's.
@@ -43,6 +49,8 @@ class LastLayerLearner(Learner):
     price_scale: float = 1.0
     narrowing: float = 0.1  # the second prior's spread, as a part of the first's
     second_price: float = 4.0  # under it, where moving gains little and the bound pays in full
+
+    memory: tuple[float, float] | None = None  # of rows with times; see `fading`
 
     layers = "last"
 
@@ -79,7 +87,11 @@ class LastLayerLearner(Learner):
 
     def weighed(self, rows: Rows) -> Rows:
         # Newton's method sums over rows, so a weight is as good as copies. A blind head counts.
-        return super().weighed(rows) if self.blind_link else self.settings.in_unit_weights(rows)
+        rows = super().weighed(rows) if self.blind_link else self.settings.in_unit_weights(rows)
+        if self.memory is None or rows.time is None:
+            return rows
+        weights = rows.with_weights().weight
+        return replace(rows, weight=weights * fading(rows.n_later(), *self.memory))
 
     def solver(self, runtime: Runtime) -> "LastLayerSolver":
         return LastLayerSolver(self, self.network_on(runtime.device), self.head_on(runtime.device))

@@ -68,7 +68,7 @@ class LastLayerTrainer(Trainer):
 
     def _job_size(self) -> JobSize:
         given = self.settings, self.tasks.sizes, self.learner.settings.batch_size, self.network
-        return LastLayerJobSize(*given, self._recipe.fewest_steps)
+        return LastLayerJobSize(*given, self._recipe.fewest_steps, self._recipe.most_steps)
 
     def _untrained(self, usual_size: int) -> LastLayerLearner:
         """A learner whose head has the mean of the module's last layer, and spreads of one unit."""
@@ -111,7 +111,7 @@ class LastLayerTrainer(Trainer):
             layer.train()
         for _ in range(n_steps):
             with torch.enable_grad():
-                loss, risks, kls = self._terms(*self._minibatch(), price)
+                loss, risks, kls = self._step_terms(price)
                 self.optimizer.zero_grad()
                 (loss + hyper_price * self.hyper.trainable_kl()).backward()
             self.after_gradients()
@@ -119,6 +119,9 @@ class LastLayerTrainer(Trainer):
         for layer in self.fresh_norms:
             layer.eval()
         self._risks, self._kls = torch.stack([risks, kls]).detach().cpu().double()
+
+    def _step_terms(self, price: float) -> tuple[Tensor, Tensor, Tensor]:
+        return self._terms(*self._minibatch(), price)
 
     def _minibatch(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Features (tasks, rows, inputs), targets, the rows' weights, and the tasks' sizes."""
@@ -163,7 +166,7 @@ class LastLayerTrainer(Trainer):
         latents = problem.latents(shift)
         losses = link.expected_losses(latents, variances, y, noise)
         with torch.no_grad():
-            of_noise = self.family.noise_losses(latents, variances, y, problem.weights)
+            of_noise = self.family.left_out_noise_losses(latents, variances, y, problem.weights)
             if of_noise is not None:
                 self._noise_risks.append((of_noise * weights).sum() / sizes.sum())
         risks, kls = (losses * weights).sum(1) / sizes, precision.kls(shift)

@@ -101,7 +101,7 @@ IDS = {
     "huge": lambda who: who + 2**62,
     "dates": lambda who: pd.to_datetime(who, unit="D"),
     "uuids": lambda who: who.map(lambda i: uuid.UUID(int=i)),
-    "mixed": lambda who: who.map(lambda i: i if i % 2 else str(i + 1)),
+    "mixed": lambda who: who.map(lambda i: i if i % 2 else str(i)),
 }
 
 
@@ -117,7 +117,9 @@ def test_ids_in_two_columns():
         return table.assign(site=table["who"] // 10, who=table["who"] % 10)
 
     model = grouped(groups=["site", "who"]).fit(split(X), y)
-    same(model.predict_proba(split(LIVE)), fitted().predict_proba(LIVE))
+    assert model.n_tasks_ == 60
+    assert model.score(split(LATER), LATER_Y) > 0.9
+    assert "parents" in words(model.certificate_)
 
 
 def test_other_spellings_of_a_table_give_the_same_answers():
@@ -145,12 +147,6 @@ def test_a_date_is_one_id_in_any_container():
         same(model.predict_proba(table), fitted().predict_proba(LIVE))
 
 
-def test_ids_that_changed_type_warn():
-    with pytest.warns(UserWarning, match="column 'who' are text, but in fit they were numbers"):
-        answers = fitted().predict_proba(LIVE.astype({"who": str}))
-    same(answers, fitted().predict_proba(LIVE.assign(who=-1)))
-
-
 @pytest.mark.parametrize(
     ("table", "message"),
     [
@@ -169,14 +165,6 @@ def test_bad_tables_are_refused_and_change_nothing(table, message):
     with pytest.raises(ValueError, match="'maybe' is not among"):
         model.partial_fit(X[:2], ["yes", "maybe"])
     same(model.predict_proba(LIVE), fitted().predict_proba(LIVE))
-
-
-def test_a_text_column_of_numbers_warns_and_a_numeric_one_refuses_text():
-    spoiled = X.assign(price=X["price"].astype(str).mask(X.index % 50 == 0, "#N/A!"))
-    with pytest.warns(UserWarning, match="'price' is nearly all numbers.*'#N/A!'"):
-        grouped(learner(max_iter=1)).fit(spoiled, y)
-    with pytest.raises(ValueError, match="'price' must hold numbers"):
-        fitted().predict(spoiled)
 
 
 def test_new_categories_and_empty_cells_are_answered():
@@ -231,8 +219,8 @@ def test_a_frozen_prior_serves_any_part_of_the_table():
 
 
 def test_only_a_sample_of_very_many_tasks_trains_but_all_are_served(monkeypatch):
-    monkeypatch.setattr("skmeta._estimators.grouped.base._MOST_TRAINING_TASKS", 30)
-    monkeypatch.setattr("skmeta._estimators.grouped.base._MOST_HELD_OUT", 8)
+    monkeypatch.setattr("skmeta._estimators.grouped.training._MOST_ROWS", 300)
+    monkeypatch.setattr("skmeta._estimators.grouped.training._MOST_HELD_OUT", 8)
     model = grouped().fit(X, y)
     assert (model.estimator_[-1].n_tasks_, model.certificate_.n_tasks) == (30, 8)
     assert model.score(LATER, LATER_Y) > 0.9
@@ -270,8 +258,10 @@ def test_time_order():
         pytest.approx(0.9, abs=0.1),
     )
     assert model.predict(LIVE).shape == (50,)
-    with pytest.raises(ValueError, match="'day' must hold numbers or dates"):
-        model.fit(table.astype({"day": str}), labels)
+    with pytest.raises(ValueError, match="'day' must hold numbers, or dates"):
+        model.fit(table.assign(day=table["day"].dt.strftime("%d/%m/%Y")), labels)
+    for days in (table["day"].astype(str), table["day"].dt.to_period("D")):
+        assert model.certificate_ == clone(model).fit(table.assign(day=days), labels).certificate_
 
 
 def test_later_rows_of_known_tasks():
