@@ -119,7 +119,7 @@ def cases(
             "the last layer's lower price": {
                 "_learners.last_layer.trainer.LastLayerTrainer.most_price": 10
             },
-            "training on the validation tasks": {"_training.fitting._VALIDATE_AT": 1.0},
+            "training on the validation tasks": {"_training.fitting.VALIDATE_AT": 1.0},
         },
         ("vowels, no rows", partial(after, 0, last, vowels)): {
             "shrinking the prior's own answers": {"_families.base._SLOPES": np.ones(1)}

@@ -10,6 +10,7 @@ from skmeta._estimators.grouped.encoder import TableEncoder as TableEncoder  # s
 from skmeta._estimators.grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.regressors import PACBayesMetaRegressor, PACBayesRegressor
+from skmeta._pretrained.encoder import PretrainedEncoder
 from skmeta._runtime.versioned import publish
 from skmeta._saving import old_names
 
@@ -24,6 +25,7 @@ __all__ = [
     "PACBayesMetaClassifier",
     "PACBayesMetaRegressor",
     "PACBayesRegressor",
+    "PretrainedEncoder",
     "TaskWise",
     "VacuousCertificateWarning",
     "adapt",

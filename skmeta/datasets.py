@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-from sklearn.utils import check_X_y
+from sklearn.utils import check_consistent_length, check_X_y, column_or_1d
 
+from skmeta._data.forms import take_rows
+from skmeta._data.tables import holds_images, is_document
 from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_params
 
 __all__ = [
@@ -95,7 +97,7 @@ def make_episodes(
     Parameters
     ----------
     X : array-like of shape (n_rows, ...)
-        The pool of rows.
+        The pool of rows. It may be a list of texts or images, or a DataFrame.
     y : array-like of shape (n_rows,)
         Their labels, which the tasks keep. Classes with too few rows are never picked.
     n_tasks : int
@@ -119,7 +121,7 @@ def make_episodes(
     >>> X.shape, y[:3].tolist() == y[3:].tolist()
     ((6, 64), True)
     """
-    X, y = check_X_y(X, y, allow_nd=True)
+    X, y = _as_pool(X, y)
     counts = np.unique(y, return_counts=True)[1]
     pools = np.split(np.argsort(y, kind="stable"), np.cumsum(counts)[:-1])
     pools = [rows for rows in pools if len(rows) >= n_per_class]
@@ -134,8 +136,14 @@ def make_episodes(
         rows = np.stack(
             [rng.choice(pools[c], n_per_class, replace=False) for c in classes], 1
         ).ravel()
-        tasks.append((X[rows], y[rows]))
+        tasks.append((take_rows(X, rows), y[rows]))
     return tasks
+
+
+def _as_pool(X: Any, y: Any) -> tuple[Any, np.ndarray]:
+    check_consistent_length(X, y)
+    is_numeric_list = isinstance(X, list) and not (holds_images(X) or is_document(X[0]))
+    return np.asarray(X) if is_numeric_list else X, column_or_1d(y)
 
 
 @_validated

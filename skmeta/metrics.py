@@ -19,6 +19,7 @@ from skmeta._data.forms import as_tasks, take
 from skmeta._data.rows import split
 from skmeta._estimators.base import COUNT
 from skmeta._estimators.functions import Transformed, transformed
+from skmeta._runtime.kept import keeping_embeddings
 from skmeta._runtime.sklearn_private import validate_params, with_labels
 from skmeta.bounds import Bound
 from skmeta.bounds._names import check_bound
@@ -44,7 +45,8 @@ class _Scorer(ABC):
                 "routing: sklearn.set_config(enable_metadata_routing=True).",
                 stacklevel=2,
             )
-        return self._score(transformed(estimator, tasks))
+        with keeping_embeddings():
+            return self._score(transformed(estimator, tasks))
 
     @abstractmethod
     def _score(self, given: Transformed) -> float: ...

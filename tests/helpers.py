@@ -3,8 +3,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
-from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor
+from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, PretrainedEncoder
 from skmeta import bounds as b
 from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
@@ -12,6 +13,7 @@ from skmeta._data.scaling import Scaling
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
 CASES = json.loads((DATA / "reference_values.json").read_text())["cases"]
+TEXT_MODEL, IMAGE_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"
 QUICK = {
     "hidden_layer_sizes": (8,),
     "max_iter": 30,
@@ -52,6 +54,16 @@ def survey(n_people, n_questions, seed):
     questions = np.random.default_rng(0).normal(size=(n_questions, 3)).round()
     questions[:, 0], rng = np.arange(n_questions), np.random.default_rng(seed)
     return [(questions, rng.integers(2, size=n_questions)) for _ in range(n_people)]
+
+
+def downloaded(name):
+    """The model's name, unless the test must be skipped as the model cannot be had."""
+    pytest.importorskip("sentence_transformers")
+    try:
+        PretrainedEncoder(name).fit()
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+    return name
 
 
 def scaling_of(X, **options):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, TEXT_MODEL, downloaded
 
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
@@ -26,6 +26,7 @@ PRINTS = {
     "new_bound.py": "ExactCatoni",
     "no_holdout.py": "The hyper-KL is",
     "quick_start.py": "after two refusals",
+    "raw_text.py": "cancel yoga class",
     "save_prior.py": "this model's error is at most",
     "search.py": "Accuracy on one new task",
 }
@@ -48,6 +49,8 @@ def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning:distributed")
 def test_example(name, capfd, monkeypatch):
+    if name == "raw_text.py":
+        downloaded(TEXT_MODEL)
     run_example(name, monkeypatch)
     printed = capfd.readouterr().out
     assert PRINTS[name] in printed

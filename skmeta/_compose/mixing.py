@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import FunctionTransformer
 
-from skmeta._compose.steps import Steps, leaves, transform
+from skmeta._compose.steps import Steps, parts_of, transform
 from skmeta._data.forms import take_rows
 from skmeta._runtime.sklearn_private import num_samples
 
@@ -31,7 +31,7 @@ def trial_rows(n_rows: int) -> np.ndarray:
 
 def mixes_rows(steps: Steps, tables: Iterable[Any]) -> bool:
     """Whether a trial on some rows of the largest table shows it. Only users' own code is tried."""
-    if not any(_has_own_code(step) for _, step in leaves(steps)):
+    if not any(_is_own_code(part) for part in parts_of(steps) if hasattr(part, "transform")):
         return False
     # That code may refuse a few rows in any way, and then nothing is known.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
@@ -51,14 +51,9 @@ def mixes_rows(steps: Steps, tables: Iterable[Any]) -> bool:
     return False
 
 
-def _has_own_code(step: Any) -> bool:
-    parts = step, *(step.get_params().values() if hasattr(step, "get_params") else ())
-    return any(
-        isinstance(part, FunctionTransformer)
-        or type(part).__module__.partition(".")[0] not in ("sklearn", "skmeta")
-        for part in parts
-        if hasattr(part, "transform")
-    )
+def _is_own_code(part: Any) -> bool:
+    package = type(part).__module__.partition(".")[0]
+    return isinstance(part, FunctionTransformer) or package not in ("sklearn", "skmeta")
 
 
 def _numbers(X: Any) -> np.ndarray:

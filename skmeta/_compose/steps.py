@@ -1,6 +1,7 @@
 """The fitted transformers in front of an estimator."""
 
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -32,6 +33,13 @@ def leaves(steps: Steps, thaw: bool = True) -> Steps:
         else:
             found.append((name, step))
     return found
+
+
+def parts_of(steps: Steps) -> Iterator[Any]:
+    """The transformers, and their parameters at any depth."""
+    for _, step in leaves(steps):
+        yield step
+        yield from step.get_params().values() if hasattr(step, "get_params") else ()
 
 
 def transform(steps: Steps, X: Any) -> Any:

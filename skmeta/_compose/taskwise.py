@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,9 +11,10 @@ from sklearn.utils import Tags, check_consistent_length, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._compose import callers
-from skmeta._compose.steps import Steps, learns, learns_from_labels, transform
+from skmeta._compose.steps import Steps, learns, learns_from_labels, parts_of, transform
 from skmeta._data.forms import RawTask, as_tasks, in_form_of, is_task_list, naming
 from skmeta._data.tables import check_same_columns, concatenate, cut_like, have_one_schema
+from skmeta._runtime.kept import keeping_embeddings
 from skmeta._runtime.sklearn_private import HasMethods
 from skmeta._runtime.versioned import State, VersionedEstimator
 
@@ -169,8 +171,14 @@ def pooled(tasks: Collection[RawTask]) -> RawTask:
 
 
 def transform_each(steps: Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
-    outputs = {}
-    for name, (X, y) in tasks.items():
-        with naming(name):
-            outputs[name] = transform(steps, X), y
+    outputs, tables = {}, [X for X, _ in tasks.values()]
+    with keeping_embeddings():
+        if len(tasks) > 1 and any(
+            hasattr(part, "_takes_tasks_together") for part in parts_of(steps)
+        ):
+            with suppress(ValueError, TypeError):  # it is named below
+                transform(steps, concatenate(tables))  # in full batches, which the encoder keeps
+        for name, (X, y) in tasks.items():
+            with naming(name):
+                outputs[name] = transform(steps, X), y
     return outputs

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_consistent_length
 
-from skmeta._data.tables import column_names
+from skmeta._data.tables import column_names, is_document
 from skmeta._runtime.sklearn_private import num_samples, safe_indexing
 
 RawTask = tuple[Any, Any]
@@ -38,7 +38,7 @@ def is_task(item: Any) -> bool:
     X, y = item
     if hasattr(X, "shape"):
         return len(X.shape) >= 1 and _depth(y) < max(len(X.shape), 2) + isinstance(item, tuple)
-    holds_documents = _depth(X) == 1 and len(X) > 0 and isinstance(X[0], str | bytes | Mapping)
+    holds_documents = _depth(X) == 1 and len(X) > 0 and is_document(X[0])
     return ((_depth(X) >= 2 or holds_documents) and _depth(y) == 1) or is_empty(X, y)
 
 

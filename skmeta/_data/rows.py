@@ -9,7 +9,7 @@ import numpy as np
 
 from skmeta._runtime.hashing import owners, positions, runs
 
-_BY_ROW = ("X", "y", "weight", "offset", "time", "raw")
+_BY_ROW = ("X", "y", "weight", "offset", "time", "raw", "label")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,7 @@ class Rows:
     offset: np.ndarray | None = None  # on the link's scale
     time: np.ndarray | None = None
     raw: np.ndarray | None = None  # the cells from before any transformer
+    label: np.ndarray | None = None  # a code across tasks, where each numbers its own classes
 
     @classmethod
     def of(cls, tasks: Sequence[tuple[np.ndarray, np.ndarray]]) -> Self:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
+from os import PathLike
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,6 +11,17 @@ from narwhals.stable.v2.dependencies import is_into_dataframe, is_polars_lazyfra
 from scipy import sparse
 
 from skmeta._runtime.sklearn_private import num_samples, safe_indexing
+
+
+def is_document(item: Any) -> bool:
+    """Whether it is a row that only a transformer reads: a text, a dict, a path or an image."""
+    return isinstance(item, str | bytes | Mapping | PathLike) or hasattr(item, "getbands")
+
+
+def holds_images(X: Any) -> bool:
+    """Whether it is a list of images, which may differ in size."""
+    first = X[0] if isinstance(X, list) and X else None
+    return hasattr(first, "getbands") or getattr(first, "ndim", 0) > 1
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -29,6 +41,11 @@ def refuse_unmade_table(X: Any) -> None:
     if is_polars_lazyframe(X):
         raise ValueError("X is a LazyFrame. Pass X.collect().")
     first = X[0] if isinstance(X, list) and X else X
+    if isinstance(X, list) and is_document(first) and not isinstance(first, Mapping):
+        raise ValueError(
+            "X holds texts or images, but numbers are needed. Give the meta-learner a "
+            "preprocessor, such as skmeta.PretrainedEncoder(name)."
+        )
     if isinstance(first, Mapping) and not sparse.issparse(first):  # the dok format is a dict
         raise ValueError(
             "X holds its cells in a dict, but a table is needed. For one row, pass "
@@ -39,6 +56,8 @@ def refuse_unmade_table(X: Any) -> None:
 def _columns(X: Any) -> Any:
     if (names := column_names(X)) is not None:
         return names
+    if holds_images(X):
+        return ()
     return X.shape[1:] if hasattr(X, "shape") else np.shape(X[:1])[1:]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.utils.metaestimators import available_if
 
 from skmeta._estimators.base import (
     DEFAULT_BATCH_SIZE,
@@ -170,6 +171,30 @@ class PACBayesClassifier(BaseTaskModel, Classification):
         self.random_state = random_state
         self._keep_module_params(module_params)
 
+    def _has_own_classes(self) -> bool:
+        prior = getattr(self, "prior_", self.prior)
+        return isinstance(prior, MetaPrior) and not prior._learner.family.are_shared
+
+    @available_if(_has_own_classes)
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Tell how much each row is like those that the model was adapted on.
+
+        It needs a prior that was learned with ``shared_classes=False``. To turn away rows of no
+        class, compare it with a threshold, such as the 5th percentile on rows of known classes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Rows like those seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Minus the distance to the nearest class's centre, in the prior's features: -2 to 0.
+        """
+        rows = self._check_rows(X)
+        return self._learner.likeness(self._fixed, rows, self._fitted_device(len(rows))).numpy()
+
 
 class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification):
     """Learn a prior over network weights from related tasks, and certify how it transfers.
@@ -194,10 +219,12 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     module : torch.nn.Module instance or class, default=None
         Maps a batch of rows to one logit per class. It is copied and run in eval mode.
         Its weights start the prior's mean, and those with ``requires_grad=False`` stay
-        fixed. None is `skmeta.nn.MLP`, or `skmeta.nn.SkipMLP` if only the last layer adapts.
+        fixed. If all are fixed, it gives features, and gets a last layer.
+        None is `skmeta.nn.MLP`, or `skmeta.nn.SkipMLP` if only the last layer adapts.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         The default MLP's layers. "auto" is (128,), or (64,) if only the last layer adapts.
-        Above 256 features it is (400, 400). Only without a `module`.
+        Above 256 features it is (400, 400), unless tasks have their own classes. Only without a
+        `module`.
     adapt_layers : {"all", "last", "auto"}, default="auto"
         "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
         every layer but the last, and solves that one in closed form, which is much faster. It

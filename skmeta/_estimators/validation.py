@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,11 @@ def check_training_tasks(
             values[name] = kind.check(y, rows[name])
         shape = rows[name].shape[1:]
     family = kind.fit(values if other_targets is None else values | {...: other_targets})
+    labels = family.across_tasks(values.values())
     for name, X in rows.items():
         with naming(name, tasks[name]):
             values[name] = family.encode(values[name], X)
-    return Rows.of([(X, values[name]) for name, X in rows.items()]), family
+    return replace(Rows.of([(X, values[name]) for name, X in rows.items()]), label=labels), family
 
 
 def _are_plain_arrays(tasks: Collection[RawTask], shape: tuple[int, ...]) -> bool:

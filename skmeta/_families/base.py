@@ -6,7 +6,7 @@ gives predictive outputs: the network's, calibrated, and then any that tell its 
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -78,6 +78,10 @@ class Family(Link):
     ) -> np.ndarray:
         """Only when `certifying` may there be targets that the model can never predict."""
         return values
+
+    def across_tasks(self, values: Iterable[np.ndarray]) -> np.ndarray | None:
+        """One code for each distinct target of these tasks, unless `encode` gives that."""
+        return None
 
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         return encoded

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -224,6 +225,10 @@ class OwnClasses(_Softmax):
                 "training task needs two classes, and two rows of one of them."
             )
         return cls(max(map(len, counts)))
+
+    def across_tasks(self, values: Iterable[np.ndarray]) -> np.ndarray:
+        codes: dict[Any, int] = {}
+        return np.array([codes.setdefault(v, len(codes)) for each in values for v in each.tolist()])
 
     def of_task(self, y: Any, rows: np.ndarray) -> Classes:
         labels, codes = np.unique(self.check(y, rows), return_inverse=True)

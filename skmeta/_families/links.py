@@ -7,7 +7,7 @@ and share one variance. A family is its own link, unless it has a better one.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -94,6 +94,7 @@ class OneHot(Link):
 
     scale: float
     averaging: float = 0.0
+    calibrates: bool = False  # whether each task corrects that scale by its own left-out rows
     newton_steps = (1, 1)
 
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
@@ -109,6 +110,11 @@ class OneHot(Link):
         return weights[:0]
 
 
+def extra_ridge(spare: Any) -> Any:
+    """For so many rows of a class beyond the first."""
+    return (spare + _SPARE_ROWS) ** -2
+
+
 def few_shot_terms(counts: Tensor, own_counts: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """For `OneHot`: an extra ridge for each task, and a gain for each class that makes up for it.
 
@@ -117,5 +123,5 @@ def few_shot_terms(counts: Tensor, own_counts: Tensor | None = None) -> tuple[Te
     """
     n_classes = (counts > 0).sum(-1, keepdim=True).clamp(min=1)
     spare = (counts.sum(-1, keepdim=True) / n_classes - 1).clamp(min=0)
-    extra = (spare + _SPARE_ROWS) ** -2
+    extra = extra_ridge(spare)
     return extra, 1 + extra / (counts if own_counts is None else own_counts).clamp(min=1)

@@ -5,6 +5,7 @@ certificate true of the model that a user gets. A task's result depends on the p
 its own rows, and (up to rounding) not on the tasks that are stacked with it.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -143,6 +144,10 @@ class Learner(ABC):
         blocks = self.network.encoded(X, network, network.rows_at_once())
         return _gathered((stack.outputs(_ONLY_TASK, block) for block in blocks), len(X))
 
+    def likeness(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
+        """How much each row is like one of the task's own classes, on the host."""
+        raise NotImplementedError
+
     def predict_randomized(
         self, predictor: Any, X: np.ndarray, device: torch.device, seed: int
     ) -> np.ndarray:
@@ -159,7 +164,12 @@ class Learner(ABC):
         calibration = self.family.exported(temperature, predictor.shrinkage)
         is_log = self.family.most_lift is not None
         return ExportedNetwork(
-            module, scaling.center, scaling.scale, scaling.limit, *calibration, is_log
+            copy.deepcopy(module),
+            scaling.center,
+            scaling.scale,
+            scaling.limit,
+            *calibration,
+            is_log,
         ).eval()
 
 

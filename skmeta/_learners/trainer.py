@@ -26,6 +26,7 @@ Build = Callable[[bool], tuple[Any, Network]]
 
 _DIVERGED = 20  # times the risk of guessing
 _STEPS_PER_ROUND = 10
+VALIDATE_AT = 0.7  # of the steps; what has waited trains for the rest
 
 
 class Trainer(ABC):

@@ -46,7 +46,7 @@ def slot(shape: tuple[int, ...], values: np.ndarray | None, is_parameter: bool) 
 def _tensor(shape: tuple[int, ...], values: np.ndarray | None, is_parameter: bool) -> Tensor:
     if values is None:
         return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
-    tensor = torch.tensor(values)
+    tensor = torch.from_numpy(values) if values.flags.writeable else torch.tensor(values)
     return nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor
 
 
@@ -69,5 +69,5 @@ class Blueprint:
         return cls(copy.deepcopy(module, dict(slots)), tuple(slots.values()))
 
     def build(self) -> nn.Module:
-        """A new module on the CPU, with zeros for its trainable parameters."""
+        """A new module on the CPU, with zeros to train. It shares the frozen values' memory."""
         return copy.deepcopy(self.skeleton, {id(each): _tensor(**each) for each in self.slots})

@@ -12,6 +12,7 @@ from skmeta._data.scaling import Scaling
 from skmeta._network.network import Network
 from skmeta._runtime.device import full_precision
 from skmeta._runtime.hashing import hash_rows
+from skmeta._runtime.kept import keeping_embeddings
 
 _NUMBERS_AT_ONCE = 2**20
 _ENCODED: ContextVar[dict[tuple[int, torch.device], Tensor] | None] = ContextVar(
@@ -24,7 +25,8 @@ def each_row_once(enabled: bool = True) -> Iterator[None]:
     """Inside, a frozen backbone gets no row twice. All networks inside must share that backbone."""
     token = _ENCODED.set({} if enabled else None)
     try:
-        yield
+        with keeping_embeddings():
+            yield
     finally:
         _ENCODED.reset(token)
 

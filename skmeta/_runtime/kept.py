@@ -1,7 +1,9 @@
-"""What is costly to build on a device, kept for as long as its owner lives and never saved."""
+"""What is costly to compute, kept for as long as its owner or one call lasts, and never saved."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -26,3 +28,20 @@ def kept_per_device(
         return built[device]
 
     return get
+
+
+_EMBEDDINGS: ContextVar[dict | None] = ContextVar("embeddings", default=None)
+
+
+def known_embeddings() -> dict:
+    """By a pretrained model's weights, and then by row. Outside `keeping_embeddings` it is new."""
+    return {} if (known := _EMBEDDINGS.get()) is None else known
+
+
+@contextmanager
+def keeping_embeddings() -> Iterator[None]:
+    token = _EMBEDDINGS.set(known_embeddings())
+    try:
+        yield
+    finally:
+        _EMBEDDINGS.reset(token)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from skmeta._families.base import Family
 from skmeta._learners.sizing import COPIES_PER_WEIGHT
@@ -25,6 +26,9 @@ from skmeta.nn import MLP, Pooled, SkipMLP
 
 _WIDE_INPUT = 256
 N_TRIAL_ROWS = 4
+_USE_THE_ENCODER = (
+    "For a Hugging Face model, pass preprocessor=skmeta.PretrainedEncoder(name) instead."
+)
 
 
 @dataclass(frozen=True)
@@ -54,31 +58,32 @@ class Architecture:
         make: Callable[[], nn.Module]
         if self.pooled is not None:
             n_features = row_shape[0] + self.pooled.weights[-1].shape[1]
-            rest = self._mlp(n_features, family.n_outputs, device, skip_connection=True)
+            rest = self._mlp(n_features, family, device, skip_connection=True)
             make = partial(_behind, self.pooled, rest, family)
         elif self.module is None:
-            make = self._mlp(math.prod(row_shape), family.n_outputs, device, skip_connection)
+            make = self._mlp(math.prod(row_shape), family, device, skip_connection)
         elif isinstance(self.module, type):
             if not issubclass(self.module, nn.Module):
                 raise ValueError(f"module must be a torch.nn.Module; got {self.module!r}.")
             make = partial(self.module, **self.module_params)
         else:
-            make = partial(copy.deepcopy, self.module)
+            make = partial(copy.deepcopy, _savable(self.module))
         example = torch.zeros(2, *row_shape, dtype=torch.float32)
         module = seeded_module(make, derive(seed, Stream.INITIAL_WEIGHTS), example)
         standardize = self.standardize
         if self.module is not None:
-            module, has_codes = _checked(module, rows, family)
+            module, has_codes = _checked(_savable(module), rows, family, seed)
             standardize = standardize and not has_codes
         blueprint = Blueprint.of(module)
         return Network(module, example.to(device)), blueprint, standardize
 
     def _mlp(
-        self, n_features: int, n_outputs: int, device: torch.device, skip_connection: bool
+        self, n_features: int, family: Family, device: torch.device, skip_connection: bool
     ) -> Callable[[], nn.Module]:
-        sizes = self.hidden_layer_sizes
+        sizes, n_outputs = self.hidden_layer_sizes, family.n_outputs
+        is_wide = n_features > _WIDE_INPUT and family.are_shared
         if isinstance(sizes, str):
-            sizes = (64 if skip_connection else 128,) if n_features <= _WIDE_INPUT else (400, 400)
+            sizes = (400, 400) if is_wide else (64 if skip_connection else 128,)
         sizes = (int(sizes),) if isinstance(sizes, int | Integral) else tuple(sizes)
         if not all(isinstance(size, Integral) and size > 0 for size in sizes):
             raise ValueError(f"hidden_layer_sizes must hold positive integers; got {sizes}.")
@@ -87,6 +92,17 @@ class Architecture:
         what = f"Training {n_weights:,} weights"
         require_memory(4 * COPIES_PER_WEIGHT * n_weights, what, "Lower hidden_layer_sizes.", device)
         return partial(SkipMLP if skip_connection else MLP, n_features, n_outputs, sizes)
+
+
+def _savable(module: nn.Module) -> nn.Module:
+    for name, layer in module.named_modules():
+        if parametrize.is_parametrized(layer) or hasattr(layer, "weight_g"):
+            raise ValueError(
+                f"module's layer {name!r} has a computed weight (weight_norm), so it could "
+                "not be copied or saved. Fold that in first, with remove_weight_norm or "
+                "parametrize.remove_parametrizations from torch.nn.utils."
+            )
+    return module
 
 
 def _behind(pooled: Pooled, make: Callable[[], Any], family: Family) -> nn.Module:
@@ -98,10 +114,10 @@ def _behind(pooled: Pooled, make: Callable[[], Any], family: Family) -> nn.Modul
 
 
 @torch.no_grad()
-def _checked(module: nn.Module, rows: np.ndarray, family: Family) -> tuple[nn.Module, bool]:
+def _checked(
+    module: nn.Module, rows: np.ndarray, family: Family, seed: int
+) -> tuple[nn.Module, bool]:
     """The module as it will be run, and whether it takes codes."""
-    if not any(parameter.requires_grad for parameter in module.parameters()):
-        raise ValueError("module has nothing to learn: give some parameter requires_grad=True.")
     for name, layer in module.named_modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.running_mean is None:
             raise ValueError(
@@ -118,13 +134,19 @@ def _checked(module: nn.Module, rows: np.ndarray, family: Family) -> tuple[nn.Mo
         module = adapted(module, example)
         outputs = module(example)
     except (RuntimeError, ValueError, IndexError, TypeError) as error:
+        is_from_hub = any(type(m).__module__.startswith("transformers.") for m in module.modules())
+        remedy = f" {_USE_THE_ENCODER}" if is_from_hub else ""
         raise ValueError(
-            f"module cannot take rows of shape {tuple(example.shape[1:])}: {error}"
+            f"module cannot take rows of shape {tuple(example.shape[1:])}: {error}{remedy}"
         ) from error
+    if isinstance(outputs, torch.Tensor) and not any(p.requires_grad for p in module.parameters()):
+        make = partial(SkipMLP, outputs[0].numel(), family.n_outputs, ())
+        head = seeded_module(make, derive(seed, Stream.INITIAL_WEIGHTS), outputs)
+        module, outputs = nn.Sequential(module, nn.Flatten(), head).eval(), head(outputs)
     shape = tuple(outputs.shape) if isinstance(outputs, torch.Tensor) else None
     if wanted := family.refusal(shape[1] if shape and shape[:-1] == (len(example),) else None):
-        got = "no tensor" if shape is None else f"shape {shape[1:]}"
-        raise ValueError(f"module must give {wanted}, but for each row it gives {got}.")
+        got = f"no tensor. {_USE_THE_ENCODER}" if shape is None else f"shape {shape[1:]}."
+        raise ValueError(f"module must give {wanted}, but for each row it gives {got}")
     if _mixes_rows(module, example):
         raise ValueError(
             "module's output for a row changes with the other rows, or at random, so no "

@@ -17,10 +17,11 @@ from skmeta._learners.all_layers.plain_prior import PlainTrainer
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._learners.base import Diverged, Learner
 from skmeta._learners.last_layer.blind_head import BlindTrainer
+from skmeta._learners.last_layer.few_shot import FewShotTrainer
 from skmeta._learners.last_layer.forward import ForwardTrainer
 from skmeta._learners.last_layer.trainer import LastLayerTrainer, NoLastLayer
 from skmeta._learners.settings import TrainSettings, order_by_size
-from skmeta._learners.trainer import Trainer
+from skmeta._learners.trainer import VALIDATE_AT, Trainer
 from skmeta._learners.validation import pick_validation_tasks
 from skmeta._runtime.device import full_precision
 from skmeta._runtime.seeds import Stream, derive
@@ -31,8 +32,6 @@ from skmeta._training.selection import Lost, Selection
 from skmeta._training.untrained import LearnerSpec
 
 Trainers = Sequence[Callable[..., Trainer]]
-
-_VALIDATE_AT = 0.7  # of the steps; the validation tasks train for the rest
 
 
 class MetaFit(NamedTuple):
@@ -47,8 +46,9 @@ class MetaFit(NamedTuple):
 
 def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trainers:
     """Those to try, quickest first. A later one must do clearly better to win."""
+    blind = BlindTrainer if family.are_shared else FewShotTrainer
     last: Trainers = [
-        partial(BlindTrainer if recipe.is_blind else LastLayerTrainer, recipe=recipe)
+        partial(blind if recipe.is_blind else LastLayerTrainer, recipe=recipe)
         for recipe in family.head_recipes
     ]
     if plain_prior:
@@ -157,7 +157,7 @@ def _run(
             selection.enter(early, trainer.network)
 
     def before_round() -> None:
-        if len(waiting) and not early and trainer.n_steps >= _VALIDATE_AT * trainer.size.n_steps:
+        if len(waiting) and not early and trainer.n_steps >= VALIDATE_AT * trainer.size.n_steps:
             validate()
             trainer.train_on(everything)
 

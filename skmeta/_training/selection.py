@@ -37,7 +37,7 @@ class Selection:
         self._levels: list[Episodes] = []
         self._best: _Entry | None = None
 
-    def enter(self, learner: Learner, network: Network) -> None:
+    def enter(self, learner: Learner, network: Network, may_favour: bool = True) -> None:
         """Raise `Lost` unless `learner` clearly beats the best so far."""
         # Learners differ most with few rows, where a blind head lacks some classes altogether.
         self._levels = self._levels or validation_episodes(
@@ -47,18 +47,23 @@ class Selection:
             learner, [learner.query_outputs(*each, self._runtime) for each in self._levels]
         )
         if best := self._best:
-            is_same = type(best.learner.family) is type(learner.family)
-            if not (self._is_better_learner if is_same else self._is_better_family)(new, best):
+            if type(best.learner.family) is type(learner.family):
+                is_better = self._is_better_learner(new, best, may_favour)
+            else:
+                is_better = self._is_better_family(new, best)
+            if not is_better:
                 raise Lost
         self._best = new
 
-    def _is_better_learner(self, new: _Entry, best: _Entry) -> bool:
+    def _is_better_learner(self, new: _Entry, best: _Entry, may_favour: bool) -> bool:
         gains = [
             log_losses([theirs], level.query, best.learner.family)
             - log_losses([ours], level.query, new.learner.family)
             for level, ours, theirs in zip(self._levels, new.outputs, best.outputs, strict=True)
         ]
-        is_favoured = new.learner.layers == "all" and self._tasks.n_tasks < _ENOUGH_TASKS
+        is_favoured = (
+            may_favour and new.learner.layers == "all" and self._tasks.n_tasks < _ENOUGH_TASKS
+        )
         margin = _BENEFIT_OF_THE_DOUBT if is_favoured else 1
         error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
         return bool(sum(gain.mean() for gain in gains) > margin * error)

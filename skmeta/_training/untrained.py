@@ -1,9 +1,11 @@
 """Learners with a broad prior: where meta-training starts, and what one task alone gets."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from skmeta._data.rows import Rows
@@ -12,8 +14,9 @@ from skmeta._families.base import Family
 from skmeta._learners.all_layers.choice import choose
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.base import Diverged, Learner
-from skmeta._learners.gaussians import Prior
-from skmeta._learners.settings import AdaptSettings
+from skmeta._learners.gaussians import Prior, StoredPrior
+from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
 from skmeta._network.network import Network
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.workers import Runtime
@@ -23,6 +26,7 @@ from skmeta._training.selection import Lost, Selection
 # From scratch the noise is unknown, and a KL weight stands in for its variance.
 _FIRST_KL_WEIGHTS, _FEWEST_TO_CHOOSE = (0.3, 0.05, 0.01, 0.002), 8
 _FIRST_SPREAD = 0.3
+_WIDE, _LINEAR_STDS = 64, (5.0, 1.5, 15.0)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,48 @@ class LearnerSpec:
         return AllLayersLearner(stored, self.family, prior, self.settings), network
 
 
+def _network_or_linear(spec: LearnerSpec, rows: Rows, runtime: Runtime) -> Learner:
+    """With more features than rows of a class, the default network must beat a linear model."""
+    (learner, network), architecture = (
+        spec.build(rows, runtime.device, are_all_rows=False),
+        spec.architecture,
+    )
+    n_features, n_classes = rows.X[0].size, spec.family.n_classes
+    is_default = architecture.module is None and isinstance(architecture.hidden_layer_sizes, str)
+    if not (
+        is_default and n_features >= _WIDE and n_classes < len(rows.y) <= n_classes * n_features
+    ):
+        return learner
+    linear = replace(spec, architecture=replace(architecture, hidden_layer_sizes=()))
+    start = linear.build(rows, runtime.device, skip_connection=True, are_all_rows=False)[0]
+    selection, winners = Selection(rows, runtime), []
+    for each in (*(_linear(start, std) for std in _LINEAR_STDS), learner):
+        with suppress(Lost):
+            selection.enter(each, network, may_favour=False)
+            winners.append(each)
+    return winners[-1]
+
+
+def _linear(start: AllLayersLearner, std: float) -> Learner:
+    """Bayesian logistic regression, whose logits have about this deviation under the prior."""
+    n_features, family = math.prod(start.network.row_shape), start.family
+    mean = family.link.latent_weights(np.zeros((family.n_outputs, n_features + 1), np.float32))
+    stds = np.append(np.full(n_features, std / n_features**0.5), 1).astype(np.float32)
+    prior, weights = StoredPrior(mean, stds, mean[:0]), 0 * start.prior.mean
+    learner = LastLayerLearner(
+        start.network,
+        family,
+        prior,
+        start.settings,
+        weights=weights,
+        last_layer="last",
+        usual_size=start.settings.batch_size,
+    )
+    return replace(
+        learner, price_scale=start.settings.kl_weight / DEFAULT_KL_WEIGHT / learner.price
+    )
+
+
 def from_scratch(
     task: Rows,
     settings: AdaptSettings,
@@ -68,6 +114,8 @@ def from_scratch(
     """Only the rows that move the prior, or all if none do, shape its randomised predictor."""
     seen = task.take(settings.row_order(task)[: settings.n_prior_rows(task.sizes)[0] or None])
     specs, runtime = specs_for(seen), Runtime(device)
+    if not specs[0].family.has_noise and len(seen.y) < len(task.y):  # or a choice would be unpaid
+        return _network_or_linear(specs[0], seen.take(settings.row_order(seen)), runtime)
     if not specs[0].family.has_noise or len(task.y) < 2:
         return specs[0].build(seen, device, are_all_rows=False)[0]
     may_choose = len(seen.y) >= _FEWEST_TO_CHOOSE

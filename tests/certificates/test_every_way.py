@@ -227,7 +227,15 @@ OTHERS = {
     ),
     *("get_params", "set_params", "from_certificate", "from_prior"),
     *("HistoryDisplay.from_estimator", "PriorSpreadDisplay.from_estimator"),
-    *("TaskWise.fit", "transform", "fit_transform", "get_feature_names_out", "set_output"),
+    *(
+        "TaskWise.fit",
+        "PretrainedEncoder.fit",
+        "score_samples",
+        "transform",
+        "fit_transform",
+        "get_feature_names_out",
+        "set_output",
+    ),
     *("partial_fit", "TaskEffectsDisplay.from_estimator"),  # partial_fit certifies only as fit
     *("split_tasks", "make_task_scorer"),
 }

@@ -38,6 +38,11 @@ save("preprocessed_pipeline", pipe, task, known)
 save("extracted_prior", prior, task, known)
 save("preprocessed_model", prior.adapt(task[0][:12], task[1][:12]), task)
 
+own = skmeta.PACBayesMetaClassifier(shared_classes=False, **small).fit(known)
+save("own_classes_model", own.adapt(task[0][:12], task[1][:12]), task)
+encoder = skmeta.PretrainedEncoder("sentence-transformers/all-MiniLM-L6-v2").fit()
+save("pretrained_encoder", encoder, None)
+
 rng = np.random.default_rng(0)
 table = pd.DataFrame(
     {

@@ -177,7 +177,6 @@ def test_a_bad_column_is_named_with_its_group(tasks, column, message):
         ({"hidden_layer_sizes": (0,)}, "hidden_layer_sizes"),
         ({"module": nn.Linear(5, 3)}, "each of the 2 classes"),
         ({"module": nn.Linear(4, 2)}, r"cannot take rows of shape \(5,\)"),
-        ({"module": nn.Linear(5, 2).requires_grad_(False)}, "nothing to learn"),
         ({"module": nn.Linear(5, 2), "module__bias": False}, "module__bias needs"),
         ({"module": nn.BatchNorm1d(5, track_running_stats=False)}, "normalises by the batch"),
         ({"module": nn.Sequential(nn.Linear(5, 2), nn.Softmax(0))}, "changes with the other rows"),

@@ -6,10 +6,15 @@ import numpy as np
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import pairwise_distances_argmin, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from skmeta import PACBayesClassifier, plot
+from skmeta._data.rows import Rows
 from skmeta._families.links import few_shot_terms
+from skmeta._learners.last_layer.unseen_classes import classes_across_tasks
 from skmeta.datasets import make_episodes
 from skmeta.metrics import make_task_scorer
 from tests import helpers
@@ -71,7 +76,7 @@ def test_what_the_classes_are_called_changes_nothing(meta, names):
 
 
 def test_nor_does_it_change_training(meta):
-    renamed = [(X, np.tile(list("edcba"), 6) if i % 2 else -y) for i, (X, y) in enumerate(TRAINING)]
+    renamed = [(X, np.char.add("class ", (-y).astype(str))) for X, y in TRAINING]
     np.testing.assert_array_equal(clone(meta).fit(renamed).prior_.mean, meta.prior_.mean)
 
 
@@ -170,3 +175,48 @@ def test_with_one_row_of_each_class_the_answer_is_not_left_to_the_ridge():
     assert extra[:, 0].tolist() == pytest.approx([1 / 0.09, 4.3**-2, 0], abs=1e-4)
     # A class of n equal rows is then predicted as 1, however large the ridge is.
     torch.testing.assert_close((gains * counts / (counts + extra))[counts > 0], torch.ones(8))
+
+
+def test_classes_are_linked_by_their_labels_or_else_by_their_rows():
+    X, numbers, sizes = np.array([[0, 1, 2, 0, 4, 5]]).T, np.tile([0, 1], 3), np.full(3, 2)
+    for labels, expected in (
+        ([7, 8, 8, 9, 9, 7], [0, 1, 1, 2, 2, 0]),
+        (numbers, [0, 1, 2, 0, 3, 4]),
+    ):
+        rows = Rows(X, numbers, sizes, label=np.array(labels))
+        assert classes_across_tasks(rows).tolist() == expected
+
+
+def test_from_few_classes_it_stays_with_the_plain_solution_and_is_calibrated():
+    X, y = load_digits(return_X_y=True)
+    meta = quick(shared_classes=False, max_iter=60, holdout=0)
+    meta.fit(make_episodes(X[y < 7], y[y < 7], 60, random_state=0))
+    for n_shots in (1, 5):
+        n, found = 3 * n_shots, []
+        new = make_episodes(X[y > 6], y[y > 6], 150, n_classes=3, n_per_class=12, random_state=0)
+        for model, (rows, labels) in zip(
+            meta.adapt_many([(A[:n], b[:n]) for A, b in new]), new, strict=True
+        ):
+            nearest = pairwise_distances_argmin(rows[n:], rows[:n].reshape(-1, 3, 64).mean(0))
+            chances = model.predict_proba(rows[n:])
+            answers = model.classes_[chances.argmax(1)], labels[nearest]
+            found.append([chances.max(1).mean(), *(np.mean(a == labels[n:]) for a in answers)])
+        confidence, accuracy, of_centroids = np.mean(found, 0)
+        assert accuracy > of_centroids - 0.02
+        assert confidence == pytest.approx(accuracy, abs=0.06)
+
+
+def test_score_samples_is_low_for_a_row_of_no_class(meta):
+    model = pickle.loads(pickle.dumps(meta.adapt(X[y != y[4]][:12], y[y != y[4]][:12])))
+    assert roc_auc_score(y[15:] != y[4], model.score_samples(X[15:])) > 0.9
+    assert not hasattr(PACBayesClassifier(), "score_samples")
+
+
+def test_with_no_prior_and_many_features_it_is_as_good_as_a_linear_model():
+    rng, labels = np.random.default_rng(0), np.tile(np.arange(20), 20)
+    rows = rng.normal(size=(20, 80))[labels] + 3 * rng.normal(size=(400, 80))
+    ours, theirs = (
+        model.fit(rows[:160], labels[:160]).score(rows[160:], labels[160:])
+        for model in (PACBayesClassifier(random_state=0), LogisticRegression())
+    )
+    assert ours > theirs - 0.03

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -154,3 +155,31 @@ def test_a_frozen_backbone_gets_each_row_once_and_is_not_copied():
     counts.clear(), copies.clear()
     model.predict(X)
     assert (sum(counts), copies) == (200, [])
+
+
+@pytest.mark.parametrize("shared_classes", [True, False])
+def test_a_module_that_is_all_frozen_gets_a_head_and_is_shared(
+    tasks, fresh, shared_classes, tmp_path
+):
+    torch.manual_seed(0)
+    frozen = nn.Sequential(
+        nn.Linear(5, 600), nn.Linear(600, 600), nn.Linear(600, 7)
+    ).requires_grad_(False)
+    meta = quick(module=frozen, adapt_layers="last", shared_classes=shared_classes).fit(tasks)
+    models = [PACBayesClassifier(meta.prior_).fit(*task) for task in fresh[:4]]
+    assert np.mean([model.score(*task) for model, task in zip(models, fresh, strict=False)]) > 0.65
+    backbones = (model._learner.network_on(torch.device("cpu")).backbone for model in models)
+    assert len({backbone[1].weight.data_ptr() for backbone in backbones}) == 1
+    joblib.dump(models, tmp_path / "models")
+    assert (tmp_path / "models").stat().st_size < 1.2 * 4 * 600 * 600
+    before = models[0].predict_proba(fresh[0][0])
+    for weight in models[0].to_module().parameters():
+        weight.data.zero_()
+    np.testing.assert_array_equal(models[0].predict_proba(fresh[0][0]), before)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_a_computed_weight_is_refused_with_the_remedy(tasks, norm):
+    with pytest.raises(ValueError, match="remove_weight_norm"):
+        quick(module=nn.Sequential(norm(nn.Linear(5, 2)))).fit(tasks)

@@ -10,6 +10,8 @@ import skmeta
 
 
 def answers(saved, task):
+    if isinstance(saved, skmeta.PretrainedEncoder):
+        return {"commit": list(saved.weights_.encode())}
     X, y = task
     if isinstance(saved, torch.nn.Module):
         return {"outputs": saved(torch.tensor(X)).detach().numpy()}

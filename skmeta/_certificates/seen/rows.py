@@ -14,7 +14,7 @@ from scipy import sparse
 from skmeta._compose.steps import Steps, columns_read
 from skmeta._data.forms import is_missing
 from skmeta._data.rows import Rows
-from skmeta._data.tables import concatenate
+from skmeta._data.tables import concatenate, holds_images
 from skmeta._runtime.hashing import hash_rows, mix, owners, sum_by_task
 
 _MOST_SPARSE_COLUMNS = 256  # a wider sparse table is projected on one column
@@ -27,6 +27,8 @@ def raw_cells(steps: Steps, tables: Sequence[Any]) -> np.ndarray | None:
     """What goes into `steps`, with a hash for each cell that is no number. None if that fails."""
     try:
         X = concatenate([columns_read(steps, table) for table in tables])
+        if holds_images(X):
+            return np.array([[zlib.crc32(np.asarray(image).tobytes())] for image in X], dtype=float)
         if sparse.issparse(X):
             is_narrow = X.shape[1] <= _MOST_SPARSE_COLUMNS
             return X.toarray() if is_narrow else X @ np.cos(np.arange(X.shape[1]))[:, None]

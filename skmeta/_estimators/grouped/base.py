@@ -39,6 +39,7 @@ from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
 from skmeta._families.base import Family
 from skmeta._runtime.hashing import runs
+from skmeta._runtime.kept import keeping_embeddings
 from skmeta._runtime.seeds import root_seed
 from skmeta._runtime.sklearn_private import HasMethods, StrOptions, validate_params
 from skmeta._runtime.versioned import State, VersionedEstimator
@@ -169,7 +170,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         return self._fit(X, y, sample_weight, None)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
-        with all_or_nothing(self):
+        with all_or_nothing(self), keeping_embeddings():
             if isinstance(y, str):
                 raise ValueError(f"y must hold the targets: fit(X.drop(columns={y!r}), X[{y!r}]).")
             meta, X = self._checked_meta(), as_table(X)

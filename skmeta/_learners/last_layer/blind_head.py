@@ -19,7 +19,7 @@ from skmeta.nn import SkipMLP
 _FIRST_RIDGE, _FIRST_SCALE, _FIRST_AVERAGING = 0.1, 15.0, 5.0
 _FEWEST_KEPT = 0.15  # of a task's rows, as support in a step
 _IGNORED = 1e3  # a ridge so large that its row teaches nothing
-_CROWDED = 70  # weights per distinct row at which `_crowding_price` is 1
+_CROWDED = 33  # pairs of features per distinct row at which `_crowding_price` is 1
 _ONE_SHOT_SETS = 3
 _NEVER, _TINY = -1e4, 1e-12
 
@@ -43,13 +43,13 @@ class BlindTrainer(LastLayerTrainer):
     def _crowding_price(self) -> float:
         """An extra price on the hyper-KL, which keeps the default network near the raw features.
 
-        Episodes reuse one pool, so their number overstates the evidence, and a network with far
-        more weights than the pool has rows would learn the training classes by heart.
+        Episodes reuse one pool, so their number overstates the evidence, and a network on far
+        more pairs of features than the pool has rows would learn the training classes by heart.
         """
-        if self.learner.family.are_shared or not isinstance(self.network.module, SkipMLP):
+        if self.learner.family.are_shared or not isinstance(self.network.trainable[-1], SkipMLP):
             return 0.0
         n_distinct = len(np.unique(hash_rows(to_numpy(self.rows.X))))
-        return (self.network.n_weights / n_distinct / _CROWDED) ** 2
+        return (self.rows.X[0].numel() ** 2 / n_distinct / _CROWDED) ** 2
 
     def _hyper_price(self, tangent: Tangent) -> float:
         return super()._hyper_price(tangent) + self._crowding_price

@@ -15,6 +15,7 @@ from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, generator, normal
 
 _FIRST_LEVEL = 0.7  # the bias's standard deviation
+_NARROW_FACTORS = 0.7
 _FIRST_FACTORS = 0.1  # at 0 they would have no gradient
 
 
@@ -53,6 +54,7 @@ class LastLayerHyperPosterior(nn.Module):
         self._unit = to_device(learner.prior.std, device)
         self._first = torch.full_like(self._unit, recipe.first_std)
         self._first[-1] = max(recipe.first_std, _FIRST_LEVEL)
+        self._factor_unit = recipe.first_std / _FIRST_LEVEL * self._unit
         self.offsets = nn.ParameterList(map(torch.zeros_like, self._centres.values()))
         self.mean = nn.Parameter(torch.zeros_like(self._mean))
         self.spreads = nn.Parameter(torch.zeros_like(self._unit))
@@ -62,6 +64,10 @@ class LastLayerHyperPosterior(nn.Module):
         )
         self.overall_spread = nn.Parameter(zeros(1, device=device))
         self.link_settings = nn.Parameter(zeros(4, device=device))
+
+    def start_from(self, std: Tensor) -> None:
+        """Take these standard deviations for the last layer's weights, and narrow factors."""
+        self._first, self._factor_unit = std / self._unit, _NARROW_FACTORS * std
 
     def shared_weights(self) -> dict[str, Tensor]:
         parts = zip(self._centres.items(), self.offsets, self._units, strict=True)
@@ -79,7 +85,7 @@ class LastLayerHyperPosterior(nn.Module):
     def head(self) -> Head:
         std = self._first * self._unit * (self.spreads + self.overall_spread).exp()
         mean = self._mean + self._recipe.mean_pace * self._unit * self.mean
-        return Head(Prior(mean, std, self._first[0] / _FIRST_LEVEL * self._unit * self.factors))
+        return Head(Prior(mean, std, self._factor_unit * self.factors))
 
     def _theta(self) -> Tensor:
         return torch.cat([(unit * part).flatten() for part, unit in self._parts()])

@@ -15,7 +15,7 @@ from skmeta._learners.base import Learner, Solver
 from skmeta._learners.gaussians import Prior, StoredPrior
 from skmeta._learners.kl_price import price_of_a_nat
 from skmeta._learners.last_layer.features import Head, Shared, replace_layer
-from skmeta._learners.last_layer.newton import Precision, Problem, find_mode
+from skmeta._learners.last_layer.newton import Precision, Problem, find_mode, row_variances
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack
 from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network, as_channels_last, split_frozen
@@ -25,6 +25,7 @@ from skmeta._runtime.workers import Runtime
 from skmeta.nn import AveragedLinear
 
 _MOST_TASKS_AT_ONCE = 1024
+_SHARPENINGS, _SHARPENING_STD = np.linspace(-2, 2, 21), 0.4  # in logarithms
 _MOST_PADDING = 2  # a stack's largest task has at most this many times the smallest one's rows
 
 
@@ -132,6 +133,16 @@ class LastLayerLearner(Learner):
             network, head, self.link, shift, root, sizes, predictor.kept, mask, predictor.shrinkage
         )
 
+    def likeness(self, predictor: LinearPosterior, X: np.ndarray, device: torch.device) -> Tensor:
+        head, network = self.head_on(device), self.network_on(device)
+        # A prior of format 2 has no centroids, but each class's weights point its way.
+        given = predictor.shift if predictor.centroids is None else predictor.centroids
+        centres = to_device(given, head.prior.std.device).double()
+        centres = centres if predictor.centroids is not None else nn.functional.normalize(centres)
+        blocks = self.network.encoded(X, network, network.rows_at_once())
+        distances = (torch.cdist(head.coordinates(to_float64(b[0])), centres) for b in blocks)
+        return -torch.cat([each.amin(1).cpu() for each in distances])
+
     def as_module(
         self, predictor: LinearPosterior, order: np.ndarray | slice
     ) -> tuple[nn.Module, float]:
@@ -182,7 +193,7 @@ class LastLayerSolver(Solver):
     head: Head
 
     def fixed(self, rows: TaskRows) -> LinearStack:
-        return self._posterior(rows)[0]
+        return self._posterior(rows, to_predict=True)[0]
 
     def gibbs(self, rows: TaskRows) -> tuple[LinearStack, np.ndarray]:
         moved = self.learner.settings.n_prior_rows(rows.sizes)
@@ -236,19 +247,28 @@ class LastLayerSolver(Solver):
         )
         return Problem(self.learner.link, coordinates, offsets, rows.y[places].to(device), weights)
 
-    def _posterior(self, rows: TaskRows, with_kls: bool = False) -> tuple[LinearStack, np.ndarray]:
+    def _posterior(
+        self, rows: TaskRows, with_kls: bool = False, to_predict: bool = False
+    ) -> tuple[LinearStack, np.ndarray]:
         family = self.learner.family
         n_classes = family.n_classes if family.are_shared else int(rows.host.y.max()) + 1
         n_latents = len(self.head.prior.mean) or n_classes
         problem = self._problem(rows, n_latents)
         gains, present = None, None
         if self.head.is_blind:
-            counts = _class_counts(problem, n_latents)
+            counts = _members(problem, n_latents).sum(2)
             extra, gains = few_shot_terms(counts)
             problem = replace(problem, weights=problem.weights / (1 + extra / self.learner.price))
             present = None if family.are_shared else counts > 0
         shift, precision = self._solve(problem)
-        shift, root = shift if gains is None else shift * gains[..., None], precision.root
+        root, kept, centroids = precision.root, float(precision.is_by_rows), None
+        if to_predict and gains is not None and getattr(problem.link, "calibrates", False):
+            leverages = problem.weights * row_variances(problem.features, root, kept)
+            gains = gains * _sharpening(problem, shift, leverages, counts, gains)
+            centroids = (
+                _members(problem, n_latents) @ problem.features / counts.clamp(min=1)[..., None]
+            )
+        shift = shift if gains is None else shift * gains[..., None]
         n_root_rows = rows.sizes if precision.is_by_rows else np.full(len(rows), root.shape[1])
         stack = LinearStack(
             self.network,
@@ -257,12 +277,29 @@ class LastLayerSolver(Solver):
             shift,
             root,
             n_root_rows,
-            float(precision.is_by_rows),
+            kept,
             present,
+            centroids=centroids,
         )
         return stack, to_numpy(precision.kls(shift).clamp(min=0)) if with_kls else np.zeros(0)
 
 
-def _class_counts(problem: Problem, n_classes: int) -> Tensor:
-    counts = problem.weights.new_zeros(len(problem.y), n_classes)
-    return counts.scatter_add_(1, problem.y, (problem.weights > 0).to(counts.dtype))
+def _members(problem: Problem, n_classes: int) -> Tensor:
+    """Marks each class's rows: (tasks, classes, rows)."""
+    marks = nn.functional.one_hot(problem.y, n_classes).mT * (problem.weights > 0)[:, None]
+    return marks.to(problem.weights.dtype)
+
+
+def _sharpening(
+    problem: Problem, shift: Tensor, leverages: Tensor, counts: Tensor, gains: Tensor
+) -> Tensor:
+    """A factor near 1 for each task's logits, under which its rows predict each other best."""
+    labels, leverages = _members(problem, counts.shape[1]), leverages.clamp(max=0.999)[:, None]
+    left_out = (problem.latents(shift) - leverages * labels) / (1 - leverages)
+    logits = problem.link.outputs(gains[..., None] * left_out).masked_fill(
+        counts[..., None] == 0, -1e9
+    )
+    labels = labels * (counts[..., None] > 1)
+    logs = to_device(_SHARPENINGS, shift.device)
+    fits = torch.stack([((s.exp() * logits).log_softmax(1) * labels).sum((1, 2)) for s in logs], 1)
+    return ((fits - (logs / _SHARPENING_STD).square() / 2).softmax(1) @ logs).exp()[:, None]

@@ -30,6 +30,7 @@ class LinearPosterior:
     kept: float
     present: np.ndarray | None = None
     shrinkage: Shrinkage | None = None
+    centroids: np.ndarray | None = None  # of its own classes, in the head's coordinates
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class LinearStack(FixedStack, GibbsStack):
     kept: float
     present: Tensor | None = None
     shrinkage: Shrinkage | None = None
+    centroids: Tensor | None = None
 
     def _moments(self, tasks: np.ndarray, X: Tensor) -> tuple[Tensor, Tensor]:
         features = to_float64(X)
@@ -89,14 +91,17 @@ class LinearStack(FixedStack, GibbsStack):
 
     def unstack(self) -> list[LinearPosterior]:
         shifts, roots, posteriors = to_numpy(self.shift), to_numpy(self.root), []
-        presences = [None] * len(shifts) if self.present is None else to_numpy(self.present)
-        for shift, root, n_rows, present in zip(
-            shifts, roots, self.n_root_rows, presences, strict=True
+        presences, centres = (
+            [None] * len(shifts) if each is None else to_numpy(each)
+            for each in (self.present, self.centroids)
+        )
+        for shift, root, n_rows, present, centroids in zip(
+            shifts, roots, self.n_root_rows, presences, centres, strict=True
         ):
             if present is not None:  # leave out the padding, up to the task with the most classes
+                centroids = None if centroids is None else centroids[present].astype(np.float32)
                 present = present[: np.flatnonzero(present)[-1] + 1].copy()
                 shift = shift[: len(present)]
-            posteriors.append(
-                LinearPosterior(shift.copy(), root[:n_rows].copy(), self.kept, present)
-            )
+            parts = shift.copy(), root[:n_rows].copy(), self.kept, present
+            posteriors.append(LinearPosterior(*parts, centroids=centroids))
         return posteriors

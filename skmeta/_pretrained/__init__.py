@@ -1,0 +1,1 @@
+"""Pretrained models from the Hugging Face hub, as transformers of raw texts and images."""
