@@ -9,12 +9,13 @@ import warnings
 import pandas as pd
 from scipy.stats import binom
 
+from benchmarks.decisions import DECISIONS
 from benchmarks.environments import DELTA, KINDS_OF_TASK
 from benchmarks.look_alikes import LOOK_ALIKES
 from benchmarks.results import remember
 
 RUNS_PER_FILE = 20
-ENVIRONMENTS = KINDS_OF_TASK | LOOK_ALIKES
+ENVIRONMENTS = KINDS_OF_TASK | LOOK_ALIKES | DECISIONS
 
 
 def _runs(environment: str, first: int) -> list[tuple[str, float, float]]:

@@ -40,12 +40,13 @@ TABLES = {
 
 
 class Parts(NamedTuple):
-    """Known tasks' first and later rows, and those of new tasks."""
+    """Known tasks' first and later rows, and the first, the later and all rows of new tasks."""
 
     train: pd.DataFrame
     test: pd.DataFrame
     support: pd.DataFrame
     scored: pd.DataFrame
+    new: pd.DataFrame
 
 
 def load(folder: str, name: str, seed: int = 0) -> Parts:
@@ -65,6 +66,7 @@ def load(folder: str, name: str, seed: int = 0) -> Parts:
         ~is_new & is_later,
         is_new & is_first,
         is_new & ~is_first & (size > 1),
+        is_new,
     )
     return Parts(*(table[mask] for mask in masks))
 

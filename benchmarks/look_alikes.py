@@ -3,6 +3,7 @@
 They take a seed, and give claims as in `environments`. A refusal counts as a vacuous certificate.
 """
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -45,6 +46,16 @@ def _later_answers(model: GroupedClassifier, table: Table, is_first: Any) -> tup
     (X, y), served = table, _grouped(0, FrozenEstimator(model.estimator_), holdout=0)
     features = X.drop(columns=model.order_by or [])
     return y[~is_first], served.fit(features[is_first], y[is_first]).predict(features[~is_first])
+
+
+def in_service(model: Any, table: Table, ask: Callable = lambda m, rows: m.predict(rows)) -> Any:
+    """Each row's answer from its task's earlier rows. Without times, in the table's order."""
+    (X, y), model, found = table, copy.copy(model), []
+    times = (X[model.order_by] if model.order_by else X.groupby("who").cumcount()).to_numpy()
+    for time in np.unique(times):
+        found.append(ask(model, X[times == time]))
+        model.partial_fit(X[times == time], y[times == time])
+    return np.concatenate(found)[times.argsort(kind="stable").argsort()]
 
 
 def _error(labels: np.ndarray, answers: np.ndarray) -> float:
@@ -101,9 +112,9 @@ def _id_columns(seed: int) -> Claims:
         return X.assign(who=np.arange(1600) % 80), rng.random(1600) < 0.06
 
     model, (X, y) = _grouped(seed).fit(*draw()), draw()
-    answers = _later_answers(model, (X, y), np.arange(1600) < 800)[1]
+    answers = in_service(model, (X.assign(who=X["who"] + 80), y))
     return {
-        "hold-out": (model.certificate_, 0.06 + 0.88 * answers.mean()),
+        "prequential": (model.certificate_, 0.06 + 0.88 * answers.mean()),
         "test rows": (model.certify(X, y), 0.06 + 0.88 * model.predict(X).mean()),
     }
 
@@ -147,12 +158,15 @@ def _visits(seed: int) -> Claims:
 
     X, y = draw(200, [0, 1, 2])
     model, unseen = _grouped(seed, order_by="week").fit(X, y), draw(2000, [0, 1, 2])
-    of_new = _error(*_later_answers(model, unseen, (unseen[0]["week"] < 2).to_numpy()))
+    of_new = _error(unseen[1], in_service(model, (unseen[0].eval("who = who + 200"), unseen[1])))
     of_known = 1 - model.score(*draw(200, [3] * 20))
-    once = _grouped(seed, order_by="week").fit(*draw(40, [0]))
+    once, (first, answers) = _grouped(seed, order_by="week").fit(*draw(40, [0])), draw(2000, [0])
     return {
-        "hold-out, in its period": (model.certificate_, of_new),
-        "hold-out, one visit each": (once.certificate_, 0.5),
+        "prequential, in its period": (model.certificate_, of_new),
+        "prequential, one visit each": (
+            once.certificate_,
+            1 - once.score(first.assign(who=-1), answers),
+        ),
         "a later visit": (model.certify(*draw(200, [3])), of_known),
     }
 
@@ -174,8 +188,8 @@ def _frozen(seed: int) -> Claims:
     )
     first = _grouped(seed, make_pipeline(encoder, QuickLearner())).fit(*draw(range(400)))
     second = _grouped(seed, FrozenEstimator(first), holdout=0.5).fit(*draw(range(600)))
-    labels, answers = _later_answers(first, draw(range(600, 3000)), np.arange(9600) % 2 == 0)
-    return {"hold-out, two thirds known": (second.certificate_, _error(labels, answers))}
+    truth = _error((fresh := draw(range(600, 3000)))[1], in_service(first, fresh))
+    return {"prequential, two thirds known": (second.certificate_, truth)}
 
 
 def _copies_and_searches(seed: int) -> Claims:

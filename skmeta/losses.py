@@ -13,6 +13,7 @@ __all__ = [
     "AbsoluteError",
     "BalancedError",
     "ErrorRate",
+    "FalseDiscoveryRate",
     "FalseNegativeRate",
     "FalsePositiveRate",
     "Loss",
@@ -55,6 +56,7 @@ class Loss(VersionedEstimator, ABC):
     name = "mean loss"
     largest: float = 1.0
     _needs: ClassVar[str | None] = None  # "classes" or "numbers"
+    _is_among_answers: ClassVar[bool] = False  # whether `_groups` go by the predicted class
 
     @abstractmethod
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
@@ -191,6 +193,33 @@ class FalsePositiveRate(_OneAgainstTheRest):
         )
 
 
+class FalseDiscoveryRate(_OneAgainstTheRest):
+    """The share of rows called positive that are not, or 1 - precision: ``"false_discovery_rate"``.
+
+    Parameters
+    ----------
+    pos_label : label, default=None
+        The positive class. None is the second of two `classes_`, as in scikit-learn.
+
+    Examples
+    --------
+    >>> from skmeta.losses import FalseDiscoveryRate
+    >>> FalseDiscoveryRate("mine")
+    FalseDiscoveryRate(pos_label='mine')
+    """
+
+    name, _is_among_answers = "false-discovery rate", True
+
+    def _groups(self, labels: np.ndarray) -> np.ndarray:
+        return (labels == self._positive(labels))[None]
+
+    def _meaning(self, labels: np.ndarray) -> str:
+        return (
+            f"That is the share of the rows called {self._positive(labels)!r} that are not. "
+            "Read it beside the false-negative rate."
+        )
+
+
 class AbsoluteError(Loss):
     """The distance from the target, counting no miss as more than `cap`. The regressors' default.
 
@@ -268,6 +297,7 @@ class OutsideTolerance(Loss):
 _NAMED_LOSSES = {
     "error": ErrorRate,
     "balanced_error": BalancedError,
+    "false_discovery_rate": FalseDiscoveryRate,
     "false_negative_rate": FalseNegativeRate,
     "false_positive_rate": FalsePositiveRate,
 }

@@ -17,6 +17,8 @@ PAGES = [
 ]
 PRINTS = {
     "compare_bounds.py": "tasks would certify",
+    "contact_list.py": "planned offers, beginning with",
+    "service.py": "The loaded model answers alike: True",
     "dask_partitions.py": "600 answers equal this machine's: True",
     "digits.py": "logistic regression from scratch",
     "few_shot.py": "nearest centroid",

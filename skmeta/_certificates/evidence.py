@@ -59,7 +59,9 @@ class Evidence:
         """Fill in the measurements, and the best constant answer to each unit's targets `y`."""
         unit, summary = blank.largest, summary or self.loss
         answers, constants = loss.constant_risks(y, y_sizes)
-        baselines, draws = summary(constants), np.zeros(0) if self.n_draws is None else self.n_draws
+        # A constant answer puts every row into a group that goes by the answer.
+        baselines = constants.mean((1, 2)) if loss.is_among_answers else summary(constants)
+        draws = np.zeros(0) if self.n_draws is None else self.n_draws
         return replace(
             blank,
             empirical_error=unit * float(summary(self.costs)),

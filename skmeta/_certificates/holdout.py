@@ -49,8 +49,8 @@ def holdout_certificate(
         n_splits = np.where(n_support > 0, wanted, 1)
     tasks, counts = np.arange(rows.n_tasks).repeat(n_splits), n_query * n_splits
     support, query = rows.episodes(tasks, n_support[tasks], rng if is_random else None)
-    costs = mean_by_task(learner.query_risks(support, query, loss, runtime), n_splits)
-    totals = mean_by_task(loss.members(query.y), counts)
+    answers = learner.query_answers(support, query, runtime)
+    costs, totals = (mean_by_task(f(query.y, answers), counts) for f in (loss.costs, loss.members))
     if not totals.any(0).all():
         return voided(blank, f"no measured row is of a class that the {loss.name} needs.")
     evidence = Evidence(costs, totals, n_query, population.is_suspect).with_copies(

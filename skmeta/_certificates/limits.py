@@ -1,6 +1,8 @@
 """Upper confidence limits: float64 in, and the safe end of every bisection out."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +10,7 @@ from scipy.special import betainccinv
 from scipy.stats import binom
 
 from skmeta._certificates.evidence import Evidence
-from skmeta.bounds._betting import betting_limit
+from skmeta.bounds._betting import betting_limit, log_wealth
 from skmeta.bounds._binary_kl import kl_inverse
 
 _LARGEST_C = 4.0
@@ -39,6 +41,34 @@ def by_betting(evidence: Evidence, delta: float, totals_are_known: bool = False)
             betting_limit(costs, share, totals, suspects=evidence.is_suspect, worth=worth)
         )
     return float(np.mean(limits))
+
+
+def margin(
+    scores: Any,
+    totals: Any,
+    suspects: Any,
+    level: float,
+    delta: float,
+    repeats: float = 1,
+    shares: tuple[float, ...] = (1.0,),
+) -> float:
+    """The nats by which pairs pass the bet at `level`. Below 0 they do not.
+
+    If their expected ratio is `level` or more, they pass with a chance of at most `delta`.
+    The stake that suits them depends on the share of them that counts, and must be fixed before
+    they are seen. So the wealth is the mean of one for each of these `shares`.
+    """
+    bet = partial(log_wealth, scores, delta, totals, suspects, repeats=repeats)
+    wealths = [bet(worth=share * len(scores))(np.array([level]))[0] for share in shares]
+    return float(np.logaddexp.reduce(wealths)) + math.log(delta / len(shares))
+
+
+def fewest_to_pass(level: float, delta: float) -> int:
+    """The flawless pairs with a total of 1 that it takes."""
+    count = math.ceil(math.log(delta) / math.log1p(-level))
+    while margin([0.0], 1.0, False, level, delta, repeats=count) < 0:
+        count += 1 + count // 50
+    return count
 
 
 def by_counting(evidence: Evidence, delta: float, is_binomial: bool) -> float:

@@ -1,5 +1,6 @@
 """From tasks and the arguments of `certify` to a certificate of the whole procedure."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +10,7 @@ from skmeta._certificates.by_bound import bound_certificate, name_of
 from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.holdout import holdout_certificate
 from skmeta._certificates.options import CertifyOptions, Claim
+from skmeta._certificates.prequential import Turns, prequential_certificate
 from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.screening import Population, screen_tasks, unknown_labels_note
 from skmeta._certificates.seen.rows import Offered
@@ -37,10 +39,12 @@ def certify_tasks(
     complain: bool,
     hyper_kl: float | None = None,
     measure_anyway: bool = True,
+    observe: Callable[[Turns, np.ndarray], None] | None = None,
 ) -> Certificate:
     """Screen the tasks, and measure those that count. `hyper_kl` is None for unseen ones."""
     options.check_loss(claim.loss)
-    if options.n_support == 0 and not learner.family.are_shared:
+    is_in_turn = options.split == "prequential"
+    if (options.n_support == 0 or is_in_turn) and not learner.family.are_shared:
         raise ValueError(NEEDS_ROWS)
     population, obstacle = screen_tasks(offered, training, options, complain), offered.obstacle
     notes = population.notes + unknown_labels_note(learner.family, population.rows.y)
@@ -52,8 +56,11 @@ def certify_tasks(
         notes=population.left_out + notes,
         split=options.split,
         quantile=options.quantile,
+        _is_shuffled=is_in_turn and offered.have_ids and offered.rows.time is None,
     )
-    measure = holdout_certificate
+    measure = (
+        partial(prequential_certificate, observe=observe) if is_in_turn else holdout_certificate
+    )
     if options.method == "bound":
         asked = None if options.bound is None else check_bound(options.bound)
         bound = check_bound(defaults.bound(asked, learner.settings.bound))

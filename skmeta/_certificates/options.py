@@ -19,7 +19,7 @@ CERTIFY_CONSTRAINTS = {
     "n_support": [*N_SUPPORT, None],
     "delta": [DELTA, None],
     "loss": [StrOptions(set(_NAMED_LOSSES)), Loss, None],
-    "split": [StrOptions({"random", "ordered"})],
+    "split": [StrOptions({"random", "ordered", "prequential"})],
     "quantile": [Interval(Real, 0, 1, closed="neither"), None],
 }
 
@@ -44,13 +44,19 @@ class CertifyOptions:
                 raise ValueError(
                     'method="holdout" uses no bound. Leave bound out, or use method="bound".'
                 )
-            if self.quantile is not None and self.split == "ordered":
+            if self.quantile is not None and self.split != "random":
                 raise ValueError(
-                    'quantile has no proof with split="ordered": it needs a limit for each task, '
-                    'which takes independent rows. Use split="random", or leave quantile out.'
+                    f'quantile has no proof with split="{self.split}": it needs a limit for each '
+                    'task, which takes independent rows. Use split="random", or leave quantile out.'
                 )
-        elif self.split == "ordered":
-            _needs_holdout('split="ordered"', "assumes that a task's rows are independent draws")
+            if self.n_support is not None and self.split == "prequential":
+                raise ValueError(
+                    'split="prequential" predicts each row from all before it. Leave n_support out.'
+                )
+        elif self.split != "random":
+            _needs_holdout(
+                f'split="{self.split}"', "assumes that a task's rows are independent draws"
+            )
         elif self.quantile is not None:
             _needs_holdout("quantile", "speaks only of the average over tasks")
         elif self.n_support == 0:

@@ -32,8 +32,8 @@ class Certificate(Versioned):
     delta : float
         The bound is wrong with at most this probability.
     kind : {"bound", "holdout", "task", "test"}
-        "bound" and "holdout" speak of the average error on new tasks, "task" and "test"
-        of one adapted model.
+        "bound" and "holdout" speak of the average over new tasks, "task" and "test" of one adapted
+        model, or of a grouped model's known tasks.
     formula : str
         What turned the measurements into `value`.
     n_classes : int
@@ -71,7 +71,7 @@ class Certificate(Versioned):
         measurement, not a bound.
     baseline_answer : str or None
         That answer.
-    split : {"random", "ordered"}
+    split : {"random", "ordered", "prequential"}
         How each task's rows to adapt on were chosen.
     quantile : float or None
         The part of new tasks on which the bound holds. None is a bound on their average.
@@ -81,6 +81,14 @@ class Certificate(Versioned):
         The measured loss over all rows. In the bound, each task counts once instead.
     period : str or None
         The first and the last time that was measured, if rows had times.
+    by_rows_known : tuple of (int, float)
+        For "prequential": the measured loss with 0 earlier rows, 1, 2 to 3, 4 to 7 and so on.
+    threshold, precision, recall : float or None
+        From `certify_threshold`: the threshold if one passed, and what is certified of it. `value`
+        is then 1 minus the precision, or if none was asked for, 1 minus the recall.
+    mean_size : float or None
+        From `certify_coverage`: the measured mean number of classes in a set, or an interval's
+        mean width. `value` is then the share of rows that fall outside.
 
     Examples
     --------
@@ -127,6 +135,13 @@ class Certificate(Versioned):
     suspects: tuple[int, ...] = ()
     row_error: float | None = None
     period: str | None = None
+    by_rows_known: tuple[tuple[int, float], ...] = ()
+    _is_shuffled: bool = False  # rows were predicted in turn, in a random order
+    threshold: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    mean_size: float | None = None
+    _statement: tuple[str, ...] = ()  # a decision's promise and details, in place of the usual ones
 
     @property
     def is_vacuous(self) -> bool:

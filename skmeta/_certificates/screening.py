@@ -167,7 +167,8 @@ def screen_tasks(
     """
     sizes, conditions, left_out = offered.rows.sizes, [], []
     n_support, n_query, is_ordered = options.n_support, 0, options.split == "ordered"
-    if options.method == "holdout":
+    is_in_turn = options.split == "prequential"
+    if options.method == "holdout" and not is_in_turn:
         n_support, n_query = 0.5 if n_support is None else n_support, 1
     support = sizes if n_support is None else splits.support_sizes(sizes, n_support)
     short, lack = support + n_query > sizes, "too few rows"
@@ -195,6 +196,11 @@ def screen_tasks(
     if not offered.have_ids and ((training and training.is_pool) or chance.is_pool(offered.rawest)):
         conditions.append("from the same pool of rows")
     needs_independent_rows = options.quantile or (n_support != 0 and not is_ordered)
+    if is_in_turn:  # a table without times has no order, and gets a random one
+        needs_independent_rows, support = (
+            offered.have_ids and offered.rows.time is None,
+            support - 1,
+        )
     copies = copies_in(offered.rawest, training) if needs_independent_rows else 0 * support
     notes += _copies_note(copies.sum(), offered.rows.sizes.sum())
     return Population(

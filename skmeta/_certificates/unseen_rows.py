@@ -21,7 +21,7 @@ def unseen_rows_certificate(
     y, visits = test.y, np.arange(len(test.y)) if test.visits is None else test.visits
     rows = Evidence(
         loss.costs(y, predicted),
-        loss.members(y),
+        loss.members(y, predicted),
         np.ones_like(visits),
         test.is_suspect | test.is_copy,
     )

@@ -65,6 +65,20 @@ def _sentences(c: Certificate) -> Iterator[str]:
     if c.reason is not None:
         yield f"Why: {c.reason}"
         return
+    yield from _of_decision(c) if c._statement else _of_loss(c)
+    yield from c.notes
+    if not c.is_vacuous:
+        yield f"Assumes: {_assumptions(c)}."
+
+
+def _of_decision(c: Certificate) -> Iterator[str]:
+    yield from c._statement[1:]
+    yield from _period(c)
+    if c.n_candidates > 1:
+        yield f"It allows for the {c.n_candidates:,} candidates of a search."
+
+
+def _of_loss(c: Certificate) -> Iterator[str]:
     if c._meaning:
         yield c._meaning
     if c.baseline is not None:
@@ -78,9 +92,6 @@ def _sentences(c: Certificate) -> Iterator[str]:
     yield f"From: {' + '.join(_parts(c))}{formula}{search}."
     if _needs_advice(c):
         yield _advice(c)
-    yield from c.notes
-    if not c.is_vacuous:
-        yield f"Assumes: {_assumptions(c)}."
 
 
 def _advice(c: Certificate) -> str:
@@ -99,6 +110,7 @@ def _headline(c: Certificate) -> str:
     if c.is_vacuous:
         return f"Vacuous certificate: it promises nothing about {subject}."
     claim = f"{subject} is at most {at_most(c)}"
+    claim = c._statement[0] if c._statement else claim
     if c.quantile is not None:
         claim = f"the {c.loss} is at most {at_most(c)} on {100 * c.quantile:g}% of new tasks"
     among = f", among tasks {' and '.join(c.conditions)}" if c.conditions else ""
@@ -117,6 +129,11 @@ def _covers(c: Certificate) -> str:
         return f"predict, as it is now, on new rows of the same {c.n_tasks:,} tasks in the same mix"
     if not c._is_about_tasks:
         return f"{c.predictor} on new rows of the same task"
+    if c.split == "prequential":
+        cold = [
+            f"; with none, {amount(c, loss)} was measured" for n, loss in c.by_rows_known if not n
+        ]
+        return f"predict on each row of a task from the rows before it, on average{''.join(cold)}"
     fewest, most = c.n_support
     rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
     text = f"{c.predictor} after adapting on {rows}"
@@ -137,14 +154,22 @@ def _scope(c: Certificate) -> Iterator[str]:
     )
     if c._is_about_tasks and c._meaning:
         yield (
-            "Each task is weighted by the share of its rows that are of the class, whatever its "
+            "Each task is weighted by the share of its rows that the rate is among, whatever its "
             f"size, so the average task's own rate may be much higher{by_row}."
         )
     elif by_row:
         yield f"Each task counts once, whatever its size{by_row}."
-    if c.period or c.split == "ordered":
+    yield from _period(c)
+
+
+def _period(c: Certificate) -> Iterator[str]:
+    if c.period or _is_in_order(c):
         period = f", {c.period}" if c.period else ""
         yield f"It speaks of the period that was measured{period}. A later one may differ."
+
+
+def _is_in_order(c: Certificate) -> bool:
+    return c.split != "random" and not c._is_shuffled
 
 
 def _parts(c: Certificate) -> Iterator[str]:
@@ -171,7 +196,9 @@ def _assumptions(c: Certificate) -> str:
         rows = "rows of different times" if c.period else "rows"
         return f"{whose} {rows} are independent draws, and the measured ones {new}"
     drawn = "tasks and their rows are independent draws"
-    if c.quantile is None and (c.split == "ordered" or c.n_support[1] == 0):
+    if c._is_shuffled:
+        drawn = "tasks are independent draws, the order of their rows does not matter"
+    elif c.quantile is None and (_is_in_order(c) or c.n_support[1] == 0):
         drawn = "tasks are independent draws, though their rows need not be"
     return f"{drawn}, and the measured tasks {new}"
 

@@ -53,11 +53,19 @@ class Surroundings(NamedTuple):
         """The outermost whose rows are known to be those that the estimator gets."""
         return next((front for front in self.fronts if front.is_direct), None)
 
-    def reason(self, usual_remedy: str) -> str | None:
-        if self.obstacle:
-            return f"{self.obstacle}. {self.remedy or usual_remedy}"
+    def settled(self, usual_remedy: str) -> "Surroundings":
+        """With the same `reason`, and with none of the user's objects."""
         name = next((name for name, step in self.steps if learns(step)), None)
-        return name and f"the pipeline's step {name!r} was fitted on the same data. {usual_remedy}"
+        obstacle = self.obstacle or (
+            name and f"the pipeline's step {name!r} was fitted on the same data"
+        )
+        return Surroundings(
+            obstacle, self.n_candidates, self.remedy or usual_remedy, notes=self.notes
+        )
+
+    def reason(self, usual_remedy: str) -> str | None:
+        settled = self.settled(usual_remedy)
+        return settled.obstacle and f"{settled.obstacle}. {settled.remedy}"
 
 
 class Scoring(NamedTuple):

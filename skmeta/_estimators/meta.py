@@ -445,12 +445,12 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             The certificate fails with at most this probability. None is the estimator's.
         loss : str or skmeta.losses.Loss, default=None
             What to bound: "error" (the default), "balanced_error", "false_negative_rate",
-            "false_positive_rate", or a loss object. The last three names need "holdout". A
-            regressor takes objects, and its default is `skmeta.losses.AbsoluteError`.
-        split : {"random", "ordered"}, default="random"
-            "ordered" adapts on each task's first rows and measures its later ones. It assumes
-            nothing about a task's rows, but speaks only of the period that was measured. It
-            needs "holdout".
+            "false_positive_rate", "false_discovery_rate", or a loss object. All names but the first
+            need "holdout". A regressor takes objects, by default `skmeta.losses.AbsoluteError`.
+        split : {"random", "ordered", "prequential"}, default="random"
+            "ordered" adapts on each task's first rows and measures its later ones. "prequential"
+            predicts each row from all the rows before it, the first from none. Both need "holdout".
+            They assume nothing of a task's rows, but speak only of the period that was measured.
         quantile : float in (0, 1), default=None
             Bound the loss on this part of new tasks, such as 0.9, rather than its average over
             them. It needs "holdout", and 36 tasks for 0.9.
@@ -464,14 +464,20 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         return self._certify(self._check_tasks(as_tasks(tasks), certifying=True), options)
 
     def _certify(
-        self, offered: Offered, options: CertifyOptions, outside: Surroundings | None = None
+        self,
+        offered: Offered,
+        options: CertifyOptions,
+        outside: Surroundings | None = None,
+        observe: Callable | None = None,
     ) -> Certificate:
         """With `outside`, it is part of another estimator's `fit`, and does not complain."""
         claim = self._claim(options.delta, options.loss, outside.n_candidates if outside else 1)
         given = self._learner, offered, self.prior_._training_rows, claim
         defaults, runtime = self._own_defaults(self.prior_._defaults), self._runtime(offered.rows)
         with each_row_once():
-            return certify_tasks(*given, runtime, defaults, options, complain=not outside)
+            return certify_tasks(
+                *given, runtime, defaults, options, complain=not outside, observe=observe
+            )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
         """Measure accuracy or R²: after adapting on half of each task, or on plain rows.

@@ -235,8 +235,8 @@ class BaseTaskModel(BaseNetworkEstimator):
             The certificate fails with at most this probability. None is the estimator's.
         loss : str or skmeta.losses.Loss, default=None
             What to bound: "error" (the default), "balanced_error", "false_negative_rate",
-            "false_positive_rate", or a loss object. A regressor takes objects, and its default
-            is `skmeta.losses.AbsoluteError`.
+            "false_positive_rate", "false_discovery_rate", or a loss object. A regressor takes
+            objects, and its default is `skmeta.losses.AbsoluteError`.
 
         Returns
         -------

@@ -184,6 +184,14 @@ class Family(Link):
     def decide(self, outputs: Tensor) -> Tensor:
         """Each row's prediction, encoded like the targets."""
 
+    def on_link_scale(self, outputs: Tensor) -> np.ndarray:
+        """One task's predictive outputs as users of linear models know them: (latents, rows)."""
+        return self.link_unit * self.link.latent_weights(outputs[0, : self.n_outputs].numpy())
+
+    @property
+    def link_unit(self) -> float:
+        return 1.0
+
     @abstractmethod
     def tempered(self, outputs: Tensor, temperature: float | Tensor) -> Tensor:
         """A network's outputs as predictive ones, the less confident the higher the temperature."""

@@ -90,6 +90,9 @@ class _Softmax(Family):
     def decide(self, outputs: Tensor) -> Tensor:
         return outputs.argmax(1)
 
+    def on_link_scale(self, outputs: Tensor) -> np.ndarray:
+        return super().on_link_scale(outputs - outputs.mean(1, keepdim=True))
+
     def tempered(self, outputs: Tensor, temperature: float | Tensor) -> Tensor:
         return outputs / temperature
 
@@ -158,8 +161,8 @@ class Classes(_Softmax):
                 raise ValueError(f"{message} Convert the labels to the same type.")
             if not certifying:
                 raise ValueError(
-                    f"{message} Fit again on tasks that include it. If each task has classes of "
-                    f"its own, use {_OWN_CLASSES}."
+                    f"{message} Fit again on tasks that include it, or name it in a grouped model's "
+                    f"partial_fit(classes=). If each task has its own classes, use {_OWN_CLASSES}."
                 )
         return encoded
 

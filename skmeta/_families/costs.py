@@ -27,13 +27,14 @@ class EncodedLoss(ABC):
     is_conditional: bool
     is_zero_or_one: bool
     proviso: str | None = None
+    is_among_answers: bool = False
 
     @abstractmethod
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Each row's cost in the groups that it belongs to, and 0 in the others."""
 
     @abstractmethod
-    def members(self, y: np.ndarray) -> np.ndarray:
+    def members(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """1 in the groups that each row belongs to."""
 
     @abstractmethod
@@ -99,14 +100,16 @@ class CostTable(EncodedLoss):
         self._table = np.vstack([costs.reshape(count, count), np.ones(count)])
         groups = np.ones((1, count)) if groups is None else groups
         self._members = np.vstack([groups.T, np.ones(len(groups))])
-        self._labels = labels
+        self._labels, self.is_among_answers = labels, loss._is_among_answers
         self.is_conditional = not groups.all()
         self.is_zero_or_one = bool(np.isin(self._table, (0, 1)).all())
 
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return self._table[y, predicted, None] * self.members(y)
+        return self._table[y, predicted, None] * self.members(y, predicted)
 
-    def members(self, y: np.ndarray) -> np.ndarray:
+    def members(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        if self.is_among_answers:
+            return self._members[predicted]
         if self._members.shape[1] > 1 and (y < 0).any():
             raise ValueError(
                 f"Some labels are not among the model's classes, so the {self.name}, a mean over "
@@ -115,7 +118,8 @@ class CostTable(EncodedLoss):
         return self._members[y]
 
     def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:
-        return enumerate(map(repr, self._labels.tolist()))
+        answers = enumerate(map(repr, self._labels.tolist()))
+        return (each for each in answers if not self.is_among_answers or self._members[each[0], 0])
 
 
 class Mismatch(EncodedLoss):
@@ -126,7 +130,7 @@ class Mismatch(EncodedLoss):
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return (y != predicted)[..., None] * 1.0
 
-    def members(self, y: np.ndarray) -> np.ndarray:
+    def members(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return np.ones((*y.shape, 1))
 
     def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:
@@ -150,7 +154,7 @@ class NumericCosts(EncodedLoss):
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return _checked_costs(self._loss, y.ravel(), predicted.ravel()).reshape(*y.shape, 1)
 
-    def members(self, y: np.ndarray) -> np.ndarray:
+    def members(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return np.ones((*y.shape, 1))
 
     def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:

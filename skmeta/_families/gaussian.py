@@ -48,6 +48,10 @@ class Gaussian(Numbers):
     def decide(self, outputs: Tensor) -> Tensor:
         return self.center + self.scale * to_float64(outputs[:, 0])
 
+    @property
+    def link_unit(self) -> float:
+        return self.scale
+
     def stds(self, outputs: Tensor) -> Tensor:
         return self.scale * outputs[:, 1]
 

@@ -40,7 +40,7 @@ class LogLink(Numbers):
     relative: float = 0.0
     widening: float = 1.0  # of the last layer's own variance
 
-    newton_steps, averaging, most_lift = (3, 50), 0.5, 1.0
+    newton_steps, averaging, most_lift, lowest = (3, 50), 0.5, 1.0, 0.0
     power: ClassVar[int]  # of the mean, that the variance is proportional to in training
     takes: ClassVar[str]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -45,6 +45,7 @@ class Numbers(Family):
     by_majority: bool = False
     variance: float = 1.0
 
+    lowest: ClassVar[float] = -math.inf  # of what it can predict
     has_noise, chance_risk = True, 0.5
     temperatures = np.geomspace(1 / 8, 256, 89)
     head_recipes = (

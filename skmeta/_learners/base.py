@@ -115,7 +115,7 @@ class Learner(ABC):
         self, support: Rows, query: Rows, runtime: Runtime, fit: Fit | None = None
     ) -> Tensor:
         """The `outputs` for all query rows, each after adapting on its task's support rows."""
-        job, support = partial(_query_outputs, fit), self.weighed(support)
+        job, support = partial(_query_outputs, fit), self._ready(support)
         parts = [(query.places(s), part) for s, part in self.adapt(job, runtime, support, query)]
         if len(places := query.places(support.sizes == 0)):
             outputs = self.outputs(self.unadapted[0], query.X[places], runtime.device)
@@ -127,15 +127,39 @@ class Learner(ABC):
             whole[0, : len(part), places] = part
         return self.family.offset(whole, None if query.offset is None else query.offset[None])
 
+    def query_answers(self, support: Rows, query: Rows, runtime: Runtime) -> np.ndarray:
+        """What `predict` gives for all query rows, encoded."""
+        return self.family.decide(self.query_outputs(support, query, runtime))[0].numpy()
+
     def query_risks(
         self, support: Rows, query: Rows, loss: EncodedLoss, runtime: Runtime
     ) -> np.ndarray:
         """The mean cost of `predict` on each task's query rows: (tasks, groups)."""
+        answers = self.query_answers(support, query, runtime)
+        return mean_by_task(loss.costs(query.y, answers), query.sizes)
+
+    def predictors(self, support: Rows, runtime: Runtime) -> list[Any]:
+        """Each task's fixed predictor, which gives what `query_outputs` would."""
+        found = [self.unadapted[0]] * support.n_tasks
+        for stack, fixed in self.adapt(_predictors, runtime, self._ready(support)):
+            for task, predictor in zip(stack.tolist(), fixed, strict=True):
+                found[task] = predictor
+        return found
+
+    def level_stds(self, support: Rows, query: Rows, runtime: Runtime) -> np.ndarray:
+        """The posterior deviation of each task's mean latent over its query rows.
+
+        All tasks have as many of those, and at least one support row.
+        """
+        stds = np.empty(support.n_tasks)
+        for stack, found in self.adapt(_level_stds, runtime, self.weighed(support), query):
+            stds[stack] = found
+        return stds
+
+    def _ready(self, support: Rows) -> Rows:
         # `adapt` takes no label that the model lacks, so a user would adapt on the other rows.
-        outputs = self.query_outputs(support.take(self.family.is_known(support.y)), query, runtime)
-        return mean_by_task(
-            loss.costs(query.y, self.family.decide(outputs)[0].numpy()), query.sizes
-        )
+        is_known = self.family.is_known(support.y)
+        return self.weighed(support if is_known.all() else support.take(is_known))
 
     def outputs(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
         """The predictive outputs (1, outputs, rows) for one task's rows, on the host."""
@@ -188,6 +212,15 @@ def _with_solver(runtime: Runtime, learner: Learner, job: Any, *arguments: Any) 
     return job(learner.solver(runtime), *arguments)
 
 
+def _predictors(solver: "Solver", stack: np.ndarray, support: Rows) -> list[Any]:
+    return solver.fixed(solver.support_rows(support)).unstack()
+
+
+def _level_stds(solver: "Solver", stack: np.ndarray, support: Rows, query: Rows) -> np.ndarray:
+    X = solver.on_device(query).X.unflatten(0, (query.n_tasks, -1))
+    return to_numpy(solver.level_stds(solver.support_rows(support), X))
+
+
 def _query_outputs(
     fit: Fit | None, solver: "Solver", stack: np.ndarray, support: Rows, query: Rows
 ) -> Tensor:
@@ -217,6 +250,10 @@ class Solver(ABC):
 
         Each KL is from a prior that has seen only the task's first `n_prior_rows`.
         """
+
+    def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
+        """See `Learner.level_stds`. `X` is (tasks, rows, ...)."""
+        raise NotImplementedError
 
     def both(self, rows: TaskRows) -> tuple[FixedStack, GibbsStack, np.ndarray]:
         """`fixed` and `gibbs`, for a learner that can share work between them."""

@@ -67,12 +67,20 @@ def upgraded_encoder(state: State) -> State:
     }
 
 
-def upgraded_grouped(state: State) -> State:
+def upgraded_grouped(state: State, owner: str) -> State:
+    """Its fitted attributes are now one snapshot."""
     if "_history" not in state:
         return state
-    if isinstance(state["estimator_"], Pipeline):
-        wiped(state["estimator_"])
-    names = tuple(state.get("feature_names_in_", range(state["n_features_in_"])))
-    layout = state["_layout"] | {"names": names, "has_names": "feature_names_in_" in state}
-    store = [(*segment, None, None) for segment in state.pop("_history")]  # weights and offsets
-    return state | {"_store": store, "_layout": layout, "_server": ()}
+    if isinstance(estimator := state.pop("estimator_"), Pipeline):
+        wiped(estimator)
+    has_names = "feature_names_in_" in state
+    names = tuple(state.pop("feature_names_in_", range(state.pop("n_features_in_"))))
+    snapshot = {
+        "owner": owner,
+        "layout": state.pop("_layout") | {"names": names, "has_names": has_names},
+        "server": (estimator,),
+        "store": [(*segment, None, None) for segment in state.pop("_history")],  # weights, offsets
+        "n_tasks": state.pop("n_tasks_"),
+        "certificate": state.pop("certificate_"),
+    }
+    return {name: v for name, v in state.items() if name[0] != "_"} | {"_snapshot": snapshot}

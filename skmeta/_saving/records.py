@@ -9,9 +9,11 @@ from dataclasses import fields
 from types import MappingProxyType
 from typing import Any
 
+from skmeta._certificates.coverage import Bin, Coverage
 from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.seen.own_rows import OwnRows
 from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._certificates.thresholds import Counts, HeldOutCounts
 from skmeta._compose.stage import Stage
 from skmeta._data.scaling import Scaling
 from skmeta._families import FAMILIES
@@ -34,6 +36,10 @@ RECORDS = MappingProxyType(
         **FAMILIES,
         "adapt_settings": AdaptSettings,
         "all_layers_learner": AllLayersLearner,
+        "bin": Bin,
+        "counts": Counts,
+        "coverage": Coverage,
+        "held_out_counts": HeldOutCounts,
         "blueprint": Blueprint,
         "certify_defaults": CertifyDefaults,
         "descent_constants": DescentConstants,

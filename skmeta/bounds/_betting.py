@@ -1,6 +1,7 @@
 """Limits on a mean by betting against it, and the bound that is built on one."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar
@@ -46,12 +47,35 @@ def betting_limit(
     `suspects` can lose wealth but not gain any. So it is at most that of all the pairs, and at most
     that of the fresh ones, whichever of the suspects those are.
     """
+    wealth = log_wealth(
+        scores, delta, totals, suspects, steady=steady, repeats=repeats, worth=worth
+    )
+    # Every factor rises with m. Many candidates at a time cost no more than one would.
+    low, high = 0.0, 1.0
+    for _ in range(_SEARCH_ROUNDS):
+        edges = np.linspace(low, high, _SEARCH_CELLS + 1)
+        n_losing = np.count_nonzero(~(wealth(edges[1:-1]) >= -math.log(delta)))
+        low, high = edges[n_losing : n_losing + 2].tolist()
+    return high
+
+
+def log_wealth(
+    scores: ArrayLike,
+    delta: float,
+    totals: ArrayLike = 1.0,
+    suspects: ArrayLike = False,
+    *,
+    steady: float = 0.5,
+    repeats: float = 1.0,
+    worth: float | None = None,
+) -> Callable[[np.ndarray], np.ndarray]:
+    """That of the bets in `betting_limit`, as a function of a vector of candidates."""
     pairs = np.stack(np.broadcast_arrays(scores, totals, suspects), 1).astype(float)
     distinct, counts = np.unique(pairs, axis=0, return_counts=True)
     n, nats = repeats * (worth or len(pairs)), -math.log(delta)
 
     @np.errstate(divide="ignore")
-    def wins(m: np.ndarray) -> np.ndarray:
+    def against(m: np.ndarray) -> np.ndarray:
         q = bisect(lambda q: n * binary_kl(q, m) < nats, np.zeros_like(m), m)
         stakes = np.stack([1 - q / m, np.full_like(m, _STEADY_STAKE)]) / (1 - m)
         wealth = np.log([[1 - steady], [steady]])
@@ -59,15 +83,9 @@ def betting_limit(
             score, total, is_suspect = distinct[start : start + _NUMBERS_AT_ONCE].T
             logs = _log_factors(stakes[..., None] * (m[:, None] * total - score), is_suspect > 0)
             wealth = wealth + repeats * logs @ counts[start : start + _NUMBERS_AT_ONCE]
-        return np.logaddexp(*wealth) >= nats
+        return np.logaddexp(*wealth)
 
-    # Every factor rises with m. Many candidates at a time cost no more than one would.
-    low, high = 0.0, 1.0
-    for _ in range(_SEARCH_ROUNDS):
-        edges = np.linspace(low, high, _SEARCH_CELLS + 1)
-        n_losing = np.count_nonzero(~wins(edges[1:-1]))
-        low, high = edges[n_losing : n_losing + 2].tolist()
-    return high
+    return against
 
 
 def _log_factors(gains: np.ndarray, suspects: Any) -> np.ndarray:

@@ -11,16 +11,19 @@ from skmeta.plot._certificates import (
     CertificateDisplay,
     SupportCurveDisplay,
 )
+from skmeta.plot._decisions import ColdStartDisplay, ThresholdDisplay
 from skmeta.plot._effects import TaskEffectsDisplay
 from skmeta.plot._training import HistoryDisplay, PriorSpreadDisplay
 
 __all__ = [
     "BoundComparisonDisplay",
     "CertificateDisplay",
+    "ColdStartDisplay",
     "HistoryDisplay",
     "PriorSpreadDisplay",
     "SupportCurveDisplay",
     "TaskEffectsDisplay",
+    "ThresholdDisplay",
 ]
 
 publish(globals())

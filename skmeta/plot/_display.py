@@ -51,6 +51,13 @@ def meta_of(estimator: Any) -> BaseMetaLearner:
     return model._meta if isinstance(model, BaseGrouped) else unwrap(estimator)[1]
 
 
+def grouped_of(estimator: Any) -> Any:
+    part = walk(estimator)[0]
+    if part.steps or not isinstance(part.model, BaseGrouped):
+        raise TypeError(f"Expected a GroupedClassifier or GroupedRegressor; got {estimator!r}.")
+    return part.model
+
+
 def label_rows(ax: "Axes", names: Iterable[str]) -> None:
     """Name horizontal bars from the top down. A $ in a name is not mathematics."""
     labels = list(names)

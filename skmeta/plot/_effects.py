@@ -1,132 +1,105 @@
-"""A display of how the features' effects differ between tasks."""
+"""A display of each task's level and effects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import is_classifier
 
-from skmeta._compose.walk import walk
-from skmeta._estimators.grouped.base import BaseGrouped
-from skmeta._estimators.grouped.cells import distinct
-from skmeta._estimators.grouped.frame import names_of
-from skmeta._estimators.grouped.table import Table, TaskRuns
-from skmeta.plot._display import Display, label_rows
+from skmeta._estimators.grouped.task_effects import task_effects
+from skmeta.plot._display import Display, grouped_of, label_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_TASKS, _N_ROWS, _MOST_SHOWN = 100, 32, 20
-_NEARLY_ALL = 0.9
+_MOST_TASKS, _MOST_SHOWN = 100, 20
 
 
 class TaskEffectsDisplay(Display):
-    """How much each column matters, and how much its effect differs between tasks.
+    """A grouped model's `task_effects`: a dot for each task, and a bar for their mean.
 
-    An effect is the change in a prediction when that column gets another row's value. It is in
-    log-odds, or in the target's units. It shows what the model has learned, so tasks with few rows
-    look more alike than they are. The picture has the 20 columns that matter most.
+    An effect is for one unit of its column. The picture has the level, and the 20 largest effects.
 
     Parameters
     ----------
     shared, differing : dict of str to float
-        For each column: the usual size of its mean effect over tasks, and of the effect's standard
-        deviation between them. The latter is NaN for a column that is constant within each task.
+        For the level and each column: the mean over tasks, and the standard deviation.
     unit : str, default="log-odds"
         What the effects are measured in.
+    by_task : dict of str to sequence of float, default=None
+        Each task's own values.
 
     Examples
     --------
     >>> from skmeta.plot import TaskEffectsDisplay
-    >>> display = TaskEffectsDisplay({"price": 1, "rain": 0.2}, {"price": 0.1, "rain": 0.8}).plot()
+    >>> display = TaskEffectsDisplay({"price": -1, "rain": 0.2}, {"price": 0.1, "rain": 0.8}).plot()
     >>> [label.get_text() for label in display.ax_.get_yticklabels()]
     ['rain', 'price']
     """
 
     def __init__(
-        self, shared: Mapping[str, float], differing: Mapping[str, float], unit: str = "log-odds"
+        self,
+        shared: Mapping[str, float],
+        differing: Mapping[str, float],
+        unit: str = "log-odds",
+        by_task: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         self.shared = shared
         self.differing = differing
         self.unit = unit
+        self.by_task = by_task
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, *, ax: "Axes | None" = None) -> Self:
-        """Draw the effects in a fitted grouped estimator, for the known tasks among the rows X."""
-        model = (part := walk(estimator)[0]).model
-        if part.steps or not isinstance(model, BaseGrouped):
-            raise TypeError(f"Expected a GroupedClassifier or GroupedRegressor; got {estimator!r}.")
-        meta, table = model._meta, model._table(X, with_times=False)
-        tasks, rng = table.tasks(), np.random.default_rng(0)
-        known = tasks.order[tasks.starts[model._store.counts(tasks.keys) > 0]]
-        if len(known) < 2:
-            raise ValueError("X needs rows of at least two tasks that the model knows.")
-        own = np.repeat(rng.permutation(np.sort(known))[:_MOST_TASKS], _N_ROWS)
-        usual, other = np.tile(
-            rng.integers(len(table.keys), size=(2, _N_ROWS)), len(own) // _N_ROWS
+        """Draw up to 100 of the known tasks among the rows X."""
+        model = grouped_of(estimator)._model
+        table = model.read(X, with_times=False)
+        firsts = np.sort(np.unique(table.keys, return_index=True)[1])
+        if not len(known := firsts[model.knows(table.keys[firsts])][:_MOST_TASKS]):
+            raise ValueError("X needs rows of a task that the model knows.")
+        if model.ledger:
+            rows = model.read(model.layout.table_of(model.ledger.whole().columns))
+        found = task_effects(model, table.ids.take(known), rows if model.ledger else table)
+        by_task = {
+            name.removeprefix("effect_") if name != "effect_level" else name: values.tolist()
+            for name, values in found.items()
+            if name not in ("n_rows", "level_std")
+        }
+        shared, differing = (
+            {k: float(f(v)) for k, v in by_task.items()} for f in (np.mean, np.std)
         )
-        # Every task gets the same rows, but keeps its id and its own constant columns.
-        fixed = {*map(names_of(table.X).index, table.ids.names), *_constant_columns(table, tasks)}
-        sources = [own if place in fixed else usual for place in range(table.X.shape[1])]
-
-        def answers(rows_by_column: list[np.ndarray]) -> np.ndarray:
-            outputs = model._outputs(_assembled(table.X, rows_by_column))
-            if is_classifier(model):
-                return 2 * (outputs[0] - outputs[0].mean(0)).numpy()
-            return meta._learner.family.decide(outputs).numpy()
-
-        before, shared, differing = answers(sources), {}, {}
-        for place in table.feature_places:
-            after = answers([*sources[:place], other, *sources[place + 1 :]])
-            effects, name = (
-                (after - before).reshape(len(after), -1, _N_ROWS),
-                names_of(table.X)[place],
-            )
-            mean_effects = effects if place in fixed else effects.mean(1)
-            shared[str(name)] = float(np.sqrt(np.square(mean_effects).mean()))
-            differing[str(name)] = np.nan if place in fixed else float(effects.var(1).mean() ** 0.5)
-        unit = "log-odds" if is_classifier(model) else "the target's units"
-        return cls(shared, differing, unit).plot(ax)
+        of_numbers = "the target's units" if model.family.most_lift is None else "logarithms"
+        return cls(
+            shared, differing, of_numbers if model.family.are_numbers else "log-odds", by_task
+        ).plot(ax)
 
     def _shown(self) -> list[str]:
         differing = {name: np.nan_to_num(value) for name, value in self.differing.items()}
-        names = sorted(self.shared, key=lambda name: -self.shared[name] - differing[name])
-        return sorted(names[:_MOST_SHOWN], key=lambda name: -differing[name])
+        names = sorted(
+            self.shared, key=lambda n: (n != "level", -abs(self.shared[n]) - differing[n])
+        )
+        return sorted(
+            names[: _MOST_SHOWN + 1], key=lambda name: (name != "level", -differing[name])
+        )
 
     def _size(self) -> tuple[float, float]:
         return 7, 1.2 + 0.35 * len(self._shown())
 
     def _draw(self, ax: "Axes") -> None:
         names = self._shown()
-        bars = {"differs between tasks": self.differing, "shared by all tasks": self.shared}
-        for shift, (label, sizes) in zip((-0.2, 0.2), bars.items(), strict=True):
-            ax.barh(
-                np.arange(len(names)) + shift, [sizes[name] for name in names], 0.4, label=label
-            )
-        label_rows(ax, names)
-        ax.set_xlabel(f"size of the column's effect, in {self.unit}", parse_math=False)
-        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
-
-
-def _constant_columns(table: Table, tasks: TaskRuns) -> list[int]:
-    found, several = [], tasks.sizes > 1
-    for place, values in zip(
-        table.feature_places, table.features.columns if several.any() else (), strict=False
-    ):
-        cells, codes = distinct(values[tasks.order], place)
-        codes = np.where(
-            np.array([cell != cell or cell is None for cell in cells])[codes], -1, codes
+        means, stds = ([each[name] for name in names] for each in (self.shared, self.differing))
+        ax.barh(
+            range(len(names)),
+            means,
+            0.6,
+            xerr=stds,
+            alpha=0.4,
+            label="mean, and deviation between tasks",
         )
-        low, high = (f.reduceat(codes, tasks.starts)[several] for f in (np.minimum, np.maximum))
-        if np.mean(low == high) >= _NEARLY_ALL and np.ptp(low[low == high]):
-            found.append(place)
-    return found
-
-
-def _assembled(X: Any, rows_by_column: list[np.ndarray]) -> Any:
-    if isinstance(X, np.ndarray):
-        return np.take_along_axis(X, np.stack(rows_by_column, 1), 0)
-    frame = nw.from_native(X, eager_only=True)
-    parts = [nw.maybe_reset_index(frame[:, [i]][rows]) for i, rows in enumerate(rows_by_column)]
-    return nw.concat(parts, how="horizontal").to_native()
+        for row, name in enumerate(names if self.by_task else ()):
+            values = (self.by_task or {})[name]
+            heights = row + np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
+            ax.plot(values, heights, ".", color="C1", alpha=0.6, label=None if row else "one task")
+        ax.axvline(0, color="k", linewidth=0.8)
+        label_rows(ax, names)
+        ax.set_xlabel(f"effect of one unit of the column, in {self.unit}", parse_math=False)
+        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))

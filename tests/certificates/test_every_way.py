@@ -3,6 +3,7 @@
 The true error is exactly 1/2, so any smaller number is false. A way may refuse instead.
 """
 
+import copy
 import inspect
 import pickle
 from contextlib import suppress
@@ -186,18 +187,44 @@ def on_one_table(kind):
     return kind(meta, groups=0, holdout=0).fit(*table_of(TASKS))
 
 
+def refitted(kind, tasks):
+    model = copy.deepcopy(on_one_table(kind)).partial_fit(*table_of(tasks, 100))
+    return model.set_params(holdout=0.4, estimator__max_iter=60).refit()
+
+
+def by_threshold(tasks):
+    """A coin flip's precision is 1/2, so no higher one may pass."""
+    table = table_of(tasks[:8] + NEW, 100)
+    return [
+        on_one_table(GroupedClassifier).certify_threshold(*table, precision=p) for p in (0.2, 0.51)
+    ]
+
+
+def by_sets(tasks):
+    """The share of coin flips that the certified sets miss on fresh tasks, as an error."""
+    model = refitted(GroupedClassifier, tasks)
+    if (c := model.certify_coverage(0.6, delta=0.1)).is_vacuous:
+        return [c]
+    missed = 1 - model.predict_set(table_of(NEW, 200)[0], 0.6, 0.1).mean()
+    return [c.value + 0.5 - missed]
+
+
 def grouped_ways(kind):
     def fit(tasks):
         model = clone(on_one_table(kind)).set_params(holdout=0.4, estimator__max_iter=60)
         return as_errors(model.fit(*table_of(TASKS + tasks)).certificate_)
 
-    def certify_with(first_id, method):
+    def certify_with(first_id, method, **options):
         return lambda tasks: as_errors(
-            on_one_table(kind).certify(*table_of(tasks[:8] + NEW, first_id), method=method)
+            on_one_table(kind).certify(
+                *table_of(tasks[:8] + NEW, first_id), method=method, **options
+            )
         )
 
     return {
         f"{kind.__name__}.fit": fit,
+        f"{kind.__name__}.refit": lambda tasks: as_errors(refitted(kind, tasks).certificate_),
+        f"{kind.__name__}.certify in turn": certify_with(100, "holdout", split="prequential"),
         f"{kind.__name__}.certify": certify_with(0, "test"),
         f"{kind.__name__}.certify under new ids": certify_with(100, "test"),
         f"{kind.__name__}.certify as fresh tasks": certify_with(100, "holdout"),
@@ -205,6 +232,11 @@ def grouped_ways(kind):
 
 
 WAYS |= grouped_ways(GroupedClassifier) | grouped_ways(GroupedRegressor)
+WAYS["GroupedClassifier.certify_threshold"] = by_threshold
+WAYS["GroupedClassifier.certify_coverage"] = by_sets
+WAYS["ColdStartDisplay.from_estimator"] = lambda tasks: [
+    plot.ColdStartDisplay.from_estimator(fitted(), tasks[:8] + NEW[:8]).certificate
+]
 WAYS["adapt_many"] = lambda tasks: own(*skmeta.adapt_many(in_pipeline(), tasks))
 WAYS |= {
     "MetaPrior.adapt": lambda tasks: own(fitted().prior_.adapt(tasks[0])),
@@ -237,7 +269,9 @@ OTHERS = {
         "set_output",
     ),
     *("partial_fit", "TaskEffectsDisplay.from_estimator"),  # partial_fit certifies only as fit
-    *("split_tasks", "make_task_scorer"),
+    *("split_tasks", "make_task_scorer", "forget", "task_effects", "predict_set"),
+    "ThresholdDisplay.from_estimator",
+    "GroupedRegressor.certify_coverage",  # it is the classifier's, on other scores
 }
 
 
@@ -266,7 +300,7 @@ def test_unguarded_the_network_would_certify_far_too_little(monkeypatch):
 
 
 def guises_for(way):
-    if "Regressor" in way:  # they share the classifiers' checks
+    if any(part in way for part in ("Regressor", "refit", "coverage")):  # they share others' checks
         return ["whole", "grown"]
     is_by_id = way.startswith("Grouped") and way.endswith(".certify")
     return [guise for guise in GUISES if not (is_by_id and guise == "regrouped")]

@@ -102,13 +102,13 @@ def test_only_rows_after_the_last_stored_time_count_and_there_is_one_count():
 
 def test_a_cut_never_falls_within_a_visit():
     two, one = visits(0, [0, 1], 5), visits(1, [0], 10, 20, first_id=100)
-    c = grouped(order_by="at", holdout=0.6).fit(*joined(two, one)).certificate_
-    assert c.value > 0.5
-    assert "among tasks that have a later row" in words(c)
-    assert f"Left out: {60 - c.n_tasks} of the 60 tasks, which have no later row" in words(c)
-    assert "no later row" in grouped(order_by="at").fit(*one).certificate_.reason
+    model = grouped(order_by="at", holdout=0.6).fit(*joined(two, one))
+    assert (model.certificate_.n_tasks, model.certificate_.conditions) == (60, ())
+    assert model.certified_bound_ > 0.5
     with pytest.warns(UserWarning, match=r"Skipped 20 of 100 tasks \(100, 101"):
-        in_time().certify(*joined(one, visits(2, [0, 1], first_id=200)), method="holdout")
+        c = in_time().certify(*joined(one, visits(2, [0, 1], first_id=200)), method="holdout")
+    assert "among tasks that have a later row" in words(c)
+    assert "Left out: 20 of the 100 tasks, which have no later row" in words(c)
 
 
 def test_a_cut_moves_on_to_the_next_time_or_else_back():

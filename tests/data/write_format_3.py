@@ -63,3 +63,7 @@ for family in ("poisson", "gamma"):
         model.set_params(groups=["region", "shop"], order_by="week", pooled_estimator=Ridge())
     model.fit(table[:440], sales[:440], sample_weight=1 + np.arange(440) % 2)
     save(f"grouped_{family}", model, (table[440:].to_dict("list"), sales[440:]))
+
+meta = skmeta.PACBayesMetaClassifier(**small)
+model = skmeta.GroupedClassifier(meta, groups="shop", holdout=20).fit(table[:440], sales[:440] > 6)
+save("grouped_with_sets", model.forget([3]), (table[440:].to_dict("list"), sales[440:] > 6))

@@ -89,7 +89,9 @@ def test_in_a_pipeline_and_as_a_column_of_a_table_certificates_stand():
     pipe = make_pipeline(TaskWise(text_encoder()), learner()).fit(episodes(0))
     assert pipe[-1].holdout_certificate_.reason is None
     assert skmeta.adapt(pipe, episodes(4)[0]).score(*episodes(4)[0]) == 1
-    X = pd.DataFrame({"who": np.arange(240) // 8, "note": np.resize(TEXTS, 240), "x": np.arange(240)})
+    X = pd.DataFrame(
+        {"who": np.arange(240) // 8, "note": np.resize(TEXTS, 240), "x": np.arange(240)}
+    )
     columns = make_column_transformer((text_encoder(), "note"), remainder="passthrough")
     model = GroupedClassifier(learner(shared_classes=True, preprocessor=columns), groups="who")
     assert model.fit(X, X["note"].str.contains("dog|snow")).certified_bound_ < 0.5

@@ -89,7 +89,7 @@ def test_a_grouped_models_estimator_holds_no_id_and_no_rare_value():
         content = pickle.dumps(shared)
         assert b"sunshine" in content
         assert not any(text.encode() in content for text in {*X["email"], *X["shop"]})
-        for form in (ids, ids * 1.0, model._table(X).keys, hash_cells(ids[:, None])):
+        for form in (ids, ids * 1.0, model._model.read(X).keys, hash_cells(ids[:, None])):
             assert not found(np.unique(form), content)
     assert b"person7@" in pickle.dumps(model)
 

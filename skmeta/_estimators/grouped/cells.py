@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from skmeta._data.forms import is_missing
-from skmeta._estimators.grouped.frame import several_values
 
 _EPOCH, _DAY = np.datetime64(0, "us"), np.timedelta64(1, "D")
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
@@ -30,7 +29,9 @@ def distinct(values: np.ndarray, name: Any) -> tuple[list[Any], np.ndarray]:
     try:
         codes = np.array([seen.setdefault(value, len(seen)) for value in values.tolist()], int)
     except TypeError:
-        raise several_values(name) from None
+        raise ValueError(
+            f"Column {name!r} has cells that hold several values. Split it up, or drop it."
+        ) from None
     return list(seen), codes
 
 

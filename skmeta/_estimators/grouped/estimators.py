@@ -7,10 +7,14 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.frozen import FrozenEstimator
 
+from skmeta._certificates import coverage
+from skmeta._certificates.record import Certificate
+from skmeta._certificates.thresholds import Search
 from skmeta._estimators.classifiers import PACBayesMetaClassifier
-from skmeta._estimators.grouped.base import BaseGrouped
-from skmeta._estimators.regressors import CONFIDENCE_LEVEL, FAMILY, PACBayesMetaRegressor, answers
-from skmeta._families.numbers import Numbers
+from skmeta._estimators.grouped import decisions
+from skmeta._estimators.grouped.base import COVERAGE_CONSTRAINTS, SHARE, BaseGrouped
+from skmeta._estimators.grouped.certifying import Given
+from skmeta._estimators.regressors import FAMILY, PACBayesMetaRegressor, answers
 from skmeta._runtime.sklearn_private import validate_params
 
 
@@ -54,8 +58,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     Attributes
     ----------
     certificate_ : Certificate
-        Bounds the error on new tasks, preprocessing included. It comes from adapting on half of
-        each held-out task, and `partial_fit` does not change it.
+        Bounds the error on new tasks, preprocessing included. Each row of a held-out task is
+        predicted from those before it, the first from none. `partial_fit` does not change it.
     certified_bound_ : float
         Its value.
     estimator_ : Pipeline
@@ -72,8 +76,10 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
 
     Notes
     -----
-    This estimator keeps every encoded row, its target and its rare categories, so **a saved one
+    This estimator keeps every row with its id and its target, so **a saved one
     holds your data**. To share what was learned, save `estimator_`.
+    Threads may call all of its methods at once. Each sees it before a change or after it.
+
     The prior is learned from at most 400,000 rows, and certified on at most 5,000 tasks.
 
     Examples
@@ -106,9 +112,10 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         X : DataFrame or array of shape (n_rows, n_columns)
             New rows, with their ids. Rows that are passed twice count twice.
         y : array-like of shape (n_rows,)
-            Their labels, all among `classes_`.
+            Their labels, among `classes_` or `classes`.
         classes : array-like, default=None
-            Labels that only later calls will bring. It matters only before any `fit`.
+            Labels that the model does not have yet. Their rows are then kept, and `refit` learns
+            them.
         sample_weight : array-like of shape (n_rows,), default=None
             In the units of the weights in `fit`. A weight of 2 equals the row sent twice.
 
@@ -131,12 +138,97 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         ndarray of shape (n_rows, n_classes)
             Rows follow X, and columns follow `classes_`.
         """
-        return self._outputs(X)[0].T.softmax(1).numpy()
+        return self._outputs(X)[1][0].T.softmax(1).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's most probable class. See `predict_proba`."""
-        best = self._outputs(X)[0].argmax(0).numpy()
-        return self.classes_[best]
+        model, outputs = self._outputs(X)
+        return model.family.decode(outputs[0].argmax(0).numpy())
+
+    @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
+    def predict_set(
+        self, X: Any, confidence_level: float = 0.9, delta: float | None = None
+    ) -> np.ndarray:
+        """Mark, for each row, the classes that it may have: one where the model is sure.
+
+        The sets are calibrated on the held-out tasks, apart for tasks with no rows, few and many.
+        So their level holds for new tasks. It is not promised for those that `fit` got.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            Rows of known or new tasks, in any order.
+        confidence_level : float in (0, 1), default=0.9
+            The share of rows whose class should be in their set.
+        delta : float in (0, 1), default=None
+            With None, the level holds on average over fits. If too few tasks were held out for
+            that (9 for 0.9), the sets go by the probabilities alone. With a number, the level is
+            certified as `certify_coverage` says, and too few tasks are an error.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_rows, n_classes)
+            Columns follow `classes_`. No set is empty.
+        """
+        return coverage.sets(*self._calibrated(X, confidence_level, delta)[1:], confidence_level)
+
+    @validate_params(
+        {
+            "precision": [SHARE, None],
+            "recall": [SHARE, None],
+            "delta": COVERAGE_CONSTRAINTS["delta"],
+        },
+        prefer_skip_nested_validation=True,
+    )
+    def certify_threshold(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        precision: float | None = None,
+        recall: float | None = None,
+        pos_label: Any = None,
+        delta: float | None = None,
+    ) -> Certificate:
+        """Find a threshold on `predict_proba` that has a certified precision, recall or both.
+
+        Parameters
+        ----------
+        X, y : DataFrame or array, and array-like, default=None
+            Later rows and their labels, as for `certify`. The result then speaks of these known
+            tasks. Without them it comes from the held-out tasks, and speaks of new ones.
+        precision, recall : float in (0, 1), default=None
+            The least that the threshold must have. Choose them before seeing a result.
+        pos_label : label, default=None
+            The class to find. None is the second of two `classes_`.
+        delta : float in (0, 1), default=None
+            The certificate fails with at most this probability. None is the estimator's.
+
+        Returns
+        -------
+        Certificate
+            Flag the rows whose probability is at least its `threshold`. If none passes, that is
+            None, and the certificate says what it would take.
+        """
+        asked = {"precision": precision, "recall": recall}
+        if not (targets := {name: value for name, value in asked.items() if value}):
+            raise ValueError("Ask for a precision, a recall, or both.")
+        search, blank, label, rows = self._search(X, y, pos_label, delta)
+        return search.certificate(blank, targets, repr(label), rows) if search else blank
+
+    def _search(
+        self, X: Any, y: Any, pos_label: Any, delta: float | None
+    ) -> tuple[Search | None, Certificate, Any, str]:
+        if (X is None) != (y is None):
+            raise ValueError("Pass both X and y, or neither.")
+        lineage, delta = self._lineage(), self._delta(delta)
+        code = decisions.positive_code(model := lineage.models[0], pos_label)
+        if X is None:
+            search, blank, rows = decisions.search_held_out(model, code, delta)
+        else:
+            given, claim = Given.of(model, X, y, self.verbose), model.server.meta._claim(delta)
+            search, blank, rows = decisions.search_later_rows(lineage, given, code, claim)
+        return search, blank, model.family.decode(np.array([code])).tolist()[0], rows
 
 
 class GroupedRegressor(RegressorMixin, BaseGrouped):
@@ -235,9 +327,25 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict each row's target from its own task. See `PACBayesRegressor.predict`."""
-        return answers(self._family, self._outputs(X), return_std)
+        model, outputs = self._outputs(X)
+        return answers(model.family, outputs, return_std)
 
-    @validate_params(CONFIDENCE_LEVEL, prefer_skip_nested_validation=True)
-    def predict_interval(self, X: Any, confidence_level: float = 0.9) -> np.ndarray:
-        """Compute an interval for each row's target. See `PACBayesRegressor.predict_interval`."""
-        return cast(Numbers, self._family).intervals(self._outputs(X), confidence_level)
+    @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
+    def predict_interval(
+        self, X: Any, confidence_level: float = 0.9, delta: float | None = None
+    ) -> np.ndarray:
+        """Compute an interval for each row's target, calibrated on the held-out tasks.
+
+        Parameters
+        ----------
+        X, confidence_level, delta
+            As in `GroupedClassifier.predict_set`. With too few held-out tasks and no `delta`, the
+            intervals are the model's own, as in `PACBayesRegressor.predict_interval`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and the upper ends.
+        """
+        model, outputs, limits = self._calibrated(X, confidence_level, delta)
+        return coverage.intervals(model.family, outputs, limits, confidence_level)

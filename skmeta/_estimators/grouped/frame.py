@@ -1,5 +1,6 @@
 """A pandas or polars table, or an array, as numpy columns."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from narwhals.stable.v2.dependencies import is_into_dataframe, is_pandas_dataframe
 from sklearn.utils import check_array
 
+from skmeta._data.forms import is_missing
 from skmeta._data.tables import refuse_unmade_table
 
 _FEW_ROWS = 16  # for which pandas gives all cells sooner than one column
@@ -76,14 +78,37 @@ class Frame(NamedTuple):
 
 
 def _values(series: nw.Series) -> np.ndarray:
-    if series.dtype.is_nested():
-        raise several_values(series.name)
-    if series.dtype in (nw.Int128, nw.UInt128):  # numpy has no such type
-        return np.array(series.to_list(), dtype=object)
+    if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):  # numpy lacks these
+        return np.fromiter(series.to_list(), object, len(series))
     return series.to_numpy()
 
 
-def several_values(name: Any) -> ValueError:
-    return ValueError(
-        f"Column {name!r} has cells that hold several values. Split it into columns, or drop it."
-    )
+def library_of(X: Any) -> str:
+    """The name of the module that makes such a table."""
+    return "numpy" if isinstance(X, np.ndarray) else nw.get_native_namespace(X).__name__
+
+
+def make_table(
+    library: str, columns: dict[Any, np.ndarray], categorical: Sequence[Any] = ()
+) -> Any:
+    if library == "numpy":
+        are_numbers = all(each.dtype.kind in "biuf" for each in columns.values())
+        is_exact = are_numbers and len({each.dtype for each in columns.values()}) == 1
+        return np.stack([each if is_exact else each.astype(object) for each in columns.values()], 1)
+    module = importlib.import_module(library)
+    if library == "pandas":  # narwhals would want names that are text
+        return (
+            module.DataFrame(columns).infer_objects().astype(dict.fromkeys(categorical, "category"))
+        )
+    lists = {
+        name: _of_one_type(each) if each.dtype == object else each for name, each in columns.items()
+    }
+    frame = nw.from_dict(lists, backend=module)
+    return frame.with_columns(nw.col(name).cast(nw.Categorical) for name in categorical).to_native()
+
+
+def _of_one_type(values: np.ndarray) -> list[Any]:
+    cells = [None if np.ndim(cell) == 0 and is_missing(cell) else cell for cell in values.tolist()]
+    kinds = {type(cell) for cell in cells if cell is not None}
+    cast: Any = float if kinds <= {int, float} else str
+    return cells if len(kinds) < 2 else [None if cell is None else cast(cell) for cell in cells]

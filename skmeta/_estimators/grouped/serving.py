@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -26,6 +26,7 @@ from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._runtime.memory import require_memory
 
 _NUMBERS_AT_ONCE = 2**22
+_KEPT_BYTES, _MANY_ROWS = 2**27, 10**4
 
 
 def raw_of(steps: Steps, table: Table) -> np.ndarray | None:
@@ -105,6 +106,33 @@ class Server:
                 yield slice(start, end)
                 bar.update(end - start)
 
+    def without(self, keys: np.ndarray) -> "Server":
+        """It no longer knows these tasks, and has kept no predictor."""
+        if self.keys is None or self.folds is None:
+            return replace(self)
+        kept = ~np.isin(self.keys, keys)
+        return replace(self, keys=self.keys[kept], folds=self.folds[kept])
+
+    @cached_property
+    def _solved(self) -> dict[tuple[int, int], Any]:
+        """The latest predictors, by their task's key and its number of rows."""
+        return {}
+
+    def _of_one_task(self, table: Table, store: RowStore, n_rows: int) -> torch.Tensor:
+        meta, solved, version = self.meta, self._solved, (int(table.keys[0]), n_rows)
+        if (predictor := solved.get(version)) is None:
+            support = store.of(table.keys[:1])
+            [predictor] = meta._learner.predictors(support, meta._runtime(support))
+            most = _KEPT_BYTES // meta._learner.model_bytes(np.array([_MANY_ROWS]))
+            for old in list(solved)[: most // 2 + 1] if len(solved) > most else ():
+                solved.pop(old, None)
+            if n_rows:
+                solved[version] = predictor
+        outputs = meta._learner.outputs(
+            predictor, self.encoded(table), meta._fitted_device(len(table.keys))
+        )
+        return meta._family.offset(outputs, None if table.offsets is None else table.offsets[None])
+
     def _folds_of(self, keys: np.ndarray) -> np.ndarray:
         if self.keys is None or self.folds is None or not len(self.keys):
             return np.full(len(keys), NEW)
@@ -142,9 +170,11 @@ class Server:
 
     def outputs(self, table: Table, store: RowStore, verbose: int) -> torch.Tensor:
         """Predictive outputs of shape (1, outputs, rows)."""
-        meta, tasks, learner = self.meta, table.tasks(), self.meta._learner
-        if not len(table.keys):
+        if not len(keys := table.keys):
             raise ValueError("The table has no rows.")
+        if len(keys) <= _MANY_ROWS and (keys == keys[0]).all():
+            return self._of_one_task(table, store, int(store.counts(keys[:1])[0]))
+        meta, tasks, learner = self.meta, table.tasks(), self.meta._learner
         costs, outputs = np.ones(len(tasks.order), dtype=int), None
         costs[tasks.starts] += store.counts(tasks.keys)
         for block in self._blocks(costs, "predicting", verbose):

@@ -4,14 +4,17 @@ They lie in segments that never change, each sorted by key. New rows make a new 
 segments of like size merge. So there are few of them, and adding a row seldom copies many.
 """
 
-from collections.abc import Sequence
+import math
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from skmeta._data.rows import Rows
-from skmeta._runtime.hashing import runs
+from skmeta._learners.settings import hash_examples
+from skmeta._runtime.hashing import mix, runs
 
 
 class Segment(NamedTuple):
@@ -22,6 +25,8 @@ class Segment(NamedTuple):
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the rows of each key start, and how many there are."""
+        if not len(self.keys):
+            return np.zeros(len(keys), dtype=int), np.zeros(len(keys), dtype=int)
         tasks = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return self.rows.starts[tasks], self.rows.sizes[tasks] * (self.keys[tasks] == keys)
 
@@ -33,22 +38,59 @@ def _gathered(segments: Sequence[Segment], keys: np.ndarray) -> Rows:
     return Rows.followed_by(*parts).take(order, np.sum([part.sizes for part in parts], axis=0))
 
 
+def _joined(segments: Sequence[Segment]) -> Segment:
+    keys = np.union1d(segments[0].keys, segments[1].keys)
+    return Segment(keys, _gathered(segments, keys))
+
+
+def merged_by_size(parts: list[Any], size: Callable, join: Callable) -> tuple[Any, ...]:
+    while len(parts) > 1 and 2 * size(parts[-1]) > size(parts[-2]):
+        parts[-2:] = [join(parts[-2:])]
+    return tuple(parts)
+
+
 @dataclass(frozen=True, eq=False)
 class RowStore:
     segments: tuple[Segment, ...]
 
     def plus(self, segment: Segment) -> "RowStore":
-        segments = [*self.segments, segment]
-        while len(segments) > 1 and 2 * len(segments[-1].rows.y) > len(segments[-2].rows.y):
-            keys = np.union1d(segments[-2].keys, segments[-1].keys)
-            segments[-2:] = [Segment(keys, _gathered(segments[-2:], keys))]
-        return RowStore(tuple(segments))
+        return RowStore(merged_by_size([*self.segments, segment], lambda s: len(s.rows.y), _joined))
+
+    def without(self, keys: np.ndarray) -> "RowStore":
+        marks = [~np.isin(segment.keys, keys) for segment in self.segments]
+        pairs = zip(self.segments, marks, strict=True)
+        return RowStore(
+            tuple(s if m.all() else Segment(s.keys[m], s.rows.select(m)) for s, m in pairs)
+        )
 
     def counts(self, keys: np.ndarray) -> np.ndarray:
         return np.sum([segment.find(keys)[1] for segment in self.segments], axis=0)
 
     def of(self, keys: np.ndarray) -> Rows:
         return _gathered(self.segments, keys)
+
+    def warn_of_repeats(self, keys: np.ndarray, new: Rows, numbers: np.ndarray) -> None:
+        """Of `new` rows, now stored, that equal an earlier one of their task, time and all."""
+        times, n_found = cast(np.ndarray, new.time), np.zeros(len(new.y), dtype=int)
+        for segment in self.segments:
+            starts, sizes = segment.find(keys)
+            if len(keys) == 1:  # a huge task must not be copied for one row
+                span = slice(starts[0], starts[0] + sizes[0])
+                near = starts[0] + np.flatnonzero(
+                    np.isin(cast(np.ndarray, segment.rows.time)[span], times)
+                )
+                old = segment.rows.take(near, np.array([len(near)]))
+            else:
+                old = _gathered([segment], keys)
+            if len(old.y):
+                n_found += _n_among(_identities(new), _identities(old))
+        if (is_repeat := n_found > _n_among(own := _identities(new), own)).any():
+            warnings.warn(
+                f"{is_repeat.sum():,} of these rows, such as row {numbers[is_repeat].min()}, equal "
+                "a stored row of their task, in time and target too. They count again. If a batch "
+                "was sent twice, forget those tasks and send their rows once.",
+                stacklevel=6,
+            )
 
     def packed(self) -> list[tuple]:
         """As plain arrays, with each column in the smallest type that holds it exactly."""
@@ -57,7 +99,7 @@ class RowStore:
                 keys.repeat(r.sizes),
                 _smallest(r.time),
                 r.X.shape,
-                [*map(_smallest, r.X.reshape(len(r.y), -1).T)],
+                [*map(_smallest, r.X.reshape(len(r.y), math.prod(r.X.shape[1:])).T)],
                 r.y,
                 r.weight,
                 r.offset,
@@ -73,6 +115,16 @@ class RowStore:
             X = np.stack(columns, 1, dtype=float).reshape(shape)
             segments.append(Segment(keys, Rows(X, y, sizes, weight, offset, times.astype(float))))
         return cls(tuple(segments))
+
+
+def _identities(rows: Rows) -> np.ndarray:
+    times = cast(np.ndarray, rows.time).view(np.uint64)
+    return mix(mix(hash_examples(rows) + rows.owners.astype(np.uint64)) + times)
+
+
+def _n_among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    others = np.sort(others)
+    return np.searchsorted(others, values, "right") - np.searchsorted(others, values)
 
 
 def _smallest(values: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import datetime
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -9,7 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skmeta._estimators.grouped.cells import as_numbers, parsed, plain
-from skmeta._estimators.grouped.frame import Frame, as_table, categorical_places, find, names_of
+from skmeta._estimators.grouped.frame import (
+    Frame,
+    as_table,
+    categorical_places,
+    find,
+    library_of,
+    make_table,
+    names_of,
+)
 from skmeta._estimators.grouped.ids import Ids, id_form, padded_widths
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.sklearn_private import check_sample_weight, safe_indexing
@@ -31,6 +40,7 @@ class Table(NamedTuple):
     times: np.ndarray
     offsets: np.ndarray | None = None
     weights: np.ndarray | None = None
+    whole: Frame | None = None  # every column that was read, for all rows of `X`
 
     def take(self, rows: np.ndarray) -> "Table":
         arrays = ("numbers", "keys", "times", "offsets", "weights")
@@ -119,6 +129,8 @@ class Layout:
     categorical: tuple[int, ...] = ()
     id_kinds: tuple[tuple[str, ...], ...] = ()
     widths: tuple[int, ...] | None = None
+    library: str = "numpy"
+    typed_as_categories: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, X: Any, groups: Any, order_by: Any, exposure: Any, categorical: Any) -> "Layout":
@@ -134,10 +146,22 @@ class Layout:
         if len(named) == len(names) and all(isinstance(each, bool) for each in named):
             named = [name for name, is_one in zip(names, named, strict=True) if is_one]
         places = {_place(name, names, "categorical_features") for name in named}
-        places.update(categorical_places(X))
+        places.update(typed := categorical_places(X))
         chosen = tuple(index for index, place in enumerate(features) if place in places)
         has_names = not isinstance(X, np.ndarray)
-        return cls(tuple(names), has_names, ids, time, features, exposed, chosen, widths=())
+        return cls(
+            tuple(names),
+            has_names,
+            ids,
+            time,
+            features,
+            exposed,
+            chosen,
+            (),
+            (),
+            library_of(X),
+            tuple(typed),
+        )
 
     def with_ids_of(self, table: Table) -> "Layout":
         widths = None if self.widths is None else padded_widths(table.ids)
@@ -158,11 +182,42 @@ class Layout:
                 )
         return hashed
 
+    def places(self, with_times: bool = True) -> list[int]:
+        """Those of the columns that `read` takes, in its order."""
+        others = self.exposure, self.time if with_times else None
+        return [*self.ids, *self.features, *(place for place in others if place is not None)]
+
+    def table_of(self, columns: list[np.ndarray]) -> Any:
+        """Those columns again as a table of the kind that `fit` got."""
+        by_place = sorted(zip(self.places(), columns, strict=True), key=lambda pair: pair[0])
+        named = {self.names[place]: column for place, column in by_place}
+        return make_table(self.library, named, [self.names[i] for i in self.typed_as_categories])
+
+    def features_as_table(self, features: Frame) -> Any:
+        typed = [self.names[i] for i in self.typed_as_categories if i in self.features]
+        names = (self.names[place] for place in self.features)
+        return make_table(self.library, dict(zip(names, features.columns, strict=True)), typed)
+
+    def id_frame(self, ids: Any) -> Frame:
+        """From a list of ids, which are tuples if there are several columns of them."""
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            raise ValueError(f"ids must be a list. For one task, pass [{ids!r}].")
+        rows = [(each,) for each in ids] if len(self.ids) == 1 else list(ids)
+        if any(
+            not isinstance(row, tuple | list | np.ndarray) or len(row) != len(self.ids)
+            for row in rows
+        ):
+            raise ValueError(
+                f"Each id must be a tuple with a value for each of the {len(self.ids)} groups."
+            )
+        columns = [
+            np.fromiter((row[i] for row in rows), object, len(rows)) for i in range(len(self.ids))
+        ]
+        return Frame([self.names[place] for place in self.ids], columns, len(rows))
+
     def read(self, X: Any, owner: str, with_times: bool) -> Table:
-        X, timed = as_table(X), [self.time] if with_times and self.time is not None else []
-        exposed = [] if self.exposure is None else [self.exposure]
-        wanted = [*self.ids, *self.features, *exposed, *timed]
-        places = find(X, self.names, self.has_names, wanted, owner)
+        X, timed = as_table(X), with_times and self.time is not None
+        places = find(X, self.names, self.has_names, self.places(with_times), owner)
         frame, n_ids, end = Frame.of(X, places), len(self.ids), len(self.ids) + len(self.features)
         ids, features = frame.part(range(n_ids)), frame.part(range(n_ids, end))
         hashed, clock = self.hashed(ids), frame.part([-1]) if timed else None
@@ -176,7 +231,8 @@ class Layout:
             hashed.keys(),
             clock,
             _times(clock.columns[0], clock.names[0]) if clock else np.zeros(frame.n_rows),
-            _offsets(frame.columns[end], frame.names[end]) if exposed else None,
+            _offsets(frame.columns[end], frame.names[end]) if self.exposure is not None else None,
+            whole=frame,
         )
 
 

@@ -26,10 +26,11 @@ from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network
 from skmeta._runtime.cuda_graph import GraphedStep
 from skmeta._runtime.device import to_device, to_float64
-from skmeta._runtime.seeds import Stream, derive
+from skmeta._runtime.seeds import Stream, derive, generator, normal
 from skmeta._runtime.workers import Runtime
 
 _MOST_TASKS_AT_ONCE = 256
+_LEVEL_DRAWS = 64
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,14 @@ class AllLayersSolver(Solver):
         if self.learner.settings.n_prior_rows(rows.sizes).any():
             return self.fixed(rows), gibbs, kls
         return self._tempered(gibbs.mean, rows), gibbs, kls
+
+    def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
+        posteriors, device, levels = self._descend(self.prior, rows), self.network.device, []
+        draws = generator(derive(self.learner.settings.seed, Stream.PREDICTION), device)
+        for z in normal((_LEVEL_DRAWS, 1, self.prior.n_coordinates), draws, device):
+            levels.append(self.network.outputs(self.prior.weights(posteriors.sample(z)), X).mean(2))
+        latents: Any = self.learner.family.link.latent_weights(torch.stack(levels).movedim(2, 0))  # type: ignore[arg-type]
+        return latents.var(1).mean(0).sqrt()
 
     def _tempered(self, weights: Tensor, rows: TaskRows) -> WeightStack:
         temperatures = self.learner.temperatures.at(rows.sizes)

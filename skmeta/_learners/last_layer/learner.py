@@ -221,6 +221,11 @@ class LastLayerSolver(Solver):
         )
         return stack, to_numpy(shift.square().sum((1, 2)) / 2)
 
+    def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
+        stack, mean = self.fixed(rows), self.head.coordinates(to_float64(X)).mean(1, keepdim=True)
+        stds = row_variances(mean, stack.root, stack.kept).sqrt()
+        return self.learner.link.outputs(stds[:, None]).amax(1)[:, 0]
+
     def _solve(self, problem: Problem) -> tuple[Tensor, Precision]:
         n_steps = int(self.learner.n_steps(np.zeros(1, dtype=int))[0])
         shift, precision = find_mode(problem, n_steps, may_stop=True)

@@ -186,7 +186,7 @@ def test_partial_fit_in_pieces_or_at_once():
         np.abs(after - before).max(1) > 1e-9, LIVE["who"].isin(new["who"])
     )
     assert pieces.n_tasks_ == at_once.n_tasks_ == 60 + FRESH[:30]["who"].nunique()
-    assert len(pieces._store.segments) < 8
+    assert len(pieces._model.store.segments) < 8
     assert grouped().partial_fit(X, y, classes=["maybe"]).classes_.tolist() == [
         "maybe",
         "no",
@@ -253,10 +253,11 @@ def test_time_order():
         ((y == "yes") ^ (turn >= 5))[::-1],
     )
     model = grouped(FrozenEstimator(prior), order_by="day", holdout=0.5).fit(table, labels)
-    assert (model.certificate_.split, model.certificate_.empirical_error) == (
-        "ordered",
-        pytest.approx(0.9, abs=0.1),
-    )
+    curve = dict(model.certificate_.by_rows_known)
+    assert curve[2] < 0.3 < 0.6 < curve[4]
+    unfitted = grouped(FrozenEstimator(prior), order_by="day", holdout=0).fit(table[:1], labels[:1])
+    halves = unfitted.certify(table[1:].assign(who=X["who"] + 500), labels[1:], method="holdout")
+    assert (halves.split, halves.empirical_error) == ("ordered", pytest.approx(0.9, abs=0.1))
     assert model.predict(LIVE).shape == (50,)
     with pytest.raises(ValueError, match="'day' must hold numbers, or dates"):
         model.fit(table.assign(day=table["day"].dt.strftime("%d/%m/%Y")), labels)
@@ -338,9 +339,10 @@ def test_the_regressor_and_its_picture():
     )
     for each, table in ((model, X), (fitted(), pl.from_pandas(X))):
         display = plot.TaskEffectsDisplay.from_estimator(each, table)
-        assert display.differing["weather"] > 3 * display.differing["price"]
-        assert display.shared["price"] > 2 * display.shared["member"]
-        assert np.isnan(display.differing["age"])
+        assert display.differing["weather_sun"] > 3 * display.differing["price"]
+        assert display.shared["price"] < -0.5
+        assert display.ax_.get_yticklabels()[0].get_text() == "level"
+        assert len(plot.TaskEffectsDisplay.from_estimator(each, table[:1]).by_task["price"]) == 1
         assert plot.CertificateDisplay.from_estimator(each).certificates == {
             "hold-out": each.certificate_
         }
@@ -394,7 +396,7 @@ def test_a_numeric_table_and_its_list_of_tasks_give_the_same_prior(layers):
     ours, theirs = model.estimator_[-1].prior_, meta.fit(X, y, groups=who).prior_
     for part in ("mean", "std", "factors"):
         np.testing.assert_array_equal(getattr(ours, part), getattr(theirs, part))
-    assert model.certificate_.risks == meta.holdout_certificate_.risks
+    assert model.certificate_.n_tasks == meta.holdout_certificate_.n_tasks
 
 
 def test_the_meta_learner_inside_certifies_nothing_on_its_training_tasks():

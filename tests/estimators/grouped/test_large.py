@@ -88,13 +88,13 @@ def test_it_runs_on_a_device(monkeypatch):
 
 
 def features_of(model, who):
-    return model._server.encoded(model._table(X[X["who"] == who]))
+    return model._model.server.encoded(model._model.read(X[X["who"] == who]))
 
 
 def test_a_tasks_labels_reach_neither_its_own_features_nor_if_held_out_anyones(monkeypatch):
     monkeypatch.setattr("skmeta._training.by_rows._FEWEST_ROWS", 10**6)
     model = GroupedClassifier(quick(adapt_layers="last", max_iter=1), **SETTINGS).fit(X, y > 0)
-    is_trained = np.isin(model._table(X[:150]).keys, model._server.keys)
+    is_trained = np.isin(model._model.read(X[:150]).keys, model._model.server.keys)
     for who, reaches_others in ((is_trained.argmax(), True), (is_trained.argmin(), False)):
         other = clone(model).fit(X, (y > 0) ^ (X["who"] == who))
         np.testing.assert_allclose(features_of(other, who), features_of(model, who), atol=1e-6)
@@ -131,7 +131,7 @@ def test_a_pooled_estimator_never_answers_a_task_that_it_saw(pooled, monkeypatch
     model = GroupedClassifier(meta, groups="who", pooled_estimator=pooled).fit(X, flips)
     assert not hasattr(pooled, "classes_")
     assert model.estimator_[0].get_feature_names_out()[-2:].tolist() == ["pooled0", "pooled1"]
-    answers = model._server.encoded(model._table(X))[:, -1]
+    answers = model._model.server.encoded(model._model.read(X))[:, -1]
     assert abs(np.corrcoef(answers, flips == 2)[0, 1]) < 0.06
     assert model.certified_bound_ > 0.6
 
@@ -157,7 +157,7 @@ def test_tasks_of_one_row_teach_the_shared_part_and_huge_ones_are_thinned(monkey
     model = GroupedRegressor(quick_regressor(max_iter=20), **SETTINGS).fit(table, y)
     fresh, truth = quiz(50, 9)
     assert np.std(model.predict(fresh) - truth) < 1.3 < truth.std()
-    assert model._store.counts(model._table(table[-1:]).keys).tolist() == [1000]
+    assert model._model.store.counts(model._model.read(table[-1:]).keys).tolist() == [1000]
 
 
 def test_a_rows_age_is_the_weight_of_its_tasks_later_rows():
