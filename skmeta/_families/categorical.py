@@ -162,7 +162,7 @@ class Classes(_Softmax):
             if not certifying:
                 raise ValueError(
                     f"{message} Fit again on tasks that include it, or name it in a grouped model's "
-                    f"partial_fit(classes=). If each task has its own classes, use {_OWN_CLASSES}."
+                    f"partial_fit(classes=). For each task's own classes, use {_OWN_CLASSES}."
                 )
         return encoded
 

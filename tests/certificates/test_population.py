@@ -67,7 +67,7 @@ def test_each_task_counts_once_and_the_loss_over_rows_stands_beside_it(meta):
         assert c.row_error == pytest.approx(np.average(c.risks, weights=[40] * 3 + [1] * 57))
         assert f"counts once, whatever its size; over all rows, {c.row_error:.1%} was" in words(c)
     rate = meta.certify(tasks[3:], method="holdout", loss="false_negative_rate", split="ordered")
-    assert "Each task is weighted by the share of its rows that are of the class" in words(rate)
+    assert "Each task is weighted by the share of its rows that the rate is among" in words(rate)
     assert "It speaks of the period that was measured" in words(rate)
 
 

@@ -46,7 +46,9 @@ def test_the_second_prior_sees_only_the_rows_outside_the_bound(meta, from_scratc
 
     monkeypatch.setattr(AllLayersSolver, "_descend", spy)
     # Other rows would be shuffled otherwise, so fix the shuffle.
-    monkeypatch.setattr(AdaptSettings, "row_order", lambda self, tasks: np.arange(10)[::-1])
+    monkeypatch.setattr(
+        AdaptSettings, "row_order", lambda self, tasks: np.arange(len(tasks.y))[::-1]
+    )
     X, y = make_linear_tasks(1, 10, random_state=3)[0]
     model = PACBayesClassifier(None if from_scratch else meta.prior_, max_iter=10, random_state=0)
 

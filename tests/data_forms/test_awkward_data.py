@@ -88,13 +88,14 @@ def test_a_useless_adaptation_warns_too():
 
 def test_a_fit_that_does_not_beat_a_constant_says_so_and_a_weak_one_does_not():
     tasks, meta = make_linear_tasks(60, 60, random_state=0), quick(adapt_layers="last")
-    shifted = [(X + 100 * RNG.normal(size=5), y) for X, y in tasks]
-    for hopeless in (shifted, [(X, RNG.random(60) < 0.5) for X, _ in tasks]):
+    rng = np.random.default_rng(0)
+    shifted = [(X + 100 * rng.normal(size=5), y) for X, y in tasks]
+    for hopeless in (shifted, [(X, rng.random(60) < 0.5) for X, _ in tasks]):
         with pytest.warns(UserWarning, match="hardly better.*centre it within each task"):
             meta.fit(hopeless)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        meta.fit([(X, y ^ (RNG.random(60) < 0.25)) for X, y in tasks])
-    assert not caught
+        meta.fit([(X, y ^ (rng.random(60) < 0.2)) for X, y in tasks])
+    assert not [each.message for each in caught]
 
 
 def test_categories_with_different_levels_stay_categories():

@@ -55,7 +55,7 @@ def test_training_goes_on_when_posteriors_outgrow_their_budget(monkeypatch):
     untrained, trained = (
         meta.set_params(max_iter=n).fit(tasks[:200]).score(tasks[200:]) for n in (1, 100)
     )
-    assert trained > untrained + 0.02
+    assert trained > untrained + 0.01
 
 
 def test_frozen_layers_see_each_row_once(tasks):

@@ -36,7 +36,7 @@ class OnlyOnDevice(TorchDispatchMode):
 def test_steps_and_draws_stay_on_the_device(module, rank, monkeypatch):
     tasks = Rows.of([(np.ones((size, 256)), np.arange(size) % 2) for size in (3, 70, 9)])
     meta = quick(module=module, prior_rank=rank)
-    spec = meta._spec(Classes(np.arange(2)), meta._adapt_settings(0))
+    [spec] = meta._specs(Classes(np.arange(2)), meta._adapt_settings(0), tasks)
     runtime = Runtime(torch.device("meta"))
     with monkeypatch.context() as patch:  # the meta device has no values to store
         patch.setattr("skmeta._learners.gaussians.to_numpy", lambda tensor: np.zeros(tensor.shape))
