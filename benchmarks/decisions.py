@@ -64,7 +64,9 @@ def _of_new_tasks(c: Certificate, measure: str, X: Any, chances: Any, y: Any) ->
     return c, _error_rate(c, measure, units[rows], chances[rows], y[rows], cap)
 
 
-def _as_measured(errors: Any, totals: Any, suspects: Any, level: float, *_: Any) -> float:
+def _as_measured(
+    errors: Any, totals: Any, suspects: Any, level: float, *_: Any, **__: Any
+) -> float:
     return level * np.sum(totals + 0 * errors) - np.sum(errors) - 1e-9
 
 

@@ -161,8 +161,9 @@ class Classes(_Softmax):
                 raise ValueError(f"{message} Convert the labels to the same type.")
             if not certifying:
                 raise ValueError(
-                    f"{message} Fit again on tasks that include it, or name it in a grouped model's "
-                    f"partial_fit(classes=). For each task's own classes, use {_OWN_CLASSES}."
+                    f"{message} Fit again on tasks that include it, or name it in a grouped "
+                    "model's partial_fit(classes=). For each task's own classes, use "
+                    f"{_OWN_CLASSES}."
                 )
         return encoded
 
