@@ -4,7 +4,6 @@ They take a seed, and give claims as in `environments`. The truth comes from `pr
 `partial_fit` on fresh tasks. Claims that begin with "planted" have a mistake, and should fail.
 """
 
-import copy
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +18,6 @@ from benchmarks.environments import DELTA, Claims
 from benchmarks.look_alikes import QuickLearner, Table, in_service
 from skmeta import Certificate, GroupedClassifier, GroupedRegressor, PACBayesMetaRegressor
 from skmeta._certificates import limits, prequential
-from skmeta._certificates.coverage import Bin
 
 N_FRESH = 2000
 
@@ -67,7 +65,7 @@ def _of_new_tasks(c: Certificate, measure: str, X: Any, chances: Any, y: Any) ->
 def _as_measured(
     errors: Any, totals: Any, suspects: Any, level: float, *_: Any, **__: Any
 ) -> float:
-    return level * np.sum(totals + 0 * errors) - np.sum(errors) - 1e-9
+    return level * np.sum(totals * np.ones_like(errors)) - np.sum(errors) - 1e-9
 
 
 def _tied(seed: int) -> Claims:
@@ -160,19 +158,18 @@ def _skewed_noise(seed: int) -> Claims:
     meta = PACBayesMetaRegressor(**QuickLearner.keywords)
     model = GroupedRegressor(meta, groups="who", order_by="day", holdout=300, random_state=seed)
     model, (X, y) = model.fit(*draw(400, 0)), draw(N_FRESH, 400)
-    hasty, threshold = copy.deepcopy(model), Bin.threshold
-    with patch.object(Bin, "threshold", lambda self, miss, _: threshold(self, miss, None)):
-        hasty.certify_coverage()  # it keeps the thresholds that it has found
 
-    def worst(each: GroupedRegressor) -> float:
-        low, high = in_service(each, (X, y), lambda m, rows: m.predict_interval(rows, 0.9, DELTA)).T
+    def worst(delta: float | None) -> float:
+        low, high = in_service(
+            model, (X, y), lambda m, rows: m.predict_interval(rows, 0.9, delta)
+        ).T
         return _worst_bin(X, (y < low) | (y > high), intervals)
 
     intervals, c = model.certify_coverage(), model.certificate_
     return {
         "prequential": (c, _by_task(X, np.abs(in_service(model, (X, y)) - y).clip(max=c.largest))),
-        "90% intervals, worst bin": (intervals, worst(model)),
-        "planted: calibrated on average": (intervals, worst(hasty)),
+        "90% intervals, worst bin": (intervals, worst(DELTA)),
+        "planted: calibrated on average": (intervals, worst(None)),
     }
 
 

@@ -17,10 +17,6 @@ from skmeta import PACBayesMetaClassifier
 
 N_NEW = 3
 REFERENCE = {"labels": (1147, 54, 0.0130), "pixels": (1147, 55, 0.0661)}  # fit, adapt, error
-SETTINGS: dict[str, list[dict[str, Any]]] = {
-    "labels": [{}, {"shared_classes": False, "max_iter": 700}, {"adapt_layers": "all"}],
-    "pixels": [{}, {"adapt_layers": "last"}, {"adapt_layers": "all", "max_iter": 400}],
-}
 
 
 def _measure(experiment: mnist.Experiment, **params: Any) -> tuple[float, float, float]:
@@ -42,6 +38,4 @@ if __name__ == "__main__":
     for name in args.problem:
         tasks = mnist.Experiment(mnist.load(args.mnist), name, n_new=N_NEW)
         print(_line(name, "the reference code", *REFERENCE[name]))
-        for setting in SETTINGS[name]:
-            result = _measure(tasks, **mnist.network(name), **setting)
-            print(_line(name, str(setting or "the default"), *result), flush=True)
+        print(_line(name, "skmeta", *_measure(tasks, **mnist.network(name))), flush=True)

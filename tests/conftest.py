@@ -1,9 +1,19 @@
+import gc
+
 import pytest
 
+from skmeta._learners.all_layers.choice import CANDIDATES
 from skmeta._learners.all_layers.learner import AllLayersLearner
+from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._learners.sizing import JobSize
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import ALL_BOUNDS, quick
+
+
+def pytest_collection_finish():
+    """Or the collector would walk through all of torch and pandas again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(params=ALL_BOUNDS)
@@ -37,4 +47,5 @@ def few_steps(monkeypatch):
         self.n_steps = min(self.n_steps, 20)
 
     monkeypatch.setattr(JobSize, "__init__", capped)
-    monkeypatch.setattr(AllLayersLearner, "n_steps", lambda _, sizes: 0 * sizes + 10)
+    monkeypatch.setattr(AllLayersLearner, "n_steps", lambda _, sizes: 0 * sizes + 5)
+    monkeypatch.setattr(AllLayersTrainer, "_candidates", CANDIDATES[:2])

@@ -17,7 +17,7 @@ TEXT_MODEL, IMAGE_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "facebook/di
 QUICK = {
     "hidden_layer_sizes": (8,),
     "max_iter": 30,
-    "adapt_max_iter": 20,
+    "adapt_max_iter": 10,
     "device": "cpu",
     "adapt_layers": "all",
 }

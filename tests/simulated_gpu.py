@@ -150,39 +150,23 @@ def _replay_class(simulator):
     return TapedStep
 
 
-def _cuda_like_adam(self):
-    """What `_make_optimizer` builds on CUDA: fused, with a tensor rate under a graph."""
-    rate = self.settings.learning_rate
-    rate = torch.zeros((), device=DEVICE) + rate if self.runtime.cuda_graph else rate
-    return torch.optim.Adam(
-        self.hyper.parameters(), lr=0.0, betas=(0.9, 0.99), eps=1e-12, fused=True
-    ), rate
-
-
 @contextmanager
 def pretend_gpu():
     """Inside, every skmeta estimator runs on the pretend device."""
     simulator = Simulator()
 
-    def make_optimizer(trainer):
-        optimizer, rate = _cuda_like_adam(trainer)
-        optimizer.param_groups[0]["lr"] = rate
-        return optimizer
-
     replay = _replay_class(simulator)
     patches = {
         **{f"skmeta._estimators.{m}.resolve_device": lambda _: DEVICE
-           for m in ("base", "task", "meta")},
+           for m in ("base", "task")},
         "skmeta._estimators.base._SMALL_JOB": 0,
-        "skmeta._learners.all_layers.trainer.AllLayersTrainer._make_optimizer": make_optimizer,
+        "skmeta._learners.last_layer.trainer.GraphedStep": replay,
         "skmeta._learners.all_layers.trainer.GraphedStep": replay,
         "skmeta._learners.all_layers.learner.GraphedStep": replay,
     }  # fmt: skip
     with ExitStack() as stack:
         for name, value in patches.items():
             stack.enter_context(mock.patch(name, value))
-        adam = sys.modules["torch.optim.adam"]
-        stack.enter_context(mock.patch.object(adam, "_device_dtype_check_for_fused"))
         stack.enter_context(Constructors())
         stack.enter_context(simulator)
         yield simulator

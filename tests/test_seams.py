@@ -70,7 +70,9 @@ def test_a_family_trains_under_every_learner_certifies_and_is_saved(layers):
     means = np.exp(1 + 0.5 * X[..., 0] + 0.7 * rng.normal(size=(100, 1)))
     tasks = list(zip(X, rng.poisson(means), strict=True))
     meta = MetaCounts(
-        family="poisson", **QUICK | {"adapt_layers": layers, "max_iter": 60}, random_state=0
+        family="poisson",
+        **QUICK | {"adapt_layers": layers, "max_iter": 60, "adapt_max_iter": 20},
+        random_state=0,
     )
     prior = saved(meta.fit(tasks[:40]).prior_)
     answers = np.array(

@@ -24,7 +24,7 @@ def _below_the_floor(bound: Bound, terms: Terms) -> str | None:
     """Tasks that are all right or all wrong are coin flips, however many rows they have."""
     n_tasks = len(terms.sizes)
     for n_failing in {int(share * n_tasks) for share in _FAILING_SHARES}:
-        risks = (torch.arange(n_tasks) < n_failing).double()
+        risks = (torch.arange(n_tasks, device="cpu") < n_failing).double()
         claimed = float(bound.formula(replace(terms, risks=risks, kls=0 * risks)))
         exact = float(clopper_pearson(n_failing, n_tasks, terms.delta))
         if claimed < exact - _ROUNDING:
@@ -43,7 +43,10 @@ def refutation(comparator: Comparator, n: int) -> str | None:
     rises with the count of errors can be below Clopper and Pearson's. Passing proves nothing.
     """
     counts = np.unique(np.linspace(0, n, _MOST_COUNTS).round())
-    risks, sizes = torch.tensor(counts / n), torch.full(counts.shape, n, dtype=torch.float64)
+    risks, sizes = (
+        torch.tensor(counts / n, device="cpu"),
+        torch.full(counts.shape, n, dtype=torch.float64, device="cpu"),
+    )
     for delta in _DELTAS:
         budgets = torch.zeros_like(sizes) + comparator.log_moment(sizes) - math.log(delta)
         claimed = comparator.invert(risks, budgets, sizes).detach().numpy()

@@ -3,7 +3,6 @@
 A certificate would measure them on whole tasks, but `predict` may get one row at a time.
 """
 
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -34,7 +33,7 @@ def mixes_rows(steps: Steps, tables: Iterable[Any]) -> bool:
     if not any(_is_own_code(part) for part in parts_of(steps) if hasattr(part, "transform")):
         return False
     # That code may refuse a few rows in any way, and then nothing is known.
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+    with suppress(Exception), np.errstate(all="ignore"):
         X = max(tables, key=num_samples)
         rows = trial_rows(num_samples(X))
         if len(rows) < _FEWEST_ROWS:

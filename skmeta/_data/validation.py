@@ -17,6 +17,9 @@ from skmeta._data.tables import column_names, refuse_unmade_table
 from skmeta._runtime.memory import require_memory
 
 _TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
+MOST_COLUMNS = 50_000
+_COPIES = 5  # of the rows, at the peak of a fit
+REDUCE = "Reduce them first, as TruncatedSVD or PCA does as a preprocessor."
 _DATES = (
     "Column {!r} holds dates or times, not numbers. Derive what matters from it, such as the days "
     "since some event or the weekday, or drop it."
@@ -79,9 +82,12 @@ def _to_numbers(X: Any) -> np.ndarray:
 
 
 def require_memory_for(tables: Collection[Any]) -> None:
-    size = sum(math.prod(X.shape) * X.dtype.itemsize for X in tables if sparse.issparse(X))
-    if size:  # training copies the dense rows twice
-        require_memory(3 * size, "X as a dense array", "Reduce it first, as TruncatedSVD does.")
+    """Sparse tables are made dense."""
+    tables = [X for X in tables if sparse.issparse(X)]
+    if (width := max((X.shape[-1] for X in tables), default=0)) > MOST_COLUMNS:
+        raise ValueError(f"X has {width:,} columns, and the limit is {MOST_COLUMNS:,}. {REDUCE}")
+    size = sum(math.prod(X.shape) * X.dtype.itemsize for X in tables)
+    require_memory(_COPIES * size, f"X with its {width:,} columns as a dense array", REDUCE)
 
 
 def _refuse_other_cells(X: Any, only_dates: bool = False) -> None:

@@ -32,7 +32,7 @@ from skmeta._families.categorical import NEEDS_ROWS
 from skmeta._learners.base import Learner
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import move
-from skmeta._runtime.device import resolve_device
+from skmeta._runtime.device import CPU, resolve_device
 from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from skmeta._runtime.versioned import State, VersionedEstimator
 from skmeta._saving.records import loaded, saved
@@ -51,6 +51,7 @@ DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION, DEFAULT_BATCH_SIZE = 0.05, 0.5, 64
 _MODULE_PREFIX = "module__"
 # Rows times weights. A CPU takes about a millisecond for that, so a GPU has little to gain.
 _SMALL_JOB = 2**25
+_ROWS_PER_STEP = 1024
 
 
 def unless_auto(value: Any) -> Any:
@@ -237,6 +238,13 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         except ValueError:  # a fitted model must keep working on the machine that loads it
             warnings.warn(f"device={self.device!r} is not available; using the CPU.", stacklevel=3)
             return torch.device("cpu")
+
+    def _training_device(self, spec: LearnerSpec, rows: Rows) -> torch.device:
+        device = resolve_device(self.device)
+        if self.device != "auto" or device.type == "cpu":
+            return device
+        work = min(len(rows.y), _ROWS_PER_STEP) * spec.work_per_row(rows)
+        return device if work >= 2 * _SMALL_JOB else CPU
 
     def _check_use(self) -> None:
         """For a call with no transformers in front."""

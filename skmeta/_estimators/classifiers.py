@@ -21,7 +21,7 @@ from skmeta._estimators.task import BaseTaskModel
 from skmeta._families.base import Family
 from skmeta._families.categorical import Classes, OwnClasses
 from skmeta._runtime.sklearn_private import StrOptions
-from skmeta._training.fitting import Trainers, trainers_for
+from skmeta._training.candidates import Trainers, trainers_for
 from skmeta.bounds import Bound
 
 CLASS_WEIGHT = {"class_weight": [dict, StrOptions({"balanced"}), None]}

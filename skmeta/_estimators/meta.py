@@ -60,7 +60,6 @@ from skmeta._estimators.validation import check_training_tasks
 from skmeta._families.base import Family
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings, HyperWidths, TrainSettings
 from skmeta._network.encoding import each_row_once
-from skmeta._runtime.device import resolve_device
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.sklearn_private import (
     HasMethods,
@@ -70,7 +69,8 @@ from skmeta._runtime.sklearn_private import (
     validate_params,
 )
 from skmeta._runtime.workers import Runtime
-from skmeta._training.fitting import MetaFit, Trainers, fit_prior, trainers_for
+from skmeta._training.candidates import Trainers, trainers_for
+from skmeta._training.fitting import MetaFit, fit_prior
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound, make_bound
@@ -164,9 +164,6 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     ) -> Rows:
         """A grouped estimator gives its training tasks as one, and says what else they have."""
         self.bound_, defaults = check_bound(self.bound), self._own_defaults(CertifyDefaults())
-        runtime = Runtime(
-            resolve_device(self.device), self.n_jobs, self.cuda_graph, self.device == "auto"
-        )
         front, names, ready, obstacle = self._fit_front(named, is_held_out, seed)
         rows, family = check_training_tasks(
             None if front else self, ready, self._family_kind, table and table.all_targets
@@ -183,6 +180,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             self._train_settings(),
             self._trainers(family),
         )
+        device = self._training_device(given[0][0], training.rows)
+        runtime = Runtime(device, self.n_jobs, self.cuda_graph, self.device == "auto")
         fitted = fit_prior(training.rows, *given, runtime, draw=not (n_held_out or table))
 
         warn_if_useless(fitted, training.rows, runtime)

@@ -12,7 +12,6 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from skmeta._data.forms import is_missing
 from skmeta._data.rows import Rows
@@ -23,7 +22,7 @@ from skmeta._runtime.hashing import hash_rows, owners
 from skmeta.losses import ErrorRate, Loss
 
 _UNKNOWN = -1
-_SOME_CLASSES, _MANY_CLASSES = 20, 64
+_SOME_CLASSES, _MANY_CLASSES, _MOST_CLASSES = 20, 64, 2000
 _OWN_CLASSES = "PACBayesMetaClassifier(shared_classes=False)"
 NEEDS_ROWS = (
     "With shared_classes=False, a task's classes come from its rows, so there is no answer "
@@ -32,7 +31,8 @@ NEEDS_ROWS = (
 
 
 class _Softmax(Family):
-    newton_steps, curvature_is_exact, averaging = (6, 60), False, PROBIT
+    newton_steps, curvature_is_exact, averaging = (3, 60), False, PROBIT
+    stride = 0.6  # whole steps swing to and fro, as the curvature is a mean
 
     @staticmethod
     def check(y: Any, rows: np.ndarray) -> np.ndarray:
@@ -71,8 +71,8 @@ class _Softmax(Family):
     def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         chances, n_classes = latents.softmax(1), latents.shape[1]
         # The mean of the Hessian's non-zero eigenvalues.
-        curvatures = (chances * (1 - chances)).sum(1) / (n_classes - 1)
-        return chances - one_hot(y, n_classes).mT, curvatures
+        curvatures = chances.addcmul(chances, chances, value=-1).sum(1) / (n_classes - 1)
+        return chances.scatter(1, y[:, None], -1.0, reduce="add"), curvatures
 
     def curvatures_along(self, latents: Tensor, directions: Tensor) -> Tensor:
         chances = latents.softmax(1)
@@ -228,7 +228,7 @@ class OwnClasses(_Softmax):
                 "With shared_classes=False, a row is learned from other rows of its class. So some "
                 "training task needs two classes, and two rows of one of them."
             )
-        return cls(max(map(len, counts)))
+        return cls(_checked_count(max(map(len, counts))))
 
     def across_tasks(self, values: Iterable[np.ndarray]) -> np.ndarray:
         codes: dict[Any, int] = {}
@@ -236,7 +236,7 @@ class OwnClasses(_Softmax):
 
     def of_task(self, y: Any, rows: np.ndarray) -> Classes:
         labels, codes = np.unique(self.check(y, rows), return_inverse=True)
-        keys = np.zeros(len(labels), dtype=np.uint64)
+        keys = np.zeros(_checked_count(len(labels)), dtype=np.uint64)
         np.add.at(keys, codes, hash_rows(rows))
         return Classes(labels[np.argsort(keys, kind="stable")])
 
@@ -274,7 +274,17 @@ def _count_labels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             "would. For numbers use a regressor, and for tasks with classes of their own, "
             f"{_OWN_CLASSES}."
         )
+    _checked_count(len(labels))
     return labels, counts
+
+
+def _checked_count(n_classes: int) -> int:
+    if n_classes > _MOST_CLASSES:
+        raise ValueError(
+            f"y has {n_classes:,} classes, and the limit is {_MOST_CLASSES:,}. Merge the rare "
+            "ones, or predict a coarser class first, and then the class within it."
+        )
+    return n_classes
 
 
 def _warn_of_odd_labels(labels: np.ndarray, counts: np.ndarray) -> None:

@@ -26,7 +26,7 @@ class Gamma(LogLink):
         ratios = y[:, None] * (-latents).clamp(max=MOST_LOG).exp()
         return (1 - ratios) / self.null, ratios[:, 0] / self.null
 
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
         return self.losses(means - variances[:, None] / 2, y) + variances / (2 * self.null)
 
     def predictive_losses(self, outputs: Tensor, y: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class Gaussian(Numbers):
     def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return latents - y[:, None], torch.ones_like(latents[:, 0])
 
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
         return self.losses(means, y) + variances / 2
 
     def noise_losses(
@@ -68,7 +68,10 @@ class Gaussian(Numbers):
     def widened(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Self:
         of_noise, of_layer = self.widenings
         variances = (outputs[:, 1].square() - of_noise * self.variance).clamp(min=0) / of_layer
-        squares, noises = 2 * self.losses(outputs, y), torch.tensor(self.variance * _WIDENINGS)
+        squares, noises = (
+            2 * self.losses(outputs, y),
+            torch.tensor(self.variance * _WIDENINGS, device="cpu"),
+        )
         totals = (noises[:, None] + widening * variances for widening in _WIDENINGS.tolist())
         losses = torch.stack([((squares / t + t.log()) * weights).sum(1) for t in totals], 1)
         best = _WIDENINGS[list(divmod(int(losses.argmin()), len(_WIDENINGS)))]

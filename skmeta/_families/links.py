@@ -17,11 +17,12 @@ from torch.nn.functional import one_hot, softplus
 # sigmoid(f) is close to Phi(f sqrt(pi / 8)), whose mean over a Gaussian f is known (MacKay 1992).
 PROBIT = math.pi / 8
 _SPARE_ROWS = 0.3  # the extra ridge is then 11 for one row a class, and 0.05 for five
-_QUADRATURE = np.array(np.polynomial.hermite_e.hermegauss(8))  # Gauss-Hermite nodes and weights
 
 
 class Link(ABC):
-    newton_steps: ClassVar[tuple[int, int]] = (2, 25)  # in meta-training, and at most in `adapt`
+    newton_steps: ClassVar[tuple[int, int]] = (3, 25)  # in meta-training, and at most in `adapt`
+    leash: ClassVar[float] = 3.0  # how far one of the former may move a latent
+    stride: ClassVar[float] = 1.0  # and the part of it that is taken
     curvature_is_exact: ClassVar[bool] = True
     # Outputs that are divided by sqrt(1 + this * variance) average over the posterior.
     averaging: float = 0.0
@@ -39,14 +40,22 @@ class Link(ABC):
         """Each row's second derivative along `directions`, if one number cannot tell it."""
         raise NotImplementedError
 
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
-        """Each row's mean loss under the posterior. Several latents need `noise`, like `means`."""
-        stds = variances.sqrt()[:, None]
-        if means.shape[1] > 1:
-            return self.losses(torch.stack([means + stds * noise, means - stds * noise]), y).mean(0)
-        nodes, weights = torch.tensor(_QUADRATURE, dtype=means.dtype, device=means.device)
-        losses = self.losses(means + nodes[:, None, None, None] * stds, y)
-        return torch.tensordot(weights / weights.sum(), losses, 1)
+    def cautious(self, slopes: Tensor, curvatures: Tensor) -> Tensor:
+        """Curvatures under which a row's own Newton step does not go far past its target."""
+        return curvatures
+
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
+        """Each row's mean loss under the posterior, or nearly. Only training reads it."""
+        blur = (1 + self.averaging * variances).sqrt()
+        return blur * self.losses(means / blur[:, None], y)
+
+    def expected_slopes_and_curvatures(
+        self, means: Tensor, variances: Tensor, y: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Those of `expected_losses` in the means."""
+        blur = (1 + self.averaging * variances).sqrt()
+        slopes, curvatures = self.slopes_and_curvatures(means / blur[:, None], y)
+        return slopes, curvatures / blur
 
     def latent_weights(self, weights: np.ndarray) -> np.ndarray:
         """From those of the network's outputs."""
@@ -75,7 +84,7 @@ class Logistic(Link):
 
     def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         chances = latents.sigmoid()
-        return chances - y[:, None], (chances * (1 - chances))[:, 0]
+        return chances - y[:, None], chances.addcmul(chances, chances, value=-1)[:, 0]
 
     def latent_weights(self, weights: np.ndarray) -> np.ndarray:
         return weights[1:] - weights[:1]

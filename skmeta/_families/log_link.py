@@ -10,10 +10,11 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 from scipy.special import gammaincinv
 from torch import Tensor
 
@@ -25,7 +26,8 @@ from skmeta._runtime.device import to_device, to_float64
 MOST_LOG = 25.0  # so that exponentials stay finite in float32
 _LEAST_VARIATION = 0.2  # of the mean. With less, a log link is nearly a straight line
 _LEAST_SKEW = 0.1  # effects that multiply leave a longer tail on the right
-_RELATIVE_VARIANCES, _WIDENINGS = np.geomspace(1e-4, 100, 49), (1.0, 2.0, 4.0)
+_RELATIVE_VARIANCES = np.geomspace(1e-4, 100, 49)
+_LOWEST, _HIGHEST = np.array([[1e-4, 1], [100, 4]])  # of the relative variance, and the widening
 _PER_TEMPERATURE = 1 / 16  # the relative deviation at a temperature of 1
 
 
@@ -41,6 +43,7 @@ class LogLink(Numbers):
     widening: float = 1.0  # of the last layer's own variance
 
     newton_steps, averaging, most_lift, lowest = (3, 50), 0.5, 1.0, 0.0
+    leash = MOST_LOG
     power: ClassVar[int]  # of the mean, that the variance is proportional to in training
     takes: ClassVar[str]
 
@@ -81,7 +84,9 @@ class LogLink(Numbers):
         usual = 0.0 if rows.offset is None else math.log(np.exp(rows.offset).mean())
         new = Numbers.scaled(replace(self, usual_offset=usual), rows)
         new = replace(new, center=new.center or 1.0)
-        y, weights = (torch.tensor(each)[None] for each in new.for_prior.for_training(rows))
+        y, weights = (
+            torch.tensor(each, device="cpu")[None] for each in new.for_prior.for_training(rows)
+        )
         risk = float((new.losses(torch.zeros_like(y), y) * weights).mean())
         return replace(new, null=max(2 * risk, 1e-6))
 
@@ -96,6 +101,20 @@ class LogLink(Numbers):
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         yield from super().doubts(rows)
         yield rows.y < 0, "is negative, which a log link cannot predict, so it is learned as 0"
+
+    @property
+    def _rise(self) -> int:
+        """The loss bends as exp(latent) for counts, and as exp(-latent) for amounts."""
+        return 3 - 2 * self.power
+
+    def cautious(self, slopes: Tensor, curvatures: Tensor) -> Tensor:
+        steps = (-self._rise * slopes[:, 0] / curvatures).clamp(min=1e-4)
+        return curvatures * steps / steps.log1p()
+
+    def expected_slopes_and_curvatures(
+        self, means: Tensor, variances: Tensor, y: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return self.slopes_and_curvatures(means.add(variances[:, None], alpha=self._rise / 2), y)
 
     def left_out_noise_losses(
         self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
@@ -163,26 +182,46 @@ class LogLink(Numbers):
     def _risk(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         return (self.predictive_losses(outputs, y) * weights).sum(1)
 
-    def _grains(self) -> list[float]:
-        return [0.0]
+    def _grain_range(self) -> tuple[float, float]:
+        return 0.0, 0.0
 
     def widened(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Self:
         of_level = (outputs[:, 1:] - self.relative).clamp(min=0) / (1 + self.relative)
-        relatives = torch.tensor(_RELATIVE_VARIANCES)[:, None, None]
-        logs, found = outputs[:, :1].expand(len(relatives), -1, -1), []
-        for grain, widening in product(self._grains(), _WIDENINGS):
-            new = replace(self, grain=grain, widening=widening)
-            totals = relatives + of_level * (widening / self.widening) * (1 + relatives)
-            risk, best = new._risk(torch.cat([logs, totals], 1), y, weights).min(0)
-            found.append((risk.item(), replace(new, relative=float(_RELATIVE_VARIANCES[best]))))
-        return min(found, key=lambda each: each[0])[1]
+        least, most = self._grain_range()
+
+        def at(point: np.ndarray) -> Any:
+            """The unit cube spans the logarithms of the three settings."""
+            relative, widening = _LOWEST * (_HIGHEST / _LOWEST) ** point[:2]
+            grain = least ** (1 - point[2]) * most ** point[2]
+            return replace(
+                self, grain=float(grain), relative=float(relative), widening=float(widening)
+            )
+
+        def risk(point: np.ndarray) -> float:
+            new = at(point)
+            totals = new.relative + of_level * (new.widening / self.widening * (1 + new.relative))
+            return new._risk(torch.cat([outputs[:, :1], totals], 1), y, weights).item()
+
+        grid = product(np.linspace(0.1, 0.9, 7), [0.3], np.linspace(0.1, 0.9, 5))
+        start = min(map(np.array, grid), key=risk)
+        return at(
+            minimize(
+                risk,
+                start,
+                method="L-BFGS-B",
+                bounds=[(0, 1)] * 3,
+                options={"eps": 1e-4, "maxiter": 15},
+            ).x
+        )
 
     def best_constant(self, y: Tensor, row_weights: Tensor) -> Tensor:
         return (y.double() @ row_weights / row_weights.sum()).clamp(min=1e-9).log()[None]
 
     def shrinkage(self, outputs: Tensor, constant: Tensor, y: Tensor, weights: Tensor) -> Shrinkage:
         of_mean = super().shrinkage(outputs[:, :1], constant, y, weights)
-        factors = torch.tensor(_RELATIVE_VARIANCES / outputs[:, 1].mean().item())[:, None, None]
+        factors = torch.tensor(_RELATIVE_VARIANCES / outputs[:, 1].mean().item(), device="cpu")[
+            :, None, None
+        ]
         logs = of_mean(outputs[:, :1]).expand(len(factors), -1, -1)
         best = self._risk(torch.cat([logs, factors * outputs[:, 1:]], 1), y, weights).argmin()
         slopes = np.append(of_mean.slopes, factors[best].item())

@@ -33,12 +33,12 @@ class Poisson(LogLink):
         means = latents.clamp(max=MOST_LOG).exp()
         return (means - y[:, None]) / self.null, means[:, 0] / self.null
 
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor, noise: Tensor) -> Tensor:
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
         return self.losses(means + variances[:, None] / 2, y) + y * variances / (2 * self.null)
 
     def predictive_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         variances = self._variances(outputs)
         return ((y - self._means(outputs)).square() / variances + variances.log()) / 2
 
-    def _grains(self) -> list[float]:
-        return (self.null * self.variance * np.geomspace(1 / 64, 4, 25)).tolist()
+    def _grain_range(self) -> tuple[float, float]:
+        return self.null * self.variance / 64, self.null * self.variance * 4

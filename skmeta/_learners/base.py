@@ -33,6 +33,7 @@ from skmeta._runtime.workers import Runtime
 from skmeta.nn import ExportedNetwork
 
 Fit = Callable[["Solver", np.ndarray, Rows], FixedStack]  # from a stack's indices and its rows
+Keep = Callable[[int, Any], None]
 
 _MOST_COPIES = 8
 _ONLY_TASK = np.zeros(1, dtype=int)
@@ -112,11 +113,22 @@ class Learner(ABC):
         return list(zip(stacks, runtime.map(_with_solver, calls, len(stacks)), strict=True))
 
     def query_outputs(
-        self, support: Rows, query: Rows, runtime: Runtime, fit: Fit | None = None
+        self,
+        support: Rows,
+        query: Rows,
+        runtime: Runtime,
+        fit: Fit | None = None,
+        keep: Keep | None = None,
     ) -> Tensor:
-        """The `outputs` for all query rows, each after adapting on its task's support rows."""
-        job, support = partial(_query_outputs, fit), self._ready(support)
-        parts = [(query.places(s), part) for s, part in self.adapt(job, runtime, support, query)]
+        """The `outputs` for all query rows, each after adapting on its task's support rows.
+
+        `keep` is given each task's index and its fixed predictor.
+        """
+        job, support, parts = partial(_query_outputs, fit, bool(keep)), self._ready(support), []
+        for stack, (part, predictors) in self.adapt(job, runtime, support, query):
+            parts.append((query.places(stack), part))
+            for pair in zip(stack.tolist(), predictors, strict=False):
+                keep(*pair)  # type: ignore[misc]
         if len(places := query.places(support.sizes == 0)):
             outputs = self.outputs(self.unadapted[0], query.X[places], runtime.device)
             parts.append((places, outputs[0]))
@@ -199,10 +211,10 @@ class Learner(ABC):
 
 def _gathered(blocks: Iterator[Tensor], n_rows: int) -> Tensor:
     """Joined along the last axis. Small results between large temporaries would pin the heap."""
-    whole, start = torch.empty(0), 0
+    whole, start = torch.empty(0, device="cpu"), 0
     for block in blocks:
         if not start:
-            whole = torch.empty(*block.shape[:-1], n_rows, dtype=block.dtype)
+            whole = torch.empty(*block.shape[:-1], n_rows, dtype=block.dtype, device="cpu")
         whole[..., start : start + block.shape[-1]] = block.cpu()
         start += block.shape[-1]
     return whole
@@ -222,15 +234,15 @@ def _level_stds(solver: "Solver", stack: np.ndarray, support: Rows, query: Rows)
 
 
 def _query_outputs(
-    fit: Fit | None, solver: "Solver", stack: np.ndarray, support: Rows, query: Rows
-) -> Tensor:
+    fit: Fit | None, keeps: bool, solver: "Solver", stack: np.ndarray, support: Rows, query: Rows
+) -> tuple[Any, list[Any]]:
     fixed = fit(solver, stack, support) if fit else solver.fixed(solver.support_rows(support))
     whole = None
     for tasks, X, places, counted in solver.on_device(query).each_once(solver.network):
         part = fixed.outputs(tasks, X).cpu().movedim(1, 0)[:, counted]
         whole = part.new_empty(len(part), len(query.y)) if whole is None else whole
         whole[:, places[counted]] = part
-    return whole  # type: ignore[return-value]
+    return whole, fixed.unstack() if keeps else []
 
 
 @dataclass(frozen=True)

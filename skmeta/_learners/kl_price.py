@@ -81,7 +81,7 @@ def task_prices(
 
 def price_of_a_nat(bound: Bound, size: int, delta: float) -> float:
     """What a task of `size` rows pays for a nat, in rows' worth of loss, before it has moved."""
-    risk, kl, sizes = torch.tensor([[_USUAL_RISK], [0], [size]], dtype=torch.float64)
+    risk, kl, sizes = torch.tensor([[_USUAL_RISK], [0], [size]], dtype=torch.float64, device="cpu")
     return size * task_prices(bound._comparators()[1], risk, kl, sizes, delta, 0).item()
 
 

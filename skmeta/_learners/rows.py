@@ -81,9 +81,9 @@ class TaskRows:
 
     def on_device(self) -> tuple[Tensor, Tensor]:
         """`starts` and `sizes` as columns."""
-        starts, sizes = torch.as_tensor(np.stack([self.starts, self.sizes])[..., None]).to(
-            self.y.device
-        )
+        starts, sizes = torch.as_tensor(
+            np.stack([self.starts, self.sizes])[..., None], device="cpu"
+        ).to(self.y.device)
         return starts, sizes
 
     def blocks(self, counts: np.ndarray, width: int) -> Iterator[Block]:

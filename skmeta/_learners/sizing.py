@@ -6,6 +6,7 @@ import numpy as np
 
 from skmeta._learners.settings import TrainSettings
 from skmeta._network.network import Network
+from skmeta._runtime.device import CPU
 from skmeta._runtime.memory import require_memory
 
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
@@ -41,7 +42,7 @@ class JobSize:
         return min(len(self._sizes) // _TASKS_PER_FACTOR, _MOST_FACTORS)
 
     def _comfortable(self) -> int:
-        count = 2 * self._network.tasks_at_once(self._rows_per_step.max())
+        count = 2 * self._network.tasks_at_once(self._rows_per_step.max(), CPU)  # on any device
         return int(np.clip(count, _FEWEST_TASKS_PER_STEP, _MOST_TASKS_PER_STEP))
 
     def _enough_steps(self, fewest: int, most: int) -> int:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from skmeta._learners.rows import TaskRows
-from skmeta._runtime.device import to_device, to_numpy
+from skmeta._runtime.device import to_numpy
 
 _MOST_HIDDEN = 0.4
 _TASKS_PER_COLUMN = 10  # with more, there is less to fear and less is hidden
@@ -22,9 +22,9 @@ class TaskColumns:
     """Hides those columns by putting their mean in their place."""
 
     def __init__(self, rows: TaskRows, enabled: bool = True) -> None:
-        self._device, self._chances = rows.X.device, np.zeros(0)
+        self._chances = np.zeros(0)
         some = rows[np.flatnonzero(rows.sizes > 1)[:_MOST_TASKS]]
-        if not enabled or rows.X.ndim != 2 or len(some) < 2 or self._device.type == "meta":
+        if not enabled or rows.X.ndim != 2 or len(some) < 2 or rows.X.is_meta:
             return
         X = next(some.blocks(some.sizes, min(_MOST_ROWS, some.sizes.max()))).X
         constant, firsts = to_numpy((X[:, :1] == X).all(1)), to_numpy(X[:, 0])
@@ -39,9 +39,9 @@ class TaskColumns:
     def __bool__(self) -> bool:
         return bool(len(self._chances))
 
-    def draw(self, n_tasks: int, rng: np.random.Generator) -> Tensor:
+    def draw(self, n_tasks: int, rng: np.random.Generator) -> np.ndarray:
         """Marks the columns to hide: (tasks, 1, columns)."""
-        return to_device(rng.random((n_tasks, 1, len(self._chances))) < self._chances, self._device)
+        return rng.random((n_tasks, 1, len(self._chances))) < self._chances
 
     def hide(self, X: Tensor, hidden: Tensor) -> Tensor:
         return torch.where(hidden, self.means, X)

@@ -17,6 +17,7 @@ from skmeta._learners.sizing import JobSize
 from skmeta._learners.task_columns import TaskColumns
 from skmeta._network.adapter import has_embeddings
 from skmeta._network.network import Network
+from skmeta._runtime.device import zeros
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds import Terms
@@ -58,6 +59,7 @@ class Trainer(ABC):
         self._task_columns = TaskColumns(self.rows, hides)
         self._rng = np.random.default_rng(derive(self.learner.settings.seed, Stream.META_TRAINING))
         self._pool = np.arange(tasks.n_tasks)
+        self._rate = zeros(device=runtime.device)  # a CUDA graph refers to it
 
     def _job_size(self) -> JobSize:
         return JobSize(
@@ -77,6 +79,10 @@ class Trainer(ABC):
         """Choose settings on these tasks, which training has not yet seen."""
 
     @abstractmethod
+    def glimpse(self, tasks: Rows) -> Learner:
+        """The learner so far, roughly as `validate` would make it. Training goes on unchanged."""
+
+    @abstractmethod
     def finish(self, draw_seed: int | None) -> tuple[Learner, float | None]:
         """The learner at the hyper-posterior's centre, or at one draw and with that one's price."""
 
@@ -88,7 +94,10 @@ class Trainer(ABC):
         )
         if not (hyper_kl + self._risks.sum() + self._kls.sum()).isfinite():
             raise diverged()
-        sizes, risks = torch.tensor(self._sizes).double(), self._risks / self.family.dispersion
+        sizes, risks = (
+            torch.tensor(self._sizes, device="cpu").double(),
+            self._risks / self.family.dispersion,
+        )
         terms = Terms(
             risks, self._kls, sizes, hyper_kl, sizes.new_tensor(len(self._pool)), settings.delta
         )
@@ -103,13 +112,13 @@ class Trainer(ABC):
     def round(self, n_steps: int) -> dict[str, float]:
         """Take `n_steps`, and report on the latest tasks."""
         decay = min(1.0, 2 * (1 - self.n_steps / self.size.n_steps))
-        # The rate is put back afterwards, so that users' schedulers find what they left.
+        # The rate is put back afterwards, so that users' schedulers find the number that they left.
         [group] = self.optimizer.param_groups
-        rate = group["lr"] * 1
-        _set_rate(group, rate * decay)
+        rate = group["lr"]
+        group["lr"] = self._rate.fill_(rate * decay) if self.runtime.cuda_graph else rate * decay
         self._take_steps(n_steps, decay)
         tangent, hyper_kl = self._tangent()
-        _set_rate(group, rate)
+        group["lr"] = rate
         self.n_steps += n_steps
         risks = self._risks / self.family.dispersion
         self.family = self.family.refit(self._noise_risk())
@@ -132,10 +141,3 @@ class Trainer(ABC):
     def check_converged(self, first_risk: float) -> None:
         if self._risks.mean() > max(first_risk, _DIVERGED * self.family.chance_risk):
             raise diverged()
-
-
-def _set_rate(group: dict, rate: Any) -> None:
-    if isinstance(group["lr"], Tensor):  # a CUDA graph refers to it
-        group["lr"].copy_(rate)
-    else:
-        group["lr"] = rate

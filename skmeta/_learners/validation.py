@@ -89,9 +89,9 @@ def targets_of(rows: Rows, family: Family, are_offset: bool = True) -> tuple[Ten
     """As training takes them, and the rows' weights, as one stack of shape (1, rows)."""
     family = family.for_prior
     y, own = family.for_scoring(rows) if are_offset else family.for_training(rows)
-    return torch.tensor(y)[None], torch.tensor(combined(np.ones(len(y)), own, rows.weight))[
-        None
-    ].double()
+    return torch.tensor(y, device="cpu")[None], torch.tensor(
+        combined(np.ones(len(y)), own, rows.weight), device="cpu"
+    )[None].double()
 
 
 def log_losses(outputs: Iterable[Tensor], query: Rows, family: Family) -> np.ndarray:
@@ -114,7 +114,7 @@ def fit_shrinkage(
 
     def by_task(rows: Rows) -> tuple[Tensor, Tensor]:
         y, weights = targets_of(rows, family, are_offset=False)
-        return y, weights / torch.tensor(rows.sizes.repeat(rows.sizes))
+        return y, weights / torch.tensor(rows.sizes.repeat(rows.sizes), device="cpu")
 
     constant = family.best_constant(*map(torch.flatten, by_task(training)))
     outputs = learner.outputs(replace(learner.unadapted[0], shrinkage=None), some.X, device)

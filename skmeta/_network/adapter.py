@@ -44,7 +44,7 @@ def adapted(module: nn.Module, rows: Tensor) -> nn.Module:
         logits.ndim == 2
         and logits.shape[1] > 1
         and (logits >= 0).all()
-        and torch.allclose(logits.sum(1), torch.ones(()), atol=1e-5)
+        and torch.allclose(logits.sum(1), torch.ones((), device="cpu"), atol=1e-5)
     )
     if gives_probabilities and isinstance(module, nn.Sequential) and type(module[-1]) is nn.Softmax:
         module[-1], gives_probabilities = nn.Identity(), False  # so that its last layer can adapt

@@ -20,12 +20,15 @@ _GLOBAL_GENERATOR = RLock()
 
 def seeded_module(make: Callable[[], nn.Module], seed: int, example: Tensor) -> nn.Module:
     """Build a float32 module on the CPU, leaving torch's global generator as it was."""
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(seed)
-        module = make().eval()
-        move(module, torch.device("cpu"), torch.float32)
-        if any(map(nn.parameter.is_lazy, module.parameters())):
-            module(example)
+    with _GLOBAL_GENERATOR, torch.no_grad(), torch.device("cpu"):
+        state = torch.get_rng_state()
+        try:
+            torch.default_generator.manual_seed(seed)
+            module = move(make().eval(), torch.device("cpu"), torch.float32)
+            if any(map(nn.parameter.is_lazy, module.parameters())):
+                module(example)
+        finally:
+            torch.set_rng_state(state)
     return module
 
 
@@ -45,8 +48,10 @@ def slot(shape: tuple[int, ...], values: np.ndarray | None, is_parameter: bool) 
 
 def _tensor(shape: tuple[int, ...], values: np.ndarray | None, is_parameter: bool) -> Tensor:
     if values is None:
-        return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
-    tensor = torch.from_numpy(values) if values.flags.writeable else torch.tensor(values)
+        return nn.Parameter(torch.zeros(shape, dtype=torch.float32, device="cpu"))
+    tensor = (
+        torch.from_numpy(values) if values.flags.writeable else torch.tensor(values, device="cpu")
+    )
     return nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor
 
 

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from skmeta._data.scaling import Scaling
 from skmeta._network.network import Network
-from skmeta._runtime.device import full_precision
+from skmeta._runtime.device import working_set
 from skmeta._runtime.hashing import hash_rows
 from skmeta._runtime.kept import keeping_embeddings
+from skmeta._runtime.precision import full_precision
 
-_NUMBERS_AT_ONCE = 2**20
 _ENCODED: ContextVar[dict[tuple[int, torch.device], Tensor] | None] = ContextVar(
     "encoded", default=None
 )
@@ -32,7 +32,7 @@ def each_row_once(enabled: bool = True) -> Iterator[None]:
 
 
 def encode(X: np.ndarray, scaling: Scaling, network: Network) -> Tensor:
-    step = max(1, _NUMBERS_AT_ONCE // X[0].size)
+    step = max(1, working_set(network.device) // 2 // X[0].size)
     blocks = (scaling(X[i : i + step]) for i in range(0, len(X), step))
     with full_precision(network.device):
         return torch.cat(

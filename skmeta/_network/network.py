@@ -1,8 +1,9 @@
 """Run one module with many weight vectors at once."""
 
-import warnings
 from collections.abc import Iterator
 from functools import cached_property
+from threading import Lock
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,8 @@ from skmeta._network.dense import DenseLayers, StackLoss, is_dense
 from skmeta._runtime.device import working_set
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_TRYING_VMAP = Lock()
+_functorch: Any = torch._C._functorch
 
 
 class Network:
@@ -80,9 +83,11 @@ class Network:
             hook.remove()
         return total
 
-    def tasks_at_once(self, n_rows: int) -> int:
-        """How many tasks, with `n_rows` each in a step, make a good stack on this device."""
-        return max(1, working_set(self.device) // (self.n_weights + n_rows * self.row_cost))
+    def tasks_at_once(self, n_rows: int, device: torch.device | None = None) -> int:
+        """How many tasks, with `n_rows` each in a step, make a good stack on its device or this."""
+        return max(
+            1, working_set(device or self.device) // (self.n_weights + n_rows * self.row_cost)
+        )
 
     def rows_at_once(self, n_tasks: int = 1) -> int:
         """How many rows of each of `n_tasks` make a good block on this device."""
@@ -120,15 +125,18 @@ class Network:
 
     @cached_property
     def _can_vmap(self) -> bool:
-        # Recurrent layers and data-dependent branches fail; a warning means a hidden loop.
+        # Recurrent layers and data-dependent branches fail, and so does a hidden loop here.
         weights = self.own_weights().expand(2, -1).requires_grad_()
-        with warnings.catch_warnings(), torch.enable_grad():
-            warnings.filterwarnings("error", "There is a performance drop")
+        with _TRYING_VMAP, torch.enable_grad():
+            had_fallback = _functorch._is_vmap_fallback_enabled()
+            _functorch._set_vmap_fallback_enabled(False)
             try:
                 outputs = vmap(self._call)(weights, torch.stack([self._example] * 2))
                 torch.autograd.grad(outputs.sum(), weights)
-            except (RuntimeError, UserWarning):
+            except RuntimeError:
                 return False
+            finally:
+                _functorch._set_vmap_fallback_enabled(had_fallback)
         return True
 
     @cached_property

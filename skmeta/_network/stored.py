@@ -34,7 +34,9 @@ class StoredNetwork:
         """A new module on the CPU, with these trainable weights."""
         module = self.blueprint.build()
         trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        parts = torch.tensor(weights).split([parameter.numel() for parameter in trainable])
+        parts = torch.tensor(weights, device="cpu").split(
+            [parameter.numel() for parameter in trainable]
+        )
         for parameter, part in zip(trainable, parts, strict=True):
             parameter.data.copy_(part.view(parameter.shape))
         return module

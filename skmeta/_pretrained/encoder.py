@@ -12,8 +12,9 @@ from tqdm.auto import tqdm
 
 from skmeta._pretrained import hub
 from skmeta._pretrained.inputs import as_image, as_text, items_of, key_of
-from skmeta._runtime.device import full_precision, resolve_device
+from skmeta._runtime.device import resolve_device
 from skmeta._runtime.kept import known_embeddings
+from skmeta._runtime.precision import full_precision
 from skmeta._runtime.sklearn_private import Interval
 from skmeta._runtime.versioned import VersionedEstimator
 

@@ -46,7 +46,8 @@ class GraphedStep:
 
     def _capture(self, stream: torch.cuda.Stream) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()
-        states = [generator.clone_state() for generator in self._generators]
+        captured = [*self._generators, torch.cuda.default_generators[torch.cuda.current_device()]]
+        states = [generator.clone_state() for generator in captured]
         for generator in self._generators if torch.__version__ < "2.14" else ():  # now deprecated
             graph.register_generator_state(generator)
         try:
@@ -56,7 +57,7 @@ class GraphedStep:
             with _CAPTURING, torch.cuda.stream(torch.cuda.current_stream()), capture:
                 self._step()
         except RuntimeError as error:
-            for generator, state in zip(self._generators, states, strict=True):
+            for generator, state in zip(captured, states, strict=True):
                 generator.graphsafe_set_state(state)  # theirs are stuck in capture mode
             warnings.warn(f"Running without a CUDA graph, as capture failed: {error}", stacklevel=2)
             return self._step

@@ -1,13 +1,12 @@
-"""Where the work runs, and in what precision."""
+"""Where the work runs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from threading import Lock
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import torch
 
+CPU = torch.device("cpu")
 _CPU_WORKING_SET = 2**21  # small enough that a step's arrays stay in the last-level cache
 _GPU_WORKING_SET = 2**26
 
@@ -53,46 +52,3 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
 def to_float64(values: torch.Tensor) -> torch.Tensor:
     """MPS has no float64, so there the values move to the host."""
     return (values.cpu() if values.device.type == "mps" else values).double()
-
-
-class _ExactProducts:
-    """Turns TF32 and its kin off. torch's switches are global, so threads share one hold."""
-
-    def __init__(self) -> None:
-        self._lock = Lock()
-        self._holders = 0
-        self._saved: list[str] = []
-        backends: Any = torch.backends  # the switches are missing from torch's annotations
-        cuda, cudnn, mkldnn = backends.cuda, backends.cudnn, backends.mkldnn
-        self._switches = [cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv]
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._saved = [switch.fp32_precision for switch in self._switches]
-                self._set(["ieee"] * len(self._switches), cudnn_tf32=False)
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._set(self._saved, cudnn_tf32="tf32" in self._saved[1:3])
-
-    def _set(self, precisions: list[str], cudnn_tf32: bool) -> None:
-        # cuDNN's older flag must agree with the newer ones, or code that reads it fails.
-        torch.backends.cudnn.allow_tf32 = cudnn_tf32
-        for switch, precision in zip(self._switches, precisions, strict=True):
-            switch.fp32_precision = precision
-
-
-_EXACT_PRODUCTS = _ExactProducts()
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """True float32, whatever the caller has turned on."""
-    kind = "cpu" if device.type == "meta" else device.type
-    plain = torch.autocast(kind, enabled=False)
-    with _EXACT_PRODUCTS, plain, torch.inference_mode(False), torch.no_grad():
-        yield

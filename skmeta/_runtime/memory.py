@@ -1,36 +1,53 @@
 """Refuse work that cannot fit, before it starts."""
 
 import math
-import os
+import re
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import torch
 
 # A container's limit, under cgroup v2 and v1.
 _LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_TRIFLE = 2**24  # less than this is not worth a look
 
 
-@cache
+def _bytes_in(file: str, name: str, default: float) -> float:
+    """The number after `name` in one of Linux's files."""
+    with suppress(OSError):
+        if found := re.search(rf"^{name}[ \t]*(\d+)( kB)?", Path(file).read_text(), re.MULTILINE):
+            return int(found[1]) * (1024 if found[2] else 1)
+    return default
+
+
 def _host_memory() -> float:
-    limits = [math.inf]  # Windows has no sysconf
-    if hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for name in _LIMIT_FILES:
-        with suppress(OSError, ValueError):  # "max" is no limit
-            limits.append(int(Path(name).read_bytes()))
-    return min(limits)
+    """What is free, and allowed to this process. Other systems swap, and are not asked."""
+
+    def left(file: str, limit: str, used: str) -> float:
+        return _bytes_in(file, limit, math.inf) - _bytes_in("/proc/self/status", used, 0)
+
+    return min(
+        _bytes_in("/proc/meminfo", "MemAvailable:", math.inf),
+        left("/proc/self/limits", "Max address space", "VmSize:"),
+        left("/proc/self/limits", "Max data size", "VmData:"),
+        *(left(file, "", "VmRSS:") for file in _LIMIT_FILES),
+    )
+
+
+def _cuda_memory(device: torch.device) -> float:
+    (free, total), used = torch.cuda.mem_get_info(device), torch.cuda.memory_allocated(device)
+    allowed = torch.cuda.get_per_process_memory_fraction(device.index) * total
+    return min(free + torch.cuda.memory_reserved(device), allowed) - used
 
 
 def require_memory(
     n_bytes: float, what: str, remedy: str, device: torch.device | None = None
 ) -> None:
-    available = _host_memory()
-    if device is not None and device.type == "cuda":
-        available = torch.cuda.get_device_properties(device).total_memory
+    if n_bytes < _TRIFLE:
+        return
+    available = _cuda_memory(device) if device and device.type == "cuda" else _host_memory()
     if n_bytes > available:
         raise MemoryError(
-            f"{what} would take about {n_bytes / 2**30:,.1f} GiB of memory, and there is "
-            f"{available / 2**30:,.1f} GiB. {remedy}"
+            f"{what} would take about {n_bytes / 2**30:,.1f} GiB of memory, and "
+            f"{available / 2**30:,.1f} GiB are free. {remedy}"
         )

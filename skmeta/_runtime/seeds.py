@@ -8,6 +8,8 @@ import torch
 from sklearn.base import clone
 from torch import Tensor
 
+from skmeta._runtime.device import CPU
+
 
 class Stream(IntEnum):
     """The uses of randomness. Each gets its own seed, so none can leak into another."""
@@ -52,3 +54,8 @@ def generator(seed: int, device: torch.device) -> torch.Generator:
 
 def normal(shape: tuple[int, ...], generator: torch.Generator, device: torch.device) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=torch.float32, device=device)
+
+
+def seeded_normal(shape: tuple[int, ...], seed: int, device: torch.device) -> Tensor:
+    """The same numbers on every device."""
+    return normal(shape, generator(seed, CPU), CPU).to(device)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
-from sklearn.utils.parallel import Parallel, delayed
+from joblib import Parallel, delayed  # scikit-learn's would reset the process's warning filters
 
-from skmeta._runtime.device import full_precision, resolve_device
+from skmeta._runtime.device import resolve_device
+from skmeta._runtime.precision import full_precision
 
 Result = TypeVar("Result")
 

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
+from skmeta._data.validation import MOST_COLUMNS, REDUCE
 from skmeta._families.base import Family
 from skmeta._learners.sizing import COPIES_PER_WEIGHT
 from skmeta._network.adapter import adapted, has_embeddings, takes_codes
@@ -68,7 +69,7 @@ class Architecture:
             make = partial(self.module, **self.module_params)
         else:
             make = partial(copy.deepcopy, _savable(self.module))
-        example = torch.zeros(2, *row_shape, dtype=torch.float32)
+        example = torch.zeros(2, *row_shape, dtype=torch.float32, device="cpu")
         module = seeded_module(make, derive(seed, Stream.INITIAL_WEIGHTS), example)
         standardize = self.standardize
         if self.module is not None:
@@ -80,6 +81,11 @@ class Architecture:
     def _mlp(
         self, n_features: int, family: Family, device: torch.device, skip_connection: bool
     ) -> Callable[[], nn.Module]:
+        if n_features > MOST_COLUMNS:
+            raise ValueError(
+                f"A row has {n_features:,} numbers, and the default network's limit is "
+                f"{MOST_COLUMNS:,}. {REDUCE} For images, use PretrainedEncoder or a module."
+            )
         sizes, n_outputs = self.hidden_layer_sizes, family.n_outputs
         is_wide = n_features > _WIDE_INPUT and family.are_shared
         if isinstance(sizes, str):
@@ -90,7 +96,12 @@ class Architecture:
         widths = map(int, [n_features, *sizes, n_outputs])
         n_weights = sum((n_in + 1) * n_out for n_in, n_out in pairwise(widths))
         what = f"Training {n_weights:,} weights"
-        require_memory(4 * COPIES_PER_WEIGHT * n_weights, what, "Lower hidden_layer_sizes.", device)
+        require_memory(
+            4 * COPIES_PER_WEIGHT * n_weights,
+            what,
+            "Lower hidden_layer_sizes, or use fewer columns.",
+            device,
+        )
         return partial(SkipMLP if skip_connection else MLP, n_features, n_outputs, sizes)
 
 
@@ -109,7 +120,9 @@ def _behind(pooled: Pooled, make: Callable[[], Any], family: Family) -> nn.Modul
     """A network that starts with the answers of `pooled`."""
     rest, n_latents = make(), pooled.weights[-1].shape[1]
     rest.last.bias.zero_()
-    rest.last.weight.zero_()[:, -n_latents:] = family.link.outputs(torch.eye(n_latents))
+    rest.last.weight.zero_()[:, -n_latents:] = family.link.outputs(
+        torch.eye(n_latents, device="cpu")
+    )
     return nn.Sequential(copy.deepcopy(pooled), rest)
 
 
@@ -125,10 +138,12 @@ def _checked(
                 "row's answer would depend on the others and no certificate would hold. "
                 "Use track_running_stats=True, LayerNorm or GroupNorm."
             )
-    example = torch.tensor(as_float32(np.resize(rows, (N_TRIAL_ROWS, *rows.shape[1:]))))
+    example = torch.tensor(
+        as_float32(np.resize(rows, (N_TRIAL_ROWS, *rows.shape[1:]))), device="cpu"
+    )
     if not has_embeddings(module):  # random rows show more than the user's, which may be alike
         example = torch.randn(
-            example.shape, generator=generator(0, example.device), dtype=torch.float32
+            example.shape, generator=generator(0, example.device), dtype=torch.float32, device="cpu"
         )
     try:
         module = adapted(module, example)

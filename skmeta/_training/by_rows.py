@@ -14,7 +14,8 @@ from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
 from skmeta._learners.rows import combined
-from skmeta._runtime.device import to_device, zeros
+from skmeta._runtime.adam import Adam
+from skmeta._runtime.device import CPU, to_device, zeros
 from skmeta._runtime.seeds import generator, normal
 from skmeta.nn import Pooled
 
@@ -48,7 +49,9 @@ def train_by_rows(
     weights = combined(np.ones(len(targets)), own, scaling.trust(rows.X), rows.weight)
     scaled = scaling(rows.X)
     X, y, w = (to_device(each, device) for each in (scaled, targets, weights))  # type: ignore[arg-type]
-    constant = family.best_constant(torch.tensor(targets), torch.tensor(weights).double())
+    constant = family.best_constant(
+        torch.tensor(targets, device="cpu"), torch.tensor(weights, device="cpu").double()
+    )
     start = to_device(link.latent_weights(constant.numpy()).astype(np.float32), device)
     net = _untrained(scaled[rng.choice(pool, _SAMPLE)], start, seed)
 
@@ -58,15 +61,16 @@ def train_by_rows(
     checked = to_device(rng.permutation(left_out)[:_SAMPLE], device)
     X_checked, inputs = X[checked], net.inputs(X[checked])
     average, trained = net.weights, [each.clone().requires_grad_() for each in net.weights]
-    optimizer = torch.optim.AdamW(trained, _RATE, weight_decay=_DECAY, fused=device.type == "cpu")
+    optimizer = Adam(trained, _RATE, betas=(0.9, 0.999), weight_decay=_DECAY)
     best = (1 - _LEAST_GAIN) * risk(start.expand(len(checked), -1), checked).item()
     kept, n_idle, step = None, 0, 0
     while n_idle < _PATIENCE and step < _MOST_STEPS:
         for places in to_device(rng.choice(pool, (_STEPS_PER_CHECK, _BATCH)), device):
             step, batch = step + 1, X[places]
             with torch.enable_grad():
-                optimizer.zero_grad()
-                risk(net.outputs(batch, net.inputs(batch), trained), places).backward()
+                loss = risk(net.outputs(batch, net.inputs(batch), trained), places)
+            for weight, gradient in zip(trained, torch.autograd.grad(loss, trained), strict=True):
+                weight.grad = gradient.contiguous()
             optimizer.step()
             torch._foreach_lerp_(average, trained, max(_SLOWEST_AVERAGE, 4 / (step + 4)))
         now, n_idle = risk(net.outputs(X_checked, inputs, average), checked).item(), n_idle + 1
@@ -84,9 +88,12 @@ def _untrained(sample: np.ndarray, start: Tensor, seed: int) -> Pooled:
     quantiles = ordered[np.linspace(0, len(ordered) - 1, n_bins + 1).astype(int)][:, graded].T
     column, place = np.nonzero(np.diff(quantiles) > 0)
     starts, ends = quantiles[column, place], quantiles[column, place + 1]
-    draws, weights = generator(seed, device), []
+    draws, weights = generator(seed, CPU), []
     for n_in, n_out in pairwise([sample.shape[1] + len(column), *_HIDDEN, len(start)]):
-        weights += [normal((n_in, n_out), draws, device) / n_in**0.5, zeros(n_out, device=device)]
+        weights += [
+            normal((n_in, n_out), draws, CPU).to(device) / n_in**0.5,
+            zeros(n_out, device=device),
+        ]
     weights[-2:] = (
         0.1 * weights[-2],
         start.clone(),

@@ -12,26 +12,22 @@ import torch
 from skorch.history import History
 
 from skmeta._data.rows import Rows
-from skmeta._families.base import Family
-from skmeta._learners.all_layers.plain_prior import PlainTrainer
-from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._learners.base import Diverged, Learner
-from skmeta._learners.last_layer.blind_head import BlindTrainer
-from skmeta._learners.last_layer.few_shot import FewShotTrainer
 from skmeta._learners.last_layer.forward import ForwardTrainer
-from skmeta._learners.last_layer.trainer import LastLayerTrainer, NoLastLayer
+from skmeta._learners.last_layer.trainer import NoLastLayer
 from skmeta._learners.settings import TrainSettings, order_by_size
 from skmeta._learners.trainer import VALIDATE_AT, Trainer
 from skmeta._learners.validation import pick_validation_tasks
-from skmeta._runtime.device import full_precision
+from skmeta._runtime.precision import full_precision
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._training import callbacks, skorch_loop
 from skmeta._training.by_rows import is_large, train_by_rows
+from skmeta._training.candidates import Trainers, shortlist
 from skmeta._training.selection import Lost, Selection
 from skmeta._training.untrained import LearnerSpec
 
-Trainers = Sequence[Callable[..., Trainer]]
+_GLIMPSE_AT, _FEWEST_STEPS_TO_TELL = 0.2, 30
 
 
 class MetaFit(NamedTuple):
@@ -42,20 +38,6 @@ class MetaFit(NamedTuple):
     # A stand-in for new tasks: the validation tasks, with the learner from before they joined.
     # Without any, it is the final learner with the tasks that it was trained on, which flatter it.
     rehearsal: tuple[Learner, Rows]
-
-
-def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trainers:
-    """Those to try, quickest first. A later one must do clearly better to win."""
-    blind = BlindTrainer if family.are_shared else FewShotTrainer
-    last: Trainers = [
-        partial(blind if recipe.is_blind else LastLayerTrainer, recipe=recipe)
-        for recipe in family.head_recipes
-    ]
-    if plain_prior:
-        return [PlainTrainer]
-    if layers == "last" or not family.are_shared:
-        return last
-    return [AllLayersTrainer] if layers == "all" else [*last, AllLayersTrainer]
 
 
 def fit_prior(
@@ -91,6 +73,8 @@ def fit_prior(
         if any(staged):
             specs = [spec for spec in staged if spec]
             trainers = [ForwardTrainer]
+    # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
+    price_of_choice = math.log(len(specs) * len(trainers))
 
     def train(
         spec: LearnerSpec,
@@ -108,25 +92,32 @@ def fit_prior(
             unpaid = trainer.unpaid if draw else "the prior was learned on these very tasks"
             deployed = derive(seed, Stream.DEPLOYED_PRIOR) if draw else None
             learner, hyper_kl = trainer.finish(deployed)
-        # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
-        hyper_kl = None if hyper_kl is None else hyper_kl + math.log(len(specs) * len(trainers))
+        hyper_kl = None if hyper_kl is None else hyper_kl + price_of_choice
         rehearsal = (early, validation) if early else (learner, rows)
         own = replace(learner.settings, unit_weight=unit)
         learner = replace(learner, family=learner.family.trained(), settings=own)
         return MetaFit(learner, history, hyper_kl, unpaid, rehearsal)
 
-    if len(specs) * len(trainers) == 1:
-        return train(specs[0], trainers[0], settings, None)
-    selection, quiet = Selection(validation, runtime), replace(settings, callbacks=[])
-    winners: list[tuple[LearnerSpec, Callable[..., Trainer], MetaFit]] = []
-    may_lack = [NoLastLayer] if settings.adapt_layers == "auto" else []
-    for kind in trainers:
-        for spec in [winners[-1][0]] if winners else specs:
-            with suppress(Lost, *may_lack, *([Diverged] if winners else [])):
-                winners.append((spec, kind, train(spec, kind, quiet, selection)))
-    spec, kind, fitted = winners[-1]
-    # Callbacks are meant to see one training run, and the one that counts.
-    return train(spec, kind, settings, None) if settings.callbacks else fitted
+    def best_of(kinds: Trainers) -> MetaFit:
+        if len(specs) * len(kinds) == 1:
+            return train(specs[0], kinds[0], settings, None)
+        selection, quiet = Selection(validation, runtime), replace(settings, callbacks=[])
+        winners: list[tuple[LearnerSpec, Callable[..., Trainer], MetaFit]] = []
+        for kind in kinds:
+            for spec in [winners[-1][0]] if winners else specs:
+                with suppress(Lost, *([Diverged] if winners else [])):
+                    winners.append((spec, kind, train(spec, kind, quiet, selection)))
+        spec, kind, fitted = winners[-1]
+        # Callbacks are meant to see one training run, and the one that counts.
+        return train(spec, kind, settings, None) if settings.callbacks else fitted
+
+    with suppress(
+        *([NoLastLayer] if settings.adapt_layers == "auto" and family.are_shared else [])
+    ):
+        return best_of(
+            shortlist(trainers, rows, len(waiting), specs[0].architecture.module is None)
+        )
+    return best_of(trainers[-1:])
 
 
 def _is_large_table(spec: LearnerSpec, rows: Rows) -> bool:
@@ -146,7 +137,7 @@ def _run(
     trainer: Trainer, waiting: np.ndarray, validation: Rows, selection: Selection | None
 ) -> tuple[History, Learner | None]:
     """Train, with the validation tasks `waiting` until their turn. Also give the learner then."""
-    everything, early = np.arange(len(trainer.rows)), None
+    everything, early, was_glimpsed = np.arange(len(trainer.rows)), None, False
     trainer.train_on(np.setdiff1d(everything, waiting))
 
     def validate() -> None:
@@ -157,7 +148,18 @@ def _run(
             selection.enter(early, trainer.network)
 
     def before_round() -> None:
-        if len(waiting) and not early and trainer.n_steps >= VALIDATE_AT * trainer.size.n_steps:
+        nonlocal was_glimpsed
+        done = trainer.n_steps / trainer.size.n_steps
+        if (
+            selection
+            and not was_glimpsed
+            and _GLIMPSE_AT <= done < VALIDATE_AT / 2
+            and trainer.n_steps >= _FEWEST_STEPS_TO_TELL
+        ):
+            was_glimpsed = True
+            take = partial(trainer.glimpse, validation)
+            selection.glimpse(take, trainer.learner.layers, trainer.network)
+        if len(waiting) and not early and done >= VALIDATE_AT:
             validate()
             trainer.train_on(everything)
 

@@ -57,7 +57,7 @@ class _MetaNet(NeuralNet):
         """One epoch's batches. Each is the numbers of its steps."""
         batches, self._rounds = self._rounds[:_ROUNDS_PER_EPOCH], self._rounds[_ROUNDS_PER_EPOCH:]
         for n_steps in batches:
-            yield self._trainer.n_steps + torch.arange(n_steps), None
+            yield self._trainer.n_steps + torch.arange(n_steps, device="cpu"), None
 
     def train_step(self, batch: tuple[torch.Tensor, None], **fit_params: Any) -> dict[str, Any]:
         self._hook()
@@ -68,7 +68,7 @@ class _MetaNet(NeuralNet):
             training=True,
         )
         self._reports.append(self._trainer.round(len(batch[0])))
-        return {"loss": torch.tensor(self._reports[-1]["train_loss"]), "y_pred": None}
+        return {"loss": torch.tensor(self._reports[-1]["train_loss"], device="cpu"), "y_pred": None}
 
     def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
         self.history.record("step", self._trainer.n_steps)

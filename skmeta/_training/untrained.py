@@ -19,6 +19,7 @@ from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
 from skmeta._network.network import Network
 from skmeta._network.stored import StoredNetwork
+from skmeta._runtime.device import CPU
 from skmeta._runtime.workers import Runtime
 from skmeta._training.architecture import N_TRIAL_ROWS, Architecture
 from skmeta._training.selection import Lost, Selection
@@ -26,6 +27,7 @@ from skmeta._training.selection import Lost, Selection
 # From scratch the noise is unknown, and a KL weight stands in for its variance.
 _FIRST_KL_WEIGHTS, _FEWEST_TO_CHOOSE = (0.3, 0.05, 0.01, 0.002), 8
 _FIRST_SPREAD = 0.3
+_PER_NUMBER = 10  # that a row leaves in memory. It stands for convolutions, which reuse weights
 _WIDE, _LINEAR_STDS = 64, (5.0, 1.5, 15.0)
 
 
@@ -42,6 +44,12 @@ class LearnerSpec:
         if not self.architecture.standardize:
             return Scaling.none()
         return self.scaling or Scaling.fit(rows, are_all_rows, self.architecture.is_table)
+
+    def work_per_row(self, rows: Rows) -> int:
+        """About as many multiplications as the network takes."""
+        trial = rows.select(slice(N_TRIAL_ROWS)).first(N_TRIAL_ROWS).X
+        network = self.architecture.build(trial, self.family, self.settings.seed, CPU, False)[0]
+        return sum(p.numel() for p in network.module.parameters()) + _PER_NUMBER * network.row_cost
 
     def build(
         self,

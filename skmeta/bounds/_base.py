@@ -76,7 +76,7 @@ class Terms:
         if not np.all(np.isfinite(m) & (m >= 1) & (m == np.floor(m))):
             raise ValueError("sizes must be whole numbers of rows, at least 1.")
         parts = (e, k, m, hyper_kl, len(e))
-        e_, k_, m_, h, n = (torch.tensor(part, dtype=torch.float64) for part in parts)
+        e_, k_, m_, h, n = (torch.tensor(part, dtype=torch.float64, device="cpu") for part in parts)
         return cls(e_, k_, m_, h, n, float(delta))
 
     @property
@@ -220,13 +220,18 @@ class Bound(VersionedEstimator, ABC):
 
     def _against(self, terms: Terms, suspects: np.ndarray) -> Terms:
         """Terms in which the marked tasks, which may have been seen, can only raise the bound."""
-        return replace(terms, risks=terms.risks.masked_fill(torch.tensor(suspects), 1))
+        return replace(
+            terms, risks=terms.risks.masked_fill(torch.tensor(suspects, device="cpu"), 1)
+        )
 
     def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
         """The formula, for risks that were each estimated from `n_draws` of the weights."""
         if np.isinf(n_draws).all():  # the risks are exact
             return Certified(0.0, *self._split(terms), self._events(terms))
-        delta_mc, draws = _MONTE_CARLO_SHARE * terms.delta, torch.tensor(n_draws).double()
+        delta_mc, draws = (
+            _MONTE_CARLO_SHARE * terms.delta,
+            torch.tensor(n_draws, device="cpu").double(),
+        )
         if self._is_users or self._needs_each_risk:
             safe = kl_inverse(terms.risks, (terms.n_tasks / delta_mc).log() / draws)
         else:

@@ -150,7 +150,9 @@ def _expected(terms: Terms, c: Tensor, stakes: Tensor) -> Levels:
     # Clipping a large KL would be wrong. Such a task stands for two at the largest loss instead.
     scores = torch.where(per_row <= 1, (terms.risks + per_row) / 2, 1)
     nats = -math.log(terms.delta) / float(terms.n_tasks)
-    limits = torch.tensor(fixed_stake_limit(scores.numpy(), stakes.numpy(), nats, terms._suspects))
+    limits = torch.tensor(
+        fixed_stake_limit(scores.numpy(), stakes.numpy(), nats, terms._suspects), device="cpu"
+    )
     return Levels(*((-2 * c * mean).expm1() / (-c).expm1() for mean in (scores.mean(-1), limits)))
 
 
@@ -199,7 +201,9 @@ class BettingBound(LevelledBound):
     def _in_expectation(self, terms: Terms) -> "BettingBound":
         """The lowest of that form on these terms. It holds only for other tasks than theirs."""
         constants = _CONSTANTS if self.c is None else (self.c,)
-        c, stakes = (torch.tensor(each, dtype=torch.float64) for each in (constants, _STAKES))
+        c, stakes = (
+            torch.tensor(each, dtype=torch.float64, device="cpu") for each in (constants, _STAKES)
+        )
         row, column = divmod(
             int(_expected(terms, c[:, None], stakes).transfer.argmin()), len(stakes)
         )
@@ -220,7 +224,9 @@ class BettingBound(LevelledBound):
         if terms.hyper_kl > 0:
             raise ValueError("BettingBound holds only for unseen tasks, so hyper_kl must be 0.")
         if self.stake is not None:
-            return _expected(terms, *torch.tensor([self.c, self.stake], dtype=torch.float64))
+            return _expected(
+                terms, *torch.tensor([self.c, self.stake], dtype=torch.float64, device="cpu")
+            )
         c = self._comparators()[1].constants(terms.sizes).numpy()
         risks, kls, sizes = (part.numpy() for part in (terms.risks, terms.kls, terms.sizes))
         scores = catoni(risks, kls, sizes, c, n_passes).clip(max=1)
@@ -228,7 +234,7 @@ class BettingBound(LevelledBound):
         slack = (1 / (math.e * sizes * -np.expm1(-c))).max()
         repeats = float(terms.n_tasks) / len(scores)
         limit = betting_limit(scores, terms.delta, suspects=terms._suspects, repeats=repeats)
-        return Levels(*torch.tensor([scores.mean() + slack, limit + slack]))
+        return Levels(*torch.tensor([scores.mean() + slack, limit + slack], device="cpu"))
 
     def _against(self, terms: Terms, suspects: np.ndarray) -> Terms:
         if self._is_users:

@@ -33,14 +33,19 @@ def bisect(
 
 def kl_inverse(q: ArrayLike, budget: ArrayLike) -> Tensor:
     """The largest p with kl(q, p) <= budget, rounded up. It has no gradient."""
-    parts = (torch.as_tensor(each, dtype=torch.float64).numpy(force=True) for each in (q, budget))
+    parts = (
+        torch.as_tensor(each, dtype=torch.float64, device="cpu").numpy(force=True)
+        for each in (q, budget)
+    )
     rates, nats = np.broadcast_arrays(np.minimum(next(parts), 1), next(parts))
-    return torch.tensor(bisect(lambda p: binary_kl(rates, p) > nats, rates, np.ones_like(rates)))
+    return torch.tensor(
+        bisect(lambda p: binary_kl(rates, p) > nats, rates, np.ones_like(rates)), device="cpu"
+    )
 
 
 def log_xi(n: Tensor) -> Tensor:
     """ln xi(n), where xi(n) = e^n Gamma(n + 1, n) / n^n bounds E exp(n kl) (Maurer 2004)."""
-    tail = torch.as_tensor(gammaincc(n.numpy() + 1, n.numpy()))
+    tail = torch.as_tensor(gammaincc(n.numpy() + 1, n.numpy()), device="cpu")
     exact = n + torch.lgamma(n + 1) + tail.log() - n * n.log()
     # The exact form cancels badly for large n. The series' next term is negative,
     # so stopping here errs upwards.

@@ -84,7 +84,10 @@ class Joint(LevelledBound):
         size = terms.common_size
         budget = budget + task.log_moment(size)
         n_cells = _TRAINING_CELLS if terms.training else _CERTIFYING_CELLS
-        shares = torch.linspace(0, math.pi / 2, n_cells + 1, dtype=torch.float64).sin() ** 2
+        shares = (
+            torch.linspace(0, math.pi / 2, n_cells + 1, dtype=torch.float64, device="cpu").sin()
+            ** 2
+        )
         observed = terms.invert(task, risk, budget * shares[1:], size)
         left = 2 * budget * (1 - shares[:-1])
         return Levels(observed[-1], terms.invert(environment, observed, left, terms.n_tasks).max())

@@ -15,12 +15,16 @@ class AveragedLinear(nn.Module):
     ----------
     weight : Tensor of shape (n_outputs, n_inputs + 1)
         The mean weights. The last column is the bias.
-    covariance : Tensor of shape (n_inputs + 1, n_inputs + 1)
-        Their scaled covariance.
+    covariance : Tensor of shape (n_inputs + 1, n_inputs + 1) or (n_inputs + 1,)
+        Their scaled covariance, or its diagonal part.
     floor : float
         What is added under the root.
     most_lift : float, default=None
         For a log link: ``z @ covariance @ z`` is added instead, but no more than this.
+    factors : Tensor of shape (rank, n_inputs + 1), default=None
+        The covariance's other part, ``factors.T @ diag(scales) @ factors``.
+    scales : Tensor of shape (rank,), default=None
+        They may be negative.
 
     Examples
     --------
@@ -31,21 +35,36 @@ class AveragedLinear(nn.Module):
     """
 
     covariance: Tensor
+    factors: Tensor
+    scales: Tensor
     most_lift: float | None = None
 
     def __init__(
-        self, weight: Tensor, covariance: Tensor, floor: float, most_lift: float | None = None
+        self,
+        weight: Tensor,
+        covariance: Tensor,
+        floor: float,
+        most_lift: float | None = None,
+        factors: Tensor | None = None,
+        scales: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.weight = nn.Parameter(weight.float())
         self.register_buffer("covariance", covariance.float())
+        if factors is not None and scales is not None:
+            self.register_buffer("factors", factors.float())
+            self.register_buffer("scales", scales.float())
         self.floor = floor
         self.most_lift = most_lift
 
     def forward(self, X: Tensor) -> Tensor:
         """Compute the logits for a batch of inputs."""
         z = nn.functional.pad(X, (0, 1), value=1.0)
-        variances = ((z @ self.covariance) * z).sum(1, keepdim=True).clamp(min=0)
+        product = z @ self.covariance if self.covariance.dim() == 2 else z * self.covariance
+        variances = (product * z).sum(1)
+        if hasattr(self, "factors"):
+            variances = variances + (z @ self.factors.T).square() @ self.scales
+        variances = variances[:, None].clamp(min=0)
         if self.most_lift is not None:
             return z @ self.weight.T + variances.clamp(max=self.most_lift)
         return z @ self.weight.T * torch.rsqrt(self.floor + variances)

@@ -54,12 +54,14 @@ class ExportedNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.module = module
-        self.register_buffer("center", torch.tensor(center, dtype=torch.float32))
-        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
+        self.register_buffer("center", torch.tensor(center, dtype=torch.float32, device="cpu"))
+        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32, device="cpu"))
         if offsets is not None:
-            self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.float32))
+            self.register_buffer(
+                "offsets", torch.tensor(offsets, dtype=torch.float32, device="cpu")
+            )
         if np.ndim(limit):
-            self.register_buffer("limit", torch.tensor(limit, dtype=torch.float32))
+            self.register_buffer("limit", torch.tensor(limit, dtype=torch.float32, device="cpu"))
         else:
             self.limit = limit
         self.temperature = temperature

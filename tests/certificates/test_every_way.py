@@ -301,7 +301,9 @@ def test_unguarded_the_network_would_certify_far_too_little(monkeypatch):
 
 def guises_for(way):
     if any(part in way for part in ("Regressor", "refit", "coverage")):  # they share others' checks
-        return ["whole", "grown"]
+        return ["grown"]
+    if "Display" in way or way.startswith(("adapt_many", "MetaPrior", "extract", "make_")):
+        return ["whole", "parts"]
     is_by_id = way.startswith("Grouped") and way.endswith(".certify")
     return [guise for guise in GUISES if not (is_by_id and guise == "regrouped")]
 
@@ -394,6 +396,7 @@ LEAKS = {
 
 
 @pytest.mark.parametrize("leak", LEAKS)
+@pytest.mark.usefixtures("few_steps")
 def test_a_transformer_that_saw_the_tasks_voids_their_certificates(leak):
     meta = LEAKS[leak]()
     for certificate in (meta.certificate_, meta.holdout_certificate_):
@@ -418,6 +421,7 @@ ENCODERS = {
 
 
 @pytest.mark.parametrize("steps", ENCODERS)
+@pytest.mark.usefixtures("few_steps")
 @pytest.mark.filterwarnings("ignore:.*where they are clipped")
 def test_rows_that_an_encoder_makes_alike_are_known_by_their_raw_values(steps):
     X, y, groups = coded_table()

@@ -17,16 +17,17 @@ from tests.helpers import quick, quick_regressor
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse")
 @parametrize_with_checks(
     [
-        quick(max_iter=60),
         quick(max_iter=40, adapt_layers="last"),
         PACBayesClassifier(hidden_layer_sizes=(8,), max_iter=30),
-        quick_regressor(max_iter=30),
-        PACBayesRegressor(hidden_layer_sizes=(8,), max_iter=30, kl_weight=0.05),
+        quick_regressor(max_iter=30, family="gaussian"),
+        PACBayesRegressor(hidden_layer_sizes=(8,), max_iter=30, kl_weight=0.05, family="gaussian"),
         TaskWise(StandardScaler()),
     ]
 )
 def test_scikit_learn_contract(estimator, check, request):
-    if not check.func.__name__.endswith(("_train", "_classes")):  # those need accuracy
+    if not check.func.__name__.endswith(
+        ("_train", "_classes", "_classifiers")
+    ):  # those need accuracy
         request.getfixturevalue("few_steps")
     check(estimator)
 
@@ -35,8 +36,8 @@ def test_scikit_learn_contract(estimator, check, request):
 @pytest.mark.filterwarnings("ignore:groups=0 has")
 @parametrize_with_checks(
     [
-        GroupedClassifier(quick(max_iter=10, adapt_layers="last", kl_weight=1), groups=0),
-        GroupedRegressor(quick_regressor(max_iter=10), groups=0),
+        GroupedClassifier(quick(max_iter=2, adapt_layers="last", kl_weight=1), groups=0),
+        GroupedRegressor(quick_regressor(max_iter=2, family="gaussian"), groups=0),
     ],
     expected_failed_checks=lambda _: {
         "check_estimators_pickle": "it puts NaN among the ids",

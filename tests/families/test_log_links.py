@@ -62,9 +62,14 @@ def test_the_written_out_derivatives_and_means(family):
     [slopes] = torch.autograd.grad(family.losses(logs, y).sum(), logs, create_graph=True)
     expected = slopes, torch.autograd.grad(slopes.sum(), logs)[0][:, 0]
     torch.testing.assert_close(family.slopes_and_curvatures(logs, y), expected)
-    given = logs, torch.rand(2, 4), y, None
-    by_quadrature = super(type(family), family).expected_losses(*given)
-    torch.testing.assert_close(family.expected_losses(*given), by_quadrature, atol=1e-4, rtol=1e-4)
+    given = logs, torch.rand(2, 4), y
+    nodes, weights = torch.tensor(np.array(np.polynomial.hermite_e.hermegauss(8))).float()
+    losses = family.losses(logs + nodes.view(-1, 1, 1, 1) * given[1].sqrt()[:, None], y)
+    means = torch.tensordot(weights / weights.sum(), losses, 1)
+    torch.testing.assert_close(family.expected_losses(*given), means, atol=1e-4, rtol=1e-4)
+    [slopes] = torch.autograd.grad(means.sum(), logs)
+    found = family.expected_slopes_and_curvatures(*given)[0]
+    torch.testing.assert_close(found, slopes, atol=1e-4, rtol=1e-4)
 
 
 def test_an_interval_for_a_rare_count_starts_at_zero():

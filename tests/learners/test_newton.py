@@ -1,5 +1,7 @@
 """The closed-form posterior, against autograd and torch's own Gaussians."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.distributions import MultivariateNormal, kl_divergence
@@ -7,6 +9,7 @@ from torch.distributions import MultivariateNormal, kl_divergence
 from skmeta._families.categorical import OwnClasses
 from skmeta._families.links import Logistic, OneHot
 from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
+from skmeta._learners.last_layer.sites import find_sites, regression
 
 LINKS = {"two": (Logistic(), 1, 2), "four": (OwnClasses(4), 4, 4), "own": (OneHot(1.0, 0.0), 3, 3)}
 
@@ -35,7 +38,7 @@ def test_the_mean_minimises_the_objective(name, n_rows, scale, offset):
         losses = problem.link.losses(problem.latents(shift), problem.y)
         return (losses * problem.weights).sum() + shift.square().sum() / 2
 
-    shift = find_mode(problem, problem.link.newton_steps[1], may_stop=True)[0]
+    shift = find_mode(problem, problem.link.newton_steps[1])[0]
     best = shift.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([best], max_iter=200, line_search_fn="strong_wolfe")
     optimizer.step(
@@ -48,7 +51,7 @@ def test_the_mean_minimises_the_objective(name, n_rows, scale, offset):
 @pytest.mark.parametrize("name", LINKS)
 def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows):
     problem, identity = problem_of(name, n_rows), torch.eye(6).double()
-    shift, precision = find_mode(problem, 5, may_stop=False)
+    shift, precision = find_mode(problem, 5)
     explained = precision.root.mT @ precision.root
     covariance = identity - explained if precision.is_by_rows else explained
     posterior = MultivariateNormal(shift, covariance[:, None])
@@ -62,7 +65,7 @@ def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows)
 
 def test_for_two_classes_the_covariance_is_laplaces():
     problem = problem_of("two", 30)
-    shift, precision = find_mode(problem, 25, may_stop=True)
+    shift, precision = find_mode(problem, 25)
 
     def objective(w):
         losses = problem.link.losses(problem.latents(w.expand(2, 1, 6)), problem.y)
@@ -70,3 +73,31 @@ def test_for_two_classes_the_covariance_is_laplaces():
 
     hessian = torch.autograd.functional.hessian(objective, shift[0, 0])
     torch.testing.assert_close((precision.root.mT @ precision.root)[0], hessian.inverse())
+
+
+@pytest.mark.parametrize("n_rows", [4, 30])
+def test_the_written_out_gradient_is_that_of_the_regressions_evidence(n_rows):
+    problem = problem_of("two", n_rows)
+    targets, curvatures = torch.randn_like(problem.offsets), torch.rand_like(problem.weights) + 0.1
+    problem = replace(problem, weights=problem.weights + 0.1)
+    features, offsets = (t.clone().requires_grad_() for t in (problem.features, problem.offsets))
+    noise = torch.diag_embed(1 / (problem.weights * curvatures))
+    evidence = MultivariateNormal(offsets[:, 0], features @ features.mT + noise)
+    expected = torch.autograd.grad(evidence.log_prob(targets[:, 0]).sum(), (features, offsets))
+    torch.testing.assert_close(regression(problem, targets, curvatures).gradients(), expected)
+
+
+@pytest.mark.parametrize("n_rows", [4, 30])
+@pytest.mark.parametrize("name", ["two", "four"])
+def test_the_sites_lead_to_the_posterior_that_adapting_finds(name, n_rows, monkeypatch):
+    problem = problem_of(name, n_rows)
+    monkeypatch.setattr(type(problem.link), "newton_steps", (60, 60))
+    found = regression(problem, *find_sites(problem, averaged=False))
+    shift, precision = find_mode(problem, 60)
+    variances = row_variances(problem.features, precision.root, float(precision.is_by_rows))
+    torch.testing.assert_close(
+        (found.shift, found.latents, found.variances),
+        (shift, problem.latents(shift), variances),
+        atol=3e-3,
+        rtol=0,
+    )

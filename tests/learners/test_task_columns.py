@@ -13,7 +13,7 @@ def test_only_columns_that_name_tasks_are_hidden():
     X, sizes = torch.tensor(X), np.full(20, 8)
     rows = TaskRows(X.flatten(0, 1), torch.zeros(160), None, None, None, 8 * np.arange(20), sizes)
     columns = TaskColumns(rows)
-    changed = (columns.hide(X, columns.draw(20, rng)) != X).float()
+    changed = (columns.hide(X, torch.tensor(columns.draw(20, rng))) != X).float()
     assert changed.sum((0, 1)).nonzero().tolist() == [[1]]
     assert set(changed[..., 1].mean(1).tolist()) == {0, 1}
 

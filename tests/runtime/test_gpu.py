@@ -22,7 +22,8 @@ def convolutional():
 
 
 @pytest.mark.parametrize("make_module", [lambda: None, convolutional], ids=["dense", "vmap"])
-@pytest.mark.parametrize(("layers", "graph"), [("all", False), ("all", True), ("last", False)])
+@pytest.mark.parametrize("graph", [False, True])
+@pytest.mark.parametrize("layers", ["all", "last"])
 def test_the_gpu_agrees_with_the_cpu(make_module, layers, graph):
     tasks, new = (load_digits_tasks(20, subset=part, random_state=0) for part in ("train", "new"))
     module = make_module()
@@ -51,6 +52,7 @@ def test_a_module_that_cannot_be_captured_still_trains(tasks):
     with pytest.warns(UserWarning, match="without a CUDA graph"):
         meta = quick(module=Branching(5, 2), device="cuda", cuda_graph=True).fit(tasks)
     assert meta.n_iter_ == 30
+    assert torch.randn(2, device="cuda").isfinite().all()  # the default generator has recovered
 
 
 def test_a_model_fitted_on_the_gpu_loads_with_the_gpu_hidden(tasks, fresh, tmp_path):

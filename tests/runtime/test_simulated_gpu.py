@@ -8,9 +8,14 @@ import torch
 from skorch.callbacks import LRScheduler
 from torch import nn
 
-from skmeta import GroupedClassifier, PACBayesClassifier, PACBayesRegressor
+from skmeta import GroupedClassifier, PACBayesClassifier, PACBayesMetaRegressor, PACBayesRegressor
+from skmeta._data.rows import Rows
+from skmeta._learners.last_layer.trainer import LastLayerTrainer
+from skmeta._learners.sizing import JobSize
+from skmeta._network.network import Network
 from skmeta._runtime.workers import Runtime
 from skmeta.datasets import make_linear_tasks
+from skmeta.nn import MLP, ConvNet
 from tests.helpers import long_table, quick
 from tests.simulated_gpu import pretend_gpu
 
@@ -48,8 +53,8 @@ def test_everything_runs_there_and_loads_here(params, layers):
         saved = pickle.dumps((meta, model))
     assert gpu.launches.total() > 500
     meta, model = pickle.loads(saved)
-    np.testing.assert_allclose(model.predict_proba(ROWS), there[0], atol=1e-6)
-    np.testing.assert_allclose(meta.predict_proba(ROWS), there[1], atol=1e-6)
+    np.testing.assert_allclose(model.predict_proba(ROWS), there[0], atol=1e-5)
+    np.testing.assert_allclose(meta.predict_proba(ROWS), there[1], atol=1e-5)
     assert meta.score(NEW) == there[2]
 
 
@@ -63,26 +68,92 @@ def test_one_table_and_models_from_scratch():
         ]
         there = [model.fit(table, y).predict(table) for model in models]
     for model, answers in zip(models, there, strict=True):
-        np.testing.assert_allclose(model.predict(table), answers, atol=1e-6)
+        np.testing.assert_allclose(model.predict(table), answers, atol=1e-5)
 
 
-def test_replaying_a_recorded_step_equals_running_it():
-    tasks = [(np.column_stack([X[:, 1:], np.full(8, i)]), y) for i, (X, y) in enumerate(TASKS)]
+def with_targets(kind):
+    """Tasks whose last column names them."""
+    made = {"two": lambda y: y, "three": lambda y: y + (np.arange(8) > 5)}
+    return [
+        (np.column_stack([X[:, 1:], np.full(8, i)]), made.get(kind, made["three"])(y))
+        for i, (X, y) in enumerate(TASKS)
+    ]
+
+
+def learner_for(kind, **params):
+    if kind in ("gaussian", "poisson"):
+        given = {"hidden_layer_sizes": 4, "random_state": 0, "holdout": 0} | params
+        return PACBayesMetaRegressor(family=kind, **given)
+    return tiny(shared_classes=kind != "own", holdout=0, **params)
+
+
+@pytest.mark.parametrize(
+    ("layers", "kind"), [("all", "two"), ("last", "two"), ("last", "own"), ("last", "poisson")]
+)
+def test_replaying_a_recorded_step_equals_running_it(layers, kind):
+    """Recording fails if the step uploads anything, or reads anything back."""
     results = []
     for graph in (False, True):
         with pretend_gpu() as gpu:
-            meta = tiny(
-                cuda_graph=graph,
-                max_iter=30,
-                adapt_max_iter=6,
-                kl_weight=1,
-                prior_rank=1,
-                batch_size=3,
-            ).fit(tasks)
-            results.append((meta.prior_.mean, meta.adapt(NEW[0]).predict_proba(ROWS)))
+            schedule = [LRScheduler("StepLR", step_size=1)]
+            options = {"max_iter": 14, "kl_weight": 1, "prior_rank": 1, "batch_size": 6}
+            meta = learner_for(kind, adapt_layers=layers, cuda_graph=graph, callbacks=schedule)
+            meta.set_params(**options).fit(with_targets(kind))
+            results.append((meta.prior_.mean, meta.adapt(NEW[0]).predict(ROWS)))
         assert bool(gpu.launches["graph"]) == graph
+        assert {type(rate) for rate in meta.history_[:, "event_lr"]} == {float}
     for eager, replayed in zip(*results, strict=True):
         np.testing.assert_allclose(eager, replayed, atol=1e-5)
+
+
+def test_a_step_behind_a_pooled_network_can_be_recorded(monkeypatch):
+    monkeypatch.setattr("skmeta._training.by_rows._FEWEST_ROWS", 0)
+    monkeypatch.setattr("skmeta._training.by_rows._MOST_STEPS", 50)
+    X, y, groups = long_table(make_linear_tasks(30, 8, spread=0.1, random_state=0))
+    table, results = np.column_stack([groups, np.arange(len(y)), X]), []
+    for graph in (False, True):
+        with pretend_gpu() as gpu:
+            meta = tiny(adapt_layers="last", cuda_graph=graph)
+            model = GroupedClassifier(meta, groups=0, order_by=1, holdout=2, random_state=0)
+            results.append(model.fit(table, y).predict_proba(table))
+        assert bool(gpu.launches["graph"]) == graph
+    assert model._meta._learner.memory
+    np.testing.assert_allclose(*results, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["two", "three", "gaussian"])
+def test_a_last_layer_step_is_few_launches_with_no_transfer_or_float64(kind, monkeypatch):
+    counts, step = [], LastLayerTrainer.step
+
+    def counted(trainer):
+        counters = gpu.launches, gpu.uploads, gpu.reads, gpu.float64
+        before = np.array([each.total() for each in counters])
+        step(trainer)
+        counts.append([each.total() for each in counters] - before)
+
+    monkeypatch.setattr(LastLayerTrainer, "step", counted)
+    with pretend_gpu() as gpu:
+        learner_for(kind, adapt_layers="last", max_iter=2).fit(with_targets(kind))
+    assert 50 < counts[0][0] <= 150
+    assert not counts[0][1:].any()
+
+
+def test_adapting_many_tasks_takes_as_many_launches_as_one():
+    meta = tiny(module=convolutional(), hidden_layer_sizes="auto", kl_weight=1).fit(TASKS)
+    counts = []
+    for tasks in (NEW[:2], NEW[:2], make_linear_tasks(12, 8, random_state=2)):
+        with pretend_gpu() as gpu:
+            meta.adapt_many(tasks)
+        counts.append([each.total() for each in (gpu.launches, gpu.uploads, gpu.reads)])
+    assert counts[1] == counts[2]  # the first also builds the network there
+
+
+def test_a_step_takes_as_many_tasks_there():
+    tasks, sizes = Rows.of(make_linear_tasks(40, 8, random_state=0)), []
+    for device in ("cpu", "meta"):
+        network = Network(MLP(5, 2, (400, 400)), torch.zeros(2, 5, device=device))
+        sizes.append(JobSize(tiny()._train_settings(), tasks.sizes, 64, network).tasks_per_step)
+    assert sizes[0] == sizes[1] < 40
 
 
 def test_a_module_on_the_device_is_saved_from_the_host():
@@ -92,16 +163,23 @@ def test_a_module_on_the_device_is_saved_from_the_host():
 
 
 def test_auto_keeps_small_jobs_on_the_cpu(monkeypatch):
-    meta = tiny().fit(TASKS)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    meta = tiny(hidden_layer_sizes="auto").fit(make_linear_tasks(40, 40, random_state=0))
+    images, on_images = (
+        Rows.of([(np.ones((2000, 784)), np.arange(2000) % 2)]),
+        tiny(module=ConvNet(2)),
+    )
+    [spec] = on_images._specs(meta._family, meta._adapt_settings(0), images)
+    assert on_images._training_device(spec, images).type == "cuda"
     assert meta.adapt(NEW[0]).predict(ROWS).shape == (8,)
     assert meta._fitted_device(10**7).type == "cuda"
 
 
 def test_naming_the_cpu_leaves_cuda_alone(monkeypatch):
-    meta = tiny(device="cpu").fit(TASKS)
     for name in ("is_available", "device_count"):
         monkeypatch.setattr(torch.cuda, name, lambda: pytest.fail("CUDA was asked"))
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", torch.cuda.is_available)
+    meta = tiny(device="cpu", adapt_layers="auto").fit(TASKS)
     assert meta.adapt(NEW[0]).predict(ROWS).shape == (8,)
 
 

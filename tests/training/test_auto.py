@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 from skorch.callbacks import Callback
 from torch import nn
 
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
+from skmeta._learners.trainer import Trainer
 from skmeta.datasets import load_digits_tasks, make_linear_tasks
 from tests.certificates.test_soundness import flip
 from tests.helpers import quick
@@ -83,3 +85,48 @@ def test_with_no_task_held_out_the_choice_is_paid_for(tasks, monkeypatch):
     )
     monkeypatch.setattr(LastLayerHyperPosterior, "draw", lambda self, seed: 0.0)
     assert auto(holdout=0).fit(tasks).certificate_.hyper_kl == pytest.approx(np.log(2))
+
+
+def runs_of(monkeypatch):
+    """Each trainer that ran, with its last step."""
+    runs, take = {}, Trainer.round
+
+    def noting(self, n_steps):
+        runs[type(self).__name__] = self.n_steps + n_steps
+        return take(self, n_steps)
+
+    monkeypatch.setattr(Trainer, "round", noting)
+    return runs
+
+
+def same_names(n_tasks, size):
+    X, y = load_digits(return_X_y=True)
+    rows = np.random.default_rng(0).integers(len(y), size=(n_tasks, size))
+    return list(zip(X[rows], y[rows], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("tasks", "expected"),
+    [
+        (load_digits_tasks(10, 100, random_state=0), "BlindTrainer"),
+        (same_names(30, 40), "LastLayerTrainer"),
+        (make_linear_tasks(4, 1000, random_state=0), "AllLayersTrainer"),
+    ],
+    ids=["permuted labels", "many small tasks", "few large tasks"],
+)
+def test_the_shape_of_the_data_rules_learners_out(tasks, expected, monkeypatch):
+    runs = runs_of(monkeypatch)
+    auto(holdout=1, max_iter=10, adapt_max_iter=2).fit(tasks)
+    assert list(runs) == [expected]
+
+
+def test_a_learner_that_is_behind_is_dropped_early(monkeypatch):
+    runs = runs_of(monkeypatch)
+    auto(holdout=1, max_iter=150, adapt_max_iter=10).fit(make_linear_tasks(30, 80, random_state=0))
+    assert runs == {"LastLayerTrainer": 150, "AllLayersTrainer": 30}
+
+
+def test_a_module_with_no_last_layer_trains_whatever_the_shape():
+    module = nn.Sequential(nn.Linear(64, 10), nn.Tanh())
+    meta = auto(module=module, max_iter=10).fit(load_digits_tasks(6, 100, random_state=0))
+    assert meta.adapt_layers_ == "all"

@@ -20,13 +20,15 @@ from skmeta._estimators.functions import unwrap
 from skmeta._estimators.grouped.effects import NEW
 from skmeta._estimators.grouped.encoder import Context, TableEncoder
 from skmeta._estimators.grouped.frame import find
+from skmeta._estimators.grouped.solved import Solved
 from skmeta._estimators.grouped.store import RowStore
 from skmeta._estimators.grouped.table import Table, TaskRuns
 from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._learners.base import Keep
 from skmeta._runtime.memory import require_memory
 
 _NUMBERS_AT_ONCE = 2**22
-_KEPT_BYTES, _MANY_ROWS = 2**27, 10**4
+_MANY_ROWS = 10**4
 
 
 def raw_of(steps: Steps, table: Table) -> np.ndarray | None:
@@ -114,20 +116,22 @@ class Server:
         return replace(self, keys=self.keys[kept], folds=self.folds[kept])
 
     @cached_property
-    def _solved(self) -> dict[tuple[int, int], Any]:
-        """The latest predictors, by their task's key and its number of rows."""
-        return {}
+    def _solved(self) -> Solved:
+        return Solved()
+
+    def _keeper(self, keys: np.ndarray, sizes: np.ndarray) -> Keep | None:
+        """A batch leaves its tasks' predictors behind, for as long as they push no others out."""
+        if not self._solved.has_room(self.meta._learner.model_bytes(sizes)):
+            return None
+        return lambda task, found: self._solved.put(int(keys[task]), int(sizes[task]), found)
 
     def _of_one_task(self, table: Table, store: RowStore, n_rows: int) -> torch.Tensor:
-        meta, solved, version = self.meta, self._solved, (int(table.keys[0]), n_rows)
-        if (predictor := solved.get(version)) is None:
+        meta, key = self.meta, int(table.keys[0])
+        if (predictor := self._solved.get(key, n_rows)) is None:
             support = store.of(table.keys[:1])
             [predictor] = meta._learner.predictors(support, meta._runtime(support))
-            most = _KEPT_BYTES // meta._learner.model_bytes(np.array([_MANY_ROWS]))
-            for old in list(solved)[: most // 2 + 1] if len(solved) > most else ():
-                solved.pop(old, None)
             if n_rows:
-                solved[version] = predictor
+                self._solved.put(key, n_rows, predictor)
         outputs = meta._learner.outputs(
             predictor, self.encoded(table), meta._fitted_device(len(table.keys))
         )
@@ -183,7 +187,8 @@ class Server:
             support = store.of(keys)
             y = np.zeros(len(rows), support.y.dtype)
             query = Rows(self.encoded(part), y, sizes, offset=part.offsets)
-            found = learner.query_outputs(support, query, meta._runtime(support, query))
+            runtime, keep = meta._runtime(support, query), self._keeper(keys, support.sizes)
+            found = learner.query_outputs(support, query, runtime, keep=keep)
             outputs = found.new_empty(1, found.shape[1], len(costs)) if outputs is None else outputs
             outputs[:, :, rows] = found
         return outputs  # type: ignore[return-value]

@@ -98,4 +98,4 @@ def _fit(
     spread: float, kl_weights: np.ndarray, solver: Any, stack: np.ndarray, rows: Rows
 ) -> FixedStack:
     wider = replace(solver, prior=widened(solver.prior, solver.network, spread))
-    return wider.fixed(solver.on_device(rows), torch.tensor(kl_weights[stack]))
+    return wider.fixed(solver.on_device(rows), torch.tensor(kl_weights[stack], device="cpu"))

@@ -9,7 +9,7 @@ from skmeta._learners.gaussians import Prior, log_density_ratio
 from skmeta._learners.settings import HyperWidths
 from skmeta._network.network import Network
 from skmeta._runtime.device import to_float64, zeros
-from skmeta._runtime.seeds import generator, normal
+from skmeta._runtime.seeds import seeded_normal
 
 # Spreads are in units of 1 / sqrt(fan-in). Without a floor, one that collapsed early in
 # training would have no gradient to grow back with.
@@ -39,7 +39,7 @@ class HyperPosterior(nn.Module):
         self.offset = nn.Parameter(zeros(n_weights, device=device))
         self.layer_spreads = nn.Parameter(self._sum_by_layer(zeros(n_weights, device=device)))
         self.weight_spreads = nn.Parameter(zeros(n_weights, device=device))
-        first = normal((rank, n_weights), generator(seed, device), device)
+        first = seeded_normal((rank, n_weights), seed, device)
         self.factors = nn.Parameter(_FIRST_FACTORS * first)
         self._parts = (self.offset, self.layer_spreads, self.weight_spreads, self.factors)
         self._counts = [part.numel() for part in self._parts]
@@ -96,6 +96,6 @@ class HyperPosterior(nn.Module):
     def draw(self, seed: int) -> tuple[Prior, float]:
         """One prior, and its price max(0, ln Q(u) - ln P(u)), which replaces the hyper-KL."""
         device = self._network.device
-        noise = normal((self.size,), generator(seed, device), device)
+        noise = seeded_normal((self.size,), seed, device)
         theta, z = to_float64(self._theta()), to_float64(noise)
         return self.prior(noise), max(0.0, log_density_ratio(theta, z, self.widths))

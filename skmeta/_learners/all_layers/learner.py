@@ -1,7 +1,7 @@
 """The paper's learner: a Gaussian over every trainable weight, fitted by gradient steps."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -112,26 +112,43 @@ class AllLayersSolver(Solver):
         return self._tempered(self.prior.weights(shift), rows)
 
     def gibbs(self, rows: TaskRows) -> tuple[GaussianStack, np.ndarray]:
-        prior, constants = self.prior, self.learner.constants
         moved = self.learner.settings.n_prior_rows(rows.sizes)
-        if moved.any():
-            first = self._descend(prior, rows.first(moved))
-            centre = GaussianStack.of(self.network, prior, first.shift, first.scale)
+        first = self._descend(self.prior, rows.first(moved) if moved.any() else rows)
+        return self._gibbs_from(first.shift, first.scale, rows)
+
+    def _gibbs_from(
+        self, shift: Tensor, scale: Tensor, rows: TaskRows
+    ) -> tuple[GaussianStack, np.ndarray]:
+        """Given the posterior from the rows that move the prior, or from all if none do."""
+        prior, constants = self.prior, self.learner.constants
+        if (moved := self.learner.settings.n_prior_rows(rows.sizes)).any():
+            centre = GaussianStack.of(self.network, prior, shift, scale)
             prior = Prior(centre.mean, constants.narrowing * centre.std, prior.factors[:0])
-            posteriors = self._descend(
-                prior, rows, torch.ones(1), constants.second_stage_steps, rows.sizes - moved
+            second = self._descend(
+                prior,
+                rows,
+                torch.ones(1, device="cpu"),
+                constants.second_stage_steps,
+                rows.sizes - moved,
             )
-        else:
-            posteriors = self._descend(prior, rows)
-        shift, scale = posteriors.shift, posteriors.scale
+            shift, scale = second.shift, second.scale
         kls = gaussian_kl(to_float64(shift), to_float64(scale)).clamp(min=0)
         return GaussianStack.of(self.network, prior, shift, scale), kls.cpu().numpy()
 
     def both(self, rows: TaskRows) -> tuple[WeightStack, GaussianStack, np.ndarray]:
-        gibbs, kls = self.gibbs(rows)
-        if self.learner.settings.n_prior_rows(rows.sizes).any():
-            return self.fixed(rows), gibbs, kls
-        return self._tempered(gibbs.mean, rows), gibbs, kls
+        moved, n_steps = self.learner.settings.n_prior_rows(rows.sizes), self.learner.n_steps
+        if not moved.any():
+            gibbs, kls = self.gibbs(rows)
+            return self._tempered(gibbs.mean, rows), gibbs, kls
+        has_room = self.network.tasks_at_once(
+            min(rows.sizes.max(), self.learner.settings.batch_size)
+        ) >= 2 * len(rows)
+        if not has_room or rows.weights is not None or n_steps(moved)[0] != n_steps(rows.sizes)[0]:
+            return self.fixed(rows), *self.gibbs(rows)
+        twice = replace(rows, starts=np.tile(rows.starts, 2), sizes=np.append(rows.sizes, moved))
+        found, count = self._descend(self.prior, twice), len(rows)
+        fixed = self._tempered(self.prior.weights(found.shift[:count]), rows)
+        return fixed, *self._gibbs_from(found.shift[count:], found.scale[count:], rows)
 
     def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
         posteriors, device, levels = self._descend(self.prior, rows), self.network.device, []
@@ -158,7 +175,9 @@ class AllLayersSolver(Solver):
         settings, constants, family = learner.settings, learner.constants, learner.family
         weights = settings.kl_weight if kl_weights is None else kl_weights
         schedule = constants.rounds(n_steps or int(learner.n_steps(rows.sizes)[0]))
-        counts = torch.tensor(rows.sizes if sizes is None else sizes, dtype=torch.float64)
+        counts = torch.tensor(
+            rows.sizes if sizes is None else sizes, dtype=torch.float64, device="cpu"
+        )
         comparator = settings.bound._comparators()[1]
 
         seed = derive(settings.seed, Stream.ADAPTATION)
@@ -166,7 +185,8 @@ class AllLayersSolver(Solver):
             prior.n_coordinates, seed, device, constants.noise_slack, sum(schedule)
         )
         descent = Descent(self.network, rows, noise, family, settings.batch_size, constants)
-        step = GraphedStep(partial(descent.step, prior), device, self.cuda_graph)
+        is_graphed = self.cuda_graph and n_steps is None  # the second stage is too short for it
+        step = GraphedStep(partial(descent.step, prior), device, is_graphed)
         risks, kls = torch.full_like(counts, family.chance_risk), torch.zeros_like(counts)
         for index, n_round in enumerate(schedule):
             prices = (weights * family.dispersion) * task_prices(

@@ -11,7 +11,8 @@ from skmeta._learners.gaussians import Prior
 from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import of_tasks
 from skmeta._network.network import Network
-from skmeta._runtime.device import full_precision, to_device, to_float64, to_numpy
+from skmeta._runtime.device import to_device, to_float64, to_numpy
+from skmeta._runtime.precision import full_precision
 from skmeta._runtime.seeds import normal
 
 
@@ -34,7 +35,7 @@ class WeightStack(FixedStack):
 
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
         network, weights = self.network, of_tasks(self.weights, tasks)
-        if network.dense is not None and network.device.type != "mps":
+        if network.dense is not None and network.device.type == "cpu":
             weights, X = weights.double(), X.double()  # or rounding ties an answer to its batch
         with full_precision(network.device):
             outputs = to_float64(network.outputs(weights, X))
@@ -96,13 +97,19 @@ class GaussianStack(GibbsStack):
                 mean, std = of_tasks(self.mean, tasks), of_tasks(self.std, tasks)
                 return network.dense.sampled_outputs(mean, std.square(), X, z)
             outputs: list[Tensor] = []
-            for task, rows in zip(tasks.tolist(), X, strict=True):
+            count = max(1, network.tasks_at_once(1) // n_rows)
+            given = (
+                of_tasks(each, tasks)[:, None] for each in (self.mean, self.std, self.factor_scale)
+            )
+            for mean, std, scale, rows in zip(*(t.split(count) for t in (*given, X)), strict=True):
                 if not outputs or not share_draws:
-                    z, factor_z = noise(n_rows, network.n_weights), noise(n_rows, rank)
-                weights = torch.addcmul(self.mean[task], self.std[task], z)
-                weights.addmm_(factor_z * self.factor_scale[task], self.factors)
-                outputs.append(network.outputs(weights, rows[:, None])[..., 0].T)
-            return torch.stack(outputs)
+                    shape = 1 if share_draws else len(rows), n_rows
+                    z, factor_z = noise(*shape, network.n_weights), noise(*shape, rank)
+                weights = torch.addcmul(mean, std, z).flatten(0, 1)
+                weights.addmm_((factor_z * scale).flatten(0, 1), self.factors)
+                found = network.outputs(weights, rows.flatten(0, 1)[:, None])
+                outputs.append(found[..., 0].unflatten(0, (-1, n_rows)).mT)
+            return torch.cat(outputs)
 
     def unstack(self) -> list[RandomWeights]:
         parts = map(to_numpy, (self.mean, self.std, self.factor_scale))

@@ -16,14 +16,17 @@ from skmeta._learners.all_layers.descent import Descent
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.all_layers.noise import TrainingNoise
+from skmeta._learners.gaussians import Prior
 from skmeta._learners.trainer import Trainer
 from skmeta._learners.validation import fit_shrinkage
+from skmeta._runtime.adam import Adam
 from skmeta._runtime.cuda_graph import GraphedStep
-from skmeta._runtime.device import zeros
+from skmeta._runtime.device import to_device, zeros
 from skmeta._runtime.seeds import Stream, derive
 
 POSTERIOR_BYTES = 2**29
 _CATCH_UP_ROUNDS = 3
+_USUAL = CANDIDATES[3]
 
 
 class _WaitingPosteriors:
@@ -63,23 +66,11 @@ class AllLayersTrainer(Trainer):
         self._shrinkage: Shrinkage | None = None
         seed = derive(self.learner.settings.seed, Stream.FACTORS)
         self.hyper = self._hyper_class(network, rank, self.settings.widths, seed)
-        self.optimizer = self._make_optimizer()
+        self.optimizer = Adam(self.hyper.parameters(), self.settings.learning_rate, eps=1e-12)
         self._n_coordinates = network.n_weights + rank
         self._waiting = _WaitingPosteriors(len(self.rows), self._n_coordinates, network.device)
         self._hyper_noise = self._noise(1, self.hyper.size)
         self._tasks = np.zeros(0, dtype=int)
-
-    def _make_optimizer(self) -> torch.optim.Optimizer:
-        device, rate = self.network.device, self.settings.learning_rate
-        graphed = self.runtime.cuda_graph and device.type == "cuda"
-        return torch.optim.Adam(
-            self.hyper.parameters(),
-            lr=zeros(device=device) + rate if graphed else rate,
-            betas=(0.9, 0.99),
-            eps=1e-12,
-            fused=device.type != "meta",
-            capturable=graphed,
-        )
 
     def _noise(self, n_tasks: int, size: int) -> TrainingNoise:
         seed, slack = int(self._rng.integers(2**32)), self.learner.constants.noise_slack
@@ -101,7 +92,7 @@ class AllLayersTrainer(Trainer):
             learner.constants,
         )
         if self._task_columns:
-            self._hidden = self._task_columns.draw(count, self._rng)
+            self._hidden = to_device(self._task_columns.draw(count, self._rng), self.network.device)
             self._descent.hide_columns = partial(self._task_columns.hide, hidden=self._hidden)
         self._task_weights = zeros(count, device=self.network.device)
         self._hyper_price = zeros(device=self.network.device)
@@ -121,7 +112,8 @@ class AllLayersTrainer(Trainer):
         if len(self._tasks) < len(self._pool):
             self._next_tasks()
         if self._task_columns:  # in place, for a CUDA graph
-            self._hidden.copy_(self._task_columns.draw(len(self._hidden), self._rng))
+            hidden = self._task_columns.draw(len(self._hidden), self._rng)
+            self._hidden.copy_(torch.from_numpy(hidden))
         self._follow_tangent(pace)
         self._risks, self._kls = self._descent.run(self._step, n_steps)
 
@@ -132,6 +124,23 @@ class AllLayersTrainer(Trainer):
         self._choice = choose(learner, tasks, candidates, self.runtime)
         self.learner = learner = replace(learner, family=self._choice.family or learner.family)
         self._shrinkage = fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
+
+    def glimpse(self, tasks: Rows) -> AllLayersLearner:
+        learner = self._at_the_centre()
+        choice = choose(learner, tasks, [_USUAL], self.runtime)
+        return self._as_chosen(
+            replace(learner, family=choice.family or learner.family), self.hyper.prior(), choice
+        )
+
+    def _as_chosen(
+        self, learner: AllLayersLearner, prior: Prior, choice: Choice
+    ) -> AllLayersLearner:
+        return replace(
+            learner,
+            prior=widened(prior, self.network, choice.extra_spread).stored(),
+            settings=replace(learner.settings, kl_weight=choice.kl_weight),
+            temperatures=choice.temperatures,
+        )
 
     def _at_the_centre(self) -> AllLayersLearner:
         return replace(self.learner, family=self.family, prior=self.hyper.prior().stored())
@@ -149,14 +158,7 @@ class AllLayersTrainer(Trainer):
             prior, hyper_kl = self.hyper.draw(draw_seed)
             # The chosen candidate is one more hyper-parameter, under a uniform hyper-prior.
             hyper_kl += math.log(len(self._candidates)) if self._choice else 0.0
-        learner = replace(
-            learner,
-            prior=widened(prior, self.network, choice.extra_spread).stored(),
-            settings=replace(learner.settings, kl_weight=choice.kl_weight),
-            shrinkage=shrinkage,
-            temperatures=choice.temperatures,
-        )
-        return learner, hyper_kl
+        return replace(self._as_chosen(learner, prior, choice), shrinkage=shrinkage), hyper_kl
 
     def _put_aside(self) -> None:
         if len(self._tasks):

@@ -11,8 +11,8 @@ from torch.nn.functional import cross_entropy, one_hot
 from skmeta._families.links import OneHot, few_shot_terms
 from skmeta._learners.kl_price import Tangent
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.trainer import LastLayerTrainer
-from skmeta._runtime.device import to_device, to_numpy
+from skmeta._learners.last_layer.trainer import Batch, LastLayerTrainer, Slopes
+from skmeta._runtime.device import to_numpy
 from skmeta._runtime.hashing import hash_rows
 from skmeta.nn import SkipMLP
 
@@ -54,28 +54,29 @@ class BlindTrainer(LastLayerTrainer):
     def _hyper_price(self, tangent: Tangent) -> float:
         return super()._hyper_price(tangent) + self._crowding_price
 
-    def _terms(
-        self, features: Tensor, y: Tensor, weights: Tensor, sizes: Tensor, price: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _draw(self) -> dict[str, np.ndarray]:
+        """Half of the tasks keep only some rows as support, so that few rows are provided for."""
+        batch = super()._draw()
+        weights = batch["weights"]
+        part = self._rng.uniform(0, 2, (len(weights), 1)).clip(min=_FEWEST_KEPT)
+        return batch | {"kept": (self._rng.random(weights.shape) < part) & (weights > 0)}
+
+    def _slopes(self, batch: Batch) -> Slopes:
+        (features, y), weights = self._rows_of(batch), batch["weights"]
         coordinates = self.hyper.head().coordinates(features)
         labels = one_hot(y, self.learner.family.n_classes) * (weights > 0)[..., None].float()
-        risks, kls = self._left_out_terms(coordinates, y, labels, weights)
+        risks, kls = self._left_out_terms(coordinates, y, labels, weights, batch["kept"])
         loss = risks.mean()
         if self._crowding_price < 1:  # or it would only learn the training classes better
             one_shot = self._one_shot_loss(coordinates, y, labels, weights)
             loss = loss + (1 - self._crowding_price) * one_shot
-        return loss, risks, kls
+        return Slopes([loss], None, lambda: [risks, kls])
 
     def _left_out_terms(
-        self, coordinates: Tensor, y: Tensor, labels: Tensor, weights: Tensor
+        self, coordinates: Tensor, y: Tensor, labels: Tensor, weights: Tensor, kept: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The loss on each row of the ridge regression on other rows of its task, and the KL.
-
-        Half of the tasks keep only some rows as support, so that few rows are provided for too.
-        """
+        """The loss on each row of the ridge regression on other `kept` rows, and the KL."""
         ridge, scale, averaging, _ = self._settings()
-        kept_part = self._rng.uniform(0, 2, (len(y), 1)).clip(min=_FEWEST_KEPT)
-        kept = to_device(self._rng.random(y.shape) < kept_part, y.device) & (weights > 0)
         labels = labels * kept[..., None]
         counts = labels.sum(1, keepdim=True)
         extra = few_shot_terms(counts)[0]

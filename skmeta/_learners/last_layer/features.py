@@ -50,15 +50,15 @@ class Shared(nn.Module):
 
     def __init__(self, body: nn.Module, device: torch.device) -> None:
         super().__init__()
-        # float64 keeps rounding from tying a row's answer to its batch. But it slows convolutions,
-        # and users' own layers may make float32 tensors.
+        # float64 keeps rounding from tying a row's answer to its batch. But it slows convolutions
+        # and GPUs, and users' own layers may make float32 tensors.
         is_plain = all(
             type(layer).__module__.startswith(("torch.nn.", "skmeta.nn"))
             and not isinstance(layer, Adapter)
             and not isinstance(layer, _CONVOLUTIONS)
             for layer in body.modules()
         )
-        self.dtype = torch.float64 if is_plain and device.type != "mps" else torch.float32
+        self.dtype = torch.float64 if is_plain and device.type == "cpu" else torch.float32
         self.body = move(body.requires_grad_(False), torch.device("cpu"), self.dtype)
 
     def forward(self, X: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class FewShotTrainer(BlindTrainer):
         self._waiting = unseen_classes.sample_of_classes(self.tasks, classes, _WAITING, self._rng)
         self._verdict: Verdict | None = None
         self._plain: tuple[Head, Verdict] | None = None
-        self._all_rows, self._is_validated = self.rows, len(self._waiting) < 2
+        self._all_weights, self._is_validated = self._row_weights, len(self._waiting) < 2
         if self._is_validated:
             return
         if isinstance(self.network.trainable[-1], SkipMLP):
@@ -45,8 +45,7 @@ class FewShotTrainer(BlindTrainer):
             self.hyper.start_from(std.where(std > 0, _FIRST_HIDDEN / len(std) ** 0.5))
         is_waiting = np.isin(classes, classes[[rows[0] for rows in self._waiting]])
         if 2 * is_waiting.sum() < len(classes):
-            weights = to_device(1 - is_waiting.astype(np.float32), self.network.device)
-            self.rows = replace(self.rows, weights=weights)
+            self._row_weights = ~is_waiting
 
     def _plain_heads(self) -> list[Head]:
         """On the row's features as they are standardised, and in the proportions that they had."""
@@ -75,7 +74,7 @@ class FewShotTrainer(BlindTrainer):
     def _validate(self) -> None:
         for layer in self.fresh_norms:
             layer.eval()
-        self._is_validated, self.rows = True, self._all_rows
+        self._is_validated, self._row_weights = True, self._all_weights
         self._verdict = self._judge(self.hyper.head(), self._waiting, is_plain=False)
         if self._plain and len(self._waiting) >= _FEWEST_TO_COMPARE:
             gains = self._judge(self._plain[0], self._waiting).losses - self._verdict.losses

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from skmeta._families.base import HeadRecipe
 from skmeta._learners.last_layer.learner import LastLayerLearner, fading
-from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
-from skmeta._learners.last_layer.trainer import LastLayerTrainer
-from skmeta._runtime.device import to_device
+from skmeta._learners.last_layer.newton import Problem, row_variances
+from skmeta._learners.last_layer.sites import find_sites, regression
+from skmeta._learners.last_layer.trainer import Batch, LastLayerTrainer, Slopes, task_means
 
 # The pooled network has done the shared part, so the last layer starts narrow and moves little.
 _RECIPE = HeadRecipe(10.0, 3.0, 150, most_steps=150, first_std=0.25, mean_pace=0.07)
@@ -51,48 +51,46 @@ class ForwardTrainer(LastLayerTrainer):
         memory, power = (2 * self.hyper.link_settings[:2]).exp()
         return _FIRST_MEMORY * memory, _FIRST_FADING * power
 
-    def _step_terms(self, price: float) -> tuple[Tensor, Tensor, Tensor]:
-        rows, window, link, family = self.rows, self._window, self.learner.link, self.family
+    def _draw(self) -> dict[str, np.ndarray]:
+        rows, window = self.rows, self._window
         cuts = self._rng.choice(self._cuts, self._n_tasks)
-        tasks, device = self._owners[cuts], rows.y.device
+        tasks = self._owners[cuts]
         places = cuts[:, None] + np.arange(-window, max(_FEWEST_AHEAD, window // 2))
         starts = rows.starts[tasks, None]
         inside = (places >= starts) & (places < starts + rows.sizes[tasks, None])
         places = np.where(inside, places, starts)
         self._sizes = np.maximum(inside[:, :window].sum(1), 1)
-        index, weights = to_device(self._order[places], device), to_device(inside, device).float()
-        sizes = weights[:, window:].sum(1)
-        weights = weights if rows.weights is None else weights * rows.weights[index]
-        features = self.hyper.features(rows.X[index.flatten()]).unflatten(0, index.shape)
-        head, y, worth = (
-            self.hyper.head(),
-            rows.y[index],
-            1 / (self.learner.price * family.dispersion),
-        )
-        coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
-        known = worth * weights[:, :window]
+        batch = self._batch(self._order[places], inside, inside[:, window:].sum(1))
         if self.tasks.time is not None:
             ends = np.searchsorted(self._visits, self._visits[places[:, :window]], side="right")
-            ages = to_device((cuts[:, None] - ends).clip(min=0), device)
-            known = known * fading(ages, *self._memory()) + 1e-12
-        problem = Problem(
-            link, coordinates[:, :window], offsets[..., :window], y[:, :window], known
-        )
-        with torch.no_grad():
-            shift = find_mode(replace(problem), link.newton_steps[0], may_stop=False)[0]
-        latents, gradient, precision = problem.linearise(shift)
-        shift = problem.step(shift, latents, gradient, -precision.solve(gradient))
+            batch["ages"] = (cuts[:, None] - ends).clip(min=0)
+        return batch
 
-        ahead, y, weights = coordinates[:, window:], y[:, window:], weights[:, window:]
-        means = offsets[..., window:] + shift @ ahead.mT
+    def _slopes(self, batch: Batch) -> Slopes:
+        (features, y), head, window = self._rows_of(batch), self.hyper.head(), self._window
+        link, family, parts = self.learner.link, self.family, batch["parts"]
+        coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
+        known, weights = self._worth * batch["weights"][:, :window], batch["weights"][:, window:]
+        if "ages" in batch:
+            known = known * fading(batch["ages"], *self._memory())
+        given = coordinates[:, :window], offsets[..., :window], y[:, :window], known
+        sites = find_sites(Problem(link, *given), averaged=False)
+        found = regression(Problem(link, *given), *sites)
+        shift, precision, ahead, y = (
+            found.shift,
+            found.precision,
+            coordinates[:, window:],
+            y[:, window:],
+        )
+        means = offsets[..., window:].baddbmm(shift, ahead.mT)
         variances = row_variances(ahead, precision.root, float(precision.is_by_rows))
         outputs = link.predictive(means, variances)[:, : family.n_outputs]
-        risks = (family.losses(outputs, y) * weights).sum(1) / sizes
+        risks = task_means(family.losses(outputs, y), weights, parts)
         with torch.no_grad():
-            if (of_noise := family.noise_losses(means, variances, y, worth * weights)) is not None:
-                self._noise_risks.append((of_noise * weights).sum() / sizes.sum())
-            kls = precision.kls(shift).clamp(min=0)
-        return risks.mean() / family.dispersion, risks, kls
+            losses = family.noise_losses(means, variances, y, self._worth * weights)
+            self._add_noise(losses, weights, parts)
+        loss = self.learner.price * self._worth * risks.mean()
+        return Slopes([loss], None, lambda: [risks, precision.kls(shift).clamp(min=0)])
 
     def _current_learner(self) -> LastLayerLearner:
         learner = super()._current_learner()

@@ -12,7 +12,7 @@ from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.settings import HyperWidths
 from skmeta._network.network import Network, as_channels_last, call_with
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
-from skmeta._runtime.seeds import Stream, derive, generator, normal
+from skmeta._runtime.seeds import Stream, derive, seeded_normal
 
 _FIRST_LEVEL = 0.7  # the bias's standard deviation
 _NARROW_FACTORS = 0.7
@@ -47,31 +47,32 @@ class LastLayerHyperPosterior(nn.Module):
         self._centres = {
             k: p.detach().clone() for k, p in body.named_parameters() if p.requires_grad
         }
-        if learner.channels_last:
-            self._centres = {k: as_channels_last(p) for k, p in self._centres.items()}
+        self._laid_out = as_channels_last if learner.channels_last else lambda weight: weight
         self._units = [units[k] for k in self._centres]
         self._mean = to_device(learner.prior.mean, device)
         self._unit = to_device(learner.prior.std, device)
-        self._first = torch.full_like(self._unit, recipe.first_std)
-        self._first[-1] = max(recipe.first_std, _FIRST_LEVEL)
+        self._first = recipe.first_std * self._unit
+        self._first[-1] = max(recipe.first_std, _FIRST_LEVEL) * self._unit[-1]
         self._factor_unit = recipe.first_std / _FIRST_LEVEL * self._unit
         self.offsets = nn.ParameterList(map(torch.zeros_like, self._centres.values()))
         self.mean = nn.Parameter(torch.zeros_like(self._mean))
         self.spreads = nn.Parameter(torch.zeros_like(self._unit))
         seed = derive(learner.settings.seed, Stream.FACTORS)
         self.factors = nn.Parameter(
-            _FIRST_FACTORS * normal((rank, len(self._unit)), generator(seed, device), device)
+            _FIRST_FACTORS * seeded_normal((rank, len(self._unit)), seed, device)
         )
         self.overall_spread = nn.Parameter(zeros(1, device=device))
         self.link_settings = nn.Parameter(zeros(4, device=device))
 
     def start_from(self, std: Tensor) -> None:
         """Take these standard deviations for the last layer's weights, and narrow factors."""
-        self._first, self._factor_unit = std / self._unit, _NARROW_FACTORS * std
+        self._first, self._factor_unit = std, _NARROW_FACTORS * std
 
     def shared_weights(self) -> dict[str, Tensor]:
         parts = zip(self._centres.items(), self.offsets, self._units, strict=True)
-        return {name: centre.add(offset, alpha=unit) for (name, centre), offset, unit in parts}
+        return {
+            k: self._laid_out(centre.add(offset, alpha=unit)) for (k, centre), offset, unit in parts
+        }
 
     def fresh_batch_norms(self) -> list[nn.Module]:
         """Those that have seen no data. With no statistics to freeze, they learn them in `fit`."""
@@ -83,8 +84,8 @@ class LastLayerHyperPosterior(nn.Module):
         return with_constant(call_with(self._body[0], self.shared_weights(), X))
 
     def head(self) -> Head:
-        std = self._first * self._unit * (self.spreads + self.overall_spread).exp()
-        mean = self._mean + self._recipe.mean_pace * self._unit * self.mean
+        std = self._first * (self.spreads + self.overall_spread).exp()
+        mean = self._mean.addcmul(self._unit, self.mean, value=self._recipe.mean_pace)
         return Head(Prior(mean, std, self._factor_unit * self.factors))
 
     def _theta(self) -> Tensor:
@@ -98,13 +99,26 @@ class LastLayerHyperPosterior(nn.Module):
         ]
 
     def trainable_kl(self) -> Tensor:
-        return self._theta().square().sum() / (2 * self.widths.prior**2)
+        parts, units = zip(*self._parts(), strict=True)
+        lengths = torch.stack(torch._foreach_norm(torch._foreach_mul(parts, units)))
+        return lengths.square().sum() / (2 * self.widths.prior**2)
+
+    def set_gradients(self, outputs: list[Tensor], slopes: list[Tensor], price: Tensor) -> None:
+        """Those of a loss with these `slopes` in the `outputs`, plus `price` times the KL."""
+        parts, units = zip(*self._parts(), strict=True)
+        totals = torch._foreach_mul(parts, [(unit / self.widths.prior) ** 2 for unit in units])
+        torch._foreach_mul_(totals, price)
+        found = torch.autograd.grad(outputs, parts, slopes, allow_unused=True)
+        used = [i for i, each in enumerate(found) if each is not None]
+        torch._foreach_add_([totals[i] for i in used], [found[i] for i in used])
+        for part, total in zip(parts, totals, strict=True):
+            part.grad = total
 
     @torch.no_grad()
     def draw(self, seed: int) -> float:
         """Move to one draw of u, and return its price, max(0, ln Q(u) - ln P(u))."""
         theta = self._theta()
-        noise = normal(theta.shape, generator(seed, theta.device), theta.device)
+        noise = seeded_normal(theta.shape, seed, theta.device)
         parts = self._parts()
         for (part, unit), z in zip(parts, noise.split([p.numel() for p, _ in parts]), strict=True):
             part.add_(z.view(part.shape), alpha=self.widths.posterior / unit)

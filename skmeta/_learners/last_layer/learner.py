@@ -21,10 +21,13 @@ from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network, as_channels_last, split_frozen
 from skmeta._runtime.device import to_device, to_float64, to_numpy, working_set, zeros
 from skmeta._runtime.kept import kept_per_device
+from skmeta._runtime.memory import require_memory
 from skmeta._runtime.workers import Runtime
 from skmeta.nn import AveragedLinear
 
 _MOST_TASKS_AT_ONCE = 1024
+_COPIES_PER_LATENT = 24  # at the peak of the line search
+_SHRINK_IT = "Use a sample of the task's rows, or fewer columns or classes."
 _SHARPENINGS, _SHARPENING_STD = np.linspace(-2, 2, 21), 0.4  # in logarithms
 _MOST_PADDING = 2  # a stack's largest task has at most this many times the smallest one's rows
 
@@ -102,7 +105,8 @@ class LastLayerLearner(Learner):
         return np.full_like(sizes, min(self.settings.max_iter or most, most))
 
     def stacks(self, sizes: np.ndarray, network: Network) -> Iterator[np.ndarray]:
-        order, width = np.argsort(-sizes, kind="stable"), sum(self.prior.factors.shape)
+        order = np.argsort(-sizes, kind="stable")
+        width = sum(self.prior.factors.shape) + self.family.n_outputs
         moves = self.settings.n_prior_rows(sizes) > 0
         while len(order):
             largest = sizes[order[0]]
@@ -146,22 +150,33 @@ class LastLayerLearner(Learner):
     def as_module(
         self, predictor: LinearPosterior, order: np.ndarray | slice
     ) -> tuple[nn.Module, float]:
-        head, kept = self.head_on(torch.device("cpu")), predictor.kept
-        basis = torch.cat([head.prior.std.diag(), head.prior.factors])
-        parts = (
-            predictor.shift if predictor.present is None else predictor.shift[order],
-            predictor.root,
+        head, averaging = self.head_on(torch.device("cpu")), self.link.averaging
+        std, factors = head.prior.std, head.prior.factors
+
+        def in_weights(values: np.ndarray) -> Tensor:
+            own, along = torch.tensor(values, device="cpu").double().split(factors.shape[::-1], 1)
+            return own * std + along @ factors
+
+        weights = in_weights(
+            predictor.shift if predictor.present is None else predictor.shift[order]
         )
-        shift, root = (torch.tensor(part).double() @ basis for part in parts)
-        explained, prior_covariance = root.T @ root, basis.T @ basis
-        covariance = self.link.averaging * (
-            kept * prior_covariance - explained if kept else explained
+        weights, root = (
+            weights if head.is_blind else head.prior.mean + weights,
+            in_weights(predictor.root),
         )
-        if head.is_blind:  # dividing by the coordinates' length goes under the same root
-            weights, covariance, floor = shift, prior_covariance + covariance, 0.0
-        else:
-            weights, floor = head.prior.mean + shift, 1.0
-        layer = AveragedLinear(self.link.outputs(weights), covariance, floor, self.link.most_lift)
+        # A blind head divides by the coordinates' length, which goes under the same root.
+        of_prior, of_root = (
+            averaging * predictor.kept + head.is_blind,
+            -averaging if predictor.kept else averaging,
+        )
+        layer = AveragedLinear(
+            self.link.outputs(weights),
+            of_prior * std.square(),
+            float(not head.is_blind),
+            self.link.most_lift,
+            torch.cat([factors, root]),
+            std.new_tensor([of_prior] * len(factors) + [of_root] * len(root)),
+        )
         return replace_layer(self.network.module(self.weights), self.last_layer, layer), 1.0
 
     def model_bytes(self, sizes: np.ndarray) -> int:
@@ -178,6 +193,7 @@ class LastLayerLearner(Learner):
         # A layer without a bias has no place for the weight of the constant feature.
         rows = np.hstack([places[id(p)] for p in layer.parameters() if p.requires_grad])
         rows, (rank, _) = rows[-(len(self.prior.mean) or 1) :], self.prior.factors.shape
+        require_memory(4 * len(rows) * rank * start, "The prior's factors", "Lower prior_rank.")
         std, factors = np.zeros_like(self.weights), np.zeros((len(rows), rank, start), np.float32)
         for latent, row in enumerate(rows):
             std[row], factors[latent][:, row] = (
@@ -228,7 +244,7 @@ class LastLayerSolver(Solver):
 
     def _solve(self, problem: Problem) -> tuple[Tensor, Precision]:
         n_steps = int(self.learner.n_steps(np.zeros(1, dtype=int))[0])
-        shift, precision = find_mode(problem, n_steps, may_stop=True)
+        shift, precision = find_mode(problem, n_steps)
         if not (precision.is_accurate and shift.isfinite().all()):
             raise ValueError(
                 "A task's last layer cannot be solved, as its inputs are too large or not finite. "
@@ -238,6 +254,12 @@ class LastLayerSolver(Solver):
         return shift, precision
 
     def _problem(self, rows: TaskRows, n_latents: int) -> Problem:
+        n_rows, width = int(rows.sizes.max()), sum(self.learner.prior.factors.shape)
+        numbers = (
+            n_rows * (4 * width + _COPIES_PER_LATENT * n_latents) + 5 * min(n_rows, width) ** 2
+        )
+        what = f"Adapting on {n_rows:,} rows with {width:,} features and {n_latents:,} outputs"
+        require_memory(8 * len(rows) * numbers, what, _SHRINK_IT, rows.y.device)
         [block] = rows.blocks(rows.sizes, rows.sizes.max())
         features = to_float64(block.X)
         device, places = features.device, to_device(block.rows, rows.y.device)

@@ -7,7 +7,6 @@ Laplace's, the inverse of I + features.T diag(weights * curvatures) features.
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -29,11 +28,19 @@ class Problem:
     y: Tensor
     weights: Tensor
 
+    @property
+    def is_by_rows(self) -> bool:
+        """Whether there are fewer of them than coordinates, so that it is solved in their space."""
+        return self.features.shape[1] <= self.features.shape[2]
+
     @cached_property
-    def gram(self) -> Tensor | None:
-        """Rows against rows, if there are fewer of them than coordinates."""
-        n_rows, n_coordinates = self.features.shape[1:]
-        return self.features @ self.features.mT if n_rows <= n_coordinates else None
+    def gram(self) -> Tensor:
+        return self.features @ self.features.mT
+
+    @cached_property
+    def identity(self) -> Tensor:
+        features = self.features
+        return torch.eye(min(features.shape[1:]), dtype=features.dtype, device=features.device)
 
     def linearise(self, shift: Tensor) -> tuple[Tensor, Tensor, "Precision"]:
         """The latents at `shift`, and the objective's gradient and precision there."""
@@ -56,19 +63,22 @@ class Problem:
 
     def step(self, shift: Tensor, latents: Tensor, gradient: Tensor, direction: Tensor) -> Tensor:
         """Move along `direction`. A whole step can overshoot where the loss is nearly straight."""
-        with torch.no_grad():
-            along, squared = self.on_rows(direction), self.dot(direction, direction)
-            lengths = torch.tensor(_STEP_LENGTHS, dtype=shift.dtype, device=shift.device)
-            lengths = lengths.view(-1, 1, 1, 1)
-            if not self.link.curvature_is_exact:
-                bend = (self.link.curvatures_along(latents, along) * self.weights).sum(1)
-                bend = bend[:, None, None] + squared + 1e-30
-                lengths = lengths * -self.dot(gradient, direction) / bend
-            risks = (self.link.losses(latents + lengths * along, self.y) * self.weights).sum(2)
-            penalties = lengths * (self.dot(shift, direction) + lengths * squared / 2)
-            best = (risks[..., None, None] + penalties).argmin(0, keepdim=True)
-            length = lengths.expand(-1, len(shift), -1, -1).gather(0, best)[0]
-        return shift + length * direction
+        along, squared = self.on_rows(direction), self.dot(direction, direction)
+        lengths = self._lengths
+        if not self.link.curvature_is_exact:
+            bend = (self.link.curvatures_along(latents, along) * self.weights).sum(1)
+            bend = bend[:, None, None] + squared + 1e-30
+            lengths = lengths * -self.dot(gradient, direction) / bend
+        risks = (self.link.losses(latents + lengths * along, self.y) * self.weights).sum(2)
+        penalties = lengths * (self.dot(shift, direction) + lengths * squared / 2)
+        best = (risks[..., None, None] + penalties).argmin(0, keepdim=True)
+        return shift + lengths.expand(-1, len(shift), -1, -1).gather(0, best)[0] * direction
+
+    @cached_property
+    def _lengths(self) -> Tensor:
+        features = self.features
+        lengths = torch.tensor(_STEP_LENGTHS, dtype=features.dtype, device=features.device)
+        return lengths.view(-1, 1, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -79,7 +89,7 @@ class _DualProblem(Problem):
         return super().dot(self.on_rows(a), b)
 
     def on_rows(self, shift: Tensor) -> Tensor:
-        return shift @ cast(Tensor, self.gram)
+        return shift @ self.gram
 
     def from_rows(self, values: Tensor) -> Tensor:
         return values
@@ -89,16 +99,14 @@ class Precision:
     """The posterior's inverse covariance, factorised in the smaller of rows and coordinates."""
 
     def __init__(self, problem: Problem, curvatures: Tensor) -> None:
-        self._problem, gram = problem, problem.gram
-        self._roots = (problem.weights.sqrt() * (curvatures + 1e-12).sqrt())[:, None]
-        self.is_by_rows = gram is not None
-        if gram is None:
-            scaled = problem.features * self._roots.mT
-            matrix = scaled.mT @ scaled
+        self._problem, self.is_by_rows = problem, problem.is_by_rows
+        # Of the rows' precisions, as (tasks, 1, rows). At 0 a root would have no gradient.
+        self.roots = (problem.weights * curvatures).clamp(min=1e-30).sqrt()[:, None]
+        if self.is_by_rows:
+            self._matrix = problem.identity.addcmul(self.roots.mT * problem.gram, self.roots)
         else:
-            matrix = self._roots.mT * gram * self._roots
-        self._identity = torch.eye(matrix.shape[1], dtype=matrix.dtype, device=matrix.device)
-        self._matrix = matrix + self._identity
+            scaled = problem.features * self.roots.mT
+            self._matrix = problem.identity.baddbmm(scaled.mT, scaled)
         self._factor, self._failed = torch.linalg.cholesky_ex(self._matrix)
 
     @property
@@ -109,25 +117,29 @@ class Precision:
 
     def solve(self, gradient: Tensor) -> Tensor:
         if not self.is_by_rows:
-            return torch.cholesky_solve(gradient.mT, self._factor).mT
-        on_rows = self._roots * self._problem.on_rows(gradient)
-        solved = torch.cholesky_solve(on_rows.mT, self._factor).mT
-        return gradient - self._problem.from_rows(self._roots * solved)
+            return self._divided(gradient)
+        solved = self._divided(self.roots * self._problem.on_rows(gradient))
+        return gradient - self._problem.from_rows(self.roots * solved)
+
+    def _divided(self, values: Tensor) -> Tensor:
+        # `cholesky_solve` has no kernel on MPS, and no batched one on CUDA.
+        half = torch.linalg.solve_triangular(self._factor, values.mT, upper=False)
+        return torch.linalg.solve_triangular(self._factor.mT, half, upper=True).mT
 
     @cached_property
-    def _inverse_factor(self) -> Tensor:
-        return torch.linalg.solve_triangular(self._factor, self._identity, upper=False)
+    def inverse_factor(self) -> Tensor:
+        return torch.linalg.solve_triangular(self._factor, self._problem.identity, upper=False)
 
     @property
     def root(self) -> Tensor:
         """The covariance is I - root.T @ root if `is_by_rows`, and root.T @ root otherwise."""
         if not self.is_by_rows:
-            return self._inverse_factor
-        return (self._inverse_factor * self._roots) @ self._problem.features
+            return self.inverse_factor
+        return (self.inverse_factor * self.roots) @ self._problem.features
 
     def kls(self, shift: Tensor) -> Tensor:
         """Each task's KL from the prior. The same formula holds by rows and by coordinates."""
-        trace = self._inverse_factor.square().sum((1, 2)) - len(self._identity)
+        trace = self.inverse_factor.square().sum((1, 2)) - self._factor.shape[1]
         log_determinant = 2 * self._factor.diagonal(dim1=1, dim2=2).log().sum(1)
         return (shift.square().sum((1, 2)) + shift.shape[1] * (trace + log_determinant)) / 2
 
@@ -138,19 +150,18 @@ def row_variances(features: Tensor, root: Tensor, kept: float) -> Tensor:
     return (kept * features.square().sum(2) - explained if kept else explained).clamp(min=1e-12)
 
 
-def find_mode(problem: Problem, n_steps: int, *, may_stop: bool) -> tuple[Tensor, Precision]:
+def find_mode(problem: Problem, n_steps: int) -> tuple[Tensor, Precision]:
     """Newton's method. If the curvature is inexact, it preconditions conjugate gradients."""
-    n_rows, n_coordinates = problem.features.shape[1:]
-    if n_rows <= n_coordinates:
+    if problem.is_by_rows:
         problem = _DualProblem(*(getattr(problem, field.name) for field in fields(problem)))
-    shift = problem.offsets.new_zeros(*problem.offsets.shape[:2], min(n_rows, n_coordinates))
+    shift = problem.offsets.new_zeros(*problem.offsets.shape[:2], len(problem.identity))
     previous = None
     for _ in range(n_steps):
         latents, gradient, precision = problem.linearise(shift)
         newton = precision.solve(gradient)
         decrement = problem.dot(gradient, newton)
         is_done = decrement < _CONVERGED
-        if may_stop and is_done.all():
+        if is_done.all():
             break
         direction = -newton
         if previous is not None and not problem.link.curvature_is_exact:

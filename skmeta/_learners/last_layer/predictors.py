@@ -84,7 +84,7 @@ class LinearStack(FixedStack, GibbsStack):
             chances = self.link.answer_chances(*self._moments(block.tasks, block.X))
             if chances is None:
                 return super().risks(rows, costs, generator, share_draws)
-            for answer, outputs in enumerate(torch.eye(chances.shape[1])):
+            for answer, outputs in enumerate(torch.eye(chances.shape[1], device="cpu")):
                 cost = costs(block.rows, outputs[:, None].expand(chances.shape))
                 sums[block.tasks] += (cost * to_numpy(chances[:, answer]) * block.counted).sum(1)
         return (sums / rows.sizes).clip(max=1), np.full(len(rows), np.inf)

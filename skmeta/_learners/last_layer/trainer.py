@@ -1,7 +1,8 @@
-"""Meta-training for the last-layer learner: gradients through each task's closed-form posterior."""
+"""Meta-training for the last-layer learner: each task's posterior has a closed form."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -15,13 +16,30 @@ from skmeta._learners.kl_price import Tangent, price_of_a_nat
 from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
+from skmeta._learners.last_layer.newton import Problem
+from skmeta._learners.last_layer.sites import find_sites, regression
 from skmeta._learners.sizing import JobSize, LastLayerJobSize
 from skmeta._learners.trainer import Trainer
 from skmeta._learners.validation import FEWEST_ROWS, fit_shrinkage, targets_of, validation_episodes
 from skmeta._network.blueprint import Blueprint
-from skmeta._runtime.device import to_device, to_numpy, zeros
-from skmeta._runtime.seeds import Stream, derive, generator, normal
+from skmeta._runtime.adam import Adam
+from skmeta._runtime.cuda_graph import GraphedStep
+from skmeta._runtime.device import to_numpy, zeros
+from skmeta._runtime.feed import Feed
+
+Batch = dict[str, Tensor]  # the rows' "places" and "weights", the tasks' "parts", and more
+
+
+class Slopes(NamedTuple):
+    """A loss's, in some `outputs` of the hyper-posterior."""
+
+    outputs: list[Tensor]
+    slopes: Any
+    report: Callable[[], list[Tensor]]  # each task's risk and KL, which few steps are asked for
+
+
+def task_means(losses: Tensor, weights: Tensor, parts: Tensor) -> Tensor:
+    return (losses * weights).sum(1) * parts * len(parts)
 
 
 class NoLastLayer(ValueError):
@@ -43,27 +61,23 @@ class LastLayerTrainer(Trainer):
         sizes = np.minimum(self.tasks.sizes, size.rows_per_task)
         self.learner = learner = self._untrained(int(np.median(sizes)))
         self._validation: Rows | None = None
-        self._noise_risks: list[Tensor] = []
         self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths, recipe)
-        self.optimizer = torch.optim.Adam(
-            self.hyper.parameters(),
-            settings.learning_rate,
-            betas=(0.9, 0.99),
-            fused=network.device.type != "meta",
-        )
-        self._noise = generator(derive(learner.settings.seed, Stream.META_TRAINING), network.device)
+        self.optimizer = Adam(self.hyper.parameters(), settings.learning_rate)
+        self._row_weights = None if self.rows.weights is None else to_numpy(self.rows.weights)
+        # What changes between rounds, or is summed over one, stays where a graph can refer to it.
+        self._worth, self._kl_price, self._noise_sum = zeros(3, device=network.device)
+        self._sums_noise, self._width = False, int(sizes.max())
         self.fresh_norms = self.hyper.fresh_batch_norms()
         # The bound sees a large task as one minibatch, but all its rows are evidence for the prior.
         self._seen_at_once = sizes.sum() / self.tasks.sizes.sum()
         self._sizes = np.full(size.tasks_per_step, learner.usual_size)
-        self._kls = torch.ones(size.tasks_per_step, dtype=torch.float64)
+        self._kls = torch.ones(size.tasks_per_step, dtype=torch.float64, device="cpu")
         self._risks = self.family.chance_risk * self._kls
         if settings.kl_weight is None:
             # It comes from the bound and the sizes alone, so it adds nothing to the hyper-KL.
             own = learner.settings
-            weight = self._price(self._tangent()[0]) / price_of_a_nat(
-                own.bound, learner.usual_size, own.delta
-            )
+            price = self._tangent()[0].prices.mean().item() * learner.usual_size
+            weight = price / price_of_a_nat(own.bound, learner.usual_size, own.delta)
             self.learner = replace(learner, settings=replace(own, kl_weight=weight))
 
     def _job_size(self) -> JobSize:
@@ -101,96 +115,111 @@ class LastLayerTrainer(Trainer):
     def _hyper_price(self, tangent: Tangent) -> float:
         return self._seen_at_once * tangent.hyper_price
 
-    def _price(self, tangent: Tangent) -> float:
-        return float(tangent.prices.numpy() @ self._sizes / len(self._sizes))
+    def train_on(self, pool: np.ndarray) -> None:
+        super().train_on(pool)
+        self._feed = Feed(self.network.device)
+        self._step = GraphedStep(self.step, self.network.device, self.runtime.cuda_graph)
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
-        tangent, _ = self._tangent()
-        price, hyper_price = self._price(tangent), self._hyper_price(tangent)
+        self._kl_price.fill_(self._hyper_price(self._tangent()[0]))
+        self._worth.fill_(1 / (self.learner.price * self.family.dispersion))
+        self._feed.load([self._draw() for _ in range(n_steps)])
+        self._noise_sum.zero_()
         for layer in self.fresh_norms:
             layer.train()
         for _ in range(n_steps):
-            with torch.enable_grad():
-                loss, risks, kls = self._step_terms(price)
-                self.optimizer.zero_grad()
-                (loss + hyper_price * self.hyper.trainable_kl()).backward()
-            self.after_gradients()
-            self.optimizer.step()
+            self._step()
         for layer in self.fresh_norms:
             layer.eval()
-        self._risks, self._kls = torch.stack([risks, kls]).detach().cpu().double()
+        self._n_summed = n_steps
+        self._risks, self._kls = torch.stack(self._report()).detach().cpu().double()
 
-    def _step_terms(self, price: float) -> tuple[Tensor, Tensor, Tensor]:
-        return self._terms(*self._minibatch(), price)
+    def step(self) -> None:
+        """It reads nothing from the host, and nothing back."""
+        with torch.enable_grad():
+            outputs, slopes, self._report = self._slopes(next(self._feed))
+        self.hyper.set_gradients(outputs, slopes, self._kl_price)
+        self.after_gradients()
+        self.optimizer.step()
 
-    def _minibatch(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Features (tasks, rows, inputs), targets, the rows' weights, and the tasks' sizes."""
+    def _draw(self) -> dict[str, np.ndarray]:
+        """The `Batch` of one step. Padding has the weight 0."""
         count, rows = min(self.size.tasks_per_step, len(self._pool)), self.rows
         if len(self._queue) < count:
             self._queue = self._rng.permutation(self._pool)
         tasks, self._queue = self._queue[:count], self._queue[count:]
-        self._sizes = np.minimum(rows.sizes[tasks], self.size.rows_per_task)
-        columns = np.arange(self._sizes.max())
+        self._sizes, columns = np.minimum(rows.sizes[tasks], self._width), np.arange(self._width)
         shifted = self._rng.integers(rows.sizes[tasks])[:, None] + columns
-        places = to_device(
-            rows.starts[tasks, None] + shifted % rows.sizes[tasks, None], rows.y.device
-        )
-        weights = to_device((columns < self._sizes[:, None]).astype(np.float32), places.device)
-        sizes = weights.sum(1)
-        X, columns_of_tasks = rows.X[places], self._task_columns
-        if columns_of_tasks:
-            X = columns_of_tasks.hide(X, columns_of_tasks.draw(count, self._rng))
-        features = self.hyper.features(X.flatten(0, 1)).unflatten(0, places.shape)
-        return (
-            features,
-            rows.y[places],
-            weights if rows.weights is None else weights * rows.weights[places],
-            sizes,
-        )
+        places = rows.starts[tasks, None] + shifted % rows.sizes[tasks, None]
+        batch = self._batch(places, columns < self._sizes[:, None], self._sizes)
+        if self._task_columns:
+            batch["hidden"] = self._task_columns.draw(count, self._rng)
+        return batch
 
-    def _terms(
-        self, features: Tensor, y: Tensor, weights: Tensor, sizes: Tensor, price: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The loss, and each task's Gibbs risk and KL. Gradients pass the last Newton step."""
-        head, link, dispersion = self.hyper.head(), self.learner.link, self.family.dispersion
+    def _batch(
+        self, places: np.ndarray, counted: np.ndarray, sizes: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        weights = counted if self._row_weights is None else counted * self._row_weights[places]
+        parts = (1 / (len(sizes) * sizes)).astype(np.float32)  # of a row, in the step's mean
+        return {"places": places, "weights": weights.astype(np.float32), "parts": parts}
+
+    def _rows_of(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Features (tasks, rows, inputs), and targets."""
+        places = batch["places"]
+        X, y = (each.index_select(0, places.flatten()) for each in (self.rows.X, self.rows.y))
+        if "hidden" in batch:
+            X = self._task_columns.hide(X.unflatten(0, places.shape), batch["hidden"]).flatten(0, 1)
+        return self.hyper.features(X).unflatten(0, places.shape), y.view_as(places)
+
+    def _slopes(self, batch: Batch) -> Slopes:
+        (features, y), head, link = self._rows_of(batch), self.hyper.head(), self.learner.link
         coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
-        problem = Problem(
-            link, coordinates, offsets, y, weights / (self.learner.price * dispersion)
-        )
+        weights, parts = batch["weights"], batch["parts"]
         with torch.no_grad():
-            shift = find_mode(replace(problem), link.newton_steps[0], may_stop=False)[0]
-        latents, gradient, precision = problem.linearise(shift)
-        shift = problem.step(shift, latents, gradient, -precision.solve(gradient))
-        variances = row_variances(coordinates, precision.root, float(precision.is_by_rows))
-        noise = normal(latents.shape, self._noise, latents.device)
-        latents = problem.latents(shift)
-        losses = link.expected_losses(latents, variances, y, noise)
-        with torch.no_grad():
-            of_noise = self.family.left_out_noise_losses(latents, variances, y, problem.weights)
-            if of_noise is not None:
-                self._noise_risks.append((of_noise * weights).sum() / sizes.sum())
-        risks, kls = (losses * weights).sum(1) / sizes, precision.kls(shift)
-        return (risks / dispersion + price * kls / sizes).mean(), risks, kls
+            problem = Problem(link, coordinates, offsets, y, self._worth * weights)
+            found = regression(problem, *find_sites(problem, averaged=True))
+            factors = -self.learner.price * parts[:, None, None]
+            slopes = [factors * each for each in found.gradients()]
+            if self.family.noise_has_shape:
+                given = found.latents, found.variances, y, problem.weights
+                self._add_noise(self.family.left_out_noise_losses(*given), weights, parts)
+
+        def report() -> list[Tensor]:
+            losses = link.expected_losses(found.latents, found.variances, y)
+            return [task_means(losses, weights, parts), found.precision.kls(found.shift)]
+
+        return Slopes([coordinates, offsets], slopes, report)
+
+    def _add_noise(self, losses: Tensor | None, weights: Tensor, parts: Tensor) -> None:
+        if losses is not None:
+            self._noise_sum += (losses * weights).sum() / parts.reciprocal().mean()
+            self._sums_noise = True
 
     def _noise_risk(self) -> float:
-        risks, self._noise_risks = self._noise_risks, []
-        return torch.stack(risks).mean().item() if risks else super()._noise_risk()
+        return (
+            self._noise_sum.item() / self._n_summed if self._sums_noise else super()._noise_risk()
+        )
 
     def validate(self, tasks: Rows) -> None:
         self._validation = tasks
         self.learner = replace(self.learner, shrinkage=self._calibrate(tasks))
 
-    def _calibrate(self, tasks: Rows) -> Shrinkage:
-        """Widen the family as far as these tasks call for, and give the prior's own shrinkage."""
+    def glimpse(self, tasks: Rows) -> LastLayerLearner:
+        """With a family that is as wide as these tasks call for."""
         learner = self._current_learner()
-        if self.family.has_noise:
-            levels = validation_episodes(tasks, learner, self.network, fewest=FEWEST_ROWS[:2])
-            outputs = torch.cat(
-                [learner.query_outputs(*level, self.runtime) for level in levels], 2
-            )
-            query = Rows.followed_by(*(level.query for level in levels))
-            self.family = self.family.widened(outputs, *targets_of(query, self.family))
-            learner = replace(learner, family=self.family)
+        if not self.family.has_noise:
+            return learner
+        levels = validation_episodes(tasks, learner, self.network, fewest=FEWEST_ROWS[:2])
+        outputs = torch.cat([learner.query_outputs(*level, self.runtime) for level in levels], 2)
+        query = Rows.followed_by(*(level.query for level in levels))
+        return replace(
+            learner, family=self.family.widened(outputs, *targets_of(query, self.family))
+        )
+
+    def _calibrate(self, tasks: Rows) -> Shrinkage:
+        """Widen the family, and give the prior's own shrinkage."""
+        learner = self.glimpse(tasks)
+        self.family = learner.family
         return fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
 
     def finish(self, draw_seed: int | None) -> tuple[LastLayerLearner, float | None]:

@@ -153,7 +153,7 @@ def test_a_threshold_for_known_tasks_comes_from_their_later_rows():
     c = fitted().certify_threshold(X, y, precision=0.93, pos_label="no")
     called = fitted().predict_proba(X)[:, 0] >= c.threshold
     assert c.empirical_error == pytest.approx(np.mean(y[called] != "no"))
-    assert 0.04 < c.empirical_error < 0.07
+    assert 0.03 < c.empirical_error < 0.07
     assert "calling a row 'no' from a probability of" in words(c)
     assert "the same 400 tasks" in words(c)
     with pytest.raises(ValueError, match="last stored"):

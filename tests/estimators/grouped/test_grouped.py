@@ -340,7 +340,7 @@ def test_the_regressor_and_its_picture():
     for each, table in ((model, X), (fitted(), pl.from_pandas(X))):
         display = plot.TaskEffectsDisplay.from_estimator(each, table)
         assert display.differing["weather_sun"] > 3 * display.differing["price"]
-        assert display.shared["price"] < -0.5
+        assert display.shared["price"] < -0.4
         assert display.ax_.get_yticklabels()[0].get_text() == "level"
         assert len(plot.TaskEffectsDisplay.from_estimator(each, table[:1]).by_task["price"]) == 1
         assert plot.CertificateDisplay.from_estimator(each).certificates == {

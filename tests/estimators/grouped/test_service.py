@@ -4,6 +4,7 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 from skorch.callbacks import Callback
 
-from skmeta import GroupedRegressor, certify
+from skmeta import GroupedClassifier, GroupedRegressor, certify
+from skmeta._estimators.grouped import solved
 from skmeta._learners.last_layer.learner import LastLayerSolver
+from skmeta.datasets import make_linear_tasks
 from tests.estimators.grouped.test_grouped import (
     FRESH,
     FRESH_Y,
@@ -31,7 +34,7 @@ from tests.estimators.grouped.test_grouped import (
     same,
     y,
 )
-from tests.helpers import quick_regressor
+from tests.helpers import long_table, quick, quick_regressor
 
 BOTH = pd.concat([X, FRESH]), np.append(y, FRESH_Y)
 
@@ -231,3 +234,29 @@ def test_the_effects_come_in_the_kind_of_table_that_fit_got():
     assert isinstance(found, pl.DataFrame)
     same(found.to_numpy(), expected.to_numpy())
     same(grouped(groups=1).fit(X.to_numpy(), y).task_effects([1, 2])["level"], expected["level"])
+
+
+def test_one_row_needs_no_solve_until_its_task_changes(monkeypatch):
+    rows, y, groups = long_table(make_linear_tasks(12, 8, random_state=0))
+    X = np.column_stack([groups, rows])
+    model = GroupedClassifier(quick(adapt_layers="last"), groups=0, random_state=0).fit(X, y)
+    cold, solves, solve = copy.copy(model).predict_proba(X[:1]), [], LastLayerSolver.fixed
+    monkeypatch.setattr(LastLayerSolver, "fixed", lambda *a: solves.append(1) or solve(*a))
+    together = model.predict_proba(X)
+    solves.clear()
+    apart = np.vstack([model.predict_proba(row[None]) for row in X[::8]])
+    assert not solves
+    np.testing.assert_allclose(apart, together[::8], atol=1e-9)
+    np.testing.assert_allclose(apart[:1], cold, atol=1e-9)
+    model.partial_fit(X[:1], y[:1])
+    assert model.predict_proba(X[:1])[0, y[0]] > cold[0, y[0]]
+    assert len(solves) == 1
+
+
+def test_the_kept_predictors_stay_within_their_budget(monkeypatch):
+    monkeypatch.setattr(solved, "_MOST_BYTES", 30_000)
+    kept = solved.Solved()
+    for key in range(10):
+        kept.put(key, 1, SimpleNamespace(weights=np.zeros(1000)))
+    assert [key for key in range(10) if kept.get(key, 1)] == [7, 8, 9]
+    assert kept.get(9, 2) is None
