@@ -44,7 +44,7 @@ install: .venv/installed
 .venv/runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(GET_TORCH) -c constraints.txt torch
-	$(BIN)/python $(INSTALL) -c constraints.txt -e . pandas
+	$(BIN)/python $(INSTALL) -c constraints.txt -e .
 	touch $@
 
 .venv/installed: .venv/runtime

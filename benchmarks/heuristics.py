@@ -3,7 +3,6 @@
 python -m benchmarks.heuristics coupon.csv school.csv deterding.csv banking77_minilm.npz
 
 It uses only training tasks of the other benchmarks, and each seed scores another quarter of them.
-benchmarks.ablation has the guards of the all-layers learner.
 """
 
 import argparse
@@ -125,10 +124,18 @@ def cases(
             "shrinking the prior's own answers": {"_families.base._SLOPES": np.ones(1)}
         },
         ("vowels, 20 rows, by default", partial(after, 20, PACBayesMetaClassifier, vowels)): {
-            "favouring all layers for few tasks": {"_training.selection._ENOUGH_TASKS": 0}
+            "favouring all layers for few tasks": {"_training.selection.ENOUGH_TASKS": 0}
         },
         ("vowels, 20 rows, all layers", partial(after, 20, every, vowels)): {
+            "a floor under the spread": {
+                "_learners.all_layers.hyper_posterior.HyperPosterior._floor": 0
+            },
+            "candidates": {trainer + "AllLayersTrainer._candidates": ((0.1, 0.4),)},
             "temperatures": {"_families.base.Family.temperatures": np.ones(1)},
+        },
+        ("digits, 50 rows, all layers", partial(after, 50, every, digits)): {
+            "a firm hold on the factors": {"_learners.all_layers.hyper_posterior._FACTOR_UNIT": 1},
+            "a lower price": {trainer + "AllLayersTrainer.most_price": 10},
         },
         ("2,000 planes, 10 rows", partial(after, 10, every, planes)): {
             "letting new tasks catch up": {trainer + "_CATCH_UP_ROUNDS": 0},
@@ -142,6 +149,9 @@ def cases(
             "the free recipe": {recipes: stiff},
             "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
             "widening": {widen: np.ones(1)},
+        },
+        ("vowels, 20 rows", partial(after, 20, last, vowels)): {
+            "short steps to the sites": {"_families.categorical._Softmax.stride": 1.0},
         },
         ("sines, alone on 100 rows", partial(alone, 100, drawn(make_sine_tasks, 1, 8, 200))): {
             "a narrow prior": {"_training.untrained._FIRST_SPREAD": 1.0},

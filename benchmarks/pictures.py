@@ -10,11 +10,9 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from matplotlib import pyplot
-
-from skmeta import PACBayesMetaClassifier
-from skmeta.datasets import load_digits_tasks
-from skmeta.plot import SupportCurveDisplay
+from skmeta import GroupedClassifier, PACBayesMetaClassifier
+from skmeta.datasets import load_digits_tasks, load_offers
+from skmeta.plot import SupportCurveDisplay, TaskEffectsDisplay
 
 
 def _with_its_output(blocks: re.Match) -> str:
@@ -34,9 +32,9 @@ if __name__ == "__main__":
     display.ax_.set_title("Digits with permuted labels: 100 fresh tasks, 95% confidence")
     display.figure_.savefig("docs/images/support.png", dpi=100)
 
-    page = Path("docs/table.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    pyplot.savefig("docs/images/effects.png", dpi=100)
+    X, y = load_offers(return_X_y=True)
+    model = GroupedClassifier(groups="customer", random_state=0).fit(X, y)
+    TaskEffectsDisplay.from_estimator(model, X).figure_.savefig("docs/images/effects.png", dpi=100)
 
     for example, picture in (("intervals", "intervals"), ("compare_bounds", "bounds")):
         sys.argv[1:] = [f"docs/images/{picture}.png"]

@@ -6,6 +6,7 @@ The reference code is github.com/ron-amit/meta-learning-adjusting-priors2. It is
 its figures are from a run on these same tasks, which docs/benchmarks.md describes.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 
 from benchmarks import mnist
 from benchmarks.timing import seconds
-from skmeta import PACBayesMetaClassifier
+from skmeta import PACBayesMetaClassifier, VacuousCertificateWarning
 
 N_NEW = 3
 REFERENCE = {"labels": (1147, 54, 0.0130), "pixels": (1147, 55, 0.0661)}  # fit, adapt, error
@@ -34,6 +35,7 @@ def _line(problem: str, method: str, fit: float, adapt: float, error: float) -> 
 if __name__ == "__main__":
     args = mnist.parser(__doc__).parse_args()
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore", VacuousCertificateWarning)  # five tasks certify nothing
     print("| problem | method | fit | adapt | error | times sooner, for 20 tasks |\n|" + "---|" * 6)
     for name in args.problem:
         tasks = mnist.Experiment(mnist.load(args.mnist), name, n_new=N_NEW)

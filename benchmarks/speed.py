@@ -4,6 +4,7 @@ python -m benchmarks.speed [--device cuda]
 """
 
 import argparse
+import warnings
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from skorch.callbacks import Callback
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import ceilings, seconds
-from skmeta import PACBayesMetaClassifier
+from skmeta import PACBayesMetaClassifier, VacuousCertificateWarning
 from skmeta.datasets import make_linear_tasks
 from skmeta.nn import MLP, ConvNet
 from tests.simulated_gpu import pretend_gpu
@@ -118,6 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only-adapting", action="store_true")
     args = parser.parse_args()
+    warnings.simplefilter("ignore", VacuousCertificateWarning)  # no task is held out
     if not args.only_adapting:
         time_steps(args.device)
         count_operations()

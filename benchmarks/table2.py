@@ -1,8 +1,9 @@
 """The paper's Table 2: 5 training tasks of 8,000 images, 20 new tasks of 2,000.
 
-python -m benchmarks.table2 [--mnist mnist.npz] [--problem labels]
+python -m benchmarks.table2 [--mnist mnist.npz] [--problem labels] [--new 20]
 """
 
+import warnings
 from functools import partial
 from typing import Any
 
@@ -119,15 +120,18 @@ ROWS = {
 }
 
 if __name__ == "__main__":
-    args = mnist.parser(__doc__).parse_args()
+    parser = mnist.parser(__doc__)
+    parser.add_argument("--new", type=int, default=20, help="the number of new tasks")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)  # five tasks certify nothing
     data = mnist.load(args.mnist)
     for chosen in args.problem:
         print(
             f"\n{chosen}\n\n| method | paper | error | task certificate | transfer |\n|{'---|' * 5}"
         )
-        tasks = mnist.Experiment(data, chosen)
+        tasks = mnist.Experiment(data, chosen, n_new=args.new)
         for row, measure in ROWS.items():
-            result = remember(f"table2-{chosen}-{row}", measure, tasks, chosen)
+            result = remember(f"table2-{chosen}-{args.new}-{row}", measure, tasks, chosen)
             errors = 100 * np.array(result["errors"])
             certificate = f"{100 * np.mean(result['task']):.1f}" if "task" in result else ""
             print(

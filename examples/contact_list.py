@@ -1,13 +1,9 @@
-"""From a table to a list of known customers to contact, with a guarantee. It needs pandas."""
-
-from pathlib import Path
-
-import pandas as pd
+"""From a table to a list of known customers to contact, with a guarantee."""
 
 from skmeta import GroupedClassifier
+from skmeta.datasets import load_offers
 
-offers = pd.read_csv(Path(__file__).parent / "data" / "offers.csv")
-X, y = offers.drop(columns="accepted"), offers["accepted"]
+X, y = load_offers(return_X_y=True)
 model = GroupedClassifier(groups="customer", random_state=0).fit(X[:3000], y[:3000])
 
 # The guarantee comes from later offers, which the model has not been given.

@@ -1,72 +1,154 @@
-"""The main job on your own CSV, which has a task column and a label column.
+"""Learn from your own CSV file, and write predictions for the rows whose label is blank.
 
     python examples/from_csv.py data.csv --task customer --label accepted
 
-Every other column is a feature. Without a file, it runs on made-up customers. It needs pandas.
+Every other column is a feature. Without a file, it runs on simulated offers.
 """
 
 import argparse
+import csv
+import re
 import sys
 import warnings
+from pathlib import Path
 
 import pandas as pd
+from sklearn.base import clone
 from sklearn.model_selection import train_test_split
 
 from skmeta import GroupedClassifier, GroupedRegressor
-from skmeta.datasets import make_linear_tasks
+
+OFFERS = Path(__file__).parent / "data" / "offers.csv"
+LAYOUT = "Name the separator with --sep, and skip a title or a sep= line with --skip-lines."
+NUMBERS = "For numbers such as 1.234,5 use --decimal and --thousands, and leave units out."
 
 
-def main(table: pd.DataFrame, task: str, label: str, kind: str | None) -> None:
-    if missing := [name for name in (task, label) if name not in table]:
-        raise ValueError(f"There is no column {missing[0]!r}, only {list(table)}.")
-    X, y = table.drop(columns=label), table[label]
+def read(args: argparse.Namespace) -> pd.DataFrame:
+    """The cells as text. "NA" and "None" are text like any other."""
+    try:
+        cells = pd.read_csv(
+            args.path,
+            sep=args.sep,
+            encoding=args.encoding,
+            skiprows=args.skip_lines,
+            header=None,
+            dtype=str,
+            keep_default_na=False,
+            skipinitialspace=True,
+            engine="python",
+        )
+    except UnicodeError:
+        raise ValueError(
+            f"The file is not {args.encoding} text. Use --encoding, such as cp1252 or utf-16."
+        ) from None
+    except (pd.errors.ParserError, csv.Error) as error:
+        raise ValueError(f"The lines do not form one table ({error}). {LAYOUT}") from None
+    cells = cells.fillna("").map(str.strip)
+    cells = cells[(cells != "").any(axis=1)]
+    names, rows = cells.iloc[0], cells[(cells != cells.iloc[0]).any(axis=1)]
+    # A column without a name is a saved index, or one that a spreadsheet left behind.
+    return rows.loc[:, names != ""].set_axis(names[names != ""], axis=1).reset_index(drop=True)
+
+
+def column(table: pd.DataFrame, name: str, option: str) -> str:
+    found = [each for each in table if each.casefold() == name.strip().casefold()]
+    if not found:
+        raise ValueError(f"{option} is {name!r}, but the columns are {list(table)}. {LAYOUT}")
+    if len(found) > 1:
+        raise ValueError(f"{len(found)} columns are called {name!r}. Rename or delete the others.")
+    return found[0]
+
+
+def tidy(cells: pd.Series, decimal: str, thousands: str) -> pd.Series:
+    """Numbers in Python's spelling, and each text in its commonest one, so that y is Y."""
+    cells = cells.str.normalize("NFKC")
+    groups = rf"\d{{1,3}}(?:{re.escape(thousands)}\d{{3}})+|" if thousands else ""
+    is_number = cells.str.fullmatch(rf"[-+]?(?:{groups}\d*)(?:{re.escape(decimal)}\d+)?")
+    cells = cells.mask(is_number, cells.str.replace(thousands, "").str.replace(decimal, "."))
+    keys = cells.str.casefold().str.split().str.join(" ").str.rstrip(".")
+    commonest = cells.map(cells.value_counts()).groupby(keys).transform("idxmax")
+    return cells[commonest].set_axis(cells.index)
+
+
+def targets(labels: pd.Series, kind: str | None) -> tuple[pd.Series, type]:
+    numbers = pd.to_numeric(labels, errors="coerce")
     if kind is None:
-        kind = "numbers" if pd.to_numeric(y, errors="coerce").nunique() > 10 else "classes"
-    if y.isna().any():
-        raise ValueError(f"Line {y.index[y.isna()][0] + 2} has no {label!r}. Is it a total?")
-    y = pd.to_numeric(y) if kind == "numbers" else y
-    if kind == "classes" and y.nunique() > len(y) / 2:
-        raise ValueError(f"Most values of {label!r} differ, but are not numbers: {y.iloc[0]!r}.")
-    X, X_later, y, y_later = train_test_split(X, y, random_state=0)
+        is_numeric = numbers.nunique() > 10 or labels.str.fullmatch(r"-?\d+,\d+").any()
+        kind = "numbers" if is_numeric else "classes"
+    if kind == "classes":
+        return (numbers if (numbers % 1 == 0).all() else labels), GroupedClassifier
+    if numbers.isna().any():
+        raise ValueError(
+            f"The label {labels[numbers.isna()].iloc[0]!r} is no number. {NUMBERS} Leave unknown "
+            "labels blank, or use --kind classes."
+        )
+    return numbers, GroupedRegressor
 
-    estimator = {"classes": GroupedClassifier, "numbers": GroupedRegressor}[kind]
-    model = estimator(groups=task, random_state=0).fit(X, y)
-    name = "Accuracy" if kind == "classes" else "R²"
+
+def as_text(cell: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    is_formula = isinstance(cell, str) and re.match(r"[=@]|[-+](?![\d.,]+$)", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def main(args: argparse.Namespace) -> None:
+    table = read(args)
+    task, label = column(table, args.task, "--task"), column(table, args.label, "--label")
+    if table.columns.has_duplicates:
+        column(table, table.columns[table.columns.duplicated()][0], "a column")
+    if (is_odd := table[task].str.fullmatch("(?i)|totals?:?|sum")).any():
+        raise ValueError(
+            f"The row {table[is_odd].iloc[0].tolist()} has no task id in {task!r}. Fill that in, "
+            "or delete the row if it holds units or totals."
+        )
+    X = table.drop(columns=task).sort_index(axis=1, key=lambda names: names.str.casefold())
+    X = X.apply(tidy, args=(args.decimal, args.thousands))
+    labels, X = X.pop(label), X.assign(**{task: table[task]})
+    X = X.mask(X == "")
+    if (is_blank := labels == "").all():
+        raise ValueError(f"No row has a label in the column {label!r}.")
+    y, estimator = targets(labels[~is_blank], args.kind)
+
+    first, X_later, y_first, y_later = train_test_split(X[~is_blank], y, random_state=0)
+    categories = [column(X, name, "--categories") for name in args.categories]
+    model = estimator(groups=task, categorical_features=categories, random_state=0)
+    model.fit(first, y_first)
+    name = "Accuracy" if estimator is GroupedClassifier else "R²"
     print(f"{name} on other rows of {model.n_tasks_} tasks: {model.score(X_later, y_later):.3f}")
     print("\nFor those tasks:", model.certify(X_later, y_later), sep="\n")
+    if is_blank.any():
+        model, answers = clone(model).fit(X[~is_blank], y), table[is_blank].copy()
+        answers[label] = model.predict(X[is_blank])
+        if estimator is GroupedClassifier:
+            answers[f"chance of that {label}"] = model.predict_proba(X[is_blank]).max(1).round(3)
+        output = args.output or args.path.with_suffix(".predictions.csv")
+        if output.exists() and output.samefile(args.path):
+            raise ValueError("--output is the file that was read. Name another.")
+        answers = answers.map(as_text).rename(columns=as_text)
+        answers.to_csv(output, index=False, encoding="utf-8-sig", quoting=csv.QUOTE_NONNUMERIC)
+        print(f"\nLearned again from all labels, and wrote {len(answers):,} rows to {output}.")
     print("\nFor new tasks:", model.certificate_, sep="\n")
-
-
-def read(path: str | None, task: str, label: str, **options: str) -> pd.DataFrame:
-    if path is None:
-        tasks = enumerate(make_linear_tasks(120, 30, spread=0.7, noise=0.05, random_state=0))
-        frames = (
-            pd.DataFrame(X).add_prefix("x").assign(**{task: i, label: y}) for i, (X, y) in tasks
-        )
-        return pd.concat(frames)
-    table = pd.read_csv(
-        path, converters={task: str}, index_col=False, skipinitialspace=True, **options
-    )
-    # Spreadsheets leave empty rows and columns behind, and people leave spaces.
-    table = table.rename(columns=str.strip).replace(r"^\s+|\s+$", "", regex=True).replace("", None)
-    return table.dropna(how="all").dropna(axis=1, how="all")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("path", nargs="?", help="a CSV file with a header row")
+    parser.add_argument("path", nargs="?", type=Path, help="a CSV file with a header line")
     parser.add_argument("--task", default="task", help="the column of task ids")
     parser.add_argument("--label", default="label", help="the column to predict")
     parser.add_argument("--kind", choices=["classes", "numbers"], help="numbers, if over 10 differ")
-    parser.add_argument("--sep", default=",", help="the character between columns")
+    parser.add_argument("--categories", nargs="+", default=[], help="columns of codes, not amounts")
+    parser.add_argument("--output", type=Path, help="for data.csv, data.predictions.csv by default")
+    parser.add_argument("--sep", help="the character between columns; pandas finds it by default")
+    parser.add_argument("--skip-lines", type=int, default=0, help="those above the header")
     parser.add_argument("--decimal", default=".", help="the decimal mark")
-    parser.add_argument("--thousands", help="the mark between thousands")
-    parser.add_argument("--encoding", default="utf-8")
-    args = vars(parser.parse_args())
-    warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop surplus cells
-    warnings.filterwarnings("error", "Column .* is nearly all numbers")
+    parser.add_argument("--thousands", default="", help="the mark between thousands")
+    parser.add_argument("--encoding", default="utf-8-sig")
+    options = parser.parse_args()
+    if options.path is None:
+        options.path, options.task, options.label = OFFERS, "customer", "accepted"
+    warnings.filterwarnings("error", r"Column .* it has '[-+]?[\d.,]+', so it is read as")
     try:
-        target_kind = args.pop("kind")
-        main(read(**args), args["task"], args["label"], target_kind)
-    except (OSError, ValueError, UserWarning, pd.errors.ParserWarning) as error:
-        sys.exit(f"error: {error}\nSee --help for the column names and the file's format.")
+        main(options)
+    except (OSError, LookupError, ValueError, UserWarning) as error:
+        message = str(error).replace("categorical_features", "--categories")
+        sys.exit(f"error: {message}" + (f" {NUMBERS}" if "mostly numbers" in message else ""))

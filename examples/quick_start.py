@@ -1,12 +1,11 @@
-"""One table in, a prediction for every customer out, and a guarantee. It needs pandas."""
-
-from pathlib import Path
+"""One table in, a prediction for every customer out, and a guarantee."""
 
 import pandas as pd
 
 from skmeta import GroupedClassifier
+from skmeta.datasets import load_offers
 
-offers = pd.read_csv(Path(__file__).parent / "data" / "offers.csv")
+offers = load_offers()
 X, y = offers.drop(columns="accepted"), offers["accepted"]
 print(f"{len(offers):,} simulated offers to {X['customer'].nunique()} customers:")
 print(offers.head(3).to_string(index=False))

@@ -1,4 +1,4 @@
-"""One model that several threads ask and teach, while it is renewed and saved. It needs pandas."""
+"""One model that several threads ask and teach, while it is renewed and saved."""
 
 import os
 import tempfile
@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
-import pandas as pd
 
 from skmeta import GroupedClassifier
+from skmeta.datasets import load_offers
 
 
 def save(model: GroupedClassifier, path: Path) -> None:
@@ -28,8 +28,7 @@ def serve(row: int) -> bool:
     return is_right
 
 
-offers = pd.read_csv(Path(__file__).parent / "data" / "offers.csv")
-X, y = offers.drop(columns="accepted"), offers["accepted"]
+X, y = load_offers(return_X_y=True)
 model = GroupedClassifier(groups="customer", random_state=0).fit(X[:4300], y[:4300])
 
 with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(4) as threads:

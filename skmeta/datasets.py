@@ -1,5 +1,6 @@
 """Families of related tasks, made offline."""
 
+from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +15,7 @@ from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_param
 
 __all__ = [
     "load_digits_tasks",
+    "load_offers",
     "make_episodes",
     "make_linear_tasks",
     "make_permuted_labels",
@@ -321,3 +323,44 @@ def make_sine_tasks(
     x = rng.uniform(-5, 5, (n_tasks, n_samples))
     y = amplitudes * np.sin(x - phases) + noise * rng.standard_normal(x.shape)
     return list(zip(x[..., None], y, strict=True))
+
+
+def load_offers(*, return_X_y: bool = False) -> Any:
+    """Get a table of 4,500 simulated offers to 300 customers, who each have their own tastes.
+
+    Parameters
+    ----------
+    return_X_y : bool, default=False
+        Whether to give the column "accepted" apart.
+
+    Returns
+    -------
+    pandas.DataFrame, or a pair of a DataFrame and a Series
+        The task is "customer", and the label is "accepted". It has text and empty cells.
+
+    Examples
+    --------
+    >>> from skmeta.datasets import load_offers
+    >>> load_offers().loc[0, ["customer", "product", "accepted"]].tolist()
+    ['c255', 'cinema', 'yes']
+    """
+    pandas, rng, size = import_module("pandas"), np.random.default_rng(0), 4500
+    who, product = rng.integers(300, size=size), rng.integers(3, size=size)
+    age = rng.integers(18, 75, 300)[who]
+    discount, km = 5 * rng.integers(1, 9, size), rng.gamma(2, 2, size).round(1)
+    rain = rng.random(size) < 0.3
+    taste, thrift = rng.normal(0, 2, (300, 3))[who, product], rng.gamma(2, 0.05, 300)[who]
+    wish = taste + thrift * (discount - 15) - 0.2 * km * (1 + rain)
+    wish += (product == 2) * (45 - age) / 15
+    columns = {
+        "customer": [f"c{number:03}" for number in who],
+        "age": age,
+        "product": np.array(["coffee", "lunch", "cinema"])[product],
+        "discount": discount,
+        "km": np.where(rng.random(size) < 0.05, np.nan, km),
+        "last_bill": rng.gamma(3, 8, size).round(2),
+        "weather": np.where(rain, "rain", "dry"),
+        "accepted": np.where(wish + rng.logistic(size=size) > 0, "yes", "no"),
+    }
+    table = pandas.DataFrame(columns)
+    return (table, table.pop("accepted")) if return_X_y else table

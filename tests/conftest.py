@@ -2,6 +2,7 @@ import gc
 
 import pytest
 
+from skmeta._families.numbers import Numbers
 from skmeta._learners.all_layers.choice import CANDIDATES
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
@@ -38,7 +39,13 @@ def meta():
 
 
 @pytest.fixture
-def few_steps(monkeypatch):
+def one_recipe(monkeypatch):
+    """A regressor then trains one last-layer prior, and not two."""
+    monkeypatch.setattr(Numbers, "head_recipes", Numbers.head_recipes[:1])
+
+
+@pytest.fixture
+def few_steps(monkeypatch, one_recipe):
     """For programs whose settings a test cannot choose, and whose accuracy it does not check."""
     whole = JobSize.__init__
 

@@ -1,7 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from skmeta import datasets
+from skmeta.datasets import load_offers
+from tests.helpers import ROOT
 
 X, y = np.arange(60 * 2 * 16).reshape(60, 2, 4, 4), np.array(list("abc") * 20)
 
@@ -43,3 +46,10 @@ def test_linear_tasks_follow_their_parameters():
     assert np.mean(labels != (rows.sum(1) > 0)) == pytest.approx(0.2, abs=0.02)
     with pytest.raises(ValueError, match="n_tasks"):
         datasets.make_linear_tasks(0)
+
+
+def test_the_offers_are_those_of_the_example_file():
+    saved = pd.read_csv(ROOT / "examples" / "data" / "offers.csv")
+    pd.testing.assert_frame_equal(load_offers(), saved)
+    X, y = load_offers(return_X_y=True)
+    pd.testing.assert_frame_equal(X.assign(accepted=y), saved)

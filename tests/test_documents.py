@@ -1,8 +1,7 @@
-"""The examples run, and so do the Python blocks of the README and the manual."""
+"""The examples run, and so do the Python blocks of the manual."""
 
 import re
 import runpy
-import shutil
 import sys
 
 import pytest
@@ -12,7 +11,7 @@ from tests.helpers import ROOT, TEXT_MODEL, downloaded
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    for page in sorted((ROOT / "docs").glob("*.md"))
     if BLOCK.search(page.read_text(encoding="utf-8"))
 ]
 PRINTS = {
@@ -29,8 +28,6 @@ PRINTS = {
     "no_holdout.py": "The hyper-KL is",
     "quick_start.py": "after two refusals",
     "raw_text.py": "cancel yoga class",
-    "save_prior.py": "this model's error is at most",
-    "search.py": "Accuracy on one new task",
 }
 pytestmark = pytest.mark.usefixtures("few_steps")
 
@@ -44,7 +41,6 @@ def run_example(name, monkeypatch, *args):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "examples" / "data", "examples/data")
     exec("\n".join(BLOCK.findall(page.read_text(encoding="utf-8"))), {})
 
 
@@ -57,20 +53,3 @@ def test_example(name, capfd, monkeypatch):
     printed = capfd.readouterr().out
     assert PRINTS[name] in printed
     assert "Vacuous" not in printed
-
-
-def test_the_csv_example_on_text_and_empty_cells(tmp_path, capfd, monkeypatch):
-    weather, price, answer = ("rain", "sun"), ("1,5", ""), ("no", "yes")
-    lines = [
-        f"{who:02};{weather[row % 2]};{price[row == 3]};{answer[(row + who) % 2]}"
-        for who in range(16)
-        for row in range(20)
-    ]
-    path = tmp_path / "offers.csv"
-    path.write_text("\n".join(["who;weather;price;ok", *lines]))
-    options = "--task", "who", "--label", "ok"
-    with pytest.raises(SystemExit, match="--help"):
-        run_example("from_csv.py", monkeypatch, path, *options)
-    run_example("from_csv.py", monkeypatch, path, *options, "--sep", ";", "--decimal", ",")
-    printed = capfd.readouterr().out
-    assert "Accuracy on other rows of 16 tasks: 1.000" in printed

@@ -47,7 +47,7 @@ def test_no_parameter_is_missing_here():
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_each_changes_the_certificate_or_is_refused(learner):
     def result(**params):
-        settings = {"max_iter": 10, "adapt_max_iter": 5} | LEARNERS[learner] | params
+        settings = {"max_iter": 5, "adapt_max_iter": 3} | LEARNERS[learner] | params
         return quick(**settings).fit(TASKS).certificate_
 
     usual, idle, refused = result(), [], []

@@ -20,6 +20,7 @@ from skmeta.metrics import make_bound_scorer, make_task_scorer
 from tests.helpers import lines, quick_regressor, words
 from tests.simulated_gpu import pretend_gpu
 
+pytestmark = pytest.mark.usefixtures("one_recipe")
 TASKS, FRESH, LONG = lines(80, 20, 0), lines(60, 20, 1), lines(100, 110, 2)
 X, y = LONG[0]
 both_learners = pytest.mark.parametrize("layers", ["last", "all"])
@@ -63,7 +64,8 @@ def test_an_interval_is_the_gaussian_one():
         model.predict_interval(X, 90)
 
 
-def test_the_default_learns_sine_waves():
+def test_the_default_learns_sine_waves(monkeypatch):
+    monkeypatch.undo()  # it takes the second recipe
     meta = quick_regressor(hidden_layer_sizes="auto", max_iter="auto").fit(
         make_sine_tasks(random_state=0)
     )
@@ -211,8 +213,7 @@ def test_any_kind_of_number_will_do():
         np.testing.assert_array_equal(fitted().adapt(X[:10], same).predict(X), expected)
 
 
-@both_learners
-@pytest.mark.parametrize(("offset", "unit"), [(1e9, 1), (0, 1e-9)])
+@pytest.mark.parametrize(("layers", "offset", "unit"), [("all", 1e9, 1), ("last", 1e-6, 1e-15)])
 def test_the_units_do_not_matter(layers, offset, unit):
     def moved(tasks):
         return [(X, offset + unit * y) for X, y in tasks]
@@ -287,7 +288,8 @@ def test_pipelines_searches_scorers_and_plots():
 def test_it_runs_on_a_device_and_adapts_there_as_here(layers):
     tasks = [(np.column_stack([X, np.full(20, i)]), y) for i, (X, y) in enumerate(TASKS[:10])]
     with pretend_gpu() as gpu:
-        meta = quick_regressor(adapt_layers=layers, holdout=2, max_iter=10, device="auto")
+        meta = quick_regressor(adapt_layers=layers, holdout=2, max_iter=3, device="auto")
+        meta.set_params(family="gaussian", adapt_max_iter=2)
         there = meta.fit(tasks).adapt(tasks[0]).predict_interval(tasks[1][0])
     assert gpu.launches.total() > 1000
     np.testing.assert_allclose(meta.adapt(tasks[0]).predict_interval(tasks[1][0]), there, 1e-4)

@@ -16,6 +16,8 @@ from skmeta._families.poisson import Poisson
 from tests.helpers import lines, long_table, quick, quick_regressor, words
 from tests.simulated_gpu import pretend_gpu
 
+pytestmark = pytest.mark.usefixtures("one_recipe")
+
 
 def sales(family, n_tasks, n_rows, seed):
     rng = np.random.default_rng(seed)

@@ -8,7 +8,13 @@ import torch
 from skorch.callbacks import LRScheduler
 from torch import nn
 
-from skmeta import GroupedClassifier, PACBayesClassifier, PACBayesMetaRegressor, PACBayesRegressor
+from skmeta import (
+    GroupedClassifier,
+    GroupedRegressor,
+    PACBayesClassifier,
+    PACBayesMetaRegressor,
+    PACBayesRegressor,
+)
 from skmeta._data.rows import Rows
 from skmeta._learners.last_layer.trainer import LastLayerTrainer
 from skmeta._learners.sizing import JobSize
@@ -19,6 +25,7 @@ from skmeta.nn import MLP, ConvNet
 from tests.helpers import long_table, quick
 from tests.simulated_gpu import pretend_gpu
 
+pytestmark = pytest.mark.usefixtures("one_recipe")
 TASKS, NEW = make_linear_tasks(6, 8, random_state=0), make_linear_tasks(3, 8, random_state=1)
 ROWS = NEW[1][0]
 
@@ -113,9 +120,10 @@ def test_a_step_behind_a_pooled_network_can_be_recorded(monkeypatch):
     table, results = np.column_stack([groups, np.arange(len(y)), X]), []
     for graph in (False, True):
         with pretend_gpu() as gpu:
-            meta = tiny(adapt_layers="last", cuda_graph=graph)
-            model = GroupedClassifier(meta, groups=0, order_by=1, holdout=2, random_state=0)
-            results.append(model.fit(table, y).predict_proba(table))
+            meta = learner_for("gaussian", adapt_layers="last", cuda_graph=graph, max_iter=6)
+            options = {"groups": 0, "order_by": 1, "holdout": 2, "random_state": 0}
+            model = GroupedRegressor(meta.set_params(holdout="auto"), **options)
+            results.append(model.fit(table, y).predict(table))
         assert bool(gpu.launches["graph"]) == graph
     assert model._meta._learner.memory
     np.testing.assert_allclose(*results, atol=1e-5)

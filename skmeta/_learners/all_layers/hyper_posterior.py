@@ -16,6 +16,7 @@ from skmeta._runtime.seeds import seeded_normal
 _SPREAD_FLOOR = 0.1
 _SPREAD_ABOVE_FLOOR = 0.2
 _FIRST_FACTORS = 0.03
+_FACTOR_UNIT = 0.15  # the hyper-prior holds them so much more firmly
 
 
 class HyperPosterior(nn.Module):
@@ -34,7 +35,8 @@ class HyperPosterior(nn.Module):
         self.widths = widths
         self._centre = network.own_weights()
         self._unit = network.per_weight(network.unit_spreads())
-        self._units: tuple[Tensor | float, ...] = self._unit, 1.0, 2.0, 1.0  # 2 for log-variances
+        # A log-variance is twice a log-spread.
+        self._units: tuple[Tensor | float, ...] = self._unit, 1.0, 2.0, 1 / _FACTOR_UNIT
         device, n_weights = network.device, network.n_weights
         self.offset = nn.Parameter(zeros(n_weights, device=device))
         self.layer_spreads = nn.Parameter(self._sum_by_layer(zeros(n_weights, device=device)))

@@ -19,8 +19,8 @@ import skmeta
 from skmeta import GroupedClassifier, GroupedRegressor
 from skmeta._data.rows import Rows
 from tests.helpers import quick, quick_regressor
-from tests.simulated_gpu import pretend_gpu
 
+pytestmark = pytest.mark.usefixtures("one_recipe")
 DIFFICULTY = np.random.default_rng(0).normal(size=300)
 
 
@@ -75,16 +75,6 @@ def test_a_list_of_many_rows_takes_the_same_stage_and_is_exported():
     assert np.corrcoef(model.predict_proba(features)[:, 1], np.sin(features[:, 0]))[0, 1] > 0.85
     exported = model.to_module()(torch.tensor(features[:9]).float()).softmax(1).detach()
     np.testing.assert_allclose(exported, model.predict_proba(features[:9]), atol=1e-4)
-
-
-def test_it_runs_on_a_device(monkeypatch):
-    monkeypatch.setattr("skmeta._training.by_rows._MOST_STEPS", 50)
-    with pretend_gpu() as gpu:
-        model = GroupedRegressor(quick_regressor(max_iter=10, device="auto"), **SETTINGS).fit(X, y)
-        there = model.predict(X[:50])
-    assert gpu.launches.total() > 1000
-    assert model._meta._learner.memory
-    np.testing.assert_allclose(model.predict(X[:50]), there, atol=1e-4)
 
 
 def features_of(model, who):
