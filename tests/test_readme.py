@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import numpy as np
+import pytest
 
 from tests.helpers import ROOT, TEXT_MODEL, downloaded
 
@@ -35,8 +36,9 @@ def test_all_blocks_but_the_last_run_from_a_wheel_with_no_network(tmp_path):
         wheel.extractall(site)
     offline = "import socket; socket.socket.connect = None\n"
     check = f"import skmeta; assert skmeta.__file__.startswith({str(site)!r})\n"
+    program = offline + check + "".join(code for code, _ in BLOCKS[:-1])
     printed = subprocess.check_output(
-        [sys.executable, "-c", offline + check + "".join(code for code, _ in BLOCKS[:-1])],
+        [sys.executable, "-W", "error::UserWarning", "-c", program],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(site)},
         text=True,
@@ -44,6 +46,7 @@ def test_all_blocks_but_the_last_run_from_a_wheel_with_no_network(tmp_path):
     assert_alike(printed, "".join(shown for _, shown in BLOCKS[:-1]))
 
 
+@pytest.mark.filterwarnings("error::skmeta.VacuousCertificateWarning")
 def test_the_last_block_takes_raw_text(capsys):
     downloaded(TEXT_MODEL)
     code, shown = BLOCKS[-1]
