@@ -6,7 +6,7 @@ gives predictive outputs: the network's, calibrated, and then any that tell its 
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -161,9 +161,12 @@ class Family(Link):
         return None
 
     def left_out_noise_losses(
-        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
+        self, moments: Callable[[], tuple[Tensor, Tensor]], y: Tensor, weights: Tensor
     ) -> Tensor | None:
-        """The same for the rows of that solve, unless their expected `losses` will do."""
+        """The same for the rows of that solve, unless their expected `losses` will do.
+
+        `moments` computes their latents and variances, which most families never need.
+        """
         return None
 
     def refit(self, mean_loss: float) -> Self:

@@ -7,7 +7,7 @@ the log of its exposure. Learners never see it: they get the target per exposure
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, ClassVar, Self
@@ -117,13 +117,14 @@ class LogLink(Numbers):
         return self.slopes_and_curvatures(means.add(variances[:, None], alpha=self._rise / 2), y)
 
     def left_out_noise_losses(
-        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
+        self, moments: Callable[[], tuple[Tensor, Tensor]], y: Tensor, weights: Tensor
     ) -> Tensor:
         """Pearson's, with each row left out of its task's posterior.
 
         The deviance understates rare large targets, which would then be taken for their task's
         level.
         """
+        latents, variances = moments()
         slopes, curvatures = self.slopes_and_curvatures(latents, y)
         variances = variances / (1 - weights * curvatures * variances).clamp(min=1e-3)
         logs = latents + (variances * weights)[:, None] * slopes

@@ -180,9 +180,10 @@ class LastLayerTrainer(Trainer):
             found = regression(problem, *find_sites(problem, averaged=True))
             factors = -self.learner.price * parts[:, None, None]
             slopes = [factors * each for each in found.gradients()]
-            if self.family.noise_has_shape:
-                given = found.latents, found.variances, y, problem.weights
-                self._add_noise(self.family.left_out_noise_losses(*given), weights, parts)
+            of_noise = self.family.left_out_noise_losses(
+                lambda: (found.latents, found.variances), y, problem.weights
+            )
+            self._add_noise(of_noise, weights, parts)
 
         def report() -> list[Tensor]:
             losses = link.expected_losses(found.latents, found.variances, y)
