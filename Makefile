@@ -18,11 +18,11 @@ minimum:
 	$(PYTHON) -m venv .venv/minimum
 	.venv/minimum/bin/python $(GET_TORCH) torch==$(OLDEST_TORCH)
 	.venv/minimum/bin/python $(INSTALL) -c constraints-minimum.txt -e ".[test]"
-	.venv/minimum/bin/python -m pytest -n 2 --dist loadfile $(TESTS)
+	.venv/minimum/bin/python -m pytest -n 2 --dist worksteal $(TESTS)
 
 # Two workers with one thread each, or their threads fight over the cores.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -220,7 +220,7 @@ def certify(
     >>> from sklearn.model_selection import GridSearchCV
     >>> from skmeta import PACBayesMetaClassifier, certify
     >>> from skmeta.datasets import make_linear_tasks
-    >>> meta = PACBayesMetaClassifier("fast_rate", max_iter=50, random_state=0)
+    >>> meta = PACBayesMetaClassifier("fast_rate", adapt_layers="last", max_iter=50, random_state=0)
     >>> search = GridSearchCV(meta, {"bound__lam_task": [1, 4]}, cv=2)
     >>> search = search.fit(make_linear_tasks(10, random_state=0))
     >>> certify(search, make_linear_tasks(50, random_state=1), method="holdout").value < 0.3

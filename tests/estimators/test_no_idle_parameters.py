@@ -47,8 +47,8 @@ def test_no_parameter_is_missing_here():
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_each_changes_the_certificate_or_is_refused(learner):
     def result(**params):
-        settings = {"max_iter": 5, "adapt_max_iter": 3} | LEARNERS[learner] | params
-        return quick(**settings).fit(TASKS).certificate_
+        settings = {"max_iter": 5, "adapt_max_iter": 3, "certificate_bound": "kl"}
+        return quick(**settings | LEARNERS[learner] | params).fit(TASKS).certificate_
 
     usual, idle, refused = result(), [], []
     for name, value in OTHER_VALUES.items():

@@ -91,17 +91,27 @@ def test_a_parameter_that_is_newer_than_the_file_takes_its_default(kind, paramet
     assert clone(loaded).get_params() == kind().get_params()
 
 
+def results_under(prior):
+    X, y = make_linear_tasks(1, 100, random_state=3)[0]
+    model = PACBayesClassifier(prior).fit(X, y)
+    return [*model.certificate_.kls, *model.predict_proba(X)[0]]
+
+
+@pytest.fixture(scope="module")
+def prior_and_results():
+    meta = quick(prior_rank=1, adapt_max_iter="auto", kl_weight=0.1)
+    prior = meta.fit(make_linear_tasks(8, 30, random_state=0)).prior_
+    return prior, results_under(prior)
+
+
 @pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(DescentConstants)])
-def test_the_learner_runs_with_the_constants_in_its_file(name, tasks):
+def test_the_learner_runs_with_the_constants_in_its_file(name, prior_and_results):
     other = {"step_counts": (20,), "longest_factor_step": 0.01, "epochs": 100}
     other |= {"smallest_spread": 0.99, "smallest_risk": 0.9}
-    prior = quick(prior_rank=1, adapt_max_iter="auto", kl_weight=0.1).fit(tasks).prior_
+    prior, usual = prior_and_results
     state = prior.__getstate__()
     constants = state["_learner"]["constants"]
     constants[name] = other.get(name) or type(constants[name])(constants[name] / 2)
     retuned = object.__new__(type(prior))
     retuned.__setstate__(state)
-    task = make_linear_tasks(1, 100, random_state=3)[0]
-    models = [PACBayesClassifier(p).fit(*task) for p in (prior, retuned)]
-    results = [[*m.certificate_.kls, *m.predict_proba(task[0])[0]] for m in models]
-    assert not np.allclose(*results, rtol=1e-6)
+    assert not np.allclose(results_under(retuned), usual, rtol=1e-6)
