@@ -13,7 +13,7 @@ from torch import Tensor
 
 from skmeta._runtime.sklearn_private import Interval
 from skmeta.bounds._base import Certified, LevelledBound, Levels, Terms
-from skmeta.bounds._binary_kl import binary_kl, bisect
+from skmeta.bounds._binary_kl import bisect, kl_inverse_below
 from skmeta.bounds._comparators import Comparator, KLComparator
 
 _STEADY_STAKE = 0.9
@@ -76,7 +76,7 @@ def log_wealth(
 
     @np.errstate(divide="ignore")
     def against(m: np.ndarray) -> np.ndarray:
-        q = bisect(lambda q: n * binary_kl(q, m) < nats, np.zeros_like(m), m)
+        q = kl_inverse_below(m, nats / n)
         stakes = np.stack([1 - q / m, np.full_like(m, _STEADY_STAKE)]) / (1 - m)
         wealth = np.log([[1 - steady], [steady]])
         for start in range(0, len(counts), _NUMBERS_AT_ONCE):

@@ -10,6 +10,7 @@ from scipy.special import gammaincc, xlog1py
 from torch import Tensor
 
 _BISECTIONS = 60  # enough to exhaust float64 on [0, 1]
+_NEWTON_STEPS = 12  # enough for `kl_inverse_below` to agree with those
 _SERIES_FROM = 10_000
 
 
@@ -41,6 +42,19 @@ def kl_inverse(q: ArrayLike, budget: ArrayLike) -> Tensor:
     return torch.tensor(
         bisect(lambda p: binary_kl(rates, p) > nats, rates, np.ones_like(rates)), device="cpu"
     )
+
+
+def kl_inverse_below(p: np.ndarray, budget: float) -> np.ndarray:
+    """The smallest q with kl(q, p) <= budget, for 0 < p < 1, to within rounding either way.
+
+    kl is convex in q, and at least (p - q)^2 / 2p, so Newton's steps rise to it from there.
+    """
+    floor = p * 2.0**-_BISECTIONS
+    q = np.maximum(p - np.sqrt(2 * p * budget), floor)
+    for _ in range(_NEWTON_STEPS):
+        slope = np.log1p((p - q) / (q * (1 - p)))
+        q = np.maximum(q + (binary_kl(q, p) - budget) / slope, floor)
+    return q
 
 
 def log_xi(n: Tensor) -> Tensor:

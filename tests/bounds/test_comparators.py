@@ -5,7 +5,7 @@ from scipy.special import logsumexp, rel_entr
 from scipy.stats import binom
 
 from skmeta import bounds as b
-from skmeta.bounds._binary_kl import kl_inverse, log_xi
+from skmeta.bounds._binary_kl import binary_kl, bisect, kl_inverse, kl_inverse_below, log_xi
 from skmeta.bounds._paper import _PowerComparator
 
 
@@ -71,3 +71,10 @@ def test_kl_inverse_is_on_the_safe_side_and_tight():
 def test_kl_inverse_at_the_edges():
     p = kl_inverse(t([0.0, 1.0, 0.3]), t([0.2, 0.2, 1e6])).tolist()
     assert p == pytest.approx([1 - np.exp(-0.2), 1, 1], abs=1e-15)
+
+
+def test_the_lower_inverse_is_that_of_a_bisection():
+    p = np.r_[np.logspace(-12, -0.3, 60), 1 - np.logspace(-6, -0.3, 60)]
+    for budget in np.logspace(-10, 3, 27):
+        exact = bisect(lambda q, nats=budget: binary_kl(q, p) < nats, 0 * p, p)
+        np.testing.assert_allclose(kl_inverse_below(p, budget) / p, exact / p, rtol=0, atol=1e-10)
