@@ -47,6 +47,8 @@ install: .venv/installed
 	$(BIN)/python $(INSTALL) -c constraints.txt -e .
 	touch $@
 
+# While pip works, the other core compiles what the tests and the manual would each compile again.
 .venv/installed: .venv/runtime
-	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[dev]"
+	$(BIN)/python -c "import pandas, skmeta, torch._dynamo" & \
+	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[dev]" && wait
 	touch $@

@@ -4,11 +4,9 @@ import pytest
 
 from skmeta._families.numbers import Numbers
 from skmeta._learners.all_layers.choice import CANDIDATES
-from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
-from skmeta._learners.sizing import JobSize
 from skmeta.datasets import make_linear_tasks
-from tests.helpers import ALL_BOUNDS, quick
+from tests.helpers import ALL_BOUNDS, cap_steps, quick
 
 
 def pytest_collection_finish():
@@ -47,12 +45,5 @@ def one_recipe(monkeypatch):
 @pytest.fixture
 def few_steps(monkeypatch, one_recipe):
     """For programs whose settings a test cannot choose, and whose accuracy it does not check."""
-    whole = JobSize.__init__
-
-    def capped(self, *arguments):
-        whole(self, *arguments)
-        self.n_steps = min(self.n_steps, 20)
-
-    monkeypatch.setattr(JobSize, "__init__", capped)
-    monkeypatch.setattr(AllLayersLearner, "n_steps", lambda _, sizes: 0 * sizes + 5)
+    cap_steps(monkeypatch, 20, 5)
     monkeypatch.setattr(AllLayersTrainer, "_candidates", CANDIDATES[:2])

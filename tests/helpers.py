@@ -9,6 +9,8 @@ from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, PretrainedEnco
 from skmeta import bounds as b
 from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
+from skmeta._learners.all_layers.learner import AllLayersLearner
+from skmeta._learners.sizing import JobSize
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
@@ -36,6 +38,19 @@ def quick(*args, **params):
 def quick_regressor(*args, **params):
     settings = {"adapt_layers": "last", "max_iter": 60}
     return PACBayesMetaRegressor(*args, **_settings(settings | params))
+
+
+def cap_steps(monkeypatch, to_train, to_adapt):
+    size, steps = JobSize.__init__, AllLayersLearner.n_steps
+
+    def capped(self, *arguments):
+        size(self, *arguments)
+        self.n_steps = min(self.n_steps, to_train)
+
+    monkeypatch.setattr(JobSize, "__init__", capped)
+    monkeypatch.setattr(
+        AllLayersLearner, "n_steps", lambda *given: steps(*given).clip(max=to_adapt)
+    )
 
 
 def lines(n_tasks, n_rows, seed, noise=1.0):

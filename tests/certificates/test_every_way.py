@@ -457,6 +457,7 @@ def test_recomputed_features_do_not_hide_the_training_tasks(solver):
     assert adapt(pipe, tasks[0])[-1].certificate_.is_vacuous
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_the_winner_of_a_search_pays_for_its_rivals():
     tasks = coin_flips(20, 10, 0, n_features=3)
     search = GridSearchCV(quick(holdout=0.5), {"max_iter": [1, 2, 3]}, cv=2).fit(tasks)

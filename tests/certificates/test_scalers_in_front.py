@@ -98,6 +98,7 @@ DO_NOT = {
 
 
 @pytest.mark.parametrize("case", DO_NOT)
+@pytest.mark.usefixtures("few_steps")
 def test_anything_else_that_learned_voids_them(case):
     meta = behind(*DO_NOT[case][0], **DO_NOT[case][1])[-1]
     for certificate in (meta.certificate_, meta.holdout_certificate_):

@@ -23,6 +23,7 @@ def flip(task):
 
 
 @pytest.mark.filterwarnings("ignore:.*where they are clipped")
+@pytest.mark.usefixtures("few_steps")
 def test_the_prior_and_its_scaling_never_see_the_held_out_tasks(tasks):
     first = quick(holdout=3).fit(tasks)
     unchanged = []
@@ -113,6 +114,7 @@ def test_the_value_follows_from_the_record(meta, fresh, strategy):
     assert c.n_support == (30, 30)
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_every_share_of_delta_is_accounted_for(meta, fresh, bound):
     model = meta.adapt(fresh[0])
     for c in (

@@ -91,6 +91,7 @@ def test_nothing_is_written_on_a_transformer_or_a_wrapper(tasks, frozen):
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, lambda step: make_pipeline(step)])
+@pytest.mark.usefixtures("few_steps")
 def test_a_taskwise_that_learns_from_labels_by_hand_warns_and_leaves_no_trace(tasks, wrap):
     with pytest.warns(UserWarning, match="Certificates on its output do not hold for the rows"):
         chosen = TaskWise(wrap(SelectKBest(k=2))).fit_transform(tasks)

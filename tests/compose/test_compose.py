@@ -50,6 +50,7 @@ def encoder():
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.usefixtures("few_steps")
 def test_a_searched_pipeline_adapts_and_certifies(frame):
     tasks, fresh = survey(8, 0, frame), survey(40, 1, frame)
     pipe = make_pipeline(TaskWise(encoder()), quick(FastRateBound()))
@@ -167,6 +168,7 @@ def test_groups_with_routing_reach_fit_and_score(scoring, in_pipeline):
     assert np.isfinite(search.best_score_)
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_searches_over_names_strategies_and_nested_comparators(tasks):
     grid = [
         {"bound": [None, "classic", MLAPBound()]},

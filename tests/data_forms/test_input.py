@@ -58,12 +58,14 @@ LABELS = {
 
 
 @pytest.mark.parametrize("kind", ROWS)
+@pytest.mark.usefixtures("few_steps")
 def test_rows_in_any_container(kind):
     held = [(ROWS[kind](X), y) for X, y in CLEAN]
     np.testing.assert_array_equal(probabilities(held)[0], probabilities(CLEAN)[0])
 
 
 @pytest.mark.parametrize("kind", LABELS)
+@pytest.mark.usefixtures("few_steps")
 def test_labels_of_any_type(kind):
     convert, classes = LABELS[kind]
     (p, labels), (clean_p, codes) = (

@@ -9,7 +9,7 @@ from skmeta import (
     PACBayesRegressor,
     TaskWise,
 )
-from tests.helpers import quick, quick_regressor
+from tests.helpers import cap_steps, quick, quick_regressor
 
 
 # The checks fit on plain tables, which the meta-learner rightly warns about.
@@ -24,10 +24,11 @@ from tests.helpers import quick, quick_regressor
         TaskWise(StandardScaler()),
     ]
 )
-def test_scikit_learn_contract(estimator, check, request):
-    if not check.func.__name__.endswith(
-        ("_train", "_classes", "_classifiers")
-    ):  # those need accuracy
+def test_scikit_learn_contract(estimator, check, request, monkeypatch):
+    needs_accuracy = check.func.__name__.endswith(("_train", "_classes", "_classifiers"))
+    if needs_accuracy:
+        cap_steps(monkeypatch, 100, 100)  # some ask for 1,000
+    else:
         request.getfixturevalue("few_steps")
     check(estimator)
 

@@ -72,6 +72,7 @@ def test_every_bound_trains_adapts_and_certifies_on_ragged_tasks(bound):
         ("guan_quadratic", "pooled", True),
     ],
 )
+@pytest.mark.usefixtures("few_steps")
 def test_each_bound_parameter_changes_training(tasks, name, parameter, value):
     changed = quick(name).set_params(**{f"bound__{parameter}": value}).fit(tasks)
     assert np.abs(changed.prior_.mean - quick(name).fit(tasks).prior_.mean).max() > 1e-4
@@ -158,6 +159,7 @@ def global_random_state():
 
 
 @pytest.mark.parametrize("seed", [0, None])
+@pytest.mark.usefixtures("few_steps")
 def test_seeds_and_global_random_state(tasks, fresh, seed):
     before, results = global_random_state(), []
     for _ in range(2):

@@ -131,6 +131,7 @@ def test_one_that_mixes_rows_voids_every_certificate():
         assert "comes with other rows" in certificate.reason
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_its_parameters_can_be_searched_and_its_seed_follows_ours():
     grid = [{"preprocessor__n_components": [1, 5]}, {"preprocessor": ["passthrough"]}]
     search = GridSearchCV(last(preprocessor=GaussianRandomProjection(2)), grid, cv=2).fit(TASKS)
@@ -185,6 +186,7 @@ def test_an_extracted_prior_answers_as_its_pipeline_and_outlives_a_new_fit(pipe)
         certify(prior, TASKS)
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_a_prior_from_a_search_knows_what_the_search_has_seen():
     inner = make_pipeline(TaskWise(StandardScaler()), last(preprocessor=PCA(3)))
     search = GridSearchCV(inner, {"pacbayesmetaclassifier__max_iter": [1, 30]}, cv=2).fit(TASKS)
@@ -221,6 +223,7 @@ def test_behind_the_same_transformers_frozen_it_works(pipe):
         assert not model[-1].certificate_.is_vacuous
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_a_search_inside_a_pipeline_scores_its_candidates():
     search = GridSearchCV(last(), {}, scoring=make_task_scorer(), cv=2, error_score="raise")
     assert make_pipeline(TaskWise(StandardScaler()), search).fit(TASKS).score(FRESH) > 0.7

@@ -214,6 +214,7 @@ def test_any_kind_of_number_will_do():
 
 
 @pytest.mark.parametrize(("layers", "offset", "unit"), [("all", 1e9, 1), ("last", 1e-6, 1e-15)])
+@pytest.mark.usefixtures("few_steps")
 def test_the_units_do_not_matter(layers, offset, unit):
     def moved(tasks):
         return [(X, offset + unit * y) for X, y in tasks]
@@ -226,6 +227,7 @@ def test_the_units_do_not_matter(layers, offset, unit):
 
 
 @both_learners
+@pytest.mark.usefixtures("few_steps")
 def test_a_constant_target_and_tasks_of_one_row(layers):
     meta = quick_regressor(adapt_layers=layers).fit([(X, 0 * y + 7) for X, y in TASKS])
     np.testing.assert_allclose(meta.predict(X), 7)

@@ -89,6 +89,7 @@ def test_auto_takes_a_log_link_only_where_it_is_better():
     assert alone.fit(X, y).family_ != "gaussian"
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_auto_reads_no_held_out_task_and_takes_a_later_refund():
     tasks = sales("poisson", 80, 20, 0)
     meta = quick_regressor(max_iter=30).fit(tasks)
@@ -117,6 +118,7 @@ def test_a_named_family_refuses_what_is_outside_its_range(family, bad):
         PACBayesRegressor(prior, family="gaussian").fit(*tasks[0])
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_a_log_link_runs_on_a_device():
     with pretend_gpu() as gpu:
         model = GroupedRegressor(
@@ -174,6 +176,7 @@ def test_bad_exposures_and_weights_are_refused(bad):
 
 @pytest.mark.parametrize("layers", ["last", "all"])
 @pytest.mark.parametrize("kind", [GroupedClassifier, GroupedRegressor])
+@pytest.mark.usefixtures("few_steps")
 def test_a_weight_of_0_is_no_row_and_one_of_2_is_two(kind, layers):
     X, y, who = long_table(lines(24, 10, 0))
     X, y = np.column_stack([who, X]), y > 50 if kind is GroupedClassifier else y

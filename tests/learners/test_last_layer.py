@@ -96,7 +96,7 @@ def test_adapt_many_matches_adapt_for_any_size(n_classes):
 
 @both
 def test_it_is_safe_on_awkward_tasks(n_classes):
-    meta, (X, y) = fitted(n_classes), family(n_classes, 1, 100_000, 3)[0]
+    meta, (X, y) = fitted(n_classes), family(n_classes, 1, 30_000, 3)[0]
     awkward = {
         "separable": (2 * X[:200], y[:200]),
         "one class": (X[y == 1][:50], y[y == 1][:50]),

@@ -134,6 +134,7 @@ def test_episodes_that_share_whole_classes_are_no_copies(meta):
     assert meta.certify(episodes, method="holdout", split="ordered", n_support=5).n_tasks == 150
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_it_works_in_a_search():
     scorer = make_task_scorer("balanced_accuracy", n_support=15)
     search = GridSearchCV(quick(shared_classes=False), {"max_iter": [1, 60]}, scoring=scorer, cv=2)

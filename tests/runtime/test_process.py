@@ -67,6 +67,7 @@ def test_workers_in_threads_get_the_very_filters_of_the_process():
 
 
 @pytest.mark.parametrize("layers", ["all", "last"])
+@pytest.mark.usefixtures("few_steps")
 def test_torchs_default_device_is_not_ours(tasks, fresh, layers):
     def answers():
         module = nn.Sequential(nn.Linear(5, 2, device="cpu"))

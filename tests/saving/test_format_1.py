@@ -64,6 +64,7 @@ def test_an_estimator_prints_and_clones(load, name):
     assert "PACBayes" in estimator_html_repr(saved)
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_an_unfitted_estimator_fits(load):
     file = load("unfitted")
     assert file["saved"].fit(file["training_tasks"]).adapt(file["task"]).score(*file["task"]) > 0.8

@@ -58,6 +58,7 @@ def test_with_nothing_to_choose_it_is_the_papers_learner(tasks, params):
     assert auto(**params).fit(tasks).adapt_layers_ == "all"
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_callbacks_see_one_run_and_change_no_choice(tasks):
     class Count(Callback):
         runs = 0
@@ -71,6 +72,7 @@ def test_callbacks_see_one_run_and_change_no_choice(tasks):
 
 
 @pytest.mark.filterwarnings("ignore:.*where they are clipped")
+@pytest.mark.usefixtures("few_steps")
 def test_held_out_tasks_play_no_part_in_the_choice(tasks):
     first = auto(holdout=3, adapt_max_iter=10).fit(tasks).prior_.mean
     others = ([flip(t) if i == index else t for i, t in enumerate(tasks)] for index in range(8))

@@ -303,6 +303,7 @@ def test_fresh_tasks():
 
 
 @pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.usefixtures("few_steps")
 def test_searches_need_no_metadata(routing):
     grid = {"estimator__bound__lam_task": [0.6, 20]}
     search = GridSearchCV(grouped(learner(bound=FastRateBound())), grid, scoring="roc_auc", cv=2)

@@ -143,6 +143,7 @@ def test_ids_of_several_columns_are_forgotten_as_tuples():
 
 
 @pytest.mark.parametrize("kind", ["pandas", "polars", "numpy"])
+@pytest.mark.usefixtures("few_steps")
 def test_refit_equals_a_fit_on_the_rows_that_are_held(kind):
     table = {"pandas": pd.DataFrame, "polars": pl.from_pandas, "numpy": pd.DataFrame.to_numpy}[kind]
     rows, labels = pd.concat([X, FRESH.assign(weather="snow")]), BOTH[1]
@@ -168,6 +169,7 @@ def test_a_new_class_is_announced_and_then_learned():
     assert "maybe" in model.predict(FRESH)
 
 
+@pytest.mark.usefixtures("few_steps")
 def test_refit_keeps_a_searchs_price_and_an_outside_reason():
     search = GridSearchCV(grouped(), {"estimator__max_iter": [1, 2]}, cv=2).fit(X, y)
     assert search.best_estimator_.refit().certificate_.n_candidates == 2
