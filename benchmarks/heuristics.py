@@ -41,13 +41,18 @@ def _loss_of(model: Any, X: np.ndarray, y: np.ndarray) -> float:
     return log_loss(np.searchsorted(model.classes_, y), model.predict_proba(X))
 
 
-def after(n_rows: int, make: Callable, split: Split, seed: int) -> float:
-    """The log loss after so many rows of a new task."""
+def _missed(model: Any, X: np.ndarray, y: np.ndarray) -> float:
+    low, high = model.predict_interval(X).T
+    return np.mean((y < low) | (y > high))
+
+
+def after(n_rows: int, make: Callable, split: Split, seed: int, loss: Callable = _loss_of) -> float:
+    """The loss after so many rows of a new task."""
     training, test = split(seed)
     meta = make(random_state=seed).fit(training)
     models = meta.adapt_many([(X[:n_rows], y[:n_rows]) for X, y in test])
     pairs = zip(models, test, strict=True)
-    return float(np.mean([_loss_of(model, X[n_rows:], y[n_rows:]) for model, (X, y) in pairs]))
+    return float(np.mean([loss(model, X[n_rows:], y[n_rows:]) for model, (X, y) in pairs]))
 
 
 def certificate(options: dict[str, Any], make: Callable, split: Split, seed: int) -> float:
@@ -110,6 +115,8 @@ def cases(
 ) -> dict[tuple[str, Callable], dict]:
     """For each measurement, what to leave out, and what to replace in skmeta to do so."""
     sines, planes = drawn(make_sine_tasks, 150, 100), drawn(make_linear_tasks, 2000, 200, 20)
+    few_sines = drawn(make_sine_tasks, 20, 100)
+    unrelated = drawn(partial(make_linear_tasks, spread=1.0), 30, 100, 40)
     blind, trainer = "_learners.last_layer.blind_head.", "_learners.all_layers.trainer."
     recipes, widen = "_families.gaussian.Gaussian.head_recipes", "_families.gaussian._WIDENINGS"
     stiff, free = ((recipe,) for recipe in Gaussian.head_recipes)
@@ -120,7 +127,7 @@ def cases(
             },
             "training on the validation tasks": {"_training.fitting.VALIDATE_AT": 1.0},
         },
-        ("vowels, no rows", partial(after, 0, last, vowels)): {
+        ("30 unrelated planes, no rows", partial(after, 0, last, unrelated)): {
             "shrinking the prior's own answers": {"_families.base._SLOPES": np.ones(1)}
         },
         ("vowels, 20 rows, by default", partial(after, 20, PACBayesMetaClassifier, vowels)): {
@@ -148,6 +155,8 @@ def cases(
         ("sines, 5 rows", partial(after, 5, numbers, sines)): {
             "the free recipe": {recipes: stiff},
             "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
+        },
+        ("20 sines, outside 90% intervals", partial(after, 5, numbers, few_sines, loss=_missed)): {
             "widening": {widen: np.ones(1)},
         },
         ("vowels, 20 rows", partial(after, 20, last, vowels)): {
