@@ -1,9 +1,9 @@
 """Few-shot accuracy on classes that training never saw, with certificates.
 
-python -m benchmarks.few_shot [--omniglot FILE] [--embeddings FILE]
+python -m benchmarks.few_shot omniglot.npz
 
 omniglot.npz has `images` (1623, 20, 28, 28), ink high, and `background`, which marks Lake's 964
-training characters. The other file has `embeddings` (classes, rows, features).
+training characters.
 """
 
 import argparse
@@ -93,39 +93,21 @@ def _omniglot(path: str, setting: str) -> dict[str, Any]:
     if setting == "defaults":
         training = make_episodes(*as_pool(characters), 2000, random_state=0)
         return _run(training, test, (5, 20), module=Conv4)
-    n_episodes, n_steps = (5000, 12_000) if setting == "long" else (3300, 3300)
     characters = with_distortions(np.concatenate([characters, characters[..., ::-1]]), 2)
     training = make_episodes(
-        *as_pool(characters), n_episodes, n_classes=40, n_per_class=3, random_state=0
+        *as_pool(characters), 3300, n_classes=40, n_per_class=3, random_state=0
     )
-    settings = {"holdout": 0, "batch_size": 120, "task_batch_size": 1, "max_iter": n_steps}
+    settings = {"holdout": 0, "batch_size": 120, "task_batch_size": 1, "max_iter": 3300}
     return _run(training, test, (5, 20), module=Conv4, **settings)
-
-
-def _embeddings(path: str) -> dict[str, Any]:
-    by_class = np.load(path)["embeddings"]
-    unseen, seen = np.split(np.random.default_rng(0).permutation(by_class), [len(by_class) // 3])
-    return _run(make_episodes(*as_pool(seen), 2000, random_state=0), as_pool(unseen), (5,))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--omniglot")
-    parser.add_argument("--embeddings")
-    settings = ["defaults", "40-way", "long"]
-    parser.add_argument("--setting", nargs="+", choices=settings, default=settings)
-    args, results = parser.parse_args(), {}
-    if args.embeddings:
-        results["embeddings"] = remember("few-shot-embeddings", _embeddings, args.embeddings)
-    if args.omniglot:
-        for name in args.setting:
-            results[f"Omniglot, {name}"] = remember(
-                f"omniglot-{name}", _omniglot, args.omniglot, name
-            )
-    print(
-        "| data | fit | task | accuracy | certified at least | nearest centroid |\n|" + "---|" * 6
-    )
-    for name, result in results.items():
+    parser.add_argument("path")
+    path = parser.parse_args().path
+    print("| setting | fit | task | accuracy | certified at least | centroid |\n|" + "---|" * 6)
+    for name in ("defaults", "40-way"):
+        result = remember(f"omniglot-{name}", _omniglot, path, name)
         for task, accuracy, error, certified, centroid in result["rows"]:
             print(
                 f"| {name} | {result['seconds']:.0f} s | {task} "

@@ -2,7 +2,8 @@
 
 python -m benchmarks.plain_baselines [--banking CSV] [--embeddings NPZ] [--omniglot NPZ]
 
-The CSV has `text` and `label`. The other files are those of benchmarks.few_shot.
+The CSV has `text` and `label`. omniglot.npz is as in benchmarks.few_shot, and the other file has
+`embeddings` (classes, rows, features).
 """
 
 import argparse
