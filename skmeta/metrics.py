@@ -168,7 +168,8 @@ def make_task_scorer(
     >>> from skmeta.datasets import make_linear_tasks
     >>> from skmeta.metrics import make_task_scorer
     >>> tasks = make_linear_tasks(20, random_state=0)
-    >>> meta = PACBayesMetaClassifier(max_iter=50, random_state=0).fit(tasks[:10])
+    >>> meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=50, random_state=0)
+    >>> meta = meta.fit(tasks[:10])
     >>> make_task_scorer("roc_auc", n_support=10)(meta, tasks[10:]) > 0.8
     True
     """
@@ -207,7 +208,8 @@ def make_bound_scorer(
     >>> from skmeta.datasets import make_linear_tasks
     >>> from skmeta.metrics import make_bound_scorer
     >>> tasks = make_linear_tasks(50, random_state=0)
-    >>> meta = PACBayesMetaClassifier(max_iter=50, random_state=0).fit(tasks[:10])
+    >>> meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=50, random_state=0)
+    >>> meta = meta.fit(tasks[:10])
     >>> make_bound_scorer(method="holdout")(meta, tasks[10:]) > -0.3
     True
     """

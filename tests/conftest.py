@@ -47,3 +47,4 @@ def few_steps(monkeypatch, one_recipe):
     """For programs whose settings a test cannot choose, and whose accuracy it does not check."""
     cap_steps(monkeypatch, 20, 5)
     monkeypatch.setattr(AllLayersTrainer, "_candidates", CANDIDATES[:2])
+    monkeypatch.setattr("skmeta._certificates.holdout._MOST_SPLITS", 2)

@@ -76,7 +76,7 @@ class CertificateDisplay(_TermBars):
     >>> from skmeta import PACBayesMetaClassifier
     >>> from skmeta.datasets import make_linear_tasks
     >>> from skmeta.plot import CertificateDisplay
-    >>> meta = PACBayesMetaClassifier(certificate_bound="kl", max_iter=20)
+    >>> meta = PACBayesMetaClassifier(certificate_bound="kl", adapt_layers="last", max_iter=20)
     >>> meta = meta.fit(make_linear_tasks(20))
     >>> list(CertificateDisplay.from_estimator(meta).certificates)
     ['KLBound()', 'hold-out']
@@ -119,7 +119,7 @@ class BoundComparisonDisplay(_TermBars):
     >>> from skmeta import PACBayesMetaClassifier
     >>> from skmeta.datasets import make_linear_tasks
     >>> from skmeta.plot import BoundComparisonDisplay
-    >>> meta = PACBayesMetaClassifier(max_iter=20).fit(make_linear_tasks(20))
+    >>> meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=20).fit(make_linear_tasks(20))
     >>> len(BoundComparisonDisplay.from_estimator(meta).certificates)
     13
     """
@@ -180,7 +180,7 @@ class SupportCurveDisplay(Display):
     >>> from skmeta.datasets import make_linear_tasks
     >>> from skmeta.plot import SupportCurveDisplay
     >>> tasks = make_linear_tasks(20)
-    >>> meta = PACBayesMetaClassifier(max_iter=20).fit(tasks[:10])
+    >>> meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=20).fit(tasks[:10])
     >>> SupportCurveDisplay.from_estimator(meta, tasks[10:], [5, 20]).n_support
     [5, 20]
     """

@@ -33,7 +33,7 @@ class HistoryDisplay(Display):
     >>> from skmeta import PACBayesMetaClassifier
     >>> from skmeta.datasets import make_linear_tasks
     >>> from skmeta.plot import HistoryDisplay
-    >>> meta = PACBayesMetaClassifier(max_iter=60).fit(make_linear_tasks(8))
+    >>> meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=60).fit(make_linear_tasks(8))
     >>> HistoryDisplay.from_estimator(meta).ax_.get_xlabel()
     'step'
     """

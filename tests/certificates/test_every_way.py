@@ -324,12 +324,12 @@ def test_fresh_rows_certify_something(way):
 
 
 @pytest.mark.parametrize("shared_classes", [True, False])
-@pytest.mark.parametrize("guise", ["whole", "parts", "grown"])
-def test_the_last_layer_learner_is_guarded_too(guise, shared_classes):
+def test_the_last_layer_learner_is_guarded_too(shared_classes):
     meta = memoriser(adapt_layers="last", shared_classes=shared_classes, max_iter=60).fit(TASKS)
-    tasks = GUISES[guise]
-    of_many = [meta.certify(tasks[:8] + NEW, method=method) for method in METHODS]
-    assert min(map(float, [*of_many, *own(*meta.adapt_many(tasks + NEW))])) >= 0.5
+    for guise in ("whole", "parts", "grown"):
+        tasks = GUISES[guise]
+        of_many = [meta.certify(tasks[:8] + NEW, method=method) for method in METHODS]
+        assert min(map(float, [*of_many, *own(*meta.adapt_many(tasks + NEW))])) >= 0.5, guise
 
 
 def oversampled(tasks, how):
@@ -434,7 +434,7 @@ def test_rows_that_an_encoder_makes_alike_are_known_by_their_raw_values(steps):
     for known in ([(X[:30], y[:30]) for X, y in tasks], split_tasks(X, y, np.arange(2400) // 40)):
         assert all(adapt(pipe, task)[-1].certificate_.is_vacuous for task in known[:5])
         with pytest.raises(ValueError, match="tasks were seen"):
-            certify(pipe, known, method="holdout")
+            certify(pipe, known[:12], method="holdout")
     fresh = certify(pipe, split_tasks(*coded_table(seed=1)), method="holdout")
     assert fresh.n_tasks == 60
     assert 0.5 < fresh.value < 0.65

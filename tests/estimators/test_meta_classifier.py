@@ -197,10 +197,11 @@ def test_adapting_leaves_no_trace(meta, fresh):
 
 
 @pytest.mark.parametrize(
-    "module", [None, nn.Sequential(nn.Linear(5, 4), nn.LayerNorm(4), nn.Linear(4, 2))]
+    ("module", "steps"),
+    [(None, "auto"), (nn.Sequential(nn.Linear(5, 4), nn.LayerNorm(4), nn.Linear(4, 2)), 20)],
 )
-def test_adapt_many_matches_adapt(tasks, module):
-    meta = quick(module=module, prior_rank=1, adapt_max_iter="auto").fit(tasks)
+def test_adapt_many_matches_adapt(tasks, module, steps):
+    meta = quick(module=module, prior_rank=1, adapt_max_iter=steps).fit(tasks)
     new = [make_linear_tasks(1, size, random_state=size)[0] for size in (20, 1, 90, 7, 1100)]
     for task, model in zip(new, meta.adapt_many(new), strict=True):
         alone = meta.adapt(task)

@@ -112,7 +112,6 @@ def an_id(i):
         (lambda i: (i, "a"), lambda i: (np.int64(i), "a")),
     ],
 )
-@pytest.mark.usefixtures("few_steps")
 def test_an_id_of_another_type_is_the_same(then, now):
     model = grouped().fit(X.assign(who=X["who"].map(then)), y)
     same(model.predict_proba(LIVE.assign(who=LIVE["who"].map(now))), fitted().predict_proba(LIVE))
