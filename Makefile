@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: install
+docs: .venv/docs
 	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
 
 # In the active environment, which should have a CUDA build of torch and the test extra.
@@ -47,8 +47,12 @@ install: .venv/installed
 	$(BIN)/python $(INSTALL) -c constraints.txt -e .
 	touch $@
 
-# While pip works, the other core compiles what the tests and the manual would each compile again.
+# While pip works, the other core compiles what each test worker would compile again.
 .venv/installed: .venv/runtime
 	$(BIN)/python -c "import pandas, skmeta, torch._dynamo" & \
 	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[dev]" && wait
+	touch $@
+
+.venv/docs: .venv/runtime
+	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[docs]"
 	touch $@

@@ -3,7 +3,9 @@
 import re
 import runpy
 import sys
+from functools import partial
 
+import dask.distributed
 import pytest
 
 from tests.helpers import ROOT, TEXT_MODEL, downloaded
@@ -29,6 +31,7 @@ PRINTS = {
     "quick_start.py": "after two refusals",
     "raw_text.py": "cancel yoga class",
 }
+IN_THREADS = partial(dask.distributed.Client, processes=False, protocol="tcp://")
 pytestmark = pytest.mark.usefixtures("few_steps")
 
 
@@ -49,6 +52,8 @@ def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 def test_example(name, capfd, monkeypatch):
     if name == "raw_text.py":
         downloaded(TEXT_MODEL)
+    if name == "dask_partitions.py":  # workers in threads need not import torch again
+        monkeypatch.setattr(dask.distributed, "Client", IN_THREADS)
     run_example(name, monkeypatch)
     printed = capfd.readouterr().out
     assert PRINTS[name] in printed

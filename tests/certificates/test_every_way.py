@@ -349,14 +349,20 @@ def test_copied_rows_certify_nothing_false(how, layers):
     tasks = oversampled(coin_flips(60, 30, 2), how)
     meta = memoriser(adapt_layers=layers, max_iter=10, holdout=40, kl_weight=0.05).fit(tasks)
     [task] = oversampled(coin_flips(1, 100, 3), how)
-    settings = {"hidden_layer_sizes": (64,), "delta": 1e-3, "random_state": 0}
     certificates = [
-        *own(meta, meta.adapt(task), PACBayesClassifier(**settings).fit(*task)),
+        *own(meta, meta.adapt(task)),
         meta.holdout_certificate_,
         meta.certify(oversampled(NEW, how), method="holdout", loss="balanced_error"),
         meta.adapt(NEW[0]).certify(task),
     ]
     assert min(map(float, certificates)) >= 0.5
+
+
+@pytest.mark.parametrize("how", ["tiled", "bootstrap", "one class", "a few"])
+def test_nor_do_they_with_no_prior(how):
+    [task] = oversampled(coin_flips(1, 100, 3), how)
+    model = PACBayesClassifier(hidden_layer_sizes=(64,), delta=1e-3, random_state=0).fit(*task)
+    assert min(map(float, own(model))) >= 0.5
 
 
 @pytest.mark.parametrize("how", ["tiled", "bootstrap", "one class"])
