@@ -81,11 +81,7 @@ class Architecture:
     def _mlp(
         self, n_features: int, family: Family, device: torch.device, skip_connection: bool
     ) -> Callable[[], nn.Module]:
-        if n_features > MOST_COLUMNS:
-            raise ValueError(
-                f"A row has {n_features:,} numbers, and the default network's limit is "
-                f"{MOST_COLUMNS:,}. {REDUCE} For images, use PretrainedEncoder or a module."
-            )
+        check_width(n_features)
         sizes, n_outputs = self.hidden_layer_sizes, family.n_outputs
         is_wide = n_features > _WIDE_INPUT and family.are_shared
         if isinstance(sizes, str):
@@ -185,3 +181,11 @@ def _mixes_rows(module: nn.Module, rows: torch.Tensor) -> bool:
         weight.zero_()
     tolerance = 1e-4 * together.nan_to_num().abs().max().item()
     return not all(torch.allclose(each, together, 0, tolerance, equal_nan=True) for each in others)
+
+
+def check_width(n_features: int) -> None:
+    if n_features > MOST_COLUMNS:
+        raise ValueError(
+            f"A row has {n_features:,} numbers, and the default network's limit is "
+            f"{MOST_COLUMNS:,}. {REDUCE} For images, use PretrainedEncoder or a module."
+        )

@@ -22,6 +22,7 @@ from skmeta._runtime.precision import full_precision
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._training import callbacks, skorch_loop
+from skmeta._training.architecture import check_width
 from skmeta._training.by_rows import is_large, train_by_rows
 from skmeta._training.candidates import Trainers, shortlist
 from skmeta._training.selection import Lost, Selection
@@ -65,6 +66,7 @@ def fit_prior(
     rows = replace(rows, raw=None).take(order_by_size(rows, seed), rows.sizes)
     validation = rows.select(waiting)
     if specs[0].architecture.module is None:
+        check_width(rows.X[0].size)
         scaling = specs[0].scaled(rows)
         specs = [replace(spec, scaling=scaling) for spec in specs]
     if len(waiting) and settings.adapt_layers != "all" and _is_large_table(specs[0], rows):

@@ -13,7 +13,8 @@ from tests.learners.test_scale import Meter
 
 
 @pytest.mark.parametrize("make", [sparse.eye_array, np.eye], ids=["sparse", "dense"])
-def test_too_many_columns(make):
+def test_too_many_columns(make, monkeypatch):
+    monkeypatch.delattr("skmeta._data.scaling.Scaling.fit")  # the refusal comes before that work
     with pytest.raises(ValueError, match=r"100,000.*limit is 50,000.*TruncatedSVD"):
         PACBayesMetaClassifier().fit([(make(4, 100_000), np.arange(4) % 2)] * 2)
 
