@@ -44,7 +44,7 @@ def one_recipe(monkeypatch):
 
 @pytest.fixture
 def few_steps(monkeypatch, one_recipe):
-    """For programs whose settings a test cannot choose, and whose accuracy it does not check."""
+    """For tests that check no accuracy. They must not use a cached fit, which others share."""
     cap_steps(monkeypatch, 20, 5)
     monkeypatch.setattr(AllLayersTrainer, "_candidates", CANDIDATES[:2])
     monkeypatch.setattr("skmeta._certificates.holdout._MOST_SPLITS", 2)
