@@ -1,7 +1,8 @@
 """Write tests/data/format_3/*.joblib, into the folder that is given, with what format 2 lacked.
 
 Each file holds a saved object, a task, and the answers that the object gave when it was saved.
-Once the format is released, the files stand for what users have saved, and are not written again.
+The files stand for what users have saved with the release b624f58. They were written by that
+release, and are not written again. After the folder, name the files to write, or none for all.
 """
 
 import copy
@@ -12,7 +13,7 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -29,6 +30,8 @@ prior = skmeta.extract_prior(pipe)
 
 
 def save(name, saved, task, known=None):
+    if sys.argv[2:] and name not in sys.argv[2:]:
+        return
     then = answers(copy.deepcopy(saved), task)
     file = {"saved": saved, "task": task, "known": known, "answers": then}
     joblib.dump(file, Path(sys.argv[1]) / f"{name}.joblib", compress=3)
@@ -42,6 +45,40 @@ own = skmeta.PACBayesMetaClassifier(shared_classes=False, **small).fit(known)
 save("own_classes_model", own.adapt(task[0][:12], task[1][:12]), task)
 encoder = skmeta.PretrainedEncoder("sentence-transformers/all-MiniLM-L6-v2").fit()
 save("pretrained_encoder", encoder, None)
+
+
+def save_grouped(name, model, X, y, is_later):
+    model.fit(X[~is_later], y[~is_later])
+    save(name, model, (X[is_later].to_dict("list"), y[is_later]))
+
+
+# Over 16,000 training rows, so that a pooled network comes first and old rows fade.
+rng = np.random.default_rng(1)
+day, who = np.divmod(np.arange(150 * 152), 150)
+dose, walks = rng.integers(-8, 9, len(who)) / 4, rng.normal(0, 0.25, (152, 150)).cumsum(0)
+X = pd.DataFrame({"who": who, "day": day, "dose": dose})
+y = (4 * (np.sin(2 * dose) + walks[day, who] + rng.normal(0, 0.5, len(who)))).round() / 4
+model = skmeta.GroupedRegressor(groups="who", order_by="day", random_state=0)
+save_grouped("grouped_large_in_time", model, X, y, day >= 150)
+assert model._meta._learner.memory
+
+day, who = np.divmod(np.arange(60 * 22), 60)
+X = pd.DataFrame(
+    {"who": who, "a": rng.normal(size=len(who)), "sky": rng.choice([*"abc"], len(who))}
+)
+y = X["a"] + (X["sky"] == "b") + rng.normal(size=60)[who] + rng.logistic(size=len(who)) > 0.3
+model = skmeta.GroupedClassifier(
+    groups="who", pooled_estimator=LogisticRegression(), random_state=0
+)
+save_grouped("grouped_pooled", model, X, y.to_numpy(), day >= 20)
+
+# More values than get a column each, and an address that only one task has.
+item = (300 * rng.random(len(who)) ** 2).astype(int)
+X = pd.DataFrame({"who": who, "item": np.char.add("item", item.astype(str))})
+X["address"] = [f"person{i}@example.org" for i in who]
+y = rng.normal(size=300)[item] + rng.normal(size=60)[who] + rng.normal(0, 0.5, len(who))
+model = skmeta.GroupedRegressor(groups="who", random_state=0)
+save_grouped("grouped_large_categories", model, X, y, day >= 20)
 
 rng = np.random.default_rng(0)
 table = pd.DataFrame(
