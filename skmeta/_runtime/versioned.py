@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _KEY = "_skmeta_format"  # a state without it is of format 1
 
 State = dict[str, Any]

@@ -58,17 +58,17 @@ def test_an_older_file_is_saved_again_with_none(path):
 def test_a_prior_knows_the_format_that_it_came_from(meta):
     old = joblib.load(DATA / "format_1.joblib")["prior"]
     assert old.format_version == 1
-    assert pickle.loads(pickle.dumps(old)).format_version == meta.prior_.format_version == 3
+    assert pickle.loads(pickle.dumps(old)).format_version == meta.prior_.format_version == 4
 
 
 def test_a_newer_format_is_a_clear_error(meta, monkeypatch):
     objects = meta, meta.prior_, meta.certificate_, quick(), KLBound(), TaskWise(StandardScaler())
     with monkeypatch.context() as patch:
-        patch.setattr("skmeta._runtime.versioned.FORMAT_VERSION", 4)
+        patch.setattr("skmeta._runtime.versioned.FORMAT_VERSION", 5)
         files = [pickle.dumps(each) for each in objects]
     files.append(files[1].replace(b"KLBound", b"NewName"))
     for file in files:
-        with pytest.raises(ValueError, match=r"format 4.*Upgrade skmeta"):
+        with pytest.raises(ValueError, match=r"format 5.*Upgrade skmeta"):
             pickle.loads(file)
 
 
