@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +146,7 @@ ALL_BOUNDS = named_bounds() | {
     "joint_kl": b.JointBound(b.KLComparator(), b.KLComparator()),
     "joint_own": b.JointBound(HalfSquared(), b.KLComparator("quadratic")),
 }
+
+
+def first_sentence(certificate):
+    return " ".join(re.split(r"\n  (?=\S)", str(certificate))[0].split())

@@ -6,9 +6,10 @@ score is at most a threshold. Each bin of known rows has its own threshold.
 
 import bisect
 import math
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,9 @@ from skmeta._families.base import Family
 _FURTHER_EDGES, _ENOUGH_TASKS = (4, FEWEST_IN_FULL), 45  # enough to certify 90%
 _OWN_LEVEL = 0.9  # of the model's own interval, which a threshold stretches
 _MOST_SAMPLED = 2000
+# It takes 9 tasks to reach the default level of 0.9. Fewer could calibrate lower levels, but the
+# default's sets would then have to hold those, which are very large from so few tasks.
+_FEWEST_TO_CALIBRATE = 9
 
 
 def bins_for(training_sizes: np.ndarray, n_held_out: int) -> np.ndarray:
@@ -43,23 +47,39 @@ def _sides(family: Any, outputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
     return means, np.maximum(reaches, 1e-3 * stds + 1e-300)
 
 
-def intervals(
-    family: Any, outputs: torch.Tensor, thresholds: np.ndarray, level: float
-) -> np.ndarray:
-    """Where the threshold is NaN, the model's own."""
+class ScoreLimits(NamedTuple):
+    """For each row: a threshold on scores, and whether that alone holds the level.
+
+    Where it does not, the set also holds every answer of the model's own set for the level.
+    """
+
+    thresholds: np.ndarray
+    is_calibrated: np.ndarray
+
+    @classmethod
+    def uncalibrated(cls, n_rows: int) -> "ScoreLimits":
+        return cls(np.full(n_rows, -np.inf), np.zeros(n_rows, dtype=bool))
+
+
+def intervals(family: Any, outputs: torch.Tensor, limits: ScoreLimits, level: float) -> np.ndarray:
+    """Each row's lower and upper end."""
     means, reaches = _sides(family, outputs)
-    ends = (means + thresholds[:, None] * reaches * [-1, 1]).clip(min=family.lowest)
-    return np.where(np.isnan(ends), family.intervals(outputs, level), ends)
+    ends = means + limits.thresholds[:, None] * reaches * [-1, 1]
+    if not limits.is_calibrated.all():
+        own = family.intervals(outputs, level)
+        either = np.stack([np.minimum(ends, own)[:, 0], np.maximum(ends, own)[:, 1]], axis=1)
+        ends = np.where(limits.is_calibrated[:, None], ends, either)
+    return ends.clip(min=family.lowest)
 
 
-def sets(outputs: torch.Tensor, thresholds: np.ndarray, level: float) -> np.ndarray:
-    """Where the threshold is NaN, the likeliest classes that have `level` together."""
+def sets(outputs: torch.Tensor, limits: ScoreLimits, level: float) -> np.ndarray:
+    """Marks each row's classes. The model's own set has the likeliest that add up to `level`."""
     chances = outputs[0].T.softmax(1).numpy()
     ordered = -np.sort(-chances, 1)
     last = (ordered.cumsum(1) < level).sum(1).clip(max=chances.shape[1] - 1)
-    own = 1 - ordered[np.arange(len(last)), last]
-    limit = np.maximum(np.where(np.isnan(thresholds), own, thresholds), 1 - ordered[:, 0])
-    return 1 - chances <= limit[:, None]
+    last[limits.is_calibrated] = 0  # every set holds the likeliest class
+    thresholds = np.maximum(limits.thresholds, 1 - ordered[np.arange(len(last)), last])
+    return 1 - chances <= thresholds[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +96,17 @@ class Bin:
     is_suspect: np.ndarray  # by task
     spans: np.ndarray
 
+    @property
+    def n_tasks(self) -> int:
+        return len(self.is_suspect)
+
+    @property
+    def largest_threshold(self) -> float:
+        """No level is calibrated to a higher one."""
+        if self.n_tasks < _FEWEST_TO_CALIBRATE:
+            return -math.inf
+        return float(self.scores[np.isfinite(self.scores)].max(initial=-math.inf))
+
     def misses(self, threshold: float) -> np.ndarray:
         missed = self.shares * (self.scores > threshold)
         return np.bincount(self.tasks, missed, len(self.is_suspect)).clip(max=1)
@@ -91,6 +122,8 @@ class Bin:
                 )
             return limits.margin(misses, 1, self.is_suspect, miss, delta) >= 0  # Bates et al. 2021
 
+        if delta is None and self.n_tasks < _FEWEST_TO_CALIBRATE:
+            return math.nan
         finite = self.scores[np.isfinite(self.scores)]
         place = bisect.bisect_left(finite, True, key=holds)
         return float(finite[place]) if place < len(finite) else math.nan
@@ -145,8 +178,26 @@ class Coverage:
             self._found[level, delta] = np.array([b.threshold(1 - level, share) for b in self.bins])
         return self._found[level, delta]
 
-    def for_rows(self, n_known: np.ndarray, level: float, delta: float | None) -> np.ndarray:
-        return self.thresholds(level, delta)[np.searchsorted(self.edges, n_known, side="right") - 1]
+    def for_rows(self, n_known: np.ndarray, level: float, delta: float | None) -> ScoreLimits:
+        """For rows whose tasks have so many known rows.
+
+        A level that is out of reach keeps the largest threshold, so that a higher level never
+        gives a smaller set than a lower one.
+        """
+        places = np.searchsorted(self.edges, n_known, side="right") - 1
+        thresholds = self.thresholds(level, delta)[places]
+        is_calibrated = ~np.isnan(thresholds)
+        if is_calibrated.all():
+            return ScoreLimits(thresholds, is_calibrated)
+        needed = max(math.ceil(level / (1 - level) - 1e-9), _FEWEST_TO_CALIBRATE)
+        warnings.warn(
+            f"Too few tasks were held out for confidence_level={level:g}, so the answer rests on "
+            "the model's own estimate, and may hold less than that. To calibrate it, "
+            f"{self._tasks_needed(needed, place=places[is_calibrated.argmin()])}",
+            stacklevel=6,
+        )
+        largest = np.array([each.largest_threshold for each in self.bins])[places]
+        return ScoreLimits(np.where(is_calibrated, thresholds, largest), is_calibrated)
 
     def _names(self) -> list[str]:
         ends = zip(self.edges[1:].tolist(), [*self.edges[2:].tolist(), None], strict=True)
@@ -156,12 +207,14 @@ class Coverage:
         if not (lacking := np.isnan(self.thresholds(level, delta))).any():
             return None
         needed = limits.fewest_to_pass(1 - level, delta / len(self.bins))
-        place = int(lacking.argmax())
+        return f"to certify {100 * level:g}%, {self._tasks_needed(needed, int(lacking.argmax()))}"
+
+    def _tasks_needed(self, needed: int, place: int) -> str:
         return (
-            f"to certify {100 * level:g}%, it takes at least {needed:,} held-out tasks that have a "
-            f"row with {self._names()[place]} rows before it, and more if some may have been seen "
-            f"or have labels that the model lacks. There are {len(self.bins[place].is_suspect):,}. "
-            "Raise holdout, or lower confidence_level."
+            f"it takes at least {needed:,} held-out tasks that have a row with "
+            f"{self._names()[place]} rows before it, and more if some may have been seen or have "
+            f"labels that the model lacks. There are {self.bins[place].n_tasks:,}. Raise holdout, "
+            "or lower confidence_level."
         )
 
     def certificate(self, blank: Certificate, level: float) -> Certificate:
@@ -174,10 +227,11 @@ class Coverage:
             ("predict_set", "classes in a set") if blank.n_classes else ("predict_interval", "wide")
         )
         statement = (
-            f"{call} holds at least {100 * level:g}% of the targets of new tasks",
-            f"Covers: {call} with the same confidence_level and delta. That holds separately with "
-            f"{', with '.join(names)} known rows, on average over tasks. It is no promise for one "
-            "task, one row or one class, nor for the tasks that fit got.",
+            f"{call} holds at least {100 * level:g}% of the targets of new tasks, on average over "
+            f"tasks, if it is called as {call}(X, confidence_level={level}, delta={blank.delta})",
+            "Covers: that call only. Without delta it gives less, which is not certified. The "
+            f"level holds separately with {', with '.join(names)} known rows. It is no promise for "
+            "one task, one row or one class, nor for the tasks that fit got.",
             f"Measured means, in that order: {', '.join(f'{size:.3g}' for size in sizes)} {unit}.",
         )
         events = [(f"{name} known rows", delta / len(pairs)) for name in names]

@@ -12,7 +12,7 @@ from skmeta._families.costs import EncodedLoss
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Independent units: tasks, visits or rows. The loss is the mean over groups of costs / totals.
+    """Independent units: tasks or rows. The loss is the mean over groups of costs / totals.
 
     `costs` and `totals` are (units, groups), with 0 <= cost <= total <= 1. See `EncodedLoss`.
     """
@@ -37,15 +37,19 @@ class Evidence:
         raised = self.costs + (n_copies / self.sizes)[:, None]
         return replace(self, costs=np.minimum(raised, np.maximum(self.costs, self.totals)))
 
-    def merged(self, units: np.ndarray) -> "Evidence":
-        """Where only these larger units are independent. Each still weighs by its size."""
+    def mean_by(self, units: np.ndarray) -> "Evidence":
+        """Join rows into larger `units`, each of which weighs the same whatever its size.
+
+        A unit is a suspect if any of its rows is.
+        """
         _, units, sizes = np.unique(units, return_inverse=True, return_counts=True)
-        costs, totals = (
-            np.stack([np.bincount(units, group) for group in each.T], 1)
-            for each in (self.costs, self.totals)
-        )
-        most = totals.max(0)
-        return Evidence(costs / most, totals / most, sizes, np.bincount(units, self.is_suspect) > 0)
+
+        def means(values: np.ndarray) -> np.ndarray:
+            sums = [np.bincount(units, weights=group) for group in values.T]
+            return np.stack(sums, axis=1) / sizes[:, None]
+
+        is_suspect = np.bincount(units, weights=self.is_suspect) > 0
+        return Evidence(means(self.costs), means(self.totals), sizes, is_suspect)
 
     def recorded(
         self,

@@ -15,6 +15,10 @@ _UNCHECKED = (
     "This was made by a release that did not check single rows against the training tasks, and "
     "did not record which tasks it left out. Certify again to have both done."
 )
+_COUNTED_ROWS = (
+    "This was made by a release that took a task's later rows to be independent, and the largest "
+    "visit that it saw to be the largest there is. It may be too low. Certify again."
+)
 _ROUNDING = 1e-12  # more than float64 loses in any of the formulas
 
 
@@ -142,6 +146,7 @@ class Certificate(Versioned):
     recall: float | None = None
     mean_size: float | None = None
     _statement: tuple[str, ...] = ()  # a decision's promise and details, in place of the usual ones
+    _counts_tasks: bool = False  # of kind "test": each task was one unit, and not each row
 
     @property
     def is_vacuous(self) -> bool:
@@ -164,6 +169,8 @@ class Certificate(Versioned):
         return "predict_randomized" if self.kind in ("bound", "task") else "predict"
 
     def _attributes(self, state: State, version: int) -> State:
+        if version < 4 and state["kind"] == "test" and state.get("period"):
+            state = state | {"notes": (*state["notes"], _COUNTED_ROWS)}
         if version > 1:
             return state
         could_be_tighter = state["kind"] == "bound" and not state["formula"].startswith("KLBound")

@@ -87,11 +87,11 @@ class TestRows(NamedTuple):
     n_support: np.ndarray  # by task
     notes: tuple[str, ...] = ()
     obstacle: str | None = None
-    visits: np.ndarray | None = None  # a number that a task's rows of one time share
+    tasks: np.ndarray | None = None  # each row's task, if the tasks are the independent units
     period: str | None = None
 
     def take(self, rows: np.ndarray) -> "TestRows":
-        by_row = ("y", "is_counted", "is_suspect", "is_copy", "visits")
+        by_row = ("y", "is_counted", "is_suspect", "is_copy", "tasks")
         given = {name: value for name in by_row if (value := getattr(self, name)) is not None}
         return self._replace(**{name: value[rows] for name, value in given.items()})
 

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -12,11 +13,16 @@ from scipy.special import expit
 from skmeta._certificates import limits
 from skmeta._certificates.prequential import Turns
 from skmeta._certificates.record import Certificate, spendable, voided
+from skmeta._certificates.wording import AS_IF_OF_ONE_SIZE, known_rows
 
 GRID = np.unique([0, *(float(f"{p:.4g}") for p in expit(np.linspace(-7, 7, 141)))])
 MOST_CLASSES = 20  # for which `fit` keeps counts
 _CAP_QUANTILE = 0.9
 _SHARES = (1 / 2, 1 / 16, 1 / 128)  # of the units, that may be flagged or positive
+_AS_IT_IS_NOW = "Covers: the model as it is now, before it gets any more rows."
+_ONLY_FIRST_ROWS = (
+    "Covers: no row after those. For the tasks that fit got, pass their later rows as X and y."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +65,10 @@ class Counts:
         total = self.among(measure, place).sum()
         return float(self.hits[:, place].sum() / total) if total else math.nan
 
-    def pairs(self, measure: str, place: int, cap: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each unit's errors and rows, scaled so that it counts for at most `cap` rows."""
-        among = self.among(measure, place)
-        return (among - self.hits[:, place]) / np.maximum(among, cap), among / np.maximum(
-            among, cap
-        )
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each unit's rows. All of them reach the first threshold, which is 0."""
+        return self.flagged[:, 0].astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,27 +81,45 @@ class HeldOutCounts:
 
 
 class Search(NamedTuple):
-    """The `others` choose the caps and where to start. Units of one `size` at most need no cap."""
+    """The search for a threshold on `counts`. What it must fix beforehand comes from the `others`.
+
+    The units are new tasks, if `first_rows` says how many rows of each were counted. Otherwise
+    they are later rows, or known tasks with their later rows.
+    """
 
     counts: Counts
     others: Counts | None
-    size: int | None = None
+    first_rows: int | None = None
 
     def cap(self, measure: str, place: int) -> int:
-        if self.size or self.others is None:
-            return self.size or 1
+        """The most rows that a new task counts for."""
+        if self.others is None:
+            return 1
         return max(1, int(np.quantile(self.others.among(measure, place), _CAP_QUANTILE)))
 
+    def pairs(self, measure: str, place: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's errors and the rows that they are among, both scaled to at most 1.
+
+        A unit's scale never depends on the other measured units.
+        """
+        among = self.counts.among(measure, place)
+        errors = among - self.counts.hits[:, place]
+        if self.first_rows is None:
+            scale = self.counts.sizes
+        else:
+            scale = np.maximum(among, self.cap(measure, place))
+        return errors / scale, among / scale
+
     def margin(self, measure: str, place: int, target: float, delta: float) -> float:
-        pairs = self.counts.pairs(measure, place, self.cap(measure, place))
-        return limits.margin(*pairs, self.counts.is_suspect, 1 - target, delta, 1, _SHARES)
+        errors, totals = self.pairs(measure, place)
+        return limits.margin(errors, totals, self.counts.is_suspect, 1 - target, delta, 1, _SHARES)
 
     def start(self, target: float, delta: float) -> int:
         """Where the other tasks win most. For true probabilities, that is at the target itself."""
         usual = min(int(np.searchsorted(GRID, target)), len(GRID) - 1)
         if self.others is None:
             return usual
-        trial = Search(self.others, self.others)
+        trial = Search(self.others, self.others, first_rows=int(self.others.sizes.max()))
         margins = {
             p: trial.margin("precision", p, target, delta) for p in (usual, *range(0, len(GRID), 4))
         }
@@ -116,17 +138,19 @@ class Search(NamedTuple):
         start = self.start(target, delta)
         return range(next(filter(fails, range(start, -1, -1)), -1) + 1, start + 1), start
 
-    def what_it_takes(self, measure: str, place: int, target: float, delta: float) -> str:
-        errors, totals = self.counts.pairs(measure, place, self.cap(measure, place))
-        needed, noun = (
-            limits.fewest_to_pass(1 - target, delta),
-            "rows" if self.size == 1 else "visits" if self.size else "tasks",
-        )
-        kind, asked = (
-            "flagged" if measure == "precision" else "positive",
-            f"a {measure} of {100 * target:g}%",
-        )
-        remedy = "Give more rows" if self.size else "Raise holdout, or use later rows"
+    def what_it_takes(
+        self, blank: Certificate, measure: str, place: int, target: float, delta: float
+    ) -> str:
+        errors, totals = self.pairs(measure, place)
+        needed = limits.fewest_to_pass(1 - target, delta)
+        kind = "flagged" if measure == "precision" else "positive"
+        asked = f"a {measure} of {100 * target:g}%"
+        if blank._is_about_tasks:
+            units, remedy = f"tasks with {kind} rows", "Raise holdout, or use later rows"
+        elif blank._counts_tasks:
+            units, remedy = f"tasks with {kind} rows", "Give later rows of more tasks"
+        else:
+            units, remedy = f"{kind} rows", "Give more rows"
         if errors.sum() >= (1 - target) * totals.sum() > 0:
             found = 1 - errors.sum() / totals.sum()
             return (
@@ -138,14 +162,25 @@ class Search(NamedTuple):
             enough = next((2**k for k in range(1, 20) if margin(2**k, _SHARES) >= 0), 2**20)
             remedy = f"At the measured rate it would take up to {enough:,} times as many. {remedy}"
         return (
-            f"{asked} takes at least {needed:,} {noun} with {kind} rows, and those measured are "
+            f"{asked} takes at least {needed:,} {units}, and those measured are "
             f"worth {totals.sum():,.0f}. {remedy}, or ask for less."
         )
 
-    def certificate(
-        self, blank: Certificate, targets: dict[str, float], label: str, rows: str
-    ) -> Certificate:
-        """`blank` says what was measured, and `rows` which rows it speaks of."""
+    def _rows_covered(self, blank: Certificate, measures: Iterable[str], place: int) -> str:
+        """The end of the certificate's first sentence."""
+        if self.first_rows is None:
+            return known_rows(blank, weighting=AS_IF_OF_ONE_SIZE)
+        caps = " or ".join(
+            f"{self.cap(measure, place):,} {'flagged' if measure == 'precision' else 'positive'}"
+            for measure in measures
+        )
+        return (
+            f"over the first {self.first_rows} rows of new tasks, each predicted from those before "
+            f"it, where no task counts for more than {caps} rows"
+        )
+
+    def certificate(self, blank: Certificate, targets: dict[str, float], label: str) -> Certificate:
+        """Certify the lowest of each measure in `targets`. `blank` says what was measured."""
         delta, first = spendable(blank) / len(targets), next(iter(targets))
         blank = replace(
             blank, loss="false-discovery rate" if first == "precision" else "false-negative rate"
@@ -155,7 +190,8 @@ class Search(NamedTuple):
         }
         for measure, (places, best) in found.items():
             if not places:
-                return voided(blank, self.what_it_takes(measure, best, targets[measure], delta))
+                reason = self.what_it_takes(blank, measure, best, targets[measure], delta)
+                return voided(blank, reason)
         low = max(places[0] for places, _ in found.values())
         high = min(places[-1] for places, _ in found.values())
         if low > high:
@@ -167,16 +203,12 @@ class Search(NamedTuple):
         place = (low + high) // 2 if len(targets) > 1 else low if first == "precision" else high
         promises = " and ".join(f"a {m} of at least {100 * t:g}%" for m, t in targets.items())
         measured = {m: self.counts.measured(m, place) for m in ("precision", "recall")}
-        caps = " or ".join(
-            f"{self.cap(m, place):,} {'flagged' if m == 'precision' else 'positive'} rows"
-            for m in targets
-        )
+        rule = f"calling a row {label} from a probability of {GRID[place]:g} on"
         statement = (
-            f"calling a row {label} from a probability of {GRID[place]:g} on has {promises}",
-            f"Covers: {rows}." + ("" if self.size else f" No task counts for more than {caps}."),
-            "Measured: a precision of {precision:.1%}, and a recall of {recall:.1%}.".format(
-                **measured
-            ),
+            f"{rule} has {promises}, {self._rows_covered(blank, targets, place)}",
+            _AS_IT_IS_NOW if self.first_rows is None else _ONLY_FIRST_ROWS,
+            f"Measured over all these rows: a precision of {measured['precision']:.1%}, and a "
+            f"recall of {measured['recall']:.1%}.",
         )
         events = [(measure, delta) for measure in targets]
         events += (

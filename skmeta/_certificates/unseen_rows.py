@@ -1,4 +1,8 @@
-"""Certificates of any fixed predictor, from rows of its task that nothing fitted has seen."""
+"""Certificates of any fixed predictor, from test rows that nothing fitted has seen.
+
+A limit needs independent units. Rows without times are taken to be such units. Rows with times are
+not, as their task may have moved since `fit`, so then each task is one unit.
+"""
 
 from dataclasses import replace
 
@@ -10,41 +14,85 @@ from skmeta._certificates.options import Claim
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import TestRows, unknown_labels_note
 from skmeta._families.base import Family
+from skmeta._families.costs import EncodedLoss
 
 
 def unseen_rows_certificate(
     family: Family, claim: Claim, test: TestRows, predicted: np.ndarray
 ) -> Certificate:
-    """From test rows and the answers of `predict`. Given their groups, rows are independent."""
+    """Bound the loss of `predicted`, the answers of `predict` for the `test` rows."""
+    loss = claim.loss
     predicted = family.encode(np.asarray(predicted), test.y)[test.is_counted]
-    loss, test = claim.loss, test.announced().take(test.is_counted)
-    y, visits = test.y, np.arange(len(test.y)) if test.visits is None else test.visits
-    rows = Evidence(
-        loss.costs(y, predicted),
-        loss.members(y, predicted),
-        np.ones_like(visits),
-        test.is_suspect | test.is_copy,
+    test = test.announced().take(test.is_counted)
+    by_row = Evidence(
+        costs=loss.costs(test.y, predicted),
+        totals=loss.members(test.y, predicted),
+        sizes=np.ones(len(test.y), dtype=int),
+        is_suspect=test.is_suspect | test.is_copy,
     )
-    is_plain = not rows.is_suspect.any() and len(np.unique(visits)) == len(y)
-    is_binomial = len(test.n_support) == 1  # or the rows' chances of an error differ
-    formula = "the Clopper-Pearson limit" if is_binomial else "Chernoff's bound"
-    formula = formula if loss.is_zero_or_one and is_plain else "a betting limit"
-    notes = unknown_labels_note(family, y) + test.notes
-    blank = claim.blank("test", formula, test.n_support, notes=notes, period=test.period)
-    if test.obstacle or not rows.totals.any(0).all():
-        return voided(
-            blank, test.obstacle or f"no test row is of a class that the {loss.name} needs."
-        )
+    blank = blank_for(test, claim, notes=unknown_labels_note(family, test.y))
+    if test.obstacle:
+        return voided(blank, test.obstacle)
+    if not by_row.totals.any(axis=0).all():
+        return voided(blank, f"no test row is of a class that the {loss.name} needs.")
+    if test.tasks is None:
+        return _from_rows(blank, by_row, loss, y=test.y)
+    return _from_tasks(blank, by_row, loss, y=test.y, tasks=test.tasks)
 
-    delta, trusted = spendable(blank), replace(rows, is_suspect=np.zeros(len(y), dtype=bool))
+
+def blank_for(test: TestRows, claim: Claim, notes: tuple[str, ...] = ()) -> Certificate:
+    """A certificate that promises nothing yet, about the tasks that these rows belong to."""
+    n_support = test.n_support if test.tasks is None else test.n_support[np.unique(test.tasks)]
+    return claim.blank(
+        "test",
+        "a betting limit",
+        n_support,
+        notes=notes + test.notes,
+        period=test.period,
+        _counts_tasks=test.tasks is not None,
+    )
+
+
+def _from_rows(
+    blank: Certificate, by_row: Evidence, loss: EncodedLoss, *, y: np.ndarray
+) -> Certificate:
+    """Each row is a unit. Only for single rows may a rate's denominator be taken as fixed."""
+    delta = spendable(blank)
+    trusted = replace(by_row, is_suspect=np.zeros(len(y), dtype=bool))
     if loss.is_zero_or_one:
+        is_binomial = blank.n_tasks == 1  # or the rows' chances of an error differ
+        formula = "the Clopper-Pearson limit" if is_binomial else "Chernoff's bound"
         value = limits.by_counting(trusted, delta, is_binomial)
     else:
+        formula = blank.formula
         value = limits.by_betting(trusted, delta, totals_are_known=True)
-    if not is_plain:  # the rows decide that, so the limit must not fall with it
-        value = max(value, limits.by_betting(rows.merged(visits), delta, totals_are_known=True))
-    size = np.array([len(y)])
-    means = (each.mean(0, keepdims=True) for each in (rows.costs, rows.totals))
-    whole = Evidence(next(means), next(means), np.array([rows.totals.any(1).sum()]), size < 0)
-    measured = whole.recorded(blank, loss, y, size, size)
-    return concluded(measured, value, {"test rows": delta}, (0, value - rows.loss(), 0))
+    if by_row.is_suspect.any():
+        # What is in the rows makes a suspect, so the limit must not fall when there is one.
+        formula = blank.formula
+        value = max(value, limits.by_betting(by_row, delta, totals_are_known=True))
+
+    n_rows = np.array([len(y)])
+    all_rows = by_row.mean_by(np.zeros(len(y), dtype=int))
+    all_rows = replace(
+        all_rows,
+        sizes=np.array([by_row.totals.any(axis=1).sum()]),
+        is_suspect=np.array([False]),
+    )
+    measured = all_rows.recorded(replace(blank, formula=formula), loss, y, n_rows, n_rows)
+    return concluded(measured, value, {"test rows": delta}, (0, value - by_row.loss(), 0))
+
+
+def _from_tasks(
+    blank: Certificate, by_row: Evidence, loss: EncodedLoss, *, y: np.ndarray, tasks: np.ndarray
+) -> Certificate:
+    """Each task is a unit, and weighs the same however many rows it has.
+
+    Weighing by rows would take a known limit on their number: a rare, huge task could hold most
+    of all rows, and be missing from the sample.
+    """
+    delta = spendable(blank)
+    by_task = by_row.mean_by(tasks)
+    value = limits.by_betting(by_task, delta)
+    y_by_task = y[np.argsort(tasks, kind="stable")]
+    measured = by_task.recorded(blank, loss, y_by_task, by_task.sizes, by_task.sizes)
+    return concluded(measured, value, {"tasks": delta}, (0, 0, value - by_task.loss()))

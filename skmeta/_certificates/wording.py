@@ -22,6 +22,7 @@ _REMEDIES = {
     "task_term": "The largest part is for having few rows. More rows would help",
     "environment_term": "The largest part is for having few tasks. More tasks would help",
 }
+AS_IF_OF_ONE_SIZE = "with tasks taken together as if all were of one size"
 _USE_HOLDOUT = ', or the hold-out certificate: certify(tasks, method="holdout")'
 
 
@@ -106,16 +107,57 @@ def why_vacuous(c: Certificate) -> str:
 
 
 def _headline(c: Certificate) -> str:
+    """The first sentence, which is true when read alone: what is counted, and on which rows."""
     subject = f"the {c.loss} on new tasks" if c._is_about_tasks else f"this model's {c.loss}"
     if c.is_vacuous:
         return f"Vacuous certificate: it promises nothing about {subject}."
-    claim = f"{subject} is at most {at_most(c)}"
-    claim = c._statement[0] if c._statement else claim
-    if c.quantile is not None:
+    clauses: list[str | None]
+    if c._statement:
+        clauses = [c._statement[0]]
+    elif c.quantile is not None:
         claim = f"the {c.loss} is at most {at_most(c)} on {100 * c.quantile:g}% of new tasks"
-    among = f", among tasks {' and '.join(c.conditions)}" if c.conditions else ""
-    proviso = f", {c._proviso}" if c._proviso else ""
-    return f"With {100 * (1 - c.delta):.10g}% confidence, {claim}{proviso}{among}."
+        clauses = [claim, c._proviso, f"for {_answers_on_new_tasks(c)}"]
+    elif c._is_about_tasks:
+        claim = f"{subject} is at most {at_most(c)}"
+        clauses = [claim, c._proviso, _weighting(c), f"for {_answers_on_new_tasks(c)}"]
+    else:
+        claim = f"{subject} is at most {at_most(c)}"
+        clauses = [claim, c._proviso, f"for {c.predictor} {known_rows(c, _weighting(c))}"]
+    if c.period:
+        clauses.append(f"in the period {c.period}")
+    if c.conditions:
+        clauses.append(f"among tasks {' and '.join(c.conditions)}")
+    return f"With {100 * (1 - c.delta):.10g}% confidence, {', '.join(filter(None, clauses))}."
+
+
+def _weighting(c: Certificate) -> str:
+    """How tasks are weighed. A rate among some of the rows is no average of the tasks' rates."""
+    return AS_IF_OF_ONE_SIZE if c._meaning else "on average over tasks"
+
+
+def known_rows(c: Certificate, weighting: str) -> str:
+    """The rows that a certificate of known tasks speaks of."""
+    if c._counts_tasks:
+        return f"on later rows of the same {_count(c.n_tasks, 'task')}, {weighting}"
+    if c.n_tasks > 1:
+        return f"on new rows of the same {c.n_tasks:,} tasks in the same mix"
+    return "on new rows of the same task"
+
+
+def _answers_on_new_tasks(c: Certificate) -> str:
+    """Which method answers which rows of a new task, and from which others."""
+    if c.split == "prequential":
+        return "predict on each row of a task from the rows before it"
+    fewest, most = c.n_support
+    if most == 0:
+        return "predict with no rows to adapt on"
+    if c.split == "ordered":
+        return f"predict on a task's later rows, after adapting on its first {_rows(fewest, most)}"
+    return f"{c.predictor} after adapting on {_rows(fewest, most)}"
+
+
+def _rows(fewest: int, most: int) -> str:
+    return _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
 
 
 def _needs_advice(c: Certificate) -> bool:
@@ -125,34 +167,30 @@ def _needs_advice(c: Certificate) -> bool:
 
 
 def _covers(c: Certificate) -> str:
-    if not c._is_about_tasks and c.n_tasks > 1:
-        return f"predict, as it is now, on new rows of the same {c.n_tasks:,} tasks in the same mix"
-    if not c._is_about_tasks:
-        return f"{c.predictor} on new rows of the same task"
-    if c.split == "prequential":
-        cold = [
-            f"; with none, {amount(c, loss)} was measured" for n, loss in c.by_rows_known if not n
-        ]
-        return f"predict on each row of a task from the rows before it, on average{''.join(cold)}"
-    fewest, most = c.n_support
-    rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
-    text = f"{c.predictor} after adapting on {rows}"
-    if most == 0:
-        text = "predict with no rows to adapt on"
-    elif c.split == "ordered":
-        text = f"predict on a task's later rows, after adapting on its first {rows}"
+    """What a reader of the first sentence might wrongly take to be covered too."""
+    if c.kind == "task":
+        return "predict_randomized only. For predict, call certify on test rows"
+    if c.kind == "test":
+        return "the model as it is now, before it gets any more rows"
     if c.quantile is not None:
-        return f"{text}. It does not say which tasks those are"
-    worse = "one task" if fewest == most else "one task, above all with few rows,"
-    return f"{text}, on average; {worse} may do much worse"
+        return f"{100 * c.quantile:g}% of new tasks. It does not say which tasks those are"
+    fewest, most = c.n_support
+    if c.split == "prequential" or fewest == most:
+        text = "the average only; one task may do much worse"
+    else:
+        text = "the average only; one task, above all with few rows, may do much worse"
+    without_rows = dict(c.by_rows_known).get(0)
+    if without_rows is not None:
+        text += f". With no earlier row, {amount(c, without_rows)} was measured"
+    return text
 
 
 def _scope(c: Certificate) -> Iterator[str]:
     """How tasks are weighted, and which time it speaks of."""
-    by_row = (
-        "" if c.row_error is None else f"; over all rows, {amount(c, c.row_error)} was measured"
-    )
-    if c._is_about_tasks and c._meaning:
+    by_row = ""
+    if c.row_error is not None:
+        by_row = f"; over all rows, {amount(c, c.row_error)} was measured"
+    if _has_tasks_as_units(c) and c._meaning:
         yield (
             "Each task is weighted by the share of its rows that the rate is among, whatever its "
             f"size, so the average task's own rate may be much higher{by_row}."
@@ -162,10 +200,13 @@ def _scope(c: Certificate) -> Iterator[str]:
     yield from _period(c)
 
 
+def _has_tasks_as_units(c: Certificate) -> bool:
+    return c._is_about_tasks or c._counts_tasks
+
+
 def _period(c: Certificate) -> Iterator[str]:
     if c.period or _is_in_order(c):
-        period = f", {c.period}" if c.period else ""
-        yield f"It speaks of the period that was measured{period}. A later one may differ."
+        yield "It speaks of the period that was measured. A later one may differ."
 
 
 def _is_in_order(c: Certificate) -> bool:
@@ -173,13 +214,12 @@ def _is_in_order(c: Certificate) -> bool:
 
 
 def _parts(c: Certificate) -> Iterator[str]:
-    fewest, most = min(c.sizes), max(c.sizes)
-    rows = _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
+    rows = _rows(min(c.sizes), max(c.sizes))
     reasons = {
         "empirical_error": "measured",
         "monte_carlo_term": "for random weights",
         "task_term": f"for only {rows}" + " a task" * c._is_about_tasks,
-        "environment_term": f"for only {c.n_tasks:,} tasks",
+        "environment_term": f"for only {_count(c.n_tasks, 'task')}",
     }
     for field, value in terms_of(c).items():
         if field == "empirical_error" or amount(c, abs(value)) != amount(c, 0):
@@ -191,10 +231,18 @@ def _assumptions(c: Certificate) -> str:
         "are new to training, to any pretrained module, to your own choices, and to any "
         "transformer or TaskWise that you fitted by hand"
     )
+    if c._counts_tasks:
+        return (
+            "tasks are independent of each other, so no shock in this period hits many of them at "
+            f"once, and the measured rows {new}"
+        )
+    if not c._is_about_tasks and c.n_tasks > 1:
+        return (
+            "rows are independent draws, tasks are independent of each other, and the measured "
+            f"rows {new}"
+        )
     if not c._is_about_tasks:
-        whose = "the task's" if c.n_tasks == 1 else "each task's"
-        rows = "rows of different times" if c.period else "rows"
-        return f"{whose} {rows} are independent draws, and the measured ones {new}"
+        return f"the task's rows are independent draws, and the measured ones {new}"
     drawn = "tasks and their rows are independent draws"
     if c._is_shuffled:
         drawn = "tasks are independent draws, the order of their rows does not matter"

@@ -11,7 +11,7 @@ from sklearn.model_selection import train_test_split
 
 from skmeta import GroupedClassifier
 from skmeta._data.splits import between_times
-from tests.helpers import quick, words
+from tests.helpers import first_sentence, quick, words
 
 START = pd.Timestamp("2024-03-01")
 
@@ -96,7 +96,7 @@ def test_only_rows_after_the_last_stored_time_count_and_there_is_one_count():
     model = grouped(order_by="at").fit(X, y)
     with pytest.warns(UserWarning, match=f"Left out: {240 - n_later} of the 240 rows") as caught:
         c = model.certify(X_test, y_test)
-    assert c.sizes == (n_later,)
+    assert sum(c.sizes) == n_later
     assert [str(each.message) for each in caught] == list(c.notes)
 
 
@@ -117,17 +117,9 @@ def test_a_cut_moves_on_to_the_next_time_or_else_back():
     assert between_times(np.array([2, 2, 0, 5]), sizes, times, False).tolist() == [3, 4, 0, 2]
 
 
-def test_rows_of_one_time_are_one_piece_of_evidence():
-    once, tenfold = (in_time().certify(*visits(1, [9], n_rows)) for n_rows in (1, 10))
-    assert tenfold.sizes == (800,)
-    assert tenfold.task_term > 0.6 * once.task_term
-    assert "each task's rows of different times are independent" in words(tenfold)
-
-
 def test_it_names_the_period():
-    assert "from 2024-03-01T12:00 to 2024-03-08T12:00 in 'at'. A later" in words(
-        in_time().certificate_
-    )
+    period = "in the period from 2024-03-01T12:00 to 2024-03-08T12:00 in 'at'."
+    assert first_sentence(in_time().certificate_).endswith(period)
     X, y = visits(1, [9, 10])
     c = in_time().certify(X.assign(at=X["at"].dt.floor("D")), y)
     assert c.period == "from 2024-03-10 to 2024-03-11 in 'at'"

@@ -77,7 +77,7 @@ def test_a_users_loss_is_certified_in_its_own_units(meta, model, fresh):
     assert c.empirical_error == pytest.approx(costs.mean())
     assert c.value == pytest.approx(5 * limits.betting_limit(costs / 5, 0.05))
     assert c.baseline == pytest.approx(np.mean(y[100:] == 0))
-    assert f"mean cost is at most {np.ceil(100 * c.value) / 100:.2f}." in words(c)
+    assert f"mean cost is at most {np.ceil(100 * c.value) / 100:.2f}," in words(c)
     for method in ("bound", "holdout"):
         c = meta.certify(fresh, method=method, loss=Cost())
         terms = c.empirical_error, c.monte_carlo_term, c.task_term, c.environment_term
@@ -348,4 +348,4 @@ def test_an_ordinary_certificate_is_five_sentences(meta):
     text = words(meta.certify(make_linear_tasks(60, 30, random_state=5)))
     starts = [sentence.split()[0] for sentence in text.split(". ")]
     assert starts == ["With", "For", "Covers:", "From:", "Assumes:"]
-    assert len(text) < 550
+    assert len(text) < 600

@@ -48,7 +48,7 @@ def test_it_measures_what_predict_and_partial_fit_would_do(layers):
     is_first = X["day"] == 0
     cold = wrong[is_first].groupby(X["who"]).mean().mean()
     assert c.by_rows_known[0] == (0, pytest.approx(cold))
-    assert f"with none, {cold:.1%} was measured" in words(c)
+    assert f"With no earlier row, {cold:.1%} was measured" in words(c)
     assert "though their rows need not be" in words(c)
 
 
@@ -60,8 +60,10 @@ def test_the_false_discovery_rate_is_among_the_rows_that_are_called_positive():
     c = model.certify(X, y > 0, split="prequential", **options)
     assert c.empirical_error == pytest.approx(np.average(y <= 0, weights=weights))
     test = model.certify(X, y > 0, loss="false_discovery_rate")
-    assert test.empirical_error == pytest.approx(np.mean(y[model.predict(X)] <= 0))
-    assert test.baseline == pytest.approx(np.mean(y <= 0))
+    shares = 1 / X.groupby("who")["x"].transform("size").to_numpy()
+    weights = model.predict(X) * shares
+    assert test.empirical_error == pytest.approx(np.average(y <= 0, weights=weights))
+    assert test.baseline == pytest.approx(np.average(y <= 0, weights=shares))
     assert test.empirical_error < test.value < 1
 
 

@@ -14,8 +14,10 @@ def test_it_is_frozen(meta):
 
 def test_it_says_what_is_promised_and_never_rounds_down(meta):
     text = words(dataclasses.replace(meta.holdout_certificate_, value=0.12301))
-    assert text.startswith("With 95% confidence, the error on new tasks is at most 12.4%.")
-    assert "predict after adapting on 15 rows" in text
+    assert text.startswith(
+        "With 95% confidence, the error on new tasks is at most 12.4%, on average over tasks, for "
+        "predict after adapting on 15 rows."
+    )
     assert "6 tasks" in text
     assert "independent" in text
 

@@ -18,10 +18,13 @@ PATHS = sorted({*DATA.glob("format_[23]/*")} - {FOLDER / "certificates.joblib"})
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore:Too few tasks were held out")
 def test_it_answers_as_it_did(path):
     file = joblib.load(path)
     saved = pickle.loads(pickle.dumps(file["saved"]))
     now = answers(saved, file["task"])
+    if getattr(saved, "order_by", None):  # those releases counted later rows, and not tasks
+        del file["answers"]["later rows"]
     for name, then in file["answers"].items():
         np.testing.assert_allclose(now[name], then, rtol=2e-3, atol=2e-3, err_msg=name)
     if isinstance(saved, BaseEstimator):

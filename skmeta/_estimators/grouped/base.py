@@ -18,6 +18,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skmeta._certificates.coverage import ScoreLimits
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions, Claim
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.screening import TestRows
@@ -370,7 +371,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
 
     def _calibrated(
         self, X: Any, level: float, delta: float | None
-    ) -> tuple[Snapshot, Any, np.ndarray]:
+    ) -> tuple[Snapshot, Any, ScoreLimits]:
         model = self._model
         limits = decisions.score_limits(
             model, table := model.read(X, with_times=False), level, delta
@@ -382,6 +383,9 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         self, confidence_level: float = 0.9, *, delta: float | None = None
     ) -> Certificate:
         """Certify the sets or intervals that this level and `delta` give for new tasks.
+
+        It covers only a call of `predict_set` or `predict_interval` that passes the same `delta`.
+        The certificate prints that call.
 
         Parameters
         ----------
@@ -433,8 +437,9 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         y : array-like of shape (n_rows,)
             Their targets.
         method : {"test", "holdout", "bound"}, default="test"
-            "test" bounds the loss of `predict` on new rows of these tasks, in this mix. The others
-            are as in `PACBayesMetaClassifier.certify`, and take only tasks with unknown ids.
+            "test" bounds the loss of `predict` on new rows of these tasks, in this mix. With
+            `order_by` each task counts once instead, however many rows it has. The others are as
+            in `PACBayesMetaClassifier.certify`, and take only tasks with unknown ids.
         bound, n_support, delta, loss, split, quantile
             As in `PACBayesMetaClassifier.certify`. "test" takes only `delta` and `loss`. With
             `order_by`, the `split` of "holdout" is "ordered" unless you say otherwise. Without it,

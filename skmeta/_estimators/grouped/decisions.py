@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from skmeta._certificates.coverage import ScoreLimits
 from skmeta._certificates.options import Claim
 from skmeta._certificates.record import Certificate, spendable, voided
 from skmeta._certificates.thresholds import MOST_CLASSES, Counts, Search
+from skmeta._certificates.unseen_rows import blank_for
 from skmeta._estimators.grouped.certifying import Given, Lineage, later_rows
 from skmeta._estimators.grouped.snapshot import Snapshot
 from skmeta._estimators.grouped.table import Table
@@ -35,15 +37,15 @@ def certify_coverage(model: Snapshot, level: float, delta: float) -> Certificate
     )
 
 
-def score_limits(model: Snapshot, table: Table, level: float, delta: float | None) -> np.ndarray:
-    """Each row's threshold on scores, or NaN where the model's own answer must do."""
+def score_limits(model: Snapshot, table: Table, level: float, delta: float | None) -> ScoreLimits:
+    """Each row's threshold on scores. It warns if too few tasks were held out for the level."""
     if delta is not None:
         blank = _blank(model, delta, "")
         delta = spendable(blank)
         if reason := blank.reason or (model.coverage and model.coverage.why_not(level, delta)):
             raise ValueError(f"With delta, the level must be certified, but {reason}")
     if model.coverage is None:
-        return np.full(len(table.keys), np.nan)
+        return ScoreLimits.uncalibrated(len(table.keys))
     return model.coverage.for_rows(model.store.counts(table.keys), level, delta)
 
 
@@ -60,38 +62,33 @@ def _of_class(counts: tuple[Counts, ...], code: int) -> Counts | None:
     return counts[code] if counts else None
 
 
-def search_held_out(
-    model: Snapshot, code: int, delta: float
-) -> tuple[Search | None, Certificate, str]:
-    """The search, a blank certificate that may say why there is none, and the rows it covers."""
-    blank, kept = _blank(model, delta, "threshold's errors"), model.counts
-    if blank.reason or kept is None:
-        return None, blank, ""
-    if not kept.measured:
+def search_held_out(model: Snapshot, code: int, delta: float) -> tuple[Search | None, Certificate]:
+    """The search on the held-out tasks, and a blank certificate that may say why there is none."""
+    blank, counts = _blank(model, delta, "threshold's errors"), model.counts
+    if blank.reason or counts is None:
+        return None, blank
+    if not counts.measured:
         reason = (
             f"fit keeps no counts for more than {MOST_CLASSES} classes. Pass later rows as X and y."
         )
-        return None, voided(blank, reason), ""
-    rows = (
-        f"a new task's rows with fewer than {kept.in_full} before them, each predicted from those. "
-        "For the tasks that fit got, pass their later rows as X and y"
-    )
-    return Search(kept.measured[code], _of_class(kept.others, code)), blank, rows
+        return None, voided(blank, reason)
+    search = Search(counts.measured[code], _of_class(counts.others, code), counts.in_full)
+    return search, blank
 
 
 def search_later_rows(
     lineage: Lineage, given: Given, code: int, claim: Claim
-) -> tuple[Search, Certificate, str]:
-    model, test = lineage.models[0], later_rows(lineage, given).announced()
+) -> tuple[Search, Certificate]:
+    """The search on later rows of known tasks, and a blank certificate about those."""
+    model = lineage.models[0]
+    test = later_rows(lineage, given).announced()
     chances = model.outputs(given.table)[0].softmax(0)[code].numpy()[test.is_counted]
     test = test.take(test.is_counted)
-    visits = np.arange(len(test.y)) if test.visits is None else test.visits
-    _, units, sizes = np.unique(visits, return_inverse=True, return_counts=True)
-    is_suspect = np.bincount(units, test.is_suspect | test.is_copy) > 0
+    if test.tasks is None:
+        units = np.arange(len(test.y))
+    else:
+        units = np.unique(test.tasks, return_inverse=True)[1]
+    is_suspect = np.bincount(units, weights=test.is_suspect | test.is_copy) > 0
     counts = Counts.of(units, chances, test.y == code, is_suspect)
     others = _of_class(model.counts.measured, code) if model.counts else None
-    blank = claim.blank(
-        "test", "a betting limit", test.n_support, notes=test.notes, period=test.period
-    )
-    rows = f"this model, on new rows of the same {blank.n_tasks:,} tasks in the same mix"
-    return Search(counts, others, int(sizes.max())), replace(blank, loss="threshold's errors"), rows
+    return Search(counts, others), replace(blank_for(test, claim), loss="threshold's errors")

@@ -162,13 +162,15 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
             The share of rows whose class should be in their set.
         delta : float in (0, 1), default=None
             With None, the level holds on average over fits. If too few tasks were held out for
-            that (9 for 0.9), the sets go by the probabilities alone. With a number, the level is
-            certified as `certify_coverage` says, and too few tasks are an error.
+            that (9 for 0.9, and 99 for 0.99), there is a warning, and the sets rest on the model's
+            own probabilities. With a number, the level is certified as `certify_coverage` says,
+            and too few tasks are an error.
 
         Returns
         -------
         ndarray of bool, of shape (n_rows, n_classes)
-            Columns follow `classes_`. No set is empty.
+            Columns follow `classes_`. No set is empty, and a higher level never gives a smaller
+            one.
         """
         return coverage.sets(*self._calibrated(X, confidence_level, delta)[1:], confidence_level)
 
@@ -196,7 +198,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         ----------
         X, y : DataFrame or array, and array-like, default=None
             Later rows and their labels, as for `certify`. The result then speaks of these known
-            tasks. Without them it comes from the held-out tasks, and speaks of new ones.
+            tasks, and with `order_by` each of them counts once. Without later rows it comes from
+            the held-out tasks, and speaks of the first rows of new ones.
         precision, recall : float in (0, 1), default=None
             The least that the threshold must have. Choose them before seeing a result.
         pos_label : label, default=None
@@ -213,22 +216,22 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         asked = {"precision": precision, "recall": recall}
         if not (targets := {name: value for name, value in asked.items() if value}):
             raise ValueError("Ask for a precision, a recall, or both.")
-        search, blank, label, rows = self._search(X, y, pos_label, delta)
-        return search.certificate(blank, targets, repr(label), rows) if search else blank
+        search, blank, label = self._search(X, y, pos_label, delta)
+        return search.certificate(blank, targets, repr(label)) if search else blank
 
     def _search(
         self, X: Any, y: Any, pos_label: Any, delta: float | None
-    ) -> tuple[Search | None, Certificate, Any, str]:
+    ) -> tuple[Search | None, Certificate, Any]:
         if (X is None) != (y is None):
             raise ValueError("Pass both X and y, or neither.")
         lineage, delta = self._lineage(), self._delta(delta)
         code = decisions.positive_code(model := lineage.models[0], pos_label)
         if X is None:
-            search, blank, rows = decisions.search_held_out(model, code, delta)
+            search, blank = decisions.search_held_out(model, code, delta)
         else:
             given, claim = Given.of(model, X, y, self.verbose), model.server.meta._claim(delta)
-            search, blank, rows = decisions.search_later_rows(lineage, given, code, claim)
-        return search, blank, model.family.decode(np.array([code])).tolist()[0], rows
+            search, blank = decisions.search_later_rows(lineage, given, code, claim)
+        return search, blank, model.family.decode(np.array([code])).tolist()[0]
 
 
 class GroupedRegressor(RegressorMixin, BaseGrouped):
@@ -340,7 +343,7 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         ----------
         X, confidence_level, delta
             As in `GroupedClassifier.predict_set`. With too few held-out tasks and no `delta`, the
-            intervals are the model's own, as in `PACBayesRegressor.predict_interval`.
+            intervals rest on the model's own, as in `PACBayesRegressor.predict_interval`.
 
         Returns
         -------

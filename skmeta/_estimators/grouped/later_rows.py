@@ -42,6 +42,5 @@ def screen_later_rows(
     test = screen_test_rows(offered, None, Matches(suspects, can_tell), stored[0][0].sizes)
     if times is None:
         return test
-    # Rows of one time are one piece of evidence, so copies add none.
-    visits = np.cumsum(np.append(False, (np.diff(tasks) != 0) | (np.diff(times) != 0)))
-    return test._replace(is_counted=is_later, is_copy=np.zeros_like(is_later), visits=visits)
+    # Each task is one unit, so copies among its rows add no evidence.
+    return test._replace(is_counted=is_later, is_copy=np.zeros_like(is_later), tasks=tasks)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from contextlib import nullcontext
 from functools import cache
 
 import joblib
@@ -14,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from skmeta import GroupedClassifier, GroupedRegressor, plot
 from skmeta._certificates.coverage import Bin
 from skmeta._certificates.thresholds import GRID, Counts, Search
-from tests.helpers import DATA, quick, quick_regressor, words
+from tests.helpers import DATA, first_sentence, quick, quick_regressor, words
 
 
 def customers(n_tasks, seed, first_id=0, n_rows=8):
@@ -80,6 +81,7 @@ def test_the_certificate_of_coverage_says_what_holds_and_how_large_the_sets_are(
     assert c.empirical_error < 0.1 < 1 < c.mean_size < 1.6
     assert sum(share for _, share in c.delta_shares) == pytest.approx(c.delta)
     assert "predict_set holds at least 90% of the targets of new tasks" in words(c)
+    assert "predict_set(X, confidence_level=0.9, delta=0.05)" in first_sentence(c)
     assert "with 0, with 1 to 3, with 4 or more known rows" in words(c)
     assert "nor for the tasks that fit got" in words(c)
     asked = (with_known_rows(regressor(), *NEW, count)[:2] for count in range(8))
@@ -96,16 +98,34 @@ def test_too_few_held_out_tasks_are_said_and_the_models_own_answer_stands_in():
     assert "There are 5." in c.reason
     with pytest.raises(ValueError, match="it takes at least 3"):
         model.predict_set(X, delta=0.05)
-    np.testing.assert_array_equal(
-        model.predict_set(X).sum(1) == 1, model.predict_proba(X).max(1) >= 0.9
-    )
+    with pytest.warns(UserWarning, match=r"Too few tasks .* at least 9 .* There are 5\."):
+        sets = model.predict_set(X)
+    np.testing.assert_array_equal(sets.sum(1) == 1, model.predict_proba(X).max(1) >= 0.9)
     cut = model.certify_threshold(recall=0.9)
     assert cut.threshold is None
     assert "takes at least 30 tasks with positive rows" in words(cut)
     for holdout in (0, 5):
         model = GroupedRegressor(quick_regressor(), groups="who", holdout=holdout).fit(X, y)
         own = model.estimator_[-1].predict_interval(model.estimator_[0].transform(X[:5]))
-        np.testing.assert_allclose(model.predict_interval(X[:5].assign(who=-1)), own)
+        with pytest.warns(UserWarning, match="Too few") if holdout else nullcontext():
+            np.testing.assert_allclose(model.predict_interval(X[:5].assign(who=-1)), own)
+
+
+@pytest.mark.parametrize("holdout", [5, 25])
+@pytest.mark.filterwarnings("ignore:Too few tasks were held out")
+def test_a_higher_level_never_gives_a_smaller_set_or_interval(holdout):
+    X, y = customers(100, 0)
+    y += 10 * (np.random.default_rng(0).random(len(y)) < 0.06)
+    levels = [0.5, 0.8, 0.9, 0.95, 0.97, 0.99, 0.9999]
+    model = GroupedRegressor(quick_regressor(), groups="who", holdout=holdout).fit(X, y)
+    low, high = np.transpose([model.predict_interval(X, level) for level in levels])
+    assert (np.diff(low) <= 0).all()
+    assert (np.diff(high) >= 0).all()
+    with pytest.warns(UserWarning, match=rf"confidence_level=0.99.*least 99 .*are {holdout}\."):
+        model.predict_interval(X, 0.99)
+    model = classifier(holdout=holdout).fit(X, y > 0)
+    sets = np.array([model.predict_set(X, level) for level in levels])
+    assert (sets[1:] >= sets[:-1]).all()
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -143,8 +163,8 @@ def test_a_threshold_keeps_its_promise_on_new_tasks(asked):
     found = {"precision": y[called].mean(), "recall": called[y].mean()}
     for name, target in asked.items():
         assert getattr(c, name) == target < found[name] < target + 0.07 * len(asked) ** 2
-    assert "a new task's rows" in words(c)
-    assert "No task counts for more than" in words(c)
+    assert "over the first 16 rows of new tasks" in first_sentence(c)
+    assert "no task counts for more than" in first_sentence(c)
     assert sum(share for _, share in c.delta_shares) == pytest.approx(c.delta)
 
 
@@ -186,7 +206,7 @@ def test_the_search_for_a_precision_never_steps_over_a_failure():
     """The rows near 0.75 are all wrong, and many right ones below would make up for them."""
     chances = np.repeat([0.95, 0.75, 0.5], [100, 30, 3000])
     counts = Counts.of(np.arange(3130), chances, chances != 0.75, np.zeros(3130, dtype=bool))
-    search = Search(counts, None, 1)
+    search = Search(counts, None)
     assert search.margin("precision", 0, 0.9, 0.05) > 0
     assert 0.75 < GRID[search.allowed("precision", 0.9, 0.05)[0][0]] < 0.78
 
@@ -194,7 +214,7 @@ def test_the_search_for_a_precision_never_steps_over_a_failure():
 def test_a_rare_class_is_not_drowned_by_the_rows_that_are_not_flagged():
     chances, is_positive = np.repeat([0.9, 0.01], [300, 6000]), np.arange(6300) < 246
     counts = Counts.of(np.arange(6300), chances, is_positive, np.zeros(6300, dtype=bool))
-    assert Search(counts, None, 1).margin("precision", 70, 0.7, 0.05) > 3
+    assert Search(counts, None).margin("precision", 70, 0.7, 0.05) > 3
 
 
 def test_suspects_give_no_evidence_for_a_threshold():
@@ -202,7 +222,7 @@ def test_suspects_give_no_evidence_for_a_threshold():
         counts = Counts.of(
             np.arange(99), np.full(99, 0.95), np.ones(99, bool), np.full(99, is_suspect)
         )
-        assert bool(Search(counts, None, 1).allowed("precision", 0.9, 0.05)[0]) == passes
+        assert bool(Search(counts, None).allowed("precision", 0.9, 0.05)[0]) == passes
 
 
 def test_a_search_is_paid_for():
