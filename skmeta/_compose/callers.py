@@ -1,4 +1,4 @@
-"""The pipelines and searches that an estimator is being fitted in.
+"""The pipelines, searches and wrappers that an estimator is being fitted in.
 
 scikit-learn hands the last step of a pipeline nothing but the data, and a search's winner
 nothing but its parameters. Both decide whether a certificate holds, and the call stack is the
@@ -7,12 +7,29 @@ only place that shows them. No other module reads it.
 
 import inspect
 from collections.abc import Iterator, Mapping
+from types import FrameType
 from typing import Any, NamedTuple
 
 from joblib.parallel import BatchedCalls
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
-from sklearn.pipeline import Pipeline
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.ensemble import (
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    ParameterGrid,
+    RandomizedSearchCV,
+    TunedThresholdClassifierCV,
+)
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from skmeta._compose.mixing import MIXES_ROWS, MIXING_REMEDY, mixes_rows
 from skmeta._compose.steps import Steps, active, learns
@@ -20,6 +37,25 @@ from skmeta._data.forms import tables_in
 from skmeta._runtime.sklearn_private import FIT_ONE_FOLD, BaseSearchCV
 
 _FITS = ("fit", "fit_predict")
+# These hand each row on unchanged and at most once, or `look_around` allows for what they do.
+_PASS_ROWS_ON = (
+    BaseSearchCV,
+    CalibratedClassifierCV,
+    ColumnTransformer,
+    FeatureUnion,
+    FixedThresholdClassifier,
+    FunctionTransformer,
+    MultiOutputClassifier,
+    MultiOutputRegressor,
+    OneVsOneClassifier,
+    OneVsRestClassifier,
+    OutputCodeClassifier,
+    Pipeline,
+    TransformedTargetRegressor,
+    TunedThresholdClassifierCV,
+    VotingClassifier,
+    VotingRegressor,
+)
 _UNSEEN = (
     "This was fitted {}, where skmeta could not see what was around it. It assumes that no "
     "transformer or search out there saw the same data."
@@ -72,17 +108,50 @@ class Scoring(NamedTuple):
     """How a search or a cross-validation scores the estimator that it is fitting."""
 
     scorer: Any = None
-    has_groups: bool = False
+    may_have_groups: bool = False
     best_score: float = 0.0  # of a search that is fitting its winner
 
 
-def _calls(*names: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """The running calls of these functions in this thread, innermost first, with their locals."""
+def _frames() -> Iterator[FrameType]:
+    """The running calls in this thread, innermost first."""
     frame = inspect.currentframe()
     while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _calls(*names: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """The running calls of these functions, with their local variables."""
+    for frame in _frames():
         if frame.f_code.co_name in names:
             yield frame.f_code.co_name, frame.f_locals
-        frame = frame.f_back
+
+
+def _untrusted_wrapper() -> Any:
+    """The scikit-learn wrapper around this fit that may have built its rows from their labels.
+
+    Only those that are known to pass rows on are trusted, so a new one in scikit-learn is not.
+    """
+    being_fitted = [call.get("self") for _, call in _calls(*_FITS)]
+    for frame in _frames():
+        if not frame.f_globals.get("__name__", "").startswith("sklearn."):
+            continue
+        outer = frame.f_locals.get("self")
+        if not _is_fitted_by_sklearn(outer) or isinstance(outer, _PASS_ROWS_ON):
+            continue
+        if isinstance(outer, StackingClassifier | StackingRegressor):
+            # Its base estimators get the rows as they are. Only the final one gets their answers.
+            final = getattr(outer, "final_estimator_", None)
+            if not any(each is final for each in being_fitted):
+                continue
+        return outer
+    return None
+
+
+def _is_fitted_by_sklearn(estimator: Any) -> bool:
+    """Whether it has a `fit` from scikit-learn. A user's class with only its mixins has not."""
+    bases = type(estimator).__mro__
+    return any(base.__module__.startswith("sklearn.") and "fit" in vars(base) for base in bases)
 
 
 def _is_in_worker() -> bool:
@@ -97,14 +166,23 @@ def is_by_hand() -> bool:
 
 
 def surroundings(inner: Any) -> Surroundings:
+    """What has seen the data that `inner` is being fitted on."""
     found = look_around(inner)
+    if (wrapper := _untrusted_wrapper()) is not None:
+        return found._replace(
+            obstacle=(
+                f"it was fitted inside a {type(wrapper).__name__}, which may have built or chosen "
+                "its rows by looking at the same labels"
+            ),
+            remedy="Call certify on fresh data, prepared as that wrapper prepares it.",
+        )
     if any(mixes_rows(front.steps, tables_in(front.X)) for front in found.fronts):
         return found._replace(obstacle=MIXES_ROWS, remedy=MIXING_REMEDY)
     return found
 
 
 def look_around(inner: Any) -> Surroundings:
-    """`surroundings`, without trying the transformers."""
+    """The pipelines and searches around `inner`, with no check of what they do to its rows."""
     found, is_on_its_rows, is_direct = Surroundings(), True, True
     if _is_in_worker():
         found = found._replace(notes=(_UNSEEN.format("in a parallel worker"),))
@@ -157,9 +235,10 @@ def scoring(inner: Any) -> Scoring | None:
         if outer is inner or (isinstance(outer, Pipeline) and outer.steps[-1][1] is inner):
             inner = outer
         elif name == FIT_ONE_FOLD and call.get("estimator") is inner:
-            found = Scoring(call.get("scorer"))
+            # A worker sees neither the search nor its `groups`, so it must allow for some.
+            found = Scoring(call.get("scorer"), may_have_groups=_is_in_worker())
         elif name == "cross_validate" and found:
-            return found._replace(has_groups=call.get("groups") is not None)
+            return found._replace(may_have_groups=call.get("groups") is not None)
         elif isinstance(outer, BaseSearchCV):
             has_groups = call.get("params", {}).get("groups") is not None
             best_score = 0.0 if found else getattr(outer, "best_score_", 0.0)

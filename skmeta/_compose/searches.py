@@ -29,7 +29,7 @@ def check_scoring(estimator: Any, task_names: Collection[Any], has_groups: bool)
             "scoring out."
         )
     if not get_config()["enable_metadata_routing"]:
-        if is_one_table and scoring.has_groups:
+        if is_one_table and scoring.may_have_groups:
             raise ValueError(f"fit would take the whole table for one task: {_ROUTE_GROUPS}")
         if has_groups and any(map(_needs_groups, scorers)):
             raise ValueError(f"The scorer would take the whole table for one task: {_ROUTE_GROUPS}")

@@ -1,22 +1,25 @@
 """Transformers, wrappers and searches around a fit: what is seen of them, and what is assumed."""
 
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, KFold
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.tree import DecisionTreeClassifier
 
 from skmeta import (
     GroupedClassifier,
@@ -112,6 +115,71 @@ def test_a_fit_in_a_worker_says_what_it_could_not_see():
 
     assert "'selectkbest' was fitted on the same data" in fit(None).reason
     assert "fitted in a parallel worker, where skmeta could not see" in words(fit(2))
+
+
+COINS = np.random.default_rng(0).integers(2, size=len(ROWS))
+
+
+def test_the_last_step_of_a_stack_certifies_nothing_but_its_first_steps_do():
+    """The tree knows the coin flips by heart, and hands them on as a column."""
+    tree = DecisionTreeClassifier().fit(ROWS, COINS)
+    stack = StackingClassifier([("tree", tree)], PACBayesClassifier(**SMALL), cv="prefit")
+    reason = stack.fit(ROWS, COINS).final_estimator_.certificate_.reason
+    assert "inside a StackingClassifier, which may have built" in reason
+
+    model = PACBayesClassifier(**SMALL)
+    last = GridSearchCV(make_pipeline(model), {}, cv=2)
+    stack = StackingClassifier([("first", model)], last, cv=2).fit(ROWS, LABELS)
+    assert stack.estimators_[0].certificate_ == model.fit(ROWS, LABELS).certificate_
+    assert stack.final_estimator_.best_estimator_[-1].certificate_.reason == reason
+
+
+def test_so_it_is_for_a_grouped_model_and_for_a_subclass_of_the_stack():
+    class Stack(StackingClassifier):
+        pass
+
+    rows = X[["x", "who"]].to_numpy()
+    last = grouped().set_params(groups=-1)
+    stack = Stack([("tree", DecisionTreeClassifier().fit(rows, y))], last, cv="prefit")
+    model = stack.set_params(passthrough=True).fit(rows, y).final_estimator_
+    for c in (model.certificate_, model.certify_coverage(0.5), model.refit().certificate_):
+        assert "inside a Stack, which" in c.reason
+
+
+@pytest.mark.parametrize(
+    ("wrap", "targets"),
+    [(ClassifierChain, np.c_[COINS, COINS]), (partial(BaggingClassifier, n_estimators=1), COINS)],
+    ids=["chain", "bagging"],
+)
+def test_any_other_wrapper_of_scikit_learn_is_not_trusted(wrap, targets):
+    wrapper = wrap(PACBayesClassifier(**SMALL)).fit(ROWS, targets)
+    assert f"inside a {type(wrapper).__name__}" in wrapper.estimators_[-1].certificate_.reason
+
+
+class Own(ClassifierMixin, BaseEstimator):
+    def __init__(self, model):
+        self.model = model
+
+    def fit(self, rows, labels):
+        self.estimators_ = [self.model.fit(rows, labels)]
+        return self
+
+
+@pytest.mark.parametrize(
+    ("wrap", "targets"),
+    [
+        (Own, LABELS),
+        (OneVsRestClassifier, LABELS),
+        (lambda model: VotingClassifier([("only", model)]), LABELS),
+        (MultiOutputClassifier, np.c_[LABELS, COINS]),
+    ],
+    ids=["own", "one against the rest", "voting", "several targets"],
+)
+def test_a_wrapper_that_passes_rows_on_changes_nothing(wrap, targets):
+    alone = PACBayesClassifier(**SMALL).fit(ROWS, LABELS).certificate_
+    assert alone.reason is None
+    wrapper = wrap(PACBayesClassifier(**SMALL)).fit(ROWS, targets)
+    assert wrapper.estimators_[0].certificate_ == alone
 
 
 def test_a_search_is_paid_for_at_any_depth():

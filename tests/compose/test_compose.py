@@ -140,6 +140,16 @@ def test_groups_without_routing_are_refused(n_jobs):
         search.fit(X, y, groups=groups)
 
 
+def test_so_are_they_in_workers_when_no_winner_is_fitted_afterwards():
+    X, y, groups = SIX_GROUPS
+    search = GridSearchCV(quick(), {}, cv=GroupKFold(2), n_jobs=2, refit=False)
+    with parallel_config(backend="threading"):
+        with pytest.raises(ValueError, match="enable_metadata_routing"):
+            search.fit(X, y, groups=groups)
+        with pytest.raises(ValueError, match="enable_metadata_routing"):
+            cross_val_score(quick(), X, y, groups=groups, cv=GroupKFold(2), n_jobs=2)
+
+
 def test_so_are_they_in_cross_validation_and_where_only_fit_gets_them():
     X, y, groups = SIX_GROUPS
     with pytest.raises(
