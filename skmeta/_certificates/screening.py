@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skmeta._certificates.options import CertifyOptions
-from skmeta._certificates.seen import chance
+from skmeta._certificates.seen import chance, design
 from skmeta._certificates.seen.own_rows import Matches, OwnRows
 from skmeta._certificates.seen.rows import Hashed, Offered
 from skmeta._certificates.seen.training_rows import TrainingRows
@@ -55,7 +55,10 @@ def screen_each(offered: Offered, training: TrainingRows | None) -> list[Screene
     """No task's result depends on the others."""
     rows, notes = offered.rawest, _notes(offered, training)
     suspects = training.suspects_alone(offered) if training else np.zeros(len(rows.sizes))
-    copies = chance.count_copies(rows, training.pair_chance if training else 0.0).tolist()
+    record = training or TrainingRows()
+    copies = chance.count_copies(
+        rows, pair_chance=record.pair_chance, pairs_by_design=record.pairs_by_design
+    ).tolist()
     examples = rows.by_task(rows.examples)
     return [
         Screened(
@@ -142,8 +145,13 @@ def screen_test_rows(
 
 
 def copies_in(rows: Hashed, training: TrainingRows | None) -> np.ndarray:
-    known = training.pair_chance if training else 0.0
-    return chance.count_copies(rows, np.maximum(known, chance.chances_from_others(rows)))
+    """Each task's number of copied rows, judged by the training tasks and by each other."""
+    record = training or TrainingRows()
+    return chance.count_copies(
+        rows,
+        pair_chance=np.maximum(record.pair_chance, chance.chances_from_others(rows)),
+        pairs_by_design=max(record.pairs_by_design, design.pairs_by_design(rows)),
+    )
 
 
 class Population(NamedTuple):

@@ -34,12 +34,14 @@ def chances_from_others(rows: Hashed) -> np.ndarray:
     return own.sum(own.counts * n_elsewhere) / np.maximum(n_pairs, 1)
 
 
-def count_copies(rows: Hashed, pair_chance: np.ndarray | float) -> np.ndarray:
+def count_copies(
+    rows: Hashed, *, pair_chance: np.ndarray | float, pairs_by_design: int
+) -> np.ndarray:
     """How many of each task's rows equal another of its rows more often than chance explains.
 
-    A model gets a copy right by heart. Three things show that rows repeat by nature instead: they
-    recur in other tasks, by `pair_chance`; they recur with other labels; or their columns have
-    few values.
+    A model gets a copy right by heart. Four things show that rows repeat by nature instead: they
+    recur in other tasks, by `pair_chance`; they recur with other labels; their columns have few
+    values; or every task has as many such pairs, by design.
     """
     sizes, examples = rows.sizes, Tally.of(rows.examples[:, 0], rows.sizes)
     n_distinct = examples.sum()
@@ -53,9 +55,9 @@ def count_copies(rows: Hashed, pair_chance: np.ndarray | float) -> np.ndarray:
     if unusual.any():
         chances = _chances_by_columns(rows.select(unusual), examples.n_equal_pairs[unusual])
         unusual[unusual] = is_unusual(n_equal_rows[unusual], n_pairs[unusual], _SLACK * chances)
-    divisors = np.zeros(len(sizes), dtype=int)
-    np.gcd.at(divisors, examples.tasks, examples.counts)
-    return (sizes - n_distinct) * (unusual | ((divisors > 1) & (n_distinct >= _FEWEST_TILED)))
+    is_repeated_whole = (examples.common_divisors > 1) & (n_distinct >= _FEWEST_TILED)
+    has_copies = (unusual | is_repeated_whole) & (n_equal_rows > pairs_by_design)
+    return np.where(has_copies, sizes - n_distinct, 0)
 
 
 def _chances_by_columns(rows: Hashed, n_in_question: np.ndarray) -> np.ndarray:

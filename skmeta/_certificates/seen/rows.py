@@ -102,6 +102,13 @@ class Tally(NamedTuple):
     def n_equal_pairs(self) -> np.ndarray:
         return self.sum(self.counts * (self.counts - 1) / 2)
 
+    @property
+    def common_divisors(self) -> np.ndarray:
+        """Of each task's counts. A task that was pasted in k times has a multiple of k."""
+        divisors = np.zeros(self.n_tasks, dtype=int)
+        np.gcd.at(divisors, self.tasks, self.counts)
+        return divisors
+
 
 def n_equal(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """For each value, how many equal it, itself included."""

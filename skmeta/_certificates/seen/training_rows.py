@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import entr
 from scipy.stats import binom
 
-from skmeta._certificates.seen import chance
+from skmeta._certificates.seen import chance, design
 from skmeta._certificates.seen.chance import UNLIKELY, is_unusual
 from skmeta._certificates.seen.rows import Hashed, Offered, Tally, cell_codes, hash_cells, n_equal
 from skmeta._runtime.hashing import mix, owners
@@ -40,6 +40,7 @@ class TrainingRows:
     n_tasks: int = 1
     pair_chance: float = 0.0  # that two rows have equal features
     is_pool: bool = False
+    pairs_by_design: int = 0  # of rows with equal features, in every task
     digests: np.ndarray | None = field(default=None, metadata={"is_saved": False})
 
     @classmethod
@@ -62,6 +63,7 @@ class TrainingRows:
             len(rows.sizes),
             float(chance.chances_from_others(distinct).mean()),
             chance.is_pool(rows),
+            design.pairs_by_design(rows),
             np.unique(rows.digests),
         )
 

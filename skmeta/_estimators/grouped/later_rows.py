@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from skmeta._certificates.screening import TestRows, copies_in, screen_test_rows
+from skmeta._certificates.seen.design import is_asked_again
 from skmeta._certificates.seen.own_rows import Matches, find_stored
 from skmeta._certificates.seen.rows import Offered
 from skmeta._certificates.seen.training_rows import TrainingRows
@@ -29,13 +30,17 @@ def screen_later_rows(
             is_later &= times > last[tasks]
 
     suspects, can_tell, later = np.zeros_like(is_later), True, offered.encoded.take(is_later)
+    later_times = None if times is None else times[is_later]
     for old, is_timed in stored:
-        if len(old.y) and is_later.any():
-            known = Offered(old, []).encoded
-            has_copies = not is_timed and bool(copies_in(known, None).any())
-            found = find_stored(later, known.examples, old.sizes, has_copies)
-            suspects[is_later] |= found.suspects
-            can_tell &= found.can_tell or (is_timed and times is not None)
+        if not len(old.y) or not is_later.any():
+            continue
+        known = Offered(old, []).encoded
+        has_copies = not is_timed and bool(copies_in(known, None).any())
+        found = find_stored(later, known.examples, old.sizes, has_copies)
+        if found.suspects.any() and is_asked_again(later, known, later_times):
+            found = Matches(np.zeros_like(found.suspects), can_tell=False)
+        suspects[is_later] |= found.suspects
+        can_tell &= found.can_tell or (is_timed and times is not None)
     if training and not is_known.all():  # a training task may come under another id
         suspects[~is_known[tasks]] |= training.suspect_rows(offered.select(~is_known))
 
