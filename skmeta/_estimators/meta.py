@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from skmeta._certificates import of_fit
+from skmeta._certificates import late_labels, of_fit
 from skmeta._certificates.forecast import CertifyDefaults, forecast
 from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
@@ -206,7 +206,12 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             fitted.history,
             fitted.history[-1, "step"],
         )
-        measured = offered.select(is_held_out) if n_held_out else offered
+        if n_held_out:
+            measured, earlier = offered.select(is_held_out), training.rows.y
+        else:
+            measured, earlier = offered, late_labels.recurring_labels(rows.y, units=rows.owners)
+        measured, notes = late_labels.as_unknown(measured, late_labels.late_labels(family, earlier))
+        outside = outside._replace(notes=notes + outside.notes)
         is_read = not table and not outside.is_trial
         self._certify_fit(
             measured, trained_on if n_held_out else None, fitted, outside, runtime, is_read

@@ -9,6 +9,7 @@ import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from skmeta._certificates import late_labels
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS
 from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
 from skmeta._certificates.screening import TestRows, screen_test_rows
@@ -107,18 +108,31 @@ class BaseTaskModel(BaseNetworkEstimator):
             rows, seen = offered.rows, given._training_rows if given else None
             runtime = Runtime(self._fitted_device(len(rows.y)))
             claim = self._claim(n_candidates=outside.n_candidates)
+            claim, notes = late_labels.as_errors(claim, self._late_labels(rows))
             [adapted] = adapt_tasks(self._learner, offered, seen, claim, runtime)
             self._set_adapted(prior, adapted, rows.X, tasks[None][1])
             warn_of_targets(self._learner.family, rows, in_tasks(tasks, rows))
             warn_of_poor_adaptations(
                 self._learner, rows, [adapted.certificate], prior._feature_names, runtime
             )
-            self.certificate_ = noted(self.certificate_, outside.notes)
+            self.certificate_ = noted(self.certificate_, notes + outside.notes)
             if reason := outside.reason(_USE_TEST_ROWS) or self._scaled_on_bound_rows(rows):
                 self.certificate_ = voided(self.certificate_, reason)
             if len(rows.y) and not outside.is_trial:
                 warn_if_vacuous(self.certificate_)
         return self
+
+    def _late_labels(self, rows: Rows) -> np.ndarray:
+        """The classes that come only from the rows that certify. A given prior has its own."""
+        if self.prior is not None:
+            return np.zeros(0, dtype=int)
+        settings = self._learner.settings
+        [n_prior_rows] = settings.n_prior_rows(rows.sizes)
+        if n_prior_rows:
+            earlier = rows.y[settings.row_order(rows)[:n_prior_rows]]
+        else:
+            earlier = late_labels.recurring_labels(rows.y, units=np.arange(len(rows.y)))
+        return late_labels.late_labels(self._learner.family, earlier)
 
     def _scaled_on_bound_rows(self, rows: Rows) -> str | None:
         if self.prior is not None or self._learner.settings.n_prior_rows(rows.sizes)[0]:

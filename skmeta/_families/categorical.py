@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from skmeta._families.links import PROBIT, Link, Logistic
 from skmeta._runtime.hashing import hash_rows, owners
 from skmeta.losses import ErrorRate, Loss
 
-_UNKNOWN = -1
+UNKNOWN = -1  # the code of a label that the model lacks
 _SOME_CLASSES, _MANY_CLASSES, _MOST_CLASSES = 20, 64, 2000
 _OWN_CLASSES = "PACBayesMetaClassifier(shared_classes=False)"
 NEEDS_ROWS = (
@@ -153,8 +153,8 @@ class Classes(_Softmax):
         self, values: np.ndarray, rows: np.ndarray, *, certifying: bool = False
     ) -> np.ndarray:
         codes, labels = {v: i for i, v in enumerate(self.labels.tolist())}, values.tolist()
-        encoded = np.array([codes.get(label, _UNKNOWN) for label in labels], dtype=np.int64)
-        if _UNKNOWN in encoded:
+        encoded = np.array([codes.get(label, UNKNOWN) for label in labels], dtype=np.int64)
+        if UNKNOWN in encoded:
             label = labels[encoded.argmin()]
             message = f"The label {label!r} is not among the prior's classes, {list(codes)}."
             if isinstance(label, str) != isinstance(next(iter(codes)), str):
@@ -168,7 +168,7 @@ class Classes(_Softmax):
         return encoded
 
     def is_known(self, encoded: np.ndarray) -> np.ndarray:
-        return encoded != _UNKNOWN
+        return encoded != UNKNOWN
 
     def for_training(self, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
         encoded, sizes, known = rows.y, rows.sizes, self.is_known(rows.y)
@@ -229,6 +229,10 @@ class OwnClasses(_Softmax):
                 "training task needs two classes, and two rows of one of them."
             )
         return cls(_checked_count(max(map(len, counts))))
+
+    def scaled(self, rows: Rows) -> Self:
+        """The network's width must not depend on the tasks that are held out."""
+        return replace(self, most=max(2, int(rows.y.max()) + 1))
 
     def across_tasks(self, values: Iterable[np.ndarray]) -> np.ndarray:
         codes: dict[Any, int] = {}

@@ -1,5 +1,6 @@
 """A bounded loss, scaled to [0, 1] and ready for encoded targets."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -103,6 +104,13 @@ class CostTable(EncodedLoss):
         self._labels, self.is_among_answers = labels, loss._is_among_answers
         self.is_conditional = not groups.all()
         self.is_zero_or_one = bool(np.isin(self._table, (0, 1)).all())
+
+    def always_wrong_on(self, codes: np.ndarray) -> "CostTable":
+        """A copy in which a row of these classes has the largest cost, whatever the answer."""
+        changed = copy.copy(self)
+        changed._table = self._table.copy()
+        changed._table[codes] = 1
+        return changed
 
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return self._table[y, predicted, None] * self.members(y, predicted)

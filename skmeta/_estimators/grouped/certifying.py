@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmeta._certificates import late_labels
 from skmeta._certificates.coverage import Coverage, bins_for
 from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.prequential import Turns, predict_in_turn
@@ -99,6 +100,11 @@ def with_certificates(
     """With all that the held-out tasks can tell."""
     meta, outside, seen = model.server.meta, model.outside, []
     offered = replace(given.offered(model, split.held_out), obstacle=outside.reason(""))
+    if not model.server.is_frozen:  # or its classes were fixed before this fit
+        earlier = np.delete(given.rows.y, given.rows.places(split.held_out))
+        late = late_labels.late_labels(model.family, earlier)
+        offered, of_labels = late_labels.as_unknown(offered, late)
+        notes = of_labels + notes
     options = CertifyOptions("holdout", split="prequential")
     certificate = meta._certify(offered, options, outside, lambda *found: seen.append(found))
     certificate = given.described(certificate, split.held_out, known, notes + outside.notes)

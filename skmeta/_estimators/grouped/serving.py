@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.frozen import FrozenEstimator
 from tqdm.auto import tqdm
 
 from skmeta._certificates.seen.rows import cell_numbers, raw_cells
@@ -54,6 +55,11 @@ class Server:
     @cached_property
     def meta(self) -> BaseMetaLearner:
         return unwrap(self.estimator)[1]
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the estimator was fitted elsewhere, and came in as a parameter."""
+        return isinstance(self.estimator, FrozenEstimator)
 
     @cached_property
     def _steps(self) -> Steps:
