@@ -55,3 +55,34 @@ def test_the_limit_of_the_process_counts():
         assert 2**27 < memory._host_memory() < 2**29
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+@pytest.mark.parametrize(
+    ("own_cgroups", "limit_file"),
+    [
+        ("0::/slurm/job_7/step_0", "slurm/job_7/step_0/memory.max"),
+        ("0::/slurm/job_7/step_0", "slurm/job_7/memory.max"),
+        ("0::/", "memory.max"),
+        ("5:cpu:/other\n4:memory:/slurm/job_7\n0::/", "memory/slurm/job_7/memory.limit_in_bytes"),
+        ("4:memory:/docker/name:with:colons", "memory/memory.limit_in_bytes"),
+    ],
+    ids=["own", "parent", "container", "version 1", "container of version 1"],
+)
+def test_the_tightest_cgroup_around_the_process_counts(
+    own_cgroups, limit_file, tmp_path, monkeypatch
+):
+    already_used = memory._bytes_in("/proc/self/status", "VmRSS:", 0)
+    files = {
+        "own_cgroups": own_cgroups,
+        "slurm/memory.max": "max",
+        "slurm/job_7/step_0/memory.max": 2**50,
+        "slurm/job_8/memory.max": 1,
+        "memory/other/memory.limit_in_bytes": 1,
+        limit_file: already_used + 2**28,
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own_cgroups")
+    monkeypatch.setattr(memory, "_CGROUP_MOUNT", tmp_path)
+    assert 2**27 < memory._host_memory() < 2**29
