@@ -11,7 +11,6 @@ import torch
 _BACKENDS: Any = torch.backends  # the switches are missing from torch's annotations
 _MATMULS = _BACKENDS.cuda.matmul, _BACKENDS.mkldnn.matmul
 _ON_HOST = _BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv, _BACKENDS.mkldnn.rnn
-# cuDNN's defaults cannot be written back, so the switch that they follow comes first.
 _ON_CUDA = _BACKENDS.cudnn, _BACKENDS.cuda.matmul, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn
 
 
@@ -43,16 +42,34 @@ class _Hold:
     def _turn_off(self, switches: tuple[Any, ...]) -> None:
         if all(map(_is_exact, switches)):
             return
-        # The older switch must agree with the newer ones. Reading it fails if it does not.
+        # torch has older switches beside these, and reading one raises if the two kinds disagree.
+        # Users' modules do read them, as `torch.backends.cudnn.flags` does, so both are turned off.
+        # An older switch that cannot be read even now is left alone.
         with suppress(RuntimeError):
-            if (older := torch.get_float32_matmul_precision()) != "highest":
-                for switch in _MATMULS:
-                    self._set(switch)
-                self._undo.callback(torch.set_float32_matmul_precision, older)
-                torch.set_float32_matmul_precision("highest")
+            self._turn_off_older_matmul_switch()
+        if _BACKENDS.cudnn in switches:
+            with suppress(RuntimeError):
+                self._turn_off_older_cudnn_switch()
+            # A module that leaves `cudnn.flags` resets the switches for convolutions and
+            # recurrent layers, which then follow this one.
+            self._set(_BACKENDS.cudnn)
         for switch in switches:
-            if not all(map(_is_exact, switches if switch is _BACKENDS.cudnn else [switch])):
+            if not _is_exact(switch):
                 self._set(switch)
+
+    def _turn_off_older_matmul_switch(self) -> None:
+        precision = torch.get_float32_matmul_precision()
+        if precision != "highest":
+            for switch in _MATMULS:
+                self._set(switch)
+            self._undo.callback(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")
+
+    def _turn_off_older_cudnn_switch(self) -> None:
+        """It is put back as `cudnn.flags` does it: as if the user had set it to True."""
+        if _BACKENDS.cudnn.allow_tf32:
+            self._undo.callback(setattr, _BACKENDS.cudnn, "allow_tf32", True)
+            _BACKENDS.cudnn.allow_tf32 = False
 
     def _set(self, switch: Any) -> None:
         """A value that it only inherits must not be written back."""

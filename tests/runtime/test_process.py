@@ -31,11 +31,23 @@ def state():
         found += [s.fp32_precision for s in leaves["cpu"] + leaves["cuda"]]
     return found
 
+def enter_cudnn_flags():
+    with b.cudnn.flags(enabled=False):
+        pass
+
+# As torch starts. Its default for cuDNN cannot be written back, but TF32 must be on again.
+with precision._HOLD.on(torch.device("cuda")):
+    enter_cudnn_flags()
+    assert all(map(precision._is_exact, leaves["cuda"]))
+assert b.cudnn.allow_tf32 and b.cudnn.conv.fp32_precision == "tf32"
+
 for setting in [
     "",
     "b.fp32_precision = 'tf32'",
     "b.fp32_precision = 'none'; b.cuda.matmul.allow_tf32 = True",
     "torch.set_float32_matmul_precision('medium')",
+    "b.cudnn.allow_tf32 = False",
+    "b.cudnn.conv.fp32_precision = 'tf32'",
     "b.cudnn.allow_tf32 = True",
 ]:
     exec(setting)
@@ -43,14 +55,16 @@ for setting in [
         before = state()
         with precision._HOLD.on(torch.device(kind)):
             assert all(map(precision._is_exact, leaves[kind])), (setting, kind)
-            if "fp32_precision = 'tf32'" not in setting:
-                assert not (b.cuda.matmul.allow_tf32 and kind == "cuda")
+            if kind == "cuda":
+                assert not b.cuda.matmul.allow_tf32, setting
+                enter_cudnn_flags()
+                assert all(map(precision._is_exact, leaves[kind])), setting
         assert state() == before, (setting, kind)
 assert torch.get_float32_matmul_precision() == "medium"
 """
 
 
-def test_precision_is_exact_inside_and_as_it_was_afterwards():
+def test_precision_is_exact_inside_even_around_cudnn_flags_and_as_it_was_afterwards():
     subprocess.run([sys.executable, "-c", SWITCHES, precision.__file__], check=True)
 
 
