@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 
 from skmeta._data.tables import in_order_of
 from skmeta._runtime.sklearn_private import places_read
@@ -48,6 +48,21 @@ def transform(steps: Steps, X: Any) -> Any:
     return X
 
 
+class _PlainTransformer(TransformerMixin, BaseEstimator):
+    """Has scikit-learn's default tags, which say that it learns."""
+
+
+def tags_of(transformer: Any) -> Tags:
+    """Its own tags, or the defaults if it has none.
+
+    `TransformerMixin` has the method for tags, but it raises without `BaseEstimator` behind it.
+    """
+    try:
+        return get_tags(transformer)
+    except AttributeError:
+        return get_tags(_PlainTransformer())
+
+
 def learns(transformer: Any) -> bool:
     """Whether fitting can make the transformer depend on the data."""
     return any(_learns(step) for _, step in leaves([("", transformer)], thaw=False))
@@ -61,19 +76,23 @@ def _learns(step: Any) -> bool:
         return reads_values or any(learns(part) for part in parts if part != "drop")
     if isinstance(step, FrozenEstimator):
         return False
-    return not hasattr(step, "__sklearn_tags__") or get_tags(step).requires_fit
+    return tags_of(step).requires_fit
 
 
 def learns_from_labels(transformer: Any) -> bool:
     """Whether it, or a part of it, needs y or scores columns."""
     inner = transformer.get_params().values() if hasattr(transformer, "get_params") else ()
-    parts = (part for part in (transformer, *inner) if isinstance(part, BaseEstimator))
+    parts = (part for part in (transformer, *inner) if _can_be_fitted(part))
     return any(learns(part) and _needs_labels(part) for part in parts)
 
 
+def _can_be_fitted(part: Any) -> bool:
+    return hasattr(part, "fit") and not isinstance(part, type)
+
+
 def _needs_labels(step: Any) -> bool:
-    y = inspect.signature(step.fit).parameters.get("y") if hasattr(step, "fit") else None
-    is_required = (y and y.default is y.empty) or get_tags(step).target_tags.required
+    y = inspect.signature(step.fit).parameters.get("y")
+    is_required = (y and y.default is y.empty) or tags_of(step).target_tags.required
     return is_required or hasattr(step, "score_func")
 
 

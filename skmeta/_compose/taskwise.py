@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, TransformerMixin, clone
-from sklearn.utils import Tags, check_consistent_length, get_tags
+from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._compose import callers
-from skmeta._compose.steps import Steps, learns, learns_from_labels, parts_of, transform
+from skmeta._compose.steps import Steps, learns, learns_from_labels, parts_of, tags_of, transform
 from skmeta._data.forms import RawTask, as_tasks, in_form_of, is_task_list, naming
 from skmeta._data.tables import check_same_columns, concatenate, cut_like, have_one_schema
 from skmeta._runtime.kept import keeping_embeddings
@@ -78,7 +78,7 @@ class TaskWise(
 
     def _start(self) -> None:
         self._validate_params()
-        self.transformer_ = clone(self.transformer)
+        self.transformer_ = clone(self.transformer, safe=False)  # a copy, if it has no parameters
         if learns_from_labels(self.transformer) and callers.is_by_hand():
             warnings.warn(
                 "This TaskWise learns from labels, outside a pipeline. Certificates on its output "
@@ -147,7 +147,7 @@ class TaskWise(
         return {name: value for name, value in state.items() if not name.startswith("_")}
 
     def __sklearn_tags__(self) -> Tags:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.transformer)
+        tags, inner = super().__sklearn_tags__(), tags_of(self.transformer)
         tags.input_tags, tags.transformer_tags = inner.input_tags, inner.transformer_tags
         return tags
 

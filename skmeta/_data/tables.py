@@ -7,7 +7,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.stable.v2.dependencies import is_into_dataframe, is_polars_lazyframe
+from narwhals.stable.v2.dependencies import is_into_dataframe, is_polars_lazyframe, is_pyarrow_table
 from scipy import sparse
 
 from skmeta._runtime.sklearn_private import num_samples, safe_indexing
@@ -93,11 +93,17 @@ def concatenate(tables: Sequence[Any]) -> Any:
 
 def have_one_schema(tables: Sequence[Any]) -> bool:
     """Whether pooling would change no column's place or type."""
-    schemas = [
-        (column_names(X), list(X.dtypes)) if is_into_dataframe(X) else getattr(X, "dtype", None)
-        for X in tables
-    ]
-    return all(schema == schemas[0] for schema in schemas)
+    first, *others = map(_schema, tables)
+    return all(schema == first for schema in others)
+
+
+def _schema(X: Any) -> Any:
+    """In the library's own types, as narwhals' do not tell pandas' category levels apart."""
+    if is_pyarrow_table(X):
+        return X.schema.names, X.schema.types
+    if is_into_dataframe(X):
+        return column_names(X), list(X.dtypes)
+    return getattr(X, "dtype", None)
 
 
 def cut_like(pooled: Any, tables: Sequence[Any]) -> list[Any]:
@@ -114,16 +120,32 @@ def cut_like(pooled: Any, tables: Sequence[Any]) -> list[Any]:
 
 
 def _stack(frames: list[nw.DataFrame]) -> nw.DataFrame:
-    if frames[0].implementation.is_polars():  # narwhals would refuse integers beside floats
-        polars, native = nw.get_native_namespace(frames[0]), [f.to_native() for f in frames]
-        return nw.from_native(polars.concat(native, how="vertical_relaxed"), eager_only=True)
-    # pandas would turn categories with different levels into text.
-    names = [n for n, dtype in frames[0].schema.items() if dtype in (nw.Categorical, nw.Enum)]
-    stacked = nw.maybe_reset_index(nw.concat(frames))
-    return (
-        nw.from_native(
-            stacked.to_native().astype(dict.fromkeys(names, "category")), eager_only=True
-        )
-        if names
-        else stacked
-    )
+    """One frame after another. A column's type may differ, as integers do from floats."""
+    library = nw.get_native_namespace(frames[0])
+    tables = [frame.to_native() for frame in frames]
+    # For polars and pyarrow, narwhals would refuse such columns.
+    if frames[0].implementation.is_polars():
+        stacked = library.concat(tables, how="vertical_relaxed")
+    elif frames[0].implementation.is_pyarrow():
+        stacked = _stack_arrow_tables(tables, pyarrow=library)
+    else:
+        stacked = nw.maybe_reset_index(nw.concat(frames)).to_native()
+        # pandas has turned categories with different levels into text.
+        schema = frames[0].schema
+        categorical = [name for name in schema if schema[name] in (nw.Categorical, nw.Enum)]
+        if categorical:
+            stacked = stacked.astype(dict.fromkeys(categorical, "category"))
+    return nw.from_native(stacked, eager_only=True)
+
+
+def _stack_arrow_tables(tables: list[Any], pyarrow: Any) -> Any:
+    """pyarrow cannot merge a dictionary column with a plain one, so such columns are decoded."""
+    for place, name in enumerate(tables[0].column_names):
+        is_encoded = [pyarrow.types.is_dictionary(table.field(place).type) for table in tables]
+        if all(is_encoded):
+            continue
+        for index in np.flatnonzero(is_encoded):
+            column = tables[index].column(place)
+            decoded = column.cast(column.type.value_type)
+            tables[index] = tables[index].set_column(place, name, decoded)
+    return pyarrow.concat_tables(tables, promote_options="permissive")

@@ -48,7 +48,8 @@ def check_rows(
     if not np.isfinite(rows).all():
         row, column = np.argwhere(~np.isfinite(rows.reshape(len(rows), -1)))[0].tolist()
         row = row if row_numbers is None else row_numbers[row]
-        name = X.columns[column] if hasattr(X, "columns") else column
+        names = column_names(X)
+        name = column if names is None else names[column]
         raise ValueError(
             f"Input X contains NaN or infinity in column {name!r}, row {row}. Drop such rows, "
             "or fill them in with an imputer, as a preprocessor or in a pipeline."

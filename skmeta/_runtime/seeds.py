@@ -41,10 +41,19 @@ def root_seed(random_state: int | np.random.RandomState | None) -> int:
 
 
 def seeded_copy(estimator: Any, seed: int) -> Any:
-    """A clone in which every `random_state` that was None is `seed`."""
-    copy = clone(estimator)
-    unseeded = (name for name, value in copy.get_params().items() if value is None)
-    return copy.set_params(**{n: seed for n in unseeded if n.split("__")[-1] == "random_state"})
+    """A clone in which every `random_state` that was None is `seed`.
+
+    An object without `get_params` is copied as it is, as a pipeline does with such a step.
+    """
+    copy = clone(estimator, safe=False)
+    if not hasattr(copy, "get_params"):
+        return copy
+    seeds = {
+        name: seed
+        for name, value in copy.get_params().items()
+        if value is None and name.split("__")[-1] == "random_state"
+    }
+    return copy.set_params(**seeds) if seeds else copy
 
 
 def generator(seed: int, device: torch.device) -> torch.Generator:

@@ -5,16 +5,24 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import torch
-from sklearn.base import clone
+from sklearn.base import TransformerMixin, clone
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder, scale
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    StandardScaler,
+    TargetEncoder,
+    scale,
+)
 from sklearn.random_projection import GaussianRandomProjection
 
 from skmeta import (
@@ -231,3 +239,73 @@ def test_a_search_inside_a_pipeline_scores_its_candidates():
 
 def test_a_new_fit_outside_the_pipeline_lifts_the_refusal(pipe):
     assert reloaded(pipe)[-1].fit(TASKS).adapt(FRESH[0]).score(*FRESH[0]) > 0.7
+
+
+def in_front(transformer, place):
+    """A short fit behind `transformer`, as the preprocessor or as a step of a pipeline."""
+    if place == "preprocessor":
+        return last(preprocessor=transformer, max_iter=2)
+    return make_pipeline(TaskWise(transformer), last(max_iter=2))
+
+
+@pytest.mark.parametrize("place", ["preprocessor", "pipeline"])
+def test_pyarrow_tasks_get_the_answers_of_pandas_tasks(place):
+    arrow_tasks = []
+    for index, (X, y) in enumerate(TASKS[:8]):
+        # Tasks differ in the order of their columns, in their types, and in their levels.
+        plan = pa.array(["basic", f"plan {index % 3}"] * 15)
+        columns = {
+            "x0": X[:, 0].astype(int) if index % 2 else X[:, 0],
+            "x1": X[:, 1],
+            "plan": plan.dictionary_encode(),
+            "old_plan": plan.dictionary_encode() if index % 3 else plan,
+        }
+        names = list(columns)[::-1] if index == 5 else list(columns)
+        arrow_tasks.append((pa.table(columns).select(names), pa.array(y)))
+    pandas_tasks = [(X.to_pandas(), y.to_numpy()) for X, y in arrow_tasks]
+    one_hot = OneHotEncoder(handle_unknown="ignore")
+    encode = make_column_transformer((one_hot, ["plan", "old_plan"]), remainder=StandardScaler())
+
+    answers = []
+    for tasks in (arrow_tasks, pandas_tasks):
+        fitted = in_front(encode, place).fit(tasks[:6])
+        answers.append(adapt(fitted, tasks[6]).predict_proba(tasks[7][0]))
+    np.testing.assert_allclose(*answers, atol=1e-6)
+
+
+def test_a_missing_value_in_a_pyarrow_table_is_named_by_its_column():
+    X = pa.table({"age": [1.0, 2.0], "income": [3.0, None]})
+    with pytest.raises(ValueError, match="in column 'income', row 1"):
+        last().fit([(X, [0, 1])] * 2)
+
+
+class Centre:
+    """A transformer with nothing of scikit-learn's."""
+
+    def fit(self, X, y=None):
+        self.mean_ = X.mean(axis=0)
+        return self
+
+    def transform(self, X):
+        return X - self.mean_
+
+
+class CentreWithMixin(TransformerMixin, Centre):
+    pass
+
+
+class CentreWithParameters(CentreWithMixin):
+    def get_params(self, deep=True):
+        return {}
+
+
+@pytest.mark.parametrize("place", ["preprocessor", "pipeline"])
+@pytest.mark.parametrize("kind", [Centre, CentreWithMixin, CentreWithParameters])
+def test_a_transformer_need_not_be_a_base_estimator(kind, place):
+    own, reference = kind(), StandardScaler(with_std=False)
+    fits = [in_front(each, place).fit(TASKS) for each in (own, reference)]
+    answers = [adapt(reloaded(each), FRESH[0]).predict_proba(FRESH[1][0]) for each in fits]
+    np.testing.assert_allclose(*answers, atol=1e-5)
+    assert not hasattr(own, "mean_")
+    if place == "pipeline":  # it counts as learning, and it has seen the held-out tasks
+        assert "taskwise" in fits[0][-1].holdout_certificate_.reason
