@@ -2,13 +2,14 @@
 
 So the whole public API runs down its non-CPU branches and gives real numbers, while mixed
 devices and `.numpy()` fail as on a GPU, and launches, syncs and float64 are counted.
-`cuda_graph=True` records a step's aten calls once and replays them on the same buffers,
-with no Python, as a CUDA graph does.
+`cuda_graph=True` goes through the real `GraphedStep`, on a stand-in for `torch.cuda`. As with a
+CUDA graph, a capture records the step's aten calls and computes nothing, and a replay runs them on
+the same buffers with no Python.
 """
 
 import sys
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import torch
@@ -21,6 +22,15 @@ DEVICE, CPU = torch.device("meta"), torch.device("cpu")
 HOST_INDICES = {aten.index.Tensor, aten.index_put_.default, aten._index_put_impl_.default}
 READS = {aten._local_scalar_dense.default, aten.nonzero.default, aten.equal.default}
 FREE = {aten._unsafe_view.default, aten.empty.memory_format, aten.empty_like.default}
+# On CUDA, torch may hand these to MAGMA, which waits for the device.
+MAY_USE_MAGMA = {
+    aten._linalg_solve_ex,
+    aten.cholesky_inverse,
+    aten.cholesky_solve,
+    aten.linalg_inv_ex,
+    aten.linalg_lu_factor_ex,
+    aten.linalg_lu_solve,
+}
 
 
 def site():
@@ -49,7 +59,8 @@ class Simulator(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.launches, self.reads, self.uploads, self.float64 = (Counter() for _ in range(4))
-        self.tape = None
+        self.capturing = None  # the Graph that is being captured
+        self.step_streams = []  # of each warm-up and capture, in turn
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
@@ -74,17 +85,19 @@ class Simulator(TorchDispatchMode):
         upload = lands_there and any(t.ndim or moves for t in host)
         if read or upload:
             (self.reads if read else self.uploads)[site()] += 1
-            if self.tape is not None:
-                raise RuntimeError(f"Not permitted when capturing: {func} at {site()}")
+        waits = read or upload or func.overloadpacket in MAY_USE_MAGMA
+        if self.capturing and waits:
+            raise RuntimeError(f"Not permitted when capturing: {func} at {site()}")
         if target:
             kwargs["device"] = CPU
         wrappers = {id(t.values_): t for t in there}
         args, kwargs = tree_map(lambda t: getattr(t, "values_", t), (args, kwargs))
-        result = func(*args, **kwargs)
+        if self.capturing and not func.is_view and func not in FREE:
+            result = self.capturing.record(func, args, kwargs)
+        else:
+            result = func(*args, **kwargs)
         if not func.is_view:
             self.launches[func.overloadpacket.__name__] += func not in FREE and not read
-            if self.tape is not None and func not in FREE:
-                self.tape.append((func, args, kwargs, result))
 
         def wrap(t):
             if not isinstance(t, torch.Tensor) or not lands_there:
@@ -118,52 +131,136 @@ class Constructors(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _replay_class(simulator):
-    class TapedStep:
-        def __init__(self, step, device, enabled, generators=()):
-            self.step, self.generators, self.enabled = step, generators, enabled
-            self.n_calls, self.tape = 0, None
+@contextmanager
+def outside_the_simulation():
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        yield
 
-        def __call__(self):
-            self.n_calls += 1
-            if not self.enabled or self.n_calls <= 3:
-                return self.step()
-            if self.tape is None:
-                self.tape = simulator.tape = []
-                try:
-                    self.step()
-                finally:
-                    simulator.tape = None
-                used = {k["generator"]._cdata
-                        for _, _, k, _ in self.tape if k.get("generator")}  # fmt: skip
-                assert used <= {g._cdata for g in self.generators}, "unregistered generator"
-                return None
-            simulator.launches["graph"] += 1
-            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-                for func, args, kwargs, recorded in self.tape:
-                    fresh = func(*args, **kwargs)
-                    for old, new in zip(tree_leaves(recorded), tree_leaves(fresh), strict=True):
-                        if isinstance(old, torch.Tensor) and old is not new:
-                            old.copy_(new)
-            return None
 
-    return TapedStep
+def storages_in(values):
+    return [each.untyped_storage() for each in tree_leaves(values) if torch.is_tensor(each)]
+
+
+class Graph:
+    """Stands for `torch.cuda.CUDAGraph`.
+
+    A call has to run for its result to have a shape. So a capture runs the calls, and then takes
+    back what they did.
+    """
+
+    def __init__(self, simulator):
+        self._simulator = simulator
+        self._calls = []
+        self._generator_states = {}
+        self._storages = {}  # each with its content before the capture, or None if it is new
+
+    def register_generator_state(self, generator):
+        self._generator_states[generator._cdata] = generator, generator.get_state()
+
+    def record(self, func, args, kwargs):
+        generator = kwargs.get("generator")
+        if generator and generator._cdata not in self._generator_states:
+            assert torch.__version__ >= "2.14", "unregistered generator"
+            self.register_generator_state(generator)
+        for storage in storages_in((args, kwargs)):
+            if storage._cdata not in self._storages:
+                self._storages[storage._cdata] = storage, storage.clone()
+        result = func(*args, **kwargs)
+        for storage in storages_in(result):
+            self._storages.setdefault(storage._cdata, (storage, None))
+        self._calls.append((func, args, kwargs, result))
+        return result
+
+    @outside_the_simulation()
+    def take_back(self):
+        for storage, before in self._storages.values():
+            if before is None:
+                storage.fill_(0xFF)  # NaN, in any type of float
+            else:
+                storage.copy_(before)
+        for generator, state in self._generator_states.values():
+            generator.set_state(state)
+
+    @outside_the_simulation()
+    def replay(self):
+        self._simulator.launches["graph"] += 1
+        for func, args, kwargs, recorded in self._calls:
+            fresh = func(*args, **kwargs)
+            for old, new in zip(tree_leaves(recorded), tree_leaves(fresh), strict=True):
+                if isinstance(old, torch.Tensor) and old is not new:
+                    old.copy_(new)
+
+
+class Generator(torch.Generator):
+    """A CPU generator with the method that only CUDA's have."""
+
+    def graphsafe_set_state(self, other):
+        self.set_state(other.get_state())
+
+
+def seeded_generator(seed, device):
+    return Generator().manual_seed(seed)
+
+
+class Stream:
+    def __init__(self, device=None):
+        self.device = device
+
+    def wait_stream(self, other):
+        """Every call has finished by the time that it returns."""
+
+
+class Cuda:
+    """Stands for as much of `torch.cuda` as `GraphedStep` uses."""
+
+    Stream = Stream
+    device = nullcontext
+
+    def __init__(self, simulator):
+        self._simulator = simulator
+        self._default_stream = Stream()
+        self.default_generators = [Generator()]
+
+    def CUDAGraph(self):
+        return Graph(self._simulator)
+
+    def current_device(self):
+        return 0
+
+    def current_stream(self):
+        return self._default_stream
+
+    def stream(self, stream):
+        if stream is not self._default_stream:
+            self._simulator.step_streams.append(stream)
+        return nullcontext()
+
+    @contextmanager
+    def graph(self, graph, stream, capture_error_mode):
+        self._simulator.step_streams.append(stream)
+        self._simulator.capturing = graph
+        try:
+            yield
+        finally:
+            self._simulator.capturing = None
+            graph.take_back()
 
 
 @contextmanager
 def pretend_gpu():
     """Inside, every skmeta estimator runs on the pretend device."""
     simulator = Simulator()
-
-    replay = _replay_class(simulator)
     patches = {
-        **{f"skmeta._estimators.{m}.resolve_device": lambda _: DEVICE
-           for m in ("base", "task")},
+        "skmeta._estimators.base.resolve_device": lambda _: DEVICE,
+        "skmeta._estimators.task.resolve_device": lambda _: DEVICE,
+        "skmeta._pretrained.encoder.resolve_device": lambda _: DEVICE,
+        "skmeta._runtime.device.resolve_device": lambda _: DEVICE,
         "skmeta._estimators.base._SMALL_JOB": 0,
-        "skmeta._learners.last_layer.trainer.GraphedStep": replay,
-        "skmeta._learners.all_layers.trainer.GraphedStep": replay,
-        "skmeta._learners.all_layers.learner.GraphedStep": replay,
-    }  # fmt: skip
+        "skmeta._estimators.base._SMALL_FIT": 0,
+        "skmeta._runtime.cuda_graph.cuda": Cuda(simulator),
+        "skmeta._runtime.cuda_graph._DEVICE_WITH_GRAPHS": DEVICE.type,
+        "skmeta._learners.all_layers.noise.generator": seeded_generator,
+    }
     with ExitStack() as stack:
         for name, value in patches.items():
             stack.enter_context(mock.patch(name, value))

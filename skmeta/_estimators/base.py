@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +31,7 @@ from skmeta._families.categorical import NEEDS_ROWS
 from skmeta._learners.base import Learner
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import move
-from skmeta._runtime.device import CPU, resolve_device
+from skmeta._runtime.device import CPU, device_or_cpu, resolve_device
 from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 from skmeta._runtime.versioned import State, VersionedEstimator
 from skmeta._saving.records import loaded, saved
@@ -49,9 +48,13 @@ POSITIVE = Interval(Real, 0, None, closed="neither")
 FRACTION = Interval(Real, 0, 1, closed="left")
 DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION, DEFAULT_BATCH_SIZE = 0.05, 0.5, 64
 _MODULE_PREFIX = "module__"
-# Rows times weights. A CPU takes about a millisecond for that, so a GPU has little to gain.
+# The sizes under which device="auto" stays on the CPU. Both are reasoned, not measured on a GPU.
+# Adapting and predicting, in rows times weights. A CPU takes about a millisecond for one pass of
+# that size, so a GPU has little to gain.
 _SMALL_JOB = 2**25
-_ROWS_PER_STEP = 1024
+# Meta-training, in multiplications for one pass over all the rows. A fit makes many such passes,
+# and from this size it takes a CPU seconds, which is what starting CUDA costs.
+_SMALL_FIT = 2**26
 
 
 def unless_auto(value: Any) -> Any:
@@ -233,18 +236,15 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         """Where to adapt on, or predict, so many rows."""
         if self.device == "auto" and n_rows * self._learner.network.n_numbers < _SMALL_JOB:
             return torch.device("cpu")
-        try:
-            return resolve_device(self.device)
-        except ValueError:  # a fitted model must keep working on the machine that loads it
-            warnings.warn(f"device={self.device!r} is not available; using the CPU.", stacklevel=3)
-            return torch.device("cpu")
+        return device_or_cpu(self.device)
 
     def _training_device(self, spec: LearnerSpec, rows: Rows) -> torch.device:
+        """Where to meta-train. Many rows make a job large, just as a large network does."""
         device = resolve_device(self.device)
         if self.device != "auto" or device.type == "cpu":
             return device
-        work = min(len(rows.y), _ROWS_PER_STEP) * spec.work_per_row(rows)
-        return device if work >= 2 * _SMALL_JOB else CPU
+        multiplications = len(rows.y) * spec.work_per_row(rows)
+        return CPU if multiplications < _SMALL_FIT else device
 
     def _check_use(self) -> None:
         """For a call with no transformers in front."""

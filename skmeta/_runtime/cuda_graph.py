@@ -5,16 +5,19 @@ from collections.abc import Callable, Sequence
 from threading import Lock
 
 import torch
+from torch import cuda
 
 _WARM_UP_STEPS = 3
+_DEVICE_WITH_GRAPHS = "cuda"
 _CAPTURING = Lock()  # torch allows one capture at a time in a process
 
 
 class GraphedStep:
     """Calls `step`, which must keep its state in tensors that it changes in place.
 
-    When `enabled`, the first calls run on a side stream, as capture requires; they are real
-    steps. Capturing runs nothing, so after a failure the plain step can simply go on.
+    Every call takes exactly one step. When `enabled`, the first calls warm up on a side stream,
+    as capture requires. The next call captures the step on that stream, and from then on the
+    graph is replayed. If the capture fails, the plain step goes on.
     """
 
     def __init__(
@@ -27,38 +30,49 @@ class GraphedStep:
         self._step = step
         self._generators = generators
         self._device = device
-        self._n_calls = 0
-        self._graph = None if enabled and self._device.type == "cuda" else step
+        self._n_warm_ups = 0
+        self._take_step: Callable[[], None] | None = step
+        if enabled and device.type == _DEVICE_WITH_GRAPHS:
+            self._take_step = None
+            # cuBLAS and torch's allocator keep memory for each stream, so a warm-up prepares
+            # only the stream that it runs on.
+            self._side_stream = cuda.Stream(device)
 
     def __call__(self) -> None:
-        (self._graph or self._warm_up)()
+        if self._take_step is None:
+            with cuda.device(self._device):
+                if self._n_warm_ups < _WARM_UP_STEPS:
+                    self._warm_up()
+                    return
+                self._take_step = self._capture()
+        # A capture runs the step's Python but none of its kernels, whether it succeeds or not.
+        # So the tensors that the step leaves for its caller hold nothing until this line has run.
+        self._take_step()
 
     def _warm_up(self) -> None:
-        with torch.cuda.device(self._device):
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                self._step()
-            torch.cuda.current_stream().wait_stream(side)
-            self._n_calls += 1
-            if self._n_calls == _WARM_UP_STEPS:
-                self._graph = self._capture(side)
+        self._side_stream.wait_stream(cuda.current_stream())
+        with cuda.stream(self._side_stream):
+            self._step()
+        cuda.current_stream().wait_stream(self._side_stream)
+        self._n_warm_ups += 1
 
-    def _capture(self, stream: torch.cuda.Stream) -> Callable[[], None]:
-        graph = torch.cuda.CUDAGraph()
-        captured = [*self._generators, torch.cuda.default_generators[torch.cuda.current_device()]]
-        states = [generator.clone_state() for generator in captured]
-        for generator in self._generators if torch.__version__ < "2.14" else ():  # now deprecated
-            graph.register_generator_state(generator)
+    def _capture(self) -> Callable[[], None]:
+        """The graph's replay, or the plain step if it cannot be captured."""
+        graph = cuda.CUDAGraph()
+        generators = [*self._generators, cuda.default_generators[cuda.current_device()]]
+        states = [generator.clone_state() for generator in generators]
+        if torch.__version__ < "2.14":  # which deprecates the call
+            for generator in self._generators:
+                graph.register_generator_state(generator)
         try:
-            # The outer context puts the stream back even if ending the capture fails.
             # torch's own capture stream is on whichever GPU captured first.
-            capture = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
-            with _CAPTURING, torch.cuda.stream(torch.cuda.current_stream()), capture:
+            capture = cuda.graph(graph, stream=self._side_stream, capture_error_mode="thread_local")
+            # The outer context puts the stream back even if ending the capture fails.
+            with _CAPTURING, cuda.stream(cuda.current_stream()), capture:
                 self._step()
         except RuntimeError as error:
-            for generator, state in zip(captured, states, strict=True):
-                generator.graphsafe_set_state(state)  # theirs are stuck in capture mode
+            for generator, state in zip(generators, states, strict=True):
+                generator.graphsafe_set_state(state)  # its own state is stuck in capture mode
             warnings.warn(f"Running without a CUDA graph, as capture failed: {error}", stacklevel=2)
             return self._step
         return graph.replay

@@ -1,5 +1,6 @@
 """Where the work runs."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -29,6 +30,15 @@ def resolve_device(device: str | torch.device) -> torch.device:
     raise ValueError(
         f"device={device!r} is not available on this machine. Use one of {[*present, 'auto']}."
     )
+
+
+def device_or_cpu(device: str | torch.device) -> torch.device:
+    """The device of a fitted model, which must keep working on any machine that loads it."""
+    try:
+        return resolve_device(device)
+    except ValueError:
+        warnings.warn(f"device={device!r} is not available; using the CPU.", stacklevel=4)
+        return CPU
 
 
 def working_set(device: torch.device) -> int:

@@ -67,6 +67,25 @@ def test_auto_takes_cuda_but_never_mps(cuda, mps, expected, monkeypatch):
     assert resolve_device("auto").type == expected
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "module", "expected"),
+    [
+        (2_000, 20, None, "cpu"),
+        (50_000, 5, None, "cuda"),
+        (50, 784, None, "cpu"),
+        (2_000, 784, None, "cuda"),
+        (2_000, 784, ConvNet(2), "cuda"),
+    ],
+    ids=["small table", "long table", "few wide rows", "wide table", "images"],
+)
+def test_auto_trains_by_the_size_of_the_whole_job(n_rows, n_columns, module, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    rows = Rows.of([(np.ones((n_rows, n_columns)), np.arange(n_rows) % 2)])
+    meta = quick(module=module, hidden_layer_sizes="auto", device="auto")
+    [spec] = meta._specs(Classes(np.arange(2)), meta._adapt_settings(0), rows)
+    assert meta._training_device(spec, rows).type == expected
+
+
 @pytest.mark.parametrize("device", ["cuda:99", "gpu", "meta"])
 def test_an_absent_device_is_a_clear_error(tasks, device):
     with pytest.raises(ValueError, match=f"device='{device}' is not available.*'cpu'"):

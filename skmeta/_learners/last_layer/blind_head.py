@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from skmeta._families.links import OneHot, few_shot_terms
 from skmeta._learners.kl_price import Tangent
+from skmeta._learners.last_layer.cholesky import invert
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.trainer import Batch, LastLayerTrainer, Slopes
 from skmeta._runtime.device import to_numpy
@@ -82,7 +83,7 @@ class BlindTrainer(LastLayerTrainer):
         extra = few_shot_terms(counts)[0]
         ridges = torch.where(kept, (ridge + extra[..., 0]) / weights.where(kept, 1), _IGNORED)
         gram = coordinates @ coordinates.mT
-        inverse = torch.linalg.inv_ex(gram + torch.diag_embed(ridges)).inverse
+        inverse = invert(gram + torch.diag_embed(ridges))
         duals, precisions = inverse @ labels, inverse.diagonal(dim1=1, dim2=2)
         variances = (1 / precisions - ridges).clamp(min=0)
         gains = few_shot_terms(counts, counts - labels)[1]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from skmeta._families.links import Link
+from skmeta._learners.last_layer.cholesky import cholesky
 
 _STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.005, 0.0)
 _CONVERGED = 1e-7  # twice the nats that one more step would gain
@@ -107,13 +108,14 @@ class Precision:
         else:
             scaled = problem.features * self.roots.mT
             self._matrix = problem.identity.baddbmm(scaled.mT, scaled)
-        self._factor, self._failed = torch.linalg.cholesky_ex(self._matrix)
+        self._factor, self._needed_jitter = cholesky(self._matrix)
 
     @property
     def is_accurate(self) -> bool:
         """False if the features are so large that rounding has swallowed the prior."""
         pivots, entries = (each.diagonal(dim1=1, dim2=2) for each in (self._factor, self._matrix))
-        return bool((pivots.square() > _SMALLEST_PIVOT * entries).all() & ~self._failed.any())
+        has_clear_pivots = (pivots.square() > _SMALLEST_PIVOT * entries).all()
+        return bool(has_clear_pivots & ~self._needed_jitter.any())
 
     def solve(self, gradient: Tensor) -> Tensor:
         if not self.is_by_rows:
