@@ -4,20 +4,24 @@ import hashlib
 from collections.abc import Callable
 from functools import lru_cache, partial
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from skmeta._pretrained.prompts import needed_prompt
+
 _LOADING = Lock()
+_MASKED_AUTOENCODER = "vit_mae"
 
 
 class Model(NamedTuple):
     takes_images: bool
-    embed: Callable[[list[Any]], np.ndarray]
+    embed: Callable[..., np.ndarray]  # of a list of rows; a model of texts also takes `prompt`
     lock: Any  # a tokenizer takes one thread at a time
+    needed_prompt: str | None = None  # beyond any that the model adds by itself
 
 
 def require_libraries() -> None:
@@ -34,26 +38,50 @@ def fingerprint(name: str, revision: str | None) -> str:
         return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
     if revision is not None:
         raise ValueError("revision would have no effect, as name is a folder. Leave it out.")
-    paths = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-    shown = (path for path in paths if not any(part.startswith(".") for part in path.parts))
-    states = ((path, (folder / path).stat()) for path in shown)
-    return _checksum(folder.resolve(), tuple((p, s.st_size, s.st_ctime_ns) for p, s in states))
+    return _checksum(_file_digests(folder), order=PurePosixPath)
+
+
+def _file_digests(folder: Path) -> dict[str, bytes]:
+    """Of the files that are not hidden, by their paths in the folder, written with slashes."""
+    file_states = []
+    for path in folder.rglob("*"):
+        inside = path.relative_to(folder)
+        is_hidden = any(part.startswith(".") for part in inside.parts)
+        if path.is_file() and not is_hidden:
+            status = path.stat()
+            file_states.append((inside.as_posix(), status.st_size, status.st_ctime_ns))
+    return _read_digests(folder.resolve(), frozenset(file_states))
 
 
 @lru_cache(8)
-def _checksum(folder: Path, files: tuple) -> str:
+def _read_digests(folder: Path, file_states: frozenset[tuple[str, int, int]]) -> dict[str, bytes]:
+    """The files are read again only if a size or a time has changed."""
+    digests = {}
+    for name, _, _ in file_states:
+        with (folder / name).open("rb") as file:
+            digests[name] = hashlib.file_digest(file, "sha256").digest()
+    return digests
+
+
+def _checksum(digests: dict[str, bytes], order: type[PurePath]) -> str:
+    """`order` is named, because `Path` sorts by the system's rule, and Windows ignores case."""
     whole = hashlib.sha256()
-    for path, *_ in files:
-        with (folder / path).open("rb") as file:
-            whole.update(path.as_posix().encode() + hashlib.file_digest(file, "sha256").digest())
+    for name in sorted(digests, key=order):
+        whole.update(name.encode() + digests[name])
     return f"sha256:{whole.hexdigest()}"
+
+
+def _has_checksum(folder: Path, checksum: str) -> bool:
+    # Some encoders that were saved on Windows hold a checksum in that system's order.
+    digests = _file_digests(folder)
+    return any(_checksum(digests, order) == checksum for order in (PurePosixPath, PureWindowsPath))
 
 
 def load(name: str, weights: str, device: torch.device) -> Model:
     """The model whose `fingerprint` is `weights`. It is loaded once for all who use it."""
     require_libraries()
     is_folder = weights.startswith("sha256:")
-    if is_folder != Path(name).is_dir() or (is_folder and fingerprint(name, None) != weights):
+    if is_folder != Path(name).is_dir() or (is_folder and not _has_checksum(Path(name), weights)):
         raise ValueError(
             f"{name!r} does not hold the weights that this PretrainedEncoder was fitted with "
             f"({weights}). Restore them, or fit again."
@@ -72,18 +100,28 @@ def _load(name: str, weights: str, device: torch.device) -> Model:
     if not any(map(config.to_dict().get, ("num_channels", "pretrained_cfg"))):
         from sentence_transformers import SentenceTransformer
 
-        return Model(False, partial(_of_texts, SentenceTransformer(name, **safely)), Lock())
-    extractor = pipeline("image-feature-extraction", name, **safely)
+        model = SentenceTransformer(name, **safely)
+        prompt = needed_prompt(name, model.prompts, model.default_prompt_name)
+        return Model(False, partial(_of_texts, model), Lock(), prompt)
+    # Even in eval mode, a masked autoencoder would hide most of an image's patches at random.
+    overrides = {"mask_ratio": 0.0} if config.model_type == _MASKED_AUTOENCODER else {}
+    extractor = pipeline("image-feature-extraction", name, model_kwargs=overrides, **safely)
     return Model(True, partial(_of_images, extractor), Lock())
 
 
-def _of_texts(model: Any, texts: list[str]) -> np.ndarray:
-    return model.encode(texts, batch_size=len(texts), show_progress_bar=False)
+def _of_texts(model: Any, texts: list[str], prompt: str | None = None) -> np.ndarray:
+    return model.encode(texts, prompt=prompt, batch_size=len(texts), show_progress_bar=False)
 
 
 def _of_images(extractor: Any, images: list[Any]) -> np.ndarray:
     inputs = extractor.image_processor(images, return_tensors="pt").to(extractor.device)
-    outputs = extractor.model(**inputs.to(extractor.dtype))
+    inputs = dict(inputs.to(extractor.dtype))
+    if extractor.model.config.model_type == _MASKED_AUTOENCODER:
+        # It sorts the patches by this noise, which it would draw from torch's global generator.
+        n_patches = extractor.model.embeddings.patch_embeddings.num_patches
+        in_order = torch.arange(n_patches, dtype=torch.float32, device=extractor.device)
+        inputs["noise"] = in_order.expand(len(images), -1)
+    outputs = extractor.model(**inputs)
     # The pooler behind a class token may be untrained.
     has_token = any("cls_token" in name for name, _ in extractor.model.named_parameters())
     features = outputs.last_hidden_state[:, 0] if has_token else outputs.pooler_output

@@ -34,7 +34,7 @@ _EMBEDDINGS: ContextVar[dict | None] = ContextVar("embeddings", default=None)
 
 
 def known_embeddings() -> dict:
-    """By a pretrained model's weights, and then by row. Outside `keeping_embeddings` it is new."""
+    """By a model's weights and prompt, and then by row. Outside `keeping_embeddings` it is new."""
     return {} if (known := _EMBEDDINGS.get()) is None else known
 
 

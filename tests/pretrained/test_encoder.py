@@ -44,7 +44,12 @@ def batches(monkeypatch):
 
     def spy(*arguments):
         model = load(*arguments)
-        return model._replace(embed=lambda rows: found.append(rows) or model.embed(rows))
+
+        def embed(rows, **options):
+            found.append(rows)
+            return model.embed(rows, **options)
+
+        return model._replace(embed=embed)
 
     monkeypatch.setattr(hub, "load", spy)
     return found
