@@ -42,7 +42,11 @@ def scalers_cancel(steps: Sequence[tuple[str, Any]], training: Rows, learner: Le
         rows[:, columns] = clone(scaler).fit(rows[2:, columns]).transform(rows[:, columns])
     is_scaled = np.isfinite(ours.limit).all()
     theirs = (
-        Scaling.fit(Rows(rows[2:], training.y, training.sizes), True, np.ndim(ours.limit) > 0)
+        Scaling.fit(
+            Rows(rows[2:], training.y, training.sizes),
+            is_table=np.ndim(ours.limit) > 0,
+            is_behind_steps=True,
+        )
         if is_scaled
         else ours
     )

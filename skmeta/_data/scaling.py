@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skmeta._data.rounding import FEWEST_HOLDERS, rounded_up, without_lone_values
 from skmeta._data.rows import Rows
 from skmeta._data.wild import GAP, largest_tame
 
@@ -34,13 +35,23 @@ class Scaling:
         return cls(np.zeros(1), np.ones(1), np.inf)
 
     @classmethod
-    def fit(cls, rows: Rows, are_all_rows: bool = True, is_table: bool = False) -> "Scaling":
+    def fit(
+        cls,
+        rows: Rows,
+        are_all_rows: bool = True,
+        is_table: bool = False,
+        *,
+        is_behind_steps: bool = False,
+    ) -> "Scaling":
         """One centre and scale per column of a table, or per channel of an image or a signal.
 
         If these `are_all_rows` that will train, a column that never varies is left with no effect.
+        No row's value can be worked out from the result. But behind a pipeline's steps nothing is
+        rounded in the columns' own units, as a scaler among those steps would then not cancel.
         """
         # Each task's rows are shuffled, so every so many are a fair sample.
-        X = rows.X[:: math.ceil(rows.X.size / _SAMPLE_NUMBERS)].astype(np.float64)
+        sample = slice(None, None, math.ceil(rows.X.size / _SAMPLE_NUMBERS))
+        X, tasks = rows.X[sample].astype(np.float64), rows.owners
         axes = (1,) if is_table and X.ndim == 2 else _channel_axes(X)
         shape = [X.shape[axis] if axis in axes else 1 for axis in range(1, X.ndim)]
         moments = np.array([_moments(values) for values in _by_channel(X, axes)])
@@ -48,6 +59,11 @@ class Scaling:
         if is_table and len(X) < len(rows.X):  # the sample can miss a rare value
             for column in np.flatnonzero(moments[:, 2] == 0):
                 moments[column] = _moments(rows.X[:, column].astype(np.float64))
+        if is_table and not is_behind_steps:
+            for column in _seldom_varying(X, tasks[sample]):
+                values = rows.X[:, column].astype(np.float64)
+                if (rounded := without_lone_values(values, tasks)) is not values:
+                    moments[column] = _moments(rounded)
         center, scale, typical, tame = moments.T.reshape(4, *shape)
         if is_table:
             # A column that seldom leaves its usual value has a tiny deviation, and dividing
@@ -65,7 +81,8 @@ class Scaling:
             ends[:, column] = departures.min(), departures.max()
         ends /= scale
         ends *= (np.abs(ends) / 4).clip(2, GAP - 2)  # the heavier a tail, the further it may go on
-        return cls(center, scale, np.stack([ends[0].clip(max=-_LIMIT), ends[1].clip(min=_LIMIT)]))
+        low, high = rounded_up(np.maximum(np.abs(ends), _LIMIT))
+        return cls(center, scale, np.stack([-low, high]))
 
     @property
     def ends(self) -> Any:
@@ -115,6 +132,13 @@ class Scaling:
                 "task, or fit on tasks that cover this range.",
                 stacklevel=4,
             )
+
+
+def _seldom_varying(X: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    """The columns that leave their median in only a task or two."""
+    firsts = np.flatnonzero(np.diff(tasks, prepend=-1))
+    departs_in_task = np.logical_or.reduceat(np.median(X, axis=0) != X, firsts)
+    return np.flatnonzero(departs_in_task.sum(axis=0) < FEWEST_HOLDERS)
 
 
 def _by_channel(X: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:

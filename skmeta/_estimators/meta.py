@@ -173,13 +173,11 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         offered = Offered(rows, list(range(rows.n_tasks)), obstacle)
         training, n_held_out = offered.select(~is_held_out), int(is_held_out.sum())
         family = self._weighted(family, training.rows.y)
-        given = (
-            self._specs(
-                family, self._adapt_settings(seed), training.rows, bool(table and table.is_encoded)
-            ),
-            self._train_settings(),
-            self._trainers(family),
-        )
+        is_encoded = bool(table and table.is_encoded)
+        specs = self._specs(family, self._adapt_settings(seed), training.rows, is_encoded)
+        if outside.steps and not is_encoded:
+            specs = [replace(spec, is_behind_steps=True) for spec in specs]
+        given = specs, self._train_settings(), self._trainers(family)
         device = self._training_device(given[0][0], training.rows)
         runtime = Runtime(device, self.n_jobs, self.cuda_graph, self.device == "auto")
         fitted = fit_prior(training.rows, *given, runtime, draw=not (n_held_out or table))

@@ -14,6 +14,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from torch import Tensor
 
 from skmeta._data.forms import is_missing
+from skmeta._data.rounding import rounded_up
 from skmeta._data.rows import Rows
 from skmeta._data.wild import largest_tame
 from skmeta._families.base import Family, HeadRecipe
@@ -94,6 +95,7 @@ class Numbers(Family):
         y = y[np.abs(y - kept.mean()) <= reach]
         center = float(y.mean())
         scale = float(y.std()) if np.ptp(y) else min(abs(center), 1.0) or 1.0
+        reach = scale * float(rounded_up(reach / scale))  # or it would give the furthest one away
         cap = _rounded(_CAP_IN_STDS * scale)
         return replace(self, center=center, scale=scale, reach=reach, cap=cap)
 

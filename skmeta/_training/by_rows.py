@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skmeta._data.rounding import on_grid
 from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
@@ -86,6 +87,7 @@ def _untrained(sample: np.ndarray, start: Tensor, seed: int) -> Pooled:
     graded = np.flatnonzero((np.diff(ordered, axis=0) > 0).sum(0) > 1)
     n_bins = min(_MOST_BINS, _MOST_RAMPS // max(len(graded), 1))
     quantiles = ordered[np.linspace(0, len(ordered) - 1, n_bins + 1).astype(int)][:, graded].T
+    quantiles = _rounded_edges(quantiles)
     column, place = np.nonzero(np.diff(quantiles) > 0)
     starts, ends = quantiles[column, place], quantiles[column, place + 1]
     draws, weights = generator(seed, CPU), []
@@ -103,3 +105,10 @@ def _untrained(sample: np.ndarray, start: Tensor, seed: int) -> Pooled:
         to_device(each, device) for each in (graded[column], starts, ends - starts)
     )
     return Pooled(columns, lows, widths, weights)
+
+
+def _rounded_edges(quantiles: np.ndarray) -> np.ndarray:
+    """Bins' edges, (columns, edges), each of which would otherwise be one row's value."""
+    distances = np.abs(quantiles[:, :, None] - quantiles[:, None, :])
+    to_nearest = np.where(distances > 0, distances, np.inf).min(axis=2, initial=np.inf)
+    return on_grid(quantiles, widths=to_nearest).astype(np.float32)

@@ -39,11 +39,14 @@ class LearnerSpec:
     family: Family
     settings: AdaptSettings
     scaling: Scaling | None = None  # of the rows that `build` will get
+    is_behind_steps: bool = False  # of a user's pipeline
 
     def scaled(self, rows: Rows, are_all_rows: bool = True) -> Scaling:
         if not self.architecture.standardize:
             return Scaling.none()
-        return self.scaling or Scaling.fit(rows, are_all_rows, self.architecture.is_table)
+        return self.scaling or Scaling.fit(
+            rows, are_all_rows, self.architecture.is_table, is_behind_steps=self.is_behind_steps
+        )
 
     def work_per_row(self, rows: Rows) -> int:
         """About as many multiplications as the network takes."""

@@ -7,14 +7,16 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import StandardScaler
 
 import skmeta
-from skmeta import GroupedClassifier, TaskWise
+from skmeta import GroupedClassifier, GroupedRegressor, TaskWise
 from skmeta._certificates.seen.rows import Hashed, Offered, hash_cells
 from skmeta._data.rows import Rows
-from tests.helpers import DATA, long_table, quick, survey, words
+from skmeta._training.by_rows import _untrained
+from tests.helpers import DATA, long_table, quick, quick_regressor, survey, words
 
 
 def learner(**params):
@@ -92,6 +94,85 @@ def test_a_grouped_models_estimator_holds_no_id_and_no_rare_value():
         for form in (ids, ids * 1.0, model._model.read(X).keys, hash_cells(ids[:, None])):
             assert not found(np.unique(form), content)
     assert b"person7@" in pickle.dumps(model)
+
+
+def people(n_people=80, n_rows=10):
+    who = np.arange(n_people * n_rows) % n_people
+    X = pd.DataFrame({"who": who, "a": np.random.default_rng(0).normal(size=len(who))})
+    return X, X["a"] + np.sin(who)
+
+
+def test_what_only_forgotten_tasks_had_is_gone_from_the_next_file_and_no_other_task_changes():
+    X, y = people()
+    X["email"] = [f"person{i}@example.org" for i in X["who"]]
+    X["club"] = [f"club-{i // 8}-of-eight" for i in X["who"]]
+    X["house"] = X["who"] // 2
+    model = GroupedClassifier(learner(), groups=["house", "who"], holdout=0).fit(X, y > 0)
+    gone, stay = X[X["who"] < 40], X[X["who"] >= 40]
+    houses = model._model.read(gone).hashed.parents()[0].astype(str)
+    texts = {*gone["email"], *gone["club"], *houses}
+    before, content = model.predict_proba(stay), pickle.dumps(model)
+    assert all(text.encode() in content for text in texts)
+
+    model.forget(zip(gone["house"], gone["who"], strict=True))
+    content = pickle.dumps(model)
+    assert not any(text.encode() in content for text in texts)
+    np.testing.assert_array_equal(pickle.loads(content).predict_proba(stay), before)
+    model.forget(zip(stay["house"], stay["who"], strict=True))
+    assert b"example.org" not in pickle.dumps(model)
+    assert model.predict(stay).shape == (400,)
+
+
+def is_among(value, values):
+    return np.isclose(value, np.asarray(values), rtol=1e-5, atol=0).any()
+
+
+def test_no_ones_date_of_birth_is_kept_but_a_date_that_many_have_is_exact():
+    X, y = people(41, 5)
+    born = np.random.default_rng(1).integers(1, 20_000, 41)[X["who"]]
+    X["born"], X["day"] = (pd.to_datetime(days, unit="D") for days in (born, 101 + X.index // 41))
+    encoder = GroupedClassifier(learner(), groups="who", holdout=0).fit(X, y > 0).estimator_[0]
+    first, last = encoder.ranges_[:, 1]
+    assert born.min() - 2000 < first < born.min() < born.max() < last < born.max() + 2000
+    assert encoder.medians_[1] not in born
+    assert not is_among(encoder.medians_[0], X["a"])
+    assert encoder.ranges_[:, 2].tolist() == [101, 105]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_the_largest_target_cannot_be_worked_out(family):
+    X, y = people()
+    y = np.exp(3 + y / 3)
+    model = GroupedRegressor(quick_regressor(), groups="who", holdout=0, family=family).fit(X, y)
+    fitted = model.estimator_[-1].prior_._learner.family
+    assert y.max() < fitted.center + fitted.reach / 5 < 1.5 * y.max()
+    assert not is_among(fitted.center + fitted.reach / 5, y)
+
+
+@pytest.mark.parametrize("as_table", [True, False])
+def test_nor_can_the_largest_value_of_a_column_or_its_only_one(as_table):
+    X, y = people()
+    X["income"] = np.random.default_rng(1).lognormal(10, 1.5, len(X))
+    X["prize"] = np.where(X.index == 7, 12_345.67, 0)
+    if as_table:
+        meta = GroupedClassifier(learner(), groups="who", holdout=0).fit(X, y > 0).estimator_[-1]
+    else:
+        meta = learner().fit(X, y > 0, groups="who")
+    scaling = meta.prior_._learner.network.scaling
+    center, scale, limit = scaling.center[1], scaling.scale[1], scaling.limit[1, 1]
+    assert limit > 8
+    for reach in (limit / 2, limit / 8, 2 * limit**0.5):  # the ways to undo the limit's formula
+        assert not is_among(center + scale * reach, X["income"])
+    assert 2 * scaling.scale[2] == len(X) * scaling.center[2] == 10_000
+
+
+def test_nor_is_a_value_among_the_bins_of_a_large_table():
+    sample = np.random.default_rng(0).lognormal(size=(500, 2)).astype(np.float32)
+    network = _untrained(sample, start=torch.zeros(1), seed=0)
+    edges = torch.cat([network.starts, network.starts + network.widths]).numpy()
+    assert len(edges) == 2 * 2 * 24
+    assert not np.isin(edges, sample).any()
+    assert not is_among(edges.max(), sample)
 
 
 def test_a_taskwise_of_format_2_drops_what_a_pipeline_left_on_it():

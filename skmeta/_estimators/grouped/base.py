@@ -296,7 +296,9 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def forget(self, ids: Any) -> Self:
         """Erase tasks' rows and ids. They are then answered as new tasks, and no others change.
 
-        The prior, the encoder and the calibration still reflect them until `refit`.
+        A category that only they had, such as an address, is erased too, and is then an unknown
+        one. The prior's weights, its classes and the calibration still reflect them until `refit`.
+        A transformer or a frozen model of yours holds what it holds.
 
         Parameters
         ----------

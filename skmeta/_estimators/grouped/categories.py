@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from skmeta._data.rounding import FEWEST_HOLDERS
 from skmeta._estimators.grouped.cells import distinct, loose, plain
 from skmeta._estimators.grouped.effects import NEW, Labelled, effects
 
 MOST_ONE_HOT = 64
 _LEAST_SHARE = 0.003  # of the rows, for one of more values than that to get a column of its own
 _FEWEST_FOR_EFFECTS = 16
-_FEWEST_HOLDERS = 3  # a value that fewer tasks have could give one away
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +48,22 @@ class Categories:
     def to_share(self, values: np.ndarray, name: Any, tasks: np.ndarray) -> "Categories":
         """Without the folds, and without what only one or two of the `tasks` of these rows have."""
         pairs = np.unique(tasks * len(self.levels) + self.codes(values, name))
-        is_common = np.bincount(pairs % len(self.levels)) >= _FEWEST_HOLDERS
-        kept = np.flatnonzero(is_common | (np.arange(len(is_common)) < self.n_one_hot))
-        levels = [self.levels[code] if is_common[code] else None for code in kept]
+        is_common = np.bincount(pairs % len(self.levels)) >= FEWEST_HOLDERS
+        tables = None if self.tables is None else self.tables[NEW:]
+        return replace(self, tables=tables)._keeping(is_common)
+
+    def only_of(self, values: np.ndarray, name: Any) -> "Categories":
+        """Without the levels that are not among these values."""
+        return self._keeping(np.isin(np.arange(len(self.levels)), self.codes(values, name)))
+
+    def _keeping(self, is_kept: np.ndarray) -> "Categories":
+        """The other levels become unknown ones. Those with a column of their own leave it empty."""
+        places = np.flatnonzero(is_kept | (np.arange(len(is_kept)) < self.n_one_hot))
+        levels = [self.levels[place] if is_kept[place] else None for place in places]
         if self.tables is None:
             return replace(self, levels=levels)
-        table = self.tables[NEW:, [*kept, -1]] * np.append(is_common[kept], False)[:, None]
-        return replace(self, levels=levels, tables=table)
+        tables = self.tables[:, [*places, -1]] * np.append(is_kept[places], False)[:, None]
+        return replace(self, levels=levels, tables=tables)
 
     @cached_property
     def _exact(self) -> dict[str | None, int]:

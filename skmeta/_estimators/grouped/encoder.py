@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from skmeta._data.rounding import shareable
 from skmeta._estimators.grouped import pooled
 from skmeta._estimators.grouped.categories import Categories
 from skmeta._estimators.grouped.cells import as_numbers, distinct, plain
@@ -48,7 +49,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     numeric_: np.ndarray  # places among the columns
     medians_: np.ndarray
     marked_: np.ndarray  # places among the numbers
-    ranges_: np.ndarray  # dates are clipped to those of training
+    ranges_: np.ndarray  # dates are clipped to about those of training
     categorical_: np.ndarray
     categories_: list[Categories]
     parents_: dict[int, Categories]
@@ -70,7 +71,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             "categories" if place in categorical else kind_of(*column)
             for place, column in enumerate(zip(frame.columns, frame.names, strict=True))
         ]
-        self._learn_numbers(frame, kinds)
+        self._learn_numbers(frame, kinds, training.tasks)
         weights = np.ones(frame.n_rows) if training.weights is None else training.weights
         targets = as_targets(training.y, training.are_numbers)
         rows = Labelled(targets, training.tasks, context.folds, weights / weights.mean())
@@ -89,7 +90,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         self.pooled_, self.n_pooled_classes_ = [], 0
         return self
 
-    def _learn_numbers(self, frame: Frame, kinds: list[Any]) -> None:
+    def _learn_numbers(self, frame: Frame, kinds: list[Any], tasks: np.ndarray) -> None:
         self.numeric_ = np.flatnonzero([kind != "categories" for kind in kinds])
         numbers = self._numbers(frame)
         is_missing = np.isnan(numbers)
@@ -99,9 +100,13 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             self.numeric_[varies],
             np.flatnonzero(is_missing.any(0)[varies]),
         )
-        self.medians_ = np.array([np.nanmedian(column) for column in numbers.T[varies]])
-        is_date = np.array([kinds[place] == "dates" for place in self.numeric_], dtype=bool)
-        self.ranges_ = np.where(is_date, [low[varies], high[varies]], [[-np.inf], [np.inf]])
+        self.medians_ = np.zeros(len(self.numeric_))
+        self.ranges_ = np.outer([-np.inf, np.inf], np.ones(len(self.numeric_)))
+        for index, column in enumerate(numbers.T[varies]):
+            self.medians_[index] = shareable(np.nanmedian(column), column, tasks)
+            if kinds[self.numeric_[index]] == "dates":
+                self.ranges_[0, index] = shareable(np.nanmin(column), column, tasks, np.floor)
+                self.ranges_[1, index] = shareable(np.nanmax(column), column, tasks, np.ceil)
 
     def learn_pooled(
         self, estimator: Any, frame: Frame, context: Context, training: Training, seed: int
@@ -125,6 +130,18 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             for place, each in self.parents_.items()
         }
         return shared
+
+    def only_of(self, frame: Frame, parents: list[np.ndarray]) -> Self:
+        """A copy that holds no category and no parent besides those of these rows."""
+        rest = copy.copy(self)
+        rest.categories_ = [
+            each.only_of(frame.columns[place], frame.names[place])
+            for place, each in zip(self.categorical_, self.categories_, strict=True)
+        ]
+        rest.parents_ = {
+            place: each.only_of(parents[place], None) for place, each in self.parents_.items()
+        }
+        return rest
 
     def fit(self, X: Any, y: Any = None) -> Self:
         raise TypeError("A TableEncoder needs the tasks' ids. Fit the grouped estimator instead.")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
 from skmeta._certificates.seen.rows import cell_numbers, raw_cells
@@ -20,7 +21,7 @@ from skmeta._data.rows import Rows
 from skmeta._estimators.functions import unwrap
 from skmeta._estimators.grouped.effects import NEW
 from skmeta._estimators.grouped.encoder import Context, TableEncoder
-from skmeta._estimators.grouped.frame import find
+from skmeta._estimators.grouped.frame import Frame, find
 from skmeta._estimators.grouped.solved import Solved
 from skmeta._estimators.grouped.store import RowStore
 from skmeta._estimators.grouped.table import Table, TaskRuns
@@ -120,6 +121,13 @@ class Server:
             return replace(self)
         kept = ~np.isin(self.keys, keys)
         return replace(self, keys=self.keys[kept], folds=self.folds[kept])
+
+    def only_of(self, features: Frame, parents: list[np.ndarray]) -> "Server":
+        """Its own encoder, and the shared copy of that, keep only the categories of these rows."""
+        assert self.encoder is not None
+        (name, shared), *others = self.estimator.steps
+        estimator = Pipeline([(name, shared.only_of(features, parents)), *others])
+        return replace(self, estimator=estimator, encoder=self.encoder.only_of(features, parents))
 
     @cached_property
     def _solved(self) -> Solved:

@@ -109,11 +109,17 @@ class Snapshot:
             return self
         outer = self.outer_rows
         kept = outer and ~np.isin(outer[0], keys)
+        server, ledger = self.server.without(keys), self.ledger and self.ledger.without(keys)
+        # A frozen encoder is the user's own object, and was not learned from these rows.
+        if ledger and server.encoder and not server.is_frozen:
+            id_columns, features = self.layout.frames_of(ledger.whole().columns)
+            parents = self.layout.hashed(id_columns).parents() if server.encoder.parents_ else []
+            server = server.only_of(features, parents)
         return replace(
             self,
-            server=self.server.without(keys),
+            server=server,
             store=self.store.without(keys),
-            ledger=self.ledger and self.ledger.without(keys),
+            ledger=ledger,
             n_tasks=self.n_tasks - len(np.unique(keys[is_known])),
             outer_rows=outer and (outer[0][kept], outer[1][kept]),
             has_forgotten=True,

@@ -193,6 +193,12 @@ class Layout:
         named = {self.names[place]: column for place, column in by_place}
         return make_table(self.library, named, [self.names[i] for i in self.typed_as_categories])
 
+    def frames_of(self, columns: list[np.ndarray]) -> tuple[Frame, Frame]:
+        """The ids and the features among those columns."""
+        frame = Frame([self.names[place] for place in self.places()], columns, len(columns[0]))
+        n_ids, end = len(self.ids), len(self.ids) + len(self.features)
+        return frame.part(range(n_ids)), frame.part(range(n_ids, end))
+
     def features_as_table(self, features: Frame) -> Any:
         typed = [self.names[i] for i in self.typed_as_categories if i in self.features]
         names = (self.names[place] for place in self.features)
