@@ -89,7 +89,8 @@ def _measure(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -
 
 def under_bound(measured: Certificate, bound: Bound) -> Certificate:
     """What `bound` makes of a certificate's measured terms."""
-    measured, sizes = replace(measured, formula=name_of(bound)), np.array(measured.sizes)
+    measured = replace(measured, formula=name_of(bound), _named_bound=None)
+    sizes = np.array(measured.sizes)
     risks = np.divide(measured.risks, measured.largest).clip(max=1)
     terms = _terms(measured, risks, np.array(measured.kls), sizes)
     if reason := _only_unseen(measured, bound) or why_wrong(bound, terms):
@@ -102,6 +103,14 @@ def under_bound(measured: Certificate, bound: Bound) -> Certificate:
     pools_unequal_sizes = getattr(bound, "pooled", False) and sizes.max() > 4 * sizes.min()
     tighter = "KLBound(pooled=False)" if pools_unequal_sizes else bound._tighter
     return concluded(measured, value, events, prices, _tighter_bound=tighter)
+
+
+def under_other_bound(certificate: Certificate, bound: Bound) -> Certificate:
+    """What `bound` would have certified in place of the one that gave `certificate`."""
+    certificate = replace(certificate, formula=name_of(bound))
+    if reason := _hopeless(certificate, bound, np.array(certificate.sizes)):
+        return voided(certificate, reason)
+    return under_bound(certificate, bound)
 
 
 def name_of(bound: Bound) -> str:

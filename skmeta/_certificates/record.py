@@ -53,7 +53,7 @@ class Certificate(Versioned):
     risks, kls, sizes, n_draws : tuple
         For each task: its part in the measured loss, the KL in nats, and the rows and the
         independent weight draws behind it. Certificates of `predict` have no KLs, and no
-        exact measurement has draws.
+        exact measurement has draws. Those of a `MetaPrior` have none of the four.
     hyper_kl : float
         The price in nats of having learned the prior on the measured tasks.
     delta_shares : tuple of (str, float)
@@ -147,6 +147,8 @@ class Certificate(Versioned):
     mean_size: float | None = None
     _statement: tuple[str, ...] = ()  # a decision's promise and details, in place of the usual ones
     _counts_tasks: bool = False  # of kind "test": each task was one unit, and not each row
+    _size_range: tuple[int, int] | None = None  # of `sizes`, where those were left out
+    _named_bound: tuple[str, float] | None = None  # the user's and its value, if it is another
 
     @property
     def is_vacuous(self) -> bool:
@@ -227,6 +229,20 @@ def voided(certificate: Certificate, reason: str) -> Certificate:
     unspent = (("unspent", certificate.delta),)
     promise = {"value": certificate.largest, "delta_shares": unspent, "conditions": (), "notes": ()}
     return replace(certificate, reason=reason, **prices | promise)  # type: ignore[arg-type]
+
+
+def without_single_tasks(certificate: Certificate) -> Certificate:
+    """The same promise, with no figure for any one of the measured tasks. It may be shared."""
+    sizes = certificate.sizes
+    return replace(
+        certificate,
+        risks=(),
+        kls=(),
+        sizes=(),
+        n_draws=(),
+        suspects=(),
+        _size_range=(min(sizes), max(sizes)) if sizes else None,
+    )
 
 
 def noted(certificate: Certificate, notes: tuple[str, ...]) -> Certificate:

@@ -40,8 +40,12 @@ def amount(c: Certificate, value: float) -> str:
 
 
 def at_most(c: Certificate) -> str:
+    return _rounded_up(c, c.value)
+
+
+def _rounded_up(c: Certificate, value: float) -> str:
     scale = 10 ** (3 if _is_rate(c) else _decimals(c))
-    return amount(c, math.ceil(c.value * scale) / scale)  # never round a promise down
+    return amount(c, math.ceil(value * scale) / scale)  # never round a promise down
 
 
 def _decimals(c: Certificate) -> int:
@@ -65,6 +69,7 @@ def _sentences(c: Certificate) -> Iterator[str]:
     yield _headline(c)
     if c.reason is not None:
         yield f"Why: {c.reason}"
+        yield from _of_named_bound(c)
         return
     yield from _of_decision(c) if c._statement else _of_loss(c)
     yield from c.notes
@@ -91,8 +96,17 @@ def _of_loss(c: Certificate) -> Iterator[str]:
     formula = f", by {c.formula}" if c.kind == "bound" else ""
     search = f", as the best of {c.n_candidates:,} candidates" if c.n_candidates > 1 else ""
     yield f"From: {' + '.join(_parts(c))}{formula}{search}."
+    yield from _of_named_bound(c)
     if _needs_advice(c):
         yield _advice(c)
+
+
+def _of_named_bound(c: Certificate) -> Iterator[str]:
+    if c._named_bound is None:
+        return
+    formula, value = c._named_bound
+    verdict = "which is vacuous" if value >= c.largest else "at a delta of its own"
+    yield f"Your bound, {formula}, gives {_rounded_up(c, value)}, {verdict}."
 
 
 def _advice(c: Certificate) -> str:
@@ -214,7 +228,7 @@ def _is_in_order(c: Certificate) -> bool:
 
 
 def _parts(c: Certificate) -> Iterator[str]:
-    rows = _rows(min(c.sizes), max(c.sizes))
+    rows = _rows(*(c._size_range or (min(c.sizes), max(c.sizes))))
     reasons = {
         "empirical_error": "measured",
         "monte_carlo_term": "for random weights",

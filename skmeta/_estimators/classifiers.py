@@ -302,12 +302,15 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     Attributes
     ----------
     prior_ : MetaPrior
-        All that `adapt` needs.
+        All that `adapt` needs, with the certificates.
     certificate_ : Certificate
         From `certificate_bound`, on the held-out tasks. With none held out it is taken on the
         training tasks and pays the hyper-KL, which as a rule makes it vacuous.
     certified_bound_ : float
         Its value.
+    training_bound_certificate_ : Certificate
+        By exactly `bound`. It is `certificate_` if `bound` gave that. Otherwise it spends a delta
+        of its own, so the lower of the two holds only with confidence 1 - 2 * `delta`.
     holdout_certificate_ : Certificate or None
         From adapting on half of each held-out task and testing `predict` on the rest.
         It is usually the tightest.

@@ -83,7 +83,8 @@ def extract_prior(fitted: Any) -> MetaPrior:
     -------
     MetaPrior
         It carries copies of the transformers that were in front. If they, or a search,
-        have seen the tasks that the meta-learner held out, it knows those too.
+        have seen the tasks that the meta-learner held out, it knows those too. It also carries
+        the meta-learner's `certificate_` and `holdout_certificate_`.
 
     Examples
     --------
@@ -102,7 +103,7 @@ def extract_prior(fitted: Any) -> MetaPrior:
     if meta is fitted:
         return prior
     front = (stage_of(steps), *prior._front) if steps else prior._front
-    return replace(prior, _front=front, _behind=())
+    return replace(prior, _front=front, _behind=())._assuming(tuple(walk(fitted)[0].assumptions()))
 
 
 def transformed(estimator: Any, tasks: dict[Any, RawTask]) -> Transformed:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from skmeta._certificates import late_labels, of_fit
+from skmeta._certificates.by_bound import name_of, under_other_bound
 from skmeta._certificates.forecast import CertifyDefaults, forecast
 from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
@@ -81,6 +82,10 @@ _ONE_TASK = (
     "fit got a single task, so there is nothing to learn across tasks. Pass a list of tasks "
     "(see skmeta.split_tasks), or groups=. In a search or cross-validation, groups reaches "
     "fit only with metadata routing: sklearn.set_config(enable_metadata_routing=True)."
+)
+_OF_A_TABLE = (
+    "this prior is part of a grouped model, and what was certified is that whole model. Read its "
+    "certificate_, or call skmeta.certify(prior, fresh_tasks)."
 )
 _MOST_IDLE_ROWS = 10_000  # to adapt on all training tasks again, only to record their terms
 
@@ -214,6 +219,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         self._certify_fit(
             measured, trained_on if n_held_out else None, fitted, outside, runtime, is_read
         )
+        if table:
+            self.prior_ = self.prior_._uncertified(_OF_A_TABLE)
         return rows
 
     def _warn_of_fit(self, rows: Rows, is_trial: bool) -> None:
@@ -332,19 +339,37 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             obstacle = of_fit.why_not_on_training_tasks(learner.family, *uses) or obstacle
         given = learner, replace(offered, obstacle=obstacle), trained_on, claim, runtime
 
-        def certify(method: str, **options: Any) -> Certificate:
-            asked = self.prior_._defaults, CertifyOptions(method)
+        def certify(method: str, bound: Bound | None = None, **options: Any) -> Certificate:
+            asked = self.prior_._defaults, CertifyOptions(method, bound)
             return noted(certify_tasks(*given, *asked, complain=False, **options), outside.notes)
 
-        is_worth_it = is_read and (bool(trained_on) or len(offered.rows.y) <= _MOST_IDLE_ROWS)
-        self.certificate_ = certify("bound", hyper_kl=fitted.hyper_kl, measure_anyway=is_worth_it)
-        if not trained_on:
-            self.certificate_ = of_fit.explained(
-                self.certificate_, offered.rows.n_tasks, from_outside, self.holdout == "auto"
+        def by_bound(bound: Bound | None, measure_anyway: bool) -> Certificate:
+            certificate = certify(
+                "bound", bound, hyper_kl=fitted.hyper_kl, measure_anyway=measure_anyway
             )
+            if trained_on:
+                return certificate
+            is_by_default = self.holdout == "auto"
+            return of_fit.explained(certificate, offered.rows.n_tasks, from_outside, is_by_default)
+
+        is_worth_it = is_read and (bool(trained_on) or len(offered.rows.y) <= _MOST_IDLE_ROWS)
+        headline = by_bound(None, measure_anyway=is_worth_it)
+        # This only fills in what an open `BettingBound` leaves to us.
+        trained = self.prior_._defaults.bound(asked=self.bound_, trained=self.bound_)
+        if name_of(trained) == headline.formula:
+            by_trained = headline
+        elif headline.reason is None:
+            by_trained = under_other_bound(headline, trained)
+        else:
+            by_trained = by_bound(trained, measure_anyway=False)
+        if by_trained is not headline and self.bound is not None:
+            headline = replace(headline, _named_bound=(by_trained.formula, by_trained.value))
+        self.certificate_, self.training_bound_certificate_ = headline, by_trained
+
         self.holdout_certificate_: Certificate | None = None
         if trained_on and offered.rows.sizes.max() > 1:
             self.holdout_certificate_ = certify("holdout")
+        self.prior_ = self.prior_._certified(self.certificate_, self.holdout_certificate_)
 
     @property
     def certified_bound_(self) -> float:

@@ -1,11 +1,13 @@
 """The learned prior, as users keep and share it."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from skmeta._certificates.forecast import CertifyDefaults
+from skmeta._certificates.options import Claim
+from skmeta._certificates.record import Certificate, noted, voided, without_single_tasks
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._compose.stage import Stage
 from skmeta._families.categorical import Classes
@@ -14,6 +16,10 @@ from skmeta._runtime.versioned import FORMAT_VERSION, State, Versioned
 from skmeta._saving.records import loaded, saved
 
 _CANNOT_CHECK = TrainingRows()
+_FROM_OLDER_FILE = (
+    "this prior was saved by an earlier release, whose priors carried no certificate. Call "
+    "skmeta.certify(prior, fresh_tasks), or fit again."
+)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -33,6 +39,14 @@ class MetaPrior(Versioned):
 
     Attributes
     ----------
+    certificate_ : Certificate
+        That of the meta-learner that learned this prior, which allows for any search around it.
+        It has no figure for a single task. If the prior is from a file of format 3 or earlier, it
+        is vacuous, and says so.
+    certified_bound_ : float
+        Its value.
+    holdout_certificate_ : Certificate or None
+        The meta-learner's, likewise.
     format_version : int
         The format of the file that it was loaded from, or else the current one. Saving always
         writes the current format, and loading a newer one is an error.
@@ -56,7 +70,51 @@ class MetaPrior(Versioned):
     _defaults: CertifyDefaults = CertifyDefaults()  # noqa: RUF009, as it is frozen
     _front: tuple[Stage, ...] = ()  # `_feature_names` are of what comes out of these
     _behind: tuple[str, ...] = ()  # the names of steps that were in front, and are not carried
+    _certificate: Certificate | None = None  # files before format 4 have none
+    _holdout_certificate: Certificate | None = None
     format_version: int = FORMAT_VERSION
+
+    @property
+    def certificate_(self) -> Certificate:
+        """A bound on the error of `predict_randomized` on new tasks, after adapting."""
+        return self._certificate or self._vacuous("bound", _FROM_OLDER_FILE)
+
+    @property
+    def certified_bound_(self) -> float:
+        """The value of `certificate_`."""
+        return self.certificate_.value
+
+    @property
+    def holdout_certificate_(self) -> Certificate | None:
+        """A bound on the error of `predict` on new tasks. None if no task was held out."""
+        if self._certificate is None:
+            return self._vacuous("holdout", _FROM_OLDER_FILE)
+        return self._holdout_certificate
+
+    def _certified(self, certificate: Certificate, holdout: Certificate | None) -> Self:
+        return replace(
+            self,
+            _certificate=without_single_tasks(certificate),
+            _holdout_certificate=holdout and without_single_tasks(holdout),
+        )
+
+    def _assuming(self, notes: tuple[str, ...]) -> Self:
+        """With more assumptions printed on its certificates."""
+        certificate, holdout = self._certificate, self._holdout_certificate
+        return replace(
+            self,
+            _certificate=certificate and noted(certificate, notes),
+            _holdout_certificate=holdout and noted(holdout, notes),
+        )
+
+    def _uncertified(self, reason: str) -> Self:
+        return self._certified(self._vacuous("bound", reason), holdout=None)
+
+    def _vacuous(self, kind: str, reason: str) -> Certificate:
+        family = self._learner.family
+        delta = self._defaults.delta or self._learner.settings.delta
+        claim = Claim(family.encoded_loss(), family.n_classes, delta)
+        return voided(claim.blank(kind, formula="none", n_support=np.zeros(0)), reason)
 
     def adapt(self, X: Any, y: Any = None) -> Any:
         """Fit a model to one new task, as `PACBayesMetaClassifier.adapt` does."""

@@ -209,7 +209,7 @@ batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state
 
     Attributes
     ----------
-    certificate_, holdout_certificate_ : Certificate
+    certificate_, training_bound_certificate_, holdout_certificate_ : Certificate
         As in `PACBayesMetaClassifier`, but of `skmeta.losses.AbsoluteError`. Its cap comes from
         the training tasks, and is the certificates' `largest`. They need held-out tasks.
     family_ : {"gaussian", "poisson", "gamma"}

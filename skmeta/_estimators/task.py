@@ -54,6 +54,13 @@ _USE_TEST_ROWS = (
     "Call certify(X, y) on rows that nothing has seen, or freeze a transformer that was "
     "fitted on other rows."
 )
+_OTHER_SETTINGS = (
+    "this prior adapts with other settings than those that were certified. Call "
+    "skmeta.certify(prior, fresh_tasks)."
+)
+_FROM_SCRATCH = (
+    "this prior was learned from no tasks. The model that it belongs to has its own certificate."
+)
 
 
 class BaseTaskModel(BaseNetworkEstimator):
@@ -177,6 +184,8 @@ class BaseTaskModel(BaseNetworkEstimator):
             raise ValueError(f"This prior was learned for another kind of target. Use {right}.")
         self._check_family(learner.family)
         settings, family = self._override(learner.settings), self._weighted(learner.family, None)
+        if repr(settings) != repr(learner.settings) or family is not learner.family:
+            prior = prior._uncertified(_OTHER_SETTINGS)
         learner = replace(learner, settings=settings, family=family)
         defaults = replace(prior._defaults, delta=self.delta or prior._defaults.delta)
         return replace(prior, _learner=learner, _defaults=defaults)
@@ -194,7 +203,8 @@ class BaseTaskModel(BaseNetworkEstimator):
         specs = partial(self._specs, family, settings := self._override(defaults))
         learner = from_scratch(offered.rows, settings, specs, device, self.kl_weight is None)
         seen = TrainingRows.of(offered) if self.standardize or family.are_numbers else None
-        return MetaPrior(learner, getattr(self, "feature_names_in_", None), seen)
+        prior = MetaPrior(learner, getattr(self, "feature_names_in_", None), seen)
+        return prior._uncertified(_FROM_SCRATCH)
 
     def _set_adapted(self, prior: MetaPrior, adapted: Adapted, X: np.ndarray, y: Any) -> Self:
         self._adopt(prior)

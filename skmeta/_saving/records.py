@@ -29,7 +29,7 @@ from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.versioned import State
-from skmeta._saving import format_1, format_2
+from skmeta._saving import format_1, format_2, format_3
 
 RECORDS = MappingProxyType(
     {
@@ -89,4 +89,5 @@ def loaded(state: State, version: int) -> State:
     """From the state of a prior or an estimator, of any format."""
     state = format_1.upgraded(state) if version < 2 else state
     state = format_2.upgraded(state) if version < 3 else state
+    state = format_3.upgraded(state) if version < 4 else state
     return {name: from_plain(value) for name, value in state.items()}

@@ -149,10 +149,10 @@ class BoundComparisonDisplay(_TermBars):
         ax: "Axes | None" = None,
     ) -> Self:
         """Compare `bounds` (by default all named ones) on the terms of a certificate."""
-        if certificate.kind != "bound" or certificate.reason is not None:
+        if certificate.kind != "bound" or certificate.reason or not certificate.sizes:
             raise ValueError(
-                'This takes the measured terms of a method="bound" certificate. '
-                "Pass fresh tasks to from_estimator."
+                'This takes the measured terms of a method="bound" certificate, and not a '
+                "prior's. Pass fresh tasks to from_estimator."
             )
         strategies = map(check_bound, NAMED_BOUNDS if bounds is None else bounds)
         results = [under_bound(certificate, bound) for bound in strategies]
