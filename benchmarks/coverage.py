@@ -11,11 +11,12 @@ from scipy.stats import binom
 
 from benchmarks.decisions import DECISIONS
 from benchmarks.environments import DELTA, KINDS_OF_TASK
+from benchmarks.fixed_beforehand import FIXED_BEFOREHAND
 from benchmarks.look_alikes import LOOK_ALIKES
 from benchmarks.results import remember
 
 RUNS_PER_FILE = 20
-ENVIRONMENTS = KINDS_OF_TASK | LOOK_ALIKES | DECISIONS
+ENVIRONMENTS = KINDS_OF_TASK | LOOK_ALIKES | DECISIONS | FIXED_BEFOREHAND
 
 
 def _runs(environment: str, first: int) -> list[tuple[str, float, float]]:

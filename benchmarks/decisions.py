@@ -44,7 +44,7 @@ def _worst_bin(X: pd.DataFrame, is_missed: np.ndarray, certificate: Certificate)
     return max(_by_task(X, is_missed, bins == each) for each in np.unique(bins))
 
 
-def _error_rate(c: Certificate, measure: str, units: Any, chances: Any, y: Any, cap: int) -> float:
+def _error_rate(c: Certificate, measure: str, units: Any, chances: Any, y: Any, cap: Any) -> float:
     """One minus the true precision or recall, with no unit counting for more than `cap` rows."""
     if c.threshold is None:
         return 0.0
@@ -53,11 +53,13 @@ def _error_rate(c: Certificate, measure: str, units: Any, chances: Any, y: Any, 
     return 1 - (hits / np.maximum(totals, cap)).sum() / (totals / np.maximum(totals, cap)).sum()
 
 
-def _of_new_tasks(c: Certificate, measure: str, X: Any, chances: Any, y: Any) -> tuple[Any, float]:
-    """The rows and the cap are read from the certificate's own sentence."""
+def threshold_on_new_tasks(
+    c: Certificate, measure: str, X: Any, chances: Any, y: Any
+) -> tuple[Any, float]:
+    """The rows and the cap are read from the certificate's first sentence."""
     if c.threshold is None:
         return c, 0.0
-    most, cap = map(int, re.findall(r"(?:fewer|more) than (\d+)", c._statement[1]))
+    most, cap = map(int, re.findall(r"(?:the first|more than) (\d+)", c._statement[0]))
     rows, units = _n_known(X) < most, X["who"].to_numpy() - X["who"].min()
     return c, _error_rate(c, measure, units[rows], chances[rows], y[rows], cap)
 
@@ -119,7 +121,9 @@ def _unequal_and_rare(seed: int) -> Claims:
     chances = in_service(model, (X, y), lambda m, rows: m.predict_proba(rows)[:, 1])
     later, many = rows_of(*known, 0, 40), [rows_of(*known, 0, 40) for _ in range(10)]
     later_X, later_y = pd.concat([X for X, _ in many]), np.concatenate([y for _, y in many])
-    on_later = partial(_error_rate, units=np.arange(len(later_y)), y=later_y, cap=1)
+    # Each task's rows share one weight, as they do under a cap of its own size.
+    sizes = np.tile(known[1], len(many))
+    on_later = partial(_error_rate, units=np.arange(len(sizes)).repeat(sizes), y=later_y, cap=sizes)
     on_later = partial(on_later, chances=model.predict_proba(later_X)[:, 1])
     claims = {"prequential": (model.certificate_, _by_task(X, (chances > 0.5) != y))}
 
@@ -129,7 +133,7 @@ def _unequal_and_rare(seed: int) -> Claims:
                 f"{prefix}a {measure} of {target}",
                 model.certify_threshold(**{measure: target}),
             )
-            claims[name] = _of_new_tasks(c, measure, X, chances, y)
+            claims[name] = threshold_on_new_tasks(c, measure, X, chances, y)
             c = model.certify_threshold(*later, **{measure: target})
             claims[f"{name}, later rows"] = c, on_later(c, measure)
 
@@ -188,7 +192,7 @@ def _thousand_tasks(seed: int) -> Claims:
     cut = model.certify_threshold(precision=0.9)
     return {
         "prequential": (model.certificate_, _by_task(X, (chances > 0.5) != y)),
-        "a precision of 0.9": _of_new_tasks(cut, "precision", X, chances, y),
+        "a precision of 0.9": threshold_on_new_tasks(cut, "precision", X, chances, y),
     }
 
 

@@ -129,7 +129,9 @@ def _dated(seed: int) -> Claims:
         return X[rows], (levels + X["x"] + rng.normal(size=len(who)) > 0).to_numpy()[rows]
 
     def truth(model: GroupedClassifier, rows: np.ndarray) -> float:
-        return np.mean([1 - model.score(*draw(rows)) for _ in range(20_000 // rows.sum() // 8)])
+        shares = 1 / np.bincount(who[rows])[who[rows]]  # each task counts once
+        scores = [model.score(*draw(rows), shares) for _ in range(20_000 // rows.sum() // 8)]
+        return 1 - np.mean(scores)
 
     X, y = draw(day >= 0)
     stored, later = day < 12, day >= 12
