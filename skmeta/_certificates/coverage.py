@@ -229,9 +229,9 @@ class Coverage:
         statement = (
             f"{call} holds at least {100 * level:g}% of the targets of new tasks, on average over "
             f"tasks, if it is called as {call}(X, confidence_level={level}, delta={blank.delta})",
-            "Covers: that call only. Without delta it gives less, which is not certified. The "
-            f"level holds separately with {', with '.join(names)} known rows. It is no promise for "
-            "one task, one row or one class, nor for the tasks that fit got.",
+            "Covers: that call only. Without delta the answers are narrower, and not certified. "
+            f"The level holds separately with {', with '.join(names)} known rows. It is no promise "
+            "for one task, one row or one class, nor for the tasks that fit got.",
             f"Measured means, in that order: {', '.join(f'{size:.3g}' for size in sizes)} {unit}.",
         )
         events = [(f"{name} known rows", delta / len(pairs)) for name in names]

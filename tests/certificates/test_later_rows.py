@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.model_selection import FixedThresholdClassifier
 
 import skmeta
@@ -88,3 +89,10 @@ def test_one_that_an_earlier_release_saved_says_that_it_may_be_too_low(monkeypat
         patch.setattr("skmeta._runtime.versioned.FORMAT_VERSION", 3)
         file = pickle.dumps(c)
     assert "It may be too low. Certify again." in words(pickle.loads(file))
+
+
+def test_a_task_that_repeats_a_few_of_its_stored_rows_is_no_suspect():
+    stored = rows([20] * N_TASKS, 1, day=np.arange(20 * N_TASKS) % 20)
+    model = clone(fitted()).fit(stored, stored["a"] > 1.5)
+    X = stored.assign(t=stored["t"] + 20, a=stored["a"].where(stored["t"] < 4, stored["a"] + 1e-3))
+    assert model.certify(X, X["a"] > 1.5).suspects == ()

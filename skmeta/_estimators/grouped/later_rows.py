@@ -39,8 +39,14 @@ def screen_later_rows(
         found = find_stored(later, known.examples, old.sizes, has_copies)
         if found.suspects.any() and is_asked_again(later, known, later_times):
             found = Matches(np.zeros_like(found.suspects), can_tell=False)
+        if is_timed and times is not None:
+            # The times vouch for these rows, unless stored ones have come again under other times.
+            # Most of a task's rows would then match, whereas people repeat themselves in a few.
+            n_matches = np.bincount(later.owners, found.suspects, minlength=len(keys))
+            is_sent_again = 2 * n_matches > later.sizes
+            found = Matches(found.suspects & is_sent_again[later.owners], can_tell=True)
         suspects[is_later] |= found.suspects
-        can_tell &= found.can_tell or (is_timed and times is not None)
+        can_tell &= found.can_tell
     if training and not is_known.all():  # a training task may come under another id
         suspects[~is_known[tasks]] |= training.suspect_rows(offered.select(~is_known))
 
