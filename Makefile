@@ -9,7 +9,13 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := -m pip install -q --no-compile
 GET_TORCH := $(INSTALL) --no-deps --retries 1 --extra-index-url $(TORCH_INDEX)
 
-.PHONY: demo minimum test lint docs gpu install
+REPORT ?= build/gpu-report.md
+WHEEL_FOLDER = $(or $(WHEELS),wheels)
+GPU_PYTHON ?= 3.12
+GPU_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86_64
+CARRIED := cloudpickle joblib narwhals scikit_learn skorch tabulate threadpoolctl tqdm
+
+.PHONY: demo minimum test lint docs gpu wheels install
 
 demo: .venv/runtime
 	$(BIN)/python examples/quick_start.py
@@ -33,11 +39,17 @@ lint: install
 docs: .venv/docs
 	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
 
-# In the active environment, which should have a CUDA build of torch and the test extra.
+# In the active environment, which needs a CUDA build of torch. See docs/devices.md.
 gpu:
-	$(PYTHON) -c "import torch; print(torch.cuda.get_device_name(), torch.__version__)"
-	$(PYTHON) -m pytest tests/runtime/test_gpu.py
-	$(PYTHON) -m benchmarks.speed --device cuda
+	$(PYTHON) -m benchmarks.gpu --report "$(REPORT)" $(if $(WHEELS),--wheels "$(WHEELS)") $(GPU_ARGS)
+
+# What a GPU machine with no network may lack, or have too old. The large packages must be there:
+# torch, numpy, scipy, pandas, and for the encoder transformers, sentence-transformers and pillow.
+# Older wheels go first, as pip would refuse two versions of one package.
+wheels:
+	rm -f $(foreach name,$(CARRIED),"$(WHEEL_FOLDER)"/$(name)-*.whl)
+	$(PYTHON) -m pip download -q --no-deps --only-binary=:all: --dest "$(WHEEL_FOLDER)" \
+		--python-version $(GPU_PYTHON) $(addprefix --platform ,$(GPU_PLATFORMS)) $(CARRIED)
 
 install: .venv/installed
 

@@ -24,11 +24,15 @@ N_FEATURES, HIDDEN, BATCH_SIZE = 18, 128, 128
 
 class _Stopwatch(Callback):
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        steps = np.diff(net.history[:, "step"])
-        self.per_step = np.median(net.history[1:, "dur"] / steps)
+        steps = np.diff(net.history[:, "step"], prepend=0)
+        per_step = np.array(net.history[:, "dur"]) / steps
+        # The first epoch warms up, so it counts only if it is the only one.
+        self.per_step = np.median(per_step[1:] if len(per_step) > 1 else per_step)
 
 
-def step_seconds(tasks: list, module: torch.nn.Module, device: str, graph: bool = False) -> float:
+def step_seconds(
+    tasks: list, module: torch.nn.Module, device: str, graph: bool = False, n_steps: int = 120
+) -> float:
     """One step of a real fit over all the tasks at once, with all of skorch's overhead."""
     stopwatch = _Stopwatch()
     PACBayesMetaClassifier(
@@ -40,7 +44,8 @@ def step_seconds(tasks: list, module: torch.nn.Module, device: str, graph: bool 
         prior_rank=0,
         batch_size=BATCH_SIZE,
         task_batch_size=len(tasks),
-        max_iter=120,
+        max_iter=n_steps,
+        adapt_max_iter=1,  # only training is timed
         callbacks=[stopwatch],
         device=device,
         cuda_graph=graph,

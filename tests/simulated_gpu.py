@@ -15,7 +15,6 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 aten = torch.ops.aten
 DEVICE, CPU = torch.device("meta"), torch.device("cpu")
@@ -38,6 +37,23 @@ def site():
     while frame and "/skmeta/" not in frame.f_code.co_filename.replace("\\", "/"):
         frame = frame.f_back
     return f"{frame.f_code.co_filename.rsplit('/')[-1]}:{frame.f_lineno}" if frame else "?"
+
+
+# torch's own pytree functions would take most of the simulation's time.
+def tree_leaves(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [leaf for item in value for leaf in tree_leaves(item)]
+    return [value]
+
+
+def tree_map(function, value):
+    if isinstance(value, dict):
+        return {key: tree_map(function, item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)([tree_map(function, item) for item in value])
+    return function(value)
 
 
 class OnDevice(torch.Tensor):
@@ -246,6 +262,11 @@ class Cuda:
             graph.take_back()
 
 
+def without_inference_tensors(enabled, real=torch._C._InferenceMode):
+    """sentence-transformers uses inference mode, in which a view of an `OnDevice` fails."""
+    return torch.no_grad() if enabled else real(False)
+
+
 @contextmanager
 def pretend_gpu():
     """Inside, every skmeta estimator runs on the pretend device."""
@@ -259,6 +280,7 @@ def pretend_gpu():
         "skmeta._estimators.base._SMALL_FIT": 0,
         "skmeta._runtime.cuda_graph.cuda": Cuda(simulator),
         "skmeta._runtime.cuda_graph._DEVICE_WITH_GRAPHS": DEVICE.type,
+        "torch._C._InferenceMode": without_inference_tensors,
         "skmeta._learners.all_layers.noise.generator": seeded_generator,
     }
     with ExitStack() as stack:

@@ -24,7 +24,7 @@ class TaskColumns:
     def __init__(self, rows: TaskRows, enabled: bool = True) -> None:
         self._chances = np.zeros(0)
         some = rows[np.flatnonzero(rows.sizes > 1)[:_MOST_TASKS]]
-        if not enabled or rows.X.ndim != 2 or len(some) < 2 or rows.X.is_meta:
+        if not enabled or rows.X.ndim != 2 or len(some) < 2:
             return
         X = next(some.blocks(some.sizes, min(_MOST_ROWS, some.sizes.max()))).X
         constant, firsts = to_numpy((X[:, :1] == X).all(1)), to_numpy(X[:, 0])

@@ -40,6 +40,7 @@ def test_steps_and_draws_stay_on_the_device(module, rank, monkeypatch):
     runtime = Runtime(torch.device("meta"))
     with monkeypatch.context() as patch:  # the meta device has no values to store
         patch.setattr("skmeta._learners.gaussians.to_numpy", lambda tensor: np.zeros(tensor.shape))
+        patch.setattr(AllLayersTrainer, "hides_task_columns", False)  # or to find such columns by
         trainer = AllLayersTrainer(
             partial(spec.build, tasks, runtime.device), tasks, meta._train_settings(), runtime
         )

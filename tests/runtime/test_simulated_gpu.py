@@ -1,4 +1,4 @@
-"""The public API on a pretend accelerator."""
+"""The public API on a pretend accelerator, beyond the fits that `make gpu` checks there."""
 
 import pickle
 
@@ -9,11 +9,8 @@ from skorch.callbacks import LRScheduler
 from torch import nn
 
 from skmeta import (
-    GroupedClassifier,
     GroupedRegressor,
-    PACBayesClassifier,
     PACBayesMetaRegressor,
-    PACBayesRegressor,
 )
 from skmeta._data.rows import Rows
 from skmeta._learners.last_layer.trainer import LastLayerTrainer
@@ -47,9 +44,8 @@ def convolutional():
     [
         {"holdout": 2, "prior_rank": 2, "task_batch_size": 2, "class_weight": "balanced"},
         {"holdout": 0, "prior_rank": 0, "prior_fraction": 0, "kl_weight": 1},
-        {"holdout": 2, "module": convolutional(), "hidden_layer_sizes": "auto", "kl_weight": 1},
     ],
-    ids=["dense", "paper", "convolutional"],
+    ids=["dense", "paper"],
 )
 def test_everything_runs_there_and_loads_here(params, layers):
     with pretend_gpu() as gpu:
@@ -65,17 +61,11 @@ def test_everything_runs_there_and_loads_here(params, layers):
     assert meta.score(NEW) == there[2]
 
 
-def test_one_table_and_models_from_scratch():
-    X, y, groups = long_table(TASKS)
-    table = np.column_stack([groups, X, groups % 3])
+def test_the_learner_is_chosen_there():
     with pretend_gpu():
-        models = [GroupedClassifier(tiny(adapt_layers="auto"), groups=0, holdout=2)]
-        models += [
-            kind(max_iter=3, kl_weight=0.1) for kind in (PACBayesClassifier, PACBayesRegressor)
-        ]
-        there = [model.fit(table, y).predict(table) for model in models]
-    for model, answers in zip(models, there, strict=True):
-        np.testing.assert_allclose(model.predict(table), answers, atol=1e-5)
+        meta = tiny(adapt_layers="auto", holdout=0).fit(TASKS)
+        there = meta.predict_proba(ROWS)
+    np.testing.assert_allclose(meta.predict_proba(ROWS), there, atol=1e-5)
 
 
 def with_targets(kind):
@@ -88,24 +78,21 @@ def with_targets(kind):
 
 
 def learner_for(kind, **params):
-    if kind in ("gaussian", "poisson"):
+    if kind == "gaussian":
         given = {"hidden_layer_sizes": 4, "random_state": 0, "holdout": 0} | params
         return PACBayesMetaRegressor(family=kind, **given)
-    return tiny(shared_classes=kind != "own", holdout=0, **params)
+    return tiny(holdout=0, **params)
 
 
-@pytest.mark.parametrize(
-    ("layers", "kind"), [("all", "two"), ("last", "two"), ("last", "own"), ("last", "poisson")]
-)
-def test_replaying_a_recorded_step_equals_running_it(layers, kind):
-    """Recording fails if the step uploads anything, or reads anything back."""
+@pytest.mark.parametrize("layers", ["all", "last"])
+def test_a_recorded_step_follows_a_scheduler_minibatches_and_hidden_columns(layers):
     results = []
     for graph in (False, True):
         with pretend_gpu() as gpu:
             schedule = [LRScheduler("StepLR", step_size=1)]
             options = {"max_iter": 14, "kl_weight": 1, "prior_rank": 1, "batch_size": 6}
-            meta = learner_for(kind, adapt_layers=layers, cuda_graph=graph, callbacks=schedule)
-            meta.set_params(**options).fit(with_targets(kind))
+            meta = learner_for("two", adapt_layers=layers, cuda_graph=graph, callbacks=schedule)
+            meta.set_params(**options).fit(with_targets("two"))
             results.append((meta.prior_.mean, meta.adapt(NEW[0]).predict(ROWS)))
         assert bool(gpu.launches["graph"]) == graph
         assert {type(rate) for rate in meta.history_[:, "event_lr"]} == {float}
