@@ -285,9 +285,9 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         the winner is trained once more for them, so name `adapt_layers` to save that time.
         Those that cannot work are refused.
     device : str or torch.device, default="auto"
-        "auto" is CUDA if there is one, but the CPU for small adaptations and predictions.
+        "auto" is CUDA if there is one, but the CPU for small jobs.
     cuda_graph : bool, default=False
-        On CUDA, replay the steps of "all" as a graph.
+        On CUDA, replay each training step as a graph.
         Experimental: it has not yet run on a GPU.
     n_jobs : int, default=None
         joblib workers for `adapt_many` and certificates. They share out stacks of up to
