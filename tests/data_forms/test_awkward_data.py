@@ -198,7 +198,8 @@ def test_long_tables():
 
 def test_sizes_count_over_all_tasks_and_against_a_containers_limit(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text(f"{2**32}\n")
-    monkeypatch.setattr(memory, "_LIMIT_FILES", [tmp_path / "memory.max", tmp_path / "absent"])
+    files = [tmp_path / "memory.max", tmp_path / "absent"]
+    monkeypatch.setattr(memory, "_cgroup_limit_files", lambda: files)
     tasks = [(sparse.eye(1000, 20_000, format="csr"), np.arange(1000) % 2)] * 200
     with pytest.raises(MemoryError, match=r"and [123]\.\d GiB are free"):
         quick().fit(tasks)

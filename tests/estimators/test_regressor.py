@@ -96,7 +96,7 @@ def test_certificates_are_in_the_targets_units_and_above_the_truth(layers):
     meta = fitted(layers)
     c, errors = meta.certify(FRESH, method="holdout"), np.abs(errors_and_spreads(meta, 10)[0])
     assert errors.mean() < c.value < 1.8 * errors.mean()
-    assert f"counting no miss as more than {c.largest:g}." in words(c)
+    assert f"counting no miss as more than {c.largest:g}," in words(c)
     assert "the mean error on new tasks is at most" in words(c)
     assert c.beats_baseline
     assert c.value == meta.certify(FRESH, method="holdout", loss=AbsoluteError()).value
@@ -120,7 +120,7 @@ def test_certificates_are_in_the_targets_units_and_above_the_truth(layers):
 
 def test_a_cap_of_one_is_no_percentage():
     c = fitted().certify(FRESH, method="holdout", loss=AbsoluteError(1))
-    assert f"at most {np.ceil(100 * c.value) / 100:.2f}, counting no miss as more than 1." in words(
+    assert f"at most {np.ceil(100 * c.value) / 100:.2f}, counting no miss as more than 1," in words(
         c
     )
 
