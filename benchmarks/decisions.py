@@ -87,7 +87,7 @@ def _tied(seed: int) -> Claims:
         prequential, "predict_in_turn", lambda a, rows, *b: in_turn(a, replace(rows, time=None), *b)
     ):
         untied = _classifier(seed, 300).fit(*table)
-    with patch("skmeta._estimators.grouped.certifying.bins_for", lambda *_: np.array([0])):
+    with patch("skmeta._grouped.certifying.bins_for", lambda *_: np.array([0])):
         unbinned = _classifier(seed, 300).fit(*table)
 
     def missed(each: GroupedClassifier) -> np.ndarray:

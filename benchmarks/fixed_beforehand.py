@@ -21,7 +21,7 @@ from benchmarks.look_alikes import QuickLearner, Table, in_service
 from skmeta import GroupedClassifier, PACBayesClassifier
 from skmeta._certificates import late_labels
 from skmeta._compose import callers
-from skmeta._estimators.grouped import certifying
+from skmeta._grouped import certifying
 
 N_TASKS, LATER_ROWS, RARE = 40, 50, 0.02
 

@@ -6,10 +6,10 @@ from skmeta._compose.taskwise import TaskWise
 from skmeta._data.forms import split_tasks
 from skmeta._estimators.classifiers import PACBayesClassifier, PACBayesMetaClassifier
 from skmeta._estimators.functions import adapt, adapt_many, certify, extract_prior
-from skmeta._estimators.grouped.encoder import TableEncoder as TableEncoder  # saved files name it
-from skmeta._estimators.grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.regressors import PACBayesMetaRegressor, PACBayesRegressor
+from skmeta._grouped.encoder import TableEncoder as TableEncoder  # saved files name it
+from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta._pretrained.encoder import PretrainedEncoder
 from skmeta._runtime.versioned import publish
 from skmeta._saving import old_names

@@ -7,10 +7,10 @@ from typing import Any
 from skmeta._certificates.record import Certificate
 from skmeta._compose.taskwise import TaskWise
 from skmeta._estimators.classifiers import PACBayesClassifier, PACBayesMetaClassifier
-from skmeta._estimators.grouped.encoder import TableEncoder
-from skmeta._estimators.grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.regressors import PACBayesMetaRegressor, PACBayesRegressor
+from skmeta._grouped.encoder import TableEncoder
+from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta.nn import Adapter, ExportedNetwork
 
 

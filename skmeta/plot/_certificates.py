@@ -11,8 +11,8 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.wording import TERM_NAMES, at_most, terms_of
 from skmeta._compose.walk import walk
 from skmeta._estimators.functions import certify, unwrap
-from skmeta._estimators.grouped.base import BaseGrouped
 from skmeta._estimators.task import BaseTaskModel
+from skmeta._grouped.base import BaseGrouped
 from skmeta.bounds import Bound
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound
 from skmeta.plot._display import Display, label_rows

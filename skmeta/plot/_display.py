@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from skmeta._compose.walk import walk
 from skmeta._estimators.functions import unwrap
-from skmeta._estimators.grouped.base import BaseGrouped
 from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._grouped.base import BaseGrouped
 from skmeta._runtime.sklearn_private import check_matplotlib_support
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from skmeta._estimators.grouped.task_effects import task_effects
+from skmeta._grouped.task_effects import task_effects
 from skmeta.plot._display import Display, grouped_of, label_rows
 
 if TYPE_CHECKING:

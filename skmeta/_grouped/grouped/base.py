@@ -17,6 +17,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
+from skmeta._grouped.certifying import Given, Lineage
+from skmeta._grouped.fitting import Recipe
+from skmeta._grouped.frame import make_table
+from skmeta._grouped.snapshot import Snapshot
+from skmeta._grouped.task_effects import task_effects
 
 from skmeta._certificates.coverage import ScoreLimits
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions, Claim
@@ -27,15 +32,10 @@ from skmeta._compose.callers import surroundings
 from skmeta._compose.walk import walk
 from skmeta._data import splits
 from skmeta._estimators.functions import unwrap
-from skmeta._estimators.grouped import certifying, decisions
-from skmeta._estimators.grouped.certifying import Given, Lineage
-from skmeta._estimators.grouped.fitting import Recipe
-from skmeta._estimators.grouped.frame import make_table
-from skmeta._estimators.grouped.snapshot import Snapshot
-from skmeta._estimators.grouped.task_effects import task_effects
 from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.preprocessing import refuse_without_steps
 from skmeta._families.base import Family
+from skmeta._grouped import certifying, decisions
 from skmeta._runtime.sklearn_private import HasMethods, Interval, StrOptions, validate_params
 from skmeta._runtime.versioned import State, VersionedEstimator
 from skmeta._saving import format_2

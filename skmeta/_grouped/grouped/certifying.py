@@ -5,6 +5,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from skmeta._grouped.later_rows import screen_later_rows
+from skmeta._grouped.serving import raw_of
+from skmeta._grouped.snapshot import Snapshot
+from skmeta._grouped.table import Table, TaskRuns
+from skmeta._grouped.training import Split
 
 from skmeta._certificates import late_labels
 from skmeta._certificates.coverage import Coverage, bins_for
@@ -16,11 +21,6 @@ from skmeta._certificates.seen.own_rows import find_stored
 from skmeta._certificates.seen.rows import Hashed, Offered, cell_numbers, with_raw
 from skmeta._certificates.thresholds import Counts, HeldOutCounts
 from skmeta._data.rows import Rows
-from skmeta._estimators.grouped.later_rows import screen_later_rows
-from skmeta._estimators.grouped.serving import raw_of
-from skmeta._estimators.grouped.snapshot import Snapshot
-from skmeta._estimators.grouped.table import Table, TaskRuns
-from skmeta._estimators.grouped.training import Split
 from skmeta._families.base import Family
 from skmeta._runtime.seeds import Stream, derive
 

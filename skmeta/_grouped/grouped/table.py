@@ -8,9 +8,8 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from skmeta._estimators.grouped.cells import as_numbers, parsed, plain
-from skmeta._estimators.grouped.frame import (
+from skmeta._grouped.cells import as_numbers, parsed, plain
+from skmeta._grouped.frame import (
     Frame,
     as_table,
     categorical_places,
@@ -19,7 +18,8 @@ from skmeta._estimators.grouped.frame import (
     make_table,
     names_of,
 )
-from skmeta._estimators.grouped.ids import Ids, id_form, padded_widths
+from skmeta._grouped.ids import Ids, id_form, padded_widths
+
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.sklearn_private import check_sample_weight, safe_indexing
 

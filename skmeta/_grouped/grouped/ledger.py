@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from skmeta._estimators.grouped.cells import distinct
-from skmeta._estimators.grouped.store import merged_by_size
-from skmeta._estimators.grouped.table import Table
+from skmeta._grouped.cells import distinct
+from skmeta._grouped.store import merged_by_size
+from skmeta._grouped.table import Table
 
 
 class Batch(NamedTuple):

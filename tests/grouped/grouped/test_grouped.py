@@ -88,7 +88,7 @@ def test_answers_depend_neither_on_other_rows_nor_on_the_blocks(monkeypatch):
     expected = fitted().predict_proba(LIVE)
     same(fitted().predict_proba(LIVE[::-1])[::-1], expected)
     same(fitted().predict_proba(LIVE[3:4]), expected[3:4])
-    monkeypatch.setattr("skmeta._estimators.grouped.serving._NUMBERS_AT_ONCE", 200)
+    monkeypatch.setattr("skmeta._grouped.serving._NUMBERS_AT_ONCE", 200)
     same(fitted().predict_proba(LIVE), expected)
     assert fitted().score(LATER, LATER_Y) > 0.9
 
@@ -219,8 +219,8 @@ def test_a_frozen_prior_serves_any_part_of_the_table():
 
 
 def test_only_a_sample_of_very_many_tasks_trains_but_all_are_served(monkeypatch):
-    monkeypatch.setattr("skmeta._estimators.grouped.training._MOST_ROWS", 300)
-    monkeypatch.setattr("skmeta._estimators.grouped.training._MOST_HELD_OUT", 8)
+    monkeypatch.setattr("skmeta._grouped.training._MOST_ROWS", 300)
+    monkeypatch.setattr("skmeta._grouped.training._MOST_HELD_OUT", 8)
     model = grouped().fit(X, y)
     assert (model.estimator_[-1].n_tasks_, model.certificate_.n_tasks) == (30, 8)
     assert model.score(LATER, LATER_Y) > 0.9

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
+from skmeta._grouped.categories import Categories
+from skmeta._grouped.cells import as_numbers, distinct, plain
+from skmeta._grouped.effects import NEW, Labelled, as_targets
+from skmeta._grouped.frame import Frame, as_table, find
+from skmeta._grouped.kinds import kind_of
 
 from skmeta._data.rounding import shareable
-from skmeta._estimators.grouped import pooled
-from skmeta._estimators.grouped.categories import Categories
-from skmeta._estimators.grouped.cells import as_numbers, distinct, plain
-from skmeta._estimators.grouped.effects import NEW, Labelled, as_targets
-from skmeta._estimators.grouped.frame import Frame, as_table, find
-from skmeta._estimators.grouped.kinds import kind_of
+from skmeta._grouped import pooled
 from skmeta._runtime.versioned import State, VersionedEstimator
 from skmeta._saving import format_2
 

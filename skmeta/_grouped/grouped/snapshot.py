@@ -5,6 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from skmeta._grouped.ids import warn_of_other_spellings
+from skmeta._grouped.ledger import Batch, Ledger
+from skmeta._grouped.serving import Server
+from skmeta._grouped.store import RowStore, Segment
+from skmeta._grouped.table import Layout, Table, TaskRuns
 
 from skmeta._certificates.coverage import Coverage
 from skmeta._certificates.record import Certificate
@@ -12,11 +17,6 @@ from skmeta._certificates.thresholds import HeldOutCounts
 from skmeta._compose.callers import Surroundings
 from skmeta._data.rows import Rows
 from skmeta._estimators.diagnostics import warn_of_targets
-from skmeta._estimators.grouped.ids import warn_of_other_spellings
-from skmeta._estimators.grouped.ledger import Batch, Ledger
-from skmeta._estimators.grouped.serving import Server
-from skmeta._estimators.grouped.store import RowStore, Segment
-from skmeta._estimators.grouped.table import Layout, Table, TaskRuns
 from skmeta._families.base import Family
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.versioned import State
