@@ -1,5 +1,7 @@
 """Meta-learning for many small tasks, with certified error bounds."""
 
+import sys
+
 from skmeta import bounds, datasets, losses, metrics, nn
 from skmeta._certificates.record import Certificate, VacuousCertificateWarning
 from skmeta._compose.taskwise import TaskWise
@@ -11,8 +13,8 @@ from skmeta._estimators.regressors import PACBayesMetaRegressor, PACBayesRegress
 from skmeta._grouped.encoder import TableEncoder as TableEncoder  # saved files name it
 from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta._pretrained.encoder import PretrainedEncoder
-from skmeta._runtime.versioned import publish
 from skmeta._saving import old_names
+from skmeta._saving.versioned import publish
 
 __version__ = "0.1.0"
 
@@ -41,4 +43,4 @@ __all__ = [
 ]
 
 publish(globals())
-old_names.install()
+old_names.install(sys.modules[__name__])

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from skmeta._runtime.sklearn_private import Interval
-from skmeta._runtime.versioned import VersionedEstimator
+from skmeta._saving.versioned import VersionedEstimator
 
 __all__ = [
     "AbsoluteError",

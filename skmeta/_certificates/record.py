@@ -3,22 +3,14 @@
 import html
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skmeta._certificates.wording import TERM_NAMES, describe, why_vacuous
-from skmeta._runtime.versioned import State, Versioned
+from skmeta._saving.versioned import Versioned
 
-_UNCHECKED = (
-    "This was made by a release that did not check single rows against the training tasks, and "
-    "did not record which tasks it left out. Certify again to have both done."
-)
-_COUNTED_ROWS = (
-    "This was made by a release that took a task's later rows to be independent, and the largest "
-    "visit that it saw to be the largest there is. It may be too low. Certify again."
-)
 _ROUNDING = 1e-12  # more than float64 loses in any of the formulas
 
 
@@ -104,6 +96,8 @@ class Certificate(Versioned):
     (True, 0.05, False)
     """
 
+    _saved_as: ClassVar[str] = "certificate"
+
     # A new field needs a default that is true of every certificate saved before it.
     value: float
     delta: float
@@ -169,17 +163,6 @@ class Certificate(Versioned):
     def predictor(self) -> str:
         """The name of the adapted model's method whose error is bounded."""
         return "predict_randomized" if self.kind in ("bound", "task") else "predict"
-
-    def _attributes(self, state: State, version: int) -> State:
-        if version < 4 and state["kind"] == "test" and state.get("period"):
-            state = state | {"notes": (*state["notes"], _COUNTED_ROWS)}
-        if version > 1:
-            return state
-        could_be_tighter = state["kind"] == "bound" and not state["formula"].startswith("KLBound")
-        return state | {
-            "_tighter_bound": "KLBound()" if could_be_tighter else None,
-            "notes": (_UNCHECKED,),
-        }
 
     def __float__(self) -> float:
         return self.value

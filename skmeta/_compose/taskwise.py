@@ -16,7 +16,7 @@ from skmeta._data.forms import RawTask, as_tasks, in_form_of, is_task_list, nami
 from skmeta._data.tables import check_same_columns, concatenate, cut_like, have_one_schema
 from skmeta._runtime.kept import keeping_embeddings
 from skmeta._runtime.sklearn_private import HasMethods
-from skmeta._runtime.versioned import State, VersionedEstimator
+from skmeta._saving.versioned import VersionedEstimator
 
 
 class TaskWise(
@@ -52,6 +52,7 @@ class TaskWise(
     [(2, 3), (1, 3)]
     """
 
+    _saved_as = "taskwise"
     _parameter_constraints: ClassVar[dict] = {"transformer": [HasMethods(["fit", "transform"])]}
 
     def __init__(self, transformer: Any) -> None:
@@ -141,10 +142,6 @@ class TaskWise(
     def feature_names_in_(self) -> np.ndarray:
         """Column names seen in `fit`."""
         return self.transformer_.feature_names_in_
-
-    def _attributes(self, state: State, version: int) -> State:
-        """Format 2 also kept fingerprints of rows, under private names."""
-        return {name: value for name, value in state.items() if not name.startswith("_")}
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), tags_of(self.transformer)

@@ -31,10 +31,11 @@ from skmeta._families.categorical import NEEDS_ROWS
 from skmeta._learners.base import Learner
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import move
+from skmeta._prior.records import RECORDS
 from skmeta._runtime.device import CPU, device_or_cpu, resolve_device
 from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_parameter_constraints
-from skmeta._runtime.versioned import State, VersionedEstimator
-from skmeta._saving.records import loaded, saved
+from skmeta._saving.records import State
+from skmeta._saving.versioned import VersionedEstimator
 from skmeta._training.architecture import Architecture
 from skmeta._training.untrained import LearnerSpec
 from skmeta.bounds import Bound
@@ -86,6 +87,7 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
     _fixed: Any  # the learner's fixed predictor
     _own_family: Family | None = None  # of an adapted model, if the prior's tasks share none
 
+    _saved_as = "estimator"
     _parameter_constraints: ClassVar[dict] = {
         "module": [torch.nn.Module, type, None],
         "hidden_layer_sizes": ["array-like", COUNT, AUTO],
@@ -162,16 +164,16 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         tags.input_tags.three_d_array = True
         return tags
 
-    def _state(self) -> State:
-        state, module = saved(vars(self)), self.module
+    def _to_state(self) -> State:
+        state, module = RECORDS.to_state(vars(self)), self.module
         if isinstance(module, torch.nn.Module) and not all(
             t.is_cpu for t in module.state_dict().values()
         ):
             state["module"] = move(copy.deepcopy(module), torch.device("cpu"))
         return state
 
-    def _attributes(self, state: State, version: int) -> State:
-        return loaded(state, version)
+    def _from_state(self, state: State) -> State:
+        return RECORDS.from_state(state)
 
     def _validate_params(self) -> None:
         super()._validate_params()

@@ -17,7 +17,7 @@ from skmeta._data.forms import RawTask, is_empty, naming, rows_in_table, tables_
 from skmeta._data.tables import column_names, cut_like, in_order_of
 from skmeta._estimators.prior import MetaPrior
 from skmeta._runtime.seeds import seeded_copy
-from skmeta._saving.format_2 import wiped
+from skmeta._saving.format_2 import drop_fingerprints
 
 Tasks = dict[Any, RawTask]
 
@@ -45,7 +45,10 @@ def fit_preprocessor(preprocessor: Any, training: Tasks, seed: int) -> tuple[Sta
 
 def copies_of(steps: Steps) -> Steps:
     """Fitting a pipeline again would change its own steps in place."""
-    return [(name, wiped(copy.deepcopy(step))) for name, step in steps]
+    copies = [(name, copy.deepcopy(step)) for name, step in steps]
+    for _, step in copies:
+        drop_fingerprints(step)
+    return copies
 
 
 def stage_of(steps: Steps) -> Stage:

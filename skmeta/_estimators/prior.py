@@ -12,8 +12,9 @@ from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._compose.stage import Stage
 from skmeta._families.categorical import Classes
 from skmeta._learners.base import Learner
-from skmeta._runtime.versioned import FORMAT_VERSION, State, Versioned
-from skmeta._saving.records import loaded, saved
+from skmeta._prior.records import RECORDS
+from skmeta._saving.records import State
+from skmeta._saving.versioned import FORMAT_VERSION, Versioned
 
 _CANNOT_CHECK = TrainingRows()
 _FROM_OLDER_FILE = (
@@ -63,6 +64,8 @@ class MetaPrior(Versioned):
     >>> prior.adapt(new_task).classes_
     array([0, 1])
     """
+
+    _saved_as = "prior"
 
     _learner: Learner
     _feature_names: np.ndarray | None
@@ -180,8 +183,10 @@ class MetaPrior(Versioned):
         # some class that this release lacks.
         return (object.__new__(MetaPrior),) if vars(self) else ()
 
-    def _state(self) -> State:
-        return saved({name: v for name, v in vars(self).items() if name != "format_version"})
+    def _to_state(self) -> State:
+        return RECORDS.to_state(
+            {name: v for name, v in vars(self).items() if name != "format_version"}
+        )
 
-    def _attributes(self, state: State, version: int) -> State:
-        return loaded(state, version) | {"format_version": version}
+    def _from_state(self, state: State) -> State:
+        return RECORDS.from_state(state)

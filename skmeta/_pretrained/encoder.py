@@ -17,7 +17,7 @@ from skmeta._runtime.device import device_or_cpu, resolve_device
 from skmeta._runtime.kept import known_embeddings
 from skmeta._runtime.precision import full_precision
 from skmeta._runtime.sklearn_private import Interval
-from skmeta._runtime.versioned import State, VersionedEstimator
+from skmeta._saving.versioned import VersionedEstimator
 
 _QUIET_SECONDS = 2
 
@@ -61,6 +61,7 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
     >>> meta = PACBayesMetaClassifier(preprocessor=encoder, shared_classes=False)
     """
 
+    _saved_as = "pretrained_encoder"
     _parameter_constraints: ClassVar[dict] = {
         "name": [str, os.PathLike],
         "revision": [str, None],
@@ -100,13 +101,6 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         if self.prompt and model.takes_images:
             raise ValueError("prompt would have no effect, as this model reads images.")
         return self.prompt
-
-    def _attributes(self, state: State, version: int) -> State:
-        """An encoder that was saved without a prompt goes on so, as its prior was trained."""
-        if "prompt" in state:
-            return state
-        fitted = {"prompt_": None} if "weights_" in state else {}
-        return state | {"prompt": None} | fitted
 
     def _fitted(self) -> Self:
         """It also works without `fit`, as a fitted copy."""

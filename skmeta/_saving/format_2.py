@@ -1,58 +1,88 @@
-"""From states of format 2 to states of format 3."""
+"""Upgrades from states of format 2 to states of format 3.
+
+Format 2 kept fingerprints of training rows, from which rows with few values can be worked out.
+They are dropped wherever loading can reach them.
+"""
 
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from skmeta._compose.steps import leaves
-from skmeta._runtime.versioned import State
+from skmeta._saving.records import NAME_KEY, State, map_records, record
 
-# The fingerprints of rows go, since those can be enumerated from them. A link is now the family's.
-_DROPPED = {"_memories", "_held_out", "_adapted_on", "likelihood", "link"}
+_FINGERPRINTS = ("_memories", "_held_out", "_adapted_on")
+_NOW_IN_THE_FAMILY = ("likelihood", "link")
 _RENAMED = {"_own_targets": "_own_family", "targets": "family", "order_by": "shuffle_by"}
 
 
-def upgraded(state: State) -> State:
-    if "likelihood" in state:  # a learner, with three records where it now has a family
-        family, link = state["targets"], state.get("link", {})
-        if family["_record"] == "numbers":
-            variance = state["likelihood"]["variance"]
-            widenings = link.get("noise_variance", variance) / variance, link.get("widening", 1.0)
-            family = family | {"_record": "gaussian", "variance": variance, "widenings": widenings}
-            family["by_majority"] = True
-        state = state | {"targets": family}
-        if "caution" in link:
-            state["blind_link"] = {
-                "_record": "one_hot",
-                "scale": link["scale"],
-                "averaging": link["caution"],
-            }
+def drop_fingerprints(transformer: Any) -> None:
+    """Remove those that format 2 left on scikit-learn's transformers. Pass only our own copy."""
+    getattr(transformer, "__dict__", {}).pop("_skmeta_fitted_on", None)
+    if isinstance(transformer, FrozenEstimator):
+        drop_fingerprints(transformer.estimator)
+    elif isinstance(transformer, Pipeline):
+        for _, step in transformer.steps:
+            drop_fingerprints(step)
+    elif hasattr(transformer, "transformer_"):  # a `TaskWise`
+        drop_fingerprints(transformer.transformer_)
+
+
+def _renamed(state: State) -> State:
     return {
-        _RENAMED.get(name, name): upgraded(value)
-        if type(value) is dict and "_record" in value
-        else value
+        _RENAMED.get(name, name): value
         for name, value in state.items()
-        if name not in _DROPPED
+        if name not in _FINGERPRINTS + _NOW_IN_THE_FAMILY
     }
 
 
-def wiped(step: Any) -> Any:
-    """Format 2 also left them on scikit-learn's transformers. `step` must be our own copy."""
-    for _, each in leaves([("", step)]):
-        getattr(each, "__dict__", {}).pop("_skmeta_fitted_on", None)
-    return step
+def _record(old: State) -> State:
+    """A learner had three records, its targets, likelihood and link, where it now has a family."""
+    if "likelihood" not in old:
+        return _renamed(old)
+    learner = dict(old)
+    link = learner.get("link", {})
+    if learner["targets"][NAME_KEY] == "numbers":
+        variance = learner["likelihood"]["variance"]
+        noise_widening = link.get("noise_variance", variance) / variance
+        learner["targets"] = learner["targets"] | record(
+            "gaussian",
+            variance=variance,
+            widenings=(noise_widening, link.get("widening", 1.0)),
+            by_majority=True,
+        )
+    if "caution" in link:
+        learner["blind_link"] = record("one_hot", scale=link["scale"], averaging=link["caution"])
+    return _renamed(learner)
 
 
-def upgraded_encoder(state: State) -> State:
-    """It had scikit-learn's imputer and one-hot encoder, which also held values without a code."""
-    imputer, one_hot = state.pop("imputer_"), state.pop("one_hot_")
+def _estimator(state: State) -> State:
+    return {name: map_records(_record, value) for name, value in _renamed(state).items()}
+
+
+def _prior(state: State) -> State:
+    return {"format_version": 2} | _estimator(state)
+
+
+def _taskwise(state: State) -> State:
+    """Its only private attributes were fingerprints."""
+    return {name: value for name, value in state.items() if not name.startswith("_")}
+
+
+def _table_encoder(state: State) -> State:
+    """It had scikit-learn's imputer and one-hot encoder, which also listed the rarest values."""
+    if "numeric_" not in state:  # it was not fitted
+        return state
+    state = dict(state)
+    imputer = state.pop("imputer_")
+    one_hot = state.pop("one_hot_")
     categories = []
     for place, values in enumerate(one_hot.categories_ if one_hot else ()):
         rare = one_hot.infrequent_categories_[place]
-        levels = values.tolist() if rare is None else values[~np.isin(values, rare)].tolist()
+        levels = values if rare is None else values[~np.isin(values, rare)]
         categories.append(
-            {"levels": levels, "n_one_hot": len(levels), "has_other": rare is not None}
+            {"levels": levels.tolist(), "n_one_hot": len(levels), "has_other": rare is not None}
         )
     return state | {
         "names_": list(state.get("feature_names_in_", range(state["n_features_in_"]))),
@@ -67,20 +97,34 @@ def upgraded_encoder(state: State) -> State:
     }
 
 
-def upgraded_grouped(state: State, owner: str) -> State:
-    """Its fitted attributes are now one snapshot."""
-    if "_history" not in state:
+def _grouped(state: State) -> State:
+    """Its fitted attributes become one snapshot. It kept only encoded rows, and no raw ones."""
+    if "_history" not in state:  # it was not fitted
         return state
-    if isinstance(estimator := state.pop("estimator_"), Pipeline):
-        wiped(estimator)
+    state = dict(state)
+    estimator = state.pop("estimator_")
+    if isinstance(estimator, Pipeline):  # and so our own copy, as a frozen one is not
+        drop_fingerprints(estimator)
     has_names = "feature_names_in_" in state
     names = tuple(state.pop("feature_names_in_", range(state.pop("n_features_in_"))))
+    certificate = state.pop("certificate_")
+    no_weights_or_offsets = (None, None)
     snapshot = {
-        "owner": owner,
+        "owner": "GroupedClassifier" if certificate.n_classes else "GroupedRegressor",
         "layout": state.pop("_layout") | {"names": names, "has_names": has_names},
         "server": (estimator,),
-        "store": [(*segment, None, None) for segment in state.pop("_history")],  # weights, offsets
+        "store": [(*segment, *no_weights_or_offsets) for segment in state.pop("_history")],
         "n_tasks": state.pop("n_tasks_"),
-        "certificate": state.pop("certificate_"),
+        "certificate": certificate,
     }
-    return {name: v for name, v in state.items() if name[0] != "_"} | {"_snapshot": snapshot}
+    parameters = {name: value for name, value in state.items() if not name.startswith("_")}
+    return parameters | {"_snapshot": snapshot}
+
+
+UPGRADES = {
+    "estimator": _estimator,
+    "grouped": _grouped,
+    "prior": _prior,
+    "table_encoder": _table_encoder,
+    "taskwise": _taskwise,
+}

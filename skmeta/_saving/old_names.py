@@ -1,60 +1,69 @@
-"""The private names in files of formats 1 and 2. Later files name only public ones."""
+"""The private modules that files of formats 1 and 2 name. Later files name only public classes.
+
+Pickle imports a class by its module's name, so each of those modules is put into `sys.modules`,
+with today's classes in it. This is the only way to open such a file with a plain `joblib.load`.
+"""
 
 import sys
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
-from skmeta._certificates.record import Certificate
-from skmeta._compose.taskwise import TaskWise
-from skmeta._estimators.classifiers import PACBayesClassifier, PACBayesMetaClassifier
-from skmeta._estimators.prior import MetaPrior
-from skmeta._estimators.regressors import PACBayesMetaRegressor, PACBayesRegressor
-from skmeta._grouped.encoder import TableEncoder
-from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
-from skmeta.nn import Adapter, ExportedNetwork
-
 
 class _Shell:
-    """Unpickling fills it with the fields of a private class, which `format_1` then reads."""
+    """Unpickling fills it with the attributes of a private class, which `format_1` then reads."""
 
 
 class _Tasks(list):
+    """A list of tasks that also held fingerprints. It is saved again as a plain list."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
 
-_OLD_NAMES: dict[str, dict[str, Any]] = {
-    "_certificates.record": {"Certificate": Certificate},
-    "_classifier": {"PACBayesClassifier": PACBayesClassifier},
-    "_compose": {"TaskWise": TaskWise},
-    "_engine.adapted": {
-        "FixedWeights": _Shell,
-        "RandomWeights": _Shell,
-        "_Standalone": ExportedNetwork,
+# For each old module: its classes that are public today, and their paths in the package.
+_PUBLIC = {
+    "_certificates.record": {"Certificate": "Certificate"},
+    "_classifier": {"PACBayesClassifier": "PACBayesClassifier"},
+    "_compose": {"TaskWise": "TaskWise"},
+    "_engine.adapted": {"_Standalone": "nn.ExportedNetwork"},
+    "_grouped.encoder": {"TableEncoder": "TableEncoder"},
+    "_grouped.estimators": {
+        "GroupedClassifier": "GroupedClassifier",
+        "GroupedRegressor": "GroupedRegressor",
     },
+    "_meta_classifier": {"PACBayesMetaClassifier": "PACBayesMetaClassifier"},
+    "_meta_regressor": {"PACBayesMetaRegressor": "PACBayesMetaRegressor"},
+    "_network.adapter": {"Adapter": "nn.Adapter"},
+    "_regressor": {"PACBayesRegressor": "PACBayesRegressor"},
+    "_taskwise": {"TaskWise": "TaskWise"},
+}
+
+# And those that are gone, with what stands in for them.
+_GONE: dict[str, dict[str, Any]] = {
+    "_engine.adapted": {"FixedWeights": _Shell, "RandomWeights": _Shell},
     "_engine.blueprint": {"Blueprint": _Shell, "_Slot": _Shell},
     "_engine.calibration": {"Temperatures": _Shell},
     "_engine.learner": {"Recipe": _Shell},
     "_engine.stored": {"StoredLearner": _Shell},
-    "_grouped.encoder": {"TableEncoder": TableEncoder},
-    "_grouped.estimators": {
-        "GroupedClassifier": GroupedClassifier,
-        "GroupedRegressor": GroupedRegressor,
-    },
-    "_meta_classifier": {"PACBayesMetaClassifier": PACBayesMetaClassifier},
-    "_meta_regressor": {"PACBayesMetaRegressor": PACBayesMetaRegressor},
-    "_network.adapter": {"Adapter": Adapter},
-    "_prior": {"_open": lambda format_version: object.__new__(MetaPrior)},
-    "_regressor": {"PACBayesRegressor": PACBayesRegressor},
     "_tasks.forms": {"FittedOnTasks": _Tasks},
     "_tasks.scaling": {"Scaling": _Shell},
-    "_taskwise": {"TaskWise": TaskWise},
 }
 
 
-def install() -> None:
+def install(package: ModuleType) -> None:
     """Make each old module importable. Those of `bounds` and `nn` have not moved."""
-    for module, names in _OLD_NAMES.items():
-        for path in (f"skmeta.{module.partition('.')[0]}", f"skmeta.{module}"):
-            sys.modules.setdefault(path, ModuleType(path))
-        vars(sys.modules[path]).update(names)
+    for module, paths in _PUBLIC.items():
+        _define(module, {name: attrgetter(path)(package) for name, path in paths.items()})
+    for module, stand_ins in _GONE.items():
+        _define(module, stand_ins)
+    # A prior was opened by a function, which checked the format.
+    _define("_prior", {"_open": lambda format_version: object.__new__(package.MetaPrior)})
+
+
+def _define(module: str, names: dict[str, Any]) -> None:
+    """Add the names to a module of skmeta. It is made first, unless one by that name is in use."""
+    folder = module.partition(".")[0]
+    for path in (f"skmeta.{folder}", f"skmeta.{module}"):
+        sys.modules.setdefault(path, ModuleType(path))
+    vars(sys.modules[f"skmeta.{module}"]).update(names)

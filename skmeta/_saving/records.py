@@ -1,93 +1,64 @@
-"""Private dataclasses as dicts of arrays, numbers, text and public objects.
+"""Private dataclasses as *records*: dicts of arrays, numbers, text and public objects.
 
-The names in `RECORDS` and the names of those classes' fields are the saved format. The classes
-can move freely. A new field needs a default that keeps older files behaving as they did.
+A file names a record by a short name, and never by its class, so the class can move or be renamed.
+The short names and the names of the fields are the saved format. A new field needs a default that
+keeps older files behaving as they did. A field with ``metadata={"is_saved": False}`` is left out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
-from types import MappingProxyType
 from typing import Any
 
-from skmeta._certificates.coverage import Bin, Coverage
-from skmeta._certificates.forecast import CertifyDefaults
-from skmeta._certificates.seen.own_rows import OwnRows
-from skmeta._certificates.seen.training_rows import TrainingRows
-from skmeta._certificates.thresholds import Counts, HeldOutCounts
-from skmeta._compose.stage import Stage
-from skmeta._data.scaling import Scaling
-from skmeta._families import FAMILIES
-from skmeta._families.base import Shrinkage
-from skmeta._families.links import OneHot
-from skmeta._learners.all_layers.constants import DescentConstants
-from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
-from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
-from skmeta._learners.gaussians import StoredPrior
-from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.predictors import LinearPosterior
-from skmeta._learners.settings import AdaptSettings
-from skmeta._network.blueprint import Blueprint
-from skmeta._network.stored import StoredNetwork
-from skmeta._runtime.versioned import State
-from skmeta._saving import format_1, format_2, format_3
+State = dict[str, Any]  # what a public object pickles as
 
-RECORDS = MappingProxyType(
-    {
-        **FAMILIES,
-        "adapt_settings": AdaptSettings,
-        "all_layers_learner": AllLayersLearner,
-        "bin": Bin,
-        "counts": Counts,
-        "coverage": Coverage,
-        "held_out_counts": HeldOutCounts,
-        "blueprint": Blueprint,
-        "certify_defaults": CertifyDefaults,
-        "descent_constants": DescentConstants,
-        "fixed_weights": FixedWeights,
-        "last_layer_learner": LastLayerLearner,
-        "linear_posterior": LinearPosterior,
-        "network": StoredNetwork,
-        "one_hot": OneHot,
-        "own_rows": OwnRows,
-        "prior": StoredPrior,
-        "random_weights": RandomWeights,
-        "scaling": Scaling,
-        "shrinkage": Shrinkage,
-        "stage": Stage,
-        "temperatures": Temperatures,
-        "training_rows": TrainingRows,
-    }
-)
-_NAMES = {kind: name for name, kind in RECORDS.items()}
-_KEY = "_record"
+NAME_KEY = "_record"
 
 
-def to_plain(value: Any) -> Any:
+def record(name: str, **values: Any) -> State:
+    """A record with this short name and these fields."""
+    return {NAME_KEY: name, **values}
+
+
+def is_record(value: Any) -> bool:
+    return type(value) is dict and NAME_KEY in value
+
+
+def map_records(change: Callable[[State], State], value: Any) -> Any:
+    """`value` with `change` applied to every record in it, the innermost first."""
     if type(value) is tuple:
-        return tuple(map(to_plain, value))
-    if type(value) not in _NAMES:
+        return tuple(map_records(change, part) for part in value)
+    if not is_record(value):
         return value
-    names = (field.name for field in fields(value) if field.metadata.get("is_saved", True))
-    values = {name: to_plain(getattr(value, name)) for name in names}
-    return {_KEY: _NAMES[type(value)], **values}
+    return change({name: map_records(change, part) for name, part in value.items()})
 
 
-def from_plain(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(map(from_plain, value))
-    if type(value) is not dict or _KEY not in value:
-        return value
-    values = {name: from_plain(part) for name, part in value.items() if name != _KEY}
-    return RECORDS[value[_KEY]](**values)
+class Records:
+    """Turns dataclasses into records and back. `classes` has each class under its short name."""
 
+    def __init__(self, classes: Mapping[str, type]) -> None:
+        self.classes = dict(classes)
+        self._names = {kind: name for name, kind in classes.items()}
 
-def saved(attributes: Mapping[str, Any]) -> State:
-    return {name: to_plain(value) for name, value in attributes.items()}
+    def to_plain(self, value: Any) -> Any:
+        """One of the dataclasses, or a tuple of them, as records. Any other value as it is."""
+        if type(value) is tuple:
+            return tuple(map(self.to_plain, value))
+        if type(value) not in self._names:
+            return value
+        saved = (field.name for field in fields(value) if field.metadata.get("is_saved", True))
+        values = {name: self.to_plain(getattr(value, name)) for name in saved}
+        return {NAME_KEY: self._names[type(value)], **values}
 
+    def from_plain(self, value: Any) -> Any:
+        """The inverse of `to_plain`."""
+        return map_records(self._instance, value)
 
-def loaded(state: State, version: int) -> State:
-    """From the state of a prior or an estimator, of any format."""
-    state = format_1.upgraded(state) if version < 2 else state
-    state = format_2.upgraded(state) if version < 3 else state
-    state = format_3.upgraded(state) if version < 4 else state
-    return {name: from_plain(value) for name, value in state.items()}
+    def _instance(self, plain: State) -> Any:
+        values = dict(plain)
+        return self.classes[values.pop(NAME_KEY)](**values)
+
+    def to_state(self, attributes: Mapping[str, Any]) -> State:
+        return {name: self.to_plain(value) for name, value in attributes.items()}
+
+    def from_state(self, state: State) -> dict[str, Any]:
+        return {name: self.from_plain(value) for name, value in state.items()}

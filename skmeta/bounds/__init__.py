@@ -4,7 +4,7 @@ Equation and theorem numbers are those of Rezazadeh, "A General framework for PA
 Bounds for Meta-Learning".
 """
 
-from skmeta._runtime.versioned import publish
+from skmeta._saving.versioned import publish
 from skmeta.bounds._base import Bound, Terms
 from skmeta.bounds._betting import BettingBound
 from skmeta.bounds._combinators import JointBound, TwoStepBound

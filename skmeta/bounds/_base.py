@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from skmeta._runtime.sklearn_private import Interval, validate_params
-from skmeta._runtime.versioned import VersionedEstimator
+from skmeta._saving.versioned import VersionedEstimator
 from skmeta.bounds._binary_kl import kl_inverse
 from skmeta.bounds._comparators import Comparator, KLComparator
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from skmeta._runtime.sklearn_private import Interval, StrOptions
-from skmeta._runtime.versioned import VersionedEstimator
+from skmeta._saving.versioned import VersionedEstimator
 from skmeta.bounds._binary_kl import kl_inverse, log_xi
 
 

@@ -1,6 +1,6 @@
 """The default network and the paper's. Any other `torch.nn.Module` works as well."""
 
-from skmeta._runtime.versioned import publish
+from skmeta._saving.versioned import publish
 from skmeta.nn._adapter import Adapter as Adapter  # saved files name it
 from skmeta.nn._averaged import AveragedLinear
 from skmeta.nn._exported import ExportedNetwork

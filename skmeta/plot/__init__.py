@@ -5,7 +5,7 @@ takes a pipeline or a search. A display keeps its axes in ``ax_`` and its figure
 ``figure_``.
 """
 
-from skmeta._runtime.versioned import publish
+from skmeta._saving.versioned import publish
 from skmeta.plot._certificates import (
     BoundComparisonDisplay,
     CertificateDisplay,

@@ -86,7 +86,7 @@ def test_one_that_an_earlier_release_saved_says_that_it_may_be_too_low(monkeypat
     c = fitted().certify(X, X["a"] > 0)
     assert pickle.loads(pickle.dumps(c)) == c
     with monkeypatch.context() as patch:
-        patch.setattr("skmeta._runtime.versioned.FORMAT_VERSION", 3)
+        patch.setattr("skmeta._saving.versioned.FORMAT_VERSION", 3)
         file = pickle.dumps(c)
     assert "It may be too low. Certify again." in words(pickle.loads(file))
 

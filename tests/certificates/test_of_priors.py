@@ -135,7 +135,7 @@ def test_a_meta_learner_of_an_older_format_has_it_if_its_bound_certified(monkeyp
     meta = last("kl", certificate_bound="kl").fit(TASKS)
     del meta.training_bound_certificate_
     with monkeypatch.context() as patch:
-        patch.setattr("skmeta._runtime.versioned.FORMAT_VERSION", 3)
+        patch.setattr("skmeta._saving.versioned.FORMAT_VERSION", 3)
         same = pickle.dumps(meta)
         meta.certificate_ = replace(meta.certificate_, formula="BettingBound()")
         other = pickle.dumps(meta)

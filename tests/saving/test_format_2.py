@@ -64,7 +64,7 @@ def test_a_prior_knows_the_format_that_it_came_from(meta):
 def test_a_newer_format_is_a_clear_error(meta, monkeypatch):
     objects = meta, meta.prior_, meta.certificate_, quick(), KLBound(), TaskWise(StandardScaler())
     with monkeypatch.context() as patch:
-        patch.setattr("skmeta._runtime.versioned.FORMAT_VERSION", 5)
+        patch.setattr("skmeta._saving.versioned.FORMAT_VERSION", 5)
         files = [pickle.dumps(each) for each in objects]
     files.append(files[1].replace(b"KLBound", b"NewName"))
     for file in files:

@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import BaseEstimator, clone
 
 import skmeta
-from skmeta._saving.records import RECORDS
+from skmeta._prior.records import RECORDS
 from tests.helpers import DATA, words
 from tests.saving.answers import answers
 
@@ -46,6 +46,6 @@ def test_certificates_keep_every_field():
 
 def test_there_is_a_file_for_every_estimator_and_every_record():
     content = pickle.dumps([joblib.load(path)["saved"] for path in PATHS])
-    classes = [name for name in skmeta.__all__ if hasattr(getattr(skmeta, name), "_state")]
-    missing = {name for name in [*classes, *RECORDS] if name.encode() not in content}
+    classes = [name for name in skmeta.__all__ if hasattr(getattr(skmeta, name), "_to_state")]
+    missing = {name for name in [*classes, *RECORDS.classes] if name.encode() not in content}
     assert not missing

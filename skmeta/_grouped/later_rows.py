@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from skmeta._grouped.store import RowStore
 
 from skmeta._certificates.screening import TestRows, copies_in, screen_test_rows
 from skmeta._certificates.seen.design import is_asked_again
 from skmeta._certificates.seen.own_rows import Matches, find_stored
 from skmeta._certificates.seen.rows import Offered
 from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._grouped.store import RowStore
 
 
 def screen_later_rows(

@@ -6,16 +6,16 @@ import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
-from skmeta._grouped.effects import N_FOLDS
-from skmeta._grouped.encoder import Context, TableEncoder, Training
-from skmeta._grouped.serving import Server, raw_of
-from skmeta._grouped.table import Layout, Table, TaskRuns
 
 from skmeta._compose.callers import Front, Surroundings
 from skmeta._compose.walk import walk
 from skmeta._data import splits
 from skmeta._data.forms import part_of_table
 from skmeta._estimators.meta import BaseMetaLearner, OneTable
+from skmeta._grouped.effects import N_FOLDS
+from skmeta._grouped.encoder import Context, TableEncoder, Training
+from skmeta._grouped.serving import Server, raw_of
+from skmeta._grouped.table import Layout, Table, TaskRuns
 from skmeta._network.encoding import each_row_once
 from skmeta._runtime.hashing import owners, positions
 from skmeta._runtime.seeds import Stream, derive, root_seed

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
+
+from skmeta._data.rounding import shareable
+from skmeta._grouped import pooled
 from skmeta._grouped.categories import Categories
 from skmeta._grouped.cells import as_numbers, distinct, plain
 from skmeta._grouped.effects import NEW, Labelled, as_targets
 from skmeta._grouped.frame import Frame, as_table, find
 from skmeta._grouped.kinds import kind_of
-
-from skmeta._data.rounding import shareable
-from skmeta._grouped import pooled
-from skmeta._runtime.versioned import State, VersionedEstimator
-from skmeta._saving import format_2
+from skmeta._saving.records import State
+from skmeta._saving.versioned import VersionedEstimator
 
 _MANY_ROWS, _NOTABLE_SHARE = 10, 0.05  # of one new value in a batch
 
@@ -43,6 +43,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     Its output has the numbers, marks for their missing values, the categories, the parents of
     nested ids, and the answers of any pooled models. A column that never varied is not read.
     """
+
+    _saved_as = "table_encoder"
 
     names_: list[Any]
     has_names_: bool
@@ -215,7 +217,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         n_pooled = max(self.n_pooled_classes_ - 1, 1) if self.pooled_ else 0
         return np.array((found or ["zero"]) + [f"pooled{i}" for i in range(n_pooled)], dtype=object)
 
-    def _state(self) -> State:
+    def _to_state(self) -> State:
         def plain_data(each: Categories) -> State:
             return {field.name: getattr(each, field.name) for field in fields(each)}
 
@@ -227,10 +229,9 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             "parents_": parents,
         }
 
-    def _attributes(self, state: State, version: int) -> State:
+    def _from_state(self, state: State) -> State:
         if "numeric_" not in state:
             return state
-        state = format_2.upgraded_encoder(state) if version < 3 else state
         parents = {place: Categories(**each) for place, each in state["parents_"].items()}
         categories = [Categories(**each) for each in state["categories_"]]
         return state | {"categories_": categories, "parents_": parents}

@@ -5,11 +5,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from skmeta._grouped.later_rows import screen_later_rows
-from skmeta._grouped.serving import raw_of
-from skmeta._grouped.snapshot import Snapshot
-from skmeta._grouped.table import Table, TaskRuns
-from skmeta._grouped.training import Split
 
 from skmeta._certificates import late_labels
 from skmeta._certificates.coverage import Coverage, bins_for
@@ -22,6 +17,11 @@ from skmeta._certificates.seen.rows import Hashed, Offered, cell_numbers, with_r
 from skmeta._certificates.thresholds import Counts, HeldOutCounts
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
+from skmeta._grouped.later_rows import screen_later_rows
+from skmeta._grouped.serving import raw_of
+from skmeta._grouped.snapshot import Snapshot
+from skmeta._grouped.table import Table, TaskRuns
+from skmeta._grouped.training import Split
 from skmeta._runtime.seeds import Stream, derive
 
 _MOST_OTHERS = 48  # training tasks, on which the search for a threshold is planned

@@ -5,11 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from skmeta._grouped.ids import warn_of_other_spellings
-from skmeta._grouped.ledger import Batch, Ledger
-from skmeta._grouped.serving import Server
-from skmeta._grouped.store import RowStore, Segment
-from skmeta._grouped.table import Layout, Table, TaskRuns
 
 from skmeta._certificates.coverage import Coverage
 from skmeta._certificates.record import Certificate
@@ -18,9 +13,14 @@ from skmeta._compose.callers import Surroundings
 from skmeta._data.rows import Rows
 from skmeta._estimators.diagnostics import warn_of_targets
 from skmeta._families.base import Family
+from skmeta._grouped.ids import warn_of_other_spellings
+from skmeta._grouped.ledger import Batch, Ledger
+from skmeta._grouped.serving import Server
+from skmeta._grouped.store import RowStore, Segment
+from skmeta._grouped.table import Layout, Table, TaskRuns
+from skmeta._prior.records import RECORDS
 from skmeta._runtime.hashing import runs
-from skmeta._runtime.versioned import State
-from skmeta._saving.records import from_plain, to_plain
+from skmeta._saving.records import State
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +140,8 @@ class Snapshot:
             "server": (server.estimator, server.encoder, server.keys, server.folds),
             "store": self.store.packed(),
             "ledger": self.ledger and self.ledger.packed(),
-            "coverage": to_plain(self.coverage),
-            "counts": to_plain(self.counts),
+            "coverage": RECORDS.to_plain(self.coverage),
+            "counts": RECORDS.to_plain(self.counts),
             "outside": self.outside._asdict(),
         }
 
@@ -154,4 +154,6 @@ class Snapshot:
             "ledger": lambda batches: batches and Ledger.unpacked(batches),
             "outside": lambda fields: Surroundings(**fields),
         }
-        return cls(**{name: readers.get(name, from_plain)(value) for name, value in state.items()})
+        return cls(
+            **{name: readers.get(name, RECORDS.from_plain)(value) for name, value in state.items()}
+        )

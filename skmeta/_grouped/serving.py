@@ -11,12 +11,6 @@ import numpy as np
 import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from skmeta._grouped.effects import NEW
-from skmeta._grouped.encoder import Context, TableEncoder
-from skmeta._grouped.frame import Frame, find
-from skmeta._grouped.solved import Solved
-from skmeta._grouped.store import RowStore
-from skmeta._grouped.table import Table, TaskRuns
 from tqdm.auto import tqdm
 
 from skmeta._certificates.seen.rows import cell_numbers, raw_cells
@@ -26,6 +20,12 @@ from skmeta._data.forms import naming, part_of_table
 from skmeta._data.rows import Rows
 from skmeta._estimators.functions import unwrap
 from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._grouped.effects import NEW
+from skmeta._grouped.encoder import Context, TableEncoder
+from skmeta._grouped.frame import Frame, find
+from skmeta._grouped.solved import Solved
+from skmeta._grouped.store import RowStore
+from skmeta._grouped.table import Table, TaskRuns
 from skmeta._learners.base import Keep
 from skmeta._runtime.memory import require_memory
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from skmeta._grouped.cells import distinct
 from skmeta._grouped.store import merged_by_size
 from skmeta._grouped.table import Table

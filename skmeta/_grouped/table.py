@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from skmeta._grouped.cells import as_numbers, parsed, plain
 from skmeta._grouped.frame import (
     Frame,
@@ -19,7 +20,6 @@ from skmeta._grouped.frame import (
     names_of,
 )
 from skmeta._grouped.ids import Ids, id_form, padded_widths
-
 from skmeta._runtime.hashing import runs
 from skmeta._runtime.sklearn_private import check_sample_weight, safe_indexing
 

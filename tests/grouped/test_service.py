@@ -16,6 +16,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 from skorch.callbacks import Callback
+
+from skmeta import GroupedClassifier, GroupedRegressor, certify
+from skmeta._grouped import solved
+from skmeta._learners.last_layer.learner import LastLayerSolver
+from skmeta.datasets import make_linear_tasks
 from tests.estimators.grouped.test_grouped import (
     FRESH,
     FRESH_Y,
@@ -29,11 +34,6 @@ from tests.estimators.grouped.test_grouped import (
     same,
     y,
 )
-
-from skmeta import GroupedClassifier, GroupedRegressor, certify
-from skmeta._grouped import solved
-from skmeta._learners.last_layer.learner import LastLayerSolver
-from skmeta.datasets import make_linear_tasks
 from tests.helpers import long_table, quick, quick_regressor
 
 BOTH = pd.concat([X, FRESH]), np.append(y, FRESH_Y)

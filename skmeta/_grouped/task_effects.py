@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from skmeta._data.rows import Rows
 from skmeta._grouped.cells import as_numbers, distinct, plain
 from skmeta._grouped.frame import Frame
 from skmeta._grouped.ids import Ids
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
-
-from skmeta._data.rows import Rows
 
 _N_REFERENCES, _SAMPLE, _MOST_VALUES = 16, 4096, 12
 _ROWS_AT_ONCE = 2**17

@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from skmeta._grouped.certifying import Given, Lineage, later_rows
-from skmeta._grouped.snapshot import Snapshot
-from skmeta._grouped.table import Table
 
 from skmeta._certificates.coverage import ScoreLimits
 from skmeta._certificates.options import Claim
 from skmeta._certificates.record import Certificate, spendable, voided
 from skmeta._certificates.thresholds import MOST_CLASSES, Counts, Search
 from skmeta._certificates.unseen_rows import blank_for
+from skmeta._grouped.certifying import Given, Lineage, later_rows
+from skmeta._grouped.snapshot import Snapshot
+from skmeta._grouped.table import Table
 
 _OLD = "the model was saved by a release that kept no scores of its held-out tasks. Fit it again."
 

@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
+
+from skmeta._certificates.of_fit import too_few_tasks
+from skmeta._certificates.record import Certificate, voided, warn_if_vacuous
+from skmeta._compose.callers import Surroundings
+from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._estimators.preprocessing import cells_around
 from skmeta._grouped.certifying import Given, Lineage, as_one_task, with_certificates
 from skmeta._grouped.frame import as_table
 from skmeta._grouped.ledger import Batch, Ledger
@@ -14,12 +20,6 @@ from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.store import RowStore, Segment
 from skmeta._grouped.table import Layout, Table, TaskRuns
 from skmeta._grouped.training import Split, fit_server
-
-from skmeta._certificates.of_fit import too_few_tasks
-from skmeta._certificates.record import Certificate, voided, warn_if_vacuous
-from skmeta._compose.callers import Surroundings
-from skmeta._estimators.meta import BaseMetaLearner
-from skmeta._estimators.preprocessing import cells_around
 from skmeta._runtime.kept import keeping_embeddings
 from skmeta._runtime.seeds import root_seed
 

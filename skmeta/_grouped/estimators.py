@@ -6,8 +6,6 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.frozen import FrozenEstimator
-from skmeta._grouped.base import COVERAGE_CONSTRAINTS, SHARE, BaseGrouped
-from skmeta._grouped.certifying import Given
 
 from skmeta._certificates import coverage
 from skmeta._certificates.record import Certificate
@@ -15,6 +13,8 @@ from skmeta._certificates.thresholds import Search
 from skmeta._estimators.classifiers import PACBayesMetaClassifier
 from skmeta._estimators.regressors import FAMILY, PACBayesMetaRegressor, answers
 from skmeta._grouped import decisions
+from skmeta._grouped.base import COVERAGE_CONSTRAINTS, SHARE, BaseGrouped
+from skmeta._grouped.certifying import Given
 from skmeta._runtime.sklearn_private import validate_params
 
 

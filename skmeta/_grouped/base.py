@@ -17,11 +17,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from skmeta._grouped.certifying import Given, Lineage
-from skmeta._grouped.fitting import Recipe
-from skmeta._grouped.frame import make_table
-from skmeta._grouped.snapshot import Snapshot
-from skmeta._grouped.task_effects import task_effects
 
 from skmeta._certificates.coverage import ScoreLimits
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions, Claim
@@ -36,9 +31,14 @@ from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.preprocessing import refuse_without_steps
 from skmeta._families.base import Family
 from skmeta._grouped import certifying, decisions
+from skmeta._grouped.certifying import Given, Lineage
+from skmeta._grouped.fitting import Recipe
+from skmeta._grouped.frame import make_table
+from skmeta._grouped.snapshot import Snapshot
+from skmeta._grouped.task_effects import task_effects
 from skmeta._runtime.sklearn_private import HasMethods, Interval, StrOptions, validate_params
-from skmeta._runtime.versioned import State, VersionedEstimator
-from skmeta._saving import format_2
+from skmeta._saving.records import State
+from skmeta._saving.versioned import VersionedEstimator
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
@@ -60,6 +60,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     exposure: Any = None
     _snapshot: Snapshot
 
+    _saved_as = "grouped"
     _parameter_constraints: ClassVar[dict] = {
         "estimator": [BaseMetaLearner, Pipeline, FrozenEstimator, None],
         "groups": [str, Integral, list, tuple],
@@ -107,13 +108,12 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return "_snapshot" in vars(self)
 
-    def _state(self) -> State:
+    def _to_state(self) -> State:
         state = dict(vars(self))
         state.pop("_own_writers", None)
         return state | ({"_snapshot": state["_snapshot"].packed()} if "_snapshot" in state else {})
 
-    def _attributes(self, state: State, version: int) -> State:
-        state = format_2.upgraded_grouped(state, type(self).__name__) if version < 3 else state
+    def _from_state(self, state: State) -> State:
         return state | (
             {"_snapshot": Snapshot.unpacked(state["_snapshot"])} if "_snapshot" in state else {}
         )

@@ -6,6 +6,7 @@ import warnings
 from typing import Any, Literal
 
 import numpy as np
+
 from skmeta._grouped.cells import distinct, has_digit, parsed
 
 _NEARLY_A_NUMBER = re.compile(r"\s*[-+<>]?[$€£]?\d[\d,.' ]*\s*[%€+]?\s*")

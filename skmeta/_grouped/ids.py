@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from skmeta._grouped.cells import as_dates, distinct, plain
 from skmeta._grouped.frame import Frame
-
 from skmeta._runtime.hashing import mix
 
 _DATE = np.uint64(0xDA7E << 48)

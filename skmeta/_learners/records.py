@@ -1,0 +1,36 @@
+"""The dataclasses that a saved learner or adapted model is made of, under their saved names.
+
+`_saving.records` says how they are saved. A new learner lists its dataclasses here.
+"""
+
+from skmeta._data.scaling import Scaling
+from skmeta._families import FAMILIES
+from skmeta._families.base import Shrinkage
+from skmeta._families.links import OneHot
+from skmeta._learners.all_layers.constants import DescentConstants
+from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
+from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
+from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.last_layer.predictors import LinearPosterior
+from skmeta._learners.settings import AdaptSettings
+from skmeta._network.blueprint import Blueprint
+from skmeta._network.stored import StoredNetwork
+
+LEARNER_RECORDS: dict[str, type] = {
+    **FAMILIES,
+    "adapt_settings": AdaptSettings,
+    "all_layers_learner": AllLayersLearner,
+    "blueprint": Blueprint,
+    "descent_constants": DescentConstants,
+    "fixed_weights": FixedWeights,
+    "last_layer_learner": LastLayerLearner,
+    "linear_posterior": LinearPosterior,
+    "network": StoredNetwork,
+    "one_hot": OneHot,
+    "prior": StoredPrior,
+    "random_weights": RandomWeights,
+    "scaling": Scaling,
+    "shrinkage": Shrinkage,
+    "temperatures": Temperatures,
+}

@@ -1,0 +1,24 @@
+"""Every dataclass that a saved prior or estimator may hold, under its saved name."""
+
+from skmeta._certificates.coverage import Bin, Coverage
+from skmeta._certificates.forecast import CertifyDefaults
+from skmeta._certificates.seen.own_rows import OwnRows
+from skmeta._certificates.seen.training_rows import TrainingRows
+from skmeta._certificates.thresholds import Counts, HeldOutCounts
+from skmeta._compose.stage import Stage
+from skmeta._learners.records import LEARNER_RECORDS
+from skmeta._saving.records import Records
+
+RECORDS = Records(
+    {
+        **LEARNER_RECORDS,
+        "bin": Bin,
+        "certify_defaults": CertifyDefaults,
+        "counts": Counts,
+        "coverage": Coverage,
+        "held_out_counts": HeldOutCounts,
+        "own_rows": OwnRows,
+        "stage": Stage,
+        "training_rows": TrainingRows,
+    }
+)
