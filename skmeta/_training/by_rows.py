@@ -14,8 +14,8 @@ from skmeta._data.rounding import on_grid
 from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
+from skmeta._learners.optimizer import Adam
 from skmeta._learners.rows import combined
-from skmeta._runtime.adam import Adam
 from skmeta._runtime.device import CPU, to_device, zeros
 from skmeta._runtime.seeds import generator, normal
 from skmeta.nn import Pooled

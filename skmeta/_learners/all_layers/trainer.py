@@ -17,9 +17,9 @@ from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.all_layers.noise import TrainingNoise
 from skmeta._learners.gaussians import Prior
+from skmeta._learners.optimizer import Adam
 from skmeta._learners.trainer import Trainer
 from skmeta._learners.validation import fit_shrinkage
-from skmeta._runtime.adam import Adam
 from skmeta._runtime.cuda_graph import GraphedStep
 from skmeta._runtime.device import to_device, zeros
 from skmeta._runtime.seeds import Stream, derive

@@ -18,11 +18,11 @@ from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.newton import Problem
 from skmeta._learners.last_layer.sites import find_sites, regression
+from skmeta._learners.optimizer import Adam
 from skmeta._learners.sizing import JobSize, LastLayerJobSize
 from skmeta._learners.trainer import Trainer
 from skmeta._learners.validation import FEWEST_ROWS, fit_shrinkage, targets_of, validation_episodes
 from skmeta._network.blueprint import Blueprint
-from skmeta._runtime.adam import Adam
 from skmeta._runtime.cuda_graph import GraphedStep
 from skmeta._runtime.device import to_numpy, zeros
 from skmeta._runtime.feed import Feed
