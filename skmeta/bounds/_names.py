@@ -42,10 +42,5 @@ def make_bound(bound: Bound | str | None) -> Bound:
 def check_bound(bound: Bound | str | None) -> Bound:
     """A new, valid strategy from what a user gave as `bound`."""
     strategy = make_bound(bound)
-    if type(strategy).evaluate is not Bound.evaluate:
-        raise ValueError(
-            f"{type(strategy).__name__} overrides evaluate, which training and certificates do not "
-            "call. Override formula(terms) instead, which they and evaluate all use."
-        )
     strategy._check()
     return strategy

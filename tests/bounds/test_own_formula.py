@@ -55,17 +55,6 @@ def test_training_follows_it(tasks):
     assert fearful < plain / 2
 
 
-def test_overriding_evaluate_is_refused(meta, tasks, fresh):
-    class Other(KLBound):
-        def evaluate(self, *args, **kwargs):
-            return 1.0
-
-    with pytest.raises(ValueError, match=r"Other overrides evaluate.*formula"):
-        quick(Other()).fit(tasks)
-    with pytest.raises(ValueError, match=r"Other overrides evaluate.*formula"):
-        meta.certify(fresh, bound=Other())
-
-
 def test_a_formula_that_beats_coin_flips_certifies_nothing(meta, fresh):
     class Wishful(Bound):
         def formula(self, terms):
