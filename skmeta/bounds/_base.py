@@ -1,10 +1,20 @@
-"""What every bound takes, and what it returns."""
+"""`Bound`, the base class of all bounds, and `Terms`, the numbers that a bound is a function of.
+
+A bound never sees a network or a row. It has three callers:
+
+- training calls `Bound.formula` and differentiates it, to find how much the KL should weigh;
+- a certificate calls `Bound._certify`, which allows for Monte-Carlo error and then calls `formula`;
+- users call `Bound.evaluate` on numbers of their own.
+
+The paper's bounds have two levels. The *task level* goes from the rows of the observed tasks to
+those tasks' true risks. The *environment level* goes from there to the risk on a new task.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +26,18 @@ from skmeta._saving.versioned import VersionedEstimator
 from skmeta.bounds._binary_kl import kl_inverse
 from skmeta.bounds._comparators import Comparator, KLComparator
 
+# The values that a parameter `delta` may take, as a constraint for scikit-learn's validation.
 DELTA = Interval(Real, 0, 1, closed="neither")
-_MONTE_CARLO_SHARE = 0.1  # of delta
-_COUNTLESS = 1e9
+# The part of delta that is spent on estimating the risks. It is small because more draws of the
+# weights are cheap, while more rows and tasks are not to be had.
+_MONTE_CARLO_SHARE = 0.1
+# With this many times the tasks, a formula is as good as at its limit for infinitely many.
+_MANY_MORE_TASKS = 1e9
+
+
+def float64_tensor(values: Any) -> Tensor:
+    """Copy numbers into the kind of tensor that all bounds work on: float64, on the CPU."""
+    return torch.tensor(values, dtype=torch.float64, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -30,7 +49,7 @@ class Terms:
     risks, kls, sizes : Tensor of shape (n_measured,)
         Each task's empirical risk, its posterior's KL from the prior in nats, and its rows.
     hyper_kl : Tensor
-        The price in nats of having learned the prior on these tasks.
+        The KL of the hyper-posterior from the hyper-prior, in nats. It is 0 for a fixed prior.
     n_tasks : Tensor
         The number of tasks. In training and in forecasts, the vectors hold only a sample of them.
     delta : float
@@ -56,28 +75,36 @@ class Terms:
     delta: float
     training: bool = False
     prior_is_fixed: bool = False
+    # For each task, whether the prior may have seen it. Only `BettingBound` sets and reads this.
     _suspects: ArrayLike = False
 
     @classmethod
     def of(
         cls, risks: ArrayLike, kls: ArrayLike, sizes: ArrayLike, hyper_kl: float, delta: float
     ) -> "Terms":
-        """Check measured numbers and wrap them."""
-        e, k, m = (np.array(part, dtype=np.float64, ndmin=1) for part in (risks, kls, sizes))
-        if not (e.ndim == 1 and e.size and e.shape == k.shape == m.shape):
+        """Check measured numbers, with one value for each task, and wrap them."""
+        risks = np.array(risks, dtype=np.float64, ndmin=1)
+        kls = np.array(kls, dtype=np.float64, ndmin=1)
+        sizes = np.array(sizes, dtype=np.float64, ndmin=1)
+        if not (risks.ndim == 1 and risks.size and risks.shape == kls.shape == sizes.shape):
             raise ValueError(
                 "risks, kls and sizes need one value per task, and at least one task; "
-                f"their shapes are {e.shape}, {k.shape} and {m.shape}."
+                f"their shapes are {risks.shape}, {kls.shape} and {sizes.shape}."
             )
-        if not np.all((e >= 0) & (e <= 1)):
+        if not np.all((risks >= 0) & (risks <= 1)):
             raise ValueError("risks must lie in [0, 1]: the bounds hold for such losses only.")
-        if not np.all(np.isfinite(k) & (k >= 0)):
+        if not np.all(np.isfinite(kls) & (kls >= 0)):
             raise ValueError("kls must be finite and not negative.")
-        if not np.all(np.isfinite(m) & (m >= 1) & (m == np.floor(m))):
+        if not np.all(np.isfinite(sizes) & (sizes >= 1) & (sizes == np.floor(sizes))):
             raise ValueError("sizes must be whole numbers of rows, at least 1.")
-        parts = (e, k, m, hyper_kl, len(e))
-        e_, k_, m_, h, n = (torch.tensor(part, dtype=torch.float64, device="cpu") for part in parts)
-        return cls(e_, k_, m_, h, n, float(delta))
+        return cls(
+            risks=float64_tensor(risks),
+            kls=float64_tensor(kls),
+            sizes=float64_tensor(sizes),
+            hyper_kl=float64_tensor(hyper_kl),
+            n_tasks=float64_tensor(len(risks)),
+            delta=float(delta),
+        )
 
     @property
     def common_size(self) -> Tensor:
@@ -89,23 +116,26 @@ class Terms:
         return 1 / (1 / self.sizes).mean() if self.training else self.sizes.min()
 
     def invert(self, comparator: Comparator, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
-        return (comparator.surrogate if self.training else comparator.invert)(risk, budget, n)
+        """Call the comparator's `invert`, or in training its `surrogate`, which has a gradient."""
+        if self.training:
+            return comparator.surrogate(risk, budget, n)
+        return comparator.invert(risk, budget, n)
 
 
 class Levels(NamedTuple):
-    """Upper bounds on the mean true risk of the observed tasks, and on that of new tasks."""
+    """What a bound proves at each of its two levels."""
 
-    observed: Tensor
-    transfer: Tensor
+    observed: Tensor  # an upper bound on the mean true risk of the observed tasks
+    transfer: Tensor  # an upper bound on the expected risk of a new task: the bound's value
 
 
 class Certified(NamedTuple):
-    """`Levels` from estimated risks, what estimating cost, and the events that share delta."""
+    """A bound's value from estimated risks, with the parts that a certificate prints."""
 
-    monte_carlo: float
-    observed: float
-    transfer: float
-    events: dict[str, float]
+    monte_carlo: float  # what was added because the risks are estimates
+    observed: float  # as in `Levels`
+    transfer: float  # as in `Levels`
+    events: dict[str, float]  # the name of each event that may fail, and its share of delta
 
 
 class Bound(VersionedEstimator, ABC):
@@ -134,6 +164,7 @@ class Bound(VersionedEstimator, ABC):
     """
 
     _parameter_constraints: ClassVar[dict] = {}
+    # Whether the bound holds only for tasks that the prior has not seen.
     _needs_fixed_prior: ClassVar[bool] = False
 
     @abstractmethod
@@ -201,11 +232,18 @@ class Bound(VersionedEstimator, ABC):
 
     @property
     def _is_users(self) -> bool:
-        """Whether a user wrote the formula, so that nothing is known of its parts."""
+        """Whether a subclass wrote `formula` itself, so that nothing is known of its parts.
+
+        Such a formula is treated as a black box, even in a subclass of a named bound: whatever the
+        parent says of its levels, its events or its use of the risks may have become untrue.
+        """
         return type(self).formula is not LevelledBound.formula
 
     def _comparators(self) -> tuple[Comparator, Comparator]:
-        """Those of the environment level and of the task level, which `adapt` minimises."""
+        """Return the comparators of the environment level and of the task level.
+
+        The second also sets how much the KL weighs when a single task adapts.
+        """
         return KLComparator(), KLComparator()
 
     @property
@@ -215,57 +253,85 @@ class Bound(VersionedEstimator, ABC):
 
     @property
     def _tighter(self) -> str | None:
-        """A strategy that is likely to certify less."""
-        return None if all(each._is_exact_kl for each in self._comparators()) else "KLBound()"
+        """The bound that a certificate suggests as likely to be lower, if there is one."""
+        if all(comparator._is_exact_kl for comparator in self._comparators()):
+            return None
+        return "KLBound()"
 
     def _against(self, terms: Terms, suspects: np.ndarray) -> Terms:
-        """Terms in which the marked tasks, which may have been seen, can only raise the bound."""
-        return replace(
-            terms, risks=terms.risks.masked_fill(torch.tensor(suspects, device="cpu"), 1)
-        )
+        """Return terms in which tasks that the prior may have seen can only raise the bound.
+
+        `suspects` is a boolean mask over the tasks. Each suspect gets the largest risk.
+        """
+        is_suspect = torch.tensor(suspects, device="cpu")
+        return replace(terms, risks=terms.risks.masked_fill(is_suspect, 1))
 
     def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
-        """The formula, for risks that were each estimated from `n_draws` of the weights."""
-        if np.isinf(n_draws).all():  # the risks are exact
-            return Certified(0.0, *self._split(terms), self._events(terms))
-        delta_mc, draws = (
-            _MONTE_CARLO_SHARE * terms.delta,
-            torch.tensor(n_draws, device="cpu").double(),
+        """Compute the bound from risks that are Monte-Carlo estimates.
+
+        `n_draws` has, for each task, the number of independent draws of the weights behind its
+        risk, or infinity if the risk is exact. A part of delta buys upper limits on the exact
+        risks, and the formula gets those limits and the rest of delta.
+        """
+        if np.isinf(n_draws).all():
+            observed, transfer = self._split(terms)
+            return Certified(0.0, observed, transfer, events=self._events(terms))
+
+        monte_carlo_delta = _MONTE_CARLO_SHARE * terms.delta
+        risk_limits = self._risk_limits(terms, float64_tensor(n_draws), monte_carlo_delta)
+        safe_terms = replace(terms, risks=risk_limits, delta=terms.delta - monte_carlo_delta)
+        observed, transfer = self._split(safe_terms)
+        return Certified(
+            monte_carlo=float(risk_limits.mean() - terms.risks.mean()),
+            observed=observed,
+            transfer=transfer,
+            events={"Monte Carlo": monte_carlo_delta} | self._events(safe_terms),
         )
+
+    def _risk_limits(self, terms: Terms, n_draws: Tensor, delta: float) -> Tensor:
+        """Return Chernoff's upper limits on the exact risks, which fail with chance `delta`."""
         if self._is_users or self._needs_each_risk:
-            safe = kl_inverse(terms.risks, (terms.n_tasks / delta_mc).log() / draws)
-        else:
-            budget = -math.log(delta_mc) / (terms.n_tasks * draws.min())
-            safe = kl_inverse(terms.risks.mean(), budget).expand_as(terms.risks)
-        rest = replace(terms, risks=safe, delta=terms.delta - delta_mc)
-        events = {"Monte Carlo": delta_mc} | self._events(rest)
-        return Certified(float(safe.mean() - terms.risks.mean()), *self._split(rest), events)
+            # A union over the N tasks: e_i <= klinv(estimate_i, ln(N / delta) / draws_i).
+            return kl_inverse(terms.risks, (terms.n_tasks / delta).log() / n_draws)
+        # One limit on the mean is tighter: e <= klinv(estimate, ln(1 / delta) / (N min draws_i)).
+        budget = -math.log(delta) / (terms.n_tasks * n_draws.min())
+        return kl_inverse(terms.risks.mean(), budget).expand_as(terms.risks)
 
     def _split(self, terms: Terms) -> tuple[float, float]:
-        """The part of the bound that more tasks would not remove, and the whole bound."""
+        """Return the part of the bound that more tasks would not remove, and the whole bound.
+
+        For a formula whose levels are unknown, the first stands in for `Levels.observed`. It only
+        says how a certificate divides its value into terms, and does not change that value.
+        """
         value = float(self.formula(terms))
-        countless = float(self.formula(replace(terms, n_tasks=_COUNTLESS * terms.n_tasks)))
-        return min(max(float(terms.risks.mean()), countless), value), value
+        many_tasks = replace(terms, n_tasks=_MANY_MORE_TASKS * terms.n_tasks)
+        value_at_many_tasks = float(self.formula(many_tasks))
+        mean_risk = float(terms.risks.mean())
+        return min(max(mean_risk, value_at_many_tasks), value), value
 
     def _events(self, terms: Terms) -> dict[str, float]:
-        return {"the formula": terms.delta} if self._is_users else self._delta_shares(terms)
+        """Return the shares of delta that a certificate reports for the formula."""
+        if self._is_users:
+            return {"the formula": terms.delta}
+        return self._delta_shares(terms)
 
     def _delta_shares(self, terms: Terms) -> dict[str, float]:
-        """The events among which the formula divides delta."""
+        """Return the events among which the formula divides delta, each with its share."""
         return {"both levels": terms.delta}
 
 
 class LevelledBound(Bound):
-    """A bound of this package. It bounds the observed tasks first, and from those the new ones."""
+    """A bound that can say what it proves at each level. Subclasses write `_levels`."""
 
     def formula(self, terms: Terms) -> Tensor:
         return self._levels(terms).transfer
 
     @abstractmethod
-    def _levels(self, terms: Terms) -> Levels: ...
+    def _levels(self, terms: Terms) -> Levels:
+        """Bound the true risk of the observed tasks, and from there that of a new task."""
 
     def _split(self, terms: Terms) -> tuple[float, float]:
         if self._is_users:
             return super()._split(terms)
-        observed, transfer = self._levels(terms)
-        return float(observed), float(transfer)
+        levels = self._levels(terms)
+        return float(levels.observed), float(levels.transfer)

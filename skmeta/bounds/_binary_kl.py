@@ -1,4 +1,9 @@
-"""The KL divergence between two coins, its inverse and its exponential moment."""
+"""The KL divergence between two coins, its inverses and its exponential moment.
+
+kl(q, p) = q ln(q / p) + (1 - q) ln((1 - q) / (1 - p)), for a measured rate q and a true rate p.
+Most limits in the package have the form "kl(q, p) <= budget, so p <= kl_inverse(q, budget)". The
+comparators, the Monte-Carlo step and the certificates' limits all take that step here.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,59 +14,79 @@ from numpy.typing import ArrayLike
 from scipy.special import gammaincc, xlog1py
 from torch import Tensor
 
-_BISECTIONS = 60  # enough to exhaust float64 on [0, 1]
-_NEWTON_STEPS = 12  # enough for `kl_inverse_below` to agree with those
+# Enough halvings to exhaust float64 on [0, 1].
+_BISECTIONS = 60
+# Enough for `kl_inverse_below` to agree with a bisection.
+_NEWTON_STEPS = 12
+# From this n on, `log_xi` takes a series, because the exact form loses digits to cancellation.
 _SERIES_FROM = 10_000
 
 
 def binary_kl(q: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """kl(q, p), written with log1p so that it stays accurate when p is close to q."""
+    """Compute kl(q, p), in a form that stays accurate when p is close to q."""
     gap = p - q
+    # A term whose weight is 0 vanishes. Any other divisor than 0 keeps it from being NaN.
+    heads_divisor = np.where(q == 0, 1, q)
+    tails_divisor = np.where(q == 1, 1, 1 - q)
+    # kl = -q ln(1 + gap / q) - (1 - q) ln(1 - gap / (1 - q))
     with np.errstate(all="ignore"):
-        return -xlog1py(q, gap / (q + (q == 0))) - xlog1py(1 - q, -gap / (1 - q + (q == 1)))
+        return -xlog1py(q, gap / heads_divisor) - xlog1py(1 - q, -gap / tails_divisor)
 
 
 def bisect(
     is_past: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
-    """The point where the monotone `is_past` turns true, approached from the side of `high`."""
+    """Find, for each entry, the point between `low` and `high` where `is_past` turns true.
+
+    `is_past` must be monotone. The result is the upper end of the last interval, which is the safe
+    side for an upper limit.
+    """
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        past = is_past(middle)
-        low, high = np.where(past, low, middle), np.where(past, middle, high)
+        middle_is_past = is_past(middle)
+        low = np.where(middle_is_past, low, middle)
+        high = np.where(middle_is_past, middle, high)
     return high
 
 
 def kl_inverse(q: ArrayLike, budget: ArrayLike) -> Tensor:
-    """The largest p with kl(q, p) <= budget, rounded up. It has no gradient."""
-    parts = (
-        torch.as_tensor(each, dtype=torch.float64, device="cpu").numpy(force=True)
-        for each in (q, budget)
-    )
-    rates, nats = np.broadcast_arrays(np.minimum(next(parts), 1), next(parts))
-    return torch.tensor(
-        bisect(lambda p: binary_kl(rates, p) > nats, rates, np.ones_like(rates)), device="cpu"
-    )
+    """Find the largest p with kl(q, p) <= budget, rounded up. The result has no gradient."""
+    rates, budgets = np.broadcast_arrays(np.minimum(_as_array(q), 1), _as_array(budget))
+    limits = bisect(lambda p: binary_kl(rates, p) > budgets, low=rates, high=np.ones_like(rates))
+    return torch.tensor(limits, device="cpu")
+
+
+def _as_array(values: ArrayLike) -> np.ndarray:
+    """Convert numbers to float64, also from a tensor that requires a gradient."""
+    return torch.as_tensor(values, dtype=torch.float64, device="cpu").numpy(force=True)
 
 
 def kl_inverse_below(p: np.ndarray, budget: float) -> np.ndarray:
-    """The smallest q with kl(q, p) <= budget, for 0 < p < 1, to within rounding either way.
+    """Find the smallest q with kl(q, p) <= budget, for 0 < p < 1.
 
-    kl is convex in q, and at least (p - q)^2 / 2p, so Newton's steps rise to it from there.
+    The result may be rounded either way, so it suits choosing a bet's stake, but not a limit.
     """
+    # At q = 0 the derivative is infinite, so stay just above it.
     floor = p * 2.0**-_BISECTIONS
+    # kl(q, p) >= (p - q)^2 / 2p for q < p, so this start is below the solution. As kl is convex in
+    # q, Newton's steps rise from there without overshooting.
     q = np.maximum(p - np.sqrt(2 * p * budget), floor)
     for _ in range(_NEWTON_STEPS):
-        slope = np.log1p((p - q) / (q * (1 - p)))
-        q = np.maximum(q + (binary_kl(q, p) - budget) / slope, floor)
+        # -d kl / dq = ln(p (1 - q) / (q (1 - p)))
+        negative_derivative = np.log1p((p - q) / (q * (1 - p)))
+        q = np.maximum(q + (binary_kl(q, p) - budget) / negative_derivative, floor)
     return q
 
 
 def log_xi(n: Tensor) -> Tensor:
-    """ln xi(n), where xi(n) = e^n Gamma(n + 1, n) / n^n bounds E exp(n kl) (Maurer 2004)."""
-    tail = torch.as_tensor(gammaincc(n.numpy() + 1, n.numpy()), device="cpu")
-    exact = n + torch.lgamma(n + 1) + tail.log() - n * n.log()
-    # The exact form cancels badly for large n. The series' next term is negative,
-    # so stopping here errs upwards.
+    """Compute ln xi(n), where xi(n) bounds E exp(n kl(q, p)) for a mean q of n losses.
+
+    The bound is Maurer's (2004).
+    """
+    # xi(n) = e^n Gamma(n + 1, n) / n^n, and scipy has Gamma(n + 1, n) / Gamma(n + 1).
+    gamma_ratio = torch.as_tensor(gammaincc(n.numpy() + 1, n.numpy()), device="cpu")
+    exact = n + torch.lgamma(n + 1) + gamma_ratio.log() - n * n.log()
+    # xi(n) = sqrt(pi n / 2) + 2/3 + sqrt(pi / 2n) / 12 - ...
+    # The next term is negative, so stopping here errs upwards, which is the safe side.
     series = (math.pi * n / 2).sqrt() + 2 / 3 + (math.pi / (2 * n)).sqrt() / 12
     return torch.where(n < _SERIES_FROM, exact, series.log())

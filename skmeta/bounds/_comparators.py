@@ -1,4 +1,10 @@
-"""Comparators: the paper's functions F, which compare a true risk with a measured one."""
+"""Comparators: the paper's functions F, which compare a true risk with a measured one.
+
+A PAC-Bayes theorem says that, with high probability, F(true, measured; n) is at most a *budget*:
+the KL, plus ln(1 / delta), plus ln E exp(F). A comparator supplies that last term, and solves the
+inequality for the true risk. `_combinators` makes a bound from two of them, one for the rows of a
+task and one for the tasks. Lemma numbers are those of the paper that the package follows.
+"""
 
 from abc import ABC, abstractmethod
 from numbers import Real
@@ -53,6 +59,7 @@ class Comparator(VersionedEstimator, ABC):
 
     @property
     def _is_exact_kl(self) -> bool:
+        """Whether this is kl without a relaxation. Otherwise a certificate suggests `KLBound`."""
         return False
 
     @abstractmethod
@@ -109,14 +116,17 @@ class SquaredComparator(Comparator):
         self.tight = tight
 
     def _strength(self, n: Tensor) -> Tensor:
+        """Return the factor s for `n` samples."""
         return 1 - 1 / n if self.strength is None else torch.full_like(n, self.strength)
 
     def _rate(self, n: Tensor) -> Tensor:
-        """F is (true - measured)^2 divided by this."""
+        """Return 1 / (2 s n), so that F = (true - measured)^2 / rate."""
         return 1 / (2 * self._strength(n) * n)
 
     def log_moment(self, n: Tensor) -> Tensor:
-        return -torch.log1p(-self._strength(n)) * (0.5 if self.tight else 1.0)
+        # E exp(F) <= (1 - s)^-power, by Lemma F.3 or F.2.
+        power = 0.5 if self.tight else 1.0
+        return -torch.log1p(-self._strength(n)) * power
 
     def invert(self, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
         return risk + (budget * self._rate(n)).sqrt()
@@ -147,9 +157,11 @@ class LinearComparator(Comparator):
         self.lam = lam
 
     def _lam(self, n: Tensor) -> Tensor:
+        # (B + lam^2 / 8n) / lam is least at lam = sqrt(8 B n), or about 5 sqrt(n) for B = 3.
         return 5 * n.sqrt() if self.lam is None else torch.full_like(n, self.lam)
 
     def log_moment(self, n: Tensor) -> Tensor:
+        # Hoeffding's lemma: ln E exp(F) <= lam^2 / 8n.
         return self._lam(n) ** 2 / (8 * n)
 
     def invert(self, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
@@ -159,6 +171,7 @@ class LinearComparator(Comparator):
 class CatoniComparator(Comparator):
     """F = n D_gamma(measured, true) with gamma = -1/lam, the comparator of fast rates.
 
+    Written out, F = -n [measured / lam + ln(1 - true + true exp(-1 / lam))].
     Its moment is at most 1 (Lemma F.6), and it is inverted by Lemma F.7.
 
     Parameters
@@ -247,7 +260,7 @@ class KLComparator(Comparator):
         return self.surrogate(risk, budget, n)
 
     def surrogate(self, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
-        x = budget / n
+        x = budget / n  # as in the formulas of the class's docstring
         match self.relaxation:
             case "pinsker":
                 return risk + (x / 2).sqrt()
@@ -255,5 +268,5 @@ class KLComparator(Comparator):
                 return risk + (2 * risk * x).sqrt() + 2 * x
             case "lambda":
                 return (risk + x / self.lam) / (1 - self.lam / 2)
-            case _:
+            case _:  # "quadratic", which also stands in for the exact inverse
                 return ((risk + x / 2).sqrt() + (x / 2).sqrt()) ** 2

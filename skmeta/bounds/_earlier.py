@@ -1,4 +1,10 @@
-"""The earlier bounds that the paper recovers in its Tables 1 and 2."""
+"""The bounds of earlier authors, which the paper recovers in its Tables 1 and 2.
+
+They are here to be compared with those of `_paper`. Most classes only pick two comparators, for
+the environment level and the task level in that order, and `TwoStep` makes the formula of them.
+``tight=False`` keeps the looser moments that are printed. docs/bounds.md has every formula
+written out, and says where it departs from the printed one.
+"""
 
 import math
 from numbers import Real
@@ -9,7 +15,8 @@ from skmeta.bounds._base import LevelledBound, Levels, Terms
 from skmeta.bounds._combinators import TwoStep
 from skmeta.bounds._comparators import Comparator, KLComparator, LinearComparator, SquaredComparator
 
-_LAMBDA = [Interval(Real, 0, 2, closed="neither")]
+# The "lambda" relaxation of kl divides by lam and by 1 - lam / 2.
+_LAM_CONSTRAINT = [Interval(Real, 0, 2, closed="neither")]
 
 
 class MLAPBound(TwoStep):
@@ -56,14 +63,21 @@ class PACOHBound(LevelledBound):
         return LinearComparator(self.lam), LinearComparator(self.beta)
 
     def _levels(self, terms: Terms) -> Levels:
-        # Linear comparators can be negative, which Joint forbids; but they simply add up.
+        # Linear comparators can be negative, which `Joint` forbids. But they simply add up:
+        #     R <= e + (1/lam + 1/(N beta)) (H + ln(1/delta)) + K/beta + lam/8N + (beta/8) avg 1/M_i
+        # for N tasks of M_i rows, with the mean risk e, the mean KL K and the hyper-KL H.
         environment, task = self._comparators()
-        n_tasks, size = terms.n_tasks, 1 / (1 / terms.sizes).mean()
-        nats = terms.hyper_kl - math.log(terms.delta)
-        budget = nats / n_tasks + terms.kls.mean() + task.log_moment(size)
-        observed = task.invert(terms.risks.mean(), budget, size)
-        budget = nats + environment.log_moment(n_tasks)
-        return Levels(observed, environment.invert(observed, budget, n_tasks))
+        shared_nats = terms.hyper_kl - math.log(terms.delta)
+
+        harmonic_size = 1 / (1 / terms.sizes).mean()
+        task_budget = (
+            shared_nats / terms.n_tasks + terms.kls.mean() + task.log_moment(harmonic_size)
+        )
+        observed = task.invert(terms.risks.mean(), task_budget, harmonic_size)
+
+        environment_budget = shared_nats + environment.log_moment(terms.n_tasks)
+        transfer = environment.invert(observed, environment_budget, terms.n_tasks)
+        return Levels(observed, transfer)
 
 
 class LiuKLBound(TwoStep):
@@ -95,27 +109,29 @@ class LiuLambdaBound(TwoStep):
     0.39
     """
 
-    _parameter_constraints: ClassVar[dict] = {"lam": _LAMBDA}
+    _parameter_constraints: ClassVar[dict] = {"lam": _LAM_CONSTRAINT}
 
     def __init__(self, lam: float = 1.0) -> None:
         self.lam = lam
 
     def _comparators(self) -> tuple[Comparator, Comparator]:
-        return SquaredComparator(tight=False), KLComparator("lambda", self.lam, tight=False)
+        return SquaredComparator(tight=False), KLComparator("lambda", lam=self.lam, tight=False)
 
 
 class _Guan(TwoStep):
     """Guan et al. (2022): kl at both levels, with Pinsker's inequality for the environment."""
 
+    # How the task level relaxes kl, which is all that the three bounds differ in.
     _relaxation: ClassVar[str]
+    # Only `GuanLambdaBound` has this as a parameter. The other relaxations do not read it.
     lam = 1.0
-    _parameter_constraints: ClassVar[dict] = {"lam": _LAMBDA, "pooled": ["boolean"]}
+    _parameter_constraints: ClassVar[dict] = {"lam": _LAM_CONSTRAINT, "pooled": ["boolean"]}
 
     def __init__(self, pooled: bool = False) -> None:
         self.pooled = pooled
 
     def _comparators(self) -> tuple[Comparator, Comparator]:
-        task = KLComparator(self._relaxation, self.lam, tight=False)
+        task = KLComparator(self._relaxation, lam=self.lam, tight=False)
         return KLComparator("pinsker", tight=False), task
 
 
@@ -125,7 +141,7 @@ class GuanClassicBound(_Guan):
     Parameters
     ----------
     pooled : bool, default=False
-        As in `TwoStepBound`.
+        Treat the rows of all tasks as one sample, as in `TwoStepBound`.
 
     Examples
     --------
@@ -143,7 +159,7 @@ class GuanQuadraticBound(_Guan):
     Parameters
     ----------
     pooled : bool, default=False
-        As in `TwoStepBound`.
+        Treat the rows of all tasks as one sample, as in `TwoStepBound`.
 
     Examples
     --------
@@ -163,7 +179,7 @@ class GuanLambdaBound(_Guan):
     lam : float in (0, 2), default=1.0
         The weight of the empirical risk against the KL.
     pooled : bool, default=False
-        As in `TwoStepBound`.
+        Treat the rows of all tasks as one sample, as in `TwoStepBound`.
 
     Examples
     --------

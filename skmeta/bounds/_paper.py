@@ -1,4 +1,9 @@
-"""The bounds that the paper introduces, and the tightest member of their framework."""
+"""The bounds that the paper introduces, and `KLBound`, the tightest member of its framework.
+
+Each class only picks two comparators, for the environment level and the task level in that order.
+Its base class from `_combinators` makes the formula of them. docs/bounds.md has every formula
+written out, and `_names` gives each bound its short name.
+"""
 
 from numbers import Integral, Real
 from typing import ClassVar
@@ -41,7 +46,7 @@ class FastRateBound(TwoStep):
     """The fast-rate bound, Theorem 5.1 (19).
 
     The lambdas must be fixed before seeing the data; the paper's minimum over them is
-    unproved. None takes that minimum at a level and pays ln xi(n) nats for it.
+    unproved. None takes that minimum at a level and adds the kl comparator's moment for it.
 
     Parameters
     ----------
@@ -67,20 +72,23 @@ class FastRateBound(TwoStep):
         self.lam_task = lam_task
 
     def _comparators(self) -> tuple[Comparator, Comparator]:
-        environment, task = (
-            KLComparator("quadratic") if lam is None else CatoniComparator(lam)
-            for lam in (self.lam_env, self.lam_task)
-        )
-        return environment, task
+        return _fast_rate_comparator(self.lam_env), _fast_rate_comparator(self.lam_task)
 
-    def _average(self, task: Comparator, terms: Terms, budgets: Tensor) -> Tensor:
-        # (19) has one lambda for all tasks, so it averages first and inverts once.
-        per_row = (budgets / terms.sizes).mean()
-        return terms.invert(task, terms.risks.mean(), per_row, torch.ones_like(per_row))
+    def _bound_mean_of_tasks(self, task: Comparator, terms: Terms, budgets: Tensor) -> Tensor:
+        # (19) has one lambda for all tasks, so it averages first and inverts once. Both of its
+        # comparators read the budget only as budget / n, so a budget per row goes with n = 1.
+        budget_per_row = (budgets / terms.sizes).mean()
+        one = torch.ones_like(budget_per_row)
+        return terms.invert(task, terms.risks.mean(), budget_per_row, n=one)
 
     @property
     def _needs_each_risk(self) -> bool:
         return False
+
+
+def _fast_rate_comparator(lam: float | None) -> Comparator:
+    """Return one level of (19). Its minimum over lambda is the quadratic relaxation of kl."""
+    return KLComparator("quadratic") if lam is None else CatoniComparator(lam)
 
 
 class ClassicBound(Joint):
@@ -114,13 +122,14 @@ class ClassicBound(Joint):
 
 
 class _PowerComparator(SquaredComparator):
-    """F = 2 (n - n^(1/2k)) (true - measured)^2."""
+    """The comparator of Theorem E.1: F = 2 (n - n^(1/2k)) (true - measured)^2."""
 
     def __init__(self, k: int) -> None:
         super().__init__()
         self.k = k
 
     def _strength(self, n: Tensor) -> Tensor:
+        # s n = n - n^(1/2k)
         return 1 - n ** (1 / (2 * self.k) - 1)
 
 
@@ -163,4 +172,6 @@ class LogFreeBound(Joint):
     """
 
     def _comparators(self) -> tuple[Comparator, Comparator]:
-        return SquaredComparator(0.5, tight=False), SquaredComparator(0.5, tight=False)
+        # A strength that does not depend on n has a moment that does not either.
+        comparator = SquaredComparator(strength=0.5, tight=False)
+        return comparator, comparator

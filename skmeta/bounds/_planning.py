@@ -1,17 +1,25 @@
-"""How much data a wanted certificate takes."""
+"""How many tasks or rows a wanted certificate takes, for users who plan a study.
+
+Both functions assume that all tasks have the same risk, KL and size, and search for the smallest
+count at which the bound's formula is low enough. Nothing is trained.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
 
 from skmeta._runtime.sklearn_private import Interval, validate_params
-from skmeta.bounds._base import DELTA, Bound, Terms
+from skmeta.bounds._base import DELTA, Bound, Terms, float64_tensor
 from skmeta.bounds._names import check_bound
 
-_LARGEST = 10**9
+# A target that this many tasks or rows do not reach is called out of reach.
+_LARGEST_COUNT = 10**9
+# The counts that are tried before bisecting. Each is about a fifth above the one before.
+_N_COARSE_COUNTS = 120
+
 _CONSTRAINTS = {
     "target": [Interval(Real, 0, 1, closed="neither")],
     "risk": [Interval(Real, 0, 1, closed="both")],
@@ -66,8 +74,10 @@ def required_tasks(
     >>> required_tasks("kl", 0.2, n_rows=100, risk=0.05, kl=1.0)
     137
     """
-    value = _formula(check_bound(bound), risk, kl, hyper_kl, delta)
-    return _smallest(lambda n_tasks: value(n_tasks, n_rows), target, "tasks", "rows")
+    plan = _Plan(check_bound(bound), risk=risk, kl=kl, hyper_kl=hyper_kl, delta=delta)
+    return _smallest_count(
+        lambda n_tasks: plan.value(n_tasks, n_rows), target, counted="tasks", fixed="rows"
+    )
 
 
 @validate_params(_CONSTRAINTS, prefer_skip_nested_validation=False)
@@ -114,32 +124,47 @@ def required_rows(
     Traceback (most recent call last):
     ValueError: No number of rows brings this bound to 0.2: the best is 0.628. ...
     """
-    value = _formula(check_bound(bound), risk, kl, hyper_kl, delta)
-    return _smallest(lambda n_rows: value(n_tasks, n_rows), target, "rows", "tasks")
+    plan = _Plan(check_bound(bound), risk=risk, kl=kl, hyper_kl=hyper_kl, delta=delta)
+    return _smallest_count(
+        lambda n_rows: plan.value(n_tasks, n_rows), target, counted="rows", fixed="tasks"
+    )
 
 
-def _formula(
-    bound: Bound, risk: float, kl: float, hyper_kl: float, delta: float
-) -> Callable[[int, int], float]:
-    def value(n_tasks: int, n_rows: int) -> float:
-        one_task = Terms.of(risk, kl, n_rows, hyper_kl, delta)
-        return float(bound.formula(replace(one_task, n_tasks=one_task.n_tasks * n_tasks)))
+@dataclass(frozen=True)
+class _Plan:
+    """A bound, with all the terms that the user assumes except for the counts."""
 
-    return value
+    bound: Bound
+    risk: float
+    kl: float
+    hyper_kl: float
+    delta: float
+
+    def value(self, n_tasks: int, n_rows: int) -> float:
+        """Compute the bound for `n_tasks` equal tasks, of which one stands for all."""
+        one_task = Terms.of(self.risk, self.kl, n_rows, hyper_kl=self.hyper_kl, delta=self.delta)
+        all_tasks = replace(one_task, n_tasks=float64_tensor(n_tasks))
+        return float(self.bound.formula(all_tasks))
 
 
-def _smallest(value: Callable[[int], float], target: float, sought: str, other: str) -> int:
+def _smallest_count(
+    bound_at: Callable[[int], float], target: float, *, counted: str, fixed: str
+) -> int:
+    """Find the smallest count with ``bound_at(count) <= target``.
+
+    `counted` and `fixed` are words for the error: what is being counted, and what is not.
+    """
     # A union over tasks makes some bounds rise again, so walk up before bisecting.
-    too_few, best = 0, np.inf
-    for enough in np.unique(np.geomspace(1, _LARGEST, 120).astype(int)).tolist():
-        best = min(best, value(enough))
-        if best <= target:
-            break
-        too_few = enough
-    else:
-        raise ValueError(
-            f"No number of {sought} brings this bound to {target}: the best is {best:.3f}. "
-            f"It takes more {other}, a smaller risk or KL, or another bound."
-        )
-    counts = range(too_few + 1, enough + 1)
-    return counts[bisect_left(counts, True, key=lambda count: value(count) <= target)]
+    coarse_counts = np.unique(np.geomspace(1, _LARGEST_COUNT, _N_COARSE_COUNTS).astype(int))
+    too_few = 0
+    lowest_value = np.inf
+    for count in coarse_counts.tolist():
+        lowest_value = min(lowest_value, bound_at(count))
+        if lowest_value <= target:
+            candidates = range(too_few + 1, count + 1)
+            return candidates[bisect_left(candidates, True, key=lambda n: bound_at(n) <= target)]
+        too_few = count
+    raise ValueError(
+        f"No number of {counted} brings this bound to {target}: the best is {lowest_value:.3f}. "
+        f"It takes more {fixed}, a smaller risk or KL, or another bound."
+    )
