@@ -1,33 +1,44 @@
-"""Short names for the bounds."""
+"""The short names of the bounds, and how a user's ``bound=`` argument becomes a `Bound`.
 
+Estimators, scorers and displays call `check_bound` on that argument. A new bound takes one line in
+the table below, from which the package's `__init__` also exports its class.
+"""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
 from types import MappingProxyType
 
 from sklearn.base import clone
 
-from skmeta.bounds import _betting, _earlier, _paper
 from skmeta.bounds._base import Bound
 
-NAMED_BOUNDS = MappingProxyType(
-    {
-        "kl": _paper.KLBound,
-        "betting": _betting.BettingBound,
-        "classic": _paper.ClassicBound,
-        "fast_rate": _paper.FastRateBound,
-        "power": _paper.PowerBound,
-        "log_free": _paper.LogFreeBound,
-        "mlap": _earlier.MLAPBound,
-        "pacoh": _earlier.PACOHBound,
-        "liu_kl": _earlier.LiuKLBound,
-        "liu_lambda": _earlier.LiuLambdaBound,
-        "guan_classic": _earlier.GuanClassicBound,
-        "guan_quadratic": _earlier.GuanQuadraticBound,
-        "guan_lambda": _earlier.GuanLambdaBound,
-    }
+# Each short name, with the "module:class" of its bound in this folder.
+_LOCATIONS = {
+    "kl": "_paper:KLBound",
+    "betting": "_betting:BettingBound",
+    "classic": "_paper:ClassicBound",
+    "fast_rate": "_paper:FastRateBound",
+    "power": "_paper:PowerBound",
+    "log_free": "_paper:LogFreeBound",
+    "mlap": "_earlier:MLAPBound",
+    "pacoh": "_earlier:PACOHBound",
+    "liu_kl": "_earlier:LiuKLBound",
+    "liu_lambda": "_earlier:LiuLambdaBound",
+    "guan_classic": "_earlier:GuanClassicBound",
+    "guan_quadratic": "_earlier:GuanQuadraticBound",
+    "guan_lambda": "_earlier:GuanLambdaBound",
+}
+
+NAMED_BOUNDS: Mapping[str, type[Bound]] = MappingProxyType(
+    {name: resolve_name(f"skmeta.bounds.{location}") for name, location in _LOCATIONS.items()}
 )
 
 
 def make_bound(bound: Bound | str | None) -> Bound:
-    """A new strategy from what a user gave as `bound`, with its parameters not yet checked."""
+    """Make a new bound from an instance, a short name, or None for the default.
+
+    Its parameters are not checked, as `set_params` may be about to change them.
+    """
     if isinstance(bound, Bound):
         return clone(bound)
     name = "kl" if bound is None else bound
@@ -40,7 +51,7 @@ def make_bound(bound: Bound | str | None) -> Bound:
 
 
 def check_bound(bound: Bound | str | None) -> Bound:
-    """A new, valid strategy from what a user gave as `bound`."""
-    strategy = make_bound(bound)
-    strategy._check()
-    return strategy
+    """Make a new bound as `make_bound` does, and refuse it if its parameters are invalid."""
+    new_bound = make_bound(bound)
+    new_bound._check()
+    return new_bound

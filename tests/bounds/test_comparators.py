@@ -1,3 +1,5 @@
+"""Each comparator against exact binomial sums, and the kl inverses against their definition."""
+
 import numpy as np
 import pytest
 import torch

@@ -70,18 +70,18 @@ def test_the_printed_27_is_caught_and_ours_is_not(bound):
     dimension, widths = 1000, HyperWidths(prior=1.0, posterior=0.01)
     theta = torch.full((dimension,), 0.03, dtype=torch.float64)
     printed = (float(theta @ theta) + 1e-4) / 2 + math.log(1 / 1e-4) - 0.5
-    ours = log_density_ratio(theta, torch.ones_like(theta), widths)
+    corrected = log_density_ratio(theta, torch.ones_like(theta), widths)
     assert lucky_prior(bound, dimension, printed, n_tasks=300) > DELTA
-    assert lucky_prior(bound, dimension, ours, n_tasks=300) <= DELTA
+    assert lucky_prior(bound, dimension, corrected, n_tasks=300) <= DELTA
 
 
 def test_the_printed_28_is_caught_and_ours_is_not(bound):
     # Bit k of the hypothesis is whether |w_k| is tiny or huge. Only variances move, so
     # the printed KL is 0.
     scale = torch.tensor([1e-3, 30.0] * 500, dtype=torch.float64)
-    ours = float(gaussian_kl(0 * scale, scale))
+    corrected = float(gaussian_kl(0 * scale, scale))
     assert lucky_hypothesis(bound, [1000] * 500, bits=1000, kl=0.0) > DELTA
-    assert lucky_hypothesis(bound, [1000] * 500, bits=1000, kl=ours) == 0
+    assert lucky_hypothesis(bound, [1000] * 500, bits=1000, kl=corrected) == 0
 
 
 def test_dividing_the_kl_by_the_tasks_twice_is_caught():

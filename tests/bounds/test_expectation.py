@@ -21,7 +21,7 @@ def problems(count):
         samples = np.array(list(itertools.product(range(n_points), repeat=n_rows)))
         errors = losses[:, samples].mean(2).T
         posteriors = prior * np.exp(-(10 ** rng.uniform(-2, 2)) * errors)
-        # Any learner is covered, also one that answers some samples with a wild guess.
+        # Any learner is covered, also one that answers some samples with the worst hypothesis.
         guesses = rng.random(len(samples)) < rng.choice([0, 0.3])
         posteriors[guesses] = np.eye(n_hypotheses)[losses.mean(1).argmax()] + 1e-9
         posteriors /= posteriors.sum(1, keepdims=True)
@@ -36,13 +36,14 @@ def problems(count):
 
 
 def our_score(risk, kl, n_rows, c):
-    """Y, read back from what the bound makes of one task."""
+    """A task's score 2 c Z, read back from what the bound makes of that task alone."""
     terms = Terms.of(risk, kl, n_rows, 0, 0.05)
     observed = float(BettingBound(c, 0.5)._levels(terms).observed)
     return -np.log1p(observed * np.expm1(-c))
 
 
 def shortfalls(score, count):
+    """For each problem, how far the true risk exceeds the bound at the exact mean score."""
     return [
         chances @ truth - np.expm1(-chances @ score(*terms, c)) / np.expm1(-c)
         for chances, terms, truth, c in problems(count)
@@ -50,6 +51,7 @@ def shortfalls(score, count):
 
 
 def written_out(risks, kls, n_rows, c):
+    """A task's score 2 c Z, as docs/bounds.md defines it."""
     return np.where(kls / n_rows <= c, c * risks + kls / n_rows, 2 * c)
 
 
@@ -62,7 +64,7 @@ def test_the_mean_score_bounds_the_true_risk_and_clipping_it_at_c_is_caught():
 
 
 @pytest.mark.parametrize("kl", [0, 0.3, 0.99, 1.01, 50])
-def test_that_is_the_score_that_the_bound_uses(kl):
+def test_the_bound_uses_the_written_out_score(kl):
     assert our_score(0.3, kl, 10, 0.1) == pytest.approx(written_out(0.3, np.array(kl), 10, 0.1))
 
 

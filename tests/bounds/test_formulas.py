@@ -1,3 +1,5 @@
+"""What holds for every bound's formula: its reference values, its shape and its refusals."""
+
 import pickle
 
 import numpy as np
@@ -8,7 +10,8 @@ from sklearn.base import clone
 from skmeta import bounds
 from skmeta.bounds._base import Terms
 from skmeta.bounds._names import NAMED_BOUNDS
-from tests.helpers import ALL_BOUNDS, CASES, HalfSquared, named_bounds
+from tests.bounds.conftest import BOUNDS
+from tests.helpers import CASES, HalfSquared, named_bounds
 
 TERMS = {"risks": [0.05, 0.1, 0.2] * 20, "kls": [1.0, 4.0, 2.0] * 20, "sizes": [200, 300, 250] * 20}
 
@@ -24,9 +27,11 @@ def test_reference_values(case, key):
 def test_every_public_bound_is_tested_and_has_a_name():
     public = {getattr(bounds, name) for name in bounds.__all__ if name.endswith("Bound")}
     # BettingBound takes no hyper-KL, and has tests of its own.
-    assert set(map(type, ALL_BOUNDS.values())) == public - {bounds.Bound, bounds.BettingBound}
+    assert set(map(type, BOUNDS.values())) == public - {bounds.Bound, bounds.BettingBound}
     unnamed = {bounds.Bound, bounds.TwoStepBound, bounds.JointBound}
     assert set(NAMED_BOUNDS.values()) == public - unnamed
+    # Saved files name a class by its module, which must be the public one.
+    assert {bound_class.__module__ for bound_class in public} == {"skmeta.bounds"}
 
 
 def test_monotone_in_each_term(bound):
@@ -49,23 +54,27 @@ def test_monotone_in_each_term(bound):
 def test_training_gradients_are_right_and_positive(bound, risk):
     def value(risks, kls, hyper_kl):
         sizes, n_tasks = risks.new_tensor([20, 50]), risks.new_tensor(30)
-        return bound._levels(Terms(risks, kls, sizes, hyper_kl, n_tasks, 0.05, True)).transfer
+        return bound.formula(Terms(risks, kls, sizes, hyper_kl, n_tasks, 0.05, training=True))
 
     parts = [risk, 1.5 * risk], [3.0, 40.0], 2.0
     inputs = [torch.tensor(part, dtype=torch.float64, requires_grad=True) for part in parts]
     assert torch.autograd.gradcheck(value, inputs)
-    assert all((slope > 0).all() for slope in torch.autograd.grad(value(*inputs), inputs))
+    assert all((gradient > 0).all() for gradient in torch.autograd.grad(value(*inputs), inputs))
 
 
 def test_a_sample_of_tasks_does_not_shrink_their_number(bound):
     few = Terms.of(*(part[:3] for part in TERMS.values()), 0.0, 0.05)
     sample = Terms(few.risks, few.kls, few.sizes, few.hyper_kl, 20 * few.n_tasks, 0.05)
-    assert float(bound._levels(sample).transfer) == pytest.approx(bound.evaluate(**TERMS))
+    assert float(bound.formula(sample)) == pytest.approx(bound.evaluate(**TERMS))
 
 
 def test_a_bound_that_takes_one_monte_carlo_limit_reads_only_the_mean_risk(bound):
-    level = bound.evaluate(**TERMS | {"risks": [np.mean(TERMS["risks"])] * 60})
-    assert bound._needs_each_risk or level == pytest.approx(bound.evaluate(**TERMS), abs=1e-12)
+    terms = Terms.of(**TERMS, hyper_kl=0.0, delta=0.05)
+    limits = bound._risk_limits(terms, n_draws=terms.sizes, delta=0.005)
+    takes_one_limit = len(limits.unique()) == 1
+    at_equal_risks = bound.evaluate(**TERMS | {"risks": [np.mean(TERMS["risks"])] * 60})
+    reads_only_the_mean = at_equal_risks == pytest.approx(bound.evaluate(**TERMS), abs=1e-12)
+    assert reads_only_the_mean or not takes_one_limit
 
 
 def test_clone_and_pickle(bound):

@@ -1,3 +1,5 @@
+"""`required_tasks` and `required_rows` agree with `evaluate`."""
+
 import pytest
 
 from skmeta.bounds import KLBound, required_rows, required_tasks
