@@ -1,4 +1,8 @@
-"""Making a user's module take float rows and give logits."""
+"""Making a user's module take float rows and return logits, as the learners expect.
+
+Before training, `_training.architecture` tries the module on a few of the user's rows. The
+functions here see how it behaves, and wrap it in a `skmeta.nn.Adapter` if it needs one.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -13,41 +17,69 @@ def has_embeddings(module: nn.Module) -> bool:
 
 
 def takes_codes(module: nn.Module, rows: Tensor) -> bool:
-    """Whether some of the rows' values are looked up in an embedding, so must not be scaled."""
-    looked_up: list[Tensor] = []
+    """Whether some of the rows' values are looked up in an embedding, so must not be scaled.
+
+    Having an embedding is not enough, as one of positions looks up the same for any rows.
+    """
+    if not has_embeddings(module):
+        return False
+    lookups_for_rows = _embedding_lookups(module, rows)
+    lookups_for_zeros = _embedding_lookups(module, torch.zeros_like(rows))
+    if len(lookups_for_rows) != len(lookups_for_zeros):
+        return True
+    return not all(map(torch.equal, lookups_for_rows, lookups_for_zeros))
+
+
+def _embedding_lookups(module: nn.Module, rows: Tensor) -> list[Tensor]:
+    """Run the module, and return the indices that each call of an embedding got."""
+    lookups: list[Tensor] = []
     hooks = [
-        layer.register_forward_pre_hook(lambda _, inputs: looked_up.append(inputs[0].flatten()))
+        layer.register_forward_pre_hook(lambda _, inputs: lookups.append(inputs[0].flatten()))
         for layer in module.modules()
         if isinstance(layer, _EMBEDDINGS)
     ]
-    for X in (rows, torch.zeros_like(rows)) if hooks else ():
-        module(X)
+    module(rows)
     for hook in hooks:
         hook.remove()
-    half = len(looked_up) // 2
-    return not all(map(torch.equal, looked_up[:half], looked_up[half:]))
+    return lookups
 
 
 def adapted(module: nn.Module, rows: Tensor) -> nn.Module:
-    """The module itself if it will do. `rows` are some of the user's, as they are."""
+    """Return the module, inside an `Adapter` if it needs one. `rows` are unscaled user's rows.
+
+    A `Sequential` that ends in a softmax loses it, in place.
+    """
     takes_integers = False
     try:
         outputs = module(rows)
     except (RuntimeError, TypeError, IndexError):
-        if not (has_embeddings(module) and torch.equal(rows, rows.round())):
+        are_whole_numbers = torch.equal(rows, rows.round())
+        if not (has_embeddings(module) and are_whole_numbers):
             raise
-        takes_integers, outputs = True, module(rows.long())
+        takes_integers = True
+        outputs = module(rows.long())
+
     logits = getattr(outputs, "logits", outputs)
     if not isinstance(logits, Tensor):
-        return module
-    gives_probabilities = bool(
-        logits.ndim == 2
-        and logits.shape[1] > 1
-        and (logits >= 0).all()
-        and torch.allclose(logits.sum(1), torch.ones((), device="cpu"), atol=1e-5)
-    )
+        return module  # no adapter can help, and the caller refuses such outputs
+
+    gives_probabilities = _are_probabilities(logits)
     if gives_probabilities and isinstance(module, nn.Sequential) and type(module[-1]) is nn.Softmax:
-        module[-1], gives_probabilities = nn.Identity(), False  # so that its last layer can adapt
-    if takes_integers or gives_probabilities or logits is not outputs or logits.ndim == 1:
+        # Dropping the softmax, rather than taking logs after it, lets the last layer adapt alone.
+        module[-1] = nn.Identity()
+        gives_probabilities = False
+
+    gives_plain_matrix = logits is outputs and logits.ndim != 1
+    if takes_integers or gives_probabilities or not gives_plain_matrix:
         return Adapter(module, takes_integers, gives_probabilities).eval()
     return module
+
+
+def _are_probabilities(outputs: Tensor) -> bool:
+    """Whether each row of the outputs is a distribution over two or more classes."""
+    return bool(
+        outputs.ndim == 2
+        and outputs.shape[1] > 1
+        and (outputs >= 0).all()
+        and torch.allclose(outputs.sum(dim=1), torch.ones((), device="cpu"), atol=1e-5)
+    )

@@ -1,105 +1,150 @@
-"""The fast path for a chain of linear layers and element-wise activations."""
+"""The fast path for a chain of linear layers and element-wise activations.
 
-from collections.abc import Callable, Iterator
-from typing import Any
+`Network` hands its work to `DenseLayers` if `is_dense` says that its trainable part is such a
+chain, as the default networks are. A linear layer then runs for a whole stack of tasks as one
+batched matrix product, with neither `vmap` nor autograd.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 _aten = torch.ops.aten
 
-# Each activation's backward pass, from the layer, the gradient after it, and its input.
+# For each activation: the gradient in its input x, from the layer, the gradient in its output
+# and x. These are the kernels that autograd would call.
 _BACKWARD: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
-    nn.ELU: lambda layer, slope, x: _aten.elu_backward(slope, layer.alpha, 1, 1, False, x),
-    nn.ReLU: lambda layer, slope, x: _aten.threshold_backward(slope, x, 0),
-    nn.GELU: lambda layer, slope, x: _aten.gelu_backward(slope, x, approximate=layer.approximate),
-    nn.SiLU: lambda layer, slope, x: _aten.silu_backward(slope, x),
-    nn.Tanh: lambda layer, slope, x: _aten.tanh_backward(slope, x.tanh()),
-    nn.Dropout: lambda layer, slope, x: slope,  # modules run in eval mode
-    nn.Identity: lambda layer, slope, x: slope,
+    # After alpha come the scale, the input's scale, and whether x is the result.
+    nn.ELU: lambda layer, grad, x: _aten.elu_backward(grad, layer.alpha, 1, 1, False, x),
+    nn.ReLU: lambda layer, grad, x: _aten.threshold_backward(grad, x, 0),
+    nn.GELU: lambda layer, grad, x: _aten.gelu_backward(grad, x, approximate=layer.approximate),
+    nn.SiLU: lambda layer, grad, x: _aten.silu_backward(grad, x),
+    nn.Tanh: lambda layer, grad, x: _aten.tanh_backward(grad, x.tanh()),
+    nn.Dropout: lambda layer, grad, x: grad,  # modules run in eval mode
+    nn.Identity: lambda layer, grad, x: grad,
 }
 
-# From outputs to each task's risk, and its gradient in those outputs.
+# From outputs (n_tasks, n_outputs, n_rows) to each task's risk, and its gradient in those outputs.
 StackLoss = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 def is_dense(chain: nn.Sequential, example: Tensor) -> bool:
-    """Whether `chain` is such a one on flat rows, with every weight trainable and used once."""
-    used = [p for layer in chain for p in layer.parameters()]
+    """Whether `DenseLayers` computes exactly what `chain` does, on rows like those of `example`."""
+    parameters = [parameter for layer in chain for parameter in layer.parameters()]
+    has_tied_weights = len(parameters) != len(set(parameters))
     return (
         example.ndim == 2
-        and all(type(layer) in (nn.Linear, *_BACKWARD) for layer in chain)
-        and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in chain)
-        and not any(getattr(layer, "inplace", False) for layer in chain)
-        and all(layer.bias is not None for layer in chain if isinstance(layer, nn.Linear))
-        and all(p.requires_grad for p in used)
-        and len(used) == len(set(used))
+        and all(map(_is_supported, chain))
+        and all(parameter.requires_grad for parameter in parameters)
+        and not has_tied_weights
     )
 
 
+def _is_supported(layer: nn.Module) -> bool:
+    if layer._forward_hooks or layer._forward_pre_hooks:  # the fast path would skip them
+        return False
+    if type(layer) is nn.Linear:  # a subclass may compute something else
+        return layer.bias is not None
+    # Working in place would overwrite the input that the backward pass needs.
+    return type(layer) in _BACKWARD and not getattr(layer, "inplace", False)
+
+
+class _Linear(NamedTuple):
+    """One linear layer's weights, for each task of a stack."""
+
+    matrix: Tensor  # (n_tasks, n_out, n_in)
+    bias: Tensor  # (n_tasks, n_out, 1)
+
+    def apply(self, hidden: Tensor) -> Tensor:
+        return torch.bmm(self.matrix, hidden).add_(self.bias)
+
+
 class DenseLayers:
-    """Activations are (tasks, units, rows), so that no weight or gradient is transposed."""
+    """A chain of layers, run for a stack of tasks that each have their own weights.
+
+    In all methods, weights are (n_tasks, n_weights), `X` is (n_tasks, n_rows, n_features), and
+    outputs are (n_tasks, n_outputs, n_rows). The hidden activations have the rows last too, so
+    that no weight or gradient has to be transposed.
+    """
 
     def __init__(self, chain: nn.Sequential) -> None:
         self._layers = list(chain)
-        self._shapes = [p.shape for p in chain.parameters()]
-        self._counts = [shape.numel() for shape in self._shapes]
-        self.n_units = sum(self._counts[1::2])
+        self._parameter_sizes = [parameter.numel() for parameter in chain.parameters()]
+        # The number of outputs of each linear layer, by its index in the chain.
+        self._widths = {
+            index: len(layer.weight)
+            for index, layer in enumerate(chain)
+            if isinstance(layer, nn.Linear)
+        }
+        self.n_units = sum(self._widths.values())
 
-    def _unpack(self, weights: Tensor) -> list[Tensor]:
-        """Each layer's matrix (tasks, out, in) and bias (tasks, out, 1), in turn."""
-        parts = zip(weights.split(self._counts, 1), self._shapes, strict=True)
-        return [part.view(len(weights), shape[0], -1) for part, shape in parts]
-
-    def _run(self, X: Tensor, linear: Callable[[Tensor], Tensor]) -> Tensor:
-        hidden = X.mT
-        for layer in self._layers:
-            hidden = linear(hidden) if isinstance(layer, nn.Linear) else layer.forward(hidden)
-        return hidden
-
-    @staticmethod
-    def _affine(parts: Iterator[Tensor], hidden: Tensor) -> Tensor:
-        return torch.bmm(next(parts), hidden).add_(next(parts))
+    def _unpack(self, weights: Tensor) -> dict[int, _Linear]:
+        """Return views of the weights for each linear layer, by its index in the chain."""
+        n_tasks = len(weights)
+        parts = iter(weights.split(self._parameter_sizes, dim=1))
+        linears = {}
+        for index, width in self._widths.items():
+            matrix = next(parts).view(n_tasks, width, -1)
+            bias = next(parts).view(n_tasks, width, 1)
+            linears[index] = _Linear(matrix, bias)
+        return linears
 
     def outputs(self, weights: Tensor, X: Tensor) -> Tensor:
-        parts = iter(self._unpack(weights))
-        return self._run(X, lambda hidden: self._affine(parts, hidden))
+        linears = self._unpack(weights)
+        hidden = X.mT
+        for index, layer in enumerate(self._layers):
+            hidden = linears[index].apply(hidden) if index in linears else layer.forward(hidden)
+        return hidden
 
     def risks_and_gradients(
         self, weights: Tensor, X: Tensor, loss: StackLoss
     ) -> tuple[Tensor, Tensor]:
-        """Backpropagation written out: on small tasks, autograd's upkeep would be most of it."""
-        parts, hidden, inputs = self._unpack(weights), X.mT, []
-        forward = iter(parts)
-        for layer in self._layers:
-            inputs.append(hidden)
-            is_linear = isinstance(layer, nn.Linear)
-            hidden = self._affine(forward, hidden) if is_linear else layer.forward(hidden)
-        risks, slope = loss(hidden)
+        """Return each task's risk, and its gradient in the task's weights.
 
-        matrices, gradients = parts[::2], []
-        for layer, hidden in zip(self._layers[::-1], inputs[::-1], strict=True):
-            if not isinstance(layer, nn.Linear):
-                slope = _BACKWARD[type(layer)](layer, slope, hidden)
+        Backpropagation is written out, because on small tasks autograd's bookkeeping would take
+        most of the time.
+        """
+        linears = self._unpack(weights)
+        layer_inputs = []
+        hidden = X.mT
+        for index, layer in enumerate(self._layers):
+            layer_inputs.append(hidden)
+            hidden = linears[index].apply(hidden) if index in linears else layer.forward(hidden)
+        risks, gradient = loss(hidden)
+
+        # On the way back, `gradient` is that in the output of the layer at hand.
+        first_linear = min(linears)
+        weight_gradients: list[Tensor] = []
+        for index in reversed(range(first_linear, len(self._layers))):
+            layer = self._layers[index]
+            if index not in linears:
+                gradient = _BACKWARD[type(layer)](layer, gradient, layer_inputs[index])
                 continue
-            gradients += [slope.sum(2), torch.bmm(slope, hidden.mT).flatten(1)]
-            matrix = matrices.pop()
-            if not matrices:
-                break
-            slope = torch.bmm(matrix.mT, slope)
-        return risks, torch.cat(gradients[::-1], 1)
+            matrix_gradient = torch.bmm(gradient, layer_inputs[index].mT).flatten(1)
+            bias_gradient = gradient.sum(dim=2)
+            weight_gradients = [matrix_gradient, bias_gradient, *weight_gradients]
+            if index > first_linear:  # nothing needs the gradient in the rows
+                gradient = torch.bmm(linears[index].matrix.mT, gradient)
+        return risks, torch.cat(weight_gradients, dim=1)
 
     def sampled_outputs(self, mean: Tensor, variance: Tensor, X: Tensor, noise: Tensor) -> Tensor:
-        """Outputs as if each row had its own draw of the weights.
+        """Return outputs as if each row had its own draw of independent Gaussian weights.
 
-        For a linear layer that is used once, drawing its outputs has exactly that
-        distribution. `noise` is standard normal, (tasks or 1, n_units, rows).
+        Given its inputs, a linear layer's outputs are then Gaussian too, so they are drawn in place
+        of the weights. That is exact for a layer that is used once. `noise` is standard normal,
+        of shape (n_tasks or 1, n_units, n_rows).
         """
-        means, variances = iter(self._unpack(mean)), iter(self._unpack(variance))
-        noises = iter(noise.split(self._counts[1::2], 1))
-
-        def linear(hidden: Tensor) -> Tensor:
-            std = self._affine(variances, hidden.square()).sqrt_()
-            return self._affine(means, hidden).addcmul_(std, next(noises))
-
-        return self._run(X, linear)
+        means = self._unpack(mean)
+        variances = self._unpack(variance)
+        layer_noises = iter(noise.split(list(self._widths.values()), dim=1))
+        hidden = X.mT
+        for index, layer in enumerate(self._layers):
+            if index in means:
+                # W h + b has the mean E[W] h + E[b], and the variance Var[W] h^2 + Var[b].
+                std = variances[index].apply(hidden.square()).sqrt_()
+                hidden = means[index].apply(hidden).addcmul_(std, next(layer_noises))
+            else:
+                hidden = layer.forward(hidden)
+        return hidden

@@ -1,4 +1,9 @@
-"""From users' rows to what the trainable layers get."""
+"""Encoding rows: from users' arrays to the tensors that a network's trainable layers get.
+
+The learners call `encode`, which scales the rows and runs them through the network's frozen
+layers. A pretrained backbone can cost more than all the rest, and one `fit` meets the same rows
+several times. So the estimators work inside `each_row_once`, which remembers its outputs.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,37 +20,50 @@ from skmeta._runtime.hashing import hash_rows
 from skmeta._runtime.kept import keeping_embeddings
 from skmeta._runtime.precision import full_precision
 
-_ENCODED: ContextVar[dict[tuple[int, torch.device], Tensor] | None] = ContextVar(
-    "encoded", default=None
+# The backbone's output for each (hash of a scaled row, device). None means not to remember any.
+_BACKBONE_OUTPUTS: ContextVar[dict[tuple[int, torch.device], Tensor] | None] = ContextVar(
+    "backbone_outputs", default=None
 )
 
 
 @contextmanager
 def each_row_once(enabled: bool = True) -> Iterator[None]:
-    """Inside, a frozen backbone gets no row twice. All networks inside must share that backbone."""
-    token = _ENCODED.set({} if enabled else None)
+    """Keep a frozen backbone, or a `PretrainedEncoder`, from getting any row twice.
+
+    The outputs are remembered by row alone, so all networks inside must share one backbone. Where
+    they may not, a nested block with ``enabled=False`` remembers no backbone's outputs.
+    """
+    token = _BACKBONE_OUTPUTS.set({} if enabled else None)
     try:
         with keeping_embeddings():
             yield
     finally:
-        _ENCODED.reset(token)
+        _BACKBONE_OUTPUTS.reset(token)
 
 
 def encode(X: np.ndarray, scaling: Scaling, network: Network) -> Tensor:
-    step = max(1, working_set(network.device) // 2 // X[0].size)
-    blocks = (scaling(X[i : i + step]) for i in range(0, len(X), step))
+    """Scale the rows and run them through the network's encoder, in blocks that fit its device."""
+    rows_per_block = max(1, working_set(network.device) // 2 // X[0].size)
+    encoded_blocks = []
     with full_precision(network.device):
-        return torch.cat(
-            [network.own_layers(_through_backbone(block, network)) for block in blocks]
-        )
+        for start in range(0, len(X), rows_per_block):
+            scaled = scaling(X[start : start + rows_per_block])
+            encoded_blocks.append(network.learner_layers(_through_backbone(scaled, network)))
+        return torch.cat(encoded_blocks)
 
 
 def _through_backbone(X: np.ndarray, network: Network) -> Tensor:
-    known, device = _ENCODED.get(), network.device
-    if known is None or not any(True for _ in network.backbone.parameters()):
+    """Return the backbone's outputs for scaled rows, computing only those not yet remembered."""
+    remembered = _BACKBONE_OUTPUTS.get()
+    device = network.device
+    # A backbone without weights, such as a `Flatten`, is not worth hashing the rows for.
+    if remembered is None or next(network.backbone.parameters(), None) is None:
         return network.backbone(torch.from_numpy(X).to(device))
-    keys = [(key, device) for key in hash_rows(X).tolist()]
-    if new := {key: row for row, key in enumerate(keys) if key not in known}:
-        outputs = network.backbone(torch.from_numpy(X[list(new.values())]).to(device))
-        known.update(zip(new, outputs, strict=True))
-    return torch.stack([known[key] for key in keys])
+
+    keys = [(row_hash, device) for row_hash in hash_rows(X).tolist()]
+    row_of_new_key = {key: row for row, key in enumerate(keys) if key not in remembered}
+    if row_of_new_key:
+        new_rows = X[list(row_of_new_key.values())]
+        outputs = network.backbone(torch.from_numpy(new_rows).to(device))
+        remembered.update(zip(row_of_new_key, outputs, strict=True))
+    return torch.stack([remembered[key] for key in keys])

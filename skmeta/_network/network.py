@@ -1,4 +1,10 @@
-"""Run one module with many weight vectors at once."""
+"""Running one module with many weight vectors at once.
+
+The learners treat a network's trainable weights as one flat vector, and work on a *stack* of tasks
+that each have their own. `Network` turns such vectors and the tasks' rows into outputs and
+gradients. It takes the fastest way that the module allows: the batched products of `dense`, else
+`vmap`, else a loop over the tasks. Its rows come from `encoding.encode`.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,123 +21,188 @@ from skmeta._network.dense import DenseLayers, StackLoss, is_dense
 from skmeta._runtime.device import working_set
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-_TRYING_VMAP = Lock()
+# On the CPU, from this many rows a task on, a loop of ordinary convolutions beats the grouped
+# convolution that vmap makes.
+_MIN_ROWS_TO_LOOP = 5
+# Trying vmap changes a setting of torch, so threads take turns.
+_VMAP_TRIAL_LOCK = Lock()
 _functorch: Any = torch._C._functorch
 
 
 class Network:
-    """A module whose trainable parameters are read from flat vectors of `n_weights`.
+    """A module whose trainable parameters are read from flat vectors.
 
-    The frozen layers at the start of a `Sequential` form the `encoder`, which sees each
-    row once. Everything else here works on encoded rows.
+    The module is cut into parts that run one after another::
+
+        rows -> backbone -> learner_layers -> encoded rows -> trainable -> outputs
+                '------- encoder --------'
+
+    Parameters
+    ----------
+    module : nn.Module
+        It is moved to the device and put in eval mode, not copied.
+    example : Tensor
+        A batch of two rows, on the device to use.
+    n_own_layers : int, default=0
+        How many of the encoder's last layers are `learner_layers`.
+
+    Attributes
+    ----------
+    encoder : nn.Sequential
+        The frozen layers at the start of a `Sequential`. They are the same for all tasks, so a row
+        needs them only once.
+    backbone, learner_layers : nn.Sequential
+        The parts of the encoder that the user froze, and that a learner has trained and then
+        frozen. Only the first is the same for all learners of one `fit`.
+    trainable : nn.Sequential
+        The other layers, some of which may be frozen too. All methods work on their inputs.
+    parameters : dict of nn.Parameter
+        The trainable parameters by name, in the order of a weight vector.
+    counts : list of int
+        The number of weights in each of those parameters. Their sum is `n_weights`.
+    dense : DenseLayers or None
+        The fast path, if the trainable layers allow it.
     """
 
     def __init__(self, module: nn.Module, example: Tensor, n_own_layers: int = 0) -> None:
-        """Take over `module`. `example` is a batch of two rows, on the device to use.
-
-        The last `n_own_layers` of the encoder are a learner's, and not part of the `backbone`.
-        """
         self.device = example.device
         self.module = move(module, self.device).eval()
         for layer in self.module.modules():
-            if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass for these in eval mode
-                layer.train().dropout = 0.0
+            if isinstance(layer, nn.RNNBase):
+                # cuDNN has no backward pass in eval mode. Without dropout, the modes agree.
+                layer.train()
+                layer.dropout = 0.0
+
         self.encoder, self.trainable = split_frozen(self.module, example)
-        cut = len(self.encoder) - n_own_layers
-        self.backbone, self.own_layers = self.encoder[:cut], self.encoder[cut:]
+        n_backbone_layers = len(self.encoder) - n_own_layers
+        self.backbone = self.encoder[:n_backbone_layers]
+        self.learner_layers = self.encoder[n_backbone_layers:]
         with torch.no_grad():
-            self._example = self.encoder(example)
-        self.parameters = {k: p for k, p in self.trainable.named_parameters() if p.requires_grad}
-        self.counts = [p.numel() for p in self.parameters.values()]
+            self._encoded_example = self.encoder(example)
+
+        self.parameters = {
+            name: parameter
+            for name, parameter in self.trainable.named_parameters()
+            if parameter.requires_grad
+        }
+        self.counts = [parameter.numel() for parameter in self.parameters.values()]
         self.n_weights = sum(self.counts)
-        self.dense = (
-            DenseLayers(self.trainable) if is_dense(self.trainable, self._example) else None
+
+        has_fast_path = is_dense(self.trainable, self._encoded_example)
+        self.dense = DenseLayers(self.trainable) if has_fast_path else None
+        self._has_convolutions = any(
+            isinstance(layer, _CONVOLUTIONS) for layer in self.trainable.modules()
         )
-        self._convolutional = any(isinstance(m, _CONVOLUTIONS) for m in self.trainable.modules())
 
     def own_weights(self) -> Tensor:
-        return parameters_to_vector(p.detach().contiguous() for p in self.parameters.values())
+        """Return the module's current trainable weights, as one flat vector."""
+        return parameters_to_vector(
+            parameter.detach().contiguous() for parameter in self.parameters.values()
+        )
 
     def unit_spreads(self) -> Tensor:
-        """1 / sqrt(fan-in) for each parameter: the change in it that moves an output by about 1.
+        """Return 1 / sqrt(fan-in) for each parameter, the unit of its standard deviation.
 
-        A bias or a gain takes the value of the matrix before it.
+        Noise of that size on all of a layer's weights moves its outputs by about 1. A bias or a
+        gain takes the value of the matrix before it.
         """
-        units, fan_in = [], self._example[0].numel()
+        fan_in = self._encoded_example[0].numel()
+        units = []
         for parameter in self.parameters.values():
-            fan_in = parameter[0].numel() if parameter.ndim > 1 else fan_in
+            if parameter.ndim > 1:
+                fan_in = parameter[0].numel()
             units.append(fan_in**-0.5)
         return torch.tensor(units, dtype=torch.float32, device=self.device)
 
     def per_weight(self, values: Tensor) -> Tensor:
         """Repeat one value per parameter into one per weight."""
-        return torch.cat([v.expand(n) for v, n in zip(values, self.counts, strict=True)])
+        return torch.cat(
+            [value.expand(count) for value, count in zip(values, self.counts, strict=True)]
+        )
 
     @cached_property
     def row_cost(self) -> int:
         """About how many numbers one row leaves in memory on its way through `trainable`."""
-        total = self._example[0].numel()
+        n_example_rows = len(self._encoded_example)
+        sizes_per_row = [self._encoded_example[0].numel()]
 
-        def count(_module: nn.Module, _inputs: object, output: object) -> None:
-            nonlocal total
-            total += output.numel() // len(self._example) if isinstance(output, Tensor) else 0
+        def record_size(_layer: nn.Module, _inputs: object, output: object) -> None:
+            if isinstance(output, Tensor):
+                sizes_per_row.append(output.numel() // n_example_rows)
 
-        hooks = [m.register_forward_hook(count) for m in self.trainable.modules()]
+        hooks = [layer.register_forward_hook(record_size) for layer in self.trainable.modules()]
         with torch.no_grad():
-            self.trainable(self._example)
+            self.trainable(self._encoded_example)
         for hook in hooks:
             hook.remove()
-        return total
+        return sum(sizes_per_row)
 
     def tasks_at_once(self, n_rows: int, device: torch.device | None = None) -> int:
-        """How many tasks, with `n_rows` each in a step, make a good stack on its device or this."""
-        return max(
-            1, working_set(device or self.device) // (self.n_weights + n_rows * self.row_cost)
-        )
+        """Return how many tasks of `n_rows` fit in a stack, by default on the network's device."""
+        numbers_per_task = self.n_weights + n_rows * self.row_cost
+        return max(1, working_set(device or self.device) // numbers_per_task)
 
     def rows_at_once(self, n_tasks: int = 1) -> int:
-        """How many rows of each of `n_tasks` make a good block on this device."""
+        """Return how many rows of each of `n_tasks` fit in a block on the network's device."""
         return max(1, working_set(self.device) // (n_tasks * self.row_cost))
 
     def outputs(self, weights: Tensor, X: Tensor) -> Tensor:
-        """(n, n_weights) and (n, rows, ...) to (n, outputs, rows)."""
+        """Run each task's weights on its encoded rows.
+
+        `weights` is (n_tasks, n_weights) and `X` is (n_tasks, n_rows, ...). The result is
+        (n_tasks, n_outputs, n_rows).
+        """
         if self.dense is not None:
             return self.dense.outputs(weights, X)
-        # On the CPU, a loop of ordinary convolutions beats the grouped one that vmap makes.
-        prefer_loop = self._convolutional and self.device.type == "cpu" and X.shape[1] > 4
-        if len(X) > 1 and not prefer_loop and self._can_vmap:
-            return vmap(self._call)(weights, X).mT
-        pairs = zip(weights.unbind(), X, strict=True)
-        return torch.stack([self._call(w, x, channels_last=prefer_loop) for w, x in pairs]).mT
+        loop_is_faster = (
+            self._has_convolutions and self.device.type == "cpu" and X.shape[1] >= _MIN_ROWS_TO_LOOP
+        )
+        if len(X) > 1 and not loop_is_faster and self._can_vmap:
+            return vmap(self._run_one_task)(weights, X).mT
+        task_outputs = [
+            self._run_one_task(task_weights, rows, channels_last=loop_is_faster)
+            for task_weights, rows in zip(weights.unbind(), X, strict=True)
+        ]
+        return torch.stack(task_outputs).mT
 
     def risks_and_gradients(
         self, weights: Tensor, X: Tensor, loss: StackLoss
     ) -> tuple[Tensor, Tensor]:
-        """Each task's risk, and its gradient in the weights."""
+        """Return each task's risk, and its gradient in the task's weights."""
         if self.dense is not None:
             return self.dense.risks_and_gradients(weights, X, loss)
         with torch.enable_grad():
             weights = weights.detach().requires_grad_()
             outputs = self.outputs(weights, X)
-            risks, slopes = loss(outputs.detach())
-            return risks, torch.autograd.grad(outputs, weights, slopes)[0]
+            risks, output_gradients = loss(outputs.detach())
+            (gradients,) = torch.autograd.grad(outputs, weights, grad_outputs=output_gradients)
+        return risks, gradients
 
-    def _call(self, weights: Tensor, X: Tensor, channels_last: bool = False) -> Tensor:
-        parts = zip(self.parameters.items(), weights.split(self.counts), strict=True)
-        named = {name: part.view(parameter.shape) for (name, parameter), part in parts}
+    def _run_one_task(self, weights: Tensor, X: Tensor, channels_last: bool = False) -> Tensor:
+        """Run one weight vector on rows (n_rows, ...), giving (n_rows, n_outputs)."""
+        parts = weights.split(self.counts)
+        named_weights = {
+            name: part.view(parameter.shape)
+            for (name, parameter), part in zip(self.parameters.items(), parts, strict=True)
+        }
         if channels_last and self.can_use_channels_last:
-            named = {k: as_channels_last(w) for k, w in named.items()}
-        return call_with(self.trainable, named, X)
+            named_weights = {name: as_channels_last(part) for name, part in named_weights.items()}
+        return call_with(self.trainable, named_weights, X)
 
     @cached_property
     def _can_vmap(self) -> bool:
-        # Recurrent layers and data-dependent branches fail, and so does a hidden loop here.
+        """Whether vmap can batch the module, forwards and backwards, as a trial shows.
+
+        Recurrent layers and branches on the data fail. So does an operation for which torch would
+        fall back on a loop, because that fallback is turned off for the trial.
+        """
         weights = self.own_weights().expand(2, -1).requires_grad_()
-        with _TRYING_VMAP, torch.enable_grad():
+        X = torch.stack([self._encoded_example] * 2)
+        with _VMAP_TRIAL_LOCK, torch.enable_grad():
             had_fallback = _functorch._is_vmap_fallback_enabled()
             _functorch._set_vmap_fallback_enabled(False)
             try:
-                outputs = vmap(self._call)(weights, torch.stack([self._example] * 2))
+                outputs = vmap(self._run_one_task)(weights, X)
                 torch.autograd.grad(outputs.sum(), weights)
             except RuntimeError:
                 return False
@@ -141,52 +212,70 @@ class Network:
 
     @cached_property
     def can_use_channels_last(self) -> bool:
-        # It is twice as fast, but a module that calls `view` on a feature map cannot take it.
-        named = {k: as_channels_last(p.detach()) for k, p in self.parameters.items()}
+        """Whether the module runs in the memory format that makes convolutions twice as fast.
+
+        A module that calls `view` on a feature map does not.
+        """
+        named_weights = {
+            name: as_channels_last(parameter.detach())
+            for name, parameter in self.parameters.items()
+        }
         try:
-            call_with(self.trainable, named, self._example)
+            call_with(self.trainable, named_weights, self._encoded_example)
         except RuntimeError:
             return False
         return True
 
 
 def call_with(module: nn.Module, weights: dict[str, Tensor], X: Tensor) -> Tensor:
-    """Run `module` on other `weights`, named as its `named_parameters`.
-
-    torch would swap a layer that is listed twice in twice, and then restore the wrong weights.
-    """
-    by_id = {id(p): weights[name] for name, p in module.named_parameters() if name in weights}
-    each_place = {
-        f"{prefix}.{name}".lstrip("."): by_id[id(p)]
-        for prefix, layer in module.named_modules()
-        for name, p in layer._parameters.items()
-        if id(p) in by_id
+    """Run `module` on `X` with other `weights`, which are named as its `named_parameters` are."""
+    # If a layer is listed twice, torch's own tying swaps its weights twice, and then restores the
+    # wrong ones. So tie them here: `named_modules` names each layer once, and a parameter that
+    # different layers share is recognised by its id.
+    replacement_by_id = {
+        id(parameter): weights[name]
+        for name, parameter in module.named_parameters()
+        if name in weights
     }
-    return functional_call(module, each_place, (X,), tie_weights=False)
+    replacement_by_path = {
+        f"{layer_path}.{name}".lstrip("."): replacement_by_id[id(parameter)]
+        for layer_path, layer in module.named_modules()
+        for name, parameter in layer._parameters.items()
+        if id(parameter) in replacement_by_id
+    }
+    return functional_call(module, replacement_by_path, (X,), tie_weights=False)
 
 
 def as_channels_last(weight: Tensor) -> Tensor:
+    """Copy a 2-D convolution's filters into the channels-last format, and leave other weights."""
     return weight.clone(memory_format=torch.channels_last) if weight.ndim == 4 else weight
 
 
-def _layers(module: nn.Module) -> Iterator[nn.Module]:
-    """The modules that `module` runs in turn, looking inside plain Sequentials."""
-    hooked = module._forward_hooks or module._forward_pre_hooks
-    if type(module).forward is nn.Sequential.forward and not hooked:
-        for child in module._modules.values():
-            yield from _layers(child)  # type: ignore[arg-type]
-    else:
-        yield module
-
-
 def split_frozen(module: nn.Module, example: Tensor) -> tuple[nn.Sequential, nn.Sequential]:
-    layers = list(_layers(module))
-    cut, rows = 0, example
+    """Cut a module into the frozen layers at its start, and the other layers.
+
+    The cut comes only where the example is a tensor with one entry for each row, because the
+    encoded rows are later picked and stacked.
+    """
+    layers = list(_layers_in_turn(module))
+    n_frozen = 0
+    hidden = example
     with torch.no_grad():
         for index, layer in enumerate(layers):
-            if any(p.requires_grad for p in layer.parameters()):
+            if any(parameter.requires_grad for parameter in layer.parameters()):
                 break
-            rows = layer(rows)
-            if isinstance(rows, Tensor) and len(rows) == len(example):
-                cut = index + 1
-    return nn.Sequential(*layers[:cut]), nn.Sequential(*layers[cut:])
+            hidden = layer(hidden)
+            if isinstance(hidden, Tensor) and len(hidden) == len(example):
+                n_frozen = index + 1
+    return nn.Sequential(*layers[:n_frozen]), nn.Sequential(*layers[n_frozen:])
+
+
+def _layers_in_turn(module: nn.Module) -> Iterator[nn.Module]:
+    """Yield the layers that `module` runs one after another, looking inside plain Sequentials."""
+    has_hooks = module._forward_hooks or module._forward_pre_hooks
+    if type(module).forward is nn.Sequential.forward and not has_hooks:
+        # `children()` would skip the second use of a layer.
+        for child in module._modules.values():
+            yield from _layers_in_turn(child)  # type: ignore[arg-type]
+    else:
+        yield module

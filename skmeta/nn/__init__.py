@@ -1,12 +1,13 @@
 """The default network and the paper's. Any other `torch.nn.Module` works as well."""
 
 from skmeta._saving.versioned import publish
-from skmeta.nn._adapter import Adapter as Adapter  # saved files name it
+from skmeta.nn._adapter import Adapter as Adapter
 from skmeta.nn._averaged import AveragedLinear
 from skmeta.nn._exported import ExportedNetwork
 from skmeta.nn._networks import MLP, Conv4, ConvNet, SkipMLP
 from skmeta.nn._pooled import Pooled as Pooled
 
+# `Adapter` and `Pooled` are not for users. They are imported above because saved files name them.
 __all__ = ["MLP", "AveragedLinear", "Conv4", "ConvNet", "ExportedNetwork", "SkipMLP"]
 
 publish(globals())

@@ -1,4 +1,8 @@
-"""A last layer whose weights are Gaussian."""
+"""A last layer whose outputs are averaged over Gaussian weights.
+
+The last-layer learner adapts a Gaussian posterior, not one set of weights. `to_module` puts this
+layer at the end of the exported network, so that it answers as the adapted model does.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -18,13 +22,14 @@ class AveragedLinear(nn.Module):
     covariance : Tensor of shape (n_inputs + 1, n_inputs + 1) or (n_inputs + 1,)
         Their scaled covariance, or its diagonal part.
     floor : float
-        What is added under the root.
+        What is added to the variance under the square root.
     most_lift : float, default=None
-        For a log link: ``z @ covariance @ z`` is added instead, but no more than this.
+        For a log link, under which uncertainty raises the mean. If it is given, the layer computes
+        ``weight @ z + min(z @ covariance @ z, most_lift)`` instead.
     factors : Tensor of shape (rank, n_inputs + 1), default=None
         The covariance's other part, ``factors.T @ diag(scales) @ factors``.
     scales : Tensor of shape (rank,), default=None
-        They may be negative.
+        The weight of each factor, which may be negative.
 
     Examples
     --------
@@ -37,7 +42,7 @@ class AveragedLinear(nn.Module):
     covariance: Tensor
     factors: Tensor
     scales: Tensor
-    most_lift: float | None = None
+    most_lift: float | None = None  # for a layer that was saved without this attribute
 
     def __init__(
         self,
@@ -59,12 +64,19 @@ class AveragedLinear(nn.Module):
 
     def forward(self, X: Tensor) -> Tensor:
         """Compute the logits for a batch of inputs."""
-        z = nn.functional.pad(X, (0, 1), value=1.0)
-        product = z @ self.covariance if self.covariance.dim() == 2 else z * self.covariance
-        variances = (product * z).sum(1)
+        z = nn.functional.pad(X, (0, 1), value=1.0)  # (n_rows, n_inputs + 1)
+        means = z @ self.weight.T
+        variances = self._variances(z)[:, None]
+        if self.most_lift is not None:
+            return means + variances.clamp(max=self.most_lift)
+        return means * torch.rsqrt(self.floor + variances)
+
+    def _variances(self, z: Tensor) -> Tensor:
+        """Compute z @ covariance @ z for each row, with the factors' part if there is one."""
+        is_full_matrix = self.covariance.dim() == 2
+        product = z @ self.covariance if is_full_matrix else z * self.covariance
+        variances = (product * z).sum(dim=1)
         if hasattr(self, "factors"):
             variances = variances + (z @ self.factors.T).square() @ self.scales
-        variances = variances[:, None].clamp(min=0)
-        if self.most_lift is not None:
-            return z @ self.weight.T + variances.clamp(max=self.most_lift)
-        return z @ self.weight.T * torch.rsqrt(self.floor + variances)
+        # With negative scales, rounding can take a small variance below 0.
+        return variances.clamp(min=0)

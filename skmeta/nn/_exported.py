@@ -1,4 +1,8 @@
-"""An adapted network that stands on its own."""
+"""An adapted network that runs without the estimator.
+
+`to_module` wraps the adapted module in an `ExportedNetwork`, which also does what the estimator
+does around it: scaling the rows before, and calibrating the outputs after.
+"""
 
 from typing import Any
 
@@ -26,7 +30,7 @@ class ExportedNetwork(nn.Module):
     offsets : array-like, default=None
         What is then added to each output.
     log_link : bool, default=False
-        Whether all that is the logarithm of the result.
+        Whether to return the exponential of that, as for a regressor with a log link.
 
     Examples
     --------
@@ -39,8 +43,8 @@ class ExportedNetwork(nn.Module):
 
     center: Tensor
     scale: Tensor
-    limit: Any
-    log_link = False
+    limit: Any  # a number, or a buffer with the lower and the upper limits
+    log_link = False  # for a network that was saved without this attribute
 
     def __init__(
         self,
@@ -54,14 +58,12 @@ class ExportedNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.module = module
-        self.register_buffer("center", torch.tensor(center, dtype=torch.float32, device="cpu"))
-        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32, device="cpu"))
+        self.register_buffer("center", _float32_tensor(center))
+        self.register_buffer("scale", _float32_tensor(scale))
         if offsets is not None:
-            self.register_buffer(
-                "offsets", torch.tensor(offsets, dtype=torch.float32, device="cpu")
-            )
-        if np.ndim(limit):
-            self.register_buffer("limit", torch.tensor(limit, dtype=torch.float32, device="cpu"))
+            self.register_buffer("offsets", _float32_tensor(offsets))
+        if np.ndim(limit) > 0:
+            self.register_buffer("limit", _float32_tensor(limit))
         else:
             self.limit = limit
         self.temperature = temperature
@@ -69,8 +71,16 @@ class ExportedNetwork(nn.Module):
 
     def forward(self, X: Tensor) -> Tensor:
         """Compute the outputs for a batch of raw rows."""
-        ends = self.limit if isinstance(self.limit, Tensor) else (-self.limit, self.limit)
-        scaled = ((X - self.center) / self.scale).clamp(ends[0], ends[1])
-        outputs = self.module(scaled.to(self.center.dtype)) / self.temperature
-        outputs = outputs + getattr(self, "offsets", 0)
+        scaled = (X - self.center) / self.scale
+        if isinstance(self.limit, Tensor):
+            clipped = scaled.clamp(min=self.limit[0], max=self.limit[1])
+        else:
+            clipped = scaled.clamp(min=-self.limit, max=self.limit)
+        outputs = self.module(clipped.to(self.center.dtype)) / self.temperature
+        if hasattr(self, "offsets"):
+            outputs = outputs + self.offsets
         return outputs.exp() if self.log_link else outputs
+
+
+def _float32_tensor(values: ArrayLike) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device="cpu")

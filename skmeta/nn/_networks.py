@@ -1,4 +1,8 @@
-"""Plain torch modules. The Gaussians over their weights live elsewhere."""
+"""The default networks, and two for images that users can pass as ``module=``.
+
+They are plain torch modules: the learners keep the Gaussians over their weights. A saved prior
+holds those weights as one flat vector, so the order of the layers must stay as it is.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -34,7 +38,7 @@ class MLP(nn.Sequential):
         layers: list[nn.Module] = [nn.Flatten()]
         for n_in, n_out in pairwise([n_features, *hidden_layer_sizes, n_classes]):
             layers += [nn.Linear(n_in, n_out), nn.ELU()]
-        super().__init__(*layers[:-1])
+        super().__init__(*layers[:-1])  # no activation after the logits
 
 
 class SkipMLP(nn.Module):
@@ -65,12 +69,15 @@ class SkipMLP(nn.Module):
         self.hidden = nn.Sequential()
         for n_in, n_out in pairwise([n_features, *hidden_layer_sizes]):
             self.hidden.extend([nn.Linear(n_in, n_out), nn.GELU()])
-        self.last = nn.Linear(n_features + sum(hidden_layer_sizes[-1:]), n_classes)
+        n_hidden_features = hidden_layer_sizes[-1] if len(hidden_layer_sizes) else 0
+        self.last = nn.Linear(n_hidden_features + n_features, n_classes)
 
     def forward(self, X: Tensor) -> Tensor:
         """Compute the logits for a batch of rows."""
         X = X.flatten(1)
-        return self.last(torch.cat([self.hidden(X), X], 1) if len(self.hidden) else X)
+        if len(self.hidden) == 0:
+            return self.last(X)
+        return self.last(torch.cat([self.hidden(X), X], dim=1))
 
 
 class ConvNet(nn.Sequential):
@@ -99,12 +106,20 @@ class ConvNet(nn.Sequential):
                 "image_shape must be (channels, height, width), with sides of at least 16; "
                 f"got {image_shape}."
             )
+        # Each of the two convolutions takes 4 off a side, and the pooling after it halves the rest.
         height, width = (((side - 4) // 2 - 4) // 2 for side in image_shape[1:])
         super().__init__(
-            *(nn.Flatten(), nn.Unflatten(1, tuple(image_shape))),
-            *(nn.Conv2d(image_shape[0], 10, 5), nn.MaxPool2d(2), nn.ELU()),
-            *(nn.Conv2d(10, 20, 5), nn.MaxPool2d(2), nn.ELU()),
-            *(nn.Flatten(), nn.Linear(20 * height * width, 50), nn.ELU()),
+            nn.Flatten(),
+            nn.Unflatten(1, tuple(image_shape)),
+            nn.Conv2d(image_shape[0], 10, kernel_size=5),
+            nn.MaxPool2d(2),
+            nn.ELU(),
+            nn.Conv2d(10, 20, kernel_size=5),
+            nn.MaxPool2d(2),
+            nn.ELU(),
+            nn.Flatten(),
+            nn.Linear(20 * height * width, 50),
+            nn.ELU(),
             nn.Linear(50, n_classes),
         )
 
@@ -136,10 +151,10 @@ class Conv4(nn.Sequential):
         channels, height, width = image_shape
         layers: list[nn.Module] = [nn.Flatten(), nn.Unflatten(1, tuple(image_shape))]
         for n_in, n_out in pairwise([channels, 32, 64, 64, 64]):
-            layers.append(nn.Conv2d(n_in, n_out, 3, padding=1, bias=False))
+            layers.append(nn.Conv2d(n_in, n_out, kernel_size=3, padding=1, bias=False))
             if min(height, width) > 3:
                 layers.append(nn.MaxPool2d(2))
                 height, width = height // 2, width // 2
             layers += [nn.BatchNorm2d(n_out), nn.ReLU()]
-        features = nn.Flatten(), nn.Linear(64 * height * width, 128)
-        super().__init__(*layers, *features, nn.Linear(128, n_classes))
+        layers += [nn.Flatten(), nn.Linear(64 * height * width, 128), nn.Linear(128, n_classes)]
+        super().__init__(*layers)

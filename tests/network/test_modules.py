@@ -13,14 +13,14 @@ from skmeta.datasets import make_linear_tasks
 from tests.helpers import lines, quick, quick_regressor
 from tests.simulated_gpu import pretend_gpu
 
-TASKS, [(X, y)] = (
-    make_linear_tasks(10, 30, spread=0.2, random_state=0),
-    make_linear_tasks(1, 200, spread=0.2, random_state=1),
-)
+TASKS = make_linear_tasks(10, 30, spread=0.2, random_state=0)
+[(X, y)] = make_linear_tasks(1, 200, spread=0.2, random_state=1)
 both_learners = pytest.mark.parametrize("layers", ["all", "last"])
 
 
 class Around(nn.Module):
+    """Its forward is `run(self, X, *layers)`. `mask` is neither a parameter nor a buffer."""
+
     def __init__(self, run, *layers):
         super().__init__()
         self.run, self.layers, self.mask = run, nn.ModuleList(layers), torch.ones(5)
@@ -111,7 +111,7 @@ def test_integer_rows_reach_an_embedding_as_they_are(cast, layers):
     torch.manual_seed(0)
     tokens = np.random.default_rng(0).integers(20, size=(9, 60, 3))
     tokens[..., 2] = np.arange(9)[:, None]
-    *tasks, (rows, labels) = [(each, each[:, 0] % 2) for each in tokens]
+    *tasks, (rows, labels) = [(codes, codes[:, 0] % 2) for codes in tokens]
     module = Around(
         lambda _, X, table, last: last(table(cast(X)).flatten(1)),
         nn.Embedding(20, 8),
@@ -133,7 +133,7 @@ def test_a_loose_tensor_moves_with_its_module(layers):
         quick(module=MODULES["loose tensor"](), adapt_layers=layers, max_iter=2, kl_weight=1).fit(
             TASKS[:3]
         )
-    assert gpu.launches["mm"] + gpu.launches["bmm"]
+    assert gpu.launches["mm"] + gpu.launches["bmm"] > 0
 
 
 def test_a_frozen_backbone_gets_each_row_once_and_is_not_copied():
@@ -152,7 +152,8 @@ def test_a_frozen_backbone_gets_each_row_once_and_is_not_copied():
     meta = quick(module=module, adapt_layers="auto").fit(make_linear_tasks(24, 100, random_state=0))
     assert 2400 <= sum(counts) < 2500  # a few rows try the module out
     model = meta.adapt(X, y)
-    counts.clear(), copies.clear()
+    counts.clear()
+    copies.clear()
     model.predict(X)
     assert (sum(counts), copies) == (200, [])
 

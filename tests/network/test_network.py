@@ -1,3 +1,5 @@
+"""`Network` computes for a stack of tasks what the module computes for each alone."""
+
 import copy
 from functools import partial
 
@@ -83,7 +85,7 @@ def test_stacked_risks_and_gradients_are_the_modules_own(name, n_rows):
         torch.testing.assert_close(gradients[task], expected, rtol=1e-4, atol=1e-4)
 
 
-def test_only_plain_chains_draw_outputs_in_place_of_weights():
+def test_only_plain_chains_take_the_fast_path():
     networks = {
         name: Network(make(), torch.zeros(2, *shape)) for name, (make, shape) in MODULES.items()
     }
@@ -95,6 +97,7 @@ def test_only_plain_chains_draw_outputs_in_place_of_weights():
 
 
 def share_of_ones(network, mean, std, X):
+    """How often Gaussian weights answer class 1 for the one row X."""
     gibbs = GaussianStack(
         network, mean[None], std[None], torch.zeros(1, 0), torch.zeros(0, len(mean))
     )
@@ -117,7 +120,8 @@ def test_drawing_a_dense_chains_outputs_equals_drawing_its_weights():
     torch.manual_seed(1)
     network = Network(MLP(3, 2, (4,)), torch.zeros(2, 3))
     mean, std, row = torch.randn(network.n_weights), torch.rand(network.n_weights), torch.randn(3)
-    outputs = share_of_ones(network, mean, std, row)
+    by_drawn_outputs = share_of_ones(network, mean, std, row)
     network.dense = None
-    assert 0.05 < outputs < 0.95
-    np.testing.assert_allclose(outputs, share_of_ones(network, mean, std, row), atol=0.015)
+    by_drawn_weights = share_of_ones(network, mean, std, row)
+    assert 0.05 < by_drawn_outputs < 0.95
+    np.testing.assert_allclose(by_drawn_outputs, by_drawn_weights, atol=0.015)
