@@ -1,7 +1,10 @@
-"""The transformer from texts or images to embeddings."""
+"""`PretrainedEncoder`, the public transformer from texts or images to embeddings.
+
+Users pass it as ``preprocessor=``, or put it in a pipeline. It holds only a model's name and
+fingerprint, so it is cheap to clone and to save, and it asks `hub` for the model on each call.
+"""
 
 import os
-from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -12,13 +15,14 @@ from sklearn.utils import Tags
 from tqdm.auto import tqdm
 
 from skmeta._pretrained import hub
-from skmeta._pretrained.inputs import as_image, as_text, items_of, key_of
+from skmeta._pretrained.inputs import as_image, as_text, image_key, items_of
 from skmeta._runtime.device import device_or_cpu, resolve_device
 from skmeta._runtime.kept import known_embeddings
 from skmeta._runtime.precision import full_precision
 from skmeta._runtime.sklearn_private import Interval
 from skmeta._saving.versioned import VersionedEstimator
 
+# A job that is shorter than this shows no progress bar.
 _QUIET_SECONDS = 2
 
 
@@ -69,7 +73,9 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         "batch_size": [Interval(Integral, 1, None, closed="left")],
         "device": [str, torch.device],
     }
-    _takes_tasks_together = True  # see `transform_each`
+    # Tells `_compose` to send all tasks' rows through at once first, so that batches are full.
+    # Each task's own call then finds its embeddings remembered.
+    _takes_tasks_together = True
 
     def __init__(
         self,
@@ -91,7 +97,8 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         self._validate_params()
         name = os.fspath(self.name)
         weights = hub.fingerprint(name, self.revision)
-        self.prompt_ = self._prompt_for(hub.load(name, weights, resolve_device(self.device)))
+        model = hub.load(name, weights, resolve_device(self.device))
+        self.prompt_ = self._prompt_for(model)
         self.weights_ = weights
         return self
 
@@ -103,7 +110,7 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         return self.prompt
 
     def _fitted(self) -> Self:
-        """It also works without `fit`, as a fitted copy."""
+        """Return this encoder if it is fitted, or else a fitted copy, since `fit` is optional."""
         return self if hasattr(self, "weights_") else clone(self).fit()
 
     def _model(self, device: torch.device) -> hub.Model:
@@ -125,36 +132,53 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         items = items_of(X)
         if not items:
             raise ValueError("X has no rows.")
-        fitted, device = self._fitted(), device_or_cpu(self.device)
+        fitted = self._fitted()
+        device = device_or_cpu(self.device)
         model = fitted._model(device)
-        embed = model.embed if model.takes_images else partial(model.embed, prompt=fitted.prompt_)
-        prepare = as_image if model.takes_images else as_text
-        keys = [key_of(i) if model.takes_images else as_text(i, row) for row, i in enumerate(items)]
-        known = known_embeddings().setdefault((fitted.weights_, fitted.prompt_), {})
-        new = {key: row for row, key in enumerate(keys) if key not in known}
-        rows = sorted(new.values(), key=lambda row: len(keys[row]))  # like lengths need no padding
+
+        keys: list[Any]
+        if model.takes_images:
+            keys = [image_key(item) for item in items]
+        else:
+            keys = [as_text(item, row) for row, item in enumerate(items)]
+        # Within one call of an estimator, this has the rows of earlier calls of `transform` too.
+        embedding_of_key = known_embeddings().setdefault((fitted.weights_, fitted.prompt_), {})
+        row_of_new_key = {key: row for row, key in enumerate(keys) if key not in embedding_of_key}
+        # A batch of texts of like lengths needs little padding.
+        new_rows = sorted(row_of_new_key.values(), key=lambda row: len(keys[row]))
+
         with (
             full_precision(device),
-            tqdm(total=len(rows), desc="encoding", unit="row", delay=_QUIET_SECONDS) as bar,
+            tqdm(total=len(new_rows), desc="encoding", unit="row", delay=_QUIET_SECONDS) as bar,
         ):
-            for start in range(0, len(rows), self.batch_size):
-                batch = rows[start : start + self.batch_size]
-                with model.lock:
-                    embeddings = embed([prepare(items[row], row) for row in batch])
-                known.update(zip((keys[row] for row in batch), embeddings, strict=True))
-                bar.update(len(batch))
-        return np.stack([known[key] for key in keys]).astype(np.float32)
+            for start in range(0, len(new_rows), self.batch_size):
+                rows = new_rows[start : start + self.batch_size]
+                embeddings = fitted._embed(model, {row: items[row] for row in rows})
+                embedding_of_key.update(zip((keys[row] for row in rows), embeddings, strict=True))
+                bar.update(len(rows))
+        return np.stack([embedding_of_key[key] for key in keys]).astype(np.float32)
+
+    def _embed(self, model: hub.Model, item_of_row: dict[int, Any]) -> np.ndarray:
+        """Run one batch of texts or images through the model."""
+        with model.lock:
+            if model.takes_images:
+                return model.embed([as_image(item, row) for row, item in item_of_row.items()])
+            texts = [as_text(item, row) for row, item in item_of_row.items()]
+            return model.embed(texts, prompt=self.prompt_)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Get the names of the embedding's columns."""
-        model = self._fitted()._model(device_or_cpu(self.device))
-        with model.lock, torch.no_grad():
-            width = model.embed(
-                [as_image(np.zeros((8, 8)), 0) if model.takes_images else ""]
-            ).shape[1]
-        return np.array([f"embedding{place}" for place in range(width)], dtype=object)
+        fitted = self._fitted()
+        model = fitted._model(device_or_cpu(self.device))
+        # Models declare their width in many ways, so measure it on a blank row.
+        blank = np.zeros((8, 8)) if model.takes_images else ""
+        with torch.no_grad():
+            n_features = fitted._embed(model, {0: blank}).shape[1]
+        return np.array([f"embedding{index}" for index in range(n_features)], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.requires_fit, tags.input_tags.two_d_array, tags.input_tags.string = False, False, True
+        tags.requires_fit = False
+        tags.input_tags.two_d_array = False
+        tags.input_tags.string = True
         return tags

@@ -1,4 +1,8 @@
-"""The prefix that a model of texts needs when its embeddings serve as features."""
+"""The prefix that a model of texts needs when its embeddings serve as features.
+
+Some models were trained with a *prompt* before every text. `hub` calls `needed_prompt` when it
+loads a model, and ``PretrainedEncoder(prompt="auto")`` uses the answer.
+"""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +16,7 @@ _DOCUMENT_PROMPT_NAMES = ("document", "passage", "corpus")  # as in sentence-tra
 
 
 def needed_prompt(name: str, declared: Mapping[str, str], default_name: str | None) -> str | None:
-    """The prompt to put before each text, or None to leave the texts to the model.
+    """Return the prompt to put before each text, or None to leave the texts to the model.
 
     `declared` has the model's own prompts by name, and `default_name` names the one that
     sentence-transformers adds by itself.

@@ -33,26 +33,30 @@ def learner(**params):
 
 
 def episodes(first, n_tasks=24):
-    kept = np.isin(LABELS, THINGS[first : first + 4])
-    texts = np.array(TEXTS)[kept].tolist()
-    return make_episodes(texts, LABELS[kept], n_tasks, n_classes=3, n_per_class=3, random_state=0)
+    is_chosen = np.isin(LABELS, THINGS[first : first + 4])
+    texts = np.array(TEXTS)[is_chosen].tolist()
+    return make_episodes(
+        texts, LABELS[is_chosen], n_tasks, n_classes=3, n_per_class=3, random_state=0
+    )
 
 
 @pytest.fixture
 def batches(monkeypatch):
-    found, load = [], hub.load
+    """The batches that reach any model during the test."""
+    recorded = []
+    load = hub.load
 
     def spy(*arguments):
         model = load(*arguments)
 
         def embed(rows, **options):
-            found.append(rows)
+            recorded.append(rows)
             return model.embed(rows, **options)
 
         return model._replace(embed=embed)
 
     monkeypatch.setattr(hub, "load", spy)
-    return found
+    return recorded
 
 
 def test_texts_in_any_container_get_the_librarys_own_embeddings():
@@ -146,7 +150,7 @@ def test_images_of_any_kind_and_size(tmp_path):
     Image.fromarray(pixels[0]).save(tmp_path / "a.png")
     same = [Image.fromarray(pixels[0]), pixels[0].transpose(2, 0, 1) / 255, tmp_path / "a.png"]
     assert np.ptp(encoder.transform(same), axis=0).max() < 1e-3
-    images = [Image.fromarray(each) for each in pixels]
+    images = [Image.fromarray(array) for array in pixels]
     tasks = make_episodes(images[:4], ["red", "green"] * 2, 3, n_classes=2, n_per_class=2)
     model = learner(preprocessor=encoder).fit(tasks).adapt(images[:2], ["red", "green"])
     assert model.predict(pixels[4:]).tolist() == ["red", "green"]

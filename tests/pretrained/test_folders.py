@@ -110,8 +110,8 @@ def test_a_fitted_encoder_whose_device_is_absent_uses_the_cpu(e5):
     encoder = PretrainedEncoder(e5, device="cpu").fit()
     expected = encoder.transform(TEXTS)
     with pytest.warns(UserWarning, match="using the CPU"):
-        found = encoder.set_params(device="cuda:99").transform(TEXTS)
-    np.testing.assert_array_equal(found, expected)
+        on_the_cpu = encoder.set_params(device="cuda:99").transform(TEXTS)
+    np.testing.assert_array_equal(on_the_cpu, expected)
     with pytest.raises(ValueError, match="not available"):
         clone(encoder).fit()
 
