@@ -1,4 +1,9 @@
-"""Families of related tasks, made offline."""
+"""Related tasks for examples, tests and benchmarks. Nothing is downloaded.
+
+Most functions return a list of tasks, each a pair (X, y), as a meta-learner's `fit` takes them.
+Some simulate the rows, and others draw them from a labelled pool that you give. `load_offers`
+returns one table, for the grouped estimators.
+"""
 
 from importlib import import_module
 from numbers import Integral, Real
@@ -25,6 +30,7 @@ __all__ = [
 
 _Tasks = list[tuple[np.ndarray, np.ndarray]]
 _Seed = int | np.random.RandomState | None
+# The valid values of the parameters of all functions. Each checks those that it has.
 _CONSTRAINTS = {
     "n_tasks": [Interval(Integral, 1, None, closed="left")],
     "n_samples": [Interval(Integral, 1, None, closed="left")],
@@ -75,8 +81,11 @@ def make_permuted_labels(
     X, y = check_X_y(X, y, allow_nd=True)
     classes, codes = np.unique(y, return_inverse=True)
     rng = np.random.default_rng(random_state)
-    draws = rng.integers(len(y), size=(n_tasks, n_samples))
-    return [(X[rows], rng.permutation(classes)[codes[rows]]) for rows in draws]
+    tasks = []
+    for rows in rng.integers(len(y), size=(n_tasks, n_samples)):
+        new_labels = rng.permutation(classes)
+        tasks.append((X[rows], new_labels[codes[rows]]))
+    return tasks
 
 
 @_validated
@@ -124,28 +133,34 @@ def make_episodes(
     ((6, 64), True)
     """
     X, y = _as_pool(X, y)
-    counts = np.unique(y, return_counts=True)[1]
-    pools = np.split(np.argsort(y, kind="stable"), np.cumsum(counts)[:-1])
-    pools = [rows for rows in pools if len(rows) >= n_per_class]
-    if len(pools) < n_classes:
+    _, class_sizes = np.unique(y, return_counts=True)
+    rows_by_class = np.split(np.argsort(y, kind="stable"), np.cumsum(class_sizes)[:-1])
+    rows_by_class = [rows for rows in rows_by_class if len(rows) >= n_per_class]
+    if len(rows_by_class) < n_classes:
         raise ValueError(
-            f"n_classes={n_classes}, but only {len(pools)} classes have "
+            f"n_classes={n_classes}, but only {len(rows_by_class)} classes have "
             f"n_per_class={n_per_class} rows."
         )
-    rng, tasks = np.random.default_rng(random_state), []
+    rng = np.random.default_rng(random_state)
+    tasks = []
     for _ in range(n_tasks):
-        classes = rng.choice(len(pools), n_classes, replace=False)
-        rows = np.stack(
-            [rng.choice(pools[c], n_per_class, replace=False) for c in classes], 1
-        ).ravel()
+        classes = rng.choice(len(rows_by_class), size=n_classes, replace=False)
+        drawn_by_class = [
+            rng.choice(rows_by_class[index], size=n_per_class, replace=False) for index in classes
+        ]
+        # With a column for each class, reading line by line takes the classes in turn.
+        rows = np.column_stack(drawn_by_class).ravel()
         tasks.append((take_rows(X, rows), y[rows]))
     return tasks
 
 
 def _as_pool(X: Any, y: Any) -> tuple[Any, np.ndarray]:
+    """Check a pool. A list of numeric rows becomes an array, and other containers are left."""
     check_consistent_length(X, y)
     is_numeric_list = isinstance(X, list) and not (holds_images(X) or is_document(X[0]))
-    return np.asarray(X) if is_numeric_list else X, column_or_1d(y)
+    if is_numeric_list:
+        X = np.asarray(X)
+    return X, column_or_1d(y)
 
 
 @_validated
@@ -183,17 +198,20 @@ def make_shuffled_pixels(
     (20, 8, 8)
     """
     X, y = check_X_y(X, y, allow_nd=True)
-    pixels = X.reshape(len(X), X.shape[1] if X.ndim > 3 else 1, -1)
-    if n_swaps and pixels.shape[2] < 2:
+    n_channels = X.shape[1] if X.ndim > 3 else 1
+    images = X.reshape(len(X), n_channels, -1)
+    n_pixels = images.shape[2]
+    if n_swaps and n_pixels < 2:
         raise ValueError("Swapping takes at least 2 pixels per image.")
     rng = np.random.default_rng(random_state)
     tasks = []
     for rows in rng.integers(len(y), size=(n_tasks, n_samples)):
-        order = np.arange(pixels.shape[2])
+        order = np.arange(n_pixels)
         for _ in range(n_swaps):
-            pair = rng.choice(len(order), 2, replace=False)
+            pair = rng.choice(n_pixels, size=2, replace=False)
             order[pair] = order[pair[::-1]]
-        tasks.append((pixels[rows][:, :, order].reshape(n_samples, *X.shape[1:]), y[rows]))
+        shuffled = images[rows][:, :, order]
+        tasks.append((shuffled.reshape(n_samples, *X.shape[1:]), y[rows]))
     return tasks
 
 
@@ -230,9 +248,13 @@ def load_digits_tasks(
     (50, 64)
     """
     X, y = load_digits(return_X_y=True)
-    part = ("train", "new").index(subset)
-    pool = train_test_split(np.arange(len(y)), test_size=1 / 3, stratify=y, random_state=0)[part]
-    seed = int(np.random.default_rng(random_state).integers(2**31, size=2)[part])
+    train_pool, new_pool = train_test_split(
+        np.arange(len(y)), test_size=1 / 3, stratify=y, random_state=0
+    )
+    # With one seed for both, the new tasks would repeat the training tasks' permutations.
+    train_seed, new_seed = np.random.default_rng(random_state).integers(2**31, size=2).tolist()
+    pool = train_pool if subset == "train" else new_pool
+    seed = train_seed if subset == "train" else new_seed
     return make_permuted_labels(X[pool], y[pool], n_tasks, n_samples, random_state=seed)
 
 
@@ -279,7 +301,9 @@ def make_linear_tasks(
     rng = np.random.default_rng(random_state)
     normals = 1 - spread + spread * rng.standard_normal((n_tasks, n_features, 1))
     X = rng.standard_normal((n_tasks, n_samples, n_features))
-    y = ((X @ normals)[..., 0] > 0) ^ (rng.random((n_tasks, n_samples)) < noise)
+    is_above_plane = (X @ normals)[..., 0] > 0
+    is_flipped = rng.random((n_tasks, n_samples)) < noise
+    y = np.logical_xor(is_above_plane, is_flipped)
     return list(zip(X, y.astype(int), strict=True))
 
 
@@ -319,8 +343,10 @@ def make_sine_tasks(
     ((10, 1), (10,))
     """
     rng = np.random.default_rng(random_state)
-    amplitudes, phases = rng.uniform([0.1, 0], [5, np.pi], (n_tasks, 2)).T[..., None]
-    x = rng.uniform(-5, 5, (n_tasks, n_samples))
+    waves = rng.uniform(low=[0.1, 0], high=[5, np.pi], size=(n_tasks, 2))
+    amplitudes = waves[:, [0]]
+    phases = waves[:, [1]]
+    x = rng.uniform(-5, 5, size=(n_tasks, n_samples))
     y = amplitudes * np.sin(x - phases) + noise * rng.standard_normal(x.shape)
     return list(zip(x[..., None], y, strict=True))
 
@@ -344,23 +370,45 @@ def load_offers(*, return_X_y: bool = False) -> Any:
     >>> load_offers().loc[0, ["customer", "product", "accepted"]].tolist()
     ['c255', 'cinema', 'yes']
     """
-    pandas, rng, size = import_module("pandas"), np.random.default_rng(0), 4500
-    who, product = rng.integers(300, size=size), rng.integers(3, size=size)
-    age = rng.integers(18, 75, 300)[who]
-    discount, km = 5 * rng.integers(1, 9, size), rng.gamma(2, 2, size).round(1)
-    rain = rng.random(size) < 0.3
-    taste, thrift = rng.normal(0, 2, (300, 3))[who, product], rng.gamma(2, 0.05, 300)[who]
-    wish = taste + thrift * (discount - 15) - 0.2 * km * (1 + rain)
-    wish += (product == 2) * (45 - age) / 15
-    columns = {
-        "customer": [f"c{number:03}" for number in who],
-        "age": age,
-        "product": np.array(["coffee", "lunch", "cinema"])[product],
-        "discount": discount,
-        "km": np.where(rng.random(size) < 0.05, np.nan, km),
-        "last_bill": rng.gamma(3, 8, size).round(2),
-        "weather": np.where(rain, "rain", "dry"),
-        "accepted": np.where(wish + rng.logistic(size=size) > 0, "yes", "no"),
-    }
-    table = pandas.DataFrame(columns)
-    return (table, table.pop("accepted")) if return_X_y else table
+    pandas = import_module("pandas")  # an optional dependency
+    n_offers = 4500
+    n_customers = 300
+    products = np.array(["coffee", "lunch", "cinema"])
+    # The table equals examples/data/offers.csv, so the order of the draws must stay.
+    rng = np.random.default_rng(0)
+
+    # From here on, each array has one entry for each offer.
+    customer = rng.integers(n_customers, size=n_offers)
+    product = rng.integers(len(products), size=n_offers)
+    age = rng.integers(18, 75, size=n_customers)[customer]
+    discount = 5 * rng.integers(1, 9, size=n_offers)
+    km = rng.gamma(shape=2, scale=2, size=n_offers).round(1)
+    is_raining = rng.random(n_offers) < 0.3
+
+    # The table does not show these two, so a model must learn them from each customer's rows.
+    taste = rng.normal(scale=2, size=(n_customers, len(products)))[customer, product]
+    thrift = rng.gamma(shape=2, scale=0.05, size=n_customers)[customer]
+
+    # All customers mind the distance twice as much in the rain, and the young prefer the cinema.
+    distance_cost = 0.2 * km * np.where(is_raining, 2, 1)
+    age_effect = np.where(products[product] == "cinema", (45 - age) / 15, 0)
+    log_odds = taste + thrift * (discount - 15) - distance_cost + age_effect
+
+    km_is_missing = rng.random(n_offers) < 0.05
+    last_bill = rng.gamma(shape=3, scale=8, size=n_offers).round(2)  # it has no effect
+    is_accepted = log_odds + rng.logistic(size=n_offers) > 0
+    table = pandas.DataFrame(
+        {
+            "customer": [f"c{number:03}" for number in customer],
+            "age": age,
+            "product": products[product],
+            "discount": discount,
+            "km": np.where(km_is_missing, np.nan, km),
+            "last_bill": last_bill,
+            "weather": np.where(is_raining, "rain", "dry"),
+            "accepted": np.where(is_accepted, "yes", "no"),
+        }
+    )
+    if return_X_y:
+        return table.drop(columns="accepted"), table["accepted"]
+    return table

@@ -1,4 +1,11 @@
-"""Bounded losses: what a certificate counts. Pass one as ``loss=`` to `certify`."""
+"""Bounded losses: what a certificate counts. Pass one as ``loss=`` to `certify`.
+
+A loss gives each prediction a cost, and a certificate is an upper limit on the mean cost. Training
+never sees these losses. To count a cost of your own, subclass `Loss`.
+"""
+
+# `_families.costs` calls a loss on users' labels or numbers, and scales its costs to [0, 1] for the
+# certificates. It is also what reads the private members of `Loss`.
 
 from abc import ABC, abstractmethod
 from numbers import Real
@@ -55,8 +62,10 @@ class Loss(VersionedEstimator, ABC):
 
     name = "mean loss"
     largest: float = 1.0
-    _needs: ClassVar[str | None] = None  # "classes" or "numbers"
-    _is_among_answers: ClassVar[bool] = False  # whether `_groups` go by the predicted class
+    # The kind of target that the loss is for: "classes", "numbers", or None for either.
+    _needs: ClassVar[str | None] = None
+    # Whether a row belongs to one of the `_groups` by its predicted class, and not its true one.
+    _is_among_answers: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
@@ -67,18 +76,19 @@ class Loss(VersionedEstimator, ABC):
 
     @property
     def _proviso(self) -> str | None:
-        """What a certificate adds to its number. With one, that is never a percentage."""
+        """A clause that a certificate prints after its number, which is then no percentage."""
         return None
 
     def _groups(self, labels: np.ndarray) -> np.ndarray | None:
-        """For a rate among some classes: (groups, classes), true where a class is in a group.
+        """Return the groups of classes within which the loss is a rate, or None for all rows.
 
-        The loss is then the mean over groups of the mean cost in each.
+        `labels` are the model's classes. The result is a mask of shape (n_groups, n_classes). The
+        loss is the mean over the groups of the mean cost of each group's rows.
         """
         return None
 
     def _meaning(self, labels: np.ndarray) -> str | None:
-        """A sentence that defines `name`, if it needs one."""
+        """Return a sentence for the printed certificate that defines `name`, if it needs one."""
         return None
 
 
@@ -93,7 +103,8 @@ class ErrorRate(Loss):
     array([False,  True])
     """
 
-    name, _needs = "error", "classes"
+    name = "error"
+    _needs = "classes"
 
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
         return y_true != y_pred
@@ -112,6 +123,7 @@ class BalancedError(ErrorRate):
     name = "balanced error"
 
     def _groups(self, labels: np.ndarray) -> np.ndarray:
+        # Each class is a group of its own.
         return np.eye(len(labels), dtype=bool)
 
     def _meaning(self, labels: np.ndarray) -> str:
@@ -119,12 +131,18 @@ class BalancedError(ErrorRate):
 
 
 class _OneAgainstTheRest(Loss):
+    """A loss that only tells one positive class from all the others.
+
+    Either kind of mistake costs 1. The subclasses differ in the rows among which they count.
+    """
+
     _needs = "classes"
 
     def __init__(self, pos_label: Any = None) -> None:
         self.pos_label = pos_label
 
-    def _positive(self, labels: np.ndarray) -> Any:
+    def _positive_label(self, labels: np.ndarray) -> Any:
+        """Return the label of the positive class, which must be one of `labels`."""
         if self.pos_label is None and len(labels) == 2:
             return labels.tolist()[1]
         if self.pos_label not in labels.tolist():
@@ -135,7 +153,7 @@ class _OneAgainstTheRest(Loss):
         return self.pos_label
 
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
-        positive = self._positive(np.union1d(y_true, y_pred))
+        positive = self._positive_label(np.union1d(y_true, y_pred))
         return (y_true == positive) != (y_pred == positive)
 
 
@@ -157,11 +175,12 @@ class FalseNegativeRate(_OneAgainstTheRest):
     name = "false-negative rate"
 
     def _groups(self, labels: np.ndarray) -> np.ndarray:
-        return (labels == self._positive(labels))[None]
+        return (labels == self._positive_label(labels))[None]
 
     def _meaning(self, labels: np.ndarray) -> str:
+        positive = self._positive_label(labels)
         return (
-            f"That is the share of the rows labelled {self._positive(labels)!r} that are missed. "
+            f"That is the share of the rows labelled {positive!r} that are missed. "
             "Read it beside the false-positive rate."
         )
 
@@ -184,11 +203,12 @@ class FalsePositiveRate(_OneAgainstTheRest):
     name = "false-positive rate"
 
     def _groups(self, labels: np.ndarray) -> np.ndarray:
-        return (labels != self._positive(labels))[None]
+        return (labels != self._positive_label(labels))[None]
 
     def _meaning(self, labels: np.ndarray) -> str:
+        positive = self._positive_label(labels)
         return (
-            f"That is the share of the other rows that are called {self._positive(labels)!r}. "
+            f"That is the share of the other rows that are called {positive!r}. "
             "Read it beside the false-negative rate."
         )
 
@@ -208,14 +228,16 @@ class FalseDiscoveryRate(_OneAgainstTheRest):
     FalseDiscoveryRate(pos_label='mine')
     """
 
-    name, _is_among_answers = "false-discovery rate", True
+    name = "false-discovery rate"
+    _is_among_answers = True
 
     def _groups(self, labels: np.ndarray) -> np.ndarray:
-        return (labels == self._positive(labels))[None]
+        return (labels == self._positive_label(labels))[None]
 
     def _meaning(self, labels: np.ndarray) -> str:
+        positive = self._positive_label(labels)
         return (
-            f"That is the share of the rows called {self._positive(labels)!r} that are not. "
+            f"That is the share of the rows called {positive!r} that are not. "
             "Read it beside the false-negative rate."
         )
 
@@ -238,7 +260,8 @@ class AbsoluteError(Loss):
     array([2., 5.])
     """
 
-    name, _needs = "mean error", "numbers"
+    name = "mean error"
+    _needs = "numbers"
     _parameter_constraints: ClassVar[dict] = {"cap": [Interval(Real, 0, None, closed="neither")]}
 
     def __init__(self, cap: float | None = None) -> None:
@@ -257,7 +280,8 @@ class AbsoluteError(Loss):
         return f"counting no miss as more than {self.cap:,.15g}"
 
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
-        return np.fmin(np.abs(np.subtract(y_true, y_pred, dtype=np.float64)), self.largest)
+        # `fmin` gives a prediction of NaN the largest cost.
+        return np.fmin(_distances(y_true, y_pred), self.largest)
 
 
 class OutsideTolerance(Loss):
@@ -291,9 +315,16 @@ class OutsideTolerance(Loss):
         self._validate_params()
 
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
-        return ~(np.abs(np.subtract(y_true, y_pred, dtype=np.float64)) <= self.tolerance)
+        # Unlike ">", this counts a prediction of NaN as a miss.
+        return ~(_distances(y_true, y_pred) <= self.tolerance)
 
 
+def _distances(y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+    """Compute |y_true - y_pred| in float64, as a difference of unsigned integers would wrap."""
+    return np.abs(np.subtract(y_true, y_pred, dtype=np.float64))
+
+
+# The strings that ``loss=`` takes.
 _NAMED_LOSSES = {
     "error": ErrorRate,
     "balanced_error": BalancedError,

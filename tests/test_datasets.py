@@ -1,3 +1,5 @@
+"""The example tasks are what their docstrings say."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,9 @@ from skmeta import datasets
 from skmeta.datasets import load_offers
 from tests.helpers import ROOT
 
-X, y = np.arange(60 * 2 * 16).reshape(60, 2, 4, 4), np.array(list("abc") * 20)
+# No value recurs, so a value // 32 is its image, and a value % 16 is its pixel.
+X = np.arange(60 * 2 * 16).reshape(60, 2, 4, 4)
+y = np.array(list("abc") * 20)
 
 
 def test_permuted_labels_rename_classes_consistently():
@@ -27,15 +31,14 @@ def test_shuffled_pixels_are_exact_swaps_shared_by_rows_and_channels():
         np.testing.assert_array_equal(labels, y[rows[:, 0, 0, 0] // 32])
 
 
+def digit_images(subset, seed):
+    tasks = datasets.load_digits_tasks(subset=subset, random_state=seed)
+    return {image.tobytes() for images, _ in tasks for image in images}
+
+
 def test_training_and_new_digits_are_different_images():
-    train, new = (
-        {
-            row.tobytes()
-            for X, _ in datasets.load_digits_tasks(subset=s, random_state=seed)
-            for row in X
-        }
-        for seed, s in enumerate(("train", "new"))
-    )
+    train = digit_images("train", seed=0)
+    new = digit_images("new", seed=1)
     assert len(train) > 1100
     assert len(new) > 550
     assert not train & new
