@@ -1,4 +1,7 @@
-"""What meta-training asks of a learner's trainer."""
+"""What meta-training asks of a learner's trainer.
+
+`skmeta._training.candidates` says which trainers run, and `fit_prior` runs each of them.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -31,7 +34,20 @@ VALIDATE_AT = 0.7  # of the steps; what has waited trains for the rest
 
 
 class Trainer(ABC):
-    """Trains the hyper-posterior in rounds of a few steps, between which the host has its say."""
+    """Trains the hyper-posterior in rounds of a few steps, between which the host has its say.
+
+    `fit_prior` makes a trainer, and calls these in turn:
+
+    1. `train_on`, with all but the validation tasks.
+    2. `round`, for each entry of `rounds`, until `VALIDATE_AT` of the steps are taken.
+    3. `validate` and `finish`, if there are validation tasks, and then `train_on` with all tasks.
+       So training must be able to go on after `finish(None)`, and leave that learner unchanged.
+    4. `round` for the remaining entries, `check_converged`, `unpaid`, `finish` and `close`.
+
+    A subclass sets `most_price`, `hyper` and `optimizer`, and writes `_take_steps`, `validate` and
+    `finish`. Its `_take_steps` calls `after_gradients` before each step of the optimiser, and
+    leaves `_risks`, `_kls` and `_sizes` behind.
+    """
 
     shares_layers: ClassVar[bool] = False  # between tasks, with no spread
     hides_task_columns: ClassVar[bool] = True
@@ -77,10 +93,6 @@ class Trainer(ABC):
     @abstractmethod
     def validate(self, tasks: Rows) -> None:
         """Choose settings on these tasks, which training has not yet seen."""
-
-    @abstractmethod
-    def glimpse(self, tasks: Rows) -> Learner:
-        """The learner so far, roughly as `validate` would make it. Training goes on unchanged."""
 
     @abstractmethod
     def finish(self, draw_seed: int | None) -> tuple[Learner, float | None]:

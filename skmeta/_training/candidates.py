@@ -1,9 +1,16 @@
-"""Which learners are worth training, by the parameters and then by the data's shape."""
+"""Which trainers `fit_prior` runs. Every such rule is in this file.
+
+An estimator calls `trainers_for`, which goes by its parameters. `fit_prior` then calls
+`shortlist`, which goes by the data's shape and mostly leaves one trainer. If several are left,
+each one trains, and validation tasks decide (see `selection`).
+
+`skmeta._learners.trainer.Trainer` says what a trainer must provide.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -14,66 +21,131 @@ from skmeta._learners.all_layers.plain_prior import PlainTrainer
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._learners.last_layer.blind_head import BlindTrainer
 from skmeta._learners.last_layer.few_shot import FewShotTrainer
+from skmeta._learners.last_layer.forward import ForwardTrainer
 from skmeta._learners.last_layer.trainer import LastLayerTrainer
 from skmeta._learners.trainer import Trainer
 from skmeta._training.selection import ENOUGH_TASKS
+from skmeta._training.untrained import LearnerSpec
 
-Trainers = Sequence[Callable[..., Trainer]]
+# A class of trainer, or one with its options filled in by `functools.partial`.
+MakeTrainer = Callable[..., Trainer]
+Trainers = Sequence[MakeTrainer]
 
-_SMALL_TASK, _LARGE_TASK = 64, 1000  # rows
-_MOST_TASKS, _MOST_ROWS, _MOST_CLASSES = 16, 500, 200
-_ALIKE = 0.5  # the cosine between two tasks' centres of one class
+# What trains the last layer behind the pooled network of a large table (see `by_rows`).
+BEHIND_POOLED_NETWORK: Trainers = (ForwardTrainer,)
+
+# Up to this many rows, a task is too small to gain from moving the default network's hidden layer.
+_SMALL_TASK_ROWS = 64
+# Class centres are compared on a sample, whose size these three limit.
+_MAX_SAMPLED_TASKS = 16
+_MAX_SAMPLED_ROWS = 500
+_MAX_SAMPLED_CLASSES = 200
+# Above this mean cosine, the class centres of two tasks are taken to be of the same classes.
+_SIMILAR_COSINE = 0.5
+# Keeps a constant column, or a class at its task's mean, from a division by 0.
+_TINY = 1e-12
 
 
 def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trainers:
-    """Those to try, quickest first. A later one must do clearly better to win."""
-    blind = BlindTrainer if family.are_shared else FewShotTrainer
-    last: Trainers = [
-        partial(blind if recipe.is_blind else LastLayerTrainer, recipe=recipe)
-        for recipe in family.head_recipes
-    ]
+    """The trainers that the estimator's parameters allow, quickest first."""
     if plain_prior:
         return [PlainTrainer]
+    class_symmetric = BlindTrainer if family.are_shared else FewShotTrainer
+    of_last_layer = [
+        partial(class_symmetric if recipe.is_blind else LastLayerTrainer, recipe=recipe)
+        for recipe in family.head_recipes
+    ]
     if layers == "last" or not family.are_shared:
-        return last
-    return [AllLayersTrainer] if layers == "all" else [*last, AllLayersTrainer]
+        return of_last_layer
+    if layers == "all":
+        return [AllLayersTrainer]
+    return [*of_last_layer, AllLayersTrainer]
 
 
-def shortlist(trainers: Trainers, rows: Rows, n_validation: int, sees_row: bool) -> Trainers:
-    """Those that can win. `sees_row` says that the last layer gets the row itself."""
+def without_validation(trainers: Trainers, layers: str) -> Trainers:
+    """The one trainer to run if there are no validation tasks. "auto" takes the paper's learner."""
+    return trainers[-1:] if layers == "auto" else trainers[:1]
 
-    def without(*kinds: Any) -> Trainers:
-        return [each for each in trainers if getattr(each, "func", each) not in kinds] or trainers
 
-    if without(BlindTrainer) != list(trainers):
-        by_name, at_best = _likeness_of_classes(rows)
-        if at_best > _ALIKE and by_name < at_best / 4:  # each task names the classes anew
-            return without(LastLayerTrainer, AllLayersTrainer)
-        if by_name > max(_ALIKE / 2, 0.75 * at_best):
-            trainers = without(BlindTrainer)
-    usual = np.median(rows.sizes)
-    if n_validation < ENOUGH_TASKS and usual >= _LARGE_TASK:
-        return without(LastLayerTrainer, BlindTrainer)
-    if n_validation >= ENOUGH_TASKS and usual <= _SMALL_TASK and sees_row:
-        return without(AllLayersTrainer)
+def without_last_layer(trainers: Trainers) -> Trainers:
+    """The trainers for a module that does not end in a linear layer. There may be none."""
+    return _of_class(trainers, AllLayersTrainer)
+
+
+def shortlist(
+    trainers: Trainers, spec: LearnerSpec, rows: Rows, *, n_validation_tasks: int
+) -> Trainers:
+    """The `trainers` that can win on these training `rows`, in the same order."""
+    if len(trainers) == 1:
+        return trainers
+
+    if class_symmetric := _of_class(trainers, BlindTrainer):
+        similarity = _similarity_of_classes(rows)
+        if similarity.labels_are_permuted:
+            return class_symmetric
+        if similarity.labels_agree:
+            trainers = [trainer for trainer in trainers if trainer not in class_symmetric]
+
+    all_layers = _of_class(trainers, AllLayersTrainer)
+    if all_layers and n_validation_tasks < ENOUGH_TASKS and not spec.family.are_numbers:
+        # So few tasks can hardly tell classifiers apart, and shared layers memorise the few others.
+        # The rule leaves numbers out, as on 20 sine waves the last layer is far better.
+        return all_layers
+    if spec.architecture.module is None and np.median(rows.sizes) <= _SMALL_TASK_ROWS:
+        # The default network's last layer also sees the row itself, which a module's may not.
+        return [trainer for trainer in trainers if trainer not in all_layers]
     return trainers
 
 
-def _likeness_of_classes(rows: Rows) -> tuple[float, float]:
-    """Between neighbouring tasks' class centres: for equal labels, and for the best matching."""
-    some = rows.select(np.argsort(-rows.sizes, kind="stable")[:_MOST_TASKS]).first(_MOST_ROWS)
-    X = some.X.reshape(len(some.y), -1)
-    spreads = X.std(0)
-    X = X / (spreads + np.median(spreads) + 1e-12)  # a column that hardly varies is mostly noise
-    centres = []
-    for part, y in zip(some.by_task(X), some.by_task(some.y), strict=True):
-        labels, counts = np.unique(y, return_counts=True)
-        labels = labels[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]]
-        sums = (labels[:, None] == y) @ (part - part.mean(0))
-        centres.append((labels, sums / (np.linalg.norm(sums, axis=1, keepdims=True) + 1e-12)))
-    by_name, at_best = [], []
-    for (ours, a), (theirs, b) in pairwise(centres):
-        cosines = a @ b.T
-        by_name += cosines[ours[:, None] == theirs].tolist()
-        at_best += cosines[linear_sum_assignment(cosines, maximize=True)].tolist()
-    return float(np.mean(by_name or [0])), float(np.mean(at_best or [0]))
+def _of_class(trainers: Trainers, trainer_class: type[Trainer]) -> Trainers:
+    return [make for make in trainers if getattr(make, "func", make) is trainer_class]
+
+
+class _Similarity(NamedTuple):
+    """The mean cosine between two tasks' class centres, under two ways to pair their classes."""
+
+    by_label: float
+    by_best_matching: float
+
+    @property
+    def labels_are_permuted(self) -> bool:
+        """Whether tasks have the same classes, but each under labels of its own."""
+        classes_recur = self.by_best_matching > _SIMILAR_COSINE
+        return classes_recur and self.by_label < self.by_best_matching / 4
+
+    @property
+    def labels_agree(self) -> bool:
+        """Whether pairing by label finds similar centres, and nearly as well as any pairing."""
+        return self.by_label > max(_SIMILAR_COSINE / 2, 0.75 * self.by_best_matching)
+
+
+class _ClassCentres(NamedTuple):
+    labels: np.ndarray  # (classes,)
+    directions: np.ndarray  # (classes, features): from the task's mean to each class's, of length 1
+
+
+def _similarity_of_classes(rows: Rows) -> _Similarity:
+    """Compare each of the largest tasks with the next one."""
+    largest = np.argsort(-rows.sizes, kind="stable")[:_MAX_SAMPLED_TASKS]
+    sample = rows.select(largest).first(_MAX_SAMPLED_ROWS)
+    X = sample.X.reshape(len(sample.y), -1)
+    stds = X.std(axis=0)
+    # A column that hardly varies is mostly noise, so it is not scaled up in full.
+    X = X / (stds + np.median(stds) + _TINY)
+    centres = map(_class_centres, sample.by_task(X), sample.by_task(sample.y))
+
+    by_label: list[float] = []
+    by_best_matching: list[float] = []
+    for first, second in pairwise(centres):
+        cosines = first.directions @ second.directions.T
+        by_label += cosines[first.labels[:, None] == second.labels].tolist()
+        by_best_matching += cosines[linear_sum_assignment(cosines, maximize=True)].tolist()
+    return _Similarity(float(np.mean(by_label or [0])), float(np.mean(by_best_matching or [0])))
+
+
+def _class_centres(X: np.ndarray, y: np.ndarray) -> _ClassCentres:
+    """The centres of one task's most frequent classes."""
+    labels, counts = np.unique(y, return_counts=True)
+    labels = labels[np.argsort(-counts, kind="stable")[:_MAX_SAMPLED_CLASSES]]
+    sums = (labels[:, None] == y) @ (X - X.mean(axis=0))
+    return _ClassCentres(labels, sums / (np.linalg.norm(sums, axis=1, keepdims=True) + _TINY))

@@ -1,9 +1,14 @@
-"""The one way to train a prior."""
+"""`fit_prior`, the one way to train a prior.
+
+An estimator calls it with the tasks that are not held out. It sets some aside as validation tasks,
+asks `candidates` which trainers to run, runs each through `skorch_loop`, and returns the best
+learner. The estimator then wraps that learner in a `MetaPrior`, and certifies it.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +18,6 @@ from skorch.history import History
 
 from skmeta._data.rows import Rows
 from skmeta._learners.base import Diverged, Learner
-from skmeta._learners.last_layer.forward import ForwardTrainer
 from skmeta._learners.last_layer.trainer import NoLastLayer
 from skmeta._learners.settings import TrainSettings, order_by_size
 from skmeta._learners.trainer import VALIDATE_AT, Trainer
@@ -21,17 +25,17 @@ from skmeta._learners.validation import pick_validation_tasks
 from skmeta._runtime.precision import full_precision
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
-from skmeta._training import callbacks, skorch_loop
+from skmeta._training import callbacks, candidates, skorch_loop
 from skmeta._training.architecture import check_width
 from skmeta._training.by_rows import is_large, train_by_rows
-from skmeta._training.candidates import Trainers, shortlist
-from skmeta._training.selection import Lost, Selection
+from skmeta._training.candidates import MakeTrainer, Trainers
+from skmeta._training.selection import is_clearly_better
 from skmeta._training.untrained import LearnerSpec
-
-_GLIMPSE_AT, _FEWEST_STEPS_TO_TELL = 0.2, 30
 
 
 class MetaFit(NamedTuple):
+    """A trained learner, with what its certificates need to know of the training."""
+
     learner: Learner
     history: History
     hyper_kl: float | None  # what certifying on the training tasks costs, if the prior was drawn
@@ -50,122 +54,176 @@ def fit_prior(
     *,
     draw: bool,
 ) -> MetaFit:
-    """Meta-train. The prior is a `draw` from the hyper-posterior, or else its centre.
+    """Meta-train on `rows`. The prior is a `draw` from the hyper-posterior, or else its centre.
 
-    The `specs` differ in their families. The first trainer chooses among those.
+    The `specs` differ only in their families. Both they and the `trainers` are in order of
+    preference: a later one must do clearly better on the validation tasks.
     """
     callbacks.check(settings.callbacks)
-    seed, family, waiting = specs[0].settings.seed, specs[0].family, np.zeros(0, dtype=int)
-    if (settings.kl_weight is None or family.has_noise) and family.are_shared:
-        waiting = pick_validation_tasks(rows.sizes, seed)
-    if not len(waiting):
-        trainers = trainers[-1:] if settings.adapt_layers == "auto" else trainers[:1]
+    validation_tasks = _validation_tasks(rows, specs[0], settings)
+    if not len(validation_tasks):
+        trainers = candidates.without_validation(trainers, settings.adapt_layers)
         specs = specs[:1]
-    unit = 1.0 if rows.weight is None else float(rows.weight.mean())
-    rows = replace(specs[0].settings, unit_weight=unit).in_unit_weights(rows)
-    rows = replace(rows, raw=None).take(order_by_size(rows, seed), rows.sizes)
-    validation = rows.select(waiting)
+
+    unit_weight = 1.0 if rows.weight is None else float(rows.weight.mean())
+    rows = replace(specs[0].settings, unit_weight=unit_weight).in_unit_weights(rows)
+    rows = replace(rows, raw=None).take(order_by_size(rows, specs[0].settings.seed), rows.sizes)
     if specs[0].architecture.module is None:
         check_width(rows.X[0].size)
         scaling = specs[0].scaled(rows)
         specs = [replace(spec, scaling=scaling) for spec in specs]
-    if len(waiting) and settings.adapt_layers != "all" and _is_large_table(specs[0], rows):
-        with full_precision(runtime.device):
-            staged = [_staged(spec, rows, waiting, runtime.device) for spec in specs]
-        if any(staged):
-            specs = [spec for spec in staged if spec]
-            trainers = [ForwardTrainer]
-    # The choice of learner is one more hyper-parameter, under a uniform hyper-prior.
-    price_of_choice = math.log(len(specs) * len(trainers))
 
-    def train(
-        spec: LearnerSpec,
-        kind: Callable[..., Trainer],
-        settings: TrainSettings,
-        selection: Selection | None,
-    ) -> MetaFit:
-        graphed = runtime.cuda_graph and not callbacks.watch_gradients(settings.callbacks)
-        here, build = (
-            Runtime(runtime.device, cuda_graph=graphed),
-            partial(spec.build, rows, runtime.device),
-        )
-        with full_precision(runtime.device), closing(kind(build, rows, settings, here)) as trainer:
-            history, early = _run(trainer, waiting, validation, selection)
-            unpaid = trainer.unpaid if draw else "the prior was learned on these very tasks"
-            deployed = derive(seed, Stream.DEPLOYED_PRIOR) if draw else None
-            learner, hyper_kl = trainer.finish(deployed)
-        hyper_kl = None if hyper_kl is None else hyper_kl + price_of_choice
-        rehearsal = (early, validation) if early else (learner, rows)
-        own = replace(learner.settings, unit_weight=unit)
-        learner = replace(learner, family=learner.family.trained(), settings=own)
-        return MetaFit(learner, history, hyper_kl, unpaid, rehearsal)
+    if len(validation_tasks) and settings.adapt_layers != "all" and _is_large_table(specs[0], rows):
+        pooled_specs = _with_pooled_networks(specs, rows, validation_tasks, runtime.device)
+        if pooled_specs:
+            specs = pooled_specs
+            trainers = candidates.BEHIND_POOLED_NETWORK
 
-    def best_of(kinds: Trainers) -> MetaFit:
-        if len(specs) * len(kinds) == 1:
-            return train(specs[0], kinds[0], settings, None)
-        selection, quiet = Selection(validation, runtime), replace(settings, callbacks=[])
-        winners: list[tuple[LearnerSpec, Callable[..., Trainer], MetaFit]] = []
-        for kind in kinds:
-            for spec in [winners[-1][0]] if winners else specs:
-                with suppress(Lost, *([Diverged] if winners else [])):
-                    winners.append((spec, kind, train(spec, kind, quiet, selection)))
-        spec, kind, fitted = winners[-1]
-        # Callbacks are meant to see one training run, and the one that counts.
-        return train(spec, kind, settings, None) if settings.callbacks else fitted
+    job = _Job(rows, validation_tasks, settings, runtime, draw)
+    shortlisted = candidates.shortlist(
+        trainers, specs[0], rows, n_validation_tasks=len(validation_tasks)
+    )
+    try:
+        fit = job.train_best(specs, shortlisted)
+    except NoLastLayer:
+        remaining = candidates.without_last_layer(trainers)
+        if not remaining:
+            raise
+        fit = job.train_best(specs, remaining)
 
-    with suppress(
-        *([NoLastLayer] if settings.adapt_layers == "auto" and family.are_shared else [])
-    ):
-        return best_of(
-            shortlist(trainers, rows, len(waiting), specs[0].architecture.module is None)
-        )
-    return best_of(trainers[-1:])
+    if fit.hyper_kl is not None:
+        # The choice of a learner is one more hyper-parameter, under a uniform hyper-prior. The
+        # shortlist looks at the data, so the trainers that it leaves out count too.
+        fit = fit._replace(hyper_kl=fit.hyper_kl + math.log(len(specs) * len(trainers)))
+    learner = replace(
+        fit.learner,
+        family=fit.learner.family.trained(),
+        settings=replace(fit.learner.settings, unit_weight=unit_weight),
+    )
+    return fit._replace(learner=learner)
+
+
+def _validation_tasks(rows: Rows, spec: LearnerSpec, settings: TrainSettings) -> np.ndarray:
+    """The indices of the tasks that join training late. Only something to tune calls for any."""
+    has_something_to_tune = settings.kl_weight is None or spec.family.has_noise
+    if has_something_to_tune and spec.family.are_shared:
+        return pick_validation_tasks(rows.sizes, spec.settings.seed)
+    return np.zeros(0, dtype=int)
 
 
 def _is_large_table(spec: LearnerSpec, rows: Rows) -> bool:
-    """Only the default network has its scaling yet, and only a table's has a limit per column."""
+    """Whether the default network is to train on a table of columns that has many rows."""
+    # Only the default network has its scaling yet, and only a table's has a limit per column.
     return is_large(rows) and spec.scaling is not None and np.ndim(spec.scaling.limit) > 0
 
 
-def _staged(
-    spec: LearnerSpec, rows: Rows, waiting: np.ndarray, device: torch.device
-) -> LearnerSpec | None:
-    seed = derive(spec.settings.seed, Stream.BY_ROWS)
-    pooled = train_by_rows(rows, waiting, spec.scaled(rows), spec.family, seed, device)
-    return replace(spec, architecture=replace(spec.architecture, pooled=pooled)) if pooled else None
+def _with_pooled_networks(
+    specs: Sequence[LearnerSpec], rows: Rows, validation_tasks: np.ndarray, device: torch.device
+) -> list[LearnerSpec]:
+    """Train a pooled network for each spec, and return the specs where it beats a constant."""
+    pooled_specs = []
+    for spec in specs:
+        seed = derive(spec.settings.seed, Stream.BY_ROWS)
+        with full_precision(device):
+            scaling = spec.scaled(rows)
+            pooled = train_by_rows(rows, validation_tasks, scaling, spec.family, seed, device)
+        if pooled is not None:
+            architecture = replace(spec.architecture, pooled=pooled)
+            pooled_specs.append(replace(spec, architecture=architecture))
+    return pooled_specs
 
 
-def _run(
-    trainer: Trainer, waiting: np.ndarray, validation: Rows, selection: Selection | None
-) -> tuple[History, Learner | None]:
-    """Train, with the validation tasks `waiting` until their turn. Also give the learner then."""
-    everything, early, was_glimpsed = np.arange(len(trainer.rows)), None, False
-    trainer.train_on(np.setdiff1d(everything, waiting))
+class _Run(NamedTuple):
+    """One candidate, and what training made of it."""
 
-    def validate() -> None:
-        nonlocal early
-        trainer.validate(validation)
-        early = trainer.finish(None)[0]
-        if selection is not None:
-            selection.enter(early, trainer.network)
+    spec: LearnerSpec
+    make_trainer: MakeTrainer
+    fit: MetaFit
 
-    def before_round() -> None:
-        nonlocal was_glimpsed
-        done = trainer.n_steps / trainer.size.n_steps
-        if (
-            selection
-            and not was_glimpsed
-            and _GLIMPSE_AT <= done < VALIDATE_AT / 2
-            and trainer.n_steps >= _FEWEST_STEPS_TO_TELL
+
+@dataclass(frozen=True)
+class _Job:
+    """What all candidates of one `fit_prior` share."""
+
+    rows: Rows  # each task's are in random order
+    validation_tasks: np.ndarray  # indices
+    settings: TrainSettings
+    runtime: Runtime
+    draw: bool
+
+    def train_best(self, specs: Sequence[LearnerSpec], trainers: Trainers) -> MetaFit:
+        """Choose among the `specs` with the first trainer, and then among the `trainers`."""
+        if len(specs) == len(trainers) == 1:
+            return self._train(specs[0], trainers[0]).fit
+
+        unwatched = replace(self, settings=replace(self.settings, callbacks=[]))
+        best = unwatched._train(specs[0], trainers[0])
+        for spec in specs[1:]:
+            best = unwatched._challenge(best, spec, trainers[0])
+        for make_trainer in trainers[1:]:
+            best = unwatched._challenge(best, best.spec, make_trainer)
+
+        if self.settings.callbacks:
+            # Callbacks are meant to see one training run, and the one that counts.
+            best = self._train(best.spec, best.make_trainer)
+        return best.fit
+
+    def _challenge(self, best: _Run, spec: LearnerSpec, make_trainer: MakeTrainer) -> _Run:
+        """Train one more candidate, and return the better run. A candidate that diverges loses."""
+        with suppress(Diverged):
+            challenger = self._train(spec, make_trainer)
+            # The learners are compared as they were before the validation tasks joined training.
+            new_learner, validation = challenger.fit.rehearsal
+            best_learner, _ = best.fit.rehearsal
+            if is_clearly_better(new_learner, best_learner, validation, self.runtime):
+                return challenger
+        return best
+
+    def _train(self, spec: LearnerSpec, make_trainer: MakeTrainer) -> _Run:
+        """Train one candidate to the end."""
+        device = self.runtime.device
+        watches_gradients = callbacks.watch_gradients(self.settings.callbacks)
+        runtime = Runtime(device, cuda_graph=self.runtime.cuda_graph and not watches_gradients)
+        build = partial(spec.build, self.rows, device)
+        with (
+            full_precision(device),
+            closing(make_trainer(build, self.rows, self.settings, runtime)) as trainer,
         ):
-            was_glimpsed = True
-            take = partial(trainer.glimpse, validation)
-            selection.glimpse(take, trainer.learner.layers, trainer.network)
-        if len(waiting) and not early and done >= VALIDATE_AT:
-            validate()
-            trainer.train_on(everything)
+            history, rehearsal = self._take_all_steps(trainer)
+            if self.draw:
+                unpaid = trainer.unpaid
+                draw_seed = derive(spec.settings.seed, Stream.DEPLOYED_PRIOR)
+            else:
+                unpaid = "the prior was learned on these very tasks"
+                draw_seed = None
+            learner, hyper_kl = trainer.finish(draw_seed)
+        fit = MetaFit(learner, history, hyper_kl, unpaid, rehearsal or (learner, self.rows))
+        return _Run(spec, make_trainer, fit)
 
-    history = skorch_loop.run(trainer, before_round)
-    if len(waiting) and not early:  # training stopped first
-        validate()
-    return history, early
+    def _take_all_steps(self, trainer: Trainer) -> tuple[History, tuple[Learner, Rows] | None]:
+        """Train without the validation tasks, tune on them, and then train on all tasks.
+
+        The second result is `MetaFit.rehearsal`, or None if there are no validation tasks.
+        """
+        all_tasks = np.arange(self.rows.n_tasks)
+        trainer.train_on(np.setdiff1d(all_tasks, self.validation_tasks))
+        if not len(self.validation_tasks):
+            return skorch_loop.run(trainer, before_round=lambda: None), None
+
+        validation = self.rows.select(self.validation_tasks)
+        validated_learner: Learner | None = None
+
+        def validate() -> Learner:
+            trainer.validate(validation)
+            return trainer.finish(draw_seed=None)[0]
+
+        def validate_when_due() -> None:
+            nonlocal validated_learner
+            if validated_learner is None and trainer.n_steps / trainer.size.n_steps >= VALIDATE_AT:
+                validated_learner = validate()
+                trainer.train_on(all_tasks)
+
+        history = skorch_loop.run(trainer, before_round=validate_when_due)
+        if validated_learner is None:  # training ended before a round began that late
+            validated_learner = validate()
+        return history, (validated_learner, validation)

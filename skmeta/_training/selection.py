@@ -1,121 +1,123 @@
-"""Choosing among learners and families on the validation tasks."""
+"""Whether one learner is clearly better than another, on tasks that neither has trained on.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+`fit_prior` and `from_scratch` go through their candidates in order, and keep the earlier of two
+unless `is_clearly_better` says so of the later one. Both learners adapt on the same episodes, and
+the differences between their scores are set against the standard error of those differences.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from skmeta._data.rows import Rows
 from skmeta._families.costs import mean_by_task
 from skmeta._families.numbers import Numbers
 from skmeta._learners.base import Learner
 from skmeta._learners.validation import Episodes, log_losses, targets_of, validation_episodes
-from skmeta._network.network import Network
 from skmeta._runtime.workers import Runtime
 
-# So few tasks can hardly tell the learners apart, and shared layers memorise the few others.
-ENOUGH_TASKS, _BENEFIT_OF_THE_DOUBT = 5, -2  # in standard errors
-_CLEARLY = 2  # standard errors
-_MOST_ERROR = 1.5  # times the other family's. One explosion can hide in its standard error
-_LEVELS = (0.5, 0.9)
+# Fewer validation tasks than this give no usable standard error between tasks.
+ENOUGH_TASKS = 5
+# The lead, in standard errors, that a later learner of the same family needs.
+_LEARNER_MARGIN = 1
+# The lead that another family needs, as a family also changes what users' predictions mean.
+_FAMILY_MARGIN = 2
+# A family is refused if its squared error is this many times the other's. One exploding
+# prediction raises the standard error too, so that a margin alone would not catch it.
+_MAX_ERROR_RATIO = 1.5
+# The shares of targets that the intervals which compare families are meant to hold.
+_COVERAGES = (0.5, 0.9)
+# Keeps a task with a score of 0 from a division by 0.
+_TINY = 1e-300
 
 
-class Lost(Exception):
-    """Stops the training of a learner that did not do clearly better than an earlier one."""
+def is_clearly_better(challenger: Learner, best: Learner, tasks: Rows, runtime: Runtime) -> bool:
+    """Whether `challenger` should replace `best`, going by episodes drawn from `tasks`."""
+    # The challenger is the slower learner, so its network says how many episodes are affordable.
+    network = challenger.network_on(runtime.device)
+    # Learners differ most with few support rows, where some classes may be missing altogether.
+    levels = validation_episodes(tasks, challenger, network, always_few=True)
+    if type(challenger.family) is type(best.family):
+        return _has_lower_log_loss(challenger, best, levels, runtime)
+    return _has_better_family(challenger, best, levels, runtime)
 
 
-@dataclass(frozen=True)
-class _Entry:
-    learner: Learner
-    levels: list[Episodes]
-    runtime: Runtime
-
-    @cached_property
-    def outputs(self) -> list[torch.Tensor]:
-        """For each number of support rows."""
-        return [self.learner.query_outputs(*each, self.runtime) for each in self.levels]
+def _query_outputs(learner: Learner, level: Episodes, runtime: Runtime) -> Tensor:
+    return learner.query_outputs(level.support, level.query, runtime)
 
 
-class Selection:
-    """Scores every learner on the same episodes, and remembers the best."""
+def _has_lower_log_loss(
+    challenger: Learner, best: Learner, levels: list[Episodes], runtime: Runtime
+) -> bool:
+    """Compare the log losses, summed over the `levels`, which differ in their support sizes."""
 
-    def __init__(self, tasks: Rows, runtime: Runtime) -> None:
-        self._tasks, self._runtime = tasks, runtime
-        self._levels: list[Episodes] = []
-        self._best: _Entry | None = None
-        self._latest_glimpse: _Entry | None = None
-        self._best_glimpse: _Entry | None = None
+    def episode_losses(learner: Learner, level: Episodes) -> np.ndarray:
+        return log_losses([_query_outputs(learner, level, runtime)], level.query, learner.family)
 
-    def _entry(self, learner: Learner, network: Network) -> _Entry:
-        # Learners differ most with few rows, where a blind head lacks some classes altogether.
-        self._levels = self._levels or validation_episodes(
-            self._tasks, learner, network, always_few=True
-        )
-        return _Entry(learner, self._levels, self._runtime)
-
-    def glimpse(self, take: Callable[[], Learner], layers: str, network: Network) -> None:
-        """Early in training, raise `Lost` if a learner is behind where the best one then was."""
-        self._latest_glimpse = None
-        if self._is_favoured(layers):
-            return
-        self._latest_glimpse = new = self._entry(take(), network)
-        if (best := self._best_glimpse) and not self._is_better(new, best, 0, -1):
-            raise Lost
-
-    def enter(self, learner: Learner, network: Network, may_favour: bool = True) -> None:
-        """Raise `Lost` unless `learner` clearly beats the best so far."""
-        new, is_favoured = (
-            self._entry(learner, network),
-            may_favour and self._is_favoured(learner.layers),
-        )
-        margin = _BENEFIT_OF_THE_DOUBT if is_favoured else 1
-        if self._best and not self._is_better(new, self._best, margin, _CLEARLY):
-            raise Lost
-        self._best, self._best_glimpse = new, self._latest_glimpse
-
-    def _is_favoured(self, layers: str) -> bool:
-        return layers == "all" and self._tasks.n_tasks < ENOUGH_TASKS
-
-    def _is_better(self, new: _Entry, best: _Entry, margin: float, of_families: float) -> bool:
-        """By so many standard errors."""
-        if type(best.learner.family) is not type(new.learner.family):
-            return self._is_better_family(new, best, of_families)
-        gains = [
-            log_losses([theirs], level.query, best.learner.family)
-            - log_losses([ours], level.query, new.learner.family)
-            for level, ours, theirs in zip(self._levels, new.outputs, best.outputs, strict=True)
-        ]
-        error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
-        return bool(sum(gain.mean() for gain in gains) > margin * error)
-
-    def _is_better_family(self, new: _Entry, best: _Entry, margin: float) -> bool:
-        """Densities of counts and of amounts do not compare, but intervals and errors do."""
-        query = Rows.followed_by(*(level.query for level in self._levels))
-        weights = targets_of(query, best.learner.family)[1][0].numpy()
-        (ours, our_means), (theirs, their_means) = (_scored(e, query.y) for e in (new, best))
-        errors = [weights * np.square(means - query.y) for means in (our_means, their_means)]
-        # Each task counts alike, whatever its level.
-        sizes = mean_by_task((weights * (ours + theirs))[:, None], query.sizes)[query.owners, 0]
-        margin = -1 if (their_means < 0).any() else margin  # as no target was negative
-        is_better = _exceeds(weights * (theirs - ours) / (sizes + 1e-300), margin, query)
-        is_off = errors[0].sum() > _MOST_ERROR * errors[1].sum()
-        return is_better and not (is_off or _exceeds(errors[0] - errors[1], _CLEARLY, query))
+    gains = [episode_losses(best, level) - episode_losses(challenger, level) for level in levels]
+    total_gain = sum(gain.mean() for gain in gains)
+    standard_error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
+    return bool(total_gain > _LEARNER_MARGIN * standard_error)
 
 
-def _exceeds(values: np.ndarray, n_errors: float, query: Rows) -> bool:
-    """Whether the mean of the rows' values is above so many standard errors."""
+class _RowScores(NamedTuple):
+    """How a regressor did on each query row. Every array has the shape (rows,)."""
+
+    predictions: np.ndarray
+    interval_scores: np.ndarray
+    squared_errors: np.ndarray
+
+
+def _has_better_family(
+    challenger: Learner, best: Learner, levels: list[Episodes], runtime: Runtime
+) -> bool:
+    """Compare intervals and errors, as the log loss of a count and of an amount do not compare.
+
+    The challenger needs clearly better intervals, and a squared error that is not clearly worse.
+    """
+    query = Rows.followed_by(*(level.query for level in levels))
+    weights = targets_of(query, best.family)[1][0].numpy()
+    new = _row_scores(challenger, levels, query.y, runtime)
+    old = _row_scores(best, levels, query.y, runtime)
+
+    new_errors = weights * new.squared_errors
+    old_errors = weights * old.squared_errors
+    if new_errors.sum() > _MAX_ERROR_RATIO * old_errors.sum():
+        return False
+    if _mean_exceeds(new_errors - old_errors, _FAMILY_MARGIN, query):
+        return False
+
+    # Gains are relative to their task's scores, so that tasks with large targets do not dominate.
+    both_scores = weights * (new.interval_scores + old.interval_scores)
+    task_scales = mean_by_task(both_scores[:, None], query.sizes)[query.owners, 0]
+    gains = weights * (old.interval_scores - new.interval_scores) / (task_scales + _TINY)
+    # A log link competes only if no target is negative. If the Gaussian predicts a negative value
+    # all the same, the log link only must not be worse by a standard error.
+    margin = -1 if (old.predictions < 0).any() else _FAMILY_MARGIN
+    return _mean_exceeds(gains, margin, query)
+
+
+def _row_scores(
+    learner: Learner, levels: list[Episodes], y: np.ndarray, runtime: Runtime
+) -> _RowScores:
+    """Score the query rows of all `levels`, one level after another. `y` has their targets."""
+    family = learner.family
+    assert isinstance(family, Numbers)
+    outputs = torch.cat([_query_outputs(learner, level, runtime) for level in levels], dim=2)
+    interval_scores = np.zeros(len(y))
+    for coverage in _COVERAGES:
+        low, high = family.intervals(outputs, coverage).T
+        # The interval score (Gneiting and Raftery 2007), times alpha / 2 for alpha = 1 - coverage:
+        # alpha / 2 * width + the distance from the target to the interval.
+        interval_scores += (1 - coverage) / 2 * (high - low) + np.abs(y - y.clip(low, high))
+    predictions = family.decide(outputs)[0].numpy()
+    return _RowScores(predictions, interval_scores, np.square(predictions - y))
+
+
+def _mean_exceeds(values: np.ndarray, n_standard_errors: float, query: Rows) -> bool:
+    """Whether the mean of `values`, one for each query row, is above so many standard errors."""
     if query.n_tasks >= ENOUGH_TASKS:
         values = mean_by_task(values[:, None], query.sizes)
-    return bool(values.mean() > n_errors * values.std() / len(values) ** 0.5)
-
-
-def _scored(entry: _Entry, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's interval score (Gneiting and Raftery 2007), and its prediction."""
-    family, outputs, scores = entry.learner.family, torch.cat(entry.outputs, 2), np.zeros(len(y))
-    assert isinstance(family, Numbers)
-    for level in _LEVELS:
-        low, high = family.intervals(outputs, level).T
-        scores += (1 - level) / 2 * (high - low) + np.abs(y - y.clip(low, high))
-    return scores, family.decide(outputs)[0].numpy()
+    return bool(values.mean() > n_standard_errors * values.std() / len(values) ** 0.5)

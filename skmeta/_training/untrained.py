@@ -22,7 +22,7 @@ from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.device import CPU
 from skmeta._runtime.workers import Runtime
 from skmeta._training.architecture import N_TRIAL_ROWS, Architecture
-from skmeta._training.selection import Lost, Selection
+from skmeta._training.selection import is_clearly_better
 
 # From scratch the noise is unknown, and a KL weight stands in for its variance.
 _FIRST_KL_WEIGHTS, _FEWEST_TO_CHOOSE = (0.3, 0.05, 0.01, 0.002), 8
@@ -75,10 +75,8 @@ class LearnerSpec:
 
 def _network_or_linear(spec: LearnerSpec, rows: Rows, runtime: Runtime) -> Learner:
     """With more features than rows of a class, the default network must beat a linear model."""
-    (learner, network), architecture = (
-        spec.build(rows, runtime.device, are_all_rows=False),
-        spec.architecture,
-    )
+    learner, _ = spec.build(rows, runtime.device, are_all_rows=False)
+    architecture = spec.architecture
     n_features, n_classes = rows.X[0].size, spec.family.n_classes
     is_default = architecture.module is None and isinstance(architecture.hidden_layer_sizes, str)
     if not (
@@ -87,12 +85,11 @@ def _network_or_linear(spec: LearnerSpec, rows: Rows, runtime: Runtime) -> Learn
         return learner
     linear = replace(spec, architecture=replace(architecture, hidden_layer_sizes=()))
     start = linear.build(rows, runtime.device, skip_connection=True, are_all_rows=False)[0]
-    selection, winners = Selection(rows, runtime), []
-    for each in (*(_linear(start, std) for std in _LINEAR_STDS), learner):
-        with suppress(Lost):
-            selection.enter(each, network, may_favour=False)
-            winners.append(each)
-    return winners[-1]
+    best, *challengers = [*(_linear(start, std) for std in _LINEAR_STDS), learner]
+    for challenger in challengers:
+        if is_clearly_better(challenger, best, rows, runtime):
+            best = challenger
+    return best
 
 
 def _linear(start: AllLayersLearner, std: float) -> Learner:
@@ -141,20 +138,21 @@ def from_scratch(
             learner, settings=own, temperatures=temperatures, family=family or learner.family
         )
 
-    selection = Selection(seen_rows, runtime)
-    learners: list[AllLayersLearner] = []
-    weights = _FIRST_KL_WEIGHTS if choose_kl_weight else [settings.kl_weight]
-    for spec in specs:
-        learner, network = spec.build(seen, device, are_all_rows=False)
+    kl_weights = _FIRST_KL_WEIGHTS if choose_kl_weight else [settings.kl_weight]
+
+    def candidate(spec: LearnerSpec) -> AllLayersLearner:
+        learner, _ = spec.build(seen, device, are_all_rows=False)
         # A wide prior's noise would blur the fit, which classes forgive but numbers do not.
         narrow = replace(learner.prior, std=_FIRST_SPREAD * learner.prior.std)
         learner = replace(learner, prior=narrow)
-        with suppress(Lost, *([Diverged] if learners else [])):
-            if may_choose and len(specs) * len(weights) > 1:
-                learner = calibrated(learner, seen_rows, *weights)
-            if len(specs) > 1:
-                selection.enter(learner, network)
-            learners.append(learner)
-    return calibrated(
-        learners[-1], task.take(settings.row_order(task)), learners[-1].settings.kl_weight
-    )
+        if may_choose and len(specs) * len(kl_weights) > 1:
+            return calibrated(learner, seen_rows, *kl_weights)
+        return learner
+
+    best = candidate(specs[0])
+    for spec in specs[1:]:
+        with suppress(Diverged):
+            challenger = candidate(spec)
+            if is_clearly_better(challenger, best, seen_rows, runtime):
+                best = challenger
+    return calibrated(best, task.take(settings.row_order(task)), best.settings.kl_weight)

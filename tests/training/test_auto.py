@@ -1,4 +1,4 @@
-"""``adapt_layers="auto"`` lets validation tasks choose the learner."""
+"""``adapt_layers="auto"`` picks the learner by a rule, or else lets validation tasks choose."""
 
 import numpy as np
 import pytest
@@ -7,21 +7,32 @@ from skorch.callbacks import Callback
 from torch import nn
 
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
+from skmeta._learners.all_layers.trainer import AllLayersTrainer
+from skmeta._learners.base import diverged
 from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
 from skmeta._learners.trainer import Trainer
+from skmeta._training import candidates
 from skmeta.datasets import load_digits_tasks, make_linear_tasks
 from tests.certificates.test_soundness import flip
-from tests.helpers import quick
+from tests.helpers import lines, quick, quick_regressor
 
 
 def auto(**params):
     return quick(**{"adapt_layers": "auto", "adapt_max_iter": "auto"} | params)
 
 
+@pytest.fixture
+def no_rules(monkeypatch):
+    """Every trainer runs, however few and small the tasks are."""
+    monkeypatch.setattr(candidates, "shortlist", lambda trainers, *args, **kwargs: trainers)
+
+
+@pytest.mark.usefixtures("no_rules")
 def test_on_linear_tasks_it_is_the_last_layer_learner_exactly():
     tasks = make_linear_tasks(60, 20, random_state=0)
     chosen, named = (
-        auto(adapt_layers=layers, max_iter=100).fit(tasks) for layers in ("auto", "last")
+        auto(adapt_layers=layers, max_iter=40, adapt_max_iter=10).fit(tasks)
+        for layers in ("auto", "last")
     )
     assert chosen.adapt_layers_ == "last"
     np.testing.assert_array_equal(chosen.prior_.mean, named.prior_.mean)
@@ -31,7 +42,7 @@ def test_on_linear_tasks_it_is_the_last_layer_learner_exactly():
 def test_where_the_first_layer_must_move_it_is_the_papers_learner_exactly():
     # One hidden unit can follow each task's plane only by moving its own weights.
     module = nn.Sequential(nn.Linear(5, 1), nn.Linear(1, 2))
-    tasks = make_linear_tasks(19, 100, spread=1, random_state=0)
+    tasks = make_linear_tasks(28, 100, spread=1, random_state=0)
     chosen, named = (
         auto(adapt_layers=name, module=module, max_iter=60).fit(tasks) for name in ("auto", "all")
     )
@@ -58,7 +69,7 @@ def test_with_nothing_to_choose_it_is_the_papers_learner(tasks, params):
     assert auto(**params).fit(tasks).adapt_layers_ == "all"
 
 
-@pytest.mark.usefixtures("few_steps")
+@pytest.mark.usefixtures("few_steps", "no_rules")
 def test_callbacks_see_one_run_and_change_no_choice(tasks):
     class Count(Callback):
         runs = 0
@@ -72,7 +83,7 @@ def test_callbacks_see_one_run_and_change_no_choice(tasks):
 
 
 @pytest.mark.filterwarnings("ignore:.*where they are clipped")
-@pytest.mark.usefixtures("few_steps")
+@pytest.mark.usefixtures("few_steps", "no_rules")
 def test_held_out_tasks_play_no_part_in_the_choice(tasks):
     first = auto(holdout=3, adapt_max_iter=10).fit(tasks).prior_.mean
     others = ([flip(t) if i == index else t for i, t in enumerate(tasks)] for index in range(8))
@@ -112,9 +123,9 @@ def same_names(n_tasks, size):
     [
         (load_digits_tasks(10, 100, random_state=0), "BlindTrainer"),
         (same_names(30, 40), "LastLayerTrainer"),
-        (make_linear_tasks(4, 1000, random_state=0), "AllLayersTrainer"),
+        (make_linear_tasks(8, 30, random_state=0), "AllLayersTrainer"),
     ],
-    ids=["permuted labels", "many small tasks", "few large tasks"],
+    ids=["permuted labels", "many small tasks", "few tasks"],
 )
 def test_the_shape_of_the_data_rules_learners_out(tasks, expected, monkeypatch):
     runs = runs_of(monkeypatch)
@@ -122,10 +133,25 @@ def test_the_shape_of_the_data_rules_learners_out(tasks, expected, monkeypatch):
     assert list(runs) == [expected]
 
 
-def test_a_learner_that_is_behind_is_dropped_early(monkeypatch):
+def test_larger_tasks_leave_the_choice_to_validation(monkeypatch):
     runs = runs_of(monkeypatch)
-    auto(holdout=1, max_iter=150, adapt_max_iter=10).fit(make_linear_tasks(30, 80, random_state=0))
-    assert runs == {"LastLayerTrainer": 150, "AllLayersTrainer": 30}
+    auto(holdout=1, max_iter=10, adapt_max_iter=2).fit(make_linear_tasks(30, 80, random_state=0))
+    assert runs == {"LastLayerTrainer": 10, "AllLayersTrainer": 10}
+
+
+@pytest.mark.usefixtures("one_recipe")
+def test_few_tasks_of_numbers_are_not_left_to_all_layers():
+    meta = quick_regressor(adapt_layers="auto", max_iter=10).fit(lines(8, 30, 0))
+    assert meta.adapt_layers_ == "last"
+
+
+@pytest.mark.usefixtures("few_steps", "no_rules")
+def test_a_later_learner_that_diverges_loses(tasks, monkeypatch):
+    def diverge(self, n_steps):
+        raise diverged()
+
+    monkeypatch.setattr(AllLayersTrainer, "round", diverge)
+    assert auto().fit(tasks).adapt_layers_ == "last"
 
 
 def test_a_module_with_no_last_layer_trains_whatever_the_shape():

@@ -26,7 +26,6 @@ from skmeta._runtime.seeds import Stream, derive
 
 POSTERIOR_BYTES = 2**29
 _CATCH_UP_ROUNDS = 3
-_USUAL = CANDIDATES[3]
 
 
 class _WaitingPosteriors:
@@ -124,13 +123,6 @@ class AllLayersTrainer(Trainer):
         self._choice = choose(learner, tasks, candidates, self.runtime)
         self.learner = learner = replace(learner, family=self._choice.family or learner.family)
         self._shrinkage = fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
-
-    def glimpse(self, tasks: Rows) -> AllLayersLearner:
-        learner = self._at_the_centre()
-        choice = choose(learner, tasks, [_USUAL], self.runtime)
-        return self._as_chosen(
-            replace(learner, family=choice.family or learner.family), self.hyper.prior(), choice
-        )
 
     def _as_chosen(
         self, learner: AllLayersLearner, prior: Prior, choice: Choice

@@ -205,8 +205,8 @@ class LastLayerTrainer(Trainer):
         self._validation = tasks
         self.learner = replace(self.learner, shrinkage=self._calibrate(tasks))
 
-    def glimpse(self, tasks: Rows) -> LastLayerLearner:
-        """With a family that is as wide as these tasks call for."""
+    def _widened_learner(self, tasks: Rows) -> LastLayerLearner:
+        """The current learner, with a family that is as wide as these tasks call for."""
         learner = self._current_learner()
         if not self.family.has_noise:
             return learner
@@ -219,7 +219,7 @@ class LastLayerTrainer(Trainer):
 
     def _calibrate(self, tasks: Rows) -> Shrinkage:
         """Widen the family, and give the prior's own shrinkage."""
-        learner = self.glimpse(tasks)
+        learner = self._widened_learner(tasks)
         self.family = learner.family
         return fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
 
