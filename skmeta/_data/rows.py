@@ -1,48 +1,63 @@
-"""The one container for checked rows."""
+"""`Rows`, the one container for checked data.
+
+An estimator checks the user's tasks once and joins them into a `Rows`, which training, adapting and
+certifying all take. Tasks differ in size, so they are not padded into one block. Each array holds
+the rows of the first task, then those of the second, and so on, and `sizes` says where to cut.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from skmeta._runtime.hashing import owners, positions, runs
 
-_BY_ROW = ("X", "y", "weight", "offset", "time", "raw", "label")
+_FIELDS_BY_ROW = ("X", "y", "weight", "offset", "time", "raw", "label")
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Tasks of these `sizes`, one after another. `X` is finite and dense, and `y` is encoded."""
+    """The rows of several tasks, one task after another. Methods never change a `Rows` in place.
+
+    Attributes
+    ----------
+    X : ndarray of shape (n_rows, ...)
+        The features, finite and dense.
+    y : ndarray of shape (n_rows,)
+        The targets, as their family has encoded them.
+    sizes : ndarray of shape (n_tasks,)
+        The number of rows in each task, which may be 0.
+    weight : ndarray of shape (n_rows,) or None
+        The rows' weights. None stands for 1.
+    offset : ndarray of shape (n_rows,) or None
+        What is added to the network's output for each row, on the scale of the link.
+    time : ndarray of shape (n_rows,) or None
+        When each row was observed.
+    raw : ndarray of shape (n_rows, ...) or None
+        The rows' cells from before any transformer, by which certificates recognise seen rows.
+    label : ndarray of shape (n_rows,) or None
+        Where each task numbers its own classes in `y`, a code for the label that all tasks share.
+    """
 
     X: np.ndarray
     y: np.ndarray
     sizes: np.ndarray
     weight: np.ndarray | None = None
-    offset: np.ndarray | None = None  # on the link's scale
+    offset: np.ndarray | None = None
     time: np.ndarray | None = None
-    raw: np.ndarray | None = None  # the cells from before any transformer
-    label: np.ndarray | None = None  # a code across tasks, where each numbers its own classes
+    raw: np.ndarray | None = None
+    label: np.ndarray | None = None
 
     @classmethod
     def of(cls, tasks: Sequence[tuple[np.ndarray, np.ndarray]]) -> Self:
-        X, y = map(np.concatenate, zip(*tasks, strict=True))
-        return cls(X, y, np.array([len(labels) for _, labels in tasks]))
-
-    def followed_by(self, *others: Self) -> Self:
-        parts = [self, *others]
-        if any(each.weight is not None for each in parts):
-            parts = [each.with_weights() for each in parts]
-        names = (*parts[0]._by_row(), "sizes")
-        joined = {n: np.concatenate([getattr(each, n) for each in parts]) for n in names}
-        return replace(self, **joined)
-
-    def with_weights(self) -> Self:
-        return replace(self, weight=np.ones(len(self.y))) if self.weight is None else self
-
-    def _by_row(self) -> dict[str, Any]:
-        return {name: value for name in _BY_ROW if (value := getattr(self, name)) is not None}
+        """Join checked (X, y) pairs."""
+        return cls(
+            X=np.concatenate([X for X, _ in tasks]),
+            y=np.concatenate([y for _, y in tasks]),
+            sizes=np.array([len(y) for _, y in tasks]),
+        )
 
     @property
     def n_tasks(self) -> int:
@@ -50,67 +65,120 @@ class Rows:
 
     @cached_property
     def starts(self) -> np.ndarray:
+        """The index of each task's first row, of shape (n_tasks,)."""
         return np.cumsum(self.sizes) - self.sizes
 
     @property
     def owners(self) -> np.ndarray:
-        """Each row's task."""
+        """The index of each row's task, of shape (n_rows,)."""
         return owners(self.sizes)
 
     def places(self, tasks: Any) -> np.ndarray:
+        """Return the indices of all rows of `tasks`, which are indices, a mask or a slice."""
         return runs(self.starts[tasks], self.sizes[tasks])
 
-    def take(self, places: np.ndarray, sizes: np.ndarray | None = None) -> Self:
-        """These rows as tasks of new `sizes`, or else each still in its task."""
+    def by_task(self, values: np.ndarray) -> list[np.ndarray]:
+        """Cut `values`, of shape (n_rows, ...), into one array for each task."""
+        return np.split(values, self.starts[1:])
+
+    def _arrays_by_row(self) -> dict[str, Any]:
+        """Return the fields that hold an entry for each row, but for those that are None."""
+        fields = vars(self)
+        return {name: fields[name] for name in _FIELDS_BY_ROW if fields[name] is not None}
+
+    def with_weights(self) -> Self:
+        """Return the rows with explicit weights, which are 1 if there were none."""
+        return replace(self, weight=np.ones(len(self.y))) if self.weight is None else self
+
+    def followed_by(self, *others: Self) -> Self:
+        """Return these tasks and then those of `others`, which must have every field used here."""
+        parts = [self, *others]
+        if any(part.weight is not None for part in parts):
+            parts = [part.with_weights() for part in parts]
+        names = [*parts[0]._arrays_by_row(), "sizes"]
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return replace(self, **joined)
+
+    def take(self, indices: np.ndarray, sizes: np.ndarray | None = None) -> Self:
+        """Return the rows at `indices`, cut into tasks of these `sizes`.
+
+        Without `sizes`, each row stays in its task, and `indices` must go through the tasks in
+        order. A task of which no row is taken then stays too, with the size 0.
+        """
         if sizes is None:
-            sizes = np.bincount(self.owners[places], minlength=self.n_tasks)
-        return replace(self, sizes=sizes, **{n: v[places] for n, v in self._by_row().items()})
+            sizes = np.bincount(self.owners[indices], minlength=self.n_tasks)
+        arrays = {name: array[indices] for name, array in self._arrays_by_row().items()}
+        return replace(self, sizes=sizes, **arrays)
 
     def select(self, tasks: Any) -> Self:
+        """Return whole `tasks`, which are indices, a mask or a slice."""
         return self.take(self.places(tasks), self.sizes[tasks])
 
     def first(self, counts: np.ndarray | int) -> Self:
-        """At most so many rows of each task."""
+        """Return the first `counts` rows of each task, or all rows of a task that has fewer."""
         sizes = np.minimum(self.sizes, counts)
         return self.take(runs(self.starts, sizes), sizes)
 
     def episodes(
         self, tasks: np.ndarray, n_support: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[Self, Self]:
-        """For each of `tasks`: `n_support` rows to adapt on, and the others. See `split`."""
-        sizes, starts = self.sizes[tasks], self.starts[tasks]
-        support, query = split(sizes, n_support, rng)
-        return (
-            self.take(support + starts.repeat(n_support), n_support),
-            self.take(query + starts.repeat(sizes - n_support), sizes - n_support),
-        )
+        """Split each of `tasks` in two, and return the support rows and the query rows.
+
+        `tasks` holds indices, which may repeat, and `n_support` holds a count for each of them.
+        The function `split` says which rows go where.
+        """
+        sizes = self.sizes[tasks]
+        starts = self.starts[tasks]
+        n_query = sizes - n_support
+        in_task = split(sizes, n_support, rng)
+        support = self.take(starts.repeat(n_support) + in_task.support, n_support)
+        query = self.take(starts.repeat(n_query) + in_task.query, n_query)
+        return support, query
 
     def n_later(self) -> np.ndarray:
-        """For each row, the weight of its task's rows that have a later time."""
-        tasks, weights = self.owners, cast(np.ndarray, self.with_weights().weight)
-        order = np.lexsort((times := cast(np.ndarray, self.time), tasks))
-        is_last = np.append((np.diff(times[order]) != 0) | (np.diff(tasks) != 0), True)[
-            : len(order)
-        ]
-        sums, found = np.cumsum(weights[order]), np.empty(len(order))
-        of_visits = np.minimum.accumulate(np.where(is_last, sums, np.inf)[::-1])[::-1]
-        found[order] = sums[(self.starts + self.sizes - 1)[tasks]] - of_visits
-        return found
+        """Return, for each row, the total weight of the rows in its task with a later `time`."""
+        times = cast(np.ndarray, self.time)
+        weights = cast(np.ndarray, self.with_weights().weight)
+        tasks = self.owners
 
-    def by_task(self, values: np.ndarray) -> list[np.ndarray]:
-        return np.split(values, self.starts[1:])
+        # Sorting each task by time leaves `tasks` as it is. The other arrays below are sorted.
+        order = np.lexsort((times, tasks))
+        weight_so_far = np.cumsum(weights[order])
+        last_row_of_task = self.starts + self.sizes - 1
+        weight_to_end_of_task = weight_so_far[last_row_of_task[tasks]]
+
+        # Rows with the same time are not later than each other, so each takes the running total at
+        # the last of them. The totals rise, which makes that the smallest marked one from here on.
+        is_last_of_its_time = np.ones(len(order), dtype=bool)
+        is_last_of_its_time[:-1] = (np.diff(times[order]) != 0) | (np.diff(tasks) != 0)
+        marked_totals = np.where(is_last_of_its_time, weight_so_far, np.inf)
+        weight_to_end_of_time = np.minimum.accumulate(marked_totals[::-1])[::-1]
+
+        later_weight = np.empty(len(order))
+        later_weight[order] = weight_to_end_of_task - weight_to_end_of_time
+        return later_weight
+
+
+class SplitIndices(NamedTuple):
+    """Indices that count from each task's own first row, for one task after another."""
+
+    support: np.ndarray  # the rows to adapt on
+    query: np.ndarray  # the rows to score
 
 
 def split(
     sizes: np.ndarray, n_support: np.ndarray, rng: np.random.Generator | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The places in their tasks of support rows, drawn or else the first, and of the others.
+) -> SplitIndices:
+    """Choose `n_support` rows of each task at random, or with no `rng` its first rows.
 
-    Splits ignore labels. Support rows stay in the user's order, as they would be in `adapt`.
+    The choice ignores the labels. Support rows stay in the user's order, as they would in `adapt`.
     """
-    order = places = positions(sizes).astype(int)
-    if rng is not None:
+    in_task = positions(sizes).astype(int)
+    if rng is None:
+        order = in_task
+    else:
         order = np.concatenate([rng.permutation(size) for size in sizes.tolist()])
-    is_support = places < n_support.repeat(sizes)
+    is_support = in_task < n_support.repeat(sizes)
     support = order[is_support]
-    return support[np.lexsort((support, owners(n_support)))], order[~is_support]
+    by_task_then_index = np.lexsort((support, owners(n_support)))
+    return SplitIndices(support=support[by_task_then_index], query=order[~is_support])

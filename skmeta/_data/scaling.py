@@ -1,4 +1,9 @@
-"""The standardisation that a prior carries."""
+"""The standardisation that a prior carries in front of its network.
+
+Training fits a `Scaling` on the training tasks, and the prior saves it. Every later row is centred,
+scaled and clipped by it. Outliers do not move the centre or the scale, and a heavy tail is clipped
+only beyond its end. A prior may be shared, so no row's value can be worked out from a `Scaling`.
+"""
 
 import math
 import warnings
@@ -7,23 +12,35 @@ from typing import Any
 
 import numpy as np
 
-from skmeta._data.rounding import FEWEST_HOLDERS, rounded_up, without_lone_values
+from skmeta._data.channels import by_channel, channel_axes
+from skmeta._data.rounding import FEWEST_HOLDERS, has_lone_values, rounded_to_one_digit, rounded_up
 from skmeta._data.rows import Rows
-from skmeta._data.wild import GAP, largest_tame
+from skmeta._data.wild import GAP, Moments, inlier_moments
 
+# The moments come from about this many numbers, which bounds the time and the memory of a fit.
 _SAMPLE_NUMBERS = 2**22
-_LIMIT = 8.0  # in deviations
-_MOST_TYPOS, _ROWS_PER_TYPO = 3, 1000
-_OTHER_UNIT, _OTHER_CENTRE = 10, 5  # what tells channels from the steps or pixels of one signal
-_FEWEST_PIXELS = 64
-_FEWEST_CLIPPED, _NAMES_SHOWN = 4, 5
+# Scaled values are clipped at this many standard deviations, or further out in a heavy tail.
+_USUAL_LIMIT = 8.0
+# An outlier lies `GAP` times as far from the median as any inlier. The mean lies among the inliers,
+# so measured from the mean, in the same unit, an outlier is still beyond this, and no inlier is.
+_GAP_FROM_MEAN = GAP - 2
+# Fewer clipped rows than this, in one column of one task, are not worth a warning.
+_MIN_CLIPPED_ROWS = 4
+_MAX_NAMES_IN_WARNING = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """``(X - center) / scale``, worked out in float64, and then clipped.
+    """The map from X to ``(X - center) / scale``, worked out in float64, and then clipped.
 
-    `limit` is one number for both sides, or the lowest and the highest value of each column.
+    Attributes
+    ----------
+    center, scale : ndarray
+        One number for each column of a table, or for each channel of an image or a signal. Both
+        broadcast against a row. A column with an infinite scale has no effect.
+    limit : float, or ndarray of shape (2, n_columns)
+        Where scaled values are clipped: at plus and minus one number, or for a table at each
+        column's own lower and upper limit.
     """
 
     center: np.ndarray
@@ -32,7 +49,8 @@ class Scaling:
 
     @classmethod
     def none(cls) -> "Scaling":
-        return cls(np.zeros(1), np.ones(1), np.inf)
+        """Return the scaling that changes no value."""
+        return cls(center=np.zeros(1), scale=np.ones(1), limit=np.inf)
 
     @classmethod
     def fit(
@@ -43,143 +61,174 @@ class Scaling:
         *,
         is_behind_steps: bool = False,
     ) -> "Scaling":
-        """One centre and scale per column of a table, or per channel of an image or a signal.
+        """Fit a centre and a scale for each column of a table, or for each channel of other rows.
 
-        If these `are_all_rows` that will train, a column that never varies is left with no effect.
-        No row's value can be worked out from the result. But behind a pipeline's steps nothing is
-        rounded in the columns' own units, as a scaler among those steps would then not cancel.
+        Parameters
+        ----------
+        rows : Rows
+            The training rows.
+        are_all_rows : bool
+            Whether no further rows will train. A table's column that is constant can then teach
+            nothing, and is left with no effect.
+        is_table : bool
+            Whether flat rows are known to be a table's. Otherwise they may be taken for images.
+        is_behind_steps : bool
+            Whether the rows come out of a pipeline's transformers. Nothing is then rounded in the
+            columns' own units, as a scaler among those transformers would no longer cancel.
         """
-        # Each task's rows are shuffled, so every so many are a fair sample.
-        sample = slice(None, None, math.ceil(rows.X.size / _SAMPLE_NUMBERS))
-        X, tasks = rows.X[sample].astype(np.float64), rows.owners
-        axes = (1,) if is_table and X.ndim == 2 else _channel_axes(X)
-        shape = [X.shape[axis] if axis in axes else 1 for axis in range(1, X.ndim)]
-        moments = np.array([_moments(values) for values in _by_channel(X, axes)])
-        is_table = X.ndim == 2 and bool(axes)
-        if is_table and len(X) < len(rows.X):  # the sample can miss a rare value
-            for column in np.flatnonzero(moments[:, 2] == 0):
-                moments[column] = _moments(rows.X[:, column].astype(np.float64))
-        if is_table and not is_behind_steps:
-            for column in _seldom_varying(X, tasks[sample]):
-                values = rows.X[:, column].astype(np.float64)
-                if (rounded := without_lone_values(values, tasks)) is not values:
-                    moments[column] = _moments(rounded)
-        center, scale, typical, tame = moments.T.reshape(4, *shape)
-        if is_table:
-            # A column that seldom leaves its usual value has a tiny deviation, and dividing
-            # by it would blow up rare categories. Cap how large a typical departure gets.
-            scale = np.maximum(scale, typical / 2)
-        usual = np.median(scale[typical > 0]) if typical.any() else 1.0
-        unvaried = np.inf if is_table and are_all_rows else usual
-        scale = np.where(typical > 0, scale, unvaried)
-        if not is_table:
-            return cls(center, scale, _LIMIT)
-        ends, reach = np.stack([rows.X.min(0), rows.X.max(0)]) - center, (GAP - 2) * tame
-        for column in np.flatnonzero((np.abs(ends) > reach).any(0)):  # with wild values
-            departures = rows.X[:, column] - center[column]
-            departures[np.abs(departures) > reach[column]] = 0
-            ends[:, column] = departures.min(), departures.max()
-        ends /= scale
-        ends *= (np.abs(ends) / 4).clip(2, GAP - 2)  # the heavier a tail, the further it may go on
-        low, high = rounded_up(np.maximum(np.abs(ends), _LIMIT))
-        return cls(center, scale, np.stack([-low, high]))
+        # Each task's rows are shuffled, so rows at even intervals are a fair sample.
+        stride = math.ceil(rows.X.size / _SAMPLE_NUMBERS)
+        sample = rows.X[::stride].astype(np.float64)
+        axes = (1,) if is_table and sample.ndim == 2 else channel_axes(sample)
+        moments = inlier_moments(by_channel(sample, axes))
+
+        has_columns = sample.ndim == 2 and axes == (1,)
+        if not has_columns:
+            scale = _fill_constant_scales(moments.std, moments)
+            shape = [sample.shape[axis] if axis in axes else 1 for axis in range(1, sample.ndim)]
+            return cls(moments.mean.reshape(shape), scale.reshape(shape), _USUAL_LIMIT)
+
+        if len(sample) < len(rows.X):
+            _remeasure_constant_columns(moments, rows)
+        if not is_behind_steps:
+            _hide_lone_values(moments, rows, _seldom_varying(sample, rows.owners[::stride]))
+
+        # A column that seldom leaves its usual value has a tiny standard deviation, and dividing
+        # by that would blow up a rare category. So a typical departure is scaled to 2 at most.
+        scale = np.maximum(moments.std, moments.typical_departure / 2)
+        if are_all_rows:
+            scale = np.where(moments.typical_departure > 0, scale, np.inf)
+        else:
+            scale = _fill_constant_scales(scale, moments)
+        return cls(moments.mean.copy(), scale, _column_limits(rows.X, moments, scale))
 
     @property
     def ends(self) -> Any:
+        """The lower and the upper limit of scaled values, as two numbers or two arrays."""
         return self.limit if np.ndim(self.limit) else (-self.limit, self.limit)
 
-    def trust(self, X: np.ndarray) -> np.ndarray | None:
-        """Weights for rows to learn from, unless all are 1.
-
-        A wild cell is clipped to the end of its column. Far out in a heavy tail, it would
-        outweigh all the other rows there.
-        """
-        low, high = self.ends
-        if not np.ndim(low) or not len(wide := np.flatnonzero(np.maximum(-low, high) > _LIMIT)):
-            return None
-        scaled = (X[:, wide] - self.center[wide]) / self.scale[wide]
-        clipped = scaled.clip(low[wide], high[wide])
-        furthest = np.where(clipped != scaled, np.abs(clipped), _LIMIT).max(1)
-        return (_LIMIT / furthest) ** 4 if (furthest > _LIMIT).any() else None
-
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        scaled = ((X - self.center) / self.scale).clip(*self.ends)
+        """Return the rows scaled and clipped, in float32."""
+        low, high = self.ends
+        scaled = ((X - self.center) / self.scale).clip(low, high)
         if np.abs(scaled).max() > np.finfo(np.float32).max:
             raise ValueError("X has values too large for float32. Use standardize=True.")
         return scaled.astype(np.float32, order="C")
 
-    def warn_of_clipping(self, tasks: Rows, names: np.ndarray | None) -> None:
-        """Warn of columns in which most of some task's rows differ, but are clipped alike."""
-        if not len(tasks.y):
+    def trust(self, X: np.ndarray) -> np.ndarray | None:
+        """Return training weights of shape (n_rows,) that discount outliers, or None if all are 1.
+
+        An outlier is clipped to the limit of its column. In a heavy tail that limit is far out,
+        where the outlier's row would outweigh all the other rows.
+        """
+        low, high = self.ends
+        if not np.ndim(low):
+            return None
+        heavy_tailed = np.flatnonzero(np.maximum(-low, high) > _USUAL_LIMIT)
+        if not len(heavy_tailed):
+            return None
+
+        scaled = (X[:, heavy_tailed] - self.center[heavy_tailed]) / self.scale[heavy_tailed]
+        clipped = scaled.clip(low[heavy_tailed], high[heavy_tailed])
+        furthest_limit = np.where(clipped != scaled, np.abs(clipped), _USUAL_LIMIT).max(axis=1)
+        if not (furthest_limit > _USUAL_LIMIT).any():
+            return None
+        # weight = (usual limit / the furthest limit at which one of the row's cells is clipped)^4
+        return (_USUAL_LIMIT / furthest_limit) ** 4
+
+    def warn_of_clipping(self, rows: Rows, names: np.ndarray | None) -> None:
+        """Warn of columns in which most of some task's rows differ, but are clipped alike.
+
+        `names` holds the columns' names, if they have any.
+        """
+        if not len(rows.y):
             return
-        X, sizes = tasks.X.reshape(len(tasks.X), -1), tasks.sizes[tasks.sizes > 0]
-        low, high = (self.center + end * self.scale for end in self.ends)
-        clipped = ((low > tasks.X) | (high < tasks.X)).reshape(X.shape)
-        if not len(columns := np.flatnonzero(clipped.any(0))):
+        low, high = (self.center + end * self.scale for end in self.ends)  # in the user's units
+        X = rows.X.reshape(len(rows.X), -1)
+        is_clipped = ((low > rows.X) | (high < rows.X)).reshape(X.shape)
+        columns = np.flatnonzero(is_clipped.any(axis=0))
+        if not len(columns):
             return
-        X, clipped, starts = X[:, columns], clipped[:, columns], np.cumsum(sizes) - sizes
-        counts = np.add.reduceat(clipped, starts, dtype=int)
-        lowest = np.minimum.reduceat(np.where(clipped, X, np.inf), starts)
-        differ = np.maximum.reduceat(np.where(clipped, X, -np.inf), starts) > lowest
-        lost = differ & (counts >= _FEWEST_CLIPPED) & (2 * counts > sizes[:, None])
-        if lost.any():
-            found = columns[lost.any(0)][:_NAMES_SHOWN]
-            warnings.warn(
-                f"In {lost.any(1).sum():,} of {len(sizes):,} tasks, most rows lie far beyond "
-                "the training tasks in the columns "
-                f"{(found if names is None else names[found]).tolist()}, where they are clipped "
-                "and cannot be told apart. Check the units, centre those columns within each "
-                "task, or fit on tasks that cover this range.",
-                stacklevel=4,
-            )
+
+        sizes = rows.sizes[rows.sizes > 0]
+        is_lost = _is_lost_to_clipping(X[:, columns], is_clipped[:, columns], sizes)
+        if not is_lost.any():
+            return
+        shown = columns[is_lost.any(axis=0)][:_MAX_NAMES_IN_WARNING]
+        if names is not None:
+            shown = names[shown]
+        warnings.warn(
+            f"In {is_lost.any(axis=1).sum():,} of {len(sizes):,} tasks, most rows lie far beyond "
+            f"the training tasks in the columns {shown.tolist()}, where they are clipped "
+            "and cannot be told apart. Check the units, centre those columns within each "
+            "task, or fit on tasks that cover this range.",
+            stacklevel=4,
+        )
 
 
-def _seldom_varying(X: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-    """The columns that leave their median in only a task or two."""
-    firsts = np.flatnonzero(np.diff(tasks, prepend=-1))
-    departs_in_task = np.logical_or.reduceat(np.median(X, axis=0) != X, firsts)
+def _fill_constant_scales(scale: np.ndarray, moments: Moments) -> np.ndarray:
+    """Give each constant column or channel the median scale of those that vary."""
+    varies = moments.typical_departure > 0
+    median_scale = np.median(scale[varies]) if varies.any() else 1.0
+    return np.where(varies, scale, median_scale)
+
+
+def _remeasure(moments: Moments, column: int, values: np.ndarray) -> None:
+    """Replace the moments of one column, in place, by those of `values`."""
+    for statistic, replacement in zip(moments, inlier_moments([values]), strict=True):
+        statistic[column] = replacement[0]
+
+
+def _remeasure_constant_columns(moments: Moments, rows: Rows) -> None:
+    """Measure on all rows each column that was constant in a sample, which can miss rare values."""
+    for column in np.flatnonzero(moments.typical_departure == 0).tolist():
+        _remeasure(moments, column, rows.X[:, column].astype(np.float64))
+
+
+def _seldom_varying(X: np.ndarray, task_of_row: np.ndarray) -> np.ndarray:
+    """Return the indices of the columns that leave their median in only a task or two."""
+    starts = np.flatnonzero(np.diff(task_of_row, prepend=-1))
+    departs = np.median(X, axis=0) != X
+    departs_in_task = np.logical_or.reduceat(departs, starts)  # (n_tasks, n_columns)
     return np.flatnonzero(departs_in_task.sum(axis=0) < FEWEST_HOLDERS)
 
 
-def _by_channel(X: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-    moved = np.moveaxis(X, axes, range(len(axes)))
-    return moved.reshape(math.prod(moved.shape[: len(axes)]), -1)
+def _hide_lone_values(moments: Moments, rows: Rows, columns: np.ndarray) -> None:
+    """Where one of these `columns` has moments that give a value away, measure it rounded."""
+    task_of_row = rows.owners
+    for column in columns:
+        values = rows.X[:, column].astype(np.float64)
+        if has_lone_values(values, task_of_row):
+            _remeasure(moments, column, rounded_to_one_digit(values))
 
 
-def _channel_axes(X: np.ndarray) -> tuple[int, ...]:
-    """The axes along which the units may differ."""
-    if X.ndim == 2:
-        return () if _are_pixels(X) else (1,)
-    sample, axes = X[:: math.ceil(X.size / 2**19)], []
-    for axis in range(1, X.ndim):
-        centres, _, sizes, _ = np.array([_moments(each) for each in _by_channel(sample, (axis,))]).T
-        if not len(sizes := sizes[sizes > 0]):
-            continue
-        if sizes.max() > _OTHER_UNIT * sizes.min() or np.ptp(centres) > _OTHER_CENTRE * np.median(
-            sizes
-        ):
-            axes.append(axis)
-    if not axes and X.ndim > 3:  # colours are the shorter of the outer axes
-        return (1 if X.shape[1] <= X.shape[-1] else X.ndim - 1,)
-    return tuple(axes)
+def _column_limits(X: np.ndarray, moments: Moments, scale: np.ndarray) -> np.ndarray:
+    """Return where to clip each column of a table after scaling, in the shape (2, n_columns)."""
+    # Find the lowest and the highest inlier of each column, as distances from its mean.
+    extremes = np.stack([X.min(axis=0), X.max(axis=0)]) - moments.mean
+    outlier_distance = _GAP_FROM_MEAN * moments.largest_departure
+    has_outliers = (np.abs(extremes) > outlier_distance).any(axis=0)
+    for column in np.flatnonzero(has_outliers):
+        centred = X[:, column] - moments.mean[column]
+        centred[np.abs(centred) > outlier_distance[column]] = 0
+        extremes[:, column] = centred.min(), centred.max()
+
+    # New rows may go beyond the training rows, and the heavier a tail is, the further.
+    tail_lengths = np.abs(extremes / scale)
+    headroom = (tail_lengths / 4).clip(2, _GAP_FROM_MEAN)
+    # An extreme is the value of a single row, so the limits are rounded.
+    below, above = rounded_up(np.maximum(tail_lengths * headroom, _USUAL_LIMIT))
+    return np.stack([-below, above])
 
 
-def _are_pixels(X: np.ndarray) -> bool:
-    """Whether many columns run between the same two ends, with values in between."""
-    low, high = np.median(X.min(0)), np.median(X.max(0))
-    share_ends = (
-        np.mean(X.min(0) == low) > 0.9 and np.mean(X.max(0) >= low + 0.9 * (high - low)) >= 0.5
-    )
-    is_bounded = X.max() <= high + 0.1 * (high - low)
-    are_graded = ((low < X) & (high > X)).any(0).mean() >= 0.5  # unlike one-hot columns
-    return bool(X.shape[1] >= _FEWEST_PIXELS and share_ends and is_bounded and are_graded)
+def _is_lost_to_clipping(X: np.ndarray, is_clipped: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Mark, in the shape (n_tasks, n_columns), where most cells are clipped though they differ.
 
-
-def _moments(values: np.ndarray) -> tuple[float, float, float, float]:
-    """Without wild values: the mean, the deviation, and a usual and the largest departure."""
-    sizes = np.abs(values - np.median(values))
-    if not sizes.any():
-        return float(values[0]), 0.0, 0.0, 0.0
-    tame = largest_tame(sizes, max(_MOST_TYPOS, len(values) // _ROWS_PER_TYPO), has_codes=True)
-    values, sizes = values[sizes <= tame], sizes[sizes <= tame]
-    return values.mean(), values.std(), math.sqrt(sizes @ sizes / np.count_nonzero(sizes)), tame
+    `X` and `is_clipped` have the shape (n_rows, n_columns), and no task is empty.
+    """
+    starts = np.cumsum(sizes) - sizes
+    n_clipped = np.add.reduceat(is_clipped, starts, dtype=int)
+    lowest_clipped = np.minimum.reduceat(np.where(is_clipped, X, np.inf), starts)
+    highest_clipped = np.maximum.reduceat(np.where(is_clipped, X, -np.inf), starts)
+    are_most_clipped = (n_clipped >= _MIN_CLIPPED_ROWS) & (2 * n_clipped > sizes[:, None])
+    return are_most_clipped & (highest_clipped > lowest_clipped)

@@ -1,8 +1,13 @@
-"""From a user's table to finite, dense numbers."""
+"""Turning a user's table into finite, dense numbers, or saying which column prevents that.
+
+Estimators call `check_rows` on each task's table, after any preprocessor, and on the rows that they
+are asked to predict. scikit-learn does the conversion. This module adds messages that name the
+column and the remedy, and refuses dates, which would otherwise pass as very large numbers.
+"""
 
 import datetime
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -16,14 +21,17 @@ from sklearn.utils.validation import validate_data
 from skmeta._data.tables import column_names, refuse_unmade_table
 from skmeta._runtime.memory import require_memory
 
-_TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
+# Rows are made dense, and a network has weights for every column, so wider tables are refused.
 MOST_COLUMNS = 50_000
-_COPIES = 5  # of the rows, at the peak of a fit
 REDUCE = "Reduce them first, as TruncatedSVD or PCA does as a preprocessor."
-_DATES = (
-    "Column {!r} holds dates or times, not numbers. Derive what matters from it, such as the days "
-    "since some event or the weekday, or drop it."
-)
+# At its peak, a fit holds about this many dense copies of the rows.
+_COPIES_IN_FIT = 5
+
+_TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
+# numpy's one-letter codes for kinds of dtype
+_NUMERIC_KINDS = "biuf"
+_TEMPORAL_KINDS = "mM"
+_OBJECT_OR_TEXT_KINDS = "OSUT"
 
 
 def check_rows(
@@ -32,49 +40,64 @@ def check_rows(
     shape: tuple[int, ...] | None,
     row_numbers: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Check X against the estimator's columns, or record them if there is no `shape` yet.
+    """Return the table X as a dense array of finite numbers.
 
-    There is no `estimator` for rows that a preprocessor made: those are not the user's columns.
+    Parameters
+    ----------
+    estimator : estimator or None
+        The estimator whose columns X must have. It is None for rows that a preprocessor made, as
+        those do not have the user's columns.
+    X : array-like, sparse matrix or data frame of shape (n_rows, ...)
+        The table.
+    shape : tuple of int, or None
+        The shape that each row must have. It is None for the first table of a fit, whose columns
+        are then recorded on `estimator`.
+    row_numbers : ndarray of shape (n_rows,), default=None
+        The rows' numbers for error messages, if X is only a part of the user's table.
     """
     refuse_unmade_table(X)
-    if estimator is not None and hasattr(X, "columns"):
-        # Names first: a wrong column is better named than converted.
-        validate_data(estimator, X, reset=shape is None, skip_check_array=True)
-    rows = _to_numbers(X)
-    if estimator is not None and not hasattr(X, "columns"):
-        validate_data(estimator, rows, reset=shape is None, skip_check_array=True)
-    if shape is not None and rows.shape[1:] != shape:
+    is_first_table = shape is None
+    has_names = hasattr(X, "columns")
+    # Names are checked before the cells, since "unexpected column" says more than "not numeric".
+    if estimator is not None and has_names:
+        validate_data(estimator, X, reset=is_first_table, skip_check_array=True)
+    rows = _to_dense_numbers(X)
+    if estimator is not None and not has_names:
+        validate_data(estimator, rows, reset=is_first_table, skip_check_array=True)
+
+    if not is_first_table and rows.shape[1:] != shape:
         raise ValueError(f"Each row of X has shape {rows.shape[1:]}, but {shape} is expected.")
     if not np.isfinite(rows).all():
-        row, column = np.argwhere(~np.isfinite(rows.reshape(len(rows), -1)))[0].tolist()
-        row = row if row_numbers is None else row_numbers[row]
-        names = column_names(X)
-        name = column if names is None else names[column]
-        raise ValueError(
-            f"Input X contains NaN or infinity in column {name!r}, row {row}. Drop such rows, "
-            "or fill them in with an imputer, as a preprocessor or in a pipeline."
-        )
+        raise _not_finite_error(rows, column_names(X), row_numbers)
     return rows
 
 
-def _to_numbers(X: Any) -> np.ndarray:
-    options = {"accept_sparse": "csr", "allow_nd": True, "ensure_all_finite": False}
+def require_memory_for(tables: Collection[Any]) -> None:
+    """Raise if the sparse ones among `tables` are too wide or too large to be made dense."""
+    sparse_tables = [X for X in tables if sparse.issparse(X)]
+    width = max((X.shape[-1] for X in sparse_tables), default=0)
+    if width > MOST_COLUMNS:
+        raise ValueError(f"X has {width:,} columns, and the limit is {MOST_COLUMNS:,}. {REDUCE}")
+    dense_bytes = sum(math.prod(X.shape) * X.dtype.itemsize for X in sparse_tables)
+    require_memory(
+        _COPIES_IN_FIT * dense_bytes,
+        what=f"X with its {width:,} columns as a dense array",
+        remedy=REDUCE,
+    )
+
+
+def _to_dense_numbers(X: Any) -> np.ndarray:
     if is_into_dataframe(X):  # pandas and polars would both turn dates into numbers
         for name, dtype in nw.from_native(X, eager_only=True).schema.items():
             if dtype.is_temporal():
-                raise ValueError(_DATES.format(name))
+                raise _date_error(name)
     try:
-        if getattr(X, "dtype", None) == np.dtype(object):
-            _refuse_other_cells(X, only_dates=True)
-        rows = check_array(X, input_name="X", **options)
-        if rows.dtype.kind in "mM":
-            raise ValueError(_DATES.format(0))
-        if rows.dtype.kind not in "biuf":  # "numeric" lets lists of objects through
-            _refuse_other_cells(X, only_dates=True)
-            rows = check_array(rows, dtype=np.float64, **options)
+        rows = _to_numbers(X)
     except (ValueError, TypeError):
-        if getattr(getattr(X, "dtype", None), "kind", "O") in "OSUT":
-            _refuse_other_cells(X)
+        # scikit-learn does not say which column failed. Looking is slow, so it is done only here.
+        dtype_kind = getattr(getattr(X, "dtype", None), "kind", "O")  # lists and frames have none
+        if dtype_kind in _OBJECT_OR_TEXT_KINDS:
+            _refuse_text_and_dates(X)
         raise
     if sparse.issparse(rows):
         require_memory_for([rows])
@@ -82,28 +105,69 @@ def _to_numbers(X: Any) -> np.ndarray:
     return rows
 
 
-def require_memory_for(tables: Collection[Any]) -> None:
-    """Sparse tables are made dense."""
-    tables = [X for X in tables if sparse.issparse(X)]
-    if (width := max((X.shape[-1] for X in tables), default=0)) > MOST_COLUMNS:
-        raise ValueError(f"X has {width:,} columns, and the limit is {MOST_COLUMNS:,}. {REDUCE}")
-    size = sum(math.prod(X.shape) * X.dtype.itemsize for X in tables)
-    require_memory(_COPIES * size, f"X with its {width:,} columns as a dense array", REDUCE)
+def _to_numbers(X: Any) -> Any:
+    """Convert X to an array or a sparse matrix of numbers, and raise if a cell is a date."""
+    options = {"accept_sparse": "csr", "allow_nd": True, "ensure_all_finite": False}
+    if getattr(X, "dtype", None) == np.dtype(object):
+        _refuse_dates(X)
+    rows = check_array(X, input_name="X", **options)
+    if rows.dtype.kind in _TEMPORAL_KINDS:
+        raise _date_error(column=0)
+    if rows.dtype.kind not in _NUMERIC_KINDS:  # `check_array` lets lists of objects through
+        _refuse_dates(X)
+        rows = check_array(rows, dtype=np.float64, **options)
+    return rows
 
 
-def _refuse_other_cells(X: Any, only_dates: bool = False) -> None:
-    """Name the first column that has text or dates, in a table of any kind."""
+def _cells(X: Any) -> Iterator[tuple[Any, Any]]:
+    """Yield every cell of a table with two axes, after the name or the index of its column."""
     cells = np.asarray(X, dtype=object)
-    for index, column in enumerate(cells.T if cells.ndim == 2 else ()):
-        name = (column_names(X) or range(cells.shape[1]))[index]
+    if cells.ndim != 2:
+        return
+    names = column_names(X) or range(cells.shape[1])
+    for name, column in zip(names, cells.T, strict=True):
         for cell in column:
-            if isinstance(cell, _TEMPORAL):
-                raise ValueError(_DATES.format(name))
-            if isinstance(cell, str | bytes) and not only_dates:
-                try:
-                    float(cell)
-                except ValueError:
-                    raise ValueError(
-                        f"Column {name!r} is not numeric: it has {cell!r}. Encode it, for "
-                        "instance with a meta-learner's preprocessor=OneHotEncoder()."
-                    ) from None
+            yield name, cell
+
+
+def _refuse_dates(X: Any) -> None:
+    for column, cell in _cells(X):
+        if isinstance(cell, _TEMPORAL):
+            raise _date_error(column)
+
+
+def _refuse_text_and_dates(X: Any) -> None:
+    """Raise for the first cell that is a date, or is text that does not spell a number."""
+    for column, cell in _cells(X):
+        if isinstance(cell, _TEMPORAL):
+            raise _date_error(column)
+        if isinstance(cell, str | bytes):
+            try:
+                float(cell)
+            except ValueError:
+                raise ValueError(
+                    f"Column {column!r} is not numeric: it has {cell!r}. Encode it, for "
+                    "instance with a meta-learner's preprocessor=OneHotEncoder()."
+                ) from None
+
+
+def _date_error(column: Any) -> ValueError:
+    return ValueError(
+        f"Column {column!r} holds dates or times, not numbers. Derive what matters from it, such "
+        "as the days since some event or the weekday, or drop it."
+    )
+
+
+def _not_finite_error(
+    rows: np.ndarray, names: list[Any] | None, row_numbers: np.ndarray | None
+) -> ValueError:
+    """Return an error that points to the first cell of `rows` that is NaN or infinite."""
+    row, column = np.argwhere(~np.isfinite(rows.reshape(len(rows), -1)))[0].tolist()
+    if row_numbers is not None:
+        row = row_numbers[row]
+    if names is not None:
+        column = names[column]
+    return ValueError(
+        f"Input X contains NaN or infinity in column {column!r}, row {row}. Drop such rows, "
+        "or fill them in with an imputer, as a preprocessor or in a pipeline."
+    )

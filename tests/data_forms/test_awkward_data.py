@@ -24,29 +24,30 @@ from skmeta._runtime import memory
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import frames, lines, long_table, quick, quick_regressor, scaling_of
 
-RNG = np.random.default_rng(0)
-
 
 @pytest.mark.parametrize("shape", [(3,), (5, 3), (2, 5, 3)])
 @pytest.mark.parametrize(("value", "count"), [(9999, 1), (-1e30, 2), (-999, 100)])
-def test_wild_values_and_codes_do_not_move_the_scaling(shape, value, count):
+def test_outliers_and_codes_do_not_move_the_scaling(shape, value, count):
     X = np.random.default_rng(0).normal(size=(500, *shape))
     spoiled = X.copy()
     spoiled[:count, ..., 0] = value
     np.testing.assert_allclose(scaling_of(spoiled)(X), scaling_of(X)(X), atol=0.3)
 
 
-def test_rare_categories_and_long_tails_are_not_wild():
+def test_rare_categories_and_long_tails_are_not_outliers():
     X = np.column_stack([np.arange(1000) < 3, np.random.default_rng(0).lognormal(0, 1, 1000)])
     scaled = scaling_of(X)(X)
     assert scaled[0, 0] == pytest.approx(2, abs=0.1)
-    assert np.mean(scaled[:, 1] == 8) < 0.01
+    # The whole tail counts for the scale, and none of it is clipped.
+    assert scaled[:, 1].std() == pytest.approx(1)
+    assert scaled[:, 1].max() == pytest.approx((X[:, 1].max() - X[:, 1].mean()) / X[:, 1].std())
 
 
 @pytest.mark.parametrize("shape", [(20, 3), (3, 20), (3, 8, 8), (8, 8, 3), (8, 3, 8)])
 @pytest.mark.parametrize(("units", "centres"), [([1, 1000, 1], [0, 0, 0]), ([1, 1, 1], [0, 50, 0])])
 def test_channels_in_any_layout_get_their_own_scale(shape, units, centres):
-    X, along = RNG.normal(size=(200, *shape)), [3 if n == 3 else 1 for n in shape]
+    X = np.random.default_rng(0).normal(size=(200, *shape))
+    along = [3 if n == 3 else 1 for n in shape]
     raw = X * np.reshape(units, along) + np.reshape(centres, along)
     np.testing.assert_allclose(scaling_of(raw)(raw), X, atol=0.2)
 
@@ -95,7 +96,7 @@ def test_a_fit_that_does_not_beat_a_constant_says_so_and_a_weak_one_does_not():
             meta.fit(hopeless)
     with warnings.catch_warnings(record=True, action="always") as caught:
         meta.fit([(X, y ^ (rng.random(60) < 0.2)) for X, y in tasks])
-    assert not [each.message for each in caught]
+    assert not [warning.message for warning in caught]
 
 
 def test_categories_with_different_levels_stay_categories():
@@ -106,7 +107,9 @@ def test_categories_with_different_levels_stay_categories():
 
 
 def test_taskwise_cross_fits_as_the_transformer_does():
-    X, y = pd.DataFrame({"code": RNG.integers(500, size=600)}), RNG.integers(2, size=600)
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"code": rng.integers(500, size=600)})
+    y = rng.integers(2, size=600)
     encoder = TargetEncoder(cv=KFold(3))
     with pytest.warns(UserWarning, match="learns from labels"):
         tasks = TaskWise(encoder).fit_transform(split_tasks(X, y, np.arange(600) // 30))
@@ -161,8 +164,9 @@ def test_a_column_that_is_no_number_is_refused_by_name(X, message):
         PACBayesClassifier().fit(X, [0, 1])
 
 
-def test_odd_labels():
-    X, model = RNG.normal(size=(400, 2)), quick(max_iter=1, kl_weight=1)
+def test_labels_that_look_like_typos_or_numbers_warn_or_are_refused():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    model = quick(max_iter=1, kl_weight=1)
     with pytest.warns(UserWarning, match=r"\['Yes', 'yes'\], \['no', 'no '\]"):
         model.fit(X, ["yes", "Yes", "no ", "no"] * 100, np.arange(400) // 100)
     with pytest.warns(UserWarning, match="PACBayesMetaRegressor"):
@@ -173,12 +177,12 @@ def test_odd_labels():
         GroupedClassifier(groups=0).fit(X.round(), np.arange(400))
 
 
-def test_long_tables():
+def test_a_long_table_splits_by_several_columns_and_errors_count_its_rows():
     table = pd.DataFrame(
         {
             "site": np.arange(90) % 2,
             "ward": list("abc") * 30,
-            "x": RNG.normal(size=90),
+            "x": np.random.default_rng(0).normal(size=90),
             "ok": [0, 1, 1, 0, 0] * 18,
         }
     )
