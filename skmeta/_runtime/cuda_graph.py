@@ -1,4 +1,9 @@
-"""Replay a step as a CUDA graph, which saves the launches that dominate small steps."""
+"""Replaying a step of training or adapting as a CUDA graph.
+
+A step on a small network is many tiny kernels, and launching them takes longer than running them. A
+graph records the launches once, and replays them in one call. Learners wrap their step in a
+`GraphedStep`, which is the plain step unless `cuda_graph=True` and the device is a CUDA card.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -7,17 +12,20 @@ from threading import Lock
 import torch
 from torch import cuda
 
+# Libraries set themselves up in the first steps, which must not be recorded.
 _WARM_UP_STEPS = 3
-_DEVICE_WITH_GRAPHS = "cuda"
+_DEVICE_WITH_GRAPHS = "cuda"  # the tests put a simulated device here
 _CAPTURING = Lock()  # torch allows one capture at a time in a process
 
 
 class GraphedStep:
-    """Calls `step`, which must keep its state in tensors that it changes in place.
+    """A callable that runs `step`, which must keep its state in tensors that it changes in place.
 
     Every call takes exactly one step. When `enabled`, the first calls warm up on a side stream,
     as capture requires. The next call captures the step on that stream, and from then on the
     graph is replayed. If the capture fails, the plain step goes on.
+
+    `generators` are those that `step` draws from, so that each replay can draw new numbers.
     """
 
     def __init__(
@@ -31,6 +39,7 @@ class GraphedStep:
         self._generators = generators
         self._device = device
         self._n_warm_ups = 0
+        # The plain step or the graph's replay. It is None until the capture has been tried.
         self._take_step: Callable[[], None] | None = step
         if enabled and device.type == _DEVICE_WITH_GRAPHS:
             self._take_step = None
@@ -50,6 +59,7 @@ class GraphedStep:
         self._take_step()
 
     def _warm_up(self) -> None:
+        """Take a plain step on the side stream, in order with the work before and after it."""
         self._side_stream.wait_stream(cuda.current_stream())
         with cuda.stream(self._side_stream):
             self._step()
@@ -57,11 +67,11 @@ class GraphedStep:
         self._n_warm_ups += 1
 
     def _capture(self) -> Callable[[], None]:
-        """The graph's replay, or the plain step if it cannot be captured."""
+        """Record the step, and return the graph's replay, or the plain step if that fails."""
         graph = cuda.CUDAGraph()
         generators = [*self._generators, cuda.default_generators[cuda.current_device()]]
-        states = [generator.clone_state() for generator in generators]
-        if torch.__version__ < "2.14":  # which deprecates the call
+        states_before = [generator.clone_state() for generator in generators]
+        if torch.__version__ < "2.14":  # from that release on, registering is deprecated
             for generator in self._generators:
                 graph.register_generator_state(generator)
         try:
@@ -71,7 +81,7 @@ class GraphedStep:
             with _CAPTURING, cuda.stream(cuda.current_stream()), capture:
                 self._step()
         except RuntimeError as error:
-            for generator, state in zip(generators, states, strict=True):
+            for generator, state in zip(generators, states_before, strict=True):
                 generator.graphsafe_set_state(state)  # its own state is stuck in capture mode
             warnings.warn(f"Running without a CUDA graph, as capture failed: {error}", stacklevel=2)
             return self._step

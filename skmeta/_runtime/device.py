@@ -1,4 +1,8 @@
-"""Where the work runs."""
+"""Choosing a torch device, and moving arrays to it and back.
+
+Estimators turn their `device` parameter into a `torch.device` at each call. Fitted models hold only
+numpy arrays, so that they load on any machine, and learners move those with the helpers here.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -8,32 +12,34 @@ import numpy as np
 import torch
 
 CPU = torch.device("cpu")
-_CPU_WORKING_SET = 2**21  # small enough that a step's arrays stay in the last-level cache
+# These are counts of numbers. On a CPU, a step's arrays should stay in the last-level cache.
+_CPU_WORKING_SET = 2**21
+# A GPU needs large arrays to be busy. In float32, this is 256 MiB.
 _GPU_WORKING_SET = 2**26
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """The device that a user's `device` parameter names, if this machine has it."""
+    """Return the device that a user's `device` parameter names, or raise if it is not here."""
     if device == "auto":  # MPS has no float64, and has never been tried
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    # Each is asked only when named, since a process that has touched CUDA cannot fork.
-    counts: dict[str, Callable[[], int]] = {
+    # Devices are counted only on demand, since a process that has touched CUDA cannot fork.
+    count_of_kind: dict[str, Callable[[], int]] = {
         "cpu": lambda: 1,
         "cuda": torch.cuda.device_count,
         "mps": torch.backends.mps.is_available,
     }
-    with suppress(RuntimeError, KeyError):
+    with suppress(RuntimeError, KeyError):  # a name or a kind that is not known
         chosen = torch.device(device)
-        if (chosen.index or 0) < counts[chosen.type]():
+        if (chosen.index or 0) < count_of_kind[chosen.type]():
             return chosen
-    present = [kind for kind, count in counts.items() if count()]
+    present = [kind for kind, count in count_of_kind.items() if count()]
     raise ValueError(
         f"device={device!r} is not available on this machine. Use one of {[*present, 'auto']}."
     )
 
 
 def device_or_cpu(device: str | torch.device) -> torch.device:
-    """The device of a fitted model, which must keep working on any machine that loads it."""
+    """Resolve a fitted model's device, or fall back to the CPU, so that it works anywhere."""
     try:
         return resolve_device(device)
     except ValueError:
@@ -42,23 +48,27 @@ def device_or_cpu(device: str | torch.device) -> torch.device:
 
 
 def working_set(device: torch.device) -> int:
-    """How many weights and activations to work on at once."""
+    """Return how many weights and activations to work on at once."""
     return _CPU_WORKING_SET if device.type == "cpu" else _GPU_WORKING_SET
 
 
 def zeros(*shape: int, device: torch.device) -> torch.Tensor:
-    """In float32, whatever torch's default is."""
+    """Return zeros in float32, whatever torch's default dtype is."""
     return torch.zeros(shape, dtype=torch.float32, device=device)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.tensor(array, device=device)  # a copy: the array may be read-only
+    """Return a tensor with a copy of `array`, as the array may be read-only."""
+    return torch.tensor(array, device=device)
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """Return a copy on the host, which later changes to the tensor leave as it is."""
     return tensor.numpy(force=True).copy()
 
 
 def to_float64(values: torch.Tensor) -> torch.Tensor:
-    """MPS has no float64, so there the values move to the host."""
-    return (values.cpu() if values.device.type == "mps" else values).double()
+    """Convert to float64. Apple's MPS has no such type, so its values move to the CPU."""
+    if values.device.type == "mps":
+        values = values.cpu()
+    return values.double()

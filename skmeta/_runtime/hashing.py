@@ -1,7 +1,13 @@
-"""Hashes of many rows at once. Saved priors depend on their values, so they never change."""
+"""Fast 64-bit hashes of many rows at once.
+
+Certificates use them to recognise rows that a prior has seen, and learners to shuffle a task's rows
+in a way that depends only on those rows. They are not cryptographic. Saved priors hold such hashes,
+so the values must never change. All arithmetic on them is in uint64, and wraps around.
+"""
 
 import numpy as np
 
+# Rows are converted in blocks of about this many numbers, so that a table is never copied whole.
 _NUMBERS_AT_ONCE = 2**20
 
 
@@ -14,37 +20,55 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:
-    """Equal for copies in any dtype that holds float32. Very large values saturate."""
+    """Round to float32, so that copies in float32 and in float64 get the very same bits.
+
+    Values beyond float32's range become its largest, and NaN becomes 0.
+    """
     with np.errstate(over="ignore"):
         return np.nan_to_num(values.astype(np.float32)) + np.float32(0)  # -0.0 becomes 0.0
 
 
 def hash_rows(X: np.ndarray) -> np.ndarray:
-    """A uint64 for each row's values, rounded to float32."""
+    """Return a hash of each row of X, rounded to float32, in the shape (n_rows,)."""
     X = X.reshape(len(X), -1)
+    # hash = mix(sum over columns j of weight_j * bits of x_j). The weights are odd, so multiplying
+    # by one loses no bit, and two rows that differ in a single column never collide.
     weights = mix(np.arange(X.shape[1], dtype=np.uint64)) | np.uint64(1)
-    step = max(1, _NUMBERS_AT_ONCE // X.shape[1])
-    blocks = (as_float32(X[start : start + step]) for start in range(0, len(X), step))
-    return mix(np.concatenate([block.view(np.uint32) @ weights for block in blocks]))
+    rows_per_block = max(1, _NUMBERS_AT_ONCE // X.shape[1])
+    weighted_sums = []
+    for start in range(0, len(X), rows_per_block):
+        bits = as_float32(X[start : start + rows_per_block]).view(np.uint32)
+        weighted_sums.append(bits @ weights)
+    return mix(np.concatenate(weighted_sums))
 
 
 def sum_by_task(hashes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """A hash of each task's rows, whatever their order."""
+    """Sum the rows' `hashes` within tasks of these `sizes`, to a hash that ignores their order."""
     totals = np.concatenate([np.zeros(1, dtype=np.uint64), np.cumsum(hashes, dtype=np.uint64)])
     ends = np.cumsum(sizes)
     return totals[ends] - totals[ends - sizes]
 
 
 def owners(sizes: np.ndarray) -> np.ndarray:
-    """Each row's task, where tasks of these `sizes` stand one after another."""
+    """Return each row's task, where tasks of these `sizes` stand one after another.
+
+    For the sizes [2, 3], that is [0, 0, 1, 1, 1].
+    """
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
 def positions(sizes: np.ndarray) -> np.ndarray:
-    """Each row's place in its task."""
-    return (np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)).astype(np.uint64)
+    """Return each row's index within its task, in uint64 so that it can be added to a hash.
+
+    For the sizes [2, 3], that is [0, 1, 0, 1, 2].
+    """
+    starts = np.cumsum(sizes) - sizes
+    return (np.arange(sizes.sum()) - np.repeat(starts, sizes)).astype(np.uint64)
 
 
 def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """For each start in turn, the `sizes` indices from there."""
+    """Return ``range(start, start + size)`` for each start and size, joined into one array.
+
+    For the starts [10, 20] and the sizes [2, 3], that is [10, 11, 20, 21, 22].
+    """
     return np.repeat(starts, sizes) + positions(sizes).astype(int)

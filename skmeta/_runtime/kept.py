@@ -1,4 +1,9 @@
-"""What is costly to compute, kept for as long as its owner or one call lasts, and never saved."""
+"""Two caches for what is costly to compute. Neither is stored on an object, so neither is saved.
+
+A learner is plain numpy data, and `kept_per_device` caches the torch objects that it builds to run
+on a device, for as long as the learner lives. `keeping_embeddings` caches the output of pretrained
+encoders during one call, such as a `fit`, which may pass the same rows through them several times.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -16,30 +21,41 @@ Built = TypeVar("Built")
 def kept_per_device(
     build: Callable[[Any, torch.device], Built],
 ) -> Callable[[Any, torch.device], Built]:
-    """Each thread gets its own, as running a module on other weights changes it for a moment."""
-    local = threading.local()
+    """Decorate a method that takes a device, so that it runs once for each object and device.
+
+    Each thread has its own cache, as running a module on other weights changes it for a moment.
+    """
+    this_thread = threading.local()
 
     @wraps(build)
-    def get(owner: Any, device: torch.device) -> Built:
-        built = vars(local).setdefault("built", WeakKeyDictionary()).setdefault(owner, {})
-        if device not in built:
+    def cached_build(instance: Any, device: torch.device) -> Built:
+        if not hasattr(this_thread, "by_instance"):
+            this_thread.by_instance = WeakKeyDictionary()
+        by_device = this_thread.by_instance.setdefault(instance, {})
+        if device not in by_device:
+            # Tensors that are made in inference mode could not take part in gradients later.
             with torch.inference_mode(False):
-                built[device] = build(owner, device)
-        return built[device]
+                by_device[device] = build(instance, device)
+        return by_device[device]
 
-    return get
+    return cached_build
 
 
 _EMBEDDINGS: ContextVar[dict | None] = ContextVar("embeddings", default=None)
 
 
 def known_embeddings() -> dict:
-    """By a model's weights and prompt, and then by row. Outside `keeping_embeddings` it is new."""
-    return {} if (known := _EMBEDDINGS.get()) is None else known
+    """Return the cache of embeddings, keyed by a model's weights and prompt, and then by row.
+
+    Outside `keeping_embeddings`, each call returns a new and empty dict.
+    """
+    cache = _EMBEDDINGS.get()
+    return {} if cache is None else cache
 
 
 @contextmanager
 def keeping_embeddings() -> Iterator[None]:
+    """Cache embeddings until the block ends. Nested blocks share the cache of the outermost."""
     token = _EMBEDDINGS.set(known_embeddings())
     try:
         yield

@@ -1,27 +1,86 @@
-"""Refuse work that cannot fit, before it starts."""
+"""Refusing work that cannot fit in memory, before the work starts.
+
+When Linux runs out of memory, it kills the process with no message. So code that is about to
+allocate much estimates its need and calls `require_memory`, which raises an error with a remedy.
+Only Linux and CUDA are asked what is free.
+"""
 
 import math
 import re
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import torch
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_MOUNT = Path("/sys/fs/cgroup")
-_TRIFLE = 2**24  # less than this is not worth a look
+# A request for fewer bytes than this is not worth reading the system's files for.
+_TRIFLE = 2**24
 
 
-def _bytes_in(file: str | Path, name: str, default: float) -> float:
-    """The number after `name` in one of Linux's files."""
-    with suppress(OSError):
-        if found := re.search(rf"^{name}[ \t]*(\d+)( kB)?", Path(file).read_text(), re.MULTILINE):
-            return int(found[1]) * (1024 if found[2] else 1)
-    return default
+def require_memory(
+    n_bytes: float, what: str, remedy: str, device: torch.device | None = None
+) -> None:
+    """Raise a `MemoryError` unless `n_bytes` are free on `device`, or by default on the host.
+
+    `what` names the work, as the subject of the message, and `remedy` is its last sentence.
+    """
+    if n_bytes < _TRIFLE:
+        return
+    available = _cuda_memory(device) if device and device.type == "cuda" else _host_memory()
+    if n_bytes > available:
+        raise MemoryError(
+            f"{what} would take about {n_bytes / 2**30:,.1f} GiB of memory, and "
+            f"{available / 2**30:,.1f} GiB are free. {remedy}"
+        )
+
+
+def _cuda_memory(device: torch.device) -> float:
+    """Return how many more bytes this process can allocate on the card."""
+    free, total = torch.cuda.mem_get_info(device)
+    # The driver counts all that torch has reserved as taken, though torch can use it again.
+    obtainable = free + torch.cuda.memory_reserved(device)
+    allowed = torch.cuda.get_per_process_memory_fraction(device.index) * total
+    return min(obtainable, allowed) - torch.cuda.memory_allocated(device)
+
+
+def _host_memory() -> float:
+    """Return how many more bytes are both free and allowed to this process.
+
+    Systems other than Linux swap, and have none of these files. The result is then infinite.
+    """
+    return min(
+        _bytes_in("/proc/meminfo", "MemAvailable:", default=math.inf),
+        _bytes_left("/proc/self/limits", limit="Max address space", usage="VmSize:"),
+        _bytes_left("/proc/self/limits", limit="Max data size", usage="VmData:"),
+        # A cgroup's file holds just the number, with no label.
+        *(_bytes_left(file, limit="", usage="VmRSS:") for file in _cgroup_limit_files()),
+    )
+
+
+def _bytes_left(file: str | Path, *, limit: str, usage: str) -> float:
+    """Return the number labelled `limit` in `file`, less this process's `usage` of that kind."""
+    allowed = _bytes_in(file, limit, default=math.inf)
+    return allowed - _bytes_in("/proc/self/status", usage, default=0)
+
+
+def _bytes_in(file: str | Path, label: str, default: float) -> float:
+    """Read the size after `label` in one of Linux's files.
+
+    The result is `default` if the file is missing, or has a word there, such as "unlimited".
+    """
+    try:
+        text = Path(file).read_text()
+    except OSError:
+        return default
+    match = re.search(rf"^{label}[ \t]*(\d+)( kB)?", text, re.MULTILINE)
+    if match is None:
+        return default
+    number, in_kilobytes = match.groups()
+    return int(number) * 1024 if in_kilobytes else int(number)
 
 
 def _cgroup_limit_files() -> list[Path]:
-    """The files that may limit this process's memory: its own cgroup's, and those above it.
+    """Return the files that may limit this process's memory: its cgroup's, and those above it.
 
     systemd and Slurm give a job a cgroup of its own, and often put the limit on a parent. A
     container may show its cgroup as the root, so that only the root's file exists.
@@ -34,44 +93,13 @@ def _cgroup_limit_files() -> list[Path]:
     for line in lines:
         _, controllers, path = line.split(":", maxsplit=2)
         if not controllers:  # cgroup v2
-            mount, file_name = _CGROUP_MOUNT, "memory.max"
+            mount = _CGROUP_MOUNT
+            file_name = "memory.max"
         elif "memory" in controllers.split(","):  # cgroup v1
-            mount, file_name = _CGROUP_MOUNT / "memory", "memory.limit_in_bytes"
+            mount = _CGROUP_MOUNT / "memory"
+            file_name = "memory.limit_in_bytes"
         else:
             continue
-        own = PurePosixPath(path.lstrip("/"))
-        files += [mount / cgroup / file_name for cgroup in (own, *own.parents)]
+        innermost = PurePosixPath(path.lstrip("/"))
+        files += [mount / cgroup / file_name for cgroup in (innermost, *innermost.parents)]
     return files
-
-
-def _host_memory() -> float:
-    """What is free, and allowed to this process. Other systems swap, and are not asked."""
-
-    def left(file: str | Path, limit: str, used: str) -> float:
-        return _bytes_in(file, limit, math.inf) - _bytes_in("/proc/self/status", used, 0)
-
-    return min(
-        _bytes_in("/proc/meminfo", "MemAvailable:", math.inf),
-        left("/proc/self/limits", "Max address space", "VmSize:"),
-        left("/proc/self/limits", "Max data size", "VmData:"),
-        *(left(file, "", "VmRSS:") for file in _cgroup_limit_files()),
-    )
-
-
-def _cuda_memory(device: torch.device) -> float:
-    (free, total), used = torch.cuda.mem_get_info(device), torch.cuda.memory_allocated(device)
-    allowed = torch.cuda.get_per_process_memory_fraction(device.index) * total
-    return min(free + torch.cuda.memory_reserved(device), allowed) - used
-
-
-def require_memory(
-    n_bytes: float, what: str, remedy: str, device: torch.device | None = None
-) -> None:
-    if n_bytes < _TRIFLE:
-        return
-    available = _cuda_memory(device) if device and device.type == "cuda" else _host_memory()
-    if n_bytes > available:
-        raise MemoryError(
-            f"{what} would take about {n_bytes / 2**30:,.1f} GiB of memory, and "
-            f"{available / 2**30:,.1f} GiB are free. {remedy}"
-        )

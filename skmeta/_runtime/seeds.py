@@ -1,4 +1,9 @@
-"""Random numbers, from private generators only."""
+"""Random numbers, from private generators only.
+
+A fit turns the user's `random_state` into one number with `root_seed`. Each use of randomness then
+gets a seed of its own from `derive`. So drawing more numbers for one purpose changes no other, and
+the global generators of numpy and torch are neither read nor moved.
+"""
 
 from enum import IntEnum
 from typing import Any
@@ -12,7 +17,10 @@ from skmeta._runtime.device import CPU
 
 
 class Stream(IntEnum):
-    """The uses of randomness. Each gets its own seed, so none can leak into another."""
+    """The uses of randomness, whose draws must be independent of each other.
+
+    A saved prior adapts with seeds that come from these numbers, so they must never change.
+    """
 
     INITIAL_WEIGHTS = 0
     HOLDOUT = 1
@@ -32,16 +40,18 @@ class Stream(IntEnum):
 
 
 def derive(seed: int, stream: Stream, *keys: int) -> int:
-    return int(np.random.SeedSequence(seed, spawn_key=(stream, *keys)).generate_state(1)[0])
+    """Return the seed for one use of randomness. `keys` tell repeats of that use apart."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(stream, *keys))
+    return int(sequence.generate_state(1)[0])
 
 
 def root_seed(random_state: int | np.random.RandomState | None) -> int:
-    """One number for a whole fit. None takes fresh entropy, not numpy's global state."""
+    """Return the one seed of a whole fit. None takes fresh entropy, not numpy's global state."""
     return int(np.random.default_rng(random_state).integers(2**63))
 
 
 def seeded_copy(estimator: Any, seed: int) -> Any:
-    """A clone in which every `random_state` that was None is `seed`.
+    """Return a clone in which every `random_state` that was None, at any depth, is `seed`.
 
     An object without `get_params` is copied as it is, as a pipeline does with such a step.
     """
@@ -57,14 +67,16 @@ def seeded_copy(estimator: Any, seed: int) -> Any:
 
 
 def generator(seed: int, device: torch.device) -> torch.Generator:
+    """Return a new torch generator for draws on `device`."""
     # The meta device, which tests use to find stray host tensors, has no generator of its own.
     return torch.Generator("cpu" if device.type == "meta" else device).manual_seed(seed)
 
 
 def normal(shape: tuple[int, ...], generator: torch.Generator, device: torch.device) -> Tensor:
+    """Draw standard normal numbers in float32, whatever torch's default dtype is."""
     return torch.randn(shape, generator=generator, dtype=torch.float32, device=device)
 
 
 def seeded_normal(shape: tuple[int, ...], seed: int, device: torch.device) -> Tensor:
-    """The same numbers on every device."""
+    """Draw standard normal numbers on the CPU, so that they are the same for every `device`."""
     return normal(shape, generator(seed, CPU), CPU).to(device)

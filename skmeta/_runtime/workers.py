@@ -1,4 +1,8 @@
-"""Spreading stacks of tasks over joblib's workers."""
+"""Running jobs on a device, in this process or in joblib's workers.
+
+An estimator packs its `device`, `n_jobs` and `cuda_graph` into a `Runtime`, and hands that down to
+training and certifying. A learner cuts its tasks into stacks, and maps a job over them with it.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -20,25 +24,26 @@ class Runtime:
     device: torch.device
     n_jobs: int | None = None
     cuda_graph: bool = False
-    is_auto: bool = False
+    is_auto: bool = False  # the user asked for device="auto", and not for this very device
 
     def __setstate__(self, state: dict) -> None:
-        """A worker may be on another machine, with other devices."""
-        own = (
-            {"device": resolve_device("auto")}
-            if state["is_auto"] and state["device"].type != "cpu"
-            else {}
-        )
-        vars(self).update(state | own)
+        """Choose an automatic GPU again when unpickled, as a worker's machine may have none."""
+        vars(self).update(state)  # the class is frozen, so attributes cannot be assigned
+        if self.is_auto and self.device.type != "cpu":
+            vars(self)["device"] = resolve_device("auto")
 
     def map(self, job: Callable[..., Result], calls: Iterable[tuple], n_calls: int) -> list[Result]:
-        """The result of `job` for each tuple of arguments, which follow the worker's runtime."""
+        """Return ``job(runtime, *arguments)`` for each of the `n_calls` tuples in `calls`.
+
+        `runtime` is the worker's copy of this object. `calls` may be lazy, so that the arguments of
+        all jobs need not be in memory at once. A single job runs here, with no worker.
+        """
         if n_calls < 2:
             return [_run(job, arguments, self) for arguments in calls]
         return Parallel(self.n_jobs)(delayed(_run)(job, arguments, self) for arguments in calls)
 
 
 def _run(job: Callable[..., Result], arguments: tuple, runtime: Runtime) -> Result:
-    # Adapting too: the learner that is deployed must be the one that was certified.
+    # A worker has torch settings of its own, and must run the very learner that is certified.
     with full_precision(runtime.device):
         return job(runtime, *arguments)

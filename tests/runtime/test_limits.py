@@ -21,10 +21,15 @@ def test_too_many_columns(make, monkeypatch):
 
 def test_too_many_classes(tasks):
     many = np.ones((20_000, 5)), np.arange(20_000) // 2
-    own = quick(shared_classes=False, adapt_layers="last", max_iter=10).fit(tasks)
-    for call in (own.adapt, lambda task: own.fit([task] * 2), lambda task: quick().fit([task] * 2)):
+    own_classes = quick(shared_classes=False, adapt_layers="last", max_iter=10).fit(tasks)
+    calls = [
+        lambda: own_classes.adapt(many),
+        lambda: own_classes.fit([many] * 2),
+        lambda: quick().fit([many] * 2),
+    ]
+    for call in calls:
         with pytest.raises(ValueError, match=r"10,000 classes, and the limit is 2,000\. Merge"):
-            call(many)
+            call()
 
 
 def test_a_task_that_is_too_large_to_solve(tasks, monkeypatch):

@@ -1,3 +1,5 @@
+"""Workers of every kind give exactly the results of one process."""
+
 import joblib
 import numpy as np
 import pytest

@@ -22,7 +22,7 @@ precision = types.ModuleType('precision')  # without importing the whole package
 exec(open(sys.argv[1]).read(), vars(precision))
 precision._load_linear_algebra = lambda device: None
 b = torch.backends
-leaves = {"cpu": precision._ON_HOST, "cuda": precision._ON_CUDA}
+leaves = {"cpu": precision._HOST_SWITCHES, "cuda": precision._CUDA_SWITCHES}
 
 def state():
     found = []
@@ -36,7 +36,7 @@ def enter_cudnn_flags():
         pass
 
 # As torch starts. Its default for cuDNN cannot be written back, but TF32 must be on again.
-with precision._HOLD.on(torch.device("cuda")):
+with precision._EXACT_SWITCHES.held(torch.device("cuda")):
     enter_cudnn_flags()
     assert all(map(precision._is_exact, leaves["cuda"]))
 assert b.cudnn.allow_tf32 and b.cudnn.conv.fp32_precision == "tf32"
@@ -53,7 +53,7 @@ for setting in [
     exec(setting)
     for kind in leaves:
         before = state()
-        with precision._HOLD.on(torch.device(kind)):
+        with precision._EXACT_SWITCHES.held(torch.device(kind)):
             assert all(map(precision._is_exact, leaves[kind])), (setting, kind)
             if kind == "cuda":
                 assert not b.cuda.matmul.allow_tf32, setting
@@ -69,15 +69,17 @@ def test_precision_is_exact_inside_even_around_cudnn_flags_and_as_it_was_afterwa
 
 
 def test_a_fit_on_the_cpu_sets_no_switch(tasks, monkeypatch):
-    monkeypatch.setattr(precision._Hold, "_set", lambda *_: pytest.fail("a switch was set"))
-    assert quick().fit(tasks).n_iter_
+    monkeypatch.setattr(
+        precision._ExactSwitches, "_make_exact", lambda *_: pytest.fail("a switch was set")
+    )
+    quick().fit(tasks)
 
 
 def test_workers_in_threads_get_the_very_filters_of_the_process():
     filters = warnings.filters
     with parallel_config(backend="threading"):
-        found = Runtime(torch.device("cpu"), 2).map(lambda _: warnings.filters, [()] * 4, 4)
-    assert all(each is filters for each in found)
+        in_workers = Runtime(torch.device("cpu"), 2).map(lambda _: warnings.filters, [()] * 4, 4)
+    assert [worker_filters is filters for worker_filters in in_workers] == [True] * 4
 
 
 @pytest.mark.parametrize("layers", ["all", "last"])
