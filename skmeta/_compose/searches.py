@@ -1,4 +1,9 @@
-"""Refusing a search or a cross-validation whose scores would say nothing about adapting."""
+"""Refusing a search or a cross-validation whose scores would say nothing about adapting.
+
+A meta-learner must be scored task by task, after adapting to some rows of each. scikit-learn's own
+scorers do not adapt, and without metadata routing `groups` reaches only the splitter. Either would
+quietly pick a wrong winner, so a meta-learner's `fit` calls `check_scoring` before it trains.
+"""
 
 import math
 from collections.abc import Collection
@@ -17,8 +22,12 @@ _ROUTE_GROUPS = (
 
 
 def check_scoring(estimator: Any, task_names: Collection[Any], has_groups: bool) -> None:
-    """`estimator` is being fitted on these tasks, which it got by `groups` or not."""
-    if not (scoring := callers.scoring(estimator)):
+    """Raise if a search or a cross-validation is fitting `estimator`, and would score it wrongly.
+
+    `task_names` are the keys from `as_tasks`, and `has_groups` says whether `fit` got `groups`.
+    """
+    scoring = callers.scoring(estimator)
+    if scoring is None:
         return
     is_one_table = list(task_names) == [None]
     scorers = scorers_in(scoring.scorer)
@@ -41,4 +50,5 @@ def check_scoring(estimator: Any, task_names: Collection[Any], has_groups: bool)
 
 
 def _needs_groups(scorer: Any) -> bool:
+    """Return whether the scorer goes by tasks, as a meta-learner's own `score` does."""
     return isinstance(scorer, OwnScore) or type(scorer).__module__ == "skmeta.metrics"

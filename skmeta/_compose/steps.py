@@ -1,4 +1,9 @@
-"""The fitted transformers in front of an estimator."""
+"""Running and inspecting the transformers in front of an estimator.
+
+They come as `Steps`, from a pipeline or from a meta-learner's `preprocessor`. Certificates mainly
+ask whether a step `learns`: a step that does has been shaped by the rows that it was fitted on, so
+those rows cannot also measure the model.
+"""
 
 import inspect
 from collections.abc import Iterator
@@ -11,95 +16,110 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
 from skmeta._data.tables import in_order_of
-from skmeta._runtime.sklearn_private import places_read
+from skmeta._runtime.sklearn_private import input_indices_read
 
-Steps = list[tuple[str, Any]]
+Steps = list[tuple[str, Any]]  # (name, transformer), as in `Pipeline.steps`
 
 
 def active(steps: Steps) -> Steps:
+    """Leave out the steps that a pipeline skips."""
     return [(name, step) for name, step in steps if step is not None and step != "passthrough"]
 
 
 def leaves(steps: Steps, thaw: bool = True) -> Steps:
-    """The transformers in turn, from inside pipelines, `TaskWise` and, if `thaw`, frozen ones."""
-    found = []
+    """Flatten `steps` into the transformers that do the work, in the order that rows pass them.
+
+    Pipelines and `TaskWise` are replaced by what they hold. With `thaw`, so is a `FrozenEstimator`.
+    """
+    flat = []
     for name, step in active(steps):
         if thaw and isinstance(step, FrozenEstimator):
-            found += leaves([(name, step.estimator)])
+            flat += leaves([(name, step.estimator)])
         elif isinstance(step, Pipeline):
-            found += leaves(step.steps, thaw)
-        elif hasattr(type(step), "_wrapped"):
-            found += leaves([(name, step._wrapped)], thaw)
+            flat += leaves(step.steps, thaw=thaw)
+        elif hasattr(type(step), "_wrapped"):  # a `TaskWise`, whose module imports this one
+            flat += leaves([(name, step._wrapped)], thaw=thaw)
         else:
-            found.append((name, step))
-    return found
+            flat.append((name, step))
+    return flat
 
 
 def parts_of(steps: Steps) -> Iterator[Any]:
-    """The transformers, and their parameters at any depth."""
+    """Yield each transformer, and its parameters at any depth, which may be transformers too."""
     for _, step in leaves(steps):
         yield step
-        yield from step.get_params().values() if hasattr(step, "get_params") else ()
+        yield from _parameter_values(step)
+
+
+def _parameter_values(transformer: Any) -> list[Any]:
+    return list(transformer.get_params().values()) if hasattr(transformer, "get_params") else []
 
 
 def transform(steps: Steps, X: Any) -> Any:
+    """Pass one table through the fitted `steps`."""
     for _, step in leaves(steps):
         X = step.transform(X)
     return X
 
 
+def columns_read(steps: Steps, X: Any) -> Any:
+    """Return the columns of a data frame that the first step reads, in the order of its `fit`.
+
+    Any other table, and a data frame that lacks one of those columns, is returned as it is.
+    """
+    first_step = next((step for _, step in leaves(steps)), None)
+    names = getattr(first_step, "feature_names_in_", None)
+    if isinstance(first_step, ColumnTransformer) and names is not None:
+        names = names[input_indices_read(first_step)]  # a column that it drops may be absent later
+    return in_order_of(names, X)
+
+
 class _PlainTransformer(TransformerMixin, BaseEstimator):
-    """Has scikit-learn's default tags, which say that it learns."""
+    """A transformer with scikit-learn's default tags, which say that it learns."""
 
 
 def tags_of(transformer: Any) -> Tags:
-    """Its own tags, or the defaults if it has none.
-
-    `TransformerMixin` has the method for tags, but it raises without `BaseEstimator` behind it.
-    """
+    """Return the transformer's scikit-learn tags, or the defaults if it has none."""
     try:
         return get_tags(transformer)
     except AttributeError:
+        # `hasattr` would not do: `TransformerMixin` has the method for tags, but that method
+        # raises unless `BaseEstimator` is behind it.
         return get_tags(_PlainTransformer())
 
 
 def learns(transformer: Any) -> bool:
-    """Whether fitting can make the transformer depend on the data."""
-    return any(_learns(step) for _, step in leaves([("", transformer)], thaw=False))
+    """Return whether fitting can make the transformer depend on the data."""
+    return any(_leaf_learns(step) for _, step in leaves([("", transformer)], thaw=False))
 
 
-def _learns(step: Any) -> bool:
+def _leaf_learns(step: Any) -> bool:
     if isinstance(step, ColumnTransformer):
-        parts = step.remainder, *(part for _, part, _ in step.transformers)
-        choosers = (columns for *_, columns in step.transformers if callable(columns))
-        reads_values = any(not isinstance(each, make_column_selector) for each in choosers)
-        return reads_values or any(learns(part) for part in parts if part != "drop")
+        return _column_transformer_learns(step)
     if isinstance(step, FrozenEstimator):
         return False
     return tags_of(step).requires_fit
 
 
+def _column_transformer_learns(step: ColumnTransformer) -> bool:
+    for _, _, columns in step.transformers:
+        # `make_column_selector` goes by names and types. Any other function may read the values.
+        if callable(columns) and not isinstance(columns, make_column_selector):
+            return True
+    parts = [step.remainder, *(part for _, part, _ in step.transformers)]
+    return any(learns(part) for part in parts if part != "drop")
+
+
 def learns_from_labels(transformer: Any) -> bool:
-    """Whether it, or a part of it, needs y or scores columns."""
-    inner = transformer.get_params().values() if hasattr(transformer, "get_params") else ()
-    parts = (part for part in (transformer, *inner) if _can_be_fitted(part))
-    return any(learns(part) and _needs_labels(part) for part in parts)
+    """Return whether the transformer, or an estimator among its parameters, is fitted to y."""
+    parts = [transformer, *_parameter_values(transformer)]
+    estimators = [part for part in parts if hasattr(part, "fit") and not isinstance(part, type)]
+    return any(learns(estimator) and _needs_labels(estimator) for estimator in estimators)
 
 
-def _can_be_fitted(part: Any) -> bool:
-    return hasattr(part, "fit") and not isinstance(part, type)
-
-
-def _needs_labels(step: Any) -> bool:
-    y = inspect.signature(step.fit).parameters.get("y")
-    is_required = (y and y.default is y.empty) or tags_of(step).target_tags.required
-    return is_required or hasattr(step, "score_func")
-
-
-def columns_read(steps: Steps, X: Any) -> Any:
-    """The columns of a data frame that the first step reads, in the order that they had in fit."""
-    step = next((step for _, step in leaves(steps)), None)
-    names = getattr(step, "feature_names_in_", None)
-    if isinstance(step, ColumnTransformer) and names is not None:
-        names = names[places_read(step)]  # a column that it drops may be absent later
-    return in_order_of(names, X)
+def _needs_labels(estimator: Any) -> bool:
+    y_parameter = inspect.signature(estimator.fit).parameters.get("y")
+    if y_parameter is not None and y_parameter.default is inspect.Parameter.empty:
+        return True
+    # Selectors such as `SelectKBest` take y as optional, and pass it to their `score_func`.
+    return tags_of(estimator).target_tags.required or hasattr(estimator, "score_func")

@@ -1,4 +1,9 @@
-"""Ordinary transformers on task lists."""
+"""Running ordinary transformers on task lists.
+
+A scikit-learn transformer takes one table. So it is fitted on the pooled rows of all tasks, and
+then transforms each task. `TaskWise` does this as a step of a user's pipeline, and a meta-learner
+does it for its `preprocessor` with the functions at the end of this module.
+"""
 
 import warnings
 from collections.abc import Collection
@@ -72,12 +77,15 @@ class TaskWise(
         -------
         self
         """
-        self._start()
-        X, y = pooled(pooled_alike(as_tasks(X, y)).values()) if is_task_list(X) else (X, y)
+        self._begin_fit()
+        if is_task_list(X):
+            tasks = pooled_alike(as_tasks(X, y))
+            X, y = pooled(tasks.values())
         self.transformer_.fit(X, y)
         return self
 
-    def _start(self) -> None:
+    def _begin_fit(self) -> None:
+        """Check the parameters, and make `transformer_` an unfitted copy of the transformer."""
         self._validate_params()
         self.transformer_ = clone(self.transformer, safe=False)  # a copy, if it has no parameters
         if learns_from_labels(self.transformer) and callers.is_by_hand():
@@ -90,6 +98,7 @@ class TaskWise(
 
     @property
     def _wrapped(self) -> Any:
+        """The fitted transformer, or before `fit` the user's. `leaves` looks for this name."""
         return getattr(self, "transformer_", self.transformer)
 
     def transform(self, X: Any) -> Any:
@@ -108,19 +117,26 @@ class TaskWise(
         check_is_fitted(self)
         if not is_task_list(X):
             return self.transformer_.transform(X)
-        return in_form_of(X, transform_each([("", self)], pooled_alike(as_tasks(X))).values())
+        tasks = pooled_alike(as_tasks(X))
+        transformed = transform_each([("", self)], tasks)
+        return in_form_of(X, transformed.values())
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, then transform. See `fit` and `transform`."""
         if not hasattr(self.transformer, "fit_transform") or not learns(self.transformer):
             return self.fit(X, y).transform(X)
-        self._start()
-        # It can differ from `transform` on purpose, as TargetEncoder's does.
+
+        # A transformer's `fit_transform` can differ from `transform` on purpose, as the
+        # cross-fitting of `TargetEncoder` does. So it is called, on the pooled rows.
+        self._begin_fit()
         if not is_task_list(X):
             return self.transformer_.fit_transform(X, y)
         tasks = pooled_alike(as_tasks(X, y)).values()
-        parts = cut_like(self.transformer_.fit_transform(*pooled(tasks)), [X for X, _ in tasks])
-        return in_form_of(X, zip(parts, (y for _, y in tasks), strict=True))
+        X_pooled, y_pooled = pooled(tasks)
+        pooled_output = self.transformer_.fit_transform(X_pooled, y_pooled)
+        outputs = cut_like(pooled_output, [table for table, _ in tasks])
+        labels = [task_labels for _, task_labels in tasks]
+        return in_form_of(X, zip(outputs, labels, strict=True))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Get the transformer's output column names."""
@@ -144,38 +160,49 @@ class TaskWise(
         return self.transformer_.feature_names_in_
 
     def __sklearn_tags__(self) -> Tags:
-        tags, inner = super().__sklearn_tags__(), tags_of(self.transformer)
-        tags.input_tags, tags.transformer_tags = inner.input_tags, inner.transformer_tags
+        tags = super().__sklearn_tags__()
+        inner_tags = tags_of(self.transformer)
+        tags.input_tags = inner_tags.input_tags
+        tags.transformer_tags = inner_tags.transformer_tags
         return tags
 
 
 def pooled_alike(tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
-    """The tasks with the column order and the types that their pooled table has."""
-    first = next(iter(tasks.values()))[0]
-    for name, task in tasks.items():
-        with naming(name, task):
-            check_consistent_length(*task)
-            check_same_columns(first, task[0])
+    """Check that the tasks can be pooled, and give each the pooled table's column order and types.
+
+    A transformer that is fitted on the pooled table then finds the same columns in every task.
+    """
     tables = [X for X, _ in tasks.values()]
+    for name, task in tasks.items():
+        X, y = task
+        with naming(name, task):
+            check_consistent_length(X, y)
+            check_same_columns(tables[0], X)
     if have_one_schema(tables):
         return tasks
-    parts = cut_like(concatenate(tables), tables)
-    return {name: (X, y) for X, (name, (_, y)) in zip(parts, tasks.items(), strict=True)}
+    aligned_tables = cut_like(concatenate(tables), tables)
+    return {name: (X, y) for X, (name, (_, y)) in zip(aligned_tables, tasks.items(), strict=True)}
 
 
 def pooled(tasks: Collection[RawTask]) -> RawTask:
+    """Return the rows of all tasks as one pair (X, y)."""
     return concatenate([X for X, _ in tasks]), np.concatenate([np.asarray(y) for _, y in tasks])
 
 
 def transform_each(steps: Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
-    outputs, tables = {}, [X for X, _ in tasks.values()]
+    """Pass each task's table through the fitted `steps`. An error names the task that caused it."""
+    transformed = {}
     with keeping_embeddings():
-        if len(tasks) > 1 and any(
-            hasattr(part, "_takes_tasks_together") for part in parts_of(steps)
-        ):
-            with suppress(ValueError, TypeError):  # it is named below
-                transform(steps, concatenate(tables))  # in full batches, which the encoder keeps
+        if len(tasks) > 1 and _has_pretrained_encoder(steps):
+            # An encoder is faster on full batches than on small tasks. So this pass embeds all rows
+            # at once, and the loop finds them in the cache. An error recurs there, with its task.
+            with suppress(ValueError, TypeError):
+                transform(steps, concatenate([X for X, _ in tasks.values()]))
         for name, (X, y) in tasks.items():
             with naming(name):
-                outputs[name] = transform(steps, X), y
-    return outputs
+                transformed[name] = transform(steps, X), y
+    return transformed
+
+
+def _has_pretrained_encoder(steps: Steps) -> bool:
+    return any(hasattr(part, "_takes_tasks_together") for part in parts_of(steps))

@@ -1,4 +1,9 @@
-"""The one walk through fitted pipelines, searches and wrappers."""
+"""Finding the model inside a fitted pipeline, search or wrapper.
+
+The functions `adapt`, `certify` and `extract_prior`, and the plots, take whatever the user has
+fitted. They call `walk` to get the model at its core, with the transformers in front of that model.
+`callers` looks the other way, from a model that is being fitted.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,65 +17,84 @@ from sklearn.utils.validation import check_is_fitted
 from skmeta._compose.steps import Steps, active, learns
 from skmeta._runtime.sklearn_private import BaseSearchCV
 
+# These wrappers learn from data how to change a model's answers.
 _TUNERS = CalibratedClassifierCV | TunedThresholdClassifierCV
 
 
 class Part(NamedTuple):
-    """An estimator that holds no other, and what lies around it, the outermost first."""
+    """A model that was found inside a user's estimator."""
 
     model: Any
-    around: tuple[Any, ...] = ()
+    around: tuple[Any, ...] = ()  # the pipelines, searches and wrappers, the outermost first
 
     @property
     def steps(self) -> Steps:
-        """The transformers in front. Those of an inner pipeline have its name before theirs."""
-        steps, prefix = [], ""
-        for pipeline in (each for each in self.around if isinstance(each, Pipeline)):
-            steps += [(prefix + name, step) for name, step in active(pipeline.steps[:-1])]
-            prefix += f"{pipeline.steps[-1][0]}_"
+        """The transformers in front of the model, in the order that rows pass them.
+
+        The steps of an inner pipeline get that pipeline's name as a prefix, to keep names apart.
+        """
+        steps = []
+        prefix = ""
+        for outer in self.around:
+            if isinstance(outer, Pipeline):
+                steps += [(prefix + name, step) for name, step in active(outer.steps[:-1])]
+                last_name, _ = outer.steps[-1]
+                prefix += f"{last_name}_"
         return steps
 
     @property
     def is_wrapped(self) -> bool:
-        """Whether something changes the model's answers."""
-        return any(isinstance(each, _TUNERS | FixedThresholdClassifier) for each in self.around)
+        """Whether a wrapper changes the model's answers, by a calibration or a threshold."""
+        return any(isinstance(outer, _TUNERS | FixedThresholdClassifier) for outer in self.around)
 
     def assumptions(self) -> Iterator[str]:
-        """Of the parts whose rows the model never got, as they tune it or it is frozen."""
-        fitted: list[str] = []
-        for each in self.around:
-            name = type(each).__name__
-            if isinstance(each, FrozenEstimator):
-                yield from (
-                    f"This assumes that {part} was not fitted on these rows." for part in fitted
-                )
-            elif isinstance(each, _TUNERS):
-                yield f"This assumes that the wrapper {name} was not tuned on these rows."
-            elif isinstance(each, Pipeline):
-                steps = active(each.steps[:-1])
-                fitted += [f"the pipeline's step {name!r}" for name, step in steps if learns(step)]
-            elif hasattr(each, "best_estimator_"):
-                fitted.append(name)
+        """Yield a note for a certificate about each thing that may have seen rows unnoticed.
+
+        A model recognises only the rows that it was fitted on itself. It never got the rows of a
+        wrapper that tunes it, nor those of anything that was fitted around it while it was frozen.
+        """
+        fitted_so_far: list[str] = []
+        for outer in self.around:
+            class_name = type(outer).__name__
+            if isinstance(outer, FrozenEstimator):
+                for description in fitted_so_far:
+                    yield f"This assumes that {description} was not fitted on these rows."
+            elif isinstance(outer, _TUNERS):
+                yield f"This assumes that the wrapper {class_name} was not tuned on these rows."
+            elif isinstance(outer, Pipeline):
+                names = [name for name, step in active(outer.steps[:-1]) if learns(step)]
+                fitted_so_far += [f"the pipeline's step {name!r}" for name in names]
+            elif hasattr(outer, "best_estimator_"):
+                fitted_so_far.append(class_name)
 
 
 def walk(estimator: Any, around: tuple[Any, ...] = ()) -> list[Part]:
-    """One part, or for a calibrated ensemble several."""
-    if not (inner := _opened(estimator)):
+    """Return the model inside `estimator`, or for a calibrated ensemble each of its models.
+
+    An estimator that holds no other is its own model. `around` is for the recursion.
+    """
+    children = _estimators_inside(estimator)
+    if not children:
         return [Part(estimator, around)]
-    return [part for each in inner for part in walk(each, (*around, estimator))]
+    return [part for child in children for part in walk(child, around=(*around, estimator))]
 
 
-def _opened(estimator: Any) -> list[Any]:
+def _estimators_inside(estimator: Any) -> list[Any]:
+    """Return the estimators, one level down, that `estimator` asks for its predictions."""
     if isinstance(estimator, Pipeline):
         return [estimator.steps[-1][1]]
     if isinstance(estimator, FrozenEstimator):
         return [estimator.estimator]
+
     if isinstance(estimator, _TUNERS | BaseSearchCV):
         check_is_fitted(estimator)
     if isinstance(estimator, FixedThresholdClassifier | TunedThresholdClassifierCV):
+        # A fixed threshold around a fitted model works without being fitted itself.
         return [getattr(estimator, "estimator_", estimator.estimator)]
     if isinstance(estimator, CalibratedClassifierCV):
-        return [each.estimator for each in estimator.calibrated_classifiers_]
-    if isinstance(estimator, BaseSearchCV) and not hasattr(estimator, "best_estimator_"):
+        return [calibrated.estimator for calibrated in estimator.calibrated_classifiers_]
+    if hasattr(estimator, "best_estimator_"):  # also a search from another library
+        return [estimator.best_estimator_]
+    if isinstance(estimator, BaseSearchCV):
         raise ValueError("The search kept no model. Fit it with refit=True, or a metric's name.")
-    return [estimator.best_estimator_] if hasattr(estimator, "best_estimator_") else []
+    return []

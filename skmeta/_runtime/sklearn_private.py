@@ -1,4 +1,8 @@
-"""All that we take from scikit-learn's private names, so that a new release breaks one file."""
+"""Every use of scikit-learn's private names.
+
+They may change in any release. Other modules import them from here, so that such a change breaks
+this one file.
+"""
 
 import copy
 import inspect
@@ -35,15 +39,21 @@ __all__ = [
 ]
 
 FIT_ONE_FOLD = "_fit_and_score"  # the function that searches and cross-validation call
-MetricScorer, OwnScore = _BaseScorer, _PassthroughScorer
+MetricScorer = _BaseScorer  # what `make_scorer` returns, and what a name like "accuracy" stands for
+OwnScore = _PassthroughScorer  # calls the estimator's own `score`, as `scoring=None` does
 
 
 def scorers_in(scorer: Any) -> list[Any]:
-    return list(getattr(scorer, "_scorers", {None: scorer}).values())
+    """Return the scorers that a search has bundled for several metrics, or else `[scorer]`."""
+    return list(scorer._scorers.values()) if hasattr(scorer, "_scorers") else [scorer]
 
 
 def with_labels(scorer: Any, model: Any) -> Any:
-    """Tell a metric of probabilities which classes its columns are, as a task may lack some."""
+    """Return a scorer that tells its metric the classes of `model`, if the metric needs them.
+
+    A metric of probabilities, such as the log loss, otherwise takes the classes from the true
+    labels, and fails on a task that lacks one.
+    """
     metric = getattr(scorer, "_score_func", None)
     if metric is None or scorer._response_method == "predict" or "labels" in scorer._kwargs:
         return scorer
@@ -53,9 +63,11 @@ def with_labels(scorer: Any, model: Any) -> Any:
     return scorer
 
 
-def places_read(step: ColumnTransformer) -> list[int]:
-    """The columns that it does not drop."""
-    places = step._transformer_to_input_indices
-    return sorted(
-        {i for name, part, _ in step.transformers_ if part != "drop" for i in places[name]}
-    )
+def input_indices_read(step: ColumnTransformer) -> list[int]:
+    """Return the indices of the input columns that the fitted `step` does not drop."""
+    indices_by_name = step._transformer_to_input_indices
+    indices: set[int] = set()
+    for name, transformer, _ in step.transformers_:
+        if transformer != "drop":
+            indices.update(indices_by_name[name])
+    return sorted(indices)

@@ -1,5 +1,6 @@
+"""Meta-learners inside scikit-learn's pipelines, searches and cross-validation."""
+
 from types import SimpleNamespace
-from warnings import catch_warnings
 
 import numpy as np
 import pandas as pd
@@ -128,34 +129,30 @@ def test_taskwise_can_keep_column_names():
 SIX_GROUPS = long_table(make_linear_tasks(6, 20, random_state=0))
 
 
-@pytest.mark.parametrize("n_jobs", [None, 2])
-def test_groups_without_routing_are_refused(n_jobs):
+@pytest.mark.parametrize(("n_jobs", "refit"), [(None, True), (2, True), (2, False)])
+def test_a_search_with_groups_but_no_routing_is_refused(n_jobs, refit):
+    """With no winner to fit afterwards, only the workers can notice."""
     X, y, groups = SIX_GROUPS
-    search = GridSearchCV(quick(), {}, cv=GroupKFold(2), n_jobs=n_jobs)
+    search = GridSearchCV(quick(), {}, cv=GroupKFold(2), n_jobs=n_jobs, refit=refit)
     with (
         parallel_config(backend="threading"),
-        catch_warnings(action="ignore"),
         pytest.raises(ValueError, match="enable_metadata_routing"),
     ):
         search.fit(X, y, groups=groups)
 
 
-def test_so_are_they_in_workers_when_no_winner_is_fitted_afterwards():
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_a_cross_validation_with_groups_but_no_routing_is_refused(n_jobs):
     X, y, groups = SIX_GROUPS
-    search = GridSearchCV(quick(), {}, cv=GroupKFold(2), n_jobs=2, refit=False)
-    with parallel_config(backend="threading"):
-        with pytest.raises(ValueError, match="enable_metadata_routing"):
-            search.fit(X, y, groups=groups)
-        with pytest.raises(ValueError, match="enable_metadata_routing"):
-            cross_val_score(quick(), X, y, groups=groups, cv=GroupKFold(2), n_jobs=2)
-
-
-def test_so_are_they_in_cross_validation_and_where_only_fit_gets_them():
-    X, y, groups = SIX_GROUPS
-    with pytest.raises(
-        ValueError, match=r"fit would take the whole table.*enable_metadata_routing"
+    with (
+        parallel_config(backend="threading"),
+        pytest.raises(ValueError, match=r"fit would take the whole table.*enable_metadata_routing"),
     ):
-        cross_val_score(quick(), X, y, groups=groups, cv=GroupKFold(2))
+        cross_val_score(quick(), X, y, groups=groups, cv=GroupKFold(2), n_jobs=n_jobs)
+
+
+def test_groups_that_reach_fit_but_not_the_scorer_are_refused():
+    X, y, groups = SIX_GROUPS
     search = GridSearchCV(make_pipeline(Normalizer(), quick()), {}, cv=2)
     with pytest.raises(ValueError, match=r"scorer would take the whole table"):
         search.fit(X, y, pacbayesmetaclassifier__groups=groups)
