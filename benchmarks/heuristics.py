@@ -1,6 +1,7 @@
-"""What each tuned heuristic earns: a loss as things are, and its change without the heuristic.
+r"""What each tuned heuristic earns: a loss as things are, and its change without the heuristic.
 
-python -m benchmarks.heuristics coupon.csv school.csv deterding.csv banking77_minilm.npz
+python -m benchmarks.heuristics coupon.csv school.csv deterding.csv banking77_minilm.npz \
+    omniglot.npz
 
 It uses only training tasks of the other benchmarks, and each seed scores another quarter of them.
 """
@@ -26,6 +27,7 @@ from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, PACBayesRegres
 from skmeta._families.base import HeadRecipe
 from skmeta._families.gaussian import Gaussian
 from skmeta.datasets import load_digits_tasks, make_episodes, make_linear_tasks, make_sine_tasks
+from skmeta.nn import Conv4
 
 N_SEEDS = 4
 Split = Callable[[int], list[list[Task]]]  # from a seed to training tasks and test tasks
@@ -39,6 +41,10 @@ def _loss_of(model: Any, X: np.ndarray, y: np.ndarray) -> float:
     if is_regressor(model):
         return -norm.logpdf(y, *model.predict(X, return_std=True)).mean()
     return log_loss(np.searchsorted(model.classes_, y), model.predict_proba(X))
+
+
+def _error_rate(model: Any, X: np.ndarray, y: np.ndarray) -> float:
+    return 1 - model.score(X, y)
 
 
 def _missed(model: Any, X: np.ndarray, y: np.ndarray) -> float:
@@ -103,6 +109,21 @@ def episodes(path: str) -> Split:
     ]
 
 
+def characters(path: str) -> Split:
+    """Episodes of Omniglot's training characters. Those that are scored have 10 classes."""
+    file = np.load(path)
+    by_class = file["images"][file["background"]][:, :, None]
+
+    def split(seed: int) -> list[list[Task]]:
+        seen, unseen = train_test_split(by_class, test_size=200, random_state=seed)
+        return [
+            make_episodes(*as_pool(seen), 500, random_state=seed),
+            make_episodes(*as_pool(unseen), 100, n_classes=10, n_per_class=3, random_state=seed),
+        ]
+
+    return split
+
+
 def digits(seed: int) -> list[list[Task]]:
     return [
         load_digits_tasks(n, 200, subset=s, random_state=seed)
@@ -111,12 +132,14 @@ def digits(seed: int) -> list[list[Task]]:
 
 
 def cases(
-    coupon: Split, school: Split, vowels: Split, texts: Split
+    coupon: Split, school: Split, vowels: Split, texts: Split, drawings: Split
 ) -> dict[tuple[str, Callable], dict]:
     """For each measurement, what to leave out, and what to replace in skmeta to do so."""
     sines, planes = drawn(make_sine_tasks, 150, 100), drawn(make_linear_tasks, 2000, 200, 20)
     few_sines = drawn(make_sine_tasks, 20, 100)
     unrelated = drawn(partial(make_linear_tasks, spread=1.0), 30, 100, 40)
+    like_extremes = partial(make_linear_tasks, n_features=10, spread=1.0, noise=0.1)
+    convolutional = partial(own, module=Conv4, max_iter=100)
     blind, trainer = "_learners.last_layer.blind_head.", "_learners.all_layers.trainer."
     recipes, widen = "_families.gaussian.Gaussian.head_recipes", "_families.gaussian._WIDENINGS"
     stiff, free = ((recipe,) for recipe in Gaussian.head_recipes)
@@ -130,13 +153,19 @@ def cases(
         ("30 unrelated planes, no rows", partial(after, 0, last, unrelated)): {
             "shrinking the prior's own answers": {"_families.base._SLOPES": np.ones(1)}
         },
-        ("vowels, 20 rows, by default", partial(after, 20, PACBayesMetaClassifier, vowels)): {
-            "favouring all layers for few tasks": {"_training.selection.ENOUGH_TASKS": 0}
-        },
+        (
+            "vowels, error rate after 20 rows, by default",
+            partial(after, 20, PACBayesMetaClassifier, vowels, loss=_error_rate),
+        ): {"all layers for few tasks": {"_training.candidates.ENOUGH_TASKS": 0}},
         ("vowels, 20 rows, all layers", partial(after, 20, every, vowels)): {
             "a floor under the spread": {
                 "_learners.all_layers.hyper_posterior.HyperPosterior._floor": 0
             },
+        },
+        (
+            "50 unrelated planes, 20 rows, all layers",
+            partial(after, 20, every, drawn(like_extremes, 50, 60, 40)),
+        ): {
             "candidates": {trainer + "AllLayersTrainer._candidates": ((0.1, 0.4),)},
             "temperatures": {"_families.base.Family.temperatures": np.ones(1)},
         },
@@ -171,12 +200,14 @@ def cases(
             "choosing a KL weight": {"_training.untrained._FEWEST_TO_CHOOSE": 10**6},
         },
         ("unseen intents, 1 shot", partial(after, 5, own, texts)): {
-            "the ridge for few shots": {"_families.links._SPARE_ROWS": 1e3},
             "the price of a crowded network": {blind + "_CROWDED": 1e9},
+        },
+        ("unseen characters, 1 shot", partial(after, 10, convolutional, drawings)): {
+            "the ridge for few shots": {"_families.links._SPARE_ROWS": 1e3},
+            "the one-shot loss": {blind + "BlindTrainer._one_shot_loss": lambda *_: 0},
         },
         ("digits, 10 rows", partial(after, 10, last, digits)): {
             "the blind head": {"_families.categorical.Classes.head_recipes": (HeadRecipe(),)},
-            "its one-shot loss": {blind + "BlindTrainer._one_shot_loss": lambda *_: 0},
             "its steps on few rows": {blind + "_FEWEST_KEPT": 1.0},
         },
         (
@@ -201,11 +232,16 @@ def _measure(measure: Callable[[int], float], patches: dict[str, Any]) -> list[f
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs=4)
-    *tables, embeddings = parser.parse_args().paths
+    parser.add_argument("paths", nargs=5)
+    parser.add_argument("--only", default="", help="run the measurements whose names contain this")
+    args = parser.parse_args()
+    *tables, embeddings, omniglot = args.paths
+    splits = [*map(from_table, tables), episodes(embeddings), characters(omniglot)]
     warnings.simplefilter("ignore", UserWarning)  # no task is held out
     print("| measurement | as it is | without | change |\n|" + "---|" * 4)
-    for (name, run), variants in cases(*map(from_table, tables), episodes(embeddings)).items():
+    for (name, run), variants in cases(*splits).items():
+        if args.only not in name:
+            continue
         base = np.array(remember(f"heuristics-{name}", _measure, run, {}))
         for variant, changes in variants.items():
             change = remember(f"heuristics-{name}-{variant}", _measure, run, changes) - base
