@@ -6,10 +6,9 @@ from skmeta import bounds, datasets, losses, metrics, nn
 from skmeta._certificates.record import Certificate, VacuousCertificateWarning
 from skmeta._compose.taskwise import TaskWise
 from skmeta._data.forms import split_tasks
-from skmeta._estimators.classifiers import PACBayesClassifier, PACBayesMetaClassifier
+from skmeta._estimators.adapted import MetaPrior, PACBayesClassifier, PACBayesRegressor
 from skmeta._estimators.functions import adapt, adapt_many, certify, extract_prior
-from skmeta._estimators.prior import MetaPrior
-from skmeta._estimators.regressors import PACBayesMetaRegressor, PACBayesRegressor
+from skmeta._estimators.meta_learners import PACBayesMetaClassifier, PACBayesMetaRegressor
 from skmeta._grouped.encoder import TableEncoder as TableEncoder  # saved files name it
 from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
 from skmeta._pretrained.encoder import PretrainedEncoder

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -18,7 +17,8 @@ from skmeta._data import splits
 from skmeta._data.forms import as_tasks, take
 from skmeta._data.rows import split
 from skmeta._estimators.base import COUNT
-from skmeta._estimators.functions import Transformed, transformed
+from skmeta._estimators.unwrap import Unwrapped, unwrap
+from skmeta._prior.preprocessing import Incoming
 from skmeta._runtime.kept import keeping_embeddings
 from skmeta._runtime.sklearn_private import validate_params, with_labels
 from skmeta.bounds import Bound
@@ -46,10 +46,11 @@ class _Scorer(ABC):
                 stacklevel=2,
             )
         with keeping_embeddings():
-            return self._score(transformed(estimator, tasks))
+            unwrapped = unwrap(estimator)
+            return self._score(unwrapped, unwrapped.transform(tasks))
 
     @abstractmethod
-    def _score(self, given: Transformed) -> float: ...
+    def _score(self, model: Unwrapped, incoming: Incoming) -> float: ...
 
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=type(self).__name__)
@@ -70,9 +71,13 @@ class _TaskScorer(_Scorer):
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(make_task_scorer, **vars(self)), ()
 
-    def _score(self, given: Transformed) -> float:
-        meta, tasks = given.meta, given.tasks
-        names, raw, sizes = list(tasks), list(tasks.values()), meta._check_tasks(tasks).rows.sizes
+    def _score(self, model: Unwrapped, incoming: Incoming) -> float:
+        tasks, is_regressor = incoming.tasks, model.engine.family.are_numbers
+        names, raw, sizes = (
+            list(tasks),
+            list(tasks.values()),
+            model.check(Incoming(tasks)).rows.sizes,
+        )
         chosen, n_support = (
             each.repeat(self.n_repeats) for each in splits.scorable(names, sizes, self.n_support)
         )
@@ -80,20 +85,22 @@ class _TaskScorer(_Scorer):
         counts = n_support, sizes[chosen] - n_support
         parts = (np.split(each, np.cumsum(n)[:-1]) for each, n in zip(places, counts, strict=True))
         episodes = list(zip(chosen.tolist(), *parts, strict=True))
-        scoring = self.scoring or ("r2" if is_regressor(meta) else "accuracy")
+        scoring = self.scoring or ("r2" if is_regressor else "accuracy")
         scorer = get_scorer(scoring)
 
         scores: dict[Any, list[float]] = {names[task]: [] for task, _, _ in episodes}
-        step = max(1, _MODELS_AT_ONCE // len(meta.prior_.mean))
+        step = max(1, _MODELS_AT_ONCE // len(model.prior.mean))
         for part in (episodes[start : start + step] for start in range(0, len(episodes), step)):
-            models = meta._adapt(dict(enumerate(take(raw[i], rows) for i, rows, _ in part)))
-            for model, (task, _, query) in zip(models, part, strict=True):
+            models = model.adapt(
+                Incoming(dict(enumerate(take(raw[i], rows) for i, rows, _ in part)))
+            )
+            for adapted, (task, _, query) in zip(models, part, strict=True):
                 X, y = take(raw[task], query)
-                y = model._family.check(y, query)
-                if not np.isnan(score := _apply(with_labels(scorer, model), model, X, y)):
+                y = adapted._family.check(y, query)
+                if not np.isnan(score := _apply(with_labels(scorer, adapted), adapted, X, y)):
                     scores[names[task]].append(score)
         undefined = np.array([not values for values in scores.values()])
-        lacking = "the rows" if is_regressor(meta) else "a class"
+        lacking = "the rows" if is_regressor else "a class"
         why = f"lacks {lacking} that {scoring!r} needs among its query rows"
         splits.report_skipped(list(scores), undefined, why)
         return float(np.mean([np.mean(values) for values in scores.values() if values]))
@@ -120,8 +127,8 @@ class _BoundScorer(_Scorer):
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(make_bound_scorer, **vars(self)), ()
 
-    def _score(self, given: Transformed) -> float:
-        return -given.certify(CertifyOptions(**vars(self))).value
+    def _score(self, model: Unwrapped, incoming: Incoming) -> float:
+        return -model.certify(incoming, CertifyOptions(**vars(self))).value
 
 
 @validate_params(

@@ -272,12 +272,11 @@ def pretend_gpu():
     """Inside, every skmeta estimator runs on the pretend device."""
     simulator = Simulator()
     patches = {
-        "skmeta._estimators.base.resolve_device": lambda _: DEVICE,
-        "skmeta._estimators.task.resolve_device": lambda _: DEVICE,
+        "skmeta._prior.placement.resolve_device": lambda _: DEVICE,
         "skmeta._pretrained.encoder.resolve_device": lambda _: DEVICE,
         "skmeta._runtime.device.resolve_device": lambda _: DEVICE,
-        "skmeta._estimators.base._SMALL_JOB": 0,
-        "skmeta._estimators.base._SMALL_FIT": 0,
+        "skmeta._prior.placement._SMALL_JOB": 0,
+        "skmeta._prior.placement._SMALL_FIT": 0,
         "skmeta._runtime.cuda_graph.cuda": Cuda(simulator),
         "skmeta._runtime.cuda_graph._DEVICE_WITH_GRAPHS": DEVICE.type,
         "torch._C._InferenceMode": without_inference_tensors,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import fbeta_score, make_scorer
 
-from skmeta._estimators import meta as _meta_learner
+from skmeta._prior import prior
 from skmeta.datasets import make_linear_tasks
 from skmeta.metrics import make_bound_scorer, make_task_scorer
 from tests.helpers import frames, long_table, quick
@@ -23,7 +23,7 @@ def test_any_metric(meta, fresh, scoring):
 @pytest.mark.filterwarnings("ignore:.*where they are clipped")
 def test_support_and_query_rows_are_disjoint_and_keep_their_frequencies(meta, monkeypatch):
     X, y = np.arange(1000.0).reshape(200, 5), np.arange(200) < 10  # 95:5, and sorted
-    supports, queries, adapt = [], [], _meta_learner.adapt_tasks
+    supports, queries, adapt = [], [], prior.adapt_tasks
 
     def spy(learner, tasks, *args):
         supports.extend(tasks.rows.select([i]) for i in range(tasks.rows.n_tasks))
@@ -33,7 +33,7 @@ def test_support_and_query_rows_are_disjoint_and_keep_their_frequencies(meta, mo
         queries.append((X_query, y_query))
         return 0.0
 
-    monkeypatch.setattr(_meta_learner, "adapt_tasks", spy)
+    monkeypatch.setattr(prior, "adapt_tasks", spy)
     make_task_scorer(record, n_support=50, n_repeats=40)(meta, [(X, y)])
     assert len(queries) == 40
     for support, (X_query, _) in zip(supports, queries, strict=True):

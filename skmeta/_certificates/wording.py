@@ -1,14 +1,10 @@
 """A certificate in plain words."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from skmeta._certificates.record import Certificate
+from skmeta._certificates.facts import CertificateFacts
 
 TERM_NAMES = {
     "empirical_error": "measured",
@@ -26,33 +22,33 @@ AS_IF_OF_ONE_SIZE = "with tasks taken together as if all were of one size"
 _USE_HOLDOUT = ', or the hold-out certificate: certify(tasks, method="holdout")'
 
 
-def terms_of(c: Certificate) -> dict[str, float]:
+def terms_of(c: CertificateFacts) -> dict[str, float]:
     """The parts of the bound, by field."""
     return {field: getattr(c, field) or 0.0 for field in TERM_NAMES}
 
 
-def _is_rate(c: Certificate) -> bool:
+def _is_rate(c: CertificateFacts) -> bool:
     return c.largest == 1 and c._proviso is None
 
 
-def amount(c: Certificate, value: float) -> str:
+def amount(c: CertificateFacts, value: float) -> str:
     return f"{value:.1%}" if _is_rate(c) else f"{value:,.{_decimals(c)}f}"
 
 
-def at_most(c: Certificate) -> str:
+def at_most(c: CertificateFacts) -> str:
     return _rounded_up(c, c.value)
 
 
-def _rounded_up(c: Certificate, value: float) -> str:
+def _rounded_up(c: CertificateFacts, value: float) -> str:
     scale = 10 ** (3 if _is_rate(c) else _decimals(c))
     return amount(c, math.ceil(value * scale) / scale)  # never round a promise down
 
 
-def _decimals(c: Certificate) -> int:
+def _decimals(c: CertificateFacts) -> int:
     return max(0, 2 - math.floor(math.log10(c.largest)))
 
 
-def describe(certificate: Certificate, width: int | None) -> Iterator[str]:
+def describe(certificate: CertificateFacts, width: int | None) -> Iterator[str]:
     """A headline and indented details, wrapped at `width`."""
     for index, text in enumerate(_sentences(certificate)):
         indent = "  " if index else ""
@@ -65,7 +61,7 @@ def describe(certificate: Certificate, width: int | None) -> Iterator[str]:
         )
 
 
-def _sentences(c: Certificate) -> Iterator[str]:
+def _sentences(c: CertificateFacts) -> Iterator[str]:
     yield _headline(c)
     if c.reason is not None:
         yield f"Why: {c.reason}"
@@ -77,14 +73,14 @@ def _sentences(c: Certificate) -> Iterator[str]:
         yield f"Assumes: {_assumptions(c)}."
 
 
-def _of_decision(c: Certificate) -> Iterator[str]:
+def _of_decision(c: CertificateFacts) -> Iterator[str]:
     yield from c._statement[1:]
     yield from _period(c)
     if c.n_candidates > 1:
         yield f"It allows for the {c.n_candidates:,} candidates of a search."
 
 
-def _of_loss(c: Certificate) -> Iterator[str]:
+def _of_loss(c: CertificateFacts) -> Iterator[str]:
     if c._meaning:
         yield c._meaning
     if c.baseline is not None:
@@ -101,7 +97,7 @@ def _of_loss(c: Certificate) -> Iterator[str]:
         yield _advice(c)
 
 
-def _of_named_bound(c: Certificate) -> Iterator[str]:
+def _of_named_bound(c: CertificateFacts) -> Iterator[str]:
     if c._named_bound is None:
         return
     formula, value = c._named_bound
@@ -109,18 +105,18 @@ def _of_named_bound(c: Certificate) -> Iterator[str]:
     yield f"Your bound, {formula}, gives {_rounded_up(c, value)}, {verdict}."
 
 
-def _advice(c: Certificate) -> str:
+def _advice(c: CertificateFacts) -> str:
     terms = terms_of(c)
     other = f", as might {c._tighter_bound}" if c._tighter_bound else ""
     holdout = _USE_HOLDOUT if c.kind == "bound" else ""
     return f"{_REMEDIES[max(terms, key=terms.__getitem__)]}{other}{holdout}."
 
 
-def why_vacuous(c: Certificate) -> str:
+def why_vacuous(c: CertificateFacts) -> str:
     return c.reason or f"{' + '.join(_parts(c))} reaches the largest {c.loss}. {_advice(c)}"
 
 
-def _headline(c: Certificate) -> str:
+def _headline(c: CertificateFacts) -> str:
     """The first sentence, which is true when read alone: what is counted, and on which rows."""
     subject = f"the {c.loss} on new tasks" if c._is_about_tasks else f"this model's {c.loss}"
     if c.is_vacuous:
@@ -144,12 +140,12 @@ def _headline(c: Certificate) -> str:
     return f"With {100 * (1 - c.delta):.10g}% confidence, {', '.join(filter(None, clauses))}."
 
 
-def _weighting(c: Certificate) -> str:
+def _weighting(c: CertificateFacts) -> str:
     """How tasks are weighed. A rate among some of the rows is no average of the tasks' rates."""
     return AS_IF_OF_ONE_SIZE if c._meaning else "on average over tasks"
 
 
-def known_rows(c: Certificate, weighting: str) -> str:
+def known_rows(c: CertificateFacts, weighting: str) -> str:
     """The rows that a certificate of known tasks speaks of."""
     if c._counts_tasks:
         return f"on later rows of the same {_count(c.n_tasks, 'task')}, {weighting}"
@@ -158,7 +154,7 @@ def known_rows(c: Certificate, weighting: str) -> str:
     return "on new rows of the same task"
 
 
-def _answers_on_new_tasks(c: Certificate) -> str:
+def _answers_on_new_tasks(c: CertificateFacts) -> str:
     """Which method answers which rows of a new task, and from which others."""
     if c.split == "prequential":
         return "predict on each row of a task from the rows before it"
@@ -174,13 +170,13 @@ def _rows(fewest: int, most: int) -> str:
     return _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
 
 
-def _needs_advice(c: Certificate) -> bool:
+def _needs_advice(c: CertificateFacts) -> bool:
     if c.baseline is None:  # as in files of format 1
         return c.value >= 1 - 1 / c.n_classes
     return c.is_vacuous or (c.baseline > 0 and not c.beats_baseline)
 
 
-def _covers(c: Certificate) -> str:
+def _covers(c: CertificateFacts) -> str:
     """What a reader of the first sentence might wrongly take to be covered too."""
     if c.kind == "task":
         return "predict_randomized only. For predict, call certify on test rows"
@@ -199,7 +195,7 @@ def _covers(c: Certificate) -> str:
     return text
 
 
-def _scope(c: Certificate) -> Iterator[str]:
+def _scope(c: CertificateFacts) -> Iterator[str]:
     """How tasks are weighted, and which time it speaks of."""
     by_row = ""
     if c.row_error is not None:
@@ -214,20 +210,20 @@ def _scope(c: Certificate) -> Iterator[str]:
     yield from _period(c)
 
 
-def _has_tasks_as_units(c: Certificate) -> bool:
+def _has_tasks_as_units(c: CertificateFacts) -> bool:
     return c._is_about_tasks or c._counts_tasks
 
 
-def _period(c: Certificate) -> Iterator[str]:
+def _period(c: CertificateFacts) -> Iterator[str]:
     if c.period or _is_in_order(c):
         yield "It speaks of the period that was measured. A later one may differ."
 
 
-def _is_in_order(c: Certificate) -> bool:
+def _is_in_order(c: CertificateFacts) -> bool:
     return c.split != "random" and not c._is_shuffled
 
 
-def _parts(c: Certificate) -> Iterator[str]:
+def _parts(c: CertificateFacts) -> Iterator[str]:
     rows = _rows(*(c._size_range or (min(c.sizes), max(c.sizes))))
     reasons = {
         "empirical_error": "measured",
@@ -240,7 +236,7 @@ def _parts(c: Certificate) -> Iterator[str]:
             yield f"{amount(c, value)} {reasons[field]}"
 
 
-def _assumptions(c: Certificate) -> str:
+def _assumptions(c: CertificateFacts) -> str:
     new = (
         "are new to training, to any pretrained module, to your own choices, and to any "
         "transformer or TaskWise that you fitted by hand"

@@ -1,74 +1,31 @@
-"""Adapting and certifying through pipelines and searches."""
+"""The public functions that adapt, certify and extract a prior through pipelines and searches.
+
+scikit-learn's wrappers pass on only the methods that they know, so `pipeline.adapt` does not exist.
+These functions find the model inside, and run the wrappers' transformers themselves.
+"""
 
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
 from skmeta._certificates.record import Certificate, noted
 from skmeta._certificates.screening import TestRows
 from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._compose.mixing import why_void
-from skmeta._compose.steps import Steps, transform
-from skmeta._compose.taskwise import transform_each
+from skmeta._compose.steps import transform
 from skmeta._compose.walk import Part, walk
-from skmeta._data.forms import RawTask, as_task, as_tasks, in_form_of, is_empty, no_tasks
-from skmeta._estimators.classifiers import PACBayesMetaClassifier
-from skmeta._estimators.meta import BaseMetaLearner
-from skmeta._estimators.preprocessing import cells_before, copies_of, refuse_without_steps, stage_of
-from skmeta._estimators.prior import MetaPrior
-from skmeta._estimators.regressors import PACBayesMetaRegressor
+from skmeta._data.forms import as_task, as_tasks, in_form_of, no_tasks
+from skmeta._estimators.adapted import MetaPrior
 from skmeta._estimators.task import BaseTaskModel
+from skmeta._estimators.unwrap import unwrap
+from skmeta._prior.preprocessing import Tasks, cells_before, copies_of, stage_of
 from skmeta._runtime.sklearn_private import validate_params
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
-
-
-class Transformed(NamedTuple):
-    """A meta-learner, tasks as it would get them, their raw rows, and why none may count."""
-
-    meta: BaseMetaLearner
-    tasks: dict[Any, RawTask]
-    raw: np.ndarray | None
-    obstacle: str | None
-
-    def certify(self, options: CertifyOptions) -> Certificate:
-        offered = self.meta._check_tasks(self.tasks, self.raw, certifying=True)
-        offered = replace(offered, obstacle=self.obstacle or offered.obstacle)
-        return self.meta._certify(offered, options)
-
-
-def meta_learner_of(prior: MetaPrior) -> BaseMetaLearner:
-    """One that adapts and certifies as the prior's own did. It has no record of that fit."""
-    if (family := prior._learner.family).are_numbers:
-        return PACBayesMetaRegressor()._serving(prior)
-    return PACBayesMetaClassifier(shared_classes=family.are_shared)._serving(prior)
-
-
-def unwrap(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
-    """The fitted transformers in front of the meta-learner, and the meta-learner."""
-    part = walk(estimator)[0]
-    meta = meta_learner_of(part.model) if isinstance(part.model, MetaPrior) else part.model
-    if part.is_wrapped or not isinstance(meta, BaseMetaLearner):
-        found = estimator if part.is_wrapped else meta
-        raise TypeError(
-            "Expected a PACBayesMetaClassifier or PACBayesMetaRegressor, a pipeline or search that "
-            f"ends in one, or a MetaPrior; got a {type(found).__name__}."
-        )
-    check_is_fitted(meta)
-    return part.steps, meta
-
-
-def _unwrap_for_use(estimator: Any) -> tuple[Steps, BaseMetaLearner]:
-    steps, meta = unwrap(estimator)
-    if not steps:
-        refuse_without_steps(meta.prior_)
-    return steps, meta
 
 
 def extract_prior(fitted: Any) -> MetaPrior:
@@ -98,18 +55,20 @@ def extract_prior(fitted: Any) -> MetaPrior:
     >>> prior.adapt(X, y).predict(X).shape
     (40,)
     """
-    steps, meta = _unwrap_for_use(fitted)
-    prior = meta._current_prior
-    if meta is fitted:
-        return prior
-    front = (stage_of(steps), *prior._front) if steps else prior._front
-    return replace(prior, _front=front, _behind=())._assuming(tuple(walk(fitted)[0].assumptions()))
+    unwrapped = unwrap(fitted)
+    unwrapped.refuse_without_steps()
+    if unwrapped.model is fitted:
+        return unwrapped.prior
+    engine = unwrapped.engine
+    if unwrapped.steps:
+        engine = replace(engine, stages=(stage_of(unwrapped.steps), *engine.stages))
+    engine = replace(engine, missing_steps=())
+    return MetaPrior(engine.with_assumptions(_assumptions(fitted)))
 
 
-def transformed(estimator: Any, tasks: dict[Any, RawTask]) -> Transformed:
-    steps, meta = _unwrap_for_use(estimator)
-    raw, obstacle = cells_before(steps, tasks), why_void(steps, (X for X, _ in tasks.values()))
-    return Transformed(meta, transform_each(steps, tasks), raw, obstacle)
+def _assumptions(estimator: Any) -> tuple[str, ...]:
+    """What a certificate must assume of the wrappers, whose rows the model inside never got."""
+    return tuple(dict.fromkeys(walk(estimator)[0].assumptions()))
 
 
 def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
@@ -141,7 +100,8 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
     >>> adapt(pipe, X, y).predict(X).shape
     (40,)
     """
-    return _adapt(estimator, {None: as_task(X, y)})[0]
+    [model] = _adapt(estimator, {None: as_task(X, y)})
+    return model
 
 
 def adapt_many(estimator: Any, tasks: Any) -> Any:
@@ -172,14 +132,14 @@ def adapt_many(estimator: Any, tasks: Any) -> Any:
     return in_form_of(tasks, _adapt(estimator, {} if no_tasks(tasks) else as_tasks(tasks)))
 
 
-def _adapt(estimator: Any, tasks: dict[Any, RawTask]) -> list[Any]:
-    with_rows = {name: task for name, task in tasks.items() if not is_empty(*task)}
-    meta, ready, raw, obstacle = transformed(estimator, with_rows)
-    models, [part] = meta._adapt(tasks | ready, raw, obstacle) if tasks else [], walk(estimator)
-    if not any(isinstance(each, Pipeline) for each in part.around):
+def _adapt(estimator: Any, tasks: Tasks) -> list[Any]:
+    unwrapped = unwrap(estimator)
+    models = unwrapped.adapt(unwrapped.transform(tasks))
+    wrappers = walk(estimator)[0].around
+    if not any(isinstance(wrapper, Pipeline) for wrapper in wrappers):
         return models
-    frozen = [(name, FrozenEstimator(step)) for name, step in copies_of(part.steps)]
-    return [Pipeline([*frozen, (type(model).__name__.lower(), model)]) for model in models]
+    frozen_steps = [(name, FrozenEstimator(step)) for name, step in copies_of(unwrapped.steps)]
+    return [Pipeline([*frozen_steps, (type(model).__name__.lower(), model)]) for model in models]
 
 
 @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
@@ -227,30 +187,55 @@ def certify(
     >>> certify(search, make_linear_tasks(50, random_state=1), method="holdout").value < 0.3
     True
     """
-    options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
+    options = CertifyOptions(
+        method=method,
+        bound=bound,
+        n_support=n_support,
+        delta=delta,
+        loss=loss,
+        split=split,
+        quantile=quantile,
+    )
     parts = walk(estimator)
+    named_tasks = as_tasks(tasks, y)
+    # An adapted model and a grouped estimator both have `_test_rows`, `_claim` and `_family`.
     if hasattr(parts[0].model, "_test_rows"):
-        certificate = _certify_adapted(estimator, parts, as_tasks(tasks, y), options)
+        certificate = _certify_on_test_rows(estimator, parts, named_tasks, options)
     else:
-        certificate = transformed(estimator, as_tasks(tasks, y)).certify(options)
-    return noted(certificate, tuple(dict.fromkeys(parts[0].assumptions())))
+        unwrapped = unwrap(estimator)
+        certificate = unwrapped.certify(unwrapped.transform(named_tasks), options)
+    return noted(certificate, _assumptions(estimator))
 
 
-def _certify_adapted(
-    estimator: Any, parts: list[Part], raw: dict[Any, RawTask], options: CertifyOptions
+def _certify_on_test_rows(
+    estimator: Any, parts: list[Part], tasks: Tasks, options: CertifyOptions
 ) -> Certificate:
-    """An adapted or grouped model, with all that lies around it."""
-    if list(raw) != [None]:
+    """Certify the `predict` of all that lies around an adapted or a grouped model.
+
+    There are several `parts` if `estimator` is a calibrated ensemble of such models.
+    """
+    if list(tasks) != [None]:
         raise ValueError("An adapted model is certified on rows of its own task: pass X and y.")
-    (X, y), model, tests = raw[None], parts[0].model, []
-    if names := options.only_about_tasks():
-        if not isinstance(model, BaseTaskModel):
-            raise ValueError(f"For {names[0]}, call the grouped estimator's own certify.")
-        raise ValueError(f"{names[0]} is for a meta-learner. For an adapted model, leave it out.")
-    for part in parts:
-        if not (steps := part.steps) and isinstance(part.model, BaseTaskModel):
-            part.model._check_use()
-        test = part.model._test_rows(transform(steps, X), y, cells_before(steps, raw))
-        tests.append(test._replace(obstacle=why_void(steps, [X]) or test.obstacle))
-    claim, test = model._claim(options.delta, options.loss), reduce(TestRows.merge, tests)
-    return unseen_rows_certificate(model._family, claim, test, estimator.predict(X))
+    model = parts[0].model
+    misplaced = options.only_about_tasks()
+    if misplaced and isinstance(model, BaseTaskModel):
+        raise ValueError(
+            f"{misplaced[0]} is for a meta-learner. For an adapted model, leave it out."
+        )
+    if misplaced:
+        raise ValueError(f"For {misplaced[0]}, call the grouped estimator's own certify.")
+
+    X, _ = tasks[None]
+    test = reduce(TestRows.merge, (_test_rows_of(part, tasks) for part in parts))
+    claim = model._claim(options.delta, options.loss)
+    return unseen_rows_certificate(model._family, claim, test, predicted=estimator.predict(X))
+
+
+def _test_rows_of(part: Part, tasks: Tasks) -> TestRows:
+    """The test rows as one model gets them, with those marked that it may have seen."""
+    X, y = tasks[None]
+    steps = part.steps
+    if not steps and isinstance(part.model, BaseTaskModel):
+        part.model._check_direct_call()
+    test = part.model._test_rows(transform(steps, X), y, raw_cells=cells_before(steps, tasks))
+    return test._replace(obstacle=why_void(steps, [X]) or test.obstacle)

@@ -1,27 +1,23 @@
-"""The estimator that learns a prior from many tasks, whatever their kind of target."""
+"""The meta-learner, whatever its kind of target.
 
-import warnings
-from collections.abc import Callable
-from dataclasses import replace
-from itertools import compress
+`fit` turns its parameters into a `TrainingPlan`, and has `_prior.training` train a prior by that.
+Every other method hands the work to this prior. The public classes are in `meta_learners`.
+
+The functions at the end are all that a grouped estimator may do with a meta-learner.
+"""
+
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
-from skmeta._certificates import late_labels, of_fit
-from skmeta._certificates.by_bound import name_of, under_other_bound
-from skmeta._certificates.forecast import CertifyDefaults, forecast
-from skmeta._certificates.of_tasks import certify_tasks
+from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions
-from skmeta._certificates.record import Certificate, noted, warn_if_vacuous
-from skmeta._certificates.seen.rows import Offered, with_raw
-from skmeta._certificates.seen.training_rows import TrainingRows
-from skmeta._certificates.single_task import adapt_tasks
-from skmeta._compose.callers import Surroundings, surroundings
+from skmeta._certificates.record import Certificate
+from skmeta._compose import callers
 from skmeta._compose.searches import check_scoring
-from skmeta._compose.stage import Stage
-from skmeta._compose.steps import learns
 from skmeta._data import splits
 from skmeta._data.forms import (
     RawTask,
@@ -32,7 +28,7 @@ from skmeta._data.forms import (
     no_tasks,
     rows_in_table,
 )
-from skmeta._data.rows import Rows
+from skmeta._estimators.adapted import MetaPrior, adapted_models
 from skmeta._estimators.base import (
     AUTO,
     COUNT,
@@ -42,26 +38,19 @@ from skmeta._estimators.base import (
     all_or_nothing,
     unless_auto,
 )
-from skmeta._estimators.diagnostics import (
-    in_tasks,
-    warn_if_useless,
-    warn_of_poor_adaptations,
-    warn_of_targets,
-)
-from skmeta._estimators.preprocessing import (
-    cells_around,
-    cells_before,
-    fit_preprocessor,
-    names_of,
-    prepare_tasks,
-)
-from skmeta._estimators.prior import MetaPrior
 from skmeta._estimators.task import BaseTaskModel
-from skmeta._estimators.validation import check_training_tasks
 from skmeta._families.base import Family
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings, HyperWidths, TrainSettings
-from skmeta._network.encoding import each_row_once
-from skmeta._runtime.seeds import Stream, derive, root_seed
+from skmeta._prior.placement import Placement
+from skmeta._prior.preprocessing import Incoming, Tasks
+from skmeta._prior.training import (
+    Trained,
+    TrainingPlan,
+    TrainingTable,
+    train_on_table,
+    train_on_tasks,
+)
+from skmeta._runtime.seeds import root_seed
 from skmeta._runtime.sklearn_private import (
     HasMethods,
     Interval,
@@ -69,41 +58,26 @@ from skmeta._runtime.sklearn_private import (
     check_sample_weight,
     validate_params,
 )
-from skmeta._runtime.workers import Runtime
 from skmeta._training.candidates import Trainers, trainers_for
-from skmeta._training.fitting import MetaFit, fit_prior
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound, make_bound
 from skmeta.losses import Loss
 
 _NATURAL = Interval(Integral, 0, None, closed="left")
-_ONE_TASK = (
-    "fit got a single task, so there is nothing to learn across tasks. Pass a list of tasks "
-    "(see skmeta.split_tasks), or groups=. In a search or cross-validation, groups reaches "
-    "fit only with metadata routing: sklearn.set_config(enable_metadata_routing=True)."
-)
-_OF_A_TABLE = (
-    "this prior is part of a grouped model, and what was certified is that whole model. Read its "
-    "certificate_, or call skmeta.certify(prior, fresh_tasks)."
-)
-_MOST_IDLE_ROWS = 10_000  # to adapt on all training tasks again, only to record their terms
 
-Model = TypeVar("Model", bound=BaseTaskModel)
-
-
-class OneTable(NamedTuple):
-    layout: dict[str, Any]  # fields of `Rows`
-    all_targets: np.ndarray  # as `Family.one_of_each` gives them, held-out tasks included
-    is_encoded: bool  # by our own encoder
+Model = TypeVar("Model", bound=BaseTaskModel)  # what `adapt` returns
 
 
 class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
-    _adapted_class: Callable[..., Model]
+    """Trains a prior on many tasks. Its own `predict` is the prior's, for a task with no rows."""
+
     certificate_bound: Bound | str
     preprocessor: Any
     delta: float
+    prior_: MetaPrior
 
+    # With metadata routing on, searches hand `groups` to these methods without being asked to.
     __metadata_request__fit: ClassVar[dict] = {"groups": True}
     __metadata_request__score: ClassVar[dict] = {"groups": True}
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
@@ -149,236 +123,104 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         self
         """
         with all_or_nothing(self):
-            named, seed = as_tasks(X, y, groups), root_seed(self.random_state)
-            check_scoring(self, named, groups is not None)
-            is_held_out, outside = self._hold_out(len(named), seed), surroundings(self)
-            with each_row_once():
-                rows = self._fit(named, is_held_out, seed, outside, cells_around(outside, named))
-                warn_of_targets(self._family, rows, in_tasks(named, rows))
-                self._warn_of_fit(rows, outside.is_trial)
+            tasks = as_tasks(X, y, groups)
+            check_scoring(self, tasks, has_groups=groups is not None)
+            has_one_learner = self.adapt_layers == "last" or not self._family_kind.are_shared
+            if has_one_learner and splits.n_held_out(self.holdout, len(tasks)):
+                self._refuse_unused(
+                    "hyper_posterior_std",
+                    because="the last layer's prior is drawn only if no task is held out",
+                )
+            plan = self._plan(seed=root_seed(self.random_state))
+            self._set_trained(plan, train_on_tasks(plan, tasks, callers.surroundings(self)))
         return self
 
-    def _fit(
-        self,
-        named: dict[Any, RawTask],
-        is_held_out: np.ndarray,
-        seed: int,
-        outside: Surroundings,
-        raw: np.ndarray | None,
-        table: OneTable | None = None,
-    ) -> Rows:
-        """A grouped estimator gives its training tasks as one, and says what else they have."""
-        self.bound_, defaults = check_bound(self.bound), self._own_defaults(CertifyDefaults())
-        front, names, ready, obstacle = self._fit_front(named, is_held_out, seed)
-        rows, family = check_training_tasks(
-            None if front else self, ready, self._family_kind, table and table.all_targets
+    def _plan(self, seed: int) -> TrainingPlan:
+        is_passthrough = isinstance(self.preprocessor, str)
+        return TrainingPlan(
+            owner=type(self).__name__,
+            holdout=self.holdout,
+            preprocessor=None if is_passthrough else self.preprocessor,
+            family_kind=self._family_kind,
+            families=self._families_to_try,
+            balances_classes=self._balances_classes,
+            architecture=self._architecture(),
+            trainers=self._trainers,
+            adapt_settings=AdaptSettings(
+                bound=check_bound(self.bound),
+                delta=self.delta,
+                kl_weight=unless_auto(self.kl_weight) or DEFAULT_KL_WEIGHT,
+                prior_fraction=self.prior_fraction,
+                max_iter=unless_auto(self.adapt_max_iter),
+                batch_size=self.batch_size,
+                seed=seed,
+            ),
+            train_settings=TrainSettings(
+                adapt_layers=self.adapt_layers,
+                kl_weight=unless_auto(self.kl_weight),
+                prior_rank=unless_auto(self.prior_rank),
+                widths=HyperWidths(prior=self.hyper_prior_std, posterior=self.hyper_posterior_std),
+                max_iter=unless_auto(self.max_iter),
+                task_batch_size=unless_auto(self.task_batch_size),
+                learning_rate=self.learning_rate,
+                callbacks=list(self.callbacks or []),
+                verbose=self.verbose,
+            ),
+            certify_defaults=CertifyDefaults(delta=self.delta, given=self._certificate_bound()),
+            is_bound_named=self.bound is not None,
+            placement=self._placement,
         )
-        raw = cells_before(front[0].steps, named) if front and raw is None else raw
-        rows = with_raw(replace(rows, **table.layout) if table else rows, raw)
-        offered = Offered(rows, list(range(rows.n_tasks)), obstacle)
-        training, n_held_out = offered.select(~is_held_out), int(is_held_out.sum())
-        family = self._weighted(family, training.rows.y)
-        is_encoded = bool(table and table.is_encoded)
-        specs = self._specs(family, self._adapt_settings(seed), training.rows, is_encoded)
-        if outside.steps and not is_encoded:
-            specs = [replace(spec, is_behind_steps=True) for spec in specs]
-        given = specs, self._train_settings(), self._trainers(family)
-        device = self._training_device(given[0][0], training.rows)
-        runtime = Runtime(device, self.n_jobs, self.cuda_graph, self.device == "auto")
-        fitted = fit_prior(training.rows, *given, runtime, draw=not (n_held_out or table))
-
-        warn_if_useless(fitted, training.rows, runtime)
-        behind = tuple(name for name, _ in outside.steps)
-        if n_held_out and not front:
-            outside = of_fit.without_scalers(outside, training.rows, fitted.learner)
-        trained_on = seen = TrainingRows.of(training)
-        if n_held_out and (outside.reason("") or outside.n_candidates > 1):
-            seen = TrainingRows.of(offered)
-        names = names if front else getattr(self, "feature_names_in_", None)
-        self._adopt(MetaPrior(fitted.learner, names, seen, defaults, front, behind))
-        claim, is_named = self._claim(n_candidates=outside.n_candidates), self.bound is not None
-        defaults = forecast(
-            defaults, fitted.rehearsal, training.rows, n_held_out, claim, runtime, is_named=is_named
-        )
-        self.prior_, self._fixed = (
-            replace(self.prior_, _defaults=defaults),
-            fitted.learner.unadapted[0],
-        )
-        self.n_tasks_, self.history_, self.n_iter_ = (
-            rows.n_tasks,
-            fitted.history,
-            fitted.history[-1, "step"],
-        )
-        if n_held_out:
-            measured, earlier = offered.select(is_held_out), training.rows.y
-        else:
-            measured, earlier = offered, late_labels.recurring_labels(rows.y, units=rows.owners)
-        measured, notes = late_labels.as_unknown(measured, late_labels.late_labels(family, earlier))
-        outside = outside._replace(notes=notes + outside.notes)
-        is_read = not table and not outside.is_trial
-        self._certify_fit(
-            measured, trained_on if n_held_out else None, fitted, outside, runtime, is_read
-        )
-        if table:
-            self.prior_ = self.prior_._uncertified(_OF_A_TABLE)
-        return rows
-
-    def _warn_of_fit(self, rows: Rows, is_trial: bool) -> None:
-        if rows.n_tasks == 1:
-            warnings.warn(_ONE_TASK, stacklevel=3)
-        elif not is_trial:
-            warn_if_vacuous(self.certificate_, stacklevel=4)
-        self._learner.network.scaling.warn_of_clipping(rows, self.prior_._feature_names)
-
-    def _fit_front(
-        self, named: dict[Any, RawTask], is_held_out: np.ndarray, seed: int
-    ) -> tuple[tuple[Stage, ...], np.ndarray | None, dict[Any, RawTask], str | None]:
-        """The fitted preprocessor, its columns, its output, and why that may not certify."""
-        if self.preprocessor is None or isinstance(self.preprocessor, str):
-            return (), None, named, None
-        held_out = dict(compress(named.items(), is_held_out))
-        training = dict(compress(named.items(), ~is_held_out))
-        stage, ready = fit_preprocessor(
-            self.preprocessor, training, derive(seed, Stream.PREPROCESSOR)
-        )
-        names = names_of(next(iter(ready.values()))[0])
-        others, obstacle = prepare_tasks([stage], names, held_out)
-        return (stage,), names, named | ready | others, obstacle or stage.obstacle
-
-    @property
-    def preprocessor_(self) -> Any:
-        """The fitted copy of `preprocessor`, or None."""
-        return self.prior_._front[0].steps[0][1] if self.prior_._front else None
-
-    def _serving(self, prior: MetaPrior) -> Self:
-        """Make this one adapt and certify from a prior that another has learned."""
-        self._adopt(prior)
-        self._fixed = self._learner.unadapted[0]
-        defaults = prior._defaults
-        self.delta = defaults.delta or self._learner.settings.delta
-        self.certificate_bound = defaults.given or "auto"
-        return self
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. ``bound__x`` also works when `bound` is None or a short name."""
-        given = params.get("certificate_bound", self.certificate_bound)
-        if any(name.startswith("certificate_bound__") for name in params):
-            params["certificate_bound"] = given if isinstance(given, Bound) else make_bound(given)
-        return super().set_params(**params)
-
-    def _own_defaults(self, saved: CertifyDefaults) -> CertifyDefaults:
-        """With the parameters that only certificates read, as they are now."""
-        given = self.certificate_bound
-        is_auto = isinstance(given, str) and given == "auto"
-        return replace(saved, delta=self.delta, given=None if is_auto else check_bound(given))
-
-    @property
-    def _current_prior(self) -> MetaPrior:
-        """`prior_`, after any `set_params` that needs no new fit."""
-        saved = self.prior_._defaults
-        defaults = self._own_defaults(saved)
-        is_same = (self._delta, repr(defaults.given)) == (
-            saved.delta or self._learner.settings.delta,
-            repr(saved.given),
-        )
-        return self.prior_ if is_same else replace(self.prior_, _defaults=defaults)
-
-    def _adapt_settings(self, seed: int) -> AdaptSettings:
-        return AdaptSettings(
-            bound=check_bound(self.bound),
-            delta=self.delta,
-            kl_weight=unless_auto(self.kl_weight) or DEFAULT_KL_WEIGHT,
-            prior_fraction=self.prior_fraction,
-            max_iter=unless_auto(self.adapt_max_iter),
-            batch_size=self.batch_size,
-            seed=seed,
-        )
-
-    def _hold_out(self, n_tasks: int, seed: int) -> np.ndarray:
-        """Marks the tasks to keep out of training."""
-        count = splits.n_held_out(self.holdout, n_tasks)
-        if count and (self.adapt_layers == "last" or not self._family_kind.are_shared):
-            why = "the last layer's prior is drawn only if no task is held out"
-            self._refuse_unused(why, "hyper_posterior_std")
-        return splits.task_ranks(n_tasks, seed) < count
 
     def _trainers(self, family: Family) -> Trainers:
+        """The trainers that the parameters allow for this family."""
         return trainers_for(family, self.adapt_layers)
 
-    def _train_settings(self) -> TrainSettings:
-        return TrainSettings(
-            adapt_layers=self.adapt_layers,
-            kl_weight=unless_auto(self.kl_weight),
-            prior_rank=unless_auto(self.prior_rank),
-            widths=HyperWidths(self.hyper_prior_std, self.hyper_posterior_std),
-            max_iter=unless_auto(self.max_iter),
-            task_batch_size=unless_auto(self.task_batch_size),
-            learning_rate=self.learning_rate,
-            callbacks=list(self.callbacks or []),
-            verbose=self.verbose,
-        )
+    def _certificate_bound(self) -> Bound | None:
+        """A copy of `certificate_bound`, or None for "auto"."""
+        is_auto = isinstance(self.certificate_bound, str) and self.certificate_bound == "auto"
+        return None if is_auto else check_bound(self.certificate_bound)
 
-    def _certify_fit(
-        self,
-        offered: Offered,
-        trained_on: TrainingRows | None,
-        fitted: MetaFit,
-        outside: Surroundings,
-        runtime: Runtime,
-        is_read: bool,
-    ) -> None:
-        """On held-out tasks, or if there is no record of others, on the training tasks.
+    @property
+    def _placement(self) -> Placement:
+        return Placement(self.device, n_jobs=self.n_jobs, cuda_graph=self.cuda_graph)
 
-        Unless someone is likely to read it, nothing is measured for a vacuous certificate.
-        """
-        learner, claim = self._learner, self._claim(n_candidates=outside.n_candidates)
-        obstacle = from_outside = offered.obstacle or outside.reason(of_fit.USE_PREPROCESSOR)
-        if not trained_on:
-            has_learned = self.preprocessor_ is not None and learns(self.preprocessor_)
-            uses = has_learned, self.standardize, self._weights_read_the_tasks, fitted.unpaid
-            obstacle = of_fit.why_not_on_training_tasks(learner.family, *uses) or obstacle
-        given = learner, replace(offered, obstacle=obstacle), trained_on, claim, runtime
-
-        def certify(method: str, bound: Bound | None = None, **options: Any) -> Certificate:
-            asked = self.prior_._defaults, CertifyOptions(method, bound)
-            return noted(certify_tasks(*given, *asked, complain=False, **options), outside.notes)
-
-        def by_bound(bound: Bound | None, measure_anyway: bool) -> Certificate:
-            certificate = certify(
-                "bound", bound, hyper_kl=fitted.hyper_kl, measure_anyway=measure_anyway
-            )
-            if trained_on:
-                return certificate
-            is_by_default = self.holdout == "auto"
-            return of_fit.explained(certificate, offered.rows.n_tasks, from_outside, is_by_default)
-
-        is_worth_it = is_read and (bool(trained_on) or len(offered.rows.y) <= _MOST_IDLE_ROWS)
-        headline = by_bound(None, measure_anyway=is_worth_it)
-        # This only fills in what an open `BettingBound` leaves to us.
-        trained = self.prior_._defaults.bound(asked=self.bound_, trained=self.bound_)
-        if name_of(trained) == headline.formula:
-            by_trained = headline
-        elif headline.reason is None:
-            by_trained = under_other_bound(headline, trained)
-        else:
-            by_trained = by_bound(trained, measure_anyway=False)
-        if by_trained is not headline and self.bound is not None:
-            headline = replace(headline, _named_bound=(by_trained.formula, by_trained.value))
-        self.certificate_, self.training_bound_certificate_ = headline, by_trained
-
-        self.holdout_certificate_: Certificate | None = None
-        if trained_on and offered.rows.sizes.max() > 1:
-            self.holdout_certificate_ = certify("holdout")
-        self.prior_ = self.prior_._certified(self.certificate_, self.holdout_certificate_)
+    def _set_trained(self, plan: TrainingPlan, trained: Trained) -> None:
+        self._adopt(MetaPrior(trained.prior))
+        self._fixed, _ = trained.prior.learner.unadapted
+        self.bound_ = check_bound(plan.adapt_settings.bound)
+        self.n_tasks_ = trained.n_tasks
+        self.history_ = trained.history
+        self.n_iter_ = trained.history[-1, "step"]
+        self.certificate_ = trained.certificate
+        self.training_bound_certificate_ = trained.training_bound_certificate
+        self.holdout_certificate_ = trained.holdout_certificate
 
     @property
     def certified_bound_(self) -> float:
         """The value of `certificate_`."""
         return self.certificate_.value
 
-    def _runtime(self, *rows: Rows) -> Runtime:
-        device = self._fitted_device(sum(len(each.y) for each in rows))
-        return Runtime(device, self.n_jobs, self.cuda_graph, self.device == "auto")
+    @property
+    def preprocessor_(self) -> Any:
+        """The fitted copy of `preprocessor`, or None."""
+        if not self._engine.stages:
+            return None
+        [(_, transformer)] = self._engine.stages[0].steps
+        return transformer
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``bound__x`` also works when `bound` is None or a short name."""
+        bound = params.get("certificate_bound", self.certificate_bound)
+        sets_part_of_bound = any(name.startswith("certificate_bound__") for name in params)
+        if sets_part_of_bound and not isinstance(bound, Bound):
+            params["certificate_bound"] = make_bound(bound)
+        return super().set_params(**params)
+
+    @property
+    def _current_prior(self) -> MetaPrior:
+        """`prior_`, with `delta` and `certificate_bound` as they are now. They need no new fit."""
+        engine = self._engine.with_defaults(delta=self._delta, bound=self._certificate_bound())
+        return self.prior_ if engine is self._engine else MetaPrior(engine)
 
     def adapt(self, X: Any, y: Any = None) -> Model:
         """Fit a model to one new task. The meta-learner does not change.
@@ -397,8 +239,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             Fitted, with its own certificate. That is vacuous if the task seems to be one that
             `fit` trained on.
         """
-        self._check_use()
-        return self._adapt({None: as_task(X, y)})[0]
+        self._check_direct_call()
+        [model] = self._adapted({None: as_task(X, y)})
+        return model
 
     def adapt_many(self, tasks: Any) -> Any:
         """Fit a model to each of many new tasks, much faster than one by one.
@@ -414,27 +257,16 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             A dict of tasks gives a dict with the same keys. Each is what `adapt` would give, up
             to rounding.
         """
-        self._check_use()
-        return in_form_of(tasks, [] if no_tasks(tasks) else self._adapt(as_tasks(tasks)))
+        self._check_direct_call()
+        return in_form_of(tasks, self._adapted({} if no_tasks(tasks) else as_tasks(tasks)))
 
-    def _adapt(
-        self, named: dict[Any, RawTask], raw: np.ndarray | None = None, obstacle: str | None = None
-    ) -> list[Model]:
-        """The `raw` rows and an `obstacle` come from a pipeline around this estimator."""
-        offered = self._check_tasks(named, raw, allow_empty=True)
-        offered, rows = replace(offered, obstacle=obstacle or offered.obstacle), offered.rows
-        learner, runtime, prior = self._learner, self._runtime(rows), self._current_prior
-        with each_row_once():
-            results = adapt_tasks(learner, offered, prior._training_rows, self._claim(), runtime)
-            certificates = [each.certificate for each in results]
-            warn_of_targets(learner.family, rows, in_tasks(named, rows))
-            warn_of_poor_adaptations(learner, rows, certificates, prior._feature_names, runtime)
-        return [
-            self._adapted_class(prior=prior, device=self.device)._set_adapted(prior, adapted, X, y)
-            for adapted, X, (_, y) in zip(
-                results, rows.by_task(rows.X), named.values(), strict=True
-            )
-        ]
+    def _adapted(self, tasks: Tasks) -> list[Model]:
+        return adapted_models(
+            self._current_prior,
+            Incoming(tasks),
+            placement=self._placement,
+            owner=type(self).__name__,
+        )
 
     @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
     def certify(
@@ -486,25 +318,20 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         -------
         Certificate
         """
-        options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
-        self._check_use()
-        return self._certify(self._check_tasks(as_tasks(tasks), certifying=True), options)
-
-    def _certify(
-        self,
-        offered: Offered,
-        options: CertifyOptions,
-        outside: Surroundings | None = None,
-        observe: Callable | None = None,
-    ) -> Certificate:
-        """With `outside`, it is part of another estimator's `fit`, and does not complain."""
-        claim = self._claim(options.delta, options.loss, outside.n_candidates if outside else 1)
-        given = self._learner, offered, self.prior_._training_rows, claim
-        defaults, runtime = self._own_defaults(self.prior_._defaults), self._runtime(offered.rows)
-        with each_row_once():
-            return certify_tasks(
-                *given, runtime, defaults, options, complain=not outside, observe=observe
-            )
+        options = CertifyOptions(
+            method=method,
+            bound=bound,
+            n_support=n_support,
+            delta=delta,
+            loss=loss,
+            split=split,
+            quantile=quantile,
+        )
+        self._check_direct_call()
+        engine = self._current_prior._engine
+        incoming = Incoming(as_tasks(tasks))
+        checked = engine.check_tasks(incoming, owner=type(self).__name__, certifying=True)
+        return engine.certify(checked, options, self._placement)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> float:
         """Measure accuracy or R²: after adapting on half of each task, or on plain rows.
@@ -526,22 +353,45 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             For tasks, the mean over tasks of the accuracy on the other half. A regressor
             gives the R² of all those halves together, with every task weighing the same.
         """
-        if y is not None and groups is None and not is_task_list(X):
+        are_plain_rows = y is not None and groups is None and not is_task_list(X)
+        if are_plain_rows:
             return float(super().score(X, y, sample_weight))
-        named = as_tasks(X, y, groups)
-        rows = self._check_tasks(named).rows
-        weights = _task_weights(sample_weight, list(named.values()), groups is not None)
-        tasks, n_support = splits.scorable(list(named), rows.sizes, 0.5)
-        # Every candidate in a search gets the same splits.
-        support, query = rows.episodes(tasks, n_support, np.random.default_rng(0))
-        loss = self._family.score_loss(query.y, query.sizes)
-        risks = self._learner.query_risks(support, query, loss, self._runtime(rows))[:, 0]
-        return 1 - float(np.average(risks, weights=weights[tasks]))
+        tasks = as_tasks(X, y, groups)
+        check_is_fitted(self)
+        checked = self._engine.check_tasks(Incoming(tasks), owner=type(self).__name__)
+        if groups is None:
+            task_weights = check_sample_weight(sample_weight, np.empty(len(tasks)))
+        else:
+            task_weights = _mean_row_weights(sample_weight, list(tasks.values()))
+        return self._engine.score(checked, self._placement, task_weights)
 
 
-def _task_weights(sample_weight: Any, tasks: list[RawTask], from_table: bool) -> np.ndarray:
-    if not from_table:
-        return check_sample_weight(sample_weight, np.empty(len(tasks)))
-    places = list(map(rows_in_table, tasks))
-    weights = check_sample_weight(sample_weight, np.concatenate(places))
-    return np.array([weights[rows].mean() for rows in places])
+def _mean_row_weights(sample_weight: Any, tasks: Sequence[RawTask]) -> np.ndarray:
+    """For each task that was cut from one table, the mean weight of its rows there."""
+    rows_of_tasks = [rows_in_table(task) for task in tasks]
+    row_weights = check_sample_weight(sample_weight, np.concatenate(rows_of_tasks))
+    return np.array([row_weights[rows].mean() for rows in rows_of_tasks])
+
+
+def family_kind_of(meta: BaseMetaLearner) -> type[Family]:
+    """The class that checks a meta-learner's targets. It need not be fitted."""
+    return meta._family_kind
+
+
+def check_for_table(meta: BaseMetaLearner) -> None:
+    """Refuse the parameters that would have no effect if `meta` were fitted on a table."""
+    if meta.holdout != 0:
+        meta._refuse_unused("holdout", because="the grouped estimator's own holdout decides")
+    if meta.adapt_layers == "last":
+        meta._refuse_unused(
+            "hyper_posterior_std", because="the last layer's prior is not drawn here"
+        )
+
+
+def fit_on_table(
+    meta: BaseMetaLearner, table: TrainingTable, *, seed: int, surroundings: callers.Surroundings
+) -> None:
+    """Fit `meta` on the training tasks of a grouped estimator, which has held out the others."""
+    with all_or_nothing(meta):
+        plan = meta._plan(seed)
+        meta._set_trained(plan, train_on_table(plan, table, surroundings))

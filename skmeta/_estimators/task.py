@@ -1,7 +1,10 @@
-"""The estimator for one task, whatever its kind of target."""
+"""The model for one task, whatever its kind of target.
+
+It is what adapting a prior gives. `fit` takes the prior from its parameter, or without one makes a
+broad prior from scratch. The public classes are in `adapted`.
+"""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,15 +13,15 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates import late_labels
-from skmeta._certificates.options import CERTIFY_CONSTRAINTS
+from skmeta._certificates.options import CERTIFY_CONSTRAINTS, Claim
 from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
 from skmeta._certificates.screening import TestRows, screen_test_rows
 from skmeta._certificates.seen.own_rows import Matches, OwnRows
 from skmeta._certificates.seen.rows import Offered, with_raw
 from skmeta._certificates.seen.training_rows import TrainingRows
-from skmeta._certificates.single_task import Adapted, adapt_tasks
+from skmeta._certificates.single_task import Adapted
 from skmeta._certificates.unseen_rows import unseen_rows_certificate
-from skmeta._compose.callers import surroundings
+from skmeta._compose import callers
 from skmeta._data.forms import as_task, as_tasks
 from skmeta._data.rows import Rows
 from skmeta._estimators.base import (
@@ -30,21 +33,20 @@ from skmeta._estimators.base import (
     FRACTION,
     POSITIVE,
     BaseNetworkEstimator,
+    HoldsEngine,
     all_or_nothing,
     unless_auto,
 )
-from skmeta._estimators.diagnostics import in_tasks, warn_of_poor_adaptations, warn_of_targets
-from skmeta._estimators.preprocessing import cells_around, refuse_without_steps
-from skmeta._estimators.prior import MetaPrior
-from skmeta._estimators.validation import check_training_tasks
 from skmeta._families.base import Family
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
 from skmeta._network.encoding import each_row_once
-from skmeta._runtime.device import resolve_device
+from skmeta._prior.checking import check_training_tasks, column_checker
+from skmeta._prior.diagnostics import in_tasks, warn_of_targets
+from skmeta._prior.preprocessing import Incoming, cells_around
+from skmeta._prior.prior import Prior
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.sklearn_private import validate_params
-from skmeta._runtime.workers import Runtime
-from skmeta._training.untrained import from_scratch
+from skmeta._training.untrained import LearnerSpec, from_scratch
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import check_bound
@@ -64,12 +66,17 @@ _FROM_SCRATCH = (
 
 
 class BaseTaskModel(BaseNetworkEstimator):
-    prior: MetaPrior | FrozenEstimator | None
+    """A prior, with the two predictors and the certificate that adapting it to one task gave."""
+
+    prior: HoldsEngine | FrozenEstimator | None
     kl_weight: float | None
     random_state: int | np.random.RandomState | None
-    certificate_: Certificate
-    _own_rows: OwnRows | None = None
 
+    certificate_: Certificate
+    _gibbs: Any  # the predictor behind `predict_randomized`, as the learner stores it
+    _own_rows: OwnRows | None = None  # hashes of the rows that it was adapted on
+
+    _prior_class: ClassVar[Any]  # `MetaPrior`, which is defined beside the public models
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
         "delta": [DELTA, None],
         "kl_weight": [POSITIVE, None],
@@ -92,126 +99,168 @@ class BaseTaskModel(BaseNetworkEstimator):
         self
         """
         with all_or_nothing(self), each_row_once():
-            given = self._given_prior()
-            # From scratch, only the noise is estimated before the network's size is known.
-            device = resolve_device("cpu" if self.device == "auto" else self.device)
-            tasks = {None: (X, y)} if y is not None else as_tasks(X)
+            given_prior = self._given_prior()
+            tasks = as_tasks(X) if y is None else {None: (X, y)}
             if list(tasks) != [None]:
                 raise ValueError(
                     "This is a list of tasks; fit it with PACBayesMetaClassifier or "
                     "PACBayesMetaRegressor."
                 )
-            outside = surroundings(self)
-            raw = cells_around(outside, tasks)
-            if given is None:
-                rows, family = check_training_tasks(self, tasks, self._family_kind)
-                offered = Offered(with_raw(rows, raw), [None])
-                self._adopt(self._broad_prior(offered, self._weighted(family, None), device))
+            surroundings = callers.surroundings(self)
+            incoming = Incoming(tasks, raw_cells=cells_around(surroundings, tasks))
+            if given_prior is None:
+                prior, task = self._broad_prior(incoming)
             else:
-                refuse_without_steps(given, self)
-                self._adopt(self._with_own_settings(given))
-                offered = self._check_tasks(tasks, raw, allow_empty=True)
-            prior = replace(self.prior_, _behind=tuple(name for name, _ in outside.steps))
-            rows, seen = offered.rows, given._training_rows if given else None
-            runtime = Runtime(self._fitted_device(len(rows.y)))
-            claim = self._claim(n_candidates=outside.n_candidates)
-            claim, notes = late_labels.as_errors(claim, self._late_labels(rows))
-            [adapted] = adapt_tasks(self._learner, offered, seen, claim, runtime)
-            self._set_adapted(prior, adapted, rows.X, tasks[None][1])
-            warn_of_targets(self._learner.family, rows, in_tasks(tasks, rows))
-            warn_of_poor_adaptations(
-                self._learner, rows, [adapted.certificate], prior._feature_names, runtime
-            )
-            self.certificate_ = noted(self.certificate_, notes + outside.notes)
-            if reason := outside.reason(_USE_TEST_ROWS) or self._scaled_on_bound_rows(rows):
-                self.certificate_ = voided(self.certificate_, reason)
-            if len(rows.y) and not outside.is_trial:
+                given_prior.refuse_without_steps(self)
+                prior = self._with_own_settings(given_prior)
+                task = prior.check_tasks(incoming, owner=type(self).__name__, allow_empty=True)
+
+            adapted = self._adapt(prior, task, surroundings)
+            step_names = tuple(name for name, _ in surroundings.steps)
+            meta_prior = self._prior_class(replace(prior, missing_steps=step_names))
+            _, targets = tasks[None]
+            self._set_adapted(meta_prior, adapted, X=task.rows.X, y=targets)
+            warn_of_targets(prior.family, task.rows, in_tasks(tasks, task.rows))
+            if len(task.rows.y) and not surroundings.is_trial:
                 warn_if_vacuous(self.certificate_)
         return self
 
-    def _late_labels(self, rows: Rows) -> np.ndarray:
-        """The classes that come only from the rows that certify. A given prior has its own."""
-        if self.prior is not None:
-            return np.zeros(0, dtype=int)
-        settings = self._learner.settings
-        [n_prior_rows] = settings.n_prior_rows(rows.sizes)
-        if n_prior_rows:
-            earlier = rows.y[settings.row_order(rows)[:n_prior_rows]]
-        else:
-            earlier = late_labels.recurring_labels(rows.y, units=np.arange(len(rows.y)))
-        return late_labels.late_labels(self._learner.family, earlier)
+    def _adapt(self, prior: Prior, task: Offered, surroundings: callers.Surroundings) -> Adapted:
+        """Adapt, with a certificate that allows for all that has seen the task's rows."""
+        claim = prior.claim(n_candidates=surroundings.n_candidates)
+        obstacle = surroundings.reason(_USE_TEST_ROWS)
+        notes = surroundings.notes
+        if self.prior is None:
+            # A broad prior was made from these very rows, so it is no use to look for them in it.
+            # What it took from the rows that certify is allowed for here.
+            prior = replace(prior, training_rows=None)
+            claim, of_labels = late_labels.as_errors(claim, _late_labels(prior, task.rows))
+            notes = of_labels + notes
+            obstacle = obstacle or self._scaled_on_certifying_rows(prior, task.rows)
+        [adapted] = prior.adapt(task, self._placement, claim)
+        certificate = noted(adapted.certificate, notes)
+        if obstacle:
+            certificate = voided(certificate, obstacle)
+        return adapted._replace(certificate=certificate)
 
-    def _scaled_on_bound_rows(self, rows: Rows) -> str | None:
-        if self.prior is not None or self._learner.settings.n_prior_rows(rows.sizes)[0]:
+    def _scaled_on_certifying_rows(self, prior: Prior, rows: Rows) -> str | None:
+        """Why a broad prior cannot certify, if no row was set aside to scale it on."""
+        [n_prior_rows] = prior.learner.settings.n_prior_rows(rows.sizes)
+        if n_prior_rows:
             return None
         text = "scaled using the very rows that would certify. Give prior_fraction some rows"
-        if self._family.are_numbers:
+        if prior.family.are_numbers:
             return f"the target was {text}."
-        return f"the features were {text}, or set standardize=False." if self.standardize else None
+        if self.standardize:
+            return f"the features were {text}, or set standardize=False."
+        return None
 
-    def _given_prior(self) -> MetaPrior | None:
+    def _given_prior(self) -> Prior | None:
+        """The engine of the parameter `prior`."""
         prior = self.prior
+        if prior is None:
+            return None
         if isinstance(prior, FrozenEstimator):
             check_is_fitted(prior)
+            # A meta-learner's `delta` may have changed since its fit.
             prior = getattr(prior, "_current_prior", getattr(prior, "prior_", prior))
-        if prior is not None and not isinstance(prior, MetaPrior):
+        if not isinstance(prior, self._prior_class):
             raise ValueError(
                 "prior must be a MetaPrior, such as a meta-learner's prior_ or what extract_prior "
-                f"gives, or a FrozenEstimator of a meta-learner; "
-                f"got a {type(prior).__name__}."
+                f"gives, or a FrozenEstimator of a meta-learner; got a {type(prior).__name__}."
             )
-        return prior
+        return prior._engine
 
     def _default_bound(self) -> Bound | None:
         prior = self._given_prior()
-        return None if prior is None else prior._learner.settings.bound
+        return None if prior is None else prior.learner.settings.bound
 
-    def _override(self, settings: AdaptSettings) -> AdaptSettings:
-        names = ("delta", "kl_weight", "prior_fraction", "max_iter")
-        changes = {n: unless_auto(getattr(self, n)) for n in names if getattr(self, n) is not None}
+    def _overridden(self, settings: AdaptSettings) -> AdaptSettings:
+        """The settings, with each of this estimator's parameters that is not None in its place."""
+        changes = {}
+        for name in ("delta", "kl_weight", "prior_fraction", "max_iter"):
+            if getattr(self, name) is not None:
+                changes[name] = unless_auto(getattr(self, name))
         if self.bound is not None:
             changes["bound"] = check_bound(self.bound)
         if self.random_state is not None:
             changes["seed"] = root_seed(self.random_state)
         return replace(settings, **changes)
 
-    def _with_own_settings(self, prior: MetaPrior) -> MetaPrior:
+    def _with_own_settings(self, prior: Prior) -> Prior:
+        """A given prior, as this estimator's parameters change it."""
         of_network = "module", "hidden_layer_sizes", "standardize", *self._module_params()
-        self._refuse_unused("a prior has its own network", *of_network)
-        learner = prior._learner
+        self._refuse_unused(*of_network, because="a prior has its own network")
+        learner = prior.learner
         if learner.family.are_numbers != self._family_kind.are_numbers:
             right = "PACBayesRegressor" if learner.family.are_numbers else "PACBayesClassifier"
             raise ValueError(f"This prior was learned for another kind of target. Use {right}.")
-        self._check_family(learner.family)
-        settings, family = self._override(learner.settings), self._weighted(learner.family, None)
+        settings = self._overridden(learner.settings)
+        family = self._for_one_task(learner.family)
+        # Bounds have no equality of their own, so the settings are compared as text.
         if repr(settings) != repr(learner.settings) or family is not learner.family:
-            prior = prior._uncertified(_OTHER_SETTINGS)
-        learner = replace(learner, settings=settings, family=family)
-        defaults = replace(prior._defaults, delta=self.delta or prior._defaults.delta)
-        return replace(prior, _learner=learner, _defaults=defaults)
-
-    def _broad_prior(self, offered: Offered, family: Family, device: torch.device) -> MetaPrior:
-        defaults = AdaptSettings(
-            bound=check_bound(None),
-            delta=DEFAULT_DELTA,
-            kl_weight=DEFAULT_KL_WEIGHT,
-            prior_fraction=DEFAULT_PRIOR_FRACTION,
-            max_iter=None,
-            batch_size=DEFAULT_BATCH_SIZE,
-            seed=root_seed(None),
+            prior = prior.uncertified(_OTHER_SETTINGS)
+        return replace(
+            prior,
+            learner=replace(learner, settings=settings, family=family),
+            defaults=replace(prior.defaults, delta=self.delta or prior.defaults.delta),
         )
-        specs = partial(self._specs, family, settings := self._override(defaults))
-        learner = from_scratch(offered.rows, settings, specs, device, self.kl_weight is None)
-        seen = TrainingRows.of(offered) if self.standardize or family.are_numbers else None
-        prior = MetaPrior(learner, getattr(self, "feature_names_in_", None), seen)
-        return prior._uncertified(_FROM_SCRATCH)
 
-    def _set_adapted(self, prior: MetaPrior, adapted: Adapted, X: np.ndarray, y: Any) -> Self:
+    def _broad_prior(self, incoming: Incoming) -> tuple[Prior, Offered]:
+        """Check the task, and make a prior around the module's own weights for it."""
+        checker = column_checker(type(self).__name__)
+        rows, family = check_training_tasks(incoming.tasks, checker=checker, kind=self._family_kind)
+        task = Offered(with_raw(rows, incoming.raw_cells), names=[None])
+        settings = self._overridden(
+            AdaptSettings(
+                bound=check_bound(None),
+                delta=DEFAULT_DELTA,
+                kl_weight=DEFAULT_KL_WEIGHT,
+                prior_fraction=DEFAULT_PRIOR_FRACTION,
+                max_iter=None,
+                batch_size=DEFAULT_BATCH_SIZE,
+                seed=root_seed(None),
+            )
+        )
+
+        def specs_for(prior_rows: Rows) -> list[LearnerSpec]:
+            architecture = self._architecture()
+            return [
+                LearnerSpec(architecture, candidate.scaled(prior_rows), settings)
+                for candidate in self._families_from_scratch(family, prior_rows)
+            ]
+
+        learner = from_scratch(
+            task.rows,
+            settings,
+            specs_for,
+            device=self._placement.before_network_is_known(),
+            choose_kl_weight=self.kl_weight is None,
+        )
+        has_seen_rows = self.standardize or family.are_numbers
+        prior = Prior(
+            learner=learner,
+            feature_names=getattr(checker, "feature_names_in_", None),
+            training_rows=TrainingRows.of(task) if has_seen_rows else None,
+        )
+        return prior.uncertified(_FROM_SCRATCH), task
+
+    def _families_from_scratch(self, family: Family, prior_rows: Rows) -> list[Family]:
+        """The families to choose among on the rows that move a broad prior."""
+        if family.are_numbers:
+            return self._families_to_try(family, prior_rows)
+        return [self._for_one_task(family)]
+
+    def _set_adapted(self, prior: HoldsEngine, adapted: Adapted, *, X: np.ndarray, y: Any) -> Self:
+        """Become the model that adapting `prior` to the checked rows X and the user's y gave."""
         self._adopt(prior)
         if not self._family.are_shared:
             self._own_family = self._family.of_task(y, X)
             self._describe_family()
-        self._fixed, self._gibbs, self.certificate_, self._own_rows = adapted
+        self._fixed = adapted.fixed
+        self._gibbs = adapted.gibbs
+        self.certificate_ = adapted.certificate
+        self._own_rows = adapted.own_rows
         self.n_iter_ = int(self._learner.n_steps(np.array([len(X)]))[0]) if len(X) else 0
         return self
 
@@ -237,10 +286,10 @@ class BaseTaskModel(BaseNetworkEstimator):
         ndarray of shape (n_rows,)
             For a classifier, values from `classes_`.
         """
-        rows, seed = self._check_rows(X), derive(root_seed(random_state), Stream.PREDICTION)
-        encoded = self._learner.predict_randomized(
-            self._gibbs, rows, self._fitted_device(len(rows)), seed
-        )
+        rows = self._check_rows(X)
+        seed = derive(root_seed(random_state), Stream.PREDICTION)
+        device = self._placement.for_use(self._learner, n_rows=len(rows)).device
+        encoded = self._learner.predict_randomized(self._gibbs, rows, device, seed)
         return self._family.decode(encoded)
 
     @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
@@ -266,19 +315,33 @@ class BaseTaskModel(BaseNetworkEstimator):
         -------
         Certificate
         """
-        self._check_use()
+        self._check_direct_call()
         X, y = as_task(X, y)
-        test, predicted = self._test_rows(X, y), self.predict(X)
-        return unseen_rows_certificate(self._family, self._claim(delta, loss), test, predicted)
+        test = self._test_rows(X, y)
+        claim = self._claim(delta, loss)
+        return unseen_rows_certificate(self._family, claim, test, predicted=self.predict(X))
 
-    def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
-        offered = self._check_tasks({None: (X, y)}, raw, certifying=True)
-        n_support = np.array(self.certificate_.n_support[:1])
-        own = Matches(np.zeros(len(offered.rows.y), dtype=bool), can_tell=not n_support[0])
-        own = self._own_rows.find(offered) if self._own_rows else own
-        # Without a learned prior, all that the prior has seen is among the adapted rows.
-        seen = None if self.prior is None else self.prior_._training_rows
-        return screen_test_rows(offered, seen, own, n_support)
+    def _claim(self, delta: float | None, loss: Loss | str | None) -> Claim:
+        return self._engine.claim(delta or self._delta, loss, family=self._family)
+
+    def _test_rows(self, X: Any, y: Any, raw_cells: np.ndarray | None = None) -> TestRows:
+        """Check test rows, and mark those that the model or its prior may have seen."""
+        check_is_fitted(self)
+        task = self._engine.check_tasks(
+            Incoming({None: (X, y)}, raw_cells),
+            owner=type(self).__name__,
+            family=self._family,
+            certifying=True,
+        )
+        n_support, _ = self.certificate_.n_support
+        if self._own_rows is None:
+            no_suspects = np.zeros(len(task.rows.y), dtype=bool)
+            adapted_on = Matches(no_suspects, can_tell=n_support == 0)
+        else:
+            adapted_on = self._own_rows.find(task)
+        # A broad prior has seen nothing but the rows that the model was adapted on.
+        training_rows = None if self.prior is None else self._engine.training_rows
+        return screen_test_rows(task, training_rows, adapted_on, np.array([n_support]))
 
     def to_module(self, *, preprocessed: bool = False) -> torch.nn.Module:
         """Export the network behind `predict`, scaling included.
@@ -296,9 +359,20 @@ class BaseTaskModel(BaseNetworkEstimator):
             For a regressor, its one output is `predict`.
         """
         check_is_fitted(self)
-        if self.prior_._front and not preprocessed:
+        if self._engine.stages and not preprocessed:
             raise ValueError(
                 "The prior has transformers in front of its network, which a module cannot hold. "
                 "Call to_module(preprocessed=True), and give it the output of those transformers."
             )
         return self._learner.export(self._fixed, self._output_order)
+
+
+def _late_labels(broad_prior: Prior, rows: Rows) -> np.ndarray:
+    """The classes that a broad prior has only from the rows that certify."""
+    settings = broad_prior.learner.settings
+    [n_prior_rows] = settings.n_prior_rows(rows.sizes)
+    if n_prior_rows:
+        earlier_targets = rows.y[settings.row_order(rows)[:n_prior_rows]]
+    else:
+        earlier_targets = late_labels.recurring_labels(rows.y, units=np.arange(len(rows.y)))
+    return late_labels.late_labels(broad_prior.family, earlier_targets)

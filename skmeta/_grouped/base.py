@@ -26,13 +26,12 @@ from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._compose.callers import surroundings
 from skmeta._compose.walk import walk
 from skmeta._data import splits
-from skmeta._estimators.functions import unwrap
-from skmeta._estimators.meta import BaseMetaLearner
-from skmeta._estimators.preprocessing import refuse_without_steps
+from skmeta._estimators.meta import BaseMetaLearner, check_for_table, family_kind_of
+from skmeta._estimators.unwrap import unwrap
 from skmeta._families.base import Family
-from skmeta._grouped import certifying, decisions
+from skmeta._grouped import certifying, decisions, fitting
 from skmeta._grouped.certifying import Given, Lineage
-from skmeta._grouped.fitting import Recipe
+from skmeta._grouped.fitting import GroupedPlan
 from skmeta._grouped.frame import make_table
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.task_effects import task_effects
@@ -44,6 +43,7 @@ from skmeta.losses import Loss
 
 SHARE = Interval(Real, 0, 1, closed="neither")
 COVERAGE_CONSTRAINTS = {"confidence_level": [SHARE], "delta": CERTIFY_CONSTRAINTS["delta"]}
+_NEEDS_SHARED_CLASSES = "One table needs classes that all tasks share: shared_classes=True."
 Change = Callable[[Snapshot], Snapshot]
 
 
@@ -111,11 +111,13 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def _to_state(self) -> State:
         state = dict(vars(self))
         state.pop("_own_writers", None)
-        return state | ({"_snapshot": state["_snapshot"].packed()} if "_snapshot" in state else {})
+        return state | (
+            {"_snapshot": state["_snapshot"].to_state()} if "_snapshot" in state else {}
+        )
 
     def _from_state(self, state: State) -> State:
         return state | (
-            {"_snapshot": Snapshot.unpacked(state["_snapshot"])} if "_snapshot" in state else {}
+            {"_snapshot": Snapshot.from_state(state["_snapshot"])} if "_snapshot" in state else {}
         )
 
     @property
@@ -125,17 +127,13 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         return self._snapshot
 
     @property
-    def _meta(self) -> BaseMetaLearner:
-        return self._model.server.meta
-
-    @property
     def _family(self) -> Family:
         return self._model.family
 
     @property
     def estimator_(self) -> Any:
         """The fitted preprocessing and meta-learner."""
-        return self._model.server.estimator
+        return self._model.encoder.estimator
 
     @property
     def certificate_(self) -> Certificate:
@@ -182,21 +180,21 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         ancestors = self._ancestors()
         return ancestors._replace(models=[self._model, *ancestors.models])
 
-    def _checked_meta(self) -> BaseMetaLearner:
-        given = self.estimator if self.estimator is not None else self._meta_class()
-        if frozen := self._frozen_model:
-            check_is_fitted(frozen)
-            given = FrozenEstimator(frozen.estimator_)
-        meta = unwrap(given)[1] if isinstance(given, FrozenEstimator) else _last_step(given)
-        if not isinstance(meta, self._meta_class):
-            raise ValueError(
-                f"estimator must be a {self._meta_class.__name__}, a pipeline that ends in one, or "
-                f"a FrozenEstimator of either or of a grouped model; got a {type(meta).__name__}."
-            )
+    def _checked_estimator(self) -> Any:
+        """The parameter `estimator`, or the default. One that cannot work here is refused."""
+        estimator = self._meta_class() if self.estimator is None else self.estimator
+        if frozen_model := self._frozen_model:
+            check_is_fitted(frozen_model)
+            estimator = FrozenEstimator(frozen_model.estimator_)
+        if isinstance(estimator, FrozenEstimator):
+            self._check_frozen(estimator)
+        else:
+            self._check_unfitted(_last_step(estimator))
+        reads_columns_itself = (
+            not isinstance(estimator, BaseMetaLearner) or estimator.preprocessor is not None
+        )
         for name in ("categorical_features", "pooled_estimator"):
-            if getattr(self, name) is not None and (
-                given is not meta or meta.preprocessor is not None
-            ):
+            if reads_columns_itself and getattr(self, name) is not None:
                 raise ValueError(
                     f"{name} would have no effect, as estimator reads the columns in its own way. "
                     "Leave it out."
@@ -205,28 +203,60 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         if pooled is not None and is_classifier(pooled) != is_classifier(self):
             wanted = "classifier" if is_classifier(self) else "regressor"
             raise ValueError(f"pooled_estimator must be a {wanted}; got {pooled!r}.")
-        if not meta._family_kind.are_shared:
-            raise ValueError("One table needs classes that all tasks share: shared_classes=True.")
-        if not isinstance(given, FrozenEstimator) and meta.holdout != 0:
-            meta._refuse_unused("the grouped estimator's own holdout decides", "holdout")
-        if not isinstance(given, FrozenEstimator) and meta.adapt_layers == "last":
-            meta._refuse_unused("the last layer's prior is not drawn here", "hyper_posterior_std")
-        if isinstance(given, FrozenEstimator) and not unwrap(given)[0]:
-            refuse_without_steps(meta.prior_, self)
-        return meta
+        return estimator
+
+    def _check_unfitted(self, meta: Any) -> None:
+        if not isinstance(meta, self._meta_class):
+            raise self._wrong_estimator(meta)
+        if not family_kind_of(meta).are_shared:
+            raise ValueError(_NEEDS_SHARED_CLASSES)
+        check_for_table(meta)
+
+    def _check_frozen(self, estimator: FrozenEstimator) -> None:
+        unwrapped = unwrap(estimator)
+        family = unwrapped.engine.family
+        if family.are_numbers == is_classifier(self):
+            raise self._wrong_estimator(unwrapped.model)
+        if not family.are_shared:
+            raise ValueError(_NEEDS_SHARED_CLASSES)
+        unwrapped.refuse_without_steps(self)
+
+    def _wrong_estimator(self, model: Any) -> ValueError:
+        return ValueError(
+            f"estimator must be a {self._meta_class.__name__}, a pipeline that ends in one, or "
+            f"a FrozenEstimator of either or of a grouped model; got a {type(model).__name__}."
+        )
 
     def _own_params(self) -> dict[str, Any]:
         """Parameters of this estimator that override the meta-learner's."""
         given = {"verbose": self.verbose or None, "random_state": self.random_state}
         return {name: value for name, value in given.items() if value is not None}
 
-    def _recipe(self) -> Recipe:
+    def _plan(self) -> GroupedPlan:
         self._validate_params()
-        columns = self.groups, self.order_by, self.exposure, self.categorical_features
-        meta = self._checked_meta()
-        estimator = meta if self.estimator is None else self.estimator
-        given = self._own_params(), self.pooled_estimator, self.holdout, self._ancestors()
-        return Recipe(type(self).__name__, columns, estimator, meta, *given)
+        estimator = self._checked_estimator()
+        if isinstance(estimator, FrozenEstimator):
+            meta = unwrap(estimator).model
+            family_kind = type(unwrap(estimator).engine.family)
+        else:
+            meta = _last_step(estimator)
+            family_kind = family_kind_of(meta)
+        meta_params = self._own_params()
+        return GroupedPlan(
+            owner=type(self).__name__,
+            groups=self.groups,
+            order_by=self.order_by,
+            exposure=self.exposure,
+            categorical_features=self.categorical_features,
+            estimator=estimator,
+            meta_params=meta_params,
+            family_kind=family_kind,
+            pooled_estimator=self.pooled_estimator,
+            holdout=self.holdout,
+            random_state=meta_params.get("random_state", getattr(meta, "random_state", None)),
+            verbose=self.verbose,
+            ancestors=self._ancestors(),
+        )
 
     @property
     def _writers(self) -> _Writers:
@@ -275,8 +305,15 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         return self._fit(X, y, sample_weight, None)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
-        recipe, outside = self._recipe(), surroundings(self)
-        return self._train(lambda _: recipe.fit(X, y, sample_weight, classes, outside))
+        plan = self._plan()
+        around = surroundings(self)
+
+        def train(_: Snapshot | None) -> Snapshot:
+            return fitting.fit(
+                plan, X, y, sample_weight=sample_weight, classes=classes, surroundings=around
+            )
+
+        return self._train(train)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         if not self.__sklearn_is_fitted__():
@@ -284,12 +321,13 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
                 if not self.__sklearn_is_fitted__():
                     return self._fit(X, y, sample_weight, classes)
         with (writers := self._writers).changing:
-            given = X, y, sample_weight, classes
             if writers.meanwhile is not None:  # the caller may reuse its arrays before then
-                given = copy.deepcopy(given)
+                X, y, sample_weight, classes = copy.deepcopy((X, y, sample_weight, classes))
 
             def add(model: Snapshot) -> Snapshot:
-                return model.plus(*given, self.verbose)
+                return model.plus(
+                    X, y, sample_weight=sample_weight, classes=classes, verbose=self.verbose
+                )
 
             return self._change(add, add)
 
@@ -326,7 +364,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         self
         """
         check_is_fitted(self)
-        return self._train(self._recipe().refit)
+        return self._train(partial(fitting.refit, self._plan()))
 
     def task_effects(self, ids: Any) -> Any:
         """Tabulate each task's level and effects, as for a mixed model.
@@ -361,11 +399,12 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         return make_table(layout.library, columns)
 
     def _claim(self, delta: float | None = None, loss: Loss | str | None = None) -> Claim:
-        return self._meta._claim(self._delta(delta), loss)
+        return self._model.prior.claim(self._delta(delta), loss)
 
     def _delta(self, given: float | None) -> float:
         """By default that of `estimator` as it is now, as `set_params` misses the fitted copy."""
-        return given or getattr(_last_step(self.estimator), "delta", None) or self._meta._delta
+        of_parameter = getattr(_last_step(self.estimator), "delta", None)
+        return given or of_parameter or self._model.encoder.unwrapped.engine.delta
 
     def _outputs(self, X: Any) -> tuple[Snapshot, Any]:
         model = self._model
@@ -403,9 +442,11 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         """
         return decisions.certify_coverage(self._model, confidence_level, self._delta(delta))
 
-    def _test_rows(self, X: Any, y: Any, raw: np.ndarray | None = None) -> TestRows:
+    def _test_rows(self, X: Any, y: Any, raw_cells: np.ndarray | None = None) -> TestRows:
         lineage = self._lineage()
-        return certifying.later_rows(lineage, Given.of(lineage.models[0], X, y, self.verbose), raw)
+        return certifying.later_rows(
+            lineage, Given.of(lineage.models[0], X, y, self.verbose), raw_cells
+        )
 
     @validate_params(
         CERTIFY_CONSTRAINTS
@@ -465,7 +506,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         predicted = family.decode(
             family.decide(model.outputs(given.table, self.verbose))[0].numpy()
         )
-        claim, test = model.server.meta._claim(delta, loss), certifying.later_rows(lineage, given)
+        claim, test = model.prior.claim(delta, loss), certifying.later_rows(lineage, given)
         return unseen_rows_certificate(family, claim, test, predicted)
 
 

@@ -18,7 +18,6 @@ from skmeta._certificates.thresholds import Counts, HeldOutCounts
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._grouped.later_rows import screen_later_rows
-from skmeta._grouped.serving import raw_of
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._grouped.training import Split
@@ -65,15 +64,19 @@ class Given(NamedTuple):
         tasks, y = table.tasks(), model.family.check(y, table.keys)
         if not len(y):
             raise ValueError("The table has no rows.")
-        return cls(table, tasks, model.server.rows(table, tasks, y, verbose, certifying=True))
+        return cls(
+            table,
+            tasks,
+            model.encoder.rows(table, tasks, y, verbose=verbose, allow_unknown_labels=True),
+        )
 
     def select(self, chosen: np.ndarray) -> Rows:
         rows = self.rows.select(chosen)
         return rows if self.table.clock else replace(rows, time=None)
 
     def offered(self, model: Snapshot, chosen: np.ndarray) -> Offered:
-        table, tasks, server = self.table, self.tasks, model.server
-        raw = raw_of(server.all_steps, server.in_own_order(table.take(tasks.rows_of(chosen))))
+        table, tasks = self.table, self.tasks
+        raw = model.encoder.raw_cells(table.take(tasks.rows_of(chosen)))
         names = table.names(tasks.order[tasks.starts[chosen]])
         return Offered(with_raw(self.select(chosen), raw), names, have_ids=True)
 
@@ -98,15 +101,22 @@ def with_certificates(
     model: Snapshot, given: Given, split: Split, known: np.ndarray, notes: tuple[str, ...]
 ) -> Snapshot:
     """With all that the held-out tasks can tell."""
-    meta, outside, seen = model.server.meta, model.outside, []
+    outside, seen = model.surroundings, []
     offered = replace(given.offered(model, split.held_out), obstacle=outside.reason(""))
-    if not model.server.is_frozen:  # or its classes were fixed before this fit
+    if not model.encoder.is_frozen:  # or its classes were fixed before this fit
         earlier = np.delete(given.rows.y, given.rows.places(split.held_out))
         late = late_labels.late_labels(model.family, earlier)
         offered, of_labels = late_labels.as_unknown(offered, late)
         notes = of_labels + notes
     options = CertifyOptions("holdout", split="prequential")
-    certificate = meta._certify(offered, options, outside, lambda *found: seen.append(found))
+    certificate = model.prior.certify(
+        offered,
+        options,
+        model.placement,
+        n_candidates=outside.n_candidates,
+        complain=False,
+        observe=lambda *found: seen.append(found),
+    )
     certificate = given.described(certificate, split.held_out, known, notes + outside.notes)
     if not seen:
         return replace(model, certificate=certificate)
@@ -126,8 +136,8 @@ def _others_in_turn(
 ) -> tuple[Counts, ...]:
     if not len(tasks):
         return ()
-    meta = model.server.meta
-    rng = np.random.default_rng(derive(meta._learner.settings.seed, Stream.FORECAST))
+    prior = model.prior
+    rng = np.random.default_rng(derive(prior.learner.settings.seed, Stream.FORECAST))
     rows = given.select(rng.permutation(tasks)[: min(_MOST_OTHERS, like.tasks.max() + 1)])
     rows = rows.episodes(
         np.arange(rows.n_tasks),
@@ -135,7 +145,12 @@ def _others_in_turn(
         None if given.table.clock else rng,
     )[0]
     turns = predict_in_turn(
-        meta._learner, rows, meta._runtime(rows), rng, not given.table.clock, like.in_full
+        prior.learner,
+        rows,
+        prior.runtime(model.placement, rows),
+        rng,
+        not given.table.clock,
+        like.in_full,
     )
     return Counts.by_class(turns, np.zeros(rows.n_tasks, dtype=bool))
 
@@ -147,7 +162,9 @@ def on_fresh_tasks(lineage: Lineage, given: Given, options: CertifyOptions) -> C
     if known.any():
         warnings.warn(f"{_known_note(known)[0]} {remedy}", stacklevel=4)
     fresh = (order := given.tasks.by_first_row())[~known[order]]
-    certificate = model.server.meta._certify(given.offered(model, fresh), options)
+    certificate = model.encoder.unwrapped.engine.certify(
+        given.offered(model, fresh), options, model.placement
+    )
     return given.described(certificate, fresh, known, lineage.notes)
 
 
@@ -157,7 +174,7 @@ def later_rows(lineage: Lineage, given: Given, outer: np.ndarray | None = None) 
     stores = [(each.store, each.layout.time is not None) for each in lineage.models]
     offered, seen = (
         given.offered(model, np.arange(rows.n_tasks)),
-        model.server.meta.prior_._training_rows,
+        model.prior.training_rows,
     )
     test = screen_later_rows(offered, tasks.keys, stores, seen)
     if (

@@ -50,7 +50,7 @@ def score_limits(model: Snapshot, table: Table, level: float, delta: float | Non
 
 
 def positive_code(model: Snapshot, pos_label: Any) -> int:
-    labels = model.server.meta.classes_.tolist()
+    labels = model.family.decode(np.arange(model.family.n_classes)).tolist()
     if pos_label is None and len(labels) == 2:
         return 1
     if pos_label not in labels:

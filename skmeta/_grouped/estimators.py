@@ -10,8 +10,10 @@ from sklearn.frozen import FrozenEstimator
 from skmeta._certificates import coverage
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.thresholds import Search
-from skmeta._estimators.classifiers import PACBayesMetaClassifier
-from skmeta._estimators.regressors import FAMILY, PACBayesMetaRegressor, answers
+from skmeta._estimators.meta_learners import PACBayesMetaClassifier, PACBayesMetaRegressor
+from skmeta._estimators.targets import FAMILY, family_name, numeric_answers
+from skmeta._estimators.unwrap import unwrap
+from skmeta._families.categorical import Classes
 from skmeta._grouped import decisions
 from skmeta._grouped.base import COVERAGE_CONSTRAINTS, SHARE, BaseGrouped
 from skmeta._grouped.certifying import Given
@@ -99,7 +101,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     @property
     def classes_(self) -> np.ndarray:
         """The labels found in any task."""
-        return cast(PACBayesMetaClassifier, self._meta).classes_
+        return np.sort(cast(Classes, self._family).labels)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to known or new tasks. The prior and all other tasks stay as they are.
@@ -229,7 +231,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         if X is None:
             search, blank = decisions.search_held_out(model, code, delta)
         else:
-            given, claim = Given.of(model, X, y, self.verbose), model.server.meta._claim(delta)
+            given, claim = Given.of(model, X, y, self.verbose), model.prior.claim(delta)
             search, blank = decisions.search_later_rows(lineage, given, code, claim)
         return search, blank, model.family.decode(np.array([code])).tolist()[0]
 
@@ -309,20 +311,25 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     @property
     def family_(self) -> str:
         """The family that was fitted."""
-        return cast(PACBayesMetaRegressor, self._meta).family_
+        return family_name(self._family)
 
     def _own_params(self) -> dict[str, Any]:
         return super()._own_params() | ({} if self.family == "auto" else {"family": self.family})
 
-    def _checked_meta(self) -> PACBayesMetaRegressor:
-        meta = cast(PACBayesMetaRegressor, super()._checked_meta())
-        name = self._own_params().get("family", meta.family)
-        is_frozen = isinstance(self.estimator, FrozenEstimator)
-        if is_frozen and self.family not in ("auto", name := meta.family_):
+    def _check_unfitted(self, meta: Any) -> None:
+        super()._check_unfitted(meta)
+        self._check_exposure(meta.family if self.family == "auto" else self.family)
+
+    def _check_frozen(self, estimator: FrozenEstimator) -> None:
+        super()._check_frozen(estimator)
+        name = family_name(unwrap(estimator).engine.family)
+        if self.family not in ("auto", name):
             raise ValueError(f"family is {self.family!r}, but the frozen one's is {name!r}.")
-        if self.exposure is not None and name == "gaussian":
+        self._check_exposure(name)
+
+    def _check_exposure(self, family: str) -> None:
+        if self.exposure is not None and family == "gaussian":
             raise ValueError('exposure needs a log link. Use family="poisson", "gamma" or "auto".')
-        return meta
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to known or new tasks. See `GroupedClassifier.partial_fit`."""
@@ -331,7 +338,7 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict each row's target from its own task. See `PACBayesRegressor.predict`."""
         model, outputs = self._outputs(X)
-        return answers(model.family, outputs, return_std)
+        return numeric_answers(model.family, outputs, return_std=return_std)
 
     @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
     def predict_interval(

@@ -1,6 +1,10 @@
-"""All that a grouped model has learned and holds. It never changes, so threads can share it."""
+"""All that a fitted grouped model holds: an encoder, a prior, a store of rows, and certificates.
 
-from dataclasses import dataclass, replace
+A `Snapshot` never changes. `partial_fit` and `forget` make a new one, and the estimator swaps that
+in. So a thread that has taken a snapshot sees the model from before a change or from after it.
+"""
+
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,149 +15,230 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.thresholds import HeldOutCounts
 from skmeta._compose.callers import Surroundings
 from skmeta._data.rows import Rows
-from skmeta._estimators.diagnostics import warn_of_targets
 from skmeta._families.base import Family
+from skmeta._grouped import predicting
 from skmeta._grouped.ids import warn_of_other_spellings
-from skmeta._grouped.ledger import Batch, Ledger
-from skmeta._grouped.serving import Server
-from skmeta._grouped.store import RowStore, Segment
+from skmeta._grouped.predicting import TaskStates
+from skmeta._grouped.row_encoder import RowEncoder
+from skmeta._grouped.store import RawRows, RowStore
 from skmeta._grouped.table import Layout, Table, TaskRuns
+from skmeta._prior.diagnostics import warn_of_targets
+from skmeta._prior.placement import Placement
+from skmeta._prior.prior import Prior
 from skmeta._prior.records import RECORDS
 from skmeta._runtime.hashing import runs
+from skmeta._runtime.warn import warn
 from skmeta._saving.records import State
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Snapshot:
+    """A grouped model at one moment."""
+
     owner: str  # the estimator's name, for messages
-    layout: Layout
-    server: Server
+    layout: Layout  # which columns of the user's table are what
+    encoder: RowEncoder  # it holds the prior, at the end of its pipeline
     store: RowStore
     n_tasks: int
+
+    # What the held-out tasks showed.
     certificate: Certificate
-    ledger: Ledger | None = None  # format 2 has none
-    coverage: Coverage | None = None
-    counts: HeldOutCounts | None = None
-    outside: Surroundings = Surroundings()  # noqa: RUF009, as it is a tuple
-    outer_rows: tuple[np.ndarray, np.ndarray] | None = None  # keys and hashes, before a pipeline
-    classes: np.ndarray | None = None  # that were announced
+    coverage: Coverage | None = None  # for sets and intervals
+    counts: HeldOutCounts | None = None  # for thresholds
+
+    # What later certificates must allow for.
+    surroundings: Surroundings = field(default_factory=Surroundings)  # of the first `fit`
+    # If that was in a pipeline: each row's key, and the hashes of what went into the pipeline.
+    outer_rows: tuple[np.ndarray, np.ndarray] | None = None
     has_forgotten: bool = False
+
+    announced_classes: np.ndarray | None = None  # by `partial_fit`, for `refit` to learn
+    states: TaskStates = field(default_factory=TaskStates)
+
+    @property
+    def prior(self) -> Prior:
+        return self.encoder.prior
+
+    @property
+    def placement(self) -> Placement:
+        return self.encoder.unwrapped.placement
 
     @property
     def family(self) -> Family:
-        return self.server.meta._family
-
-    def read(self, X: Any, with_times: bool = True) -> Table:
-        table = self.layout.read(X, self.owner, with_times)
-        if self.layout.widths and not (is_known := self.knows(table.keys)).all():
-            firsts = np.unique(table.keys[~is_known], return_index=True)[1]
-            unknown = table.ids.take(np.flatnonzero(~is_known)[firsts])
-            warn_of_other_spellings(unknown, self.layout.widths, self.knows)
-        return table
+        return self.prior.family
 
     def knows(self, keys: np.ndarray) -> np.ndarray:
+        """Mark the keys whose tasks have rows."""
         return self.store.counts(keys) > 0
 
+    def read(self, X: Any, *, with_times: bool = True) -> Table:
+        """Sort out a user's table. It warns of a new id that is a known one in another spelling."""
+        table = self.layout.read(X, self.owner, with_times)
+        if not self.layout.widths:
+            return table
+        unknown_rows = np.flatnonzero(~self.knows(table.keys))
+        if len(unknown_rows):
+            _, firsts = np.unique(table.keys[unknown_rows], return_index=True)
+            unknown_ids = table.ids.take(unknown_rows[firsts])
+            warn_of_other_spellings(unknown_ids, self.layout.widths, self.knows)
+        return table
+
     def outputs(self, table: Table, verbose: int = 0) -> torch.Tensor:
-        return self.server.outputs(table, self.store, verbose)
-
-    def plus(self, X: Any, y: Any, sample_weight: Any, classes: Any, verbose: int) -> "Snapshot":
-        table, family, new = self.read(X), self.family, self
-        table, y = table.to_learn_from(family.check(y, table.keys), sample_weight)
-        if classes is not None:
-            classes = family.check(classes, classes)
-            family.encode(classes, classes, certifying=True)  # or they are of another type
-            new = replace(
-                self, classes=np.union1d(classes, classes if self.classes is None else self.classes)
-            )
-        if not len(y):
-            return new
-        # A class that was announced waits for `refit`. Until then, its rows teach nothing.
-        if new.classes is not None:
-            family.encode(others := y[~np.isin(y, new.classes)], others)
-        rows = self.server.rows(table, tasks := table.tasks(), y, verbose, new.classes is not None)
-        if encoder := self.server.own_encoder:
-            encoder.warn_of_new_values(self.server.in_own_order(table).features)
-        new = replace(
-            new,
-            store=self.store.plus(Segment(tasks.keys, rows)),
-            ledger=self.ledger and self.ledger.plus(Batch.of(table, y)),
-            n_tasks=self.n_tasks + int(np.count_nonzero(~self.knows(tasks.keys))),
-        )
-        new.warn_of_rows(table, tasks, rows, is_later=True)
-        return new
-
-    def warn_of_rows(self, table: Table, tasks: TaskRuns, rows: Rows, is_later: bool) -> None:
-        """`rows` are the table's, and are stored behind their tasks' earlier ones."""
-        if is_later and table.clock:
-            self.store.warn_of_repeats(tasks.keys, rows, table.numbers[tasks.order])
-        if not any(marks.any() for marks, _ in self.family.doubts(rows)):
-            return
-        whole = self.server.meta._learner.settings.in_unit_weights(self.store.of(tasks.keys))
-        numbers = np.full(len(whole.y), -1)
-        numbers[runs(whole.starts + whole.sizes - rows.sizes, rows.sizes)] = table.numbers[
-            tasks.order
-        ]
-        warn_of_targets(
-            self.family, whole, lambda i: f"row {numbers[i]} of the table", numbers >= 0
+        """The predictive outputs for the table's rows, of shape (1, outputs, rows)."""
+        return predicting.outputs(
+            table, encoder=self.encoder, store=self.store, states=self.states, verbose=verbose
         )
 
-    def without(self, ids: Any, must_be_known: bool = True) -> "Snapshot":
-        frame = self.layout.id_frame(ids)
-        is_known = self.knows(keys := self.layout.hashed(frame).keys())
-        if must_be_known and not is_known.all():
-            unknown = [column[is_known.argmin()] for column in frame.columns]
-            shown = unknown[0] if len(unknown) == 1 else tuple(unknown)
-            raise ValueError(f"The model has no task with the id {shown!r}. Nothing was forgotten.")
-        if not is_known.any():
-            return self
-        outer = self.outer_rows
-        kept = outer and ~np.isin(outer[0], keys)
-        server, ledger = self.server.without(keys), self.ledger and self.ledger.without(keys)
-        # A frozen encoder is the user's own object, and was not learned from these rows.
-        if ledger and server.encoder and not server.is_frozen:
-            id_columns, features = self.layout.frames_of(ledger.whole().columns)
-            parents = self.layout.hashed(id_columns).parents() if server.encoder.parents_ else []
-            server = server.only_of(features, parents)
-        return replace(
-            self,
-            server=server,
-            store=self.store.without(keys),
-            ledger=ledger,
-            n_tasks=self.n_tasks - len(np.unique(keys[is_known])),
-            outer_rows=outer and (outer[0][kept], outer[1][kept]),
-            has_forgotten=True,
-        )
-
-    def raw_rows(self, purpose: str) -> Batch:
-        if self.ledger is None:
+    def raw_rows(self, purpose: str) -> RawRows:
+        """The rows as the user gave them, or a refusal that names the `purpose`."""
+        rows = self.store.raw_rows()
+        if rows is None:
             raise ValueError(
                 f"{purpose} needs the raw rows, but this model was saved by a release that kept "
                 "only encoded ones. Fit it again on your table."
             )
-        return self.ledger.whole()
+        return rows
 
-    def packed(self) -> State:
-        server = self.server
-        return vars(self) | {
+    # Adding rows.
+
+    def plus(self, X: Any, y: Any, *, sample_weight: Any, classes: Any, verbose: int) -> "Snapshot":
+        """The model with these rows added, as by `partial_fit`."""
+        table = self.read(X)
+        table, y = table.to_learn_from(self.family.check(y, table.keys), sample_weight)
+        announced = self._announced_with(classes)
+        if not len(y):
+            return replace(self, announced_classes=announced)
+        if announced is not None:
+            # An announced class waits for `refit`, and until then its rows teach nothing. Encoding
+            # the other labels refuses any that is unknown.
+            unannounced = y[~np.isin(y, announced)]
+            self.family.encode(unannounced, unannounced)
+
+        tasks = table.tasks()
+        rows = self.encoder.rows(
+            table, tasks, y, verbose=verbose, allow_unknown_labels=announced is not None
+        )
+        if self.encoder.table_encoder:
+            features = self.encoder.in_fitted_order(table).features
+            self.encoder.table_encoder.warn_of_new_values(features)
+        if table.clock:
+            self._warn_of_repeats(table, tasks, rows)
+        grown = replace(
+            self,
+            store=self.store.plus(table, tasks, y=y, rows=rows),
+            n_tasks=self.n_tasks + int(np.count_nonzero(~self.knows(tasks.keys))),
+            announced_classes=announced,
+        )
+        grown.warn_of_outliers(table, tasks, rows)
+        return grown
+
+    def _announced_with(self, classes: Any) -> np.ndarray | None:
+        if classes is None:
+            return self.announced_classes
+        classes = self.family.check(classes, classes)
+        self.family.encode(classes, classes, certifying=True)  # refuses labels of another type
+        earlier = classes if self.announced_classes is None else self.announced_classes
+        return np.union1d(classes, earlier)
+
+    def _warn_of_repeats(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
+        is_repeat = self.store.repeats(tasks.keys, rows)
+        if is_repeat.any():
+            first = table.numbers[tasks.order][is_repeat].min()
+            warn(
+                f"{is_repeat.sum():,} of these rows, such as row {first}, equal a stored row of "
+                "their task, in time and target too. They count again. If a batch was sent twice, "
+                "forget those tasks and send their rows once."
+            )
+
+    def warn_of_outliers(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
+        """Warn of targets that will not be learned as they are. The table's `rows` are stored."""
+        if not any(is_doubted.any() for is_doubted, _ in self.family.doubts(rows)):
+            return
+        # A target that recurs in its task is no outlier, so the task's earlier rows count too.
+        stored = self.prior.learner.settings.in_unit_weights(self.store.of(tasks.keys))
+        new_rows = runs(stored.starts + stored.sizes - rows.sizes, rows.sizes)
+        numbers_in_table = np.full(len(stored.y), -1)
+        numbers_in_table[new_rows] = table.numbers[tasks.order]
+        warn_of_targets(
+            self.family,
+            stored,
+            lambda row: f"row {numbers_in_table[row]} of the table",
+            among=numbers_in_table >= 0,
+        )
+
+    # Forgetting tasks.
+
+    def without(self, ids: Any, *, must_be_known: bool = True) -> "Snapshot":
+        """The model without these tasks, as by `forget`."""
+        id_columns = self.layout.id_frame(ids)
+        keys = self.layout.hashed(id_columns).keys()
+        is_known = self.knows(keys)
+        if must_be_known and not is_known.all():
+            parts = [column[is_known.argmin()] for column in id_columns.columns]
+            shown = parts[0] if len(parts) == 1 else tuple(parts)
+            raise ValueError(f"The model has no task with the id {shown!r}. Nothing was forgotten.")
+        if not is_known.any():
+            return self
+
+        store = self.store.without(keys)
+        outer_rows = self.outer_rows
+        if outer_rows is not None:
+            outer_keys, outer_hashes = outer_rows
+            stays = ~np.isin(outer_keys, keys)
+            outer_rows = outer_keys[stays], outer_hashes[stays]
+        return replace(
+            self,
+            encoder=self._encoder_for(store).without_tasks(keys),
+            store=store,
+            n_tasks=self.n_tasks - len(np.unique(keys[is_known])),
+            outer_rows=outer_rows,
+            has_forgotten=True,
+            states=TaskStates(),  # a forgotten task may come back with as many rows as it had
+        )
+
+    def _encoder_for(self, remaining: RowStore) -> RowEncoder:
+        """The encoder, without the categories that no remaining row has."""
+        full_encoder = self.encoder.full_encoder
+        # A frozen encoder is the user's own object, and was not learned from these rows.
+        if full_encoder is None or self.encoder.is_frozen:
+            return self.encoder
+        if not (full_encoder.categories_ or full_encoder.parents_):
+            return self.encoder
+        rows = remaining.raw_rows()
+        assert rows is not None  # a full encoder was always saved along with the raw rows
+        id_columns, features = self.layout.frames_of(rows.columns)
+        parents = self.layout.hashed(id_columns).parents() if full_encoder.parents_ else []
+        return self.encoder.with_categories_of(features, parents)
+
+    # Saving.
+
+    def to_state(self) -> State:
+        return {
+            "owner": self.owner,
             "layout": vars(self.layout),
-            "server": (server.estimator, server.encoder, server.keys, server.folds),
-            "store": self.store.packed(),
-            "ledger": self.ledger and self.ledger.packed(),
+            "encoder": {
+                "estimator": self.encoder.estimator,
+                "full_encoder": self.encoder.full_encoder,
+                "training_keys": self.encoder.training_keys,
+                "training_folds": self.encoder.training_folds,
+            },
+            "store": self.store.to_state(),
+            "n_tasks": self.n_tasks,
+            "certificate": self.certificate,
             "coverage": RECORDS.to_plain(self.coverage),
             "counts": RECORDS.to_plain(self.counts),
-            "outside": self.outside._asdict(),
+            "surroundings": self.surroundings._asdict(),
+            "outer_rows": self.outer_rows,
+            "has_forgotten": self.has_forgotten,
+            "announced_classes": self.announced_classes,
         }
 
     @classmethod
-    def unpacked(cls, state: State) -> "Snapshot":
-        readers: dict[str, Any] = {
-            "layout": lambda fields: Layout(**fields),
-            "server": lambda parts: Server(*parts),
-            "store": RowStore.unpacked,
-            "ledger": lambda batches: batches and Ledger.unpacked(batches),
-            "outside": lambda fields: Surroundings(**fields),
+    def from_state(cls, state: State) -> "Snapshot":
+        fields: dict[str, Any] = RECORDS.from_state(state) | {
+            "layout": Layout(**state["layout"]),
+            "encoder": RowEncoder(**state["encoder"]),
+            "store": RowStore.from_state(state["store"]),
+            "surroundings": Surroundings(**state["surroundings"]),
         }
-        return cls(
-            **{name: readers.get(name, RECORDS.from_plain)(value) for name, value in state.items()}
-        )
+        return cls(**fields)

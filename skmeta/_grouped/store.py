@@ -1,133 +1,271 @@
-"""The rows of every task, found by key, with no object for each task.
+"""The one store of a grouped model's rows, found by the key of their task.
 
-They lie in segments that never change, each sorted by key. New rows make a new segment, and
-segments of like size merge. So there are few of them, and adding a row seldom copies many.
+Each row is held twice: encoded, for adapting, and raw as the user gave it, for `refit`. The rows
+lie in a few *segments*, each sorted by key and never changed, so there is no object for each task,
+and a call that fails leaves nothing half done. New rows make a new segment, and the last two
+segments merge while they are of like size. So a row is copied only a logarithmic number of times.
 """
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from skmeta._data.rows import Rows
+from skmeta._grouped.cells import distinct
+from skmeta._grouped.table import Table, TaskRuns
 from skmeta._learners.settings import hash_examples
 from skmeta._runtime.hashing import mix, runs
+from skmeta._saving.records import State
+
+_SAMPLE_SIZE = 1000  # cells that tell whether a column repeats its values
+
+
+class RawRows(NamedTuple):
+    """Rows as the user gave them."""
+
+    arrival: np.ndarray  # it rises in the order in which the rows came
+    y: np.ndarray
+    weights: np.ndarray | None
+    columns: list[np.ndarray]  # those of `Layout.places`
+
+    def take(self, rows: np.ndarray) -> "RawRows":
+        return RawRows(
+            arrival=self.arrival[rows],
+            y=self.y[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            columns=[column[rows] for column in self.columns],
+        )
 
 
 class Segment(NamedTuple):
-    """Tasks as the meta-learner gets them, by rising keys. Times are 0 if there are none."""
+    """Tasks in the order of their rising `keys`.
 
-    keys: np.ndarray
-    rows: Rows
+    A task has the same run of places in `rows` and in `raw`, though not always in the same order.
+    """
+
+    keys: np.ndarray  # one for each task
+    rows: Rows  # their `time` is 0 if the table has no times
+    raw: RawRows | None  # None in a model that was saved without its raw rows
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the rows of each key start, and how many there are."""
         if not len(self.keys):
             return np.zeros(len(keys), dtype=int), np.zeros(len(keys), dtype=int)
-        tasks = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return self.rows.starts[tasks], self.rows.sizes[tasks] * (self.keys[tasks] == keys)
+        nearest = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        sizes = np.where(self.keys[nearest] == keys, self.rows.sizes[nearest], 0)
+        return self.rows.starts[nearest], sizes
 
+    def rows_of(self, keys: np.ndarray) -> Rows:
+        starts, sizes = self.find(keys)
+        return self.rows.take(runs(starts, sizes), sizes)
 
-def _gathered(segments: Sequence[Segment], keys: np.ndarray) -> Rows:
-    found = [(each.rows, *each.find(keys)) for each in segments]
-    parts = [rows.take(runs(starts, sizes), sizes) for rows, starts, sizes in found]
-    order = np.argsort(np.concatenate([part.owners for part in parts]), kind="stable")
-    return Rows.followed_by(*parts).take(order, np.sum([part.sizes for part in parts], axis=0))
+    def without(self, keys: np.ndarray) -> "Segment":
+        stays = ~np.isin(self.keys, keys)
+        if stays.all():
+            return self
+        raw = self.raw and self.raw.take(self.rows.places(stays))
+        return Segment(self.keys[stays], self.rows.select(stays), raw)
 
-
-def _joined(segments: Sequence[Segment]) -> Segment:
-    keys = np.union1d(segments[0].keys, segments[1].keys)
-    return Segment(keys, _gathered(segments, keys))
-
-
-def merged_by_size(parts: list[Any], size: Callable, join: Callable) -> tuple[Any, ...]:
-    while len(parts) > 1 and 2 * size(parts[-1]) > size(parts[-2]):
-        parts[-2:] = [join(parts[-2:])]
-    return tuple(parts)
+    def merged_with(self, later: "Segment") -> "Segment":
+        """One segment with the rows of both. Within a task, those of `later` come last."""
+        key_of_row = np.concatenate([part.keys.repeat(part.rows.sizes) for part in (self, later)])
+        order = np.argsort(key_of_row, kind="stable")
+        keys, sizes = np.unique(key_of_row, return_counts=True)
+        rows = self.rows.followed_by(later.rows).take(order, sizes)
+        if self.raw is None or later.raw is None:
+            return Segment(keys, rows, raw=None)
+        return Segment(keys, rows, raw=_concatenated([self.raw, later.raw]).take(order))
 
 
 @dataclass(frozen=True, eq=False)
 class RowStore:
-    segments: tuple[Segment, ...]
+    """All rows of a grouped model. A change gives a new store, which shares most segments."""
 
-    def plus(self, segment: Segment) -> "RowStore":
-        return RowStore(merged_by_size([*self.segments, segment], lambda s: len(s.rows.y), _joined))
+    segments: tuple[Segment, ...] = ()  # the oldest first
+    n_arrived: int = 0  # the rows that have ever been added, forgotten ones included
+
+    def plus(self, table: Table, tasks: TaskRuns, *, y: np.ndarray, rows: Rows) -> "RowStore":
+        """With a table's rows added. `y` are the user's targets, and `rows` the encoded table."""
+        assert table.whole is not None
+        raw = RawRows(
+            arrival=self.n_arrived + tasks.order,
+            y=y[tasks.order],
+            weights=rows.weight,
+            columns=table.whole.take(table.numbers[tasks.order]).columns,
+        )
+        segments = [*self.segments, Segment(tasks.keys, rows, raw)]
+        while len(segments) > 1 and 2 * len(segments[-1].rows.y) > len(segments[-2].rows.y):
+            segments[-2:] = [segments[-2].merged_with(segments[-1])]
+        return RowStore(tuple(segments), self.n_arrived + len(y))
 
     def without(self, keys: np.ndarray) -> "RowStore":
-        marks = [~np.isin(segment.keys, keys) for segment in self.segments]
-        pairs = zip(self.segments, marks, strict=True)
-        return RowStore(
-            tuple(s if m.all() else Segment(s.keys[m], s.rows.select(m)) for s, m in pairs)
-        )
+        return RowStore(tuple(segment.without(keys) for segment in self.segments), self.n_arrived)
 
     def counts(self, keys: np.ndarray) -> np.ndarray:
+        """How many rows the task of each key has."""
         return np.sum([segment.find(keys)[1] for segment in self.segments], axis=0)
 
     def of(self, keys: np.ndarray) -> Rows:
-        return _gathered(self.segments, keys)
+        """The encoded rows of these tasks, in this order. An unknown task has none."""
+        parts = [segment.rows_of(keys) for segment in self.segments]
+        task_of_row = np.concatenate([part.owners for part in parts])
+        sizes = np.sum([part.sizes for part in parts], axis=0)
+        return Rows.followed_by(*parts).take(np.argsort(task_of_row, kind="stable"), sizes)
 
-    def warn_of_repeats(self, keys: np.ndarray, new: Rows, numbers: np.ndarray) -> None:
-        """Of `new` rows, now stored, that equal an earlier one of their task, time and all."""
-        times, n_found = cast(np.ndarray, new.time), np.zeros(len(new.y), dtype=int)
+    def raw_rows(self) -> RawRows | None:
+        """All raw rows in the order in which they came, or None if the store lacks some."""
+        parts = [segment.raw for segment in self.segments if segment.raw is not None]
+        if len(parts) < len(self.segments):
+            return None
+        whole = parts[0] if len(parts) == 1 else _concatenated(parts)
+        return whole.take(np.argsort(whole.arrival))
+
+    def repeats(self, keys: np.ndarray, new: Rows) -> np.ndarray:
+        """Mark the `new` rows that equal a stored row of their task, time and all."""
+        is_repeat = np.zeros(len(new.y), dtype=bool)
+        identities = _identities(new)
         for segment in self.segments:
-            starts, sizes = segment.find(keys)
-            if len(keys) == 1:  # a huge task must not be copied for one row
-                span = slice(starts[0], starts[0] + sizes[0])
-                near = starts[0] + np.flatnonzero(
-                    np.isin(cast(np.ndarray, segment.rows.time)[span], times)
-                )
-                old = segment.rows.take(near, np.array([len(near)]))
+            if len(keys) == 1:  # a huge task must not be copied for the sake of one row
+                old = _rows_at_times(segment, keys, times=cast(np.ndarray, new.time))
             else:
-                old = _gathered([segment], keys)
+                old = segment.rows_of(keys)
             if len(old.y):
-                n_found += _n_among(_identities(new), _identities(old))
-        if (is_repeat := n_found > _n_among(own := _identities(new), own)).any():
-            warnings.warn(
-                f"{is_repeat.sum():,} of these rows, such as row {numbers[is_repeat].min()}, equal "
-                "a stored row of their task, in time and target too. They count again. If a batch "
-                "was sent twice, forget those tasks and send their rows once.",
-                stacklevel=6,
-            )
+                is_repeat |= np.isin(identities, _identities(old))
+        return is_repeat
 
-    def packed(self) -> list[tuple]:
-        """As plain arrays, with each column in the smallest type that holds it exactly."""
-        return [
-            (
-                keys.repeat(r.sizes),
-                _smallest(r.time),
-                r.X.shape,
-                [*map(_smallest, r.X.reshape(len(r.y), math.prod(r.X.shape[1:])).T)],
-                r.y,
-                r.weight,
-                r.offset,
-            )
-            for keys, r in self.segments
-        ]
+    def to_state(self) -> State:
+        segments = [_segment_to_state(segment) for segment in self.segments]
+        return {"segments": segments, "n_arrived": self.n_arrived}
 
     @classmethod
-    def unpacked(cls, saved: list[tuple]) -> "RowStore":
-        segments = []
-        for keys, times, shape, columns, y, weight, offset in saved:
-            keys, sizes = np.unique(keys, return_counts=True)
-            X = np.stack(columns, 1, dtype=float).reshape(shape)
-            segments.append(Segment(keys, Rows(X, y, sizes, weight, offset, times.astype(float))))
-        return cls(tuple(segments))
+    def from_state(cls, state: State) -> "RowStore":
+        return cls(tuple(map(_segment_from_state, state["segments"])), state["n_arrived"])
+
+
+def _rows_at_times(segment: Segment, key: np.ndarray, times: np.ndarray) -> Rows:
+    """The rows of one task that have one of these times."""
+    [start], [size] = segment.find(key)
+    stored_times = cast(np.ndarray, segment.rows.time)[start : start + size]
+    matching = start + np.flatnonzero(np.isin(stored_times, times))
+    return segment.rows.take(matching, np.array([len(matching)]))
 
 
 def _identities(rows: Rows) -> np.ndarray:
+    """A hash of each row's task, time, features and target."""
     times = cast(np.ndarray, rows.time).view(np.uint64)
     return mix(mix(hash_examples(rows) + rows.owners.astype(np.uint64)) + times)
 
 
-def _n_among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-    others = np.sort(others)
-    return np.searchsorted(others, values, "right") - np.searchsorted(others, values)
+# Joining raw rows that came in different calls.
 
 
-def _smallest(values: Any) -> np.ndarray:
-    with np.errstate(invalid="ignore", over="ignore"):
-        copies = (values.astype(dtype) for dtype in (np.int8, np.float32, np.float64))
-        return next(copy for copy in copies if (copy == values).all())
+def _concatenated(parts: Sequence[RawRows]) -> RawRows:
+    weights = None
+    if any(part.weights is not None for part in parts):
+        weights = np.concatenate(
+            [np.ones(len(part.y)) if part.weights is None else part.weights for part in parts]
+        )
+    pieces_of_columns = zip(*(part.columns for part in parts), strict=True)
+    return RawRows(
+        arrival=np.concatenate([part.arrival for part in parts]),
+        y=np.concatenate([part.y for part in parts]),
+        weights=weights,
+        columns=[_one_column(pieces) for pieces in pieces_of_columns],
+    )
+
+
+def _one_column(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    """The pieces in the type of the first, if that loses nothing, and else as objects.
+
+    The cells of a single row arrive as objects. They must not turn a column of numbers to objects.
+    """
+    dtype = pieces[0].dtype
+    if dtype.kind in "biufmM" and all(_fits_in(piece, dtype) for piece in pieces):
+        return np.concatenate([piece.astype(dtype, copy=False) for piece in pieces])
+    return np.concatenate([_as_objects(piece) for piece in pieces])
+
+
+def _fits_in(values: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether the values can be converted to `dtype` with no loss."""
+    if values.dtype == dtype or dtype.kind in "mM":
+        return values.dtype == dtype
+    try:
+        with np.errstate(invalid="ignore"):
+            is_same = values.astype(dtype) == values
+        is_nan = values != values
+        return bool((is_same | is_nan if dtype.kind == "f" else is_same).all())
+    except (ValueError, TypeError, OverflowError):  # such as text, or pandas' missing value
+        return False
+
+
+def _as_objects(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "mM":  # numpy would turn nanoseconds into integers
+        values = values.astype(f"{values.dtype.char}8[us]")
+    return values.astype(object)
+
+
+# Saving. Each column is written in as few bytes as hold it exactly.
+
+
+def _segment_to_state(segment: Segment) -> State:
+    rows, raw = segment.rows, segment.raw
+    flat_features = rows.X.reshape(len(rows.y), math.prod(rows.X.shape[1:]))
+    raw_state = None
+    if raw is not None:
+        raw_state = raw._asdict() | {
+            "arrival": raw.arrival.astype(np.min_scalar_type(raw.arrival.max(initial=0))),
+            "columns": [_as_values_and_codes(column) for column in raw.columns],
+        }
+    return {
+        "keys": segment.keys,
+        "sizes": rows.sizes,
+        "shape": rows.X.shape,
+        "features": [_in_smallest_type(column) for column in flat_features.T],
+        "y": rows.y,
+        "time": _in_smallest_type(cast(np.ndarray, rows.time)),
+        "weight": rows.weight,
+        "offset": rows.offset,
+        "raw": raw_state,
+    }
+
+
+def _segment_from_state(state: State) -> Segment:
+    rows = Rows(
+        X=np.stack(state["features"], axis=1, dtype=float).reshape(state["shape"]),
+        y=state["y"],
+        sizes=state["sizes"],
+        time=state["time"].astype(float),
+        weight=state["weight"],
+        offset=state["offset"],
+    )
+    if state["raw"] is None:
+        return Segment(state["keys"], rows, raw=None)
+    raw = RawRows(**state["raw"])
+    columns = [values[codes] for values, codes in state["raw"]["columns"]]
+    return Segment(
+        state["keys"], rows, raw._replace(arrival=raw.arrival.astype(int), columns=columns)
+    )
+
+
+def _in_smallest_type(values: np.ndarray) -> np.ndarray:
+    for dtype in (np.int8, np.float32):
+        with np.errstate(invalid="ignore", over="ignore"):
+            smaller = values.astype(dtype)
+        if (smaller == values).all():
+            return smaller
+    return np.ascontiguousarray(values)
+
+
+def _as_values_and_codes(column: np.ndarray) -> tuple[np.ndarray, Any]:
+    """A pair with ``values[codes] == column``. If values repeat much, each stands there once."""
+    sample = column[:_SAMPLE_SIZE].tolist()
+    if 2 * len(set(map(repr, sample))) < len(sample):
+        with suppress(ValueError):  # cells that hold several values cannot be told apart so
+            _, codes = distinct(column, None)
+            _, first_rows = np.unique(codes, return_index=True)
+            return column[first_rows], codes.astype(np.min_scalar_type(len(first_rows)))
+    return column, slice(None)

@@ -65,10 +65,6 @@ class Table(NamedTuple):
             keep = keep & (self.offsets > _NO_EXPOSURE)
         return (table, y) if keep.all() else (table.take(np.flatnonzero(keep)), y[keep])
 
-    def extras(self) -> dict[str, Any]:
-        """The fields of `Rows` that it has, besides features and targets."""
-        return {"time": self.times, "offset": self.offsets, "weight": self.weights}
-
     def own_features(self) -> Any:
         """In the kind of table that the user gave."""
         if not self.feature_places:

@@ -58,7 +58,7 @@ def task_effects(model: Snapshot, ids: Frame, known: Table) -> dict[str, np.ndar
 
 def _numbers(model: Snapshot, place: int, values: np.ndarray) -> np.ndarray | None:
     """With the mean for a missing value. None if the column holds no numbers."""
-    encoder, name = model.server.own_encoder, model.layout.names[model.layout.features[place]]
+    encoder, name = model.encoder.table_encoder, model.layout.names[model.layout.features[place]]
     read = encoder and [encoder.names_[each] for each in encoder.numeric_]
     if not (name in (read or ()) if encoder else values.dtype.kind in "biuf"):
         return None
@@ -132,13 +132,13 @@ def _encoded(model: Snapshot, table: Table, contrast: _Contrast | None, value: A
         columns[contrast.place] = changed
     features = table.features._replace(columns=columns)
     X = model.layout.features_as_table(features) if columns else None
-    return model.server.encoded(
+    return model.encoder.features(
         table._replace(X=X, features=features, feature_places=list(range(len(columns))))
     )
 
 
 def _of_tasks(model: Snapshot, table: Table, contrasts: list[_Contrast]) -> dict[str, np.ndarray]:
-    meta, family, keys = model.server.meta, model.family, table.keys[::_N_REFERENCES]
+    prior, family, keys = model.prior, model.family, table.keys[::_N_REFERENCES]
     changes = [
         (None, None),
         *((each, value) for each in contrasts for value in (each.low, each.high)),
@@ -154,14 +154,18 @@ def _of_tasks(model: Snapshot, table: Table, contrasts: list[_Contrast]) -> dict
         )
 
     def means(support: Rows, part: np.ndarray) -> np.ndarray:
-        outputs = meta._learner.query_outputs(support, as_rows(part), meta._runtime(support))
+        outputs = prior.query_outputs(support, as_rows(part), model.placement)
         return family.on_link_scale(outputs).reshape(-1, *part.shape[:3]).mean(3)
 
     own, shared = means(support, X), means(support.first(0), X[:, :1])
-    suffixes = [f"_{label}" for label in meta.classes_] if len(own) > 1 else [""]
+    suffixes = (
+        [f"_{label}" for label in family.decode(np.arange(len(own)))] if len(own) > 1 else [""]
+    )
     found = {f"level{end}": own[i, :, 0] - shared[i, :, 0] for i, end in enumerate(suffixes)}
-    stds = meta._learner.level_stds(
-        _never_empty(support, as_rows(X[:, 0])), as_rows(X[:, 0]), meta._runtime(support)
+    stds = prior.learner.level_stds(
+        _never_empty(support, as_rows(X[:, 0])),
+        as_rows(X[:, 0]),
+        prior.runtime(model.placement, support),
     )
     found["level_std"] = family.link_unit * stds
     for index, contrast in enumerate(contrasts):

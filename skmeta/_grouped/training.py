@@ -1,4 +1,8 @@
-"""Fitting the encoder and the meta-learner, or a user's pipeline, on some tasks of a table."""
+"""Training a grouped model's `estimator_`: first the encoder, and then the prior behind it.
+
+`Split` says which tasks are held out and which train. `train_estimator` fits a copy of the user's
+`estimator` on the rows of the latter alone, so that certificates cover the preprocessing too.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,114 +14,202 @@ from sklearn.pipeline import Pipeline
 from skmeta._compose.callers import Front, Surroundings
 from skmeta._compose.walk import walk
 from skmeta._data import splits
-from skmeta._data.forms import part_of_table
-from skmeta._estimators.meta import BaseMetaLearner, OneTable
+from skmeta._estimators.meta import BaseMetaLearner, family_kind_of, fit_on_table
 from skmeta._grouped.effects import N_FOLDS
 from skmeta._grouped.encoder import Context, TableEncoder, Training
-from skmeta._grouped.serving import Server, raw_of
+from skmeta._grouped.row_encoder import RowEncoder, raw_cells_of
 from skmeta._grouped.table import Layout, Table, TaskRuns
-from skmeta._network.encoding import each_row_once
+from skmeta._prior.training import TrainingTable
 from skmeta._runtime.hashing import owners, positions
 from skmeta._runtime.seeds import Stream, derive, root_seed
 
-# More would hardly change the prior or its certificate.
-_MOST_ROWS, _MOST_HELD_OUT = 400_000, 5_000
-_ROWS_OF_A_TASK = 64  # that it keeps at least
-_ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 50, 0.125
+# More rows would hardly change the prior, and more held-out tasks hardly its certificate.
+_MOST_ROWS = 400_000
+_MOST_HELD_OUT = 5_000
+_FEWEST_ROWS_OF_A_TASK = 64  # a large task is never thinned below this; tasks are left out instead
+# A held-out task is served too, by a prior that has not learned from it. So by default no more are
+# held out than this many, or this share if that is more.
+_ENOUGH_HELD_OUT = 50
+_SHARE_HELD_OUT = 0.125
 
 
 class Split(NamedTuple):
-    """Tasks to certify on, and tasks to train on with their folds. Both in order of appearance."""
+    """Indices among a table's `TaskRuns`, each in the order in which the tasks first appear."""
 
     held_out: np.ndarray
     training: np.ndarray
-    folds: np.ndarray
+    folds: np.ndarray  # of the training tasks, for cross-fitting the encoder
 
     @classmethod
-    def of(cls, tasks: TaskRuns, known: np.ndarray, holdout: Any, seed: int) -> "Split":
-        """As a list of the same tasks is split. No task that is `known` is held out."""
-        order, ranks = tasks.by_first_row(), splits.task_ranks(n_tasks := len(known), seed)
-        count = splits.n_held_out(holdout, n_tasks)
-        if holdout == "auto":  # here the held-out tasks are also served, by a weaker prior
-            count = min(count, max(_ENOUGH_HELD_OUT, int(_LEAST_HELD_OUT * n_tasks)))
-        count, by_rank = min(count, _MOST_HELD_OUT), np.argsort(ranks)
-        costs = np.cumsum(np.minimum(tasks.sizes[order[by_rank[count:]]], _ROWS_OF_A_TASK))
-        training = np.sort(by_rank[count:][costs <= _MOST_ROWS])
-        held_out = np.sort(by_rank[~known[order[by_rank]]][:count])
-        return cls(order[held_out], order[training], (ranks[training] - count) % N_FOLDS)
+    def of(
+        cls, tasks: TaskRuns, is_known: np.ndarray, *, holdout: float | str, seed: int
+    ) -> "Split":
+        """Split as a list of these tasks is split, but hold out none that a frozen prior knows."""
+        n_tasks = len(is_known)
+        n_held_out = splits.n_held_out(holdout, n_tasks)
+        if holdout == "auto":
+            n_held_out = min(n_held_out, max(_ENOUGH_HELD_OUT, int(_SHARE_HELD_OUT * n_tasks)))
+        n_held_out = min(n_held_out, _MOST_HELD_OUT)
 
-    def training_rows(self, tasks: TaskRuns) -> tuple[np.ndarray, np.ndarray]:
-        """Their places in the table, and the tasks' sizes. Very large tasks are thinned evenly."""
-        sizes, most = tasks.sizes[self.training], _MOST_ROWS
-        while np.minimum(sizes, most).sum() > _MOST_ROWS:
-            most = max(most * 9 // 10, _ROWS_OF_A_TASK)
-        kept = np.minimum(sizes, most)
-        task = owners(kept)
-        places = positions(kept).astype(int) * sizes[task] // kept[task]
-        return tasks.order[tasks.starts[self.training][task] + places], kept
+        # From here on a task is numbered by its first appearance, which does not depend on its id.
+        appearing = tasks.by_first_row()
+        ranks = splits.task_ranks(n_tasks, seed)
+        shuffled = np.argsort(ranks)
+        held_out = np.sort(shuffled[~is_known[appearing[shuffled]]][:n_held_out])
+        others = shuffled[n_held_out:]
+        fewest_rows = np.minimum(tasks.sizes[appearing[others]], _FEWEST_ROWS_OF_A_TASK)
+        training = np.sort(others[np.cumsum(fewest_rows) <= _MOST_ROWS])
+        folds = (ranks[training] - n_held_out) % N_FOLDS
+        return cls(held_out=appearing[held_out], training=appearing[training], folds=folds)
 
 
-def fit_server(
-    estimator: Any,
-    params: dict[str, Any],
-    pooled_estimator: Any,
-    layout: Layout,
-    table: Table,
-    y: np.ndarray,
-    all_targets: np.ndarray,
-    split: Split,
-    outside: Surroundings,
-) -> Server:
-    """Fit a copy of `estimator`, with `params` set on its meta-learner."""
-    pipeline, tasks = clone(estimator), table.tasks()
-    if isinstance(pipeline, BaseMetaLearner):
-        steps = [("encoder", TableEncoder())] if pipeline.preprocessor is None else []
-        pipeline = Pipeline([*steps, ("meta", pipeline)])
-    meta = walk(pipeline)[0].model.set_params(holdout=0, **params)
-    meta._validate_params()
-    (rows, sizes), seed = split.training_rows(tasks), root_seed(meta.random_state)
-    table, y, server = table.take(rows), y[rows], Server(pipeline)
-    if isinstance(encoder := pipeline[0], TableEncoder):
-        context = Context(split.folds.repeat(sizes), table.hashed.parents())
-        training = _per_exposure(table, y, meta._family_kind.are_numbers, owners(sizes))
-        encoder.learn(table.features, layout.has_names, layout.categorical, context, training)
-        if pooled_estimator is not None:
-            own_seed = derive(seed, Stream.PREPROCESSOR)
-            encoder.learn_pooled(pooled_estimator, table.features, context, training, own_seed)
-        X, ready = None, encoder.encode(table.features, context)
-        pipeline.steps[0] = "encoder", encoder.to_share(table.features, context, training.tasks)
-        by_key = np.argsort(keys := tasks.keys[split.training])
-        server = Server(pipeline, encoder, keys[by_key], split.folds[by_key].astype(np.int8))
-    else:
-        X = table.own_features()
-        ready = _through_steps(pipeline, X, y)
-    steps = walk(pipeline)[0].steps
-    own = (Front(steps, X, True),) if steps else ()
-    extras = table.extras() | ({} if table.clock else {"time": None})
-    given = OneTable(extras | {"sizes": sizes}, all_targets, X is None)
-    with each_row_once():
-        meta._fit(
-            {None: part_of_table(ready, y, table.numbers)},
-            np.zeros(len(sizes), dtype=bool),
-            seed,
-            outside._replace(fronts=(*outside.fronts, *own)),
-            raw_of(steps, table),
-            given,
+class TrainingRowsOfTable(NamedTuple):
+    """The rows to train on, one task after another."""
+
+    layout: Layout
+    table: Table
+    y: np.ndarray
+    sizes: np.ndarray  # by task, as are the next two
+    keys: np.ndarray
+    folds: np.ndarray
+    all_targets: np.ndarray  # as `Family.one_of_each` gives them, held-out tasks included
+
+    @classmethod
+    def of(
+        cls, layout: Layout, table: Table, y: np.ndarray, *, split: Split, all_targets: np.ndarray
+    ) -> "TrainingRowsOfTable":
+        """Take the training tasks' rows. If they are too many, the largest tasks are thinned."""
+        tasks = table.tasks()
+        full_sizes = tasks.sizes[split.training]
+        largest = _MOST_ROWS
+        while np.minimum(full_sizes, largest).sum() > _MOST_ROWS:
+            largest = max(largest * 9 // 10, _FEWEST_ROWS_OF_A_TASK)
+        sizes = np.minimum(full_sizes, largest)
+
+        # A thinned task keeps evenly spaced rows, so that they still span its whole time.
+        task_of_row = owners(sizes)
+        within_task = positions(sizes).astype(int) * full_sizes[task_of_row] // sizes[task_of_row]
+        rows = tasks.order[tasks.starts[split.training][task_of_row] + within_task]
+        return cls(
+            layout=layout,
+            table=table.take(rows),
+            y=y[rows],
+            sizes=sizes,
+            keys=tasks.keys[split.training],
+            folds=split.folds,
+            all_targets=all_targets,
         )
-    return server
 
 
-def _per_exposure(table: Table, y: np.ndarray, are_numbers: bool, tasks: np.ndarray) -> Training:
+def train_estimator(
+    estimator: Any,
+    rows: TrainingRowsOfTable,
+    *,
+    meta_params: dict[str, Any],
+    pooled_estimator: Any,
+    surroundings: Surroundings,
+) -> RowEncoder:
+    """Fit a copy of `estimator`, with `meta_params` set on its meta-learner."""
+    pipeline = _as_pipeline(clone(estimator))
+    meta = walk(pipeline)[0].model.set_params(holdout=0, **meta_params)
+    seed = root_seed(meta.random_state)
+    table = rows.table
+
+    has_own_encoder = isinstance(pipeline[0], TableEncoder)
+    if has_own_encoder:
+        users_features = None
+        encoder, X = _fit_own_encoder(
+            pipeline,
+            rows,
+            are_numbers=family_kind_of(meta).are_numbers,
+            pooled_estimator=pooled_estimator,
+            seed=derive(seed, Stream.PREPROCESSOR),
+        )
+    else:
+        users_features = table.own_features()
+        encoder = RowEncoder(pipeline)
+        X = _fit_users_steps(pipeline, users_features, rows.y)
+
+    # The pipeline's own `fit` is not running, so the meta-learner must be told of its steps.
+    steps = walk(pipeline)[0].steps
+    if steps:
+        own_front = Front(steps, users_features, is_direct=True)
+        surroundings = surroundings._replace(fronts=(*surroundings.fronts, own_front))
+    training_table = TrainingTable(
+        X=X,
+        y=rows.y,
+        row_numbers=table.numbers,
+        sizes=rows.sizes,
+        time=table.times if table.clock else None,
+        offset=table.offsets,
+        weight=table.weights,
+        all_targets=rows.all_targets,
+        raw_cells=raw_cells_of(steps, table),
+        is_encoded=has_own_encoder,
+    )
+    fit_on_table(meta, training_table, seed=seed, surroundings=surroundings)
+    return encoder
+
+
+def _as_pipeline(estimator: Any) -> Pipeline:
+    """A bare meta-learner gets a `TableEncoder` in front, unless it has a `preprocessor`."""
+    if not isinstance(estimator, BaseMetaLearner):
+        return estimator
+    steps = [("encoder", TableEncoder())] if estimator.preprocessor is None else []
+    return Pipeline([*steps, ("meta", estimator)])
+
+
+def _fit_own_encoder(
+    pipeline: Pipeline,
+    rows: TrainingRowsOfTable,
+    *,
+    are_numbers: bool,
+    pooled_estimator: Any,
+    seed: int,
+) -> tuple[RowEncoder, np.ndarray]:
+    """Fit the pipeline's `TableEncoder`, and leave a copy there that may be shared.
+
+    Also return the encoded training rows.
+    """
+    full_encoder = pipeline[0]
+    features = rows.table.features
+    context = Context(folds=rows.folds.repeat(rows.sizes), parents=rows.table.hashed.parents())
+    targets = _targets_per_exposure(rows, are_numbers=are_numbers)
+    full_encoder.learn(features, rows.layout.has_names, rows.layout.categorical, context, targets)
+    if pooled_estimator is not None:
+        full_encoder.learn_pooled(pooled_estimator, features, context, targets, seed)
+    pipeline.steps[0] = "encoder", full_encoder.to_share(features, context, targets.tasks)
+
+    by_key = np.argsort(rows.keys)
+    encoder = RowEncoder(
+        pipeline,
+        full_encoder=full_encoder,
+        training_keys=rows.keys[by_key],
+        training_folds=rows.folds[by_key].astype(np.int8),
+    )
+    return encoder, full_encoder.encode(features, context)
+
+
+def _targets_per_exposure(rows: TrainingRowsOfTable, *, are_numbers: bool) -> Training:
+    """What the encoder learns from. A row with an exposure becomes a rate, weighted by it."""
+    table = rows.table
+    task_of_row = owners(rows.sizes)
     if table.offsets is None:
-        return Training(y, are_numbers, tasks, table.weights)
+        return Training(rows.y, are_numbers, tasks=task_of_row, weights=table.weights)
     exposures = np.exp(table.offsets)
     weights = exposures if table.weights is None else exposures * table.weights
-    return Training(y / exposures, True, tasks, weights / weights.mean())
+    return Training(
+        rows.y / exposures, are_numbers, tasks=task_of_row, weights=weights / weights.mean()
+    )
 
 
-def _through_steps(pipeline: Pipeline, X: Any, y: np.ndarray) -> Any:
-    for each in (each for each in walk(pipeline)[0].around if len(each) > 1):
+def _fit_users_steps(pipeline: Pipeline, X: Any, y: np.ndarray) -> Any:
+    """Fit the transformers of a pipeline, and of any pipeline at its end. Return their output."""
+    for nested in walk(pipeline)[0].around:
+        if len(nested) == 1:
+            continue
+        transformers = nested[:-1]
         with config_context(enable_metadata_routing=False):
-            X = (front := each[:-1]).fit_transform(X, y)
-        each.steps[:-1] = front.steps  # with `memory`, it has fitted copies
+            X = transformers.fit_transform(X, y)
+        nested.steps[:-1] = transformers.steps  # with `memory`, it has fitted copies of them
     return X

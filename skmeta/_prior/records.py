@@ -7,6 +7,7 @@ from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.thresholds import Counts, HeldOutCounts
 from skmeta._compose.stage import Stage
 from skmeta._learners.records import LEARNER_RECORDS
+from skmeta._prior.prior import Prior
 from skmeta._saving.records import Records
 
 RECORDS = Records(
@@ -16,6 +17,7 @@ RECORDS = Records(
         "certify_defaults": CertifyDefaults,
         "counts": Counts,
         "coverage": Coverage,
+        "engine": Prior,
         "held_out_counts": HeldOutCounts,
         "own_rows": OwnRows,
         "stage": Stage,

@@ -10,8 +10,9 @@ from skmeta._certificates.by_bound import under_bound
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.wording import TERM_NAMES, at_most, terms_of
 from skmeta._compose.walk import walk
-from skmeta._estimators.functions import certify, unwrap
+from skmeta._estimators.functions import certify
 from skmeta._estimators.task import BaseTaskModel
+from skmeta._estimators.unwrap import unwrap
 from skmeta._grouped.base import BaseGrouped
 from skmeta.bounds import Bound
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound
@@ -88,7 +89,7 @@ class CertificateDisplay(_TermBars):
         last = walk(estimator)[0].model
         if isinstance(last, BaseTaskModel | BaseGrouped):
             return cls.from_certificate(last.certificate_, ax=ax)
-        meta = unwrap(estimator)[1]
+        meta = unwrap(estimator).model
         found = [meta.certificate_, meta.holdout_certificate_]
         return cls({_label(c): c for c in found if c is not None}).plot(ax)
 
@@ -134,10 +135,10 @@ class BoundComparisonDisplay(_TermBars):
         ax: "Axes | None" = None,
     ) -> Self:
         """Compare `bounds` (by default all named ones) on fresh `tasks`, or the held-out ones."""
-        meta = unwrap(estimator)[1]
-        measured = meta.certificate_ if tasks is None else certify(estimator, tasks)
+        unwrapped = unwrap(estimator)
+        measured = unwrapped.model.certificate_ if tasks is None else certify(estimator, tasks)
         strategies = map(check_bound, NAMED_BOUNDS if bounds is None else bounds)
-        chosen = [meta.prior_._defaults.bound(each, each) for each in strategies]
+        chosen = [unwrapped.engine.defaults.bound(each, each) for each in strategies]
         return cls.from_certificate(measured, bounds=chosen, ax=ax)
 
     @classmethod

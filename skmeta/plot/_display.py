@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 from skmeta._compose.walk import walk
-from skmeta._estimators.functions import unwrap
 from skmeta._estimators.meta import BaseMetaLearner
+from skmeta._estimators.unwrap import unwrap
 from skmeta._grouped.base import BaseGrouped
 from skmeta._runtime.sklearn_private import check_matplotlib_support
 
@@ -48,7 +48,12 @@ class Display(ABC):
 def meta_of(estimator: Any) -> BaseMetaLearner:
     """The fitted meta-learner in a pipeline, a search or a grouped estimator."""
     model = walk(estimator)[0].model
-    return model._meta if isinstance(model, BaseGrouped) else unwrap(estimator)[1]
+    meta = unwrap(model.estimator_ if isinstance(model, BaseGrouped) else estimator).model
+    if not isinstance(meta, BaseMetaLearner):
+        raise TypeError(
+            "This needs the meta-learner itself, as its prior has no record of the fit."
+        )
+    return meta
 
 
 def grouped_of(estimator: Any) -> Any:

@@ -56,9 +56,9 @@ class TaskEffectsDisplay(Display):
         firsts = np.sort(np.unique(table.keys, return_index=True)[1])
         if not len(known := firsts[model.knows(table.keys[firsts])][:_MOST_TASKS]):
             raise ValueError("X needs rows of a task that the model knows.")
-        if model.ledger:
-            rows = model.read(model.layout.table_of(model.ledger.whole().columns))
-        found = task_effects(model, table.ids.take(known), rows if model.ledger else table)
+        stored = model.store.raw_rows()
+        typical = table if stored is None else model.read(model.layout.table_of(stored.columns))
+        found = task_effects(model, table.ids.take(known), typical)
         by_task = {
             name.removeprefix("effect_") if name != "effect_level" else name: values.tolist()
             for name, values in found.items()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
-from skmeta._estimators.prior import MetaPrior
+from skmeta._estimators.adapted import MetaPrior
 from skmeta.plot._display import Display, label_rows, meta_of
 
 if TYPE_CHECKING:
@@ -79,7 +79,8 @@ class PriorSpreadDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
         """Draw a fitted meta-learner's prior on `ax`, or on a new figure."""
-        return cls.from_prior(meta_of(estimator).prior_, ax=ax)
+        prior = estimator if isinstance(estimator, MetaPrior) else meta_of(estimator).prior_
+        return cls.from_prior(prior, ax=ax)
 
     @classmethod
     def from_prior(cls, prior: MetaPrior, *, ax: "Axes | None" = None) -> Self:

@@ -53,7 +53,7 @@ def test_the_choice_does_not_read_the_held_out_tasks(default):
         [(X, 1 - y) if p < 75 else (X, y) for (X, y), p in zip(SMALL, places, strict=True)]
     )
     assert other.certificate_.empirical_error > default.certificate_.empirical_error + 0.1
-    assert repr(other.prior_._defaults) == repr(default.prior_._defaults)
+    assert repr(other.prior_._engine.defaults) == repr(default.prior_._engine.defaults)
 
 
 def test_a_named_bound_trains_but_does_not_certify_where_it_is_no_use(default):

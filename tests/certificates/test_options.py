@@ -13,6 +13,9 @@ from sklearn.preprocessing import StandardScaler
 
 from skmeta import PACBayesClassifier, TaskWise, adapt, certify, plot
 from skmeta._certificates import limits
+from skmeta._data.rows import Rows
+from skmeta._runtime.device import CPU
+from skmeta._runtime.workers import Runtime
 from skmeta.bounds import BettingBound
 from skmeta.datasets import make_linear_tasks
 from skmeta.losses import FalseNegativeRate, Loss
@@ -156,9 +159,9 @@ def test_balancing_never_reads_the_rows_or_tasks_that_certify(tasks):
     solver = (
         PACBayesClassifier(class_weight="balanced", max_iter=1)
         .fit(X, y)
-        ._learner.solver(meta._runtime())
+        ._learner.solver(Runtime(CPU))
     )
-    rows = solver.on_device(meta._check_tasks({0: (X[:6], [0, 0, 1, 1, 1, 1])}).rows)
+    rows = solver.on_device(Rows.of([(X[:6], np.array([0, 0, 1, 1, 1, 1]))]))
     torch.testing.assert_close(rows.weights, torch.tensor([1.5, 1.5, 0.75, 0.75, 0.75, 0.75]))
     torch.testing.assert_close(
         rows.first(np.array([3])).weights[:3], torch.tensor([0.75, 0.75, 1.5])

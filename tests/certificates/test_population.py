@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pytest
 
+from skmeta._data.rows import Rows
 from skmeta.datasets import load_digits_tasks, make_linear_tasks
 from tests.helpers import DATA, quick, words
 from tests.simulated_gpu import pretend_gpu
@@ -99,7 +100,7 @@ def test_the_order_of_a_tasks_rows_changes_nothing(meta):
 def test_sorted_tasks_are_not_all_split_in_the_same_way(seed):
     tasks = sorted_by_label(make_linear_tasks(1000, 8, random_state=0))
     meta = quick(max_iter=1, random_state=seed).fit(make_linear_tasks(2, random_state=1))
-    pooled = meta._check_tasks(dict(enumerate(tasks))).rows
+    pooled = Rows.of(tasks)
     orders = meta._learner.settings.row_order(pooled).reshape(len(tasks), -1) % pooled.sizes[0]
     moving_the_prior = np.bincount(np.array(orders)[:, :4].ravel()) / 1000
     np.testing.assert_allclose(moving_the_prior, 0.5, atol=0.06)

@@ -10,6 +10,8 @@ import pytest
 from skmeta import GroupedClassifier, GroupedRegressor, plot
 from skmeta._certificates.prequential import predict_in_turn
 from skmeta._data.rows import Rows
+from skmeta._runtime.device import CPU
+from skmeta._runtime.workers import Runtime
 from tests.helpers import quick, quick_regressor, words
 
 
@@ -96,8 +98,8 @@ def test_a_list_keeps_its_order_and_other_certificates_are_refused(meta, fresh):
 
 def test_the_drawn_rows_of_a_long_task_stand_for_all_without_bias():
     """Five rows follow those that are scored in full. Quarters of them would be 2, 1, 1 and 1."""
-    learner, sizes = fitted("last")._meta._learner, np.full(1500, 6)
+    learner, sizes = fitted("last")._model.prior.learner, np.full(1500, 6)
     rows = Rows(np.zeros((9000, 1)), np.zeros(9000, dtype=int), sizes)
-    runtime = fitted("last")._meta._runtime(rows)
+    runtime = Runtime(CPU)
     turns = predict_in_turn(learner, rows, runtime, np.random.default_rng(0), False, in_full=1)
     assert np.bincount(turns.n_known, turns.shares) / 1500 == pytest.approx([1 / 6] * 6, abs=0.008)

@@ -146,7 +146,7 @@ def test_each_use_of_randomness_has_its_own_seed():
 
 def test_without_held_out_tasks_the_hyper_kl_is_paid(tasks, monkeypatch):
     monkeypatch.setattr(by_bound, "_measure", None)  # hopeless and large: nothing is measured
-    monkeypatch.setattr("skmeta._estimators.meta._MOST_IDLE_ROWS", 100)
+    monkeypatch.setattr("skmeta._prior.training._MOST_IDLE_ROWS", 100)
     meta = quick(holdout=0).fit(tasks)
     n_hyper_parameters = 2 * len(meta.prior_.mean)
     assert meta.certificate_.hyper_kl > 8 * n_hyper_parameters  # about ln(10 / 0.001) - 1/2 each

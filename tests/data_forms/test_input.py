@@ -146,7 +146,7 @@ def put(array, value, dtype=object):
     ],
 )
 def test_a_bad_task_is_named(spoil, message, monkeypatch):
-    monkeypatch.setattr("skmeta._estimators.meta.fit_prior", None)  # before any training
+    monkeypatch.setattr("skmeta._prior.training.fit_prior", None)  # before any training
     tasks = make_linear_tasks(20, 5, random_state=0)
     tasks[17] = spoil(*tasks[17])
     with pytest.raises(ValueError, match=f"(?s)[Tt]ask 17.*{message}"):

@@ -85,7 +85,7 @@ def test_a_table_is_never_an_image():
     table = X[["who"]].assign(price=rng.random(len(X)))
     for name in "ab":
         table[name] = np.char.add("v", rng.integers(50, size=len(X)).astype(str))
-    scale = grouped(learner(max_iter=1)).fit(table, y)._meta._learner.network.scaling.scale
+    scale = grouped(learner(max_iter=1)).fit(table, y)._model.prior.learner.network.scaling.scale
     assert scale[0] == pytest.approx(table["price"].std(), rel=0.1)
 
 

@@ -88,7 +88,7 @@ def test_answers_depend_neither_on_other_rows_nor_on_the_blocks(monkeypatch):
     expected = fitted().predict_proba(LIVE)
     same(fitted().predict_proba(LIVE[::-1])[::-1], expected)
     same(fitted().predict_proba(LIVE[3:4]), expected[3:4])
-    monkeypatch.setattr("skmeta._grouped.serving._NUMBERS_AT_ONCE", 200)
+    monkeypatch.setattr("skmeta._grouped.row_encoder._NUMBERS_AT_ONCE", 200)
     same(fitted().predict_proba(LIVE), expected)
     assert fitted().score(LATER, LATER_Y) > 0.9
 

@@ -78,13 +78,13 @@ def test_a_list_of_many_rows_takes_the_same_stage_and_is_exported():
 
 
 def features_of(model, who):
-    return model._model.server.encoded(model._model.read(X[X["who"] == who]))
+    return model._model.encoder.features(model._model.read(X[X["who"] == who]))
 
 
 def test_a_tasks_labels_reach_neither_its_own_features_nor_if_held_out_anyones(monkeypatch):
     monkeypatch.setattr("skmeta._training.by_rows._FEWEST_ROWS", 10**6)
     model = GroupedClassifier(quick(adapt_layers="last", max_iter=1), **SETTINGS).fit(X, y > 0)
-    is_trained = np.isin(model._model.read(X[:150]).keys, model._model.server.keys)
+    is_trained = np.isin(model._model.read(X[:150]).keys, model._model.encoder.training_keys)
     for who, reaches_others in ((is_trained.argmax(), True), (is_trained.argmin(), False)):
         other = clone(model).fit(X, (y > 0) ^ (X["who"] == who))
         np.testing.assert_allclose(features_of(other, who), features_of(model, who), atol=1e-6)
@@ -121,7 +121,7 @@ def test_a_pooled_estimator_never_answers_a_task_that_it_saw(pooled, monkeypatch
     model = GroupedClassifier(meta, groups="who", pooled_estimator=pooled).fit(X, flips)
     assert not hasattr(pooled, "classes_")
     assert model.estimator_[0].get_feature_names_out()[-2:].tolist() == ["pooled0", "pooled1"]
-    answers = model._model.server.encoded(model._model.read(X))[:, -1]
+    answers = model._model.encoder.features(model._model.read(X))[:, -1]
     assert abs(np.corrcoef(answers, flips == 2)[0, 1]) < 0.06
     assert model.certified_bound_ > 0.6
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 from skorch.callbacks import Callback
 
 from skmeta import GroupedClassifier, GroupedRegressor, certify
-from skmeta._grouped import solved
+from skmeta._grouped import predicting
 from skmeta._learners.last_layer.learner import LastLayerSolver
 from skmeta.datasets import make_linear_tasks
 from tests.estimators.grouped.test_grouped import (
@@ -52,9 +52,8 @@ def test_no_row_is_lost_between_threads():
     same(model.predict_proba(FRESH), expected.predict_proba(FRESH))
     assert model.n_tasks_ == expected.n_tasks_
     for each in map(pickle.loads, saved):
-        assert len(each._model.ledger.whole().y) == sum(
-            len(s.rows.y) for s in each._model.store.segments
-        )
+        for segment in each._model.store.segments:
+            assert len(segment.raw.y) == len(segment.rows.y)
 
 
 class Pause(Callback):
@@ -256,8 +255,8 @@ def test_one_row_needs_no_solve_until_its_task_changes(monkeypatch):
 
 
 def test_the_kept_predictors_stay_within_their_budget(monkeypatch):
-    monkeypatch.setattr(solved, "_MOST_BYTES", 30_000)
-    kept = solved.Solved()
+    monkeypatch.setattr(predicting, "_MOST_BYTES", 30_000)
+    kept = predicting.TaskStates()
     for key in range(10):
         kept.put(key, 1, SimpleNamespace(weights=np.zeros(1000)))
     assert [key for key in range(10) if kept.get(key, 1)] == [7, 8, 9]

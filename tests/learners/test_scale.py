@@ -45,7 +45,7 @@ def test_one_huge_task_pads_no_other(meta):
 
 def test_training_goes_on_when_posteriors_outgrow_their_budget(monkeypatch):
     monkeypatch.setattr(all_layers, "POSTERIOR_BYTES", 0)
-    monkeypatch.setattr("skmeta._estimators.meta._MOST_IDLE_ROWS", 0)
+    monkeypatch.setattr("skmeta._prior.training._MOST_IDLE_ROWS", 0)
     monkeypatch.setattr("skmeta._learners.validation._MOST_UNADAPTED", 16)
     tasks = make_linear_tasks(260, 20, random_state=0)
     meta = quick(max_iter=30, task_batch_size=10, holdout=0, hidden_layer_sizes=(99,))

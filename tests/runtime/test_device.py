@@ -14,6 +14,7 @@ from skmeta._learners.all_layers.predictors import GaussianStack
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._runtime.device import resolve_device
 from skmeta._runtime.workers import Runtime
+from skmeta._training.untrained import LearnerSpec
 from skmeta.nn import ConvNet
 from tests.helpers import quick
 
@@ -31,18 +32,22 @@ class OnlyOnDevice(TorchDispatchMode):
         return result
 
 
+def plan_and_spec(**params):
+    plan = quick(**params)._plan(seed=0)
+    return plan, LearnerSpec(plan.architecture, Classes(np.arange(2)), plan.adapt_settings)
+
+
 @pytest.mark.parametrize("module", [None, ConvNet(2, (1, 16, 16))], ids=["dense", "vmap"])
 @pytest.mark.parametrize("rank", [0, 2])
 def test_steps_and_draws_stay_on_the_device(module, rank, monkeypatch):
     tasks = Rows.of([(np.ones((size, 256)), np.arange(size) % 2) for size in (3, 70, 9)])
-    meta = quick(module=module, prior_rank=rank)
-    [spec] = meta._specs(Classes(np.arange(2)), meta._adapt_settings(0), tasks)
+    plan, spec = plan_and_spec(module=module, prior_rank=rank)
     runtime = Runtime(torch.device("meta"))
     with monkeypatch.context() as patch:  # the meta device has no values to store
         patch.setattr("skmeta._learners.gaussians.to_numpy", lambda tensor: np.zeros(tensor.shape))
         patch.setattr(AllLayersTrainer, "hides_task_columns", False)  # or to find such columns by
         trainer = AllLayersTrainer(
-            partial(spec.build, tasks, runtime.device), tasks, meta._train_settings(), runtime
+            partial(spec.build, tasks, runtime.device), tasks, plan.train_settings, runtime
         )
     trainer.train_on(np.arange(3))
     descent, prior = trainer._descent, trainer.hyper.prior()
@@ -82,9 +87,8 @@ def test_auto_takes_cuda_but_never_mps(cuda, mps, expected, monkeypatch):
 def test_auto_trains_by_the_size_of_the_whole_job(n_rows, n_columns, module, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     rows = Rows.of([(np.ones((n_rows, n_columns)), np.arange(n_rows) % 2)])
-    meta = quick(module=module, hidden_layer_sizes="auto", device="auto")
-    [spec] = meta._specs(Classes(np.arange(2)), meta._adapt_settings(0), rows)
-    assert meta._training_device(spec, rows).type == expected
+    plan, spec = plan_and_spec(module=module, hidden_layer_sizes="auto", device="auto")
+    assert plan.placement.for_training(spec, rows).device.type == expected
 
 
 @pytest.mark.parametrize("device", ["cuda:99", "gpu", "meta"])

@@ -112,7 +112,7 @@ def test_a_step_behind_a_pooled_network_can_be_recorded(monkeypatch):
             model = GroupedRegressor(meta.set_params(holdout="auto"), **options)
             results.append(model.fit(table, y).predict(table))
         assert bool(gpu.launches["graph"]) == graph
-    assert model._meta._learner.memory
+    assert model._model.prior.learner.memory
     np.testing.assert_allclose(*results, atol=1e-5)
 
 
@@ -147,7 +147,9 @@ def test_a_step_takes_as_many_tasks_there():
     tasks, sizes = Rows.of(make_linear_tasks(40, 8, random_state=0)), []
     for device in ("cpu", "meta"):
         network = Network(MLP(5, 2, (400, 400)), torch.zeros(2, 5, device=device))
-        sizes.append(JobSize(tiny()._train_settings(), tasks.sizes, 64, network).tasks_per_step)
+        sizes.append(
+            JobSize(tiny()._plan(seed=0).train_settings, tasks.sizes, 64, network).tasks_per_step
+        )
     assert sizes[0] == sizes[1] < 40
 
 
@@ -161,7 +163,7 @@ def test_auto_keeps_small_jobs_on_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     meta = tiny(hidden_layer_sizes="auto").fit(make_linear_tasks(40, 40, random_state=0))
     assert meta.adapt(NEW[0]).predict(ROWS).shape == (8,)
-    assert meta._fitted_device(10**7).type == "cuda"
+    assert meta._placement.for_use(meta._learner, n_rows=10**7).device.type == "cuda"
 
 
 def test_naming_the_cpu_leaves_cuda_alone(monkeypatch):

@@ -110,7 +110,7 @@ def test_the_learner_runs_with_the_constants_in_its_file(name, prior_and_results
     other |= {"smallest_spread": 0.99, "smallest_risk": 0.9}
     prior, usual = prior_and_results
     state = prior.__getstate__()
-    constants = state["_learner"]["constants"]
+    constants = state["_engine"]["learner"]["constants"]
     constants[name] = other.get(name) or type(constants[name])(constants[name] / 2)
     retuned = object.__new__(type(prior))
     retuned.__setstate__(state)

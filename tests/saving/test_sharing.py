@@ -28,14 +28,14 @@ def found(hashes, content):
 
 
 def record_of(prior):
-    return pickle.loads(pickle.dumps(prior))._training_rows
+    return pickle.loads(pickle.dumps(prior))._engine.training_rows
 
 
 def test_no_answer_of_a_survey_is_in_the_saved_bytes():
     people = survey(30, 8, 1)
     meta, (X, y, _) = learner().fit(people), long_table(people)
     rows = Hashed(X, y, np.full(30, 8))
-    assert found(rows.digests, meta.prior_._training_rows.digests.tobytes()) == 30
+    assert found(rows.digests, meta.prior_._engine.training_rows.digests.tobytes()) == 30
     other = meta.adapt(X[:4] + 0.5, y[:4])
     for shared in (meta, meta.prior_, other, TaskWise(StandardScaler()).fit(people)):
         content = pickle.dumps(shared)
@@ -48,7 +48,7 @@ def test_trying_every_answer_sheet_shows_nothing_once_the_prior_is_saved():
     people = survey(30, 8, 1)
     prior, sheets = learner().fit(people).prior_, list(product([0, 1], repeat=8))
     offered = Offered(Rows.of([(people[0][0], sheet) for sheet in sheets]), sheets)
-    caught = prior._training_rows.suspects_alone(offered)
+    caught = prior._engine.training_rows.suspects_alone(offered)
     assert {sheets[i] for i in np.flatnonzero(caught)} == {tuple(y) for _, y in people}
     assert not record_of(prior).suspects_alone(offered).any()
 
@@ -67,7 +67,9 @@ def test_the_saved_filter_depends_on_no_label_no_grouping_and_no_few_valued_colu
 
 def test_about_one_fresh_row_in_ten_hits_the_filter(meta):
     X = np.random.default_rng(0).normal(size=(5000, 5))
-    hits = meta.prior_._training_rows._look_up(Offered(Rows.of([(X, np.zeros(5000))]), [0]))[1]
+    hits = meta.prior_._engine.training_rows._look_up(Offered(Rows.of([(X, np.zeros(5000))]), [0]))[
+        1
+    ]
     assert 0.07 < hits.mean() < 0.12
 
 

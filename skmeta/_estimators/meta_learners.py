@@ -1,199 +1,22 @@
-"""The classifier for one task, and the one that learns a prior from many."""
+"""The two public meta-learners: their documentation and their parameters.
+
+What they do is in `meta`, which is the same for both, and in `targets`, which differs.
+"""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin
-from sklearn.frozen import FrozenEstimator
-from sklearn.utils.metaestimators import available_if
 
-from skmeta._estimators.base import (
-    DEFAULT_BATCH_SIZE,
-    DEFAULT_DELTA,
-    DEFAULT_PRIOR_FRACTION,
-    BaseNetworkEstimator,
-)
+from skmeta._estimators.adapted import PACBayesClassifier, PACBayesRegressor
+from skmeta._estimators.base import DEFAULT_BATCH_SIZE, DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION
 from skmeta._estimators.meta import BaseMetaLearner
-from skmeta._estimators.prior import MetaPrior
-from skmeta._estimators.task import BaseTaskModel
+from skmeta._estimators.targets import CLASS_WEIGHT, FAMILY, Classification, Regression
 from skmeta._families.base import Family
 from skmeta._families.categorical import Classes, OwnClasses
-from skmeta._runtime.sklearn_private import StrOptions
 from skmeta._training.candidates import Trainers, trainers_for
 from skmeta.bounds import Bound
-
-CLASS_WEIGHT = {"class_weight": [dict, StrOptions({"balanced"}), None]}
-
-
-class Classification(ClassifierMixin, BaseNetworkEstimator):
-    class_weight: dict | str | None
-
-    @property
-    def _family_kind(self) -> type[Family]:
-        return Classes
-
-    def _weighted(self, family: Classes, encoded: np.ndarray | None) -> Classes:
-        if self.class_weight is None:
-            return family
-        if not family.are_shared:
-            raise ValueError("class_weight needs classes that all tasks share; leave it out.")
-        if encoded is None and self._weights_read_the_tasks:
-            return Classes(family.labels, balance_each_task=True)
-        return family.weighted(self.class_weight, encoded)
-
-    @property
-    def _weights_read_the_tasks(self) -> bool:
-        return self.class_weight == "balanced"
-
-    def _describe_family(self) -> None:
-        self.__dict__.pop("classes_", None)
-        if isinstance(self._family, Classes):
-            self.classes_ = np.sort(self._family.labels)
-
-    @property
-    def _output_order(self) -> np.ndarray:
-        return np.argsort(cast(Classes, self._family).labels)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Compute class probabilities. They are deterministic, and each row's are its own.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            Rows like those seen in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-            Columns follow `classes_`.
-        """
-        return self._outputs(X)[0].T.softmax(1).numpy()[:, self._output_order]
-
-
-class PACBayesClassifier(BaseTaskModel, Classification):
-    """A neural classifier for one task, with a certified bound on its error.
-
-    It is what `PACBayesMetaClassifier.adapt` returns, and an ordinary scikit-learn
-    classifier. Given a prior, ``fit(X, y)`` equals ``meta.adapt(X, y)``. Without one it
-    learns from scratch.
-
-    Parameters
-    ----------
-    prior : MetaPrior or FrozenEstimator, default=None
-        A learned prior, or a frozen, fitted `PACBayesMetaClassifier`. It must not have
-        seen this task's rows. None is a broad prior around the module's own weights.
-    bound : Bound or str, default=None
-        Its task-level comparator is the training objective. None is the prior's.
-    module : torch.nn.Module instance or class, default=None
-        As in `PACBayesMetaClassifier`. Only without a `prior`, which carries its own.
-    hidden_layer_sizes : sequence of int or "auto", default="auto"
-        As in `PACBayesMetaClassifier`. Only without a `prior`.
-    standardize : bool, default=True
-        As in `PACBayesMetaClassifier`. Only without a `prior`.
-    delta : float in (0, 1), default=None
-        Certificates fail with at most this probability. None is the prior's, or 0.05.
-    kl_weight : float > 0, default=None
-        Weight of the KL in training. None is the prior's, or 0.05.
-    prior_fraction : float in [0, 1), default=None
-        Share of the rows that move the prior. None is the prior's, or 0.5.
-    class_weight : dict, "balanced" or None, default=None
-        Weights of the classes in training, as in scikit-learn. "balanced" goes by this task's
-        rows. None is the prior's.
-    max_iter : int or "auto", default=None
-        Optimiser steps. None is the prior's `adapt_max_iter`, or "auto".
-    device : str or torch.device, default="auto"
-        As in `PACBayesMetaClassifier`.
-    random_state : int, RandomState or None, default=None
-        None is the prior's seed, or fresh entropy.
-    **module_params
-        ``module__x=value`` passes ``x=value`` to a `module` class.
-
-    Attributes
-    ----------
-    certificate_ : Certificate
-        Bounds the error of `predict_randomized` on new rows of this task.
-    certified_bound_ : float
-        Its value.
-    prior_ : MetaPrior
-        The prior that was adapted, with the settings that were used.
-    classes_ : ndarray of shape (n_classes,)
-        The prior's classes, whichever of them this task's rows hold. If the prior's
-        tasks shared none, this task's own.
-    n_iter_ : int
-        Optimiser steps behind `predict`; for the last layer, the most that it could take.
-    n_features_in_ : int
-        Length of the second axis of X.
-    feature_names_in_ : ndarray of str
-        Column names, if X had them.
-
-    Examples
-    --------
-    >>> from skmeta import PACBayesClassifier
-    >>> from skmeta.datasets import make_linear_tasks
-    >>> X, y = make_linear_tasks(1, 600, random_state=0)[0]
-    >>> model = PACBayesClassifier(random_state=0).fit(X[:300], y[:300])
-    >>> model.certified_bound_ < 0.25, model.certify(X[300:], y[300:]).value < 0.1
-    (True, True)
-    """
-
-    _parameter_constraints: ClassVar[dict] = BaseTaskModel._parameter_constraints | CLASS_WEIGHT
-
-    def __init__(
-        self,
-        prior: MetaPrior | FrozenEstimator | None = None,
-        bound: Bound | str | None = None,
-        *,
-        module: torch.nn.Module | type[torch.nn.Module] | None = None,
-        hidden_layer_sizes: Sequence[int] | int | str = "auto",
-        standardize: bool = True,
-        class_weight: dict | str | None = None,
-        delta: float | None = None,
-        kl_weight: float | None = None,
-        prior_fraction: float | None = None,
-        max_iter: int | str | None = None,
-        device: str | torch.device = "auto",
-        random_state: int | np.random.RandomState | None = None,
-        **module_params: Any,
-    ) -> None:
-        self.prior = prior
-        self.bound = bound
-        self.module = module
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.standardize = standardize
-        self.class_weight = class_weight
-        self.delta = delta
-        self.kl_weight = kl_weight
-        self.prior_fraction = prior_fraction
-        self.max_iter = max_iter
-        self.device = device
-        self.random_state = random_state
-        self._keep_module_params(module_params)
-
-    def _has_own_classes(self) -> bool:
-        prior = getattr(self, "prior_", self.prior)
-        return isinstance(prior, MetaPrior) and not prior._learner.family.are_shared
-
-    @available_if(_has_own_classes)
-    def score_samples(self, X: Any) -> np.ndarray:
-        """Tell how much each row is like those that the model was adapted on.
-
-        It needs a prior that was learned with ``shared_classes=False``. To turn away rows of no
-        class, compare it with a threshold, such as the 5th percentile on rows of known classes.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, ...)
-            Rows like those seen in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            Minus the distance to the nearest class's centre, in the prior's features: -2 to 0.
-        """
-        rows = self._check_rows(X)
-        return self._learner.likeness(self._fixed, rows, self._fitted_device(len(rows))).numpy()
 
 
 class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification):
@@ -347,8 +170,6 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     (30,)
     """
 
-    _adapted_class = PACBayesClassifier
-
     _parameter_constraints: ClassVar[dict] = (
         BaseMetaLearner._parameter_constraints
         | CLASS_WEIGHT
@@ -434,3 +255,117 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
                 '"last" or "auto".'
             )
         return trainers_for(family, self.adapt_layers, self.plain_prior)
+
+
+class PACBayesMetaRegressor(BaseMetaLearner[PACBayesRegressor], Regression):
+    """Learn a prior from related tasks whose targets are numbers, and certify how it transfers.
+
+    The noise is learned. The target is scaled inside, and every answer
+    is in your units. `predict` and `predict_interval` here are for a task without rows.
+
+    Parameters
+    ----------
+    family : {"auto", "gaussian", "poisson", "gamma"}, default="auto"
+        "gaussian" takes any number, and its noise is the same at every level. "poisson" is for
+        counts and other targets that are not negative, and "gamma" for positive amounts. Those two
+        have a log link: effects multiply, and intervals follow the level. "auto" takes one of them
+        only if it is clearly better on some of the training tasks. A named family refuses a target
+        outside its range. Under "auto", a later negative one is learned as 0, with a warning.
+    module : torch.nn.Module instance or class, default=None
+        Maps a batch of rows to one number each, in shape (rows, 1). That number stands for the
+        target after it has been centred and scaled, or with a log link for its logarithm.
+    kl_weight : float > 0 or "auto", default="auto"
+        Weight of the KL in training. Whatever it is, some training tasks join late, to calibrate
+        the intervals and to choose the learner.
+    bound, certificate_bound, hidden_layer_sizes, adapt_layers, delta, holdout, \
+preprocessor, prior_fraction, prior_rank, \
+hyper_prior_std, hyper_posterior_std, standardize, max_iter, adapt_max_iter, learning_rate, \
+batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state, verbose, \
+**module_params
+        As in `PACBayesMetaClassifier`.
+
+    Attributes
+    ----------
+    certificate_, training_bound_certificate_, holdout_certificate_ : Certificate
+        As in `PACBayesMetaClassifier`, but of `skmeta.losses.AbsoluteError`. Its cap comes from
+        the training tasks, and is the certificates' `largest`. They need held-out tasks.
+    family_ : {"gaussian", "poisson", "gamma"}
+        The family that was fitted.
+    history_ : skorch.history.History
+        As in `PACBayesMetaClassifier`. "risk" is the deviance, scaled so that a constant has 1/2.
+    prior_, certified_bound_, adapt_layers_, bound_, preprocessor_, n_tasks_, n_iter_, \
+n_features_in_, feature_names_in_
+        As in `PACBayesMetaClassifier`.
+
+    Examples
+    --------
+    >>> from skmeta import PACBayesMetaRegressor
+    >>> from skmeta.datasets import make_sine_tasks
+    >>> *tasks, (X, y) = make_sine_tasks(101, random_state=0)
+    >>> meta = PACBayesMetaRegressor(adapt_layers="last", max_iter=100, random_state=0).fit(tasks)
+    >>> meta.holdout_certificate_.beats_baseline
+    True
+    >>> meta.adapt(X[:5], y[:5]).predict_interval(X[5:]).shape
+    (15, 2)
+    """
+
+    _parameter_constraints: ClassVar[dict] = BaseMetaLearner._parameter_constraints | FAMILY
+
+    def __init__(
+        self,
+        bound: Bound | str | None = None,
+        *,
+        family: str = "auto",
+        certificate_bound: Bound | str = "auto",
+        preprocessor: Any = None,
+        module: torch.nn.Module | type[torch.nn.Module] | None = None,
+        hidden_layer_sizes: Sequence[int] | int | str = "auto",
+        adapt_layers: str = "auto",
+        delta: float = DEFAULT_DELTA,
+        holdout: float | str = "auto",
+        kl_weight: float | str = "auto",
+        prior_fraction: float = DEFAULT_PRIOR_FRACTION,
+        prior_rank: int | str = "auto",
+        hyper_prior_std: float = 10.0,
+        hyper_posterior_std: float = 0.001,
+        standardize: bool = True,
+        max_iter: int | str = "auto",
+        adapt_max_iter: int | str = "auto",
+        learning_rate: float = 0.05,
+        batch_size: int = DEFAULT_BATCH_SIZE,
+        task_batch_size: int | str = "auto",
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        cuda_graph: bool = False,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **module_params: Any,
+    ) -> None:
+        self.bound = bound
+        self.family = family
+        self.certificate_bound = certificate_bound
+        self.preprocessor = preprocessor
+        self.module = module
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.adapt_layers = adapt_layers
+        self.delta = delta
+        self.holdout = holdout
+        self.kl_weight = kl_weight
+        self.prior_fraction = prior_fraction
+        self.prior_rank = prior_rank
+        self.hyper_prior_std = hyper_prior_std
+        self.hyper_posterior_std = hyper_posterior_std
+        self.standardize = standardize
+        self.max_iter = max_iter
+        self.adapt_max_iter = adapt_max_iter
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.task_batch_size = task_batch_size
+        self.callbacks = callbacks
+        self.device = device
+        self.cuda_graph = cuda_graph
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self._keep_module_params(module_params)

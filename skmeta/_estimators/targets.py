@@ -1,0 +1,169 @@
+"""What an estimator does because its targets are classes, or because they are numbers.
+
+A meta-learner and the model that it adapts share one of these two mixins. Each turns parameters
+such as `class_weight` or `family` into a `Family`, and outputs into the answers that users expect.
+"""
+
+from numbers import Real
+from typing import Any, cast
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from torch import Tensor
+
+from skmeta._data.rows import Rows
+from skmeta._estimators.base import BaseNetworkEstimator
+from skmeta._families import FAMILIES
+from skmeta._families.base import Family
+from skmeta._families.categorical import Classes
+from skmeta._families.gaussian import Gaussian
+from skmeta._families.numbers import Numbers
+from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_params
+
+_NUMERIC_FAMILIES = {name: kind for name, kind in FAMILIES.items() if issubclass(kind, Numbers)}
+
+# Constraints on parameters, in the form that scikit-learn's validation takes.
+CLASS_WEIGHT = {"class_weight": [dict, StrOptions({"balanced"}), None]}
+FAMILY = {"family": [StrOptions({"auto", *_NUMERIC_FAMILIES})]}
+_CONFIDENCE_LEVEL = {"confidence_level": [Interval(Real, 0, 1, closed="neither")]}
+
+
+class Classification(ClassifierMixin, BaseNetworkEstimator):
+    """The part of an estimator that has classes."""
+
+    class_weight: dict | str | None
+
+    @property
+    def _family_kind(self) -> type[Family]:
+        return Classes
+
+    def _families_to_try(self, family: Family, training: Rows) -> list[Family]:
+        if self.class_weight is None:
+            return [family]
+        return [_shared_classes(family).weighted(self.class_weight, training.y)]
+
+    def _for_one_task(self, family: Family) -> Family:
+        if self.class_weight is None:
+            return family
+        classes = _shared_classes(family)
+        if self._balances_classes:
+            return Classes(classes.labels, balance_each_task=True)
+        return classes.weighted(self.class_weight, encoded=None)
+
+    @property
+    def _balances_classes(self) -> bool:
+        return self.class_weight == "balanced"
+
+    def _describe_family(self) -> None:
+        self.__dict__.pop("classes_", None)
+        if isinstance(self._family, Classes):
+            self.classes_ = np.sort(self._family.labels)
+
+    @property
+    def _output_order(self) -> np.ndarray:
+        return np.argsort(cast(Classes, self._family).labels)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Compute class probabilities. They are deterministic, and each row's are its own.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Rows like those seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            Columns follow `classes_`.
+        """
+        logits = self._outputs(X)[0].T  # (rows, classes)
+        return logits.softmax(dim=1).numpy()[:, self._output_order]
+
+
+def _shared_classes(family: Family) -> Classes:
+    if not isinstance(family, Classes):
+        raise ValueError("class_weight needs classes that all tasks share; leave it out.")
+    return family
+
+
+class Regression(RegressorMixin, BaseNetworkEstimator):
+    """The part of an estimator that has numbers as its targets."""
+
+    family: str
+
+    @property
+    def _family_kind(self) -> type[Family]:
+        # Under "auto" the Gaussian checks the targets, as it takes any number.
+        return FAMILIES.get(self.family, Gaussian)
+
+    def _families_to_try(self, family: Family, training: Rows) -> list[Family]:
+        if self.family != "auto":
+            return [family]
+        rivals = (kind.rival(training) for kind in _NUMERIC_FAMILIES.values())
+        return [rival for rival in rivals if rival is not None]
+
+    def _for_one_task(self, family: Family) -> Family:
+        name = family_name(family)
+        if self.family not in ("auto", name):
+            raise ValueError(
+                f"family is {self.family!r}, but the prior's is {name!r}. Leave it out."
+            )
+        return family
+
+    @property
+    def family_(self) -> str:
+        """The family that was fitted: "gaussian", "poisson" or "gamma"."""
+        return family_name(self._family)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predict each row's target. It is deterministic, and each row's answer is its own.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Rows like those seen in `fit`.
+        return_std : bool, default=False
+            Also return how far each target is expected to lie from its prediction.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_rows,)
+        std : ndarray of shape (n_rows,)
+            Only if `return_std`. It holds both the noise and what is not yet known of the task.
+        """
+        outputs = self._outputs(X)
+        return numeric_answers(self._family, outputs, return_std=return_std)
+
+    @validate_params(_CONFIDENCE_LEVEL, prefer_skip_nested_validation=True)
+    def predict_interval(self, X: Any, confidence_level: float = 0.9) -> np.ndarray:
+        """Compute an interval for each row's target. It is an estimate, not a guarantee.
+
+        For a guarantee, certify `skmeta.losses.OutsideTolerance`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, ...)
+            Rows like those seen in `fit`.
+        confidence_level : float in (0, 1), default=0.9
+            The share of targets that the intervals should hold.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and the upper ends.
+        """
+        outputs = self._outputs(X)
+        return cast(Numbers, self._family).intervals(outputs, confidence_level)
+
+
+def family_name(family: Family) -> str:
+    """The value of the parameter `family` that stands for this one."""
+    return next(name for name, kind in _NUMERIC_FAMILIES.items() if isinstance(family, kind))
+
+
+def numeric_answers(family: Family, outputs: Tensor, *, return_std: bool) -> Any:
+    """What a regressor's `predict` returns for these predictive outputs."""
+    means = family.decide(outputs)[0].numpy()
+    if not return_std:
+        return means
+    return means, cast(Numbers, family).stds(outputs)[0].numpy()

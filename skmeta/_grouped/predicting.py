@@ -1,0 +1,123 @@
+"""Answering a table's rows: the prior adapts on the stored rows of each task that is asked about.
+
+Adapting is the slow part, so the predictor that it gives is remembered as the task's *state*, until
+the task gets another row.
+"""
+
+from threading import Lock
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from skmeta._data.rows import Rows
+from skmeta._grouped.row_encoder import RowEncoder
+from skmeta._grouped.store import RowStore
+from skmeta._grouped.table import Table
+from skmeta._learners.base import Keep
+
+_MOST_BYTES = 2**28  # 256 MiB, for the states of all tasks
+_BYTES_OF_OBJECTS = 2**10  # about what a state takes besides its arrays
+_MOST_ROWS_UNBLOCKED = 10**4  # of one task; more are answered in blocks, as for many tasks
+
+
+class _State(NamedTuple):
+    n_rows: int  # that the task had when the predictor was adapted
+    predictor: Any
+    n_bytes: int
+
+
+class TaskStates:
+    """The predictors of the tasks that were asked about lately. They are never saved.
+
+    A task only ever gains rows, so a predictor is up to date if it had as many as the task has.
+    When there is no more room, the oldest go first.
+    """
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._n_bytes = 0
+        self._states: dict[int, _State] = {}  # by key, the oldest first
+
+    def get(self, key: int, n_rows: int) -> Any:
+        """The task's predictor, or None if there is none for so many rows."""
+        state = self._states.get(key)
+        return state.predictor if state and state.n_rows == n_rows else None
+
+    def has_room(self, n_bytes: int = 0) -> bool:
+        return self._n_bytes + n_bytes < _MOST_BYTES
+
+    def put(self, key: int, n_rows: int, predictor: Any) -> None:
+        arrays = (value for value in vars(predictor).values() if isinstance(value, np.ndarray))
+        state = _State(n_rows, predictor, _BYTES_OF_OBJECTS + sum(a.nbytes for a in arrays))
+        with self._lock:
+            self._drop(key)
+            self._states[key] = state
+            self._n_bytes += state.n_bytes
+            while not self.has_room():
+                self._drop(next(iter(self._states)))
+
+    def _drop(self, key: int) -> None:
+        if key in self._states:
+            self._n_bytes -= self._states.pop(key).n_bytes
+
+
+def outputs(
+    table: Table, *, encoder: RowEncoder, store: RowStore, states: TaskStates, verbose: int
+) -> torch.Tensor:
+    """The predictive outputs for the table's rows, of shape (1, outputs, rows)."""
+    n_rows = len(table.keys)
+    if not n_rows:
+        raise ValueError("The table has no rows.")
+    if n_rows <= _MOST_ROWS_UNBLOCKED and (table.keys == table.keys[0]).all():
+        return _of_one_task(table, encoder, store, states)
+
+    tasks = table.tasks()
+    # A task's stored rows are read along with the first row that is asked of it.
+    costs = np.ones(n_rows, dtype=int)
+    costs[tasks.starts] += store.counts(tasks.keys)
+    result = torch.empty(0, device="cpu")
+    for block in encoder.blocks(costs, doing="predicting", verbose=verbose):
+        rows = tasks.order[block]
+        of_block = _of_many_tasks(table.take(rows), encoder, store, states)
+        if not block.start:
+            result = of_block.new_empty(1, of_block.shape[1], n_rows)
+        result[:, :, rows] = of_block
+    return result
+
+
+def _of_one_task(
+    table: Table, encoder: RowEncoder, store: RowStore, states: TaskStates
+) -> torch.Tensor:
+    prior = encoder.prior
+    placement = encoder.unwrapped.placement
+    key = int(table.keys[0])
+    n_stored = int(store.counts(table.keys[:1])[0])
+    predictor = states.get(key, n_stored)
+    if predictor is None:
+        support = store.of(table.keys[:1])
+        [predictor] = prior.learner.predictors(support, prior.runtime(placement, support))
+        if n_stored:
+            states.put(key, n_stored, predictor)
+    per_exposure = prior.outputs(predictor, encoder.features(table), placement)
+    return prior.family.offset(per_exposure, None if table.offsets is None else table.offsets[None])
+
+
+def _of_many_tasks(
+    table: Table, encoder: RowEncoder, store: RowStore, states: TaskStates
+) -> torch.Tensor:
+    """The outputs for a table whose rows are sorted by key."""
+    prior = encoder.prior
+    keys, sizes = np.unique(table.keys, return_counts=True)
+    support = store.of(keys)
+    no_targets = np.zeros(len(table.keys), dtype=support.y.dtype)
+    query = Rows(encoder.features(table), no_targets, sizes, offset=table.offsets)
+
+    def remember(task: int, predictor: Any) -> None:
+        states.put(int(keys[task]), int(support.sizes[task]), predictor)
+
+    # A large batch must not push out the states that single rows are being answered from.
+    keep: Keep | None = None
+    if states.has_room(prior.learner.model_bytes(support.sizes)):
+        keep = remember
+    return prior.query_outputs(support, query, encoder.unwrapped.placement, keep=keep)

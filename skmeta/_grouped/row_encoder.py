@@ -1,0 +1,202 @@
+"""From a `Table` to the rows of numbers that the prior takes.
+
+The work is done by the steps of the grouped model's `estimator_`: the table's own `TableEncoder`,
+or a user's transformers. This module runs them in blocks of bounded size, for `fit`, `partial_fit`,
+`predict` and the certificates alike.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from tqdm.auto import tqdm
+
+from skmeta._certificates.seen.rows import cell_numbers, raw_cells
+from skmeta._compose.mixing import trial_rows, why_void
+from skmeta._compose.steps import Steps, transform
+from skmeta._data.forms import naming, part_of_table
+from skmeta._data.rows import Rows
+from skmeta._estimators.unwrap import Unwrapped, unwrap
+from skmeta._grouped.effects import NEW
+from skmeta._grouped.encoder import Context, TableEncoder
+from skmeta._grouped.frame import Frame, find
+from skmeta._grouped.table import Table, TaskRuns
+from skmeta._prior.prior import Prior
+from skmeta._runtime.memory import require_memory
+
+_NUMBERS_AT_ONCE = 2**22  # 32 MiB in float64
+_NUMBERS_BESIDE_FEATURES = 8  # that a row also takes, for its key, its target, its time and so on
+
+
+def raw_cells_of(steps: Steps, table: Table) -> np.ndarray | None:
+    """The cells that go into `steps`, as numbers. Certificates look for seen rows among these."""
+    if not steps:
+        return None
+    _, first_step = steps[0]
+    if not isinstance(first_step, TableEncoder):
+        return raw_cells(steps, [table.own_features()])
+    columns = [cell_numbers(column) for column in table.features.columns]
+    return np.stack(columns or [np.zeros(len(table.keys))], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class RowEncoder:
+    """The fitted `estimator`, which ends in the meta-learner, and how to get rows through it.
+
+    Users may share `estimator`, so its `TableEncoder` lacks rare categories and knows no task. The
+    `full_encoder` stands in for it here. That one encodes a training task from the other folds, so
+    that the task's labels never reach its own features.
+    """
+
+    estimator: Any
+    full_encoder: TableEncoder | None = None
+    training_keys: np.ndarray | None = None  # of the training tasks, in rising order
+    training_folds: np.ndarray | None = None  # of those same tasks
+
+    @cached_property
+    def unwrapped(self) -> Unwrapped:
+        return unwrap(self.estimator)
+
+    @cached_property
+    def prior(self) -> Prior:
+        """The engine. To certify, take `unwrapped.engine`, whose defaults follow `set_params`."""
+        return self.unwrapped.engine
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the estimator was fitted elsewhere, and came in as a parameter."""
+        return isinstance(self.estimator, FrozenEstimator)
+
+    @cached_property
+    def _steps(self) -> Steps:
+        steps = self.unwrapped.steps
+        return [("encoder", self.full_encoder), *steps[1:]] if self.full_encoder else steps
+
+    @cached_property
+    def table_encoder(self) -> TableEncoder | None:
+        """The encoder that reads the columns. None if a user's transformers read them."""
+        if len(self._steps) != 1:
+            return None
+        [(_, step)] = self._steps
+        return step if isinstance(step, TableEncoder) else None
+
+    @property
+    def _all_steps(self) -> Steps:
+        """The pipeline's steps, and then the meta-learner's `preprocessor`."""
+        return self._steps + [step for stage in self.prior.stages for step in stage.steps]
+
+    def raw_cells(self, table: Table) -> np.ndarray | None:
+        return raw_cells_of(self._all_steps, self.in_fitted_order(table))
+
+    def refuse_if_rows_mix(self, table: Table) -> None:
+        """Refuse a user's transformer whose output for a row depends on the rows beside it."""
+        if self.table_encoder:
+            return
+        X = table.take(trial_rows(len(table.keys))).own_features()
+        if reason := why_void(self._all_steps, [X]):
+            raise ValueError(f"In estimator, {reason}")
+
+    def in_fitted_order(self, table: Table) -> Table:
+        """The table with its features in the encoder's order, which differs if that is frozen."""
+        encoder = self.table_encoder
+        if not encoder or encoder.names_ == table.features.names:
+            return table
+        indices = []
+        if encoder.names_:
+            header = table.take(np.arange(0)).own_features()
+            wanted = range(len(encoder.names_))
+            indices = find(header, encoder.names_, encoder.has_names_, wanted, "estimator")
+        return table._replace(features=table.features.part(indices))
+
+    def features(self, table: Table) -> np.ndarray:
+        """The table's rows as the learner takes them, in the table's order."""
+        if self.table_encoder:
+            context = Context(folds=self._folds_of(table.keys), parents=table.hashed.parents())
+            return self.table_encoder.encode(self.in_fitted_order(table).features, context)
+        X = transform(self._steps, table.own_features())
+        return self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=table.numbers)
+
+    def _folds_of(self, keys: np.ndarray) -> np.ndarray:
+        if self.training_keys is None or self.training_folds is None or not len(self.training_keys):
+            return np.full(len(keys), NEW)
+        nearest = np.searchsorted(self.training_keys, keys).clip(max=len(self.training_keys) - 1)
+        return np.where(self.training_keys[nearest] == keys, self.training_folds[nearest], NEW)
+
+    def rows(
+        self,
+        table: Table,
+        tasks: TaskRuns,
+        y: np.ndarray,
+        *,
+        verbose: int,
+        allow_unknown_labels: bool = False,
+    ) -> Rows:
+        """The table and its checked targets `y`, encoded and in the order of `tasks`."""
+        network = self.prior.learner.network
+        n_rows = len(tasks.order)
+        require_memory(
+            8 * n_rows * math.prod(network.row_shape),
+            f"Keeping {n_rows:,} encoded rows",
+            "Use fewer rows, or fewer categories.",
+        )
+        X = np.empty((n_rows, *network.row_shape))
+
+        # If rows were dropped, an error must still name a row by its number in the user's table.
+        has_all_rows = n_rows == table.X.shape[0]
+        with naming(None, None if has_all_rows else part_of_table(X, y, table.numbers)):
+            y = self.prior.family.encode(y, X, certifying=allow_unknown_labels)[tasks.order]
+
+        for block in self.blocks(np.ones(n_rows, dtype=np.int8), doing="reading", verbose=verbose):
+            part = table.take(tasks.order[block])
+            X[block] = self.features(part)
+            _, sizes = np.unique(part.keys, return_counts=True)
+            if sizes.max() > 1:
+                network.scaling.warn_of_clipping(Rows(X[block], y[block], sizes), self._names())
+        return Rows(
+            X,
+            y,
+            tasks.sizes,
+            time=table.times[tasks.order],
+            offset=None if table.offsets is None else table.offsets[tasks.order],
+            weight=None if table.weights is None else table.weights[tasks.order],
+        )
+
+    def _names(self) -> np.ndarray | None:
+        """The names of the columns that `features` gives."""
+        if self.table_encoder:
+            return self.table_encoder.get_feature_names_out()
+        return self.prior.feature_names
+
+    def blocks(self, costs: np.ndarray, *, doing: str, verbose: int) -> Iterator[slice]:
+        """Cut rows into runs that each take bounded memory. A row takes as much as `costs` rows."""
+        width = math.prod(self.prior.learner.network.row_shape) + _NUMBERS_BESIDE_FEATURES
+        block_of_row = np.cumsum(costs) // max(1, _NUMBERS_AT_ONCE // width)
+        starts = np.flatnonzero(np.diff(block_of_row)) + 1
+        is_quiet = not verbose or not len(starts)
+        with tqdm(total=len(costs), desc=doing, unit="row", disable=is_quiet) as bar:
+            for start, end in pairwise([0, *starts.tolist(), len(costs)]):
+                yield slice(start, end)
+                bar.update(end - start)
+
+    def without_tasks(self, keys: np.ndarray) -> "RowEncoder":
+        """A copy that takes these tasks for new ones."""
+        if self.training_keys is None or self.training_folds is None:
+            return self
+        stays = ~np.isin(self.training_keys, keys)
+        return replace(
+            self, training_keys=self.training_keys[stays], training_folds=self.training_folds[stays]
+        )
+
+    def with_categories_of(self, features: Frame, parents: list[np.ndarray]) -> "RowEncoder":
+        """A copy whose two encoders hold only the categories and the parents of these rows."""
+        assert self.full_encoder is not None
+        (name, shared_encoder), *later_steps = self.estimator.steps
+        estimator = Pipeline([(name, shared_encoder.only_of(features, parents)), *later_steps])
+        full_encoder = self.full_encoder.only_of(features, parents)
+        return replace(self, estimator=estimator, full_encoder=full_encoder)
