@@ -93,7 +93,7 @@ class Surroundings(NamedTuple):
         """With the same `reason`, and with none of the user's objects."""
         name = next((name for name, step in self.steps if learns(step)), None)
         obstacle = self.obstacle or (
-            name and f"the pipeline's step {name!r} was fitted on the same data"
+            None if name is None else f"the pipeline's step {name!r} was fitted on the same data"
         )
         return Surroundings(
             obstacle, self.n_candidates, self.remedy or usual_remedy, notes=self.notes

@@ -10,6 +10,7 @@ from joblib import parallel_config
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -22,7 +23,7 @@ from sklearn.model_selection import (
     cross_val_score,
     cross_validate,
 )
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
 
 from skmeta import GroupedClassifier, PACBayesClassifier, TaskWise, adapt, certify, split_tasks
@@ -104,6 +105,11 @@ def test_a_transformer_that_saw_the_held_out_tasks_voids_their_certificates(task
     for harmless in (Normalizer(), FrozenEstimator(StandardScaler().fit(fresh[0][0]))):
         pipe = make_pipeline(TaskWise(harmless), quick(holdout=6)).fit(tasks)
         assert pipe[-1].holdout_certificate_.value < 1
+
+
+def test_a_step_with_an_empty_name_voids_certificates_too(tasks):
+    pipe = Pipeline([("", TaskWise(PCA(2))), ("meta", quick(holdout=6))]).fit(tasks)
+    assert "step '' was fitted on the same data" in str(pipe[-1].holdout_certificate_.reason)
 
 
 def test_taskwise_names_a_task_with_other_columns(tasks):
