@@ -21,7 +21,7 @@ from skmeta._estimators.task import BaseTaskModel
 from skmeta._families.categorical import Classes
 from skmeta._learners.base import Learner
 from skmeta._network.encoding import each_row_once
-from skmeta._prior.diagnostics import in_tasks, warn_of_targets
+from skmeta._prior.diagnostics import row_namer, warn_of_targets
 from skmeta._prior.placement import Placement
 from skmeta._prior.preprocessing import Incoming, Tasks
 from skmeta._prior.prior import Prior
@@ -394,7 +394,7 @@ def adapted_models(
         tasks = engine.check_tasks(incoming, owner=owner, allow_empty=True)
         results = engine.adapt(tasks, placement)
     rows = tasks.rows
-    warn_of_targets(engine.family, rows, in_tasks(incoming.tasks, rows))
+    warn_of_targets(engine.family, rows, row_namer(incoming.tasks, rows))
 
     model_class = PACBayesRegressor if engine.family.are_numbers else PACBayesClassifier
     models = []

@@ -41,7 +41,7 @@ from skmeta._families.base import Family
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
 from skmeta._network.encoding import each_row_once
 from skmeta._prior.checking import check_training_tasks, column_checker
-from skmeta._prior.diagnostics import in_tasks, warn_of_targets
+from skmeta._prior.diagnostics import row_namer, warn_of_targets
 from skmeta._prior.preprocessing import Incoming, cells_around
 from skmeta._prior.prior import Prior
 from skmeta._runtime.seeds import Stream, derive, root_seed
@@ -120,7 +120,7 @@ class BaseTaskModel(BaseNetworkEstimator):
             meta_prior = self._prior_class(replace(prior, missing_steps=step_names))
             _, targets = tasks[None]
             self._set_adapted(meta_prior, adapted, X=task.rows.X, y=targets)
-            warn_of_targets(prior.family, task.rows, in_tasks(tasks, task.rows))
+            warn_of_targets(prior.family, task.rows, row_namer(tasks, task.rows))
             if len(task.rows.y) and not surroundings.is_trial:
                 warn_if_vacuous(self.certificate_)
         return self

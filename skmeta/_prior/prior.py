@@ -31,7 +31,6 @@ from skmeta._families.base import Family
 from skmeta._learners.base import Keep, Learner
 from skmeta._network.encoding import each_row_once
 from skmeta._prior.checking import check_new_tasks, column_checker
-from skmeta._prior.diagnostics import warn_of_poor_adaptations
 from skmeta._prior.placement import Placement
 from skmeta._prior.preprocessing import (
     Incoming,
@@ -158,10 +157,7 @@ class Prior:
             adapted = adapt_tasks(
                 self.learner, tasks, self.training_rows, claim or self.claim(), runtime
             )
-            certificates = [model.certificate for model in adapted]
-            warn_of_poor_adaptations(
-                self.learner, tasks.rows, certificates, self.feature_names, runtime
-            )
+        self.learner.network.scaling.warn_of_clipping(tasks.rows, self.feature_names)
         return adapted
 
     def outputs(self, predictor: Any, X: np.ndarray, placement: Placement) -> torch.Tensor:

@@ -31,7 +31,7 @@ from skmeta._families.base import Family
 from skmeta._learners.settings import AdaptSettings, TrainSettings
 from skmeta._network.encoding import each_row_once
 from skmeta._prior.checking import check_training_tasks, column_checker
-from skmeta._prior.diagnostics import in_tasks, warn_if_useless, warn_of_targets
+from skmeta._prior.diagnostics import row_namer, warn_if_useless, warn_of_targets
 from skmeta._prior.placement import Placement
 from skmeta._prior.preprocessing import (
     Incoming,
@@ -144,7 +144,7 @@ def train_on_tasks(plan: TrainingPlan, tasks: Tasks, surroundings: Surroundings)
 
     prior = trained.prior
     rows = checked.tasks.rows
-    warn_of_targets(prior.family, rows, in_tasks(tasks, rows))
+    warn_of_targets(prior.family, rows, row_namer(tasks, rows))
     if rows.n_tasks == 1:
         warn(_ONE_TASK)
     elif not surroundings.is_trial:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import torch
 from scipy import sparse
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_digits
@@ -66,7 +65,7 @@ def test_a_task_that_is_clipped_warns(tasks, fresh):
 
 
 @pytest.mark.parametrize("make", [quick, quick_regressor])
-def test_a_useless_fit_warns_where_a_linear_model_works(make):
+def test_a_fit_whose_network_is_saturated_warns(make):
     tasks = (
         lines(16, 40, 0)
         if make is quick_regressor
@@ -75,16 +74,6 @@ def test_a_useless_fit_warns_where_a_linear_model_works(make):
     module = nn.Sequential(nn.Tanh(), nn.Linear(tasks[0][0].shape[1], 1 + (make is quick)))
     with pytest.warns(UserWarning, match="hardly better than a constant"):
         make(module=module, standardize=False).fit([(X + 1000, y) for X, y in tasks])
-
-
-def test_a_useless_adaptation_warns_too():
-    torch.manual_seed(0)
-    X, y = make_linear_tasks(1, 200, random_state=0)[0]
-    model = PACBayesClassifier(
-        module=nn.Sequential(nn.Tanh(), nn.Linear(5, 2)), standardize=False, random_state=0
-    )
-    with pytest.warns(UserWarning, match="hardly better than a constant"):
-        model.fit(X + 1000, y)
 
 
 def test_a_fit_that_does_not_beat_a_constant_says_so_and_a_weak_one_does_not():
