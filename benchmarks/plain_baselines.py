@@ -21,7 +21,7 @@ from sklearn.metrics import pairwise_distances, roc_auc_score
 from benchmarks.few_shot import Pool, as_pool
 from benchmarks.results import remember
 from skmeta import PACBayesClassifier, PACBayesMetaClassifier, PretrainedEncoder
-from skmeta._runtime.kept import keeping_embeddings
+from skmeta._runtime.caches import caching_embeddings
 from skmeta.datasets import make_episodes
 
 N_QUERY = 5
@@ -63,7 +63,7 @@ def _row(meta: Any, pool: Pool, n_ways: int, n_shots: int) -> list[float]:
 def _run(seen: Pool, unseen: Pool, shapes: list, n_tasks: int, encoder: str | None = None) -> dict:
     preprocessor = encoder and PretrainedEncoder(encoder)
     meta = PACBayesMetaClassifier(preprocessor=preprocessor, shared_classes=False, random_state=0)
-    with keeping_embeddings():  # or each episode would be encoded again
+    with caching_embeddings():  # or each episode would be encoded again
         meta.fit(make_episodes(*seen, n_tasks, random_state=0))
         rows = {
             f"{ways}-way {shots}-shot": _row(meta, unseen, ways, shots) for ways, shots in shapes

@@ -65,7 +65,7 @@ class Loss(VersionedEstimator, ABC):
     # The kind of target that the loss is for: "classes", "numbers", or None for either.
     _needs: ClassVar[str | None] = None
     # Whether a row belongs to one of the `_groups` by its predicted class, and not its true one.
-    _is_among_answers: ClassVar[bool] = False
+    _groups_by_prediction: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
@@ -229,7 +229,7 @@ class FalseDiscoveryRate(_OneAgainstTheRest):
     """
 
     name = "false-discovery rate"
-    _is_among_answers = True
+    _groups_by_prediction = True
 
     def _groups(self, labels: np.ndarray) -> np.ndarray:
         return (labels == self._positive_label(labels))[None]

@@ -19,8 +19,9 @@ from skmeta._data.rows import split
 from skmeta._estimators.base import COUNT
 from skmeta._estimators.unwrap import Unwrapped, unwrap
 from skmeta._prior.preprocessing import Incoming
-from skmeta._runtime.kept import keeping_embeddings
+from skmeta._runtime.caches import caching_embeddings
 from skmeta._runtime.sklearn_private import validate_params, with_labels
+from skmeta._runtime.warn import warn
 from skmeta.bounds import Bound
 from skmeta.bounds._names import check_bound
 from skmeta.losses import Loss
@@ -39,13 +40,12 @@ class _Scorer(ABC):
     def __call__(self, estimator: Any, X: Any, y: Any = None, groups: Any = None) -> float:
         tasks = as_tasks(X, y, groups)
         if list(tasks) == [None]:
-            warnings.warn(
+            warn(
                 "The scorer got a table without groups, and treats it as one task. Search over "
                 "a task list (see skmeta.split_tasks), or let groups through with metadata "
-                "routing: sklearn.set_config(enable_metadata_routing=True).",
-                stacklevel=2,
+                "routing: sklearn.set_config(enable_metadata_routing=True)."
             )
-        with keeping_embeddings():
+        with caching_embeddings():
             unwrapped = unwrap(estimator)
             return self._score(unwrapped, unwrapped.transform(tasks))
 

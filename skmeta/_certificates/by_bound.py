@@ -96,12 +96,12 @@ def under_bound(measured: Certificate, bound: Bound) -> Certificate:
     if reason := _only_unseen(measured, bound) or why_wrong(bound, terms):
         return voided(measured, reason)
     if measured.suspects:
-        terms = bound._against(terms, np.isin(range(len(risks)), measured.suspects))
+        terms = bound._with_suspects(terms, np.isin(range(len(risks)), measured.suspects))
     n_draws = np.array(measured.n_draws or [math.inf] * len(risks), dtype=float)
     monte_carlo, observed, value, events = bound._certify(terms, n_draws)
     prices = monte_carlo, observed - monte_carlo - risks.mean(), value - observed
     pools_unequal_sizes = getattr(bound, "pooled", False) and sizes.max() > 4 * sizes.min()
-    tighter = "KLBound(pooled=False)" if pools_unequal_sizes else bound._tighter
+    tighter = "KLBound(pooled=False)" if pools_unequal_sizes else bound._tighter_suggestion
     return concluded(measured, value, events, prices, _tighter_bound=tighter)
 
 

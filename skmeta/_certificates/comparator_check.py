@@ -17,7 +17,9 @@ def why_wrong(bound: Bound, terms: Terms) -> str | None:
     """Why `bound` is wrong for as many tasks and rows as `terms` has, if that can be shown."""
     counts = len(terms.sizes), int(terms.sizes.min())
     reasons = map(refutation, bound._comparators(), counts)
-    return next(filter(None, reasons), _below_the_floor(bound, terms) if bound._is_users else None)
+    return next(
+        filter(None, reasons), _below_the_floor(bound, terms) if bound._has_custom_formula else None
+    )
 
 
 def _below_the_floor(bound: Bound, terms: Terms) -> str | None:

@@ -6,7 +6,6 @@ score is at most a threshold. Each bin of known rows has its own threshold.
 
 import bisect
 import math
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from skmeta._certificates import limits
 from skmeta._certificates.prequential import FEWEST_IN_FULL, Turns
 from skmeta._certificates.record import Certificate, spendable, voided
 from skmeta._families.base import Family
+from skmeta._runtime.warn import warn
 
 _FURTHER_EDGES, _ENOUGH_TASKS = (4, FEWEST_IN_FULL), 45  # enough to certify 90%
 _OWN_LEVEL = 0.9  # of the model's own interval, which a threshold stretches
@@ -190,11 +190,10 @@ class Coverage:
         if is_calibrated.all():
             return ScoreLimits(thresholds, is_calibrated)
         needed = max(math.ceil(level / (1 - level) - 1e-9), _FEWEST_TO_CALIBRATE)
-        warnings.warn(
+        warn(
             f"Too few tasks were held out for confidence_level={level:g}, so the answer rests on "
             "the model's own estimate, and may hold less than that. To calibrate it, "
-            f"{self._tasks_needed(needed, place=places[is_calibrated.argmin()])}",
-            stacklevel=6,
+            f"{self._tasks_needed(needed, place=places[is_calibrated.argmin()])}"
         )
         largest = np.array([each.largest_threshold for each in self.bins])[places]
         return ScoreLimits(np.where(is_calibrated, thresholds, largest), is_calibrated)

@@ -70,7 +70,7 @@ def forecast(
         return float(np.fmin(bound._certify(terms, n_draws).transfer, 1))
 
     open_bet = wanted if _is_open(wanted) else BettingBound()
-    defaults = replace(defaults, bet=min(open_bet, open_bet._in_expectation(terms), key=value))
+    defaults = replace(defaults, bet=min(open_bet, open_bet._best_in_expectation(terms), key=value))
     if not n_held_out:
         return defaults
     lowest = min(KLBound(), defaults.bound(BettingBound(), trained), key=value)

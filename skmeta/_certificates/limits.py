@@ -33,12 +33,14 @@ def by_betting(evidence: Evidence, delta: float, totals_are_known: bool = False)
     """Limit on the loss, as the mean of one for each group. Suspects only count against."""
     limits = []
     for costs, totals in zip(evidence.costs.T, evidence.totals.T, strict=True):
-        worth, share = (
+        effective_pairs, share = (
             totals @ totals if totals_are_known else None,
             delta / evidence.costs.shape[1],
         )
         limits.append(
-            betting_limit(costs, share, totals, suspects=evidence.is_suspect, worth=worth)
+            betting_limit(
+                costs, share, totals, suspects=evidence.is_suspect, effective_pairs=effective_pairs
+            )
         )
     return float(np.mean(limits))
 
@@ -59,7 +61,7 @@ def margin(
     they are seen. So the wealth is the mean of one for each of these `shares`.
     """
     bet = partial(log_wealth, scores, delta, totals, suspects, repeats=repeats)
-    wealths = [bet(worth=share * len(scores))(np.array([level]))[0] for share in shares]
+    wealths = [bet(effective_pairs=share * len(scores))(np.array([level]))[0] for share in shares]
     return float(np.logaddexp.reduce(wealths)) + math.log(delta / len(shares))
 
 

@@ -68,8 +68,8 @@ def too_few_tasks(n_tasks: int, delta: float, instead: str) -> str | None:
     flawless = math.ceil(math.log(delta) / math.log1p(-_A_USEFUL_BOUND))
     return (
         f"no method can say much about new tasks from only {n_tasks}. It takes "
-        f"{splits.ONE_IN * splits.FEWEST_HELD_OUT} tasks to get a certificate, and at least "
-        f"{splits.ONE_IN * flawless:,} for one as low as {_A_USEFUL_BOUND:.0%}. {instead}"
+        f"{splits.HOLDOUT_ONE_IN * splits.MIN_HELD_OUT} tasks to get a certificate, and at least "
+        f"{splits.HOLDOUT_ONE_IN * flawless:,} for one as low as {_A_USEFUL_BOUND:.0%}. {instead}"
     )
 
 

@@ -11,10 +11,10 @@ from skmeta._certificates import limits
 from skmeta._certificates.evidence import Evidence
 from skmeta._certificates.record import Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import Population
+from skmeta._data.ragged import indices_in_task, joined_ranges
 from skmeta._data.rows import Rows
 from skmeta._families.costs import EncodedLoss
 from skmeta._learners.base import Learner
-from skmeta._runtime.hashing import positions, runs
 from skmeta._runtime.workers import Runtime
 
 FEWEST_IN_FULL, _MOST_IN_FULL, _CHEAP_SOLVES = 16, 64, 2000
@@ -51,7 +51,7 @@ def predict_in_turn(
     in_full: int | None = None,
 ) -> Turns:
     """Rows go by their times, or else as they come. With `is_shuffled`, in a random order."""
-    tasks, places = rows.owners, positions(rows.sizes).astype(int)
+    tasks, places = rows.task_of_row, indices_in_task(rows.sizes).astype(int)
     keys = rng.random(len(tasks)) if is_shuffled else places if rows.time is None else rows.time
     order = np.lexsort((keys, tasks))
     is_first = np.append(True, np.diff(keys[order]) != 0) | (places == 0)
@@ -76,7 +76,7 @@ def predict_in_turn(
     rows = replace(rows, raw=None)
     for block in np.unique(blocks):
         part = blocks == block
-        support = rows.take(order[runs(starts[part], n_support[part])], n_support[part])
+        support = rows.take(order[joined_ranges(starts[part], n_support[part])], n_support[part])
         query = rows.take(order[scored[part.repeat(n_query)]], n_query[part])
         outputs.append(learner.query_outputs(support, query, runtime))
     shares = counts[scored] / rows.sizes[tasks[scored]]

@@ -4,7 +4,6 @@ Sizes, ids and times decide what is measured. What is in the rows can only make 
 counts against the model and never for it.
 """
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from skmeta._data import splits
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._runtime.hashing import mix
+from skmeta._runtime.warn import warn
 
 _REFUSED = 2 / 3  # a call is, if this part of what it offers was seen
 _SEEN_TASK = (
@@ -125,7 +125,7 @@ class TestRows(NamedTuple):
                 _suspects_note(n_seen, n_counted, "rows", "may have been seen in training")
             )
         if n_counted < n_rows or n_seen > 2:  # a row or two may be equal by chance
-            warnings.warn(" ".join(notes), stacklevel=4)
+            warn(" ".join(notes))
         copies = _copies_note(int(self.is_copy.sum()), n_rows, _AGAINST)
         return self._replace(notes=(*notes, *self.notes, *copies))
 
@@ -136,7 +136,7 @@ def screen_test_rows(
     """For a model that was adapted on `n_support` rows a task, which `own` may have found."""
     rows, notes = offered.rawest, _notes(offered, training)
     suspects = own.suspects | (training.suspect_rows(offered) if training else False)
-    identities = rows.examples[:, 0] + mix(rows.owners.astype(np.uint64))
+    identities = rows.examples[:, 0] + mix(rows.task_of_row.astype(np.uint64))
     is_copy = np.repeat(copies_in(rows, training) > 0, rows.sizes)
     is_copy[np.unique(identities, return_index=True)[1]] = False
     notes = notes if own.can_tell else (CANNOT_TELL, *notes)
@@ -227,9 +227,9 @@ def _suspect_tasks(
     if complain:
         refuse_if_seen(seen[is_first].sum(), is_first.sum(), "tasks", "Use fresh ones.")
         if suspects.any():
-            warnings.warn(note, stacklevel=7)
+            warn(note)
         elif record.are_mostly_hits(offered):
-            warnings.warn("Most of these rows seem to have been seen in training.", stacklevel=7)
+            warn("Most of these rows seem to have been seen in training.")
     return suspects, (note,) if suspects.any() else ()
 
 

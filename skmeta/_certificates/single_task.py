@@ -95,7 +95,7 @@ def task_certificate(
     delta, error, unit = spendable(blank), min(1, error + n_copies / n_rows), blank.largest
     grid, events = _grid(n_rows, n_passes, delta)
     nats = kl + math.log(len(grid) / delta)
-    values = catoni(error, nats, n_rows, grid, n_passes)
+    values = catoni(error, nats, n_rows, grid, n_passes=n_passes)
     value = exact = float(values.min())
     if n_passes < math.inf:
         exact = float(catoni(error, nats, n_rows, grid[values.argmin()]))

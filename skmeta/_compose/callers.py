@@ -110,7 +110,7 @@ class Surroundings(NamedTuple):
         return [step for front in self.fronts for step in front.steps]
 
     @property
-    def rawest(self) -> Front | None:
+    def outermost_direct(self) -> Front | None:
         """The outermost front whose rows are known to be those that the estimator gets."""
         return next((front for front in self.fronts if front.is_direct), None)
 

@@ -7,8 +7,10 @@ those rows cannot also measure the model.
 
 import inspect
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.frozen import FrozenEstimator
@@ -19,6 +21,20 @@ from skmeta._data.tables import in_order_of
 from skmeta._runtime.sklearn_private import input_indices_read
 
 Steps = list[tuple[str, Any]]  # (name, transformer), as in `Pipeline.steps`
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Fitted transformers that a prior carries in front of its network, and saves by these names.
+
+    A prior has a stage for its meta-learner's `preprocessor`. `extract_prior` adds one for the
+    steps of a pipeline, so that the prior takes the same raw rows as the pipeline did.
+    """
+
+    steps: tuple[tuple[str, Any], ...]  # (name, transformer), in the order that rows pass them
+    feature_names: np.ndarray | None  # of the columns that go in, if they had names
+    n_features: int | None  # the number of those columns, if it is known
+    obstacle: str | None = None  # why no certificate holds behind these transformers, if none does
 
 
 def active(steps: Steps) -> Steps:

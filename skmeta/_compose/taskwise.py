@@ -5,7 +5,6 @@ then transforms each task. `TaskWise` does this as a step of a user's pipeline, 
 does it for its `preprocessor` with the functions at the end of this module.
 """
 
-import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, ClassVar, Self
@@ -19,8 +18,9 @@ from skmeta._compose import callers
 from skmeta._compose.steps import Steps, learns, learns_from_labels, parts_of, tags_of, transform
 from skmeta._data.forms import RawTask, as_tasks, in_form_of, is_task_list, naming
 from skmeta._data.tables import check_same_columns, concatenate, cut_like, have_one_schema
-from skmeta._runtime.kept import keeping_embeddings
+from skmeta._runtime.caches import caching_embeddings
 from skmeta._runtime.sklearn_private import HasMethods
+from skmeta._runtime.warn import warn
 from skmeta._saving.versioned import VersionedEstimator
 
 
@@ -79,7 +79,7 @@ class TaskWise(
         """
         self._begin_fit()
         if is_task_list(X):
-            tasks = pooled_alike(as_tasks(X, y))
+            tasks = aligned_for_pooling(as_tasks(X, y))
             X, y = pooled(tasks.values())
         self.transformer_.fit(X, y)
         return self
@@ -89,11 +89,10 @@ class TaskWise(
         self._validate_params()
         self.transformer_ = clone(self.transformer, safe=False)  # a copy, if it has no parameters
         if learns_from_labels(self.transformer) and callers.is_by_hand():
-            warnings.warn(
+            warn(
                 "This TaskWise learns from labels, outside a pipeline. Certificates on its output "
                 "do not hold for the rows that it is fitted on. Pass the transformer as a "
-                "meta-learner's preprocessor= instead, or certify only on other rows.",
-                stacklevel=3,
+                "meta-learner's preprocessor= instead, or certify only on other rows."
             )
 
     @property
@@ -117,7 +116,7 @@ class TaskWise(
         check_is_fitted(self)
         if not is_task_list(X):
             return self.transformer_.transform(X)
-        tasks = pooled_alike(as_tasks(X))
+        tasks = aligned_for_pooling(as_tasks(X))
         transformed = transform_each([("", self)], tasks)
         return in_form_of(X, transformed.values())
 
@@ -131,7 +130,7 @@ class TaskWise(
         self._begin_fit()
         if not is_task_list(X):
             return self.transformer_.fit_transform(X, y)
-        tasks = pooled_alike(as_tasks(X, y)).values()
+        tasks = aligned_for_pooling(as_tasks(X, y)).values()
         X_pooled, y_pooled = pooled(tasks)
         pooled_output = self.transformer_.fit_transform(X_pooled, y_pooled)
         outputs = cut_like(pooled_output, [table for table, _ in tasks])
@@ -167,7 +166,7 @@ class TaskWise(
         return tags
 
 
-def pooled_alike(tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
+def aligned_for_pooling(tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
     """Check that the tasks can be pooled, and give each the pooled table's column order and types.
 
     A transformer that is fitted on the pooled table then finds the same columns in every task.
@@ -192,7 +191,7 @@ def pooled(tasks: Collection[RawTask]) -> RawTask:
 def transform_each(steps: Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
     """Pass each task's table through the fitted `steps`. An error names the task that caused it."""
     transformed = {}
-    with keeping_embeddings():
+    with caching_embeddings():
         if len(tasks) > 1 and _has_pretrained_encoder(steps):
             # An encoder is faster on full batches than on small tasks. So this pass embeds all rows
             # at once, and the loop finds them in the cache. An error recurs there, with its task.

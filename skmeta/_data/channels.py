@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from skmeta._data.wild import inlier_moments
+from skmeta._data.outliers import inlier_moments
 
 # The layout is judged on about this many numbers, which bounds the time that judging takes.
 _SAMPLE_NUMBERS = 2**19

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 # A value that fewer tasks than this have could give one of those tasks away.
-FEWEST_HOLDERS = 3
+MIN_TASKS_TO_SHARE = 3
 # A grid has at least this many steps to a width. More would be more exact, and would hide less.
 _STEPS_PER_WIDTH = 8
 # A number that is on the grid, but for floating-point error, must not be rounded up a whole step.
@@ -42,7 +42,7 @@ def shareable(
     `column` and `task_of_row` have the shape (n_rows,). The column may hold NaN.
     """
     n_holders = len(np.unique(task_of_row[column == value]))
-    if n_holders >= FEWEST_HOLDERS:
+    if n_holders >= MIN_TASKS_TO_SHARE:
         return value
     lower_quartile, upper_quartile = np.nanquantile(column, [0.25, 0.75])
     interquartile_range = upper_quartile - lower_quartile
@@ -58,11 +58,11 @@ def has_lone_values(column: np.ndarray, task_of_row: np.ndarray) -> bool:
     """
     departs = column != np.median(column)
     n_tasks = task_of_row.max() + 1
-    if not departs.any() or n_tasks < FEWEST_HOLDERS:
+    if not departs.any() or n_tasks < MIN_TASKS_TO_SHARE:
         return False
     n_departing_tasks = len(np.unique(task_of_row[departs]))
     n_departing_values = len(np.unique(column[departs]))
-    return n_departing_tasks < FEWEST_HOLDERS and n_departing_values < FEWEST_HOLDERS
+    return n_departing_tasks < MIN_TASKS_TO_SHARE and n_departing_values < MIN_TASKS_TO_SHARE
 
 
 def rounded_to_one_digit(column: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from skmeta._runtime.hashing import owners, positions, runs
+from skmeta._data.ragged import indices_in_task, joined_ranges, task_indices
 
 _FIELDS_BY_ROW = ("X", "y", "weight", "offset", "time", "raw", "label")
 
@@ -69,13 +69,13 @@ class Rows:
         return np.cumsum(self.sizes) - self.sizes
 
     @property
-    def owners(self) -> np.ndarray:
+    def task_of_row(self) -> np.ndarray:
         """The index of each row's task, of shape (n_rows,)."""
-        return owners(self.sizes)
+        return task_indices(self.sizes)
 
-    def places(self, tasks: Any) -> np.ndarray:
+    def row_indices(self, tasks: Any) -> np.ndarray:
         """Return the indices of all rows of `tasks`, which are indices, a mask or a slice."""
-        return runs(self.starts[tasks], self.sizes[tasks])
+        return joined_ranges(self.starts[tasks], self.sizes[tasks])
 
     def by_task(self, values: np.ndarray) -> list[np.ndarray]:
         """Cut `values`, of shape (n_rows, ...), into one array for each task."""
@@ -106,18 +106,18 @@ class Rows:
         order. A task of which no row is taken then stays too, with the size 0.
         """
         if sizes is None:
-            sizes = np.bincount(self.owners[indices], minlength=self.n_tasks)
+            sizes = np.bincount(self.task_of_row[indices], minlength=self.n_tasks)
         arrays = {name: array[indices] for name, array in self._arrays_by_row().items()}
         return replace(self, sizes=sizes, **arrays)
 
     def select(self, tasks: Any) -> Self:
         """Return whole `tasks`, which are indices, a mask or a slice."""
-        return self.take(self.places(tasks), self.sizes[tasks])
+        return self.take(self.row_indices(tasks), self.sizes[tasks])
 
     def first(self, counts: np.ndarray | int) -> Self:
         """Return the first `counts` rows of each task, or all rows of a task that has fewer."""
         sizes = np.minimum(self.sizes, counts)
-        return self.take(runs(self.starts, sizes), sizes)
+        return self.take(joined_ranges(self.starts, sizes), sizes)
 
     def episodes(
         self, tasks: np.ndarray, n_support: np.ndarray, rng: np.random.Generator | None
@@ -139,7 +139,7 @@ class Rows:
         """Return, for each row, the total weight of the rows in its task with a later `time`."""
         times = cast(np.ndarray, self.time)
         weights = cast(np.ndarray, self.with_weights().weight)
-        tasks = self.owners
+        tasks = self.task_of_row
 
         # Sorting each task by time leaves `tasks` as it is. The other arrays below are sorted.
         order = np.lexsort((times, tasks))
@@ -173,12 +173,12 @@ def split(
 
     The choice ignores the labels. Support rows stay in the user's order, as they would in `adapt`.
     """
-    in_task = positions(sizes).astype(int)
+    in_task = indices_in_task(sizes).astype(int)
     if rng is None:
         order = in_task
     else:
         order = np.concatenate([rng.permutation(size) for size in sizes.tolist()])
     is_support = in_task < n_support.repeat(sizes)
     support = order[is_support]
-    by_task_then_index = np.lexsort((support, owners(n_support)))
+    by_task_then_index = np.lexsort((support, task_indices(n_support)))
     return SplitIndices(support=support[by_task_then_index], query=order[~is_support])

@@ -6,16 +6,21 @@ only beyond its end. A prior may be shared, so no row's value can be worked out 
 """
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from skmeta._data.channels import by_channel, channel_axes
-from skmeta._data.rounding import FEWEST_HOLDERS, has_lone_values, rounded_to_one_digit, rounded_up
+from skmeta._data.outliers import GAP, Moments, inlier_moments
+from skmeta._data.rounding import (
+    MIN_TASKS_TO_SHARE,
+    has_lone_values,
+    rounded_to_one_digit,
+    rounded_up,
+)
 from skmeta._data.rows import Rows
-from skmeta._data.wild import GAP, Moments, inlier_moments
+from skmeta._runtime.warn import warn
 
 # The moments come from about this many numbers, which bounds the time and the memory of a fit.
 _SAMPLE_NUMBERS = 2**22
@@ -91,7 +96,7 @@ class Scaling:
         if len(sample) < len(rows.X):
             _remeasure_constant_columns(moments, rows)
         if not is_behind_steps:
-            _hide_lone_values(moments, rows, _seldom_varying(sample, rows.owners[::stride]))
+            _hide_lone_values(moments, rows, _seldom_varying(sample, rows.task_of_row[::stride]))
 
         # A column that seldom leaves its usual value has a tiny standard deviation, and dividing
         # by that would blow up a rare category. So a typical departure is scaled to 2 at most.
@@ -115,7 +120,7 @@ class Scaling:
             raise ValueError("X has values too large for float32. Use standardize=True.")
         return scaled.astype(np.float32, order="C")
 
-    def trust(self, X: np.ndarray) -> np.ndarray | None:
+    def outlier_weights(self, X: np.ndarray) -> np.ndarray | None:
         """Return training weights of shape (n_rows,) that discount outliers, or None if all are 1.
 
         An outlier is clipped to the limit of its column. In a heavy tail that limit is far out,
@@ -157,12 +162,11 @@ class Scaling:
         shown = columns[is_lost.any(axis=0)][:_MAX_NAMES_IN_WARNING]
         if names is not None:
             shown = names[shown]
-        warnings.warn(
+        warn(
             f"In {is_lost.any(axis=1).sum():,} of {len(sizes):,} tasks, most rows lie far beyond "
             f"the training tasks in the columns {shown.tolist()}, where they are clipped "
             "and cannot be told apart. Check the units, centre those columns within each "
-            "task, or fit on tasks that cover this range.",
-            stacklevel=4,
+            "task, or fit on tasks that cover this range."
         )
 
 
@@ -190,12 +194,12 @@ def _seldom_varying(X: np.ndarray, task_of_row: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(np.diff(task_of_row, prepend=-1))
     departs = np.median(X, axis=0) != X
     departs_in_task = np.logical_or.reduceat(departs, starts)  # (n_tasks, n_columns)
-    return np.flatnonzero(departs_in_task.sum(axis=0) < FEWEST_HOLDERS)
+    return np.flatnonzero(departs_in_task.sum(axis=0) < MIN_TASKS_TO_SHARE)
 
 
 def _hide_lone_values(moments: Moments, rows: Rows, columns: np.ndarray) -> None:
     """Where one of these `columns` has moments that give a value away, measure it rounded."""
-    task_of_row = rows.owners
+    task_of_row = rows.task_of_row
     for column in columns:
         values = rows.X[:, column].astype(np.float64)
         if has_lone_values(values, task_of_row):

@@ -5,7 +5,6 @@ Either may be a count or a share. A task's support rows are those that a model a
 query rows are the others, which are scored. `Rows.episodes` then cuts the tasks by these counts.
 """
 
-import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.sklearn_private import Interval, RealNotInt, StrOptions
+from skmeta._runtime.warn import warn
 
 # The values that `n_support` and `holdout` may take, as scikit-learn's parameter constraints.
 N_SUPPORT = [
@@ -27,9 +27,9 @@ HOLDOUT = [
 ]
 
 # `holdout="auto"` holds out one task in this many,
-ONE_IN = 4
+HOLDOUT_ONE_IN = 4
 # or none if that makes fewer than this. At delta = 0.05, no method certifies below 0.5 from fewer.
-FEWEST_HELD_OUT = 5
+MIN_HELD_OUT = 5
 
 # In floating point, 100 * 0.29 is just under 29, and must not be rounded down to 28.
 _ROUNDING_ERROR = 1e-9
@@ -39,8 +39,8 @@ _MAX_NAMES_IN_WARNING = 10
 def n_held_out(holdout: float | str, n_tasks: int) -> int:
     """Return how many of `n_tasks` to hold out, for a `holdout` of "auto", a count or a share."""
     if isinstance(holdout, str):
-        count = n_tasks // ONE_IN
-        return count if count >= FEWEST_HELD_OUT else 0
+        count = n_tasks // HOLDOUT_ONE_IN
+        return count if count >= MIN_HELD_OUT else 0
     # A share of tasks is rounded as a share of rows is, except that 0 stays 0.
     count = int(support_sizes(np.array(n_tasks), holdout)) if holdout else 0
     if count >= n_tasks:
@@ -106,9 +106,7 @@ def report_skipped(names: Sequence[Any], skipped: np.ndarray, why: str) -> None:
     shown = ", ".join(repr(names[index]) for index in indices[:_MAX_NAMES_IN_WARNING])
     if len(indices) > _MAX_NAMES_IN_WARNING:
         shown += ", ..."
-    warnings.warn(
-        f"Skipped {len(indices)} of {len(names)} tasks ({shown}), as each {why}.", stacklevel=3
-    )
+    warn(f"Skipped {len(indices)} of {len(names)} tasks ({shown}), as each {why}.")
 
 
 class ScorableTasks(NamedTuple):

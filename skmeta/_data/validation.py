@@ -22,8 +22,8 @@ from skmeta._data.tables import column_names, refuse_unmade_table
 from skmeta._runtime.memory import require_memory
 
 # Rows are made dense, and a network has weights for every column, so wider tables are refused.
-MOST_COLUMNS = 50_000
-REDUCE = "Reduce them first, as TruncatedSVD or PCA does as a preprocessor."
+MAX_COLUMNS = 50_000
+REDUCE_COLUMNS = "Reduce them first, as TruncatedSVD or PCA does as a preprocessor."
 # At its peak, a fit holds about this many dense copies of the rows.
 _COPIES_IN_FIT = 5
 
@@ -76,13 +76,15 @@ def require_memory_for(tables: Collection[Any]) -> None:
     """Raise if the sparse ones among `tables` are too wide or too large to be made dense."""
     sparse_tables = [X for X in tables if sparse.issparse(X)]
     width = max((X.shape[-1] for X in sparse_tables), default=0)
-    if width > MOST_COLUMNS:
-        raise ValueError(f"X has {width:,} columns, and the limit is {MOST_COLUMNS:,}. {REDUCE}")
+    if width > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {width:,} columns, and the limit is {MAX_COLUMNS:,}. {REDUCE_COLUMNS}"
+        )
     dense_bytes = sum(math.prod(X.shape) * X.dtype.itemsize for X in sparse_tables)
     require_memory(
         _COPIES_IN_FIT * dense_bytes,
         what=f"X with its {width:,} columns as a dense array",
-        remedy=REDUCE,
+        remedy=REDUCE_COLUMNS,
     )
 
 

@@ -1,7 +1,6 @@
 """Targets that are classes: one logit for each, and the cross-entropy."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,11 +13,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
 from skmeta._data.forms import is_missing
+from skmeta._data.ragged import task_indices
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family, HeadRecipe
 from skmeta._families.costs import CostTable, EncodedLoss, Mismatch
 from skmeta._families.links import PROBIT, Link, Logistic
-from skmeta._runtime.hashing import hash_rows, owners
+from skmeta._runtime.hashing import hash_rows
+from skmeta._runtime.warn import warn
 from skmeta.losses import ErrorRate, Loss
 
 UNKNOWN = -1  # the code of a label that the model lacks
@@ -174,7 +175,7 @@ class Classes(_Softmax):
         encoded, sizes, known = rows.y, rows.sizes, self.is_known(rows.y)
         codes, weights = encoded * known, known.astype(np.float32)
         if self.balance_each_task:
-            tasks = owners(sizes)
+            tasks = task_indices(sizes)
             counts = np.zeros((len(sizes), self.n_classes))
             np.add.at(counts, (tasks, codes), 1)
             weights *= (sizes / np.count_nonzero(counts, axis=1))[tasks] / counts[tasks, codes]
@@ -298,18 +299,14 @@ def _warn_of_odd_labels(labels: np.ndarray, counts: np.ndarray) -> None:
             np.square(np.diff(counts)).mean() < counts.var() / 2 and np.ptp(counts) > counts.mean()
         )
         if is_smooth or len(labels) > _MANY_CLASSES:
-            warnings.warn(
+            warn(
                 f"y has {len(labels):,} whole numbers, each of which becomes a class. If they are "
                 "scores or counts, use PACBayesMetaRegressor or GroupedRegressor. If they are "
-                "classes, pass them as text.",
-                stacklevel=5,
+                "classes, pass them as text."
             )
     spellings: dict[str, list[str]] = {}
     for label in labels.tolist() if labels.dtype.kind in "OUT" else ():
         if len(str(label)) > 1:  # "a" and "A" are different letters
             spellings.setdefault(" ".join(str(label).split()).casefold(), []).append(label)
     if twins := [each for each in spellings.values() if len(each) > 1]:
-        warnings.warn(
-            f"Some labels differ only in case or spaces, yet count as different classes: {twins}.",
-            stacklevel=5,
-        )
+        warn(f"Some labels differ only in case or spaces, yet count as different classes: {twins}.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from skmeta._runtime.hashing import owners
+from skmeta._data.ragged import task_indices
 from skmeta.losses import Loss, OutsideTolerance
 
 _CONSTANT_LEVELS = np.linspace(0.05, 0.95, 19)  # quantiles that are tried as constant answers
@@ -77,11 +77,11 @@ def _checked_costs(loss: Loss, y_true: np.ndarray, y_pred: np.ndarray) -> np.nda
 def quantiles_by_task(values: np.ndarray, sizes: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """(levels, tasks). Each is one of its task's values."""
     places = np.cumsum(sizes) - sizes + np.rint(levels[:, None] * (sizes - 1)).astype(int)
-    return values[np.lexsort((values, owners(sizes)))][places]
+    return values[np.lexsort((values, task_indices(sizes)))][places]
 
 
 def mean_by_task(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    sums = [np.bincount(owners(sizes), column, len(sizes)) for column in values.T]
+    sums = [np.bincount(task_indices(sizes), column, len(sizes)) for column in values.T]
     return np.stack(sums, 1) / np.maximum(sizes, 1)[:, None]
 
 
@@ -101,7 +101,7 @@ class CostTable(EncodedLoss):
         self._table = np.vstack([costs.reshape(count, count), np.ones(count)])
         groups = np.ones((1, count)) if groups is None else groups
         self._members = np.vstack([groups.T, np.ones(len(groups))])
-        self._labels, self.is_among_answers = labels, loss._is_among_answers
+        self._labels, self.is_among_answers = labels, loss._groups_by_prediction
         self.is_conditional = not groups.all()
         self.is_zero_or_one = bool(np.isin(self._table, (0, 1)).all())
 
@@ -171,7 +171,9 @@ class NumericCosts(EncodedLoss):
 
     def own_constants(self, y: np.ndarray, sizes: np.ndarray) -> tuple[list[str], np.ndarray]:
         answers = quantiles_by_task(y, sizes, _CONSTANT_LEVELS)
-        risks = np.hstack([mean_by_task(self.costs(y, a[owners(sizes)]), sizes) for a in answers])
+        risks = np.hstack(
+            [mean_by_task(self.costs(y, a[task_indices(sizes)]), sizes) for a in answers]
+        )
         best = answers[risks.argmin(1), np.arange(len(sizes))]
         return _shown(best, answers[-1] - answers[0]), risks.min(1)
 

@@ -14,9 +14,9 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from torch import Tensor
 
 from skmeta._data.forms import is_missing
+from skmeta._data.outliers import largest_inlier
 from skmeta._data.rounding import rounded_up
 from skmeta._data.rows import Rows
-from skmeta._data.wild import largest_tame
 from skmeta._families.base import Family, HeadRecipe
 from skmeta._families.costs import EncodedLoss, NumericCosts, quantiles_by_task
 from skmeta.losses import AbsoluteError, Loss
@@ -89,7 +89,7 @@ class Numbers(Family):
         y = self.levels(rows)
         # A whole task that stands apart is adapted to, but must not widen the prior for all.
         [medians] = quantiles_by_task(y, rows.sizes, np.array([0.5]))
-        kept = y[_is_tame(medians)[rows.owners]]
+        kept = y[_is_tame(medians)[rows.task_of_row]]
         kept = kept[_is_tame(kept)]
         reach = float(_REACH * np.abs(kept - kept.mean()).max()) or math.inf
         y = y[np.abs(y - kept.mean()) <= reach]
@@ -114,7 +114,7 @@ class Numbers(Family):
 
     def _from_recurring(self, rows: Rows, distances: np.ndarray) -> np.ndarray:
         """The distances, shrunk as far as each task's own reach is wider."""
-        order, tasks = np.lexsort((-distances, rows.owners)), rows.owners
+        order, tasks = np.lexsort((-distances, rows.task_of_row)), rows.task_of_row
         counts = np.ones(len(order)) if rows.weight is None else rows.weight[order]
         totals = np.bincount(tasks, counts)
         further = np.cumsum(counts) - (np.cumsum(totals) - totals)[tasks]
@@ -126,8 +126,10 @@ class Numbers(Family):
     def _from_majority(self, rows: Rows, distances: np.ndarray) -> np.ndarray:
         low, usual, high = quantiles_by_task(rows.y, rows.sizes, np.array([0.25, 0.5, 0.75]))
         own_reach = np.maximum(self.reach, 2 * _REACH * np.minimum(high - usual, usual - low))
-        from_own = np.abs(rows.y - usual[rows.owners]) / (own_reach / self.reach)[rows.owners]
-        return np.where(rows.sizes[rows.owners] > 2, from_own, np.inf)
+        from_own = (
+            np.abs(rows.y - usual[rows.task_of_row]) / (own_reach / self.reach)[rows.task_of_row]
+        )
+        return np.where(rows.sizes[rows.task_of_row] > 2, from_own, np.inf)
 
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         yield self.trust(rows) < 0.5, "lies far from all others, and is given next to no weight"
@@ -169,7 +171,7 @@ class Numbers(Family):
 
 def _is_tame(values: np.ndarray) -> np.ndarray:
     departures = np.abs(values - np.median(values))
-    return departures <= largest_tame(departures, _MOST_LONE)
+    return departures <= largest_inlier(departures, _MOST_LONE)
 
 
 def _rounded(value: float) -> float:

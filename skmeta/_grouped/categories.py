@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skmeta._data.rounding import FEWEST_HOLDERS
+from skmeta._data.rounding import MIN_TASKS_TO_SHARE
 from skmeta._grouped.cells import distinct, loose, plain
 from skmeta._grouped.effects import NEW, Labelled, effects
 
@@ -48,7 +48,7 @@ class Categories:
     def to_share(self, values: np.ndarray, name: Any, tasks: np.ndarray) -> "Categories":
         """Without the folds, and without what only one or two of the `tasks` of these rows have."""
         pairs = np.unique(tasks * len(self.levels) + self.codes(values, name))
-        is_common = np.bincount(pairs % len(self.levels)) >= FEWEST_HOLDERS
+        is_common = np.bincount(pairs % len(self.levels)) >= MIN_TASKS_TO_SHARE
         tables = None if self.tables is None else self.tables[NEW:]
         return replace(self, tables=tables)._keeping(is_common)
 

@@ -1,6 +1,5 @@
 """A grouped model's certificates: on held-out tasks, on fresh tasks, and on later rows."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._grouped.training import Split
 from skmeta._runtime.seeds import Stream, derive
+from skmeta._runtime.warn import warn
 
 _MOST_OTHERS = 48  # training tasks, on which the search for a threshold is planned
 _NO_IDS = (
@@ -104,7 +104,7 @@ def with_certificates(
     outside, seen = model.surroundings, []
     offered = replace(given.offered(model, split.held_out), obstacle=outside.reason(""))
     if not model.encoder.is_frozen:  # or its classes were fixed before this fit
-        earlier = np.delete(given.rows.y, given.rows.places(split.held_out))
+        earlier = np.delete(given.rows.y, given.rows.row_indices(split.held_out))
         late = late_labels.late_labels(model.family, earlier)
         offered, of_labels = late_labels.as_unknown(offered, late)
         notes = of_labels + notes
@@ -160,7 +160,7 @@ def on_fresh_tasks(lineage: Lineage, given: Given, options: CertifyOptions) -> C
     remedy = 'Use tasks with new ids, or method="test" for later rows of known ones.'
     refuse_if_seen(known.sum(), len(known), "tasks", remedy)
     if known.any():
-        warnings.warn(f"{_known_note(known)[0]} {remedy}", stacklevel=4)
+        warn(f"{_known_note(known)[0]} {remedy}")
     fresh = (order := given.tasks.by_first_row())[~known[order]]
     certificate = model.encoder.unwrapped.engine.certify(
         given.offered(model, fresh), options, model.placement

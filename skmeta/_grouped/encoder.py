@@ -1,7 +1,6 @@
 """From a raw table to numbers."""
 
 import copy
-import warnings
 from collections.abc import Collection
 from dataclasses import fields
 from typing import Any, NamedTuple, Self
@@ -17,6 +16,7 @@ from skmeta._grouped.cells import as_numbers, distinct, plain
 from skmeta._grouped.effects import NEW, Labelled, as_targets
 from skmeta._grouped.frame import Frame, as_table, find
 from skmeta._grouped.kinds import kind_of
+from skmeta._runtime.warn import warn
 from skmeta._saving.records import State
 from skmeta._saving.versioned import VersionedEstimator
 
@@ -201,10 +201,9 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             cells, codes = distinct(values[each.codes(values, name) == len(each.levels)], name)
             counts = np.bincount(codes, minlength=1)
             if counts.max() >= max(_MANY_ROWS, _NOTABLE_SHARE * len(values)):
-                warnings.warn(
+                warn(
                     f"Column {name!r} has {plain(cells[counts.argmax()])!r} in {counts.max():,} "
-                    "rows, which the prior has not learned. Call refit() to learn it.",
-                    stacklevel=4,
+                    "rows, which the prior has not learned. Call refit() to learn it."
                 )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -24,7 +24,7 @@ from skmeta._grouped.table import Layout, Table, TaskRuns
 from skmeta._grouped.training import Split, TrainingRowsOfTable, train_estimator
 from skmeta._prior.preprocessing import cells_around
 from skmeta._prior.prior import Prior
-from skmeta._runtime.kept import keeping_embeddings
+from skmeta._runtime.caches import caching_embeddings
 from skmeta._runtime.seeds import root_seed
 from skmeta._runtime.warn import warn
 
@@ -68,7 +68,7 @@ def refit(plan: GroupedPlan, old: Snapshot) -> Snapshot:
     return replace(new, outer_rows=old.outer_rows)
 
 
-@keeping_embeddings()
+@caching_embeddings()
 def fit(
     plan: GroupedPlan,
     X: Any,

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import uuid
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from skmeta._grouped.cells import as_dates, distinct, plain
 from skmeta._grouped.frame import Frame
 from skmeta._runtime.hashing import mix
+from skmeta._runtime.warn import warn
 
 _DATE = np.uint64(0xDA7E << 48)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0|\.\d*[1-9])?")
@@ -113,7 +113,7 @@ def padded_widths(frame: Frame) -> tuple[int, ...]:
         for text in texts:
             if (other := first.setdefault(text.strip().casefold().lstrip("0"), text)) != text:
                 message = f"Column {name!r} has the ids {other!r} and {text!r}. {_MAY_DIFFER}"
-                warnings.warn(message, stacklevel=4)
+                warn(message)
                 break
     return tuple(widths)
 
@@ -139,7 +139,7 @@ def warn_of_other_spellings(
             message = (
                 f"Column {frame.names[place]!r} has the new id {cell!r}, and {other!r} is known."
             )
-            warnings.warn(f"{message} {_MAY_DIFFER}", stacklevel=5)
+            warn(f"{message} {_MAY_DIFFER}")
 
 
 def _spellings(text: str, width: int) -> list[str]:

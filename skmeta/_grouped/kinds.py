@@ -2,12 +2,12 @@
 
 import datetime
 import re
-import warnings
 from typing import Any, Literal
 
 import numpy as np
 
 from skmeta._grouped.cells import distinct, has_digit, parsed
+from skmeta._runtime.warn import warn
 
 _NEARLY_A_NUMBER = re.compile(r"\s*[-+<>]?[$€£]?\d[\d,.' ]*\s*[%€+]?\s*")
 _NEARLY_A_DATE = re.compile(
@@ -48,11 +48,10 @@ def kind_of(values: np.ndarray, name: Any) -> Literal["numbers", "dates", "categ
         found = f"Column {name!r} is mostly numbers, but it has {(numbers or odd)[0][0]!r}"
         if len(cells) > _FEW_VALUES:
             raise ValueError(f"{found}. {_REMEDY}")
-        warnings.warn(f"{found}, so it is read as categories. {_REMEDY}", stacklevel=2)
+        warn(f"{found}, so it is read as categories. {_REMEDY}")
     if 4 * len(texts) > n_filled and np.mean([len(c.split()) for c, _ in texts]) >= _MANY_WORDS:
-        warnings.warn(
+        warn(
             f"Column {name!r} looks like free text, and as categories it says next to nothing. "
-            "Encode it in the estimator's preprocessor, with PretrainedEncoder or TfidfVectorizer.",
-            stacklevel=2,
+            "Encode it in the estimator's preprocessor, with PretrainedEncoder or TfidfVectorizer."
         )
     return "categories"

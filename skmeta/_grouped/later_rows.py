@@ -19,14 +19,14 @@ def screen_later_rows(
     training: TrainingRows | None,
 ) -> TestRows:
     """`offered` has these `keys`. Each store comes with whether its rows have times."""
-    tasks, times = offered.rows.owners, offered.rows.time
+    tasks, times = offered.rows.task_of_row, offered.rows.time
     is_later, is_known = np.ones(len(tasks), dtype=bool), np.zeros(len(keys), dtype=bool)
     stored = [(store.of(keys), is_timed) for store, is_timed in stores]
     for old, is_timed in stored:
         is_known |= old.sizes > 0
         if is_timed and times is not None and old.time is not None:
             last = np.full(len(keys), -np.inf)
-            np.maximum.at(last, old.owners, old.time)
+            np.maximum.at(last, old.task_of_row, old.time)
             is_later &= times > last[tasks]
 
     suspects, can_tell, later = np.zeros_like(is_later), True, offered.encoded.take(is_later)
@@ -42,9 +42,9 @@ def screen_later_rows(
         if is_timed and times is not None:
             # The times vouch for these rows, unless stored ones have come again under other times.
             # Most of a task's rows would then match, whereas people repeat themselves in a few.
-            n_matches = np.bincount(later.owners, found.suspects, minlength=len(keys))
+            n_matches = np.bincount(later.task_of_row, found.suspects, minlength=len(keys))
             is_sent_again = 2 * n_matches > later.sizes
-            found = Matches(found.suspects & is_sent_again[later.owners], can_tell=True)
+            found = Matches(found.suspects & is_sent_again[later.task_of_row], can_tell=True)
         suspects[is_later] |= found.suspects
         can_tell &= found.can_tell
     if training and not is_known.all():  # a training task may come under another id

@@ -14,6 +14,7 @@ from skmeta._certificates.coverage import Coverage
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.thresholds import HeldOutCounts
 from skmeta._compose.callers import Surroundings
+from skmeta._data.ragged import joined_ranges
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._grouped import predicting
@@ -26,7 +27,6 @@ from skmeta._prior.diagnostics import warn_of_targets
 from skmeta._prior.placement import Placement
 from skmeta._prior.prior import Prior
 from skmeta._prior.records import RECORDS
-from skmeta._runtime.hashing import runs
 from skmeta._runtime.warn import warn
 from skmeta._saving.records import State
 
@@ -156,7 +156,7 @@ class Snapshot:
             return
         # A target that recurs in its task is no outlier, so the task's earlier rows count too.
         stored = self.prior.learner.settings.in_unit_weights(self.store.of(tasks.keys))
-        new_rows = runs(stored.starts + stored.sizes - rows.sizes, rows.sizes)
+        new_rows = joined_ranges(stored.starts + stored.sizes - rows.sizes, rows.sizes)
         numbers_in_table = np.full(len(stored.y), -1)
         numbers_in_table[new_rows] = table.numbers[tasks.order]
         warn_of_targets(

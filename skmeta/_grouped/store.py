@@ -14,11 +14,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from skmeta._data.ragged import joined_ranges
 from skmeta._data.rows import Rows
 from skmeta._grouped.cells import distinct
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._learners.settings import hash_examples
-from skmeta._runtime.hashing import mix, runs
+from skmeta._runtime.hashing import mix
 from skmeta._saving.records import State
 
 _SAMPLE_SIZE = 1000  # cells that tell whether a column repeats its values
@@ -61,13 +62,13 @@ class Segment(NamedTuple):
 
     def rows_of(self, keys: np.ndarray) -> Rows:
         starts, sizes = self.find(keys)
-        return self.rows.take(runs(starts, sizes), sizes)
+        return self.rows.take(joined_ranges(starts, sizes), sizes)
 
     def without(self, keys: np.ndarray) -> "Segment":
         stays = ~np.isin(self.keys, keys)
         if stays.all():
             return self
-        raw = self.raw and self.raw.take(self.rows.places(stays))
+        raw = self.raw and self.raw.take(self.rows.row_indices(stays))
         return Segment(self.keys[stays], self.rows.select(stays), raw)
 
     def merged_with(self, later: "Segment") -> "Segment":
@@ -112,7 +113,7 @@ class RowStore:
     def of(self, keys: np.ndarray) -> Rows:
         """The encoded rows of these tasks, in this order. An unknown task has none."""
         parts = [segment.rows_of(keys) for segment in self.segments]
-        task_of_row = np.concatenate([part.owners for part in parts])
+        task_of_row = np.concatenate([part.task_of_row for part in parts])
         sizes = np.sum([part.sizes for part in parts], axis=0)
         return Rows.followed_by(*parts).take(np.argsort(task_of_row, kind="stable"), sizes)
 
@@ -157,7 +158,7 @@ def _rows_at_times(segment: Segment, key: np.ndarray, times: np.ndarray) -> Rows
 def _identities(rows: Rows) -> np.ndarray:
     """A hash of each row's task, time, features and target."""
     times = cast(np.ndarray, rows.time).view(np.uint64)
-    return mix(mix(hash_examples(rows) + rows.owners.astype(np.uint64)) + times)
+    return mix(mix(hash_examples(rows) + rows.task_of_row.astype(np.uint64)) + times)
 
 
 # Joining raw rows that came in different calls.

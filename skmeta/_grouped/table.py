@@ -1,7 +1,6 @@
 """A user's table, sorted out into task keys, times, exposures and features."""
 
 import datetime
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmeta._data.ragged import joined_ranges
 from skmeta._grouped.cells import as_numbers, parsed, plain
 from skmeta._grouped.frame import (
     Frame,
@@ -20,8 +20,8 @@ from skmeta._grouped.frame import (
     names_of,
 )
 from skmeta._grouped.ids import Ids, id_form, padded_widths
-from skmeta._runtime.hashing import runs
 from skmeta._runtime.sklearn_private import check_sample_weight, safe_indexing
+from skmeta._runtime.warn import warn
 
 _NO_EXPOSURE = -700.0  # stands for the logarithm of 0
 
@@ -106,7 +106,7 @@ class TaskRuns(NamedTuple):
         return np.argsort(np.minimum.reduceat(self.order, self.starts))
 
     def rows_of(self, tasks: np.ndarray) -> np.ndarray:
-        return self.order[runs(self.starts[tasks], self.sizes[tasks])]
+        return self.order[joined_ranges(self.starts[tasks], self.sizes[tasks])]
 
 
 @dataclass(frozen=True)
@@ -171,10 +171,9 @@ class Layout:
                 and not set(now) & set(then)
                 and (self.widths is None or "dates" in now + then)
             ):
-                warnings.warn(
+                warn(
                     f"The ids in column {name!r} are {' and '.join(now)}, but in fit they were "
-                    f"{' and '.join(then)}. So none match, and every task counts as new.",
-                    stacklevel=4,
+                    f"{' and '.join(then)}. So none match, and every task counts as new."
                 )
         return hashed
 

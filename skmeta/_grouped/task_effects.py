@@ -185,5 +185,5 @@ def _never_empty(support: Rows, references: Rows) -> Rows:
     )
     both = support.followed_by(blank)
     return both.take(
-        np.argsort(both.owners % support.n_tasks, kind="stable"), np.maximum(support.sizes, 1)
+        np.argsort(both.task_of_row % support.n_tasks, kind="stable"), np.maximum(support.sizes, 1)
     )

@@ -14,13 +14,13 @@ from sklearn.pipeline import Pipeline
 from skmeta._compose.callers import Front, Surroundings
 from skmeta._compose.walk import walk
 from skmeta._data import splits
+from skmeta._data.ragged import indices_in_task, task_indices
 from skmeta._estimators.meta import BaseMetaLearner, family_kind_of, fit_on_table
 from skmeta._grouped.effects import N_FOLDS
 from skmeta._grouped.encoder import Context, TableEncoder, Training
 from skmeta._grouped.row_encoder import RowEncoder, raw_cells_of
 from skmeta._grouped.table import Layout, Table, TaskRuns
 from skmeta._prior.training import TrainingTable
-from skmeta._runtime.hashing import owners, positions
 from skmeta._runtime.seeds import Stream, derive, root_seed
 
 # More rows would hardly change the prior, and more held-out tasks hardly its certificate.
@@ -87,8 +87,10 @@ class TrainingRowsOfTable(NamedTuple):
         sizes = np.minimum(full_sizes, largest)
 
         # A thinned task keeps evenly spaced rows, so that they still span its whole time.
-        task_of_row = owners(sizes)
-        within_task = positions(sizes).astype(int) * full_sizes[task_of_row] // sizes[task_of_row]
+        task_of_row = task_indices(sizes)
+        within_task = (
+            indices_in_task(sizes).astype(int) * full_sizes[task_of_row] // sizes[task_of_row]
+        )
         rows = tasks.order[tasks.starts[split.training][task_of_row] + within_task]
         return cls(
             layout=layout,
@@ -193,7 +195,7 @@ def _fit_own_encoder(
 def _targets_per_exposure(rows: TrainingRowsOfTable, *, are_numbers: bool) -> Training:
     """What the encoder learns from. A row with an exposure becomes a rate, weighted by it."""
     table = rows.table
-    task_of_row = owners(rows.sizes)
+    task_of_row = task_indices(rows.sizes)
     if table.offsets is None:
         return Training(rows.y, are_numbers, tasks=task_of_row, weights=table.weights)
     exposures = np.exp(table.offsets)

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skmeta._data.ragged import task_indices
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family, Shrinkage
 from skmeta._families.costs import EncodedLoss, mean_by_task
@@ -25,9 +26,8 @@ from skmeta._learners.rows import TaskRows
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.network import Network
 from skmeta._network.stored import StoredNetwork
+from skmeta._runtime.caches import cached_per_device
 from skmeta._runtime.device import to_numpy
-from skmeta._runtime.hashing import owners
-from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Runtime
 from skmeta.nn import ExportedNetwork
@@ -85,7 +85,7 @@ class Learner(ABC):
         """The prior over all the network's trainable weights, as users see it."""
         return self.prior
 
-    @kept_per_device
+    @cached_per_device
     def network_on(self, device: torch.device) -> Network:
         return self.network.on(device, self.prior.mean)
 
@@ -93,7 +93,7 @@ class Learner(ABC):
         """Rows whose weights are ready to adapt on. A small whole weight becomes so many copies."""
         if rows.weight is not None:
             copies = rows.weight.clip(1, _MOST_COPIES).astype(int)
-            rows = replace(rows, weight=rows.weight / copies).take(owners(copies))
+            rows = replace(rows, weight=rows.weight / copies).take(task_indices(copies))
         return self.settings.in_unit_weights(rows)
 
     def adapt(
@@ -126,10 +126,10 @@ class Learner(ABC):
         """
         job, support, parts = partial(_query_outputs, fit, bool(keep)), self._ready(support), []
         for stack, (part, predictors) in self.adapt(job, runtime, support, query):
-            parts.append((query.places(stack), part))
+            parts.append((query.row_indices(stack), part))
             for pair in zip(stack.tolist(), predictors, strict=False):
                 keep(*pair)  # type: ignore[misc]
-        if len(places := query.places(support.sizes == 0)):
+        if len(places := query.row_indices(support.sizes == 0)):
             outputs = self.outputs(self.unadapted[0], query.X[places], runtime.device)
             parts.append((places, outputs[0]))
         # Where tasks have their own classes, some have fewer.

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skmeta._data.ragged import joined_ranges
 from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
 from skmeta._network.encoding import encode
 from skmeta._network.network import Network
 from skmeta._runtime.device import to_device
-from skmeta._runtime.hashing import runs
 
 
 class Block(NamedTuple):
@@ -47,7 +47,7 @@ class TaskRows:
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling, family: Family, network: Network) -> "TaskRows":
         """Scale the rows, move them to the device, and pass them through the frozen layers."""
-        (y, own), trust = family.for_training(rows), scaling.trust(rows.X)
+        (y, own), trust = family.for_training(rows), scaling.outlier_weights(rows.X)
         weights = combined(own, trust, rows.weight)
         on_device = None if weights is None else to_device(weights, network.device)
         X, y_there = encode(rows.X, scaling, network), to_device(y, network.device)
@@ -74,7 +74,7 @@ class TaskRows:
 
     def places(self) -> np.ndarray:
         """Where the tasks' rows are, task by task."""
-        return runs(self.starts, self.sizes)
+        return joined_ranges(self.starts, self.sizes)
 
     def after(self, counts: np.ndarray) -> "TaskRows":
         return replace(self, starts=self.starts + counts, sizes=self.sizes - counts)

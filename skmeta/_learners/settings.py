@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from skmeta._data.ragged import indices_in_task
 from skmeta._data.rows import Rows
-from skmeta._runtime.hashing import hash_rows, mix, positions, sum_by_task
+from skmeta._runtime.hashing import hash_rows, mix, sum_by_task
 from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import Bound
 
@@ -42,9 +43,9 @@ class AdaptSettings:
         """
         if self.shuffle_by == "size":
             return order_by_size(rows, self.seed)
-        sizes, task = rows.sizes, rows.owners
+        sizes, task = rows.sizes, rows.task_of_row
         hashes, seed = hash_examples(rows), np.uint64(derive(self.seed, Stream.ROW_ORDER))
-        keys = mix(mix(sum_by_task(hashes, sizes) + seed)[task] + positions(sizes))
+        keys = mix(mix(sum_by_task(hashes, sizes) + seed)[task] + indices_in_task(sizes))
         return np.lexsort((hashes, task))[np.lexsort((keys, task))]
 
 
@@ -58,7 +59,10 @@ def order_by_size(rows: Rows, seed: int) -> np.ndarray:
         size: np.random.default_rng(derive(seed, Stream.ROW_ORDER, size)).permutation(size)
         for size in np.unique(rows.sizes).tolist()
     }
-    return np.concatenate([orders[size] for size in rows.sizes.tolist()]) + rows.starts[rows.owners]
+    return (
+        np.concatenate([orders[size] for size in rows.sizes.tolist()])
+        + rows.starts[rows.task_of_row]
+    )
 
 
 @dataclass(frozen=True)

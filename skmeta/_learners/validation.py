@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from skmeta._data.ragged import joined_ranges
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family, Shrinkage
 from skmeta._families.costs import mean_by_task
 from skmeta._learners.base import Learner
 from skmeta._learners.rows import combined
 from skmeta._network.network import Network
-from skmeta._runtime.hashing import runs
 from skmeta._runtime.seeds import Stream, derive
 
 _VALIDATION_FRACTION, _MOST_VALIDATION_TASKS = 0.2, 64
@@ -80,8 +80,8 @@ def _episodes(rows: Rows, sizes: np.ndarray, limit: int) -> Episodes:
     starts, half, size = rows.starts[task], halves[task], sizes[task]
     n_query = np.minimum(half, _MOST_ROWS)
     return Episodes(
-        rows.take(runs(starts + side * half + block * size, size), size),
-        rows.take(runs(starts + (1 - side) * half, n_query), n_query),
+        rows.take(joined_ranges(starts + side * half + block * size, size), size),
+        rows.take(joined_ranges(starts + (1 - side) * half, n_query), n_query),
     )
 
 

@@ -44,7 +44,7 @@ def _embedding_lookups(module: nn.Module, rows: Tensor) -> list[Tensor]:
     return lookups
 
 
-def adapted(module: nn.Module, rows: Tensor) -> nn.Module:
+def with_adapter(module: nn.Module, rows: Tensor) -> nn.Module:
     """Return the module, inside an `Adapter` if it needs one. `rows` are unscaled user's rows.
 
     A `Sequential` that ends in a softmax loses it, in place.

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from skmeta._data.scaling import Scaling
 from skmeta._network.network import Network
+from skmeta._runtime.caches import caching_embeddings
 from skmeta._runtime.device import working_set
 from skmeta._runtime.hashing import hash_rows
-from skmeta._runtime.kept import keeping_embeddings
 from skmeta._runtime.precision import full_precision
 
 # The backbone's output for each (hash of a scaled row, device). None means not to remember any.
@@ -35,7 +35,7 @@ def each_row_once(enabled: bool = True) -> Iterator[None]:
     """
     token = _BACKBONE_OUTPUTS.set({} if enabled else None)
     try:
-        with keeping_embeddings():
+        with caching_embeddings():
             yield
     finally:
         _BACKBONE_OUTPUTS.reset(token)

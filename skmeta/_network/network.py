@@ -43,7 +43,7 @@ class Network:
         It is moved to the device and put in eval mode, not copied.
     example : Tensor
         A batch of two rows, on the device to use.
-    n_own_layers : int, default=0
+    n_learner_layers : int, default=0
         How many of the encoder's last layers are `learner_layers`.
 
     Attributes
@@ -64,7 +64,7 @@ class Network:
         The fast path, if the trainable layers allow it.
     """
 
-    def __init__(self, module: nn.Module, example: Tensor, n_own_layers: int = 0) -> None:
+    def __init__(self, module: nn.Module, example: Tensor, n_learner_layers: int = 0) -> None:
         self.device = example.device
         self.module = move(module, self.device).eval()
         for layer in self.module.modules():
@@ -74,7 +74,7 @@ class Network:
                 layer.dropout = 0.0
 
         self.encoder, self.trainable = split_frozen(self.module, example)
-        n_backbone_layers = len(self.encoder) - n_own_layers
+        n_backbone_layers = len(self.encoder) - n_learner_layers
         self.backbone = self.encoder[:n_backbone_layers]
         self.learner_layers = self.encoder[n_backbone_layers:]
         with torch.no_grad():
@@ -94,13 +94,13 @@ class Network:
             isinstance(layer, _CONVOLUTIONS) for layer in self.trainable.modules()
         )
 
-    def own_weights(self) -> Tensor:
+    def current_weights(self) -> Tensor:
         """Return the module's current trainable weights, as one flat vector."""
         return parameters_to_vector(
             parameter.detach().contiguous() for parameter in self.parameters.values()
         )
 
-    def unit_spreads(self) -> Tensor:
+    def unit_stds(self) -> Tensor:
         """Return 1 / sqrt(fan-in) for each parameter, the unit of its standard deviation.
 
         Noise of that size on all of a layer's weights moves its outputs by about 1. A bias or a
@@ -196,7 +196,7 @@ class Network:
         Recurrent layers and branches on the data fail. So does an operation for which torch would
         fall back on a loop, because that fallback is turned off for the trial.
         """
-        weights = self.own_weights().expand(2, -1).requires_grad_()
+        weights = self.current_weights().expand(2, -1).requires_grad_()
         X = torch.stack([self._encoded_example] * 2)
         with _VMAP_TRIAL_LOCK, torch.enable_grad():
             had_fallback = _functorch._is_vmap_fallback_enabled()

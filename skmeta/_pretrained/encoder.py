@@ -16,8 +16,8 @@ from tqdm.auto import tqdm
 
 from skmeta._pretrained import hub
 from skmeta._pretrained.inputs import as_image, as_text, image_key, items_of
+from skmeta._runtime.caches import embedding_cache
 from skmeta._runtime.device import device_or_cpu, resolve_device
-from skmeta._runtime.kept import known_embeddings
 from skmeta._runtime.precision import full_precision
 from skmeta._runtime.sklearn_private import Interval
 from skmeta._saving.versioned import VersionedEstimator
@@ -142,7 +142,7 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         else:
             keys = [as_text(item, row) for row, item in enumerate(items)]
         # Within one call of an estimator, this has the rows of earlier calls of `transform` too.
-        embedding_of_key = known_embeddings().setdefault((fitted.weights_, fitted.prompt_), {})
+        embedding_of_key = embedding_cache().setdefault((fitted.weights_, fitted.prompt_), {})
         row_of_new_key = {key: row for row, key in enumerate(keys) if key not in embedding_of_key}
         # A batch of texts of like lengths needs little padding.
         new_rows = sorted(row_of_new_key.values(), key=lambda row: len(keys[row]))

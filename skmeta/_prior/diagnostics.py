@@ -21,14 +21,14 @@ _MOST_ROWS_NAMED = 4  # in one warning
 _MOST_TASKS = 64
 _MOST_ROWS = 200
 _FEWEST_ROWS = 20  # in all tasks together. With fewer, chance would decide the comparison
-_NO_BETTER = 0.995  # as a part of the constant's loss
+_NO_BETTER = 0.99  # as a part of the constant's loss
 
 
 def row_namer(tasks: dict[Any, RawTask], rows: Rows) -> Callable[[int], str]:
     """A function from an index into `rows`, which hold these tasks, to the user's name for it."""
 
     def name_row(index: int) -> str:
-        task_index = rows.owners[index]
+        task_index = rows.task_of_row[index]
         task_name, task = list(tasks.items())[task_index]
         row = index - rows.starts[task_index]
         if hasattr(task, "rows"):  # the task was cut from one long table
@@ -41,7 +41,7 @@ def row_namer(tasks: dict[Any, RawTask], rows: Rows) -> Callable[[int], str]:
 def warn_of_targets(
     family: Family, rows: Rows, name_row: Callable[[int], str], among: np.ndarray | bool = True
 ) -> None:
-    """Name the rows whose targets adapting will not take as they are. `among` marks the new rows."""
+    """Name the rows, `among` those marked, whose targets adapting will not take as they are."""
     if not len(rows.y):
         return
     for is_doubted, treatment in family.doubts(rows):

@@ -16,9 +16,8 @@ from sklearn.pipeline import Pipeline
 from skmeta._certificates.seen.rows import raw_cells
 from skmeta._compose.callers import Surroundings
 from skmeta._compose.mixing import why_void
-from skmeta._compose.stage import Stage
-from skmeta._compose.steps import Steps, leaves, transform
-from skmeta._compose.taskwise import pooled, pooled_alike, transform_each
+from skmeta._compose.steps import Stage, Steps, leaves, transform
+from skmeta._compose.taskwise import aligned_for_pooling, pooled, transform_each
 from skmeta._data.forms import RawTask, is_empty, naming, rows_in_table, tables_in
 from skmeta._data.tables import column_names, cut_like, in_order_of
 from skmeta._runtime.seeds import seeded_copy
@@ -71,7 +70,7 @@ def rows_through_stages(stages: Collection[Stage], X: Any, output_names: np.ndar
 
 def fit_preprocessor(preprocessor: Any, training: Tasks, seed: int) -> tuple[Stage, Tasks]:
     """Fit a copy on the pooled training tasks. Return it with those tasks, transformed."""
-    tasks = pooled_alike(training)
+    tasks = aligned_for_pooling(training)
     X, y = pooled(tasks.values())
     names = names_of(X)
     n_features = X.shape[1] if len(getattr(X, "shape", ())) > 1 else None
@@ -112,7 +111,7 @@ def cells_before(steps: Collection[tuple[str, Any]], tasks: Tasks) -> np.ndarray
 
 def cells_around(surroundings: Surroundings, tasks: Tasks) -> np.ndarray | None:
     """The raw cells that went into the pipeline that is being fitted, in the order of `tasks`."""
-    pipeline = surroundings.rawest
+    pipeline = surroundings.outermost_direct
     if pipeline is None:
         return None
     cells = raw_cells(pipeline.steps, tables_in(pipeline.X))

@@ -23,7 +23,7 @@ from skmeta._certificates.seen.rows import Offered, with_raw
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.single_task import Adapted, adapt_tasks
 from skmeta._compose import callers
-from skmeta._compose.stage import Stage
+from skmeta._compose.steps import Stage
 from skmeta._data import splits
 from skmeta._data.rows import Rows
 from skmeta._data.validation import check_rows

@@ -5,7 +5,7 @@ from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.seen.own_rows import OwnRows
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.thresholds import Counts, HeldOutCounts
-from skmeta._compose.stage import Stage
+from skmeta._compose.steps import Stage
 from skmeta._learners.records import LEARNER_RECORDS
 from skmeta._prior.prior import Prior
 from skmeta._saving.records import Records

@@ -22,8 +22,7 @@ from skmeta._certificates.record import Certificate, noted, warn_if_vacuous
 from skmeta._certificates.seen.rows import Offered, with_raw
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._compose.callers import Surroundings
-from skmeta._compose.stage import Stage
-from skmeta._compose.steps import learns
+from skmeta._compose.steps import Stage, learns
 from skmeta._data import splits
 from skmeta._data.forms import part_of_table
 from skmeta._data.rows import Rows
@@ -327,7 +326,7 @@ class _Certifier:
             earlier_targets = rows.y[~is_held_out.repeat(rows.sizes)]
         else:
             measured = tasks
-            earlier_targets = late_labels.recurring_labels(rows.y, units=rows.owners)
+            earlier_targets = late_labels.recurring_labels(rows.y, units=rows.task_of_row)
         late = late_labels.late_labels(learned.prior.family, earlier_targets)
         measured, notes = late_labels.as_unknown(measured, late)
         self._notes = notes + learned.surroundings.notes

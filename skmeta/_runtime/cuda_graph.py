@@ -5,12 +5,13 @@ graph records the launches once, and replays them in one call. Learners wrap the
 `GraphedStep`, which is the plain step unless `cuda_graph=True` and the device is a CUDA card.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from threading import Lock
 
 import torch
 from torch import cuda
+
+from skmeta._runtime.warn import warn
 
 # Libraries set themselves up in the first steps, which must not be recorded.
 _WARM_UP_STEPS = 3
@@ -83,6 +84,6 @@ class GraphedStep:
         except RuntimeError as error:
             for generator, state in zip(generators, states_before, strict=True):
                 generator.graphsafe_set_state(state)  # its own state is stuck in capture mode
-            warnings.warn(f"Running without a CUDA graph, as capture failed: {error}", stacklevel=2)
+            warn(f"Running without a CUDA graph, as capture failed: {error}")
             return self._step
         return graph.replay

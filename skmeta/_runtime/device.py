@@ -4,12 +4,13 @@ Estimators turn their `device` parameter into a `torch.device` at each call. Fit
 numpy arrays, so that they load on any machine, and learners move those with the helpers here.
 """
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 import torch
+
+from skmeta._runtime.warn import warn
 
 CPU = torch.device("cpu")
 # These are counts of numbers. On a CPU, a step's arrays should stay in the last-level cache.
@@ -43,7 +44,7 @@ def device_or_cpu(device: str | torch.device) -> torch.device:
     try:
         return resolve_device(device)
     except ValueError:
-        warnings.warn(f"device={device!r} is not available; using the CPU.", stacklevel=4)
+        warn(f"device={device!r} is not available; using the CPU.")
         return CPU
 
 

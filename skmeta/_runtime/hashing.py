@@ -47,28 +47,3 @@ def sum_by_task(hashes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     totals = np.concatenate([np.zeros(1, dtype=np.uint64), np.cumsum(hashes, dtype=np.uint64)])
     ends = np.cumsum(sizes)
     return totals[ends] - totals[ends - sizes]
-
-
-def owners(sizes: np.ndarray) -> np.ndarray:
-    """Return each row's task, where tasks of these `sizes` stand one after another.
-
-    For the sizes [2, 3], that is [0, 0, 1, 1, 1].
-    """
-    return np.repeat(np.arange(len(sizes)), sizes)
-
-
-def positions(sizes: np.ndarray) -> np.ndarray:
-    """Return each row's index within its task, in uint64 so that it can be added to a hash.
-
-    For the sizes [2, 3], that is [0, 1, 0, 1, 2].
-    """
-    starts = np.cumsum(sizes) - sizes
-    return (np.arange(sizes.sum()) - np.repeat(starts, sizes)).astype(np.uint64)
-
-
-def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Return ``range(start, start + size)`` for each start and size, joined into one array.
-
-    For the starts [10, 20] and the sizes [2, 3], that is [10, 11, 20, 21, 22].
-    """
-    return np.repeat(starts, sizes) + positions(sizes).astype(int)

@@ -14,7 +14,7 @@ import torch
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_MOUNT = Path("/sys/fs/cgroup")
 # A request for fewer bytes than this is not worth reading the system's files for.
-_TRIFLE = 2**24
+_MIN_BYTES_TO_CHECK = 2**24
 
 
 def require_memory(
@@ -24,7 +24,7 @@ def require_memory(
 
     `what` names the work, as the subject of the message, and `remedy` is its last sentence.
     """
-    if n_bytes < _TRIFLE:
+    if n_bytes < _MIN_BYTES_TO_CHECK:
         return
     available = _cuda_memory(device) if device and device.type == "cuda" else _host_memory()
     if n_bytes > available:

@@ -14,10 +14,10 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from skmeta._data.validation import MOST_COLUMNS, REDUCE
+from skmeta._data.validation import MAX_COLUMNS, REDUCE_COLUMNS
 from skmeta._families.base import Family
 from skmeta._learners.sizing import COPIES_PER_WEIGHT
-from skmeta._network.adapter import adapted, has_embeddings, takes_codes
+from skmeta._network.adapter import has_embeddings, takes_codes, with_adapter
 from skmeta._network.blueprint import Blueprint, seeded_module
 from skmeta._network.network import Network
 from skmeta._runtime.hashing import as_float32
@@ -142,7 +142,7 @@ def _checked(
             example.shape, generator=generator(0, example.device), dtype=torch.float32, device="cpu"
         )
     try:
-        module = adapted(module, example)
+        module = with_adapter(module, example)
         outputs = module(example)
     except (RuntimeError, ValueError, IndexError, TypeError) as error:
         is_from_hub = any(type(m).__module__.startswith("transformers.") for m in module.modules())
@@ -184,8 +184,8 @@ def _mixes_rows(module: nn.Module, rows: torch.Tensor) -> bool:
 
 
 def check_width(n_features: int) -> None:
-    if n_features > MOST_COLUMNS:
+    if n_features > MAX_COLUMNS:
         raise ValueError(
             f"A row has {n_features:,} numbers, and the default network's limit is "
-            f"{MOST_COLUMNS:,}. {REDUCE} For images, use PretrainedEncoder or a module."
+            f"{MAX_COLUMNS:,}. {REDUCE_COLUMNS} For images, use PretrainedEncoder or a module."
         )

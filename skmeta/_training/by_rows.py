@@ -45,9 +45,9 @@ def train_by_rows(
     rng, link = np.random.default_rng(seed), family.link
     order = np.append(waiting, rng.permutation(np.setdiff1d(np.arange(rows.n_tasks), waiting)))
     n_left_out = max(len(waiting), int(_LEFT_OUT * rows.n_tasks))
-    left_out, pool = rows.places(order[:n_left_out]), rows.places(order[n_left_out:])
+    left_out, pool = rows.row_indices(order[:n_left_out]), rows.row_indices(order[n_left_out:])
     targets, own = family.for_prior.for_training(rows)
-    weights = combined(np.ones(len(targets)), own, scaling.trust(rows.X), rows.weight)
+    weights = combined(np.ones(len(targets)), own, scaling.outlier_weights(rows.X), rows.weight)
     scaled = scaling(rows.X)
     X, y, w = (to_device(each, device) for each in (scaled, targets, weights))  # type: ignore[arg-type]
     constant = family.best_constant(

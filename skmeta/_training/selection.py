@@ -91,7 +91,7 @@ def _has_better_family(
 
     # Gains are relative to their task's scores, so that tasks with large targets do not dominate.
     both_scores = weights * (new.interval_scores + old.interval_scores)
-    task_scales = mean_by_task(both_scores[:, None], query.sizes)[query.owners, 0]
+    task_scales = mean_by_task(both_scores[:, None], query.sizes)[query.task_of_row, 0]
     gains = weights * (old.interval_scores - new.interval_scores) / (task_scales + _TINY)
     # A log link competes only if no target is negative. If the Gaussian predicts a negative value
     # all the same, the log link only must not be worse by a standard error.

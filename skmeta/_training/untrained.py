@@ -66,7 +66,7 @@ class LearnerSpec:
         network, blueprint, standardize = self.architecture.build(
             trial, self.family, self.settings.seed, device, skip_connection
         )
-        mean, std = network.own_weights(), network.per_weight(network.unit_spreads())
+        mean, std = network.current_weights(), network.per_weight(network.unit_stds())
         prior = Prior(mean, std, mean.new_zeros(0, len(mean))).stored()
         scaling = self.scaled(rows, are_all_rows) if standardize else Scaling.none()
         stored = StoredNetwork(blueprint, trial.shape[1:], scaling)

@@ -231,7 +231,7 @@ class Bound(VersionedEstimator, ABC):
         self._validate_params()
 
     @property
-    def _is_users(self) -> bool:
+    def _has_custom_formula(self) -> bool:
         """Whether a subclass wrote `formula` itself, so that nothing is known of its parts.
 
         Such a formula is treated as a black box, even in a subclass of a named bound: whatever the
@@ -252,13 +252,13 @@ class Bound(VersionedEstimator, ABC):
         return False
 
     @property
-    def _tighter(self) -> str | None:
+    def _tighter_suggestion(self) -> str | None:
         """The bound that a certificate suggests as likely to be lower, if there is one."""
         if all(comparator._is_exact_kl for comparator in self._comparators()):
             return None
         return "KLBound()"
 
-    def _against(self, terms: Terms, suspects: np.ndarray) -> Terms:
+    def _with_suspects(self, terms: Terms, suspects: np.ndarray) -> Terms:
         """Return terms in which tasks that the prior may have seen can only raise the bound.
 
         `suspects` is a boolean mask over the tasks. Each suspect gets the largest risk.
@@ -290,7 +290,7 @@ class Bound(VersionedEstimator, ABC):
 
     def _risk_limits(self, terms: Terms, n_draws: Tensor, delta: float) -> Tensor:
         """Return Chernoff's upper limits on the exact risks, which fail with chance `delta`."""
-        if self._is_users or self._needs_each_risk:
+        if self._has_custom_formula or self._needs_each_risk:
             # A union over the N tasks: e_i <= klinv(estimate_i, ln(N / delta) / draws_i).
             return kl_inverse(terms.risks, (terms.n_tasks / delta).log() / n_draws)
         # One limit on the mean is tighter: e <= klinv(estimate, ln(1 / delta) / (N min draws_i)).
@@ -311,7 +311,7 @@ class Bound(VersionedEstimator, ABC):
 
     def _events(self, terms: Terms) -> dict[str, float]:
         """Return the shares of delta that a certificate reports for the formula."""
-        if self._is_users:
+        if self._has_custom_formula:
             return {"the formula": terms.delta}
         return self._delta_shares(terms)
 
@@ -331,7 +331,7 @@ class LevelledBound(Bound):
         """Bound the true risk of the observed tasks, and from there that of a new task."""
 
     def _split(self, terms: Terms) -> tuple[float, float]:
-        if self._is_users:
+        if self._has_custom_formula:
             return super()._split(terms)
         levels = self._levels(terms)
         return float(levels.observed), float(levels.transfer)

@@ -47,7 +47,7 @@ def betting_limit(
     suspects: ArrayLike = False,
     steady: float = 0.5,
     repeats: float = 1.0,
-    worth: float | None = None,
+    effective_pairs: float | None = None,
 ) -> float:
     """Compute an upper limit on E score / E total, which fails with a chance of at most `delta`.
 
@@ -71,12 +71,18 @@ def betting_limit(
         The part of the first wealth that goes to the steady bet.
     repeats : float
         How often each pair counts, where the pairs are a sample that stands for more.
-    worth : float, optional
+    effective_pairs : float, optional
         The effective number of pairs, for which the coin bet is tuned: how many pairs with a total
         of 1 these amount to. It must not depend on the scores. The default is their number.
     """
     log_wealth_against = log_wealth(
-        scores, delta, totals, suspects=suspects, steady=steady, repeats=repeats, worth=worth
+        scores,
+        delta,
+        totals,
+        suspects=suspects,
+        steady=steady,
+        repeats=repeats,
+        effective_pairs=effective_pairs,
     )
     # The wealth rises with m, so the candidates that fall short come first. This is a bisection
     # with many cells, as many candidates at a time cost no more than one would.
@@ -97,7 +103,7 @@ def log_wealth(
     *,
     steady: float = 0.5,
     repeats: float = 1.0,
-    worth: float | None = None,
+    effective_pairs: float | None = None,
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return the function from a vector of candidate means to the log of the final wealth.
 
@@ -106,7 +112,7 @@ def log_wealth(
     # Equal pairs have equal factors, and scores of 0 or 1 leave only a few distinct pairs.
     pairs = np.stack(np.broadcast_arrays(scores, totals, suspects), axis=1).astype(float)
     distinct_pairs, counts = np.unique(pairs, axis=0, return_counts=True)
-    effective_size = repeats * (worth or len(pairs))
+    effective_size = repeats * (effective_pairs or len(pairs))
     nats_per_pair = -math.log(delta) / effective_size
 
     @np.errstate(divide="ignore")  # a bet may start with nothing, or lose everything
@@ -160,6 +166,7 @@ def catoni(
     nats: ArrayLike,
     n_rows: ArrayLike,
     c: ArrayLike,
+    *,
     n_passes: ArrayLike = math.inf,
 ) -> np.ndarray:
     """Compute Catoni's bound on one task's true risk, for a `c` that was fixed in advance.
@@ -265,7 +272,7 @@ class BettingBound(LevelledBound):
         if self.stake is not None and self.c is None:
             raise ValueError("A BettingBound with a stake needs one c for all tasks. Give c too.")
 
-    def _in_expectation(self, terms: Terms) -> "BettingBound":
+    def _best_in_expectation(self, terms: Terms) -> "BettingBound":
         """Return the form in expectation with the c and the stake that are lowest on `terms`.
 
         The choice has seen the tasks of `terms`, so the result holds only for other tasks.
@@ -311,14 +318,14 @@ class BettingBound(LevelledBound):
             observed=float64_tensor(scores.mean() + slack), transfer=float64_tensor(limit + slack)
         )
 
-    def _against(self, terms: Terms, suspects: np.ndarray) -> Terms:
-        if self._is_users:
-            return super()._against(terms, suspects)
+    def _with_suspects(self, terms: Terms, suspects: np.ndarray) -> Terms:
+        if self._has_custom_formula:
+            return super()._with_suspects(terms, suspects)
         # A bet can keep a suspect from gaining, which is milder than giving it the largest risk.
         return replace(terms, _suspects=suspects)
 
     def _certify(self, terms: Terms, n_draws: np.ndarray) -> Certified:
-        if self._is_users:
+        if self._has_custom_formula:
             return super()._certify(terms, n_draws)
         # Both forms allow for estimated risks by themselves, so the bet gets all of delta.
         levels = self._bet(terms, n_passes=n_draws / terms.sizes.numpy())
@@ -331,5 +338,5 @@ class BettingBound(LevelledBound):
         )
 
     @property
-    def _tighter(self) -> str | None:
+    def _tighter_suggestion(self) -> str | None:
         return None

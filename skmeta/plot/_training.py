@@ -91,7 +91,7 @@ class PriorSpreadDisplay(Display):
         layers = zip(
             network.parameters.values(),
             np.split(variances, np.cumsum(network.counts)[:-1]),
-            network.unit_spreads().tolist(),
+            network.unit_stds().tolist(),
             strict=True,
         )
         return cls({names[id(p)]: float(v.mean()) ** 0.5 / unit for p, v, unit in layers}).plot(ax)

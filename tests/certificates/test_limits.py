@@ -21,7 +21,7 @@ CLAIM = Claim(TWO.encoded_loss(ErrorRate()), 2, DELTA)
 def test_reference_values(case):
     risks, delta = case["risks"], case["delta"]
     nats = case["kls"][-1] - math.log(delta)
-    of_last = catoni(risks[-1], nats, case["sizes"][-1], case["params"]["c"], 50)
+    of_last = catoni(risks[-1], nats, case["sizes"][-1], case["params"]["c"], n_passes=50)
     assert case["limits"] == pytest.approx(
         {
             "catoni_last_task_50_passes": min(1, of_last),

@@ -17,7 +17,7 @@ TASKS = make_linear_tasks(6, 40, n_features=2, noise=0.5, random_state=0)
 def recipe(**params):
     page = (ROOT / "docs" / "bounds.md").read_text(encoding="utf-8")
     names = {}
-    exec(re.search(r"## The paper's recipe.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
+    exec(re.search(r"## The paper's method.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
     torch.manual_seed(0)
     return names["paper"].set_params(module=nn.Linear(2, 2), random_state=0, **params)
 

@@ -71,7 +71,7 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size(tasks, meta, monkeypatch
     with pytest.raises(MemoryError, match="prior_rank"):
         quick(prior_rank=10**12).fit(tasks)
     monkeypatch.setattr("skmeta._runtime.memory._host_memory", lambda: 100)
-    monkeypatch.setattr("skmeta._runtime.memory._TRIFLE", 0)
+    monkeypatch.setattr("skmeta._runtime.memory._MIN_BYTES_TO_CHECK", 0)
     with pytest.raises(MemoryError, match=r"8 adapted models.*fewer tasks"):
         meta.adapt_many(tasks)
 

@@ -15,7 +15,7 @@ from benchmarks.gpu_models import IMAGE_SIZE, write_image_model, write_text_mode
 from skmeta import PretrainedEncoder
 from skmeta._pretrained import hub
 from skmeta._pretrained.prompts import needed_prompt
-from skmeta._runtime.kept import keeping_embeddings
+from skmeta._runtime.caches import caching_embeddings
 from tests.helpers import DATA
 
 pytest.importorskip("sentence_transformers")
@@ -79,7 +79,7 @@ def test_the_prompt_goes_before_each_text(e5):
     bare, prompted = PretrainedEncoder(e5, prompt=None).fit(), PretrainedEncoder(e5).fit()
     assert prompted.prompt_ == "query: "
     expected = bare.transform([f"query: {text}" for text in TEXTS])
-    with keeping_embeddings():  # as in a fit, where two encoders may share a model
+    with caching_embeddings():  # as in a fit, where two encoders may share a model
         assert np.abs(bare.transform(TEXTS) - expected).max() > 0.1
         for encoder in (prompted, pickle.loads(pickle.dumps(prompted)), PretrainedEncoder(e5)):
             np.testing.assert_allclose(encoder.transform(TEXTS), expected, atol=1e-5)

@@ -62,7 +62,7 @@ def count_copies(
 
 def _chances_by_columns(rows: Hashed, n_in_question: np.ndarray) -> np.ndarray:
     """The chance that two rows of each task are equal, if its columns are independent."""
-    cells = np.sort(rows.owners[:, None] << 32 | _short(rows.X), axis=0)
+    cells = np.sort(rows.task_of_row[:, None] << 32 | _short(rows.X), axis=0)
     places = np.arange(len(cells))[:, None]
     is_new = np.vstack([np.ones_like(cells[:1], dtype=bool), cells[1:] != cells[:-1]])
     n_earlier = places - np.maximum.accumulate(places * is_new, axis=0)

@@ -26,14 +26,14 @@ def pairs_by_design(rows: Hashed) -> int:
 
 def is_asked_again(new: Hashed, stored: Hashed, times: np.ndarray | None) -> bool:
     """Whether the `new` rows of the same tasks are another round of the `stored` questions."""
-    new_tasks, stored_tasks = (mix(each.owners.astype(np.uint64)) for each in (new, stored))
+    new_tasks, stored_tasks = (mix(each.task_of_row.astype(np.uint64)) for each in (new, stored))
     questions = new.features + new_tasks
     asked = np.sort(stored.features + stored_tasks)
     n_earlier = np.searchsorted(asked, questions, "right") - np.searchsorted(asked, questions)
     is_old_answer = np.isin(new.examples[:, 0] + new_tasks, stored.examples[:, 0] + stored_tasks)
 
     def by_task(values: np.ndarray) -> np.ndarray:
-        return np.bincount(new.owners, weights=values, minlength=new.n_tasks)
+        return np.bincount(new.task_of_row, weights=values, minlength=new.n_tasks)
 
     has_new_answer = by_task((n_earlier > 0) & ~is_old_answer) > 0
     # Stored rows that are passed along with new ones ask a question twice in one round.

@@ -7,7 +7,8 @@ import numpy as np
 
 from skmeta._certificates.seen.chance import is_unusual
 from skmeta._certificates.seen.rows import Hashed, Offered, n_equal
-from skmeta._runtime.hashing import mix, owners
+from skmeta._data.ragged import task_indices
+from skmeta._runtime.hashing import mix
 
 
 class Matches(NamedTuple):
@@ -35,7 +36,7 @@ def find_stored(rows: Hashed, stored: np.ndarray, sizes: np.ndarray, has_copies:
 
     If those are copies, they are no excuse: oversampling before a split puts twins on both sides.
     """
-    tasks, stored_tasks = rows.owners, owners(sizes)
+    tasks, stored_tasks = rows.task_of_row, task_indices(sizes)
     old = stored + mix(stored_tasks.astype(np.uint64))[:, None]
 
     def matches(with_tasks: np.ndarray) -> np.ndarray:

@@ -13,9 +13,10 @@ from scipy import sparse
 
 from skmeta._compose.steps import Steps, columns_read
 from skmeta._data.forms import is_missing
+from skmeta._data.ragged import task_indices
 from skmeta._data.rows import Rows
 from skmeta._data.tables import concatenate, holds_images
-from skmeta._runtime.hashing import hash_rows, mix, owners, sum_by_task
+from skmeta._runtime.hashing import hash_rows, mix, sum_by_task
 
 _MOST_SPARSE_COLUMNS = 256  # a wider sparse table is projected on one column
 _NUMBERS_AT_ONCE = 2**20
@@ -88,7 +89,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray, sizes: np.ndarray) -> "Tally":
-        tasks = owners(sizes)
+        tasks = task_indices(sizes)
         values = values[np.lexsort((values, tasks))]
         is_first = np.append(True, (tasks[1:] != tasks[:-1]) | (values[1:] != values[:-1]))
         firsts = np.flatnonzero(is_first[: len(tasks)])

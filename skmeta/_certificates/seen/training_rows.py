@@ -15,7 +15,8 @@ from scipy.stats import binom
 from skmeta._certificates.seen import chance, design
 from skmeta._certificates.seen.chance import UNLIKELY, is_unusual
 from skmeta._certificates.seen.rows import Hashed, Offered, Tally, cell_codes, hash_cells, n_equal
-from skmeta._runtime.hashing import mix, owners
+from skmeta._data.ragged import task_indices
+from skmeta._runtime.hashing import mix
 
 _BITS_PER_ROW, _N_HASHES, _FEWEST_BYTES = 5, 3, 8  # one false hit in eleven
 _LEVEL = 0.01  # of the test on one task
@@ -94,7 +95,7 @@ class TrainingRows:
     def _p_values(self, hashes: np.ndarray, hits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The chance that so many of a fresh task's distinct rows would hit."""
         n_hits = Tally.of(
-            hashes[hits], np.bincount(owners(sizes)[hits], minlength=len(sizes))
+            hashes[hits], np.bincount(task_indices(sizes)[hits], minlength=len(sizes))
         ).sum()
         return binom.sf(n_hits - 1, Tally.of(hashes, sizes).sum(), self._hit_chance)
 
@@ -113,7 +114,7 @@ class TrainingRows:
     def suspect_rows(self, offered: Offered) -> np.ndarray:
         """Marks the rows of `suspects` that may have been in training."""
         _, hits, equal = self._look_up(offered)
-        tasks = offered.rows.owners
+        tasks = offered.rows.task_of_row
         return self.suspects(offered)[tasks] & (hits | equal[tasks])
 
     def are_mostly_hits(self, offered: Offered) -> bool:
@@ -155,7 +156,7 @@ def _telling_columns(rows: Hashed, is_fine: bool) -> np.ndarray:
     cells, sizes = rows.X, rows.sizes
     varies = np.ones(cells.shape[1], dtype=bool)
     if sizes.max() > 1:
-        later = np.flatnonzero(np.diff(owners(sizes)) == 0) + 1
+        later = np.flatnonzero(np.diff(task_indices(sizes)) == 0) + 1
         later = later[:: math.ceil(len(cells) / len(chance.sample_of(cells)))]
         varies = (cell_codes(cells[later]) != cell_codes(cells[later - 1])).any(0)
     ordered = np.sort(cell_codes(chance.sample_of(cells), is_fine), axis=0)

@@ -49,7 +49,7 @@ class Choice(NamedTuple):
 
 
 def widened(prior: Prior, network: Network, extra_spread: float) -> Prior:
-    extra = extra_spread * network.per_weight(network.unit_spreads())
+    extra = extra_spread * network.per_weight(network.unit_stds())
     return replace(prior, std=prior.std.hypot(extra))
 
 

@@ -33,8 +33,8 @@ class HyperPosterior(nn.Module):
         super().__init__()
         self._network = network
         self.widths = widths
-        self._centre = network.own_weights()
-        self._unit = network.per_weight(network.unit_spreads())
+        self._centre = network.current_weights()
+        self._unit = network.per_weight(network.unit_stds())
         # A log-variance is twice a log-spread.
         self._units: tuple[Tensor | float, ...] = self._unit, 1.0, 2.0, 1 / _FACTOR_UNIT
         device, n_weights = network.device, network.n_weights

@@ -30,7 +30,7 @@ class ForwardTrainer(LastLayerTrainer):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments, recipe=_RECIPE)
-        tasks, self._owners = self.tasks, self.tasks.owners
+        tasks, self._owners = self.tasks, self.tasks.task_of_row
         times = np.arange(len(tasks.y)) if tasks.time is None else tasks.time
         self._order = np.lexsort((times, self._owners))
         is_first = np.append(
@@ -45,7 +45,7 @@ class ForwardTrainer(LastLayerTrainer):
 
     def train_on(self, pool: np.ndarray) -> None:
         super().train_on(pool)
-        self._cuts = self._visits[self.tasks.places(pool)]
+        self._cuts = self._visits[self.tasks.row_indices(pool)]
 
     def _memory(self) -> tuple[Tensor, Tensor]:
         memory, power = (2 * self.hyper.link_settings[:2]).exp()

@@ -39,9 +39,7 @@ class LastLayerHyperPosterior(nn.Module):
         self.widths, self._recipe, device = widths, recipe, network.device
         last = network.module.get_submodule(learner.last_layer)
         [name] = [name for name, layer in network.trainable.named_modules() if layer is last]
-        units = dict(
-            zip(network.parameters, to_numpy(network.unit_spreads()).tolist(), strict=True)
-        )
+        units = dict(zip(network.parameters, to_numpy(network.unit_stds()).tolist(), strict=True))
         body = replace_layer(_copy_structure(network.trainable), name, nn.Identity())
         self._body = (body,)  # in a tuple, or its weights would count as hyper-parameters
         self._centres = {

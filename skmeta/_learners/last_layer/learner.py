@@ -19,8 +19,8 @@ from skmeta._learners.last_layer.newton import Precision, Problem, find_mode, ro
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack
 from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network, as_channels_last, split_frozen
+from skmeta._runtime.caches import cached_per_device
 from skmeta._runtime.device import to_device, to_float64, to_numpy, working_set, zeros
-from skmeta._runtime.kept import kept_per_device
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.workers import Runtime
 from skmeta.nn import AveragedLinear
@@ -62,7 +62,7 @@ class LastLayerLearner(Learner):
     def link(self) -> Link:
         return self.blind_link or self.family.link
 
-    @kept_per_device
+    @cached_per_device
     def head_on(self, device: torch.device) -> Head:
         return Head(Prior(*map(to_float64, vars(self.prior.on(device)).values())))
 
@@ -72,7 +72,7 @@ class LastLayerLearner(Learner):
         unweighted = price_of_a_nat(settings.bound, self.usual_size, settings.delta)
         return self.price_scale * settings.kl_weight * unweighted
 
-    @kept_per_device
+    @cached_per_device
     def network_on(self, device: torch.device) -> Network:
         module, example = (
             self.network.module(self.weights),
@@ -87,7 +87,9 @@ class LastLayerLearner(Learner):
                 weight.data = as_channels_last(weight.data)
         # The head only tells `Network` where the frozen layers end, and how wide a row is.
         head = nn.utils.skip_init(nn.Linear, len(self.prior.std), 1, dtype=shared.dtype)
-        return Network(nn.Sequential(backbone, shared, head), example.to(device), n_own_layers=1)
+        return Network(
+            nn.Sequential(backbone, shared, head), example.to(device), n_learner_layers=1
+        )
 
     def weighed(self, rows: Rows) -> Rows:
         # Newton's method sums over rows, so a weight is as good as copies. A blind head counts.

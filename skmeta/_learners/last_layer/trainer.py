@@ -266,5 +266,5 @@ class LastLayerTrainer(Trainer):
             network=stored,
             family=self.family,
             prior=prior.stored(),
-            weights=to_numpy(self.network.own_weights()),
+            weights=to_numpy(self.network.current_weights()),
         )

@@ -21,7 +21,7 @@ def classes_across_tasks(rows: Rows) -> np.ndarray:
 
     Labels tell if there are more of them than any task has, so that they are not just numbered.
     """
-    own = np.unique(rows.owners * (rows.y.max() + 1) + rows.y, return_inverse=True)[1]
+    own = np.unique(rows.task_of_row * (rows.y.max() + 1) + rows.y, return_inverse=True)[1]
     links = [np.unique(hash_rows(rows.X), return_inverse=True)[1]]
     if rows.label is not None and len(np.unique(rows.label)) > rows.y.max() + 1:
         links.insert(0, rows.label)

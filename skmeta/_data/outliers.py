@@ -28,7 +28,7 @@ _MAX_RATIO_OF_CODES = 1.2
 _MAX_SHARE_OF_CODES = 0.4
 
 
-def largest_tame(departures: np.ndarray, max_outliers: int, has_codes: bool = False) -> float:
+def largest_inlier(departures: np.ndarray, max_outliers: int, has_codes: bool = False) -> float:
     """Return the largest of `departures` that belongs to an inlier, or 0 if all of them are 0.
 
     `departures` holds the values' distances from their median, and has the shape (n_values,). A
@@ -85,7 +85,7 @@ def _moments_of_column(values: np.ndarray) -> tuple[float, float, float, float]:
     if not departures.any():
         return float(values[0]), 0.0, 0.0, 0.0
     max_outliers = max(_MAX_TYPOS, len(values) // _VALUES_PER_TYPO)
-    largest = largest_tame(departures, max_outliers, has_codes=True)
+    largest = largest_inlier(departures, max_outliers, has_codes=True)
     is_inlier = departures <= largest
     inliers = values[is_inlier]
     departures = departures[is_inlier]

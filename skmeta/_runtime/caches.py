@@ -1,8 +1,8 @@
 """Two caches for what is costly to compute. Neither is stored on an object, so neither is saved.
 
-A learner is plain numpy data, and `kept_per_device` caches the torch objects that it builds to run
-on a device, for as long as the learner lives. `keeping_embeddings` caches the output of pretrained
-encoders during one call, such as a `fit`, which may pass the same rows through them several times.
+A learner is plain numpy data, and `cached_per_device` caches the torch objects that it builds
+to run on a device, for as long as the learner lives. `caching_embeddings` caches the output
+of pretrained encoders during one call, such as a `fit`, which may embed the same rows many times.
 """
 
 import threading
@@ -18,7 +18,7 @@ import torch
 Built = TypeVar("Built")
 
 
-def kept_per_device(
+def cached_per_device(
     build: Callable[[Any, torch.device], Built],
 ) -> Callable[[Any, torch.device], Built]:
     """Decorate a method that takes a device, so that it runs once for each object and device.
@@ -44,19 +44,19 @@ def kept_per_device(
 _EMBEDDINGS: ContextVar[dict | None] = ContextVar("embeddings", default=None)
 
 
-def known_embeddings() -> dict:
+def embedding_cache() -> dict:
     """Return the cache of embeddings, keyed by a model's weights and prompt, and then by row.
 
-    Outside `keeping_embeddings`, each call returns a new and empty dict.
+    Outside `caching_embeddings`, each call returns a new and empty dict.
     """
     cache = _EMBEDDINGS.get()
     return {} if cache is None else cache
 
 
 @contextmanager
-def keeping_embeddings() -> Iterator[None]:
+def caching_embeddings() -> Iterator[None]:
     """Cache embeddings until the block ends. Nested blocks share the cache of the outermost."""
-    token = _EMBEDDINGS.set(known_embeddings())
+    token = _EMBEDDINGS.set(embedding_cache())
     try:
         yield
     finally:
