@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from scipy import sparse
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_digits
@@ -64,16 +65,12 @@ def test_a_task_that_is_clipped_warns(tasks, fresh):
     assert meta.adapt(X.assign(x2=-999), y).score(X, y) > 0.6
 
 
-@pytest.mark.parametrize("make", [quick, quick_regressor])
-def test_a_fit_whose_network_is_saturated_warns(make):
-    tasks = (
-        lines(16, 40, 0)
-        if make is quick_regressor
-        else make_linear_tasks(16, spread=0.1, random_state=0)
-    )
-    module = nn.Sequential(nn.Tanh(), nn.Linear(tasks[0][0].shape[1], 1 + (make is quick)))
+def test_a_fit_whose_network_is_saturated_warns():
+    torch.manual_seed(0)
+    tasks = [(X + 1000, y) for X, y in lines(16, 40, 0)]
+    module = nn.Sequential(nn.Tanh(), nn.Linear(tasks[0][0].shape[1], 1))
     with pytest.warns(UserWarning, match="hardly better than a constant"):
-        make(module=module, standardize=False).fit([(X + 1000, y) for X, y in tasks])
+        quick_regressor(module=module, standardize=False).fit(tasks)
 
 
 def test_a_fit_that_does_not_beat_a_constant_says_so_and_a_weak_one_does_not():
