@@ -1,7 +1,6 @@
-r"""What each tuned heuristic earns: a loss as things are, and its change without the heuristic.
+"""What each tuned heuristic earns: a loss as things are, and its change without the heuristic.
 
-python -m benchmarks.heuristics coupon.csv school.csv deterding.csv banking77_minilm.npz \
-    omniglot.npz
+python -m benchmarks.heuristics coupon.csv school.csv deterding.csv omniglot.npz
 
 It uses only training tasks of the other benchmarks, and each seed scores another quarter of them.
 """
@@ -101,14 +100,6 @@ def profiles(n_tasks: int, random_state: int) -> list[Task]:
     return list(zip(np.concatenate([x, profile.repeat(10, 1)], 2), y, strict=True))
 
 
-def episodes(path: str) -> Split:
-    by_class = np.load(path)["embeddings"][:51].astype(float)
-    return lambda seed: [
-        make_episodes(*as_pool(classes), 200, random_state=seed)
-        for classes in train_test_split(by_class, random_state=seed)
-    ]
-
-
 def characters(path: str) -> Split:
     """Episodes of Omniglot's training characters. Those that are scored have 10 classes."""
     file = np.load(path)
@@ -132,7 +123,7 @@ def digits(seed: int) -> list[list[Task]]:
 
 
 def cases(
-    coupon: Split, school: Split, vowels: Split, texts: Split, drawings: Split
+    coupon: Split, school: Split, vowels: Split, drawings: Split
 ) -> dict[tuple[str, Callable], dict]:
     """For each measurement, what to leave out, and what to replace in skmeta to do so."""
     sines, planes = drawn(make_sine_tasks, 150, 100), drawn(make_linear_tasks, 2000, 200, 20)
@@ -199,9 +190,6 @@ def cases(
             "a narrow prior": {"_training.untrained._FIRST_SPREAD": 1.0},
             "choosing a KL weight": {"_training.untrained._FEWEST_TO_CHOOSE": 10**6},
         },
-        ("unseen intents, 1 shot", partial(after, 5, own, texts)): {
-            "the price of a crowded network": {blind + "_CROWDED": 1e9},
-        },
         ("unseen characters, 1 shot", partial(after, 10, convolutional, drawings)): {
             "the ridge for few shots": {"_families.links._SPARE_ROWS": 1e3},
             "the one-shot loss": {blind + "BlindTrainer._one_shot_loss": lambda *_: 0},
@@ -232,11 +220,11 @@ def _measure(measure: Callable[[int], float], patches: dict[str, Any]) -> list[f
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs=5)
+    parser.add_argument("paths", nargs=4)
     parser.add_argument("--only", default="", help="run the measurements whose names contain this")
     args = parser.parse_args()
-    *tables, embeddings, omniglot = args.paths
-    splits = [*map(from_table, tables), episodes(embeddings), characters(omniglot)]
+    *tables, omniglot = args.paths
+    splits = [*map(from_table, tables), characters(omniglot)]
     warnings.simplefilter("ignore", UserWarning)  # no task is held out
     print("| measurement | as it is | without | change |\n|" + "---|" * 4)
     for (name, run), variants in cases(*splits).items():

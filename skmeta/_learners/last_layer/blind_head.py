@@ -1,7 +1,6 @@
 """Meta-training for a head with mean 0, to which it does not matter what a class is called."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,18 +8,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from skmeta._families.links import OneHot, few_shot_terms
-from skmeta._learners.kl_price import Tangent
 from skmeta._learners.last_layer.cholesky import invert
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.trainer import Batch, LastLayerTrainer, Slopes
-from skmeta._runtime.device import to_numpy
-from skmeta._runtime.hashing import hash_rows
-from skmeta.nn import SkipMLP
 
 _FIRST_RIDGE, _FIRST_SCALE, _FIRST_AVERAGING = 0.1, 15.0, 5.0
 _FEWEST_KEPT = 0.15  # of a task's rows, as support in a step
 _IGNORED = 1e3  # a ridge so large that its row teaches nothing
-_CROWDED = 33  # pairs of features per distinct row at which `_crowding_price` is 1
 _ONE_SHOT_SETS = 3
 _NEVER, _TINY = -1e4, 1e-12
 
@@ -40,21 +34,6 @@ class BlindTrainer(LastLayerTrainer):
             _FIRST_SCALE * sharpness,
         )
 
-    @cached_property
-    def _crowding_price(self) -> float:
-        """An extra price on the hyper-KL, which keeps the default network near the raw features.
-
-        Episodes reuse one pool, so their number overstates the evidence, and a network on far
-        more pairs of features than the pool has rows would learn the training classes by heart.
-        """
-        if self.learner.family.are_shared or not isinstance(self.network.trainable[-1], SkipMLP):
-            return 0.0
-        n_distinct = len(np.unique(hash_rows(to_numpy(self.rows.X))))
-        return (self.rows.X[0].numel() ** 2 / n_distinct / _CROWDED) ** 2
-
-    def _hyper_price(self, tangent: Tangent) -> float:
-        return super()._hyper_price(tangent) + self._crowding_price
-
     def _draw(self) -> dict[str, np.ndarray]:
         """Half of the tasks keep only some rows as support, so that few rows are provided for."""
         batch = super()._draw()
@@ -67,10 +46,7 @@ class BlindTrainer(LastLayerTrainer):
         coordinates = self.hyper.head().coordinates(features)
         labels = one_hot(y, self.learner.family.n_classes) * (weights > 0)[..., None].float()
         risks, kls = self._left_out_terms(coordinates, y, labels, weights, batch["kept"])
-        loss = risks.mean()
-        if self._crowding_price < 1:  # or it would only learn the training classes better
-            one_shot = self._one_shot_loss(coordinates, y, labels, weights)
-            loss = loss + (1 - self._crowding_price) * one_shot
+        loss = risks.mean() + self._one_shot_loss(coordinates, y, labels, weights)
         return Slopes([loss], None, lambda: [risks, kls])
 
     def _left_out_terms(
@@ -110,11 +86,15 @@ class BlindTrainer(LastLayerTrainer):
         shown = labels * (labels.cumsum(1) == turns)  # (sets, tasks, rows, classes)
         examples, available = shown.mT @ coordinates, shown.sum(2) > 0
         counted = weights * (labels * available[:, :, None] - shown).sum(3)
-        if not self.learner.family.are_shared:
-            # Other tasks' classes serve as further wrong answers.
+        scaled = self._settings()[3] * coordinates
+        if self.learner.family.are_shared:
+            logits = scaled @ examples.mT
+        else:
+            # Other tasks' classes serve as further wrong answers. A broadcast product would copy
+            # all examples for each task, which einsum does not.
             y = y + n_classes * torch.arange(n_tasks, device=y.device)[:, None]
-            examples, available = examples.flatten(1, 2)[:, None], available.flatten(1)[:, None]
-        logits = self._settings()[3] * coordinates @ examples.mT
+            logits = torch.einsum("trf,scf->strc", scaled, examples.flatten(1, 2))
+            available = available.flatten(1)[:, None]
         logits = logits.masked_fill(~available[:, :, None], _NEVER)
         losses = cross_entropy(logits.movedim(3, 1), y.expand_as(counted), reduction="none")
         return (losses * counted).sum() / counted.sum().clamp(min=_TINY)

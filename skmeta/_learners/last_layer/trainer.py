@@ -12,7 +12,7 @@ from skmeta._data.rows import Rows
 from skmeta._families.base import HeadRecipe, Shrinkage
 from skmeta._families.links import OneHot
 from skmeta._learners.gaussians import StoredPrior
-from skmeta._learners.kl_price import Tangent, price_of_a_nat
+from skmeta._learners.kl_price import price_of_a_nat
 from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
 from skmeta._learners.last_layer.learner import LastLayerLearner
@@ -112,16 +112,13 @@ class LastLayerTrainer(Trainer):
             channels_last=network.can_use_channels_last,
         )
 
-    def _hyper_price(self, tangent: Tangent) -> float:
-        return self._seen_at_once * tangent.hyper_price
-
     def train_on(self, pool: np.ndarray) -> None:
         super().train_on(pool)
         self._feed = Feed(self.network.device)
         self._step = GraphedStep(self.step, self.network.device, self.runtime.cuda_graph)
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
-        self._kl_price.fill_(self._hyper_price(self._tangent()[0]))
+        self._kl_price.fill_(self._seen_at_once * self._tangent()[0].hyper_price)
         self._worth.fill_(1 / (self.learner.price * self.family.dispersion))
         self._feed.load([self._draw() for _ in range(n_steps)])
         self._noise_sum.zero_()
