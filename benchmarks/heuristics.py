@@ -23,8 +23,7 @@ from benchmarks.few_shot import as_pool
 from benchmarks.results import remember
 from benchmarks.table_baselines import Task, log_loss
 from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, PACBayesRegressor, split_tasks
-from skmeta._families.base import HeadRecipe
-from skmeta._families.gaussian import Gaussian
+from skmeta._training import candidates
 from skmeta.datasets import load_digits_tasks, make_episodes, make_linear_tasks, make_sine_tasks
 from skmeta.nn import Conv4
 
@@ -132,8 +131,10 @@ def cases(
     like_extremes = partial(make_linear_tasks, n_features=10, spread=1.0, noise=0.1)
     convolutional = partial(own, module=Conv4, max_iter=100)
     blind, trainer = "_learners.last_layer.blind_head.", "_learners.all_layers.trainer."
-    recipes, widen = "_families.gaussian.Gaussian.head_recipes", "_families.gaussian._WIDENINGS"
-    stiff, free = ((recipe,) for recipe in Gaussian.head_recipes)
+    options = "_training.candidates._OPTIONS_FOR_NUMBERS"
+    widen = "_families.additive._WIDENINGS"
+    ordinary = [partial(candidates.LastLayerTrainer, options=candidates.HeadOptions())]
+    stiff, free = ((one,) for one in candidates._OPTIONS_FOR_NUMBERS)
     return {
         ("coupon, 11 rows", partial(after, 11, last, coupon)): {
             "the last layer's lower price": {
@@ -142,7 +143,7 @@ def cases(
             "training on the validation tasks": {"_training.fitting.VALIDATE_AT": 1.0},
         },
         ("30 unrelated planes, no rows", partial(after, 0, last, unrelated)): {
-            "shrinking the prior's own answers": {"_families.base._SLOPES": np.ones(1)}
+            "shrinking the prior's own answers": {"_families.noise._SLOPES": np.ones(1)}
         },
         (
             "vowels, error rate after 20 rows, by default",
@@ -158,7 +159,7 @@ def cases(
             partial(after, 20, every, drawn(like_extremes, 50, 60, 40)),
         ): {
             "candidates": {trainer + "AllLayersTrainer._candidates": ((0.1, 0.4),)},
-            "temperatures": {"_families.base.Family.temperatures": np.ones(1)},
+            "temperatures": {"_families.noise.Noise.temperatures": np.ones(1)},
         },
         ("digits, 50 rows, all layers", partial(after, 50, every, digits)): {
             "a firm hold on the factors": {"_learners.all_layers.hyper_posterior._FACTOR_UNIT": 1},
@@ -170,17 +171,17 @@ def cases(
         },
         ("profiles, 3 rows", partial(after, 3, numbers, drawn(profiles, 100, 200))): {
             "hiding columns that name a task": {"_learners.task_columns._MOST_HIDDEN": 0.0},
-            "the stiff recipe": {recipes: free},
+            "the stiff recipe": {options: free},
         },
         ("sines, 5 rows", partial(after, 5, numbers, sines)): {
-            "the free recipe": {recipes: stiff},
+            "the free recipe": {options: stiff},
             "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
         },
         ("20 sines, outside 90% intervals", partial(after, 5, numbers, few_sines, loss=_missed)): {
             "widening": {widen: np.ones(1)},
         },
         ("vowels, 20 rows", partial(after, 20, last, vowels)): {
-            "short steps to the sites": {"_families.categorical._Softmax.stride": 1.0},
+            "short steps to the sites": {"_families.links.Softmax.step_size": 1.0},
         },
         ("sines, alone on 100 rows", partial(alone, 100, drawn(make_sine_tasks, 1, 8, 200))): {
             "a narrow prior": {"_training.untrained._FIRST_SPREAD": 1.0},
@@ -195,7 +196,7 @@ def cases(
             "the one-shot loss": {blind + "BlindTrainer._one_shot_loss": lambda *_: 0},
         },
         ("digits, 10 rows", partial(after, 10, last, digits)): {
-            "the blind head": {"_families.categorical.Classes.head_recipes": (HeadRecipe(),)},
+            "the blind head": {"_training.candidates._of_last_layer": lambda family: ordinary},
             "its steps on few rows": {blind + "_FEWEST_KEPT": 1.0},
         },
         (

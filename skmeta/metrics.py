@@ -72,7 +72,7 @@ class _TaskScorer(_Scorer):
         return partial(make_task_scorer, **vars(self)), ()
 
     def _score(self, model: Unwrapped, incoming: Incoming) -> float:
-        tasks, is_regressor = incoming.tasks, model.engine.family.are_numbers
+        tasks, is_regressor = incoming.tasks, model.engine.family.targets.are_numbers
         names, raw, sizes = (
             list(tasks),
             list(tasks.values()),
@@ -96,7 +96,7 @@ class _TaskScorer(_Scorer):
             )
             for adapted, (task, _, query) in zip(models, part, strict=True):
                 X, y = take(raw[task], query)
-                y = adapted._family.check(y, query)
+                y = adapted._family.targets.check(y, query)
                 if not np.isnan(score := _apply(with_labels(scorer, adapted), adapted, X, y)):
                     scores[names[task]].append(score)
         undefined = np.array([not values for values in scores.values()])

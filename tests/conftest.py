@@ -2,9 +2,9 @@ import gc
 
 import pytest
 
-from skmeta._families.numbers import Numbers
 from skmeta._learners.all_layers.choice import CANDIDATES
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
+from skmeta._training import candidates
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import ALL_BOUNDS, cap_steps, quick
 
@@ -39,7 +39,7 @@ def meta():
 @pytest.fixture
 def one_recipe(monkeypatch):
     """A regressor then trains one last-layer prior, and not two."""
-    monkeypatch.setattr(Numbers, "head_recipes", Numbers.head_recipes[:1])
+    monkeypatch.setattr(candidates, "_OPTIONS_FOR_NUMBERS", candidates._OPTIONS_FOR_NUMBERS[:1])
 
 
 @pytest.fixture

@@ -1,19 +1,24 @@
 """A family, a learner and a bound can each be added from outside, with no other change."""
 
+import os
 import pickle
-from dataclasses import dataclass, replace
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, certify
+from skmeta import PACBayesMetaClassifier, certify
 from skmeta._data.rows import Rows
-from skmeta._families.base import Family, HeadRecipe
+from skmeta._families.base import Family
 from skmeta._families.categorical import Classes
 from skmeta._families.gaussian import Gaussian
-from skmeta._families.links import Logistic
-from skmeta._families.numbers import Numbers
+from skmeta._families.poisson import Poisson
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.all_layers.predictors import GaussianStack, WeightStack
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
@@ -21,84 +26,71 @@ from skmeta._learners.base import Solver
 from skmeta.bounds import Bound
 from tests.helpers import QUICK, quick
 
+ROOT = Path(__file__).parents[1]
+
 
 def saved(estimator):
     return pickle.loads(pickle.dumps(estimator))
 
 
-@dataclass(frozen=True, eq=False)
-class Counts(Numbers):
-    """Poisson counts, with the log of the mean as the output."""
+USES_THE_NEW_FAMILY = """
+import pickle
+import numpy as np
+import skmeta
+from tests.helpers import QUICK
 
-    has_noise, chance_risk, head_recipes = False, 2.0, (HeadRecipe(),)
-
-    def refit(self, mean_loss):
-        return self
-
-    def for_training(self, rows):
-        return rows.y.astype(np.float32), None
-
-    def losses(self, latents, y):
-        logs = latents[..., 0, :].clamp(max=10)
-        return logs.exp() - y * logs + (y.xlogy(y) - y).to(logs.dtype)
-
-    def slopes_and_curvatures(self, latents, y):
-        means = latents.clamp(max=10).exp()
-        return means - y[:, None], means[:, 0]
-
-    def decide(self, outputs):
-        return outputs[:, 0].double().exp()
-
-    def stds(self, outputs):
-        return self.decide(outputs).sqrt()
-
-    def tempered(self, outputs, temperature):
-        return outputs
-
-    def best_constant(self, y, row_weights):
-        return (y.double() @ row_weights / row_weights.sum()).log()[None]
+assert skmeta.__file__.startswith({folder!r})
+rng = np.random.default_rng(0)
+X = rng.normal(size=(100, 30, 2))
+means = X[..., 0] + 2 * rng.normal(size=(100, 1))
+tasks = list(zip(X, means + 0.3 * rng.standard_t(3, size=means.shape)))
+for layers in ("all", "last"):
+    params = QUICK | dict(adapt_layers=layers, max_iter=60, adapt_max_iter=20)
+    meta = skmeta.PACBayesMetaRegressor(family="log_cosh", random_state=0, **params)
+    saved = pickle.dumps(meta.fit(tasks[:40]).prior_)
+    assert meta.family_ == "log_cosh"
+    assert b"log_cosh" in saved and b"LogCosh" not in saved  # by name, so the code may move
+    prior = pickle.loads(saved)
+    answers = [model.predict(rows) for model, rows in zip(prior.adapt_many(tasks[40:]), X[40:])]
+    assert np.abs(answers - means[40:]).mean() < 0.5
+    assert skmeta.certify(prior, tasks[40:], method="holdout").beats_baseline
+"""
 
 
-class MetaCounts(PACBayesMetaRegressor):
-    _family_kind = Counts
-
-
-@pytest.mark.parametrize("layers", ["all", "last", "auto"])
-def test_a_family_trains_under_every_learner_certifies_and_is_saved(layers):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(100, 30, 2))
-    means = np.exp(1 + 0.5 * X[..., 0] + 0.7 * rng.normal(size=(100, 1)))
-    tasks = list(zip(X, rng.poisson(means), strict=True))
-    meta = MetaCounts(
-        family="poisson",
-        **QUICK | {"adapt_layers": layers, "max_iter": 60, "adapt_max_iter": 20},
-        random_state=0,
+def test_the_family_in_the_docs_works_with_one_file_and_one_line(tmp_path):
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    [source] = re.findall(r"```py\n(# skmeta/_families/log_cosh.py\n.*?)```", page, re.DOTALL)
+    [line] = re.findall(r'`("log_cosh": .*?,)`', page)
+    package = shutil.copytree(ROOT / "skmeta", tmp_path / "skmeta")
+    (package / "_families" / "log_cosh.py").write_text(source)
+    table = package / "_families" / "__init__.py"
+    table.write_text(table.read_text().replace('    "gamma":', f'    {line}\n    "gamma":'))
+    subprocess.run(
+        [sys.executable, "-c", USES_THE_NEW_FAMILY.format(folder=str(tmp_path))],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        check=True,
     )
-    prior = saved(meta.fit(tasks[:40]).prior_)
-    answers = np.array(
-        [saved(m).predict(X[40 + i]) for i, m in enumerate(prior.adapt_many(tasks[40:]))]
-    )
-    assert answers.min() > 0
-    assert np.abs(np.log(answers / means[40:])).mean() < 0.25
-    assert certify(prior, tasks[40:], method="holdout").beats_baseline
-    assert certify(prior, tasks[40:]) == meta.certify(tasks[40:])
-    assert not meta.certificate_.is_vacuous
 
 
-@pytest.mark.parametrize(
-    "family", [Classes(np.arange(3)), Gaussian(), Counts(), Logistic()], ids=type
-)
-def test_the_written_out_slopes_are_autograds(family):
+@pytest.mark.parametrize("family", [Classes(np.arange(3)), Gaussian(), Poisson()], ids=type)
+def test_the_written_out_gradient_is_autograds(family):
     torch.manual_seed(0)
-    outputs = torch.randn(2, getattr(family, "n_outputs", 1), 4, requires_grad=True)
+    outputs = torch.randn(2, family.n_outputs, 4, requires_grad=True)
     y, weights = torch.randint(2, (2, 4)), torch.rand(2, 4)
     risks = (family.losses(outputs, y) * weights).sum(1)
     expected = risks, torch.autograd.grad(risks.sum(), outputs)[0]
-    for method in {
-        getattr(type(family), "risks_and_slopes", Family.risks_and_slopes),
-        Family.risks_and_slopes,
-    }:
+    for method in {type(family).risks_and_gradient, Family.risks_and_gradient}:
         torch.testing.assert_close(method(family, outputs.detach(), y, weights), expected)
+
+
+def test_the_logistic_link_is_the_softmax_of_two_classes():
+    torch.manual_seed(0)
+    family, latents, y = Classes(np.arange(2)), torch.randn(2, 1, 4), torch.randint(2, (2, 4))
+    logits = family.link.outputs(latents)
+    torch.testing.assert_close(family.link.losses(latents, y), family.losses(logits, y))
+    gradient = family.gradient_hessian(logits, y)[0][:, 1:]
+    torch.testing.assert_close(family.link.gradient_hessian(latents, y)[0], gradient)
 
 
 class StaysAtThePrior(AllLayersLearner):

@@ -51,7 +51,7 @@ def bound_certificate(
         learner.settings,
         obstacle,
     )
-    if not (obstacle and learner.family.are_numbers):  # for them, its advice is no use
+    if not (obstacle and learner.family.targets.are_numbers):  # for them, its advice is no use
         reason = _hopeless(blank, bound, n_support - settings.n_prior_rows(n_support)) or obstacle
     if not reason and second_prior.reads_classes_from_bound_rows(learner, n_support).any():
         reason = second_prior.CLASSES_FROM_BOUND_ROWS

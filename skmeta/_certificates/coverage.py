@@ -41,9 +41,9 @@ def _sides(family: Any, outputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
     """The predictions, and how far their own intervals reach below and above them."""
     means, stds = (
         family.decide(outputs)[0].numpy()[:, None],
-        family.stds(outputs)[0].numpy()[:, None],
+        family.noise.stds(outputs)[0].numpy()[:, None],
     )
-    reaches = (family.intervals(outputs, _OWN_LEVEL) - means) * [-1, 1]
+    reaches = (family.noise.intervals(outputs, _OWN_LEVEL) - means) * [-1, 1]
     return means, np.maximum(reaches, 1e-3 * stds + 1e-300)
 
 
@@ -66,10 +66,10 @@ def intervals(family: Any, outputs: torch.Tensor, limits: ScoreLimits, level: fl
     means, reaches = _sides(family, outputs)
     ends = means + limits.thresholds[:, None] * reaches * [-1, 1]
     if not limits.is_calibrated.all():
-        own = family.intervals(outputs, level)
+        own = family.noise.intervals(outputs, level)
         either = np.stack([np.minimum(ends, own)[:, 0], np.maximum(ends, own)[:, 1]], axis=1)
         ends = np.where(limits.is_calibrated[:, None], ends, either)
-    return ends.clip(min=family.lowest)
+    return ends.clip(min=family.noise.lowest)
 
 
 def sets(outputs: torch.Tensor, limits: ScoreLimits, level: float) -> np.ndarray:
@@ -143,14 +143,14 @@ class Coverage:
     def of(
         cls, turns: Turns, is_suspect: np.ndarray, family: Family, edges: np.ndarray
     ) -> "Coverage":
-        if family.are_numbers:
+        if family.targets.are_numbers:
             means, reaches = _sides(family, turns.outputs)
             scores = ((turns.y[:, None] - means) * [-1, 1] / reaches).max(1)
-            scores, spans = np.where(turns.y < family.lowest, np.inf, scores), reaches.sum(1)  # type: ignore[attr-defined]
+            scores, spans = np.where(turns.y < family.noise.lowest, np.inf, scores), reaches.sum(1)  # type: ignore[attr-defined]
         else:
             spans = 1 - turns.outputs[0].T.softmax(1).numpy()
             scores = np.where(
-                family.is_known(turns.y), spans[np.arange(len(spans)), turns.y], np.inf
+                family.targets.is_known(turns.y), spans[np.arange(len(spans)), turns.y], np.inf
             )
             spans = np.sort(spans, 1)[:, 1:].astype(np.float32)
         places, bins = np.searchsorted(edges, turns.n_known, side="right") - 1, []

@@ -12,15 +12,16 @@ import numpy as np
 from skmeta._certificates.options import Claim
 from skmeta._certificates.seen.rows import Offered
 from skmeta._families.base import Family
-from skmeta._families.categorical import UNKNOWN, Classes
+from skmeta._families.categorical import Classes
 from skmeta._families.costs import CostTable
+from skmeta._families.labels import UNKNOWN
 
 
 def late_labels(family: Family, earlier: np.ndarray) -> np.ndarray:
     """The codes of the classes that are not among the `earlier` targets, which are encoded."""
     if not isinstance(family, Classes):
         return np.zeros(0, dtype=int)
-    return np.setdiff1d(np.arange(family.n_classes), earlier)
+    return np.setdiff1d(np.arange(family.targets.n_classes), earlier)
 
 
 def recurring_labels(y: np.ndarray, units: np.ndarray) -> np.ndarray:

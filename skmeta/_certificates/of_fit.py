@@ -53,7 +53,7 @@ def why_not_on_training_tasks(
     """What `fit` took from its tasks that the hyper-KL does not pay for, and the remedy."""
     if is_preprocessed:
         return _PREPROCESSOR_SAW_THEM
-    if family.are_numbers:
+    if family.targets.are_numbers:
         return _TARGETS_SAW_THEM
     if is_standardized:
         return _SCALING_SAW_THEM

@@ -15,7 +15,7 @@ from skmeta._certificates.record import Certificate, voided
 from skmeta._certificates.screening import Population, screen_tasks, unknown_labels_note
 from skmeta._certificates.seen.rows import Offered
 from skmeta._certificates.seen.training_rows import TrainingRows
-from skmeta._families.categorical import NEEDS_ROWS
+from skmeta._families.labels import NEEDS_ROWS
 from skmeta._learners.base import Learner
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
@@ -44,7 +44,7 @@ def certify_tasks(
     """Screen the tasks, and measure those that count. `hyper_kl` is None for unseen ones."""
     options.check_loss(claim.loss)
     is_in_turn = options.split == "prequential"
-    if (options.n_support == 0 or is_in_turn) and not learner.family.are_shared:
+    if (options.n_support == 0 or is_in_turn) and not learner.family.targets.are_shared:
         raise ValueError(NEEDS_ROWS)
     population, obstacle = screen_tasks(offered, training, options, complain), offered.obstacle
     notes = population.notes + unknown_labels_note(learner.family, population.rows.y)

@@ -242,7 +242,7 @@ def _copies_note(count: int, total: int, fate: str = "count as the worst answers
 
 
 def unknown_labels_note(family: Family, y: np.ndarray) -> tuple[str, ...]:
-    count = np.count_nonzero(~family.is_known(y))
+    count = np.count_nonzero(~family.targets.is_known(y))
     text = f"{count:,} of the {len(y):,} rows have labels that the model lacks."
     return (f"{text} They count as errors.",) if count else ()
 

@@ -28,7 +28,7 @@ CLASSES_FROM_BOUND_ROWS = (
 
 def reads_classes_from_bound_rows(learner: Learner, sizes: np.ndarray) -> np.ndarray:
     """A task's own classes are part of its prior, so the rows that move it must name them."""
-    return (learner.settings.n_prior_rows(sizes) == 0) & (not learner.family.are_shared)
+    return (learner.settings.n_prior_rows(sizes) == 0) & (not learner.family.targets.are_shared)
 
 
 def split_alike(settings: AdaptSettings, rows: Rows) -> np.ndarray:

@@ -22,7 +22,7 @@ def unseen_rows_certificate(
 ) -> Certificate:
     """Bound the loss of `predicted`, the answers of `predict` for the `test` rows."""
     loss = claim.loss
-    predicted = family.encode(np.asarray(predicted), test.y)[test.is_counted]
+    predicted = family.targets.encode(np.asarray(predicted), test.y)[test.is_counted]
     test = test.announced().take(test.is_counted)
     by_row = Evidence(
         costs=loss.costs(test.y, predicted),

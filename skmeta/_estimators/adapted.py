@@ -283,7 +283,7 @@ class PACBayesClassifier(BaseTaskModel, Classification):
 
     def _has_own_classes(self) -> bool:
         prior = getattr(self, "prior_", self.prior)
-        return isinstance(prior, MetaPrior) and not prior._engine.family.are_shared
+        return isinstance(prior, MetaPrior) and not prior._engine.family.targets.are_shared
 
     @available_if(_has_own_classes)
     def score_samples(self, X: Any) -> np.ndarray:
@@ -396,7 +396,7 @@ def adapted_models(
     rows = tasks.rows
     warn_of_targets(engine.family, rows, row_namer(incoming.tasks, rows))
 
-    model_class = PACBayesRegressor if engine.family.are_numbers else PACBayesClassifier
+    model_class = PACBayesRegressor if engine.family.targets.are_numbers else PACBayesClassifier
     models = []
     for adapted, X, (_, y) in zip(
         results, rows.by_task(rows.X), incoming.tasks.values(), strict=True

@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from skmeta._data.forms import is_task_list
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
-from skmeta._families.categorical import NEEDS_ROWS
+from skmeta._families.labels import NEEDS_ROWS
 from skmeta._learners.base import Learner
 from skmeta._network.blueprint import move
 from skmeta._prior.placement import Placement
@@ -260,7 +260,7 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
                 "X is a list of tasks, but this method takes rows. To predict for a task, "
                 "adapt to it first; to score a task list, use skmeta.metrics.make_task_scorer."
             )
-        if not self._family.are_shared:
+        if not self._family.targets.are_shared:
             raise ValueError(NEEDS_ROWS)
         return self._engine.check_rows(X, owner=type(self).__name__)
 
@@ -284,4 +284,4 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         """
         outputs = self._outputs(X)
         encoded = self._engine.family.decide(outputs)[0].numpy()
-        return self._family.decode(encoded)
+        return self._family.targets.decode(encoded)

@@ -125,7 +125,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         with all_or_nothing(self):
             tasks = as_tasks(X, y, groups)
             check_scoring(self, tasks, has_groups=groups is not None)
-            has_one_learner = self.adapt_layers == "last" or not self._family_kind.are_shared
+            has_one_learner = (
+                self.adapt_layers == "last" or not self._family_kind.target_kind.are_shared
+            )
             if has_one_learner and splits.n_held_out(self.holdout, len(tasks)):
                 self._refuse_unused(
                     "hyper_posterior_std",

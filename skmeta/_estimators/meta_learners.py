@@ -51,9 +51,10 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     adapt_layers : {"all", "last", "auto"}, default="auto"
         "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
         every layer but the last, and solves that one in closed form, which is much faster. It
-        needs a module that ends in a linear layer. "auto" tries both on validation tasks, and
-        takes "all" if it is clearly better, or in doubt if there are few tasks. A numeric
-        `kl_weight` leaves no such tasks, and then it is "all".
+        needs a module that ends in a linear layer. "auto" takes "all" for a classifier with 20
+        training tasks or fewer, and "last" for the default network on tasks of up to 64 rows.
+        Otherwise it trains both, and takes "all" if it is clearly better on validation tasks.
+        A numeric `kl_weight` leaves no such tasks, and then it is "all".
     shared_classes : bool, default=True
         With False, each task brings its own labels, in any number, and what they are called
         does not matter. An adapted model's `classes_` are its own. This estimator then has no

@@ -153,7 +153,7 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
             The lower and the upper ends.
         """
         outputs = self._outputs(X)
-        return cast(Numbers, self._family).intervals(outputs, confidence_level)
+        return cast(Numbers, self._family).noise.intervals(outputs, confidence_level)
 
 
 def family_name(family: Family) -> str:
@@ -166,4 +166,4 @@ def numeric_answers(family: Family, outputs: Tensor, *, return_std: bool) -> Any
     means = family.decide(outputs)[0].numpy()
     if not return_std:
         return means
-    return means, cast(Numbers, family).stds(outputs)[0].numpy()
+    return means, cast(Numbers, family).noise.stds(outputs)[0].numpy()

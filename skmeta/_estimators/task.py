@@ -38,6 +38,8 @@ from skmeta._estimators.base import (
     unless_auto,
 )
 from skmeta._families.base import Family
+from skmeta._families.categorical import Classes
+from skmeta._families.labels import labels_of_task
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
 from skmeta._network.encoding import each_row_once
 from skmeta._prior.checking import check_training_tasks, column_checker
@@ -149,7 +151,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         if n_prior_rows:
             return None
         text = "scaled using the very rows that would certify. Give prior_fraction some rows"
-        if prior.family.are_numbers:
+        if prior.family.targets.are_numbers:
             return f"the target was {text}."
         if self.standardize:
             return f"the features were {text}, or set standardize=False."
@@ -192,8 +194,10 @@ class BaseTaskModel(BaseNetworkEstimator):
         of_network = "module", "hidden_layer_sizes", "standardize", *self._module_params()
         self._refuse_unused(*of_network, because="a prior has its own network")
         learner = prior.learner
-        if learner.family.are_numbers != self._family_kind.are_numbers:
-            right = "PACBayesRegressor" if learner.family.are_numbers else "PACBayesClassifier"
+        if learner.family.targets.are_numbers != self._family_kind.target_kind.are_numbers:
+            right = (
+                "PACBayesRegressor" if learner.family.targets.are_numbers else "PACBayesClassifier"
+            )
             raise ValueError(f"This prior was learned for another kind of target. Use {right}.")
         settings = self._overridden(learner.settings)
         family = self._for_one_task(learner.family)
@@ -237,7 +241,7 @@ class BaseTaskModel(BaseNetworkEstimator):
             device=self._placement.before_network_is_known(),
             choose_kl_weight=self.kl_weight is None,
         )
-        has_seen_rows = self.standardize or family.are_numbers
+        has_seen_rows = self.standardize or family.targets.are_numbers
         prior = Prior(
             learner=learner,
             feature_names=getattr(checker, "feature_names_in_", None),
@@ -247,15 +251,15 @@ class BaseTaskModel(BaseNetworkEstimator):
 
     def _families_from_scratch(self, family: Family, prior_rows: Rows) -> list[Family]:
         """The families to choose among on the rows that move a broad prior."""
-        if family.are_numbers:
+        if family.targets.are_numbers:
             return self._families_to_try(family, prior_rows)
         return [self._for_one_task(family)]
 
     def _set_adapted(self, prior: HoldsEngine, adapted: Adapted, *, X: np.ndarray, y: Any) -> Self:
         """Become the model that adapting `prior` to the checked rows X and the user's y gave."""
         self._adopt(prior)
-        if not self._family.are_shared:
-            self._own_family = self._family.of_task(y, X)
+        if not self._family.targets.are_shared:
+            self._own_family = Classes(labels_of_task(y, X))
             self._describe_family()
         self._fixed = adapted.fixed
         self._gibbs = adapted.gibbs
@@ -290,7 +294,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         seed = derive(root_seed(random_state), Stream.PREDICTION)
         device = self._placement.for_use(self._learner, n_rows=len(rows)).device
         encoded = self._learner.predict_randomized(self._gibbs, rows, device, seed)
-        return self._family.decode(encoded)
+        return self._family.targets.decode(encoded)
 
     @validate_params(CERTIFY_CONSTRAINTS, prefer_skip_nested_validation=False)
     def certify(

@@ -1,16 +1,29 @@
-"""Kinds of target. A new one is a file here, and a line below, under the name that is saved."""
+"""Families: how a network's outputs explain a target, such as a class, an amount or a count.
+
+`base.Family` is the likelihood. It has three parts, and each part has other callers:
+
+- `family.targets` (in `targets`) turns users' targets into numbers and back. Estimators and
+  certificates use it.
+- `family.link` (in `links`) is the likelihood as the last layer's Newton solver needs it.
+- `family.noise` (in `noise`) says how far targets lie from predictions. Trainers calibrate it.
+
+Classes are in `categorical`. Families of numbers build on `numbers`, through `additive` or
+`log_link`. A new family is a file here, and a line in the table below.
+"""
+
+from pkgutil import resolve_name
 
 from skmeta._families.base import Family
-from skmeta._families.categorical import Classes, OwnClasses
-from skmeta._families.gamma import Gamma
-from skmeta._families.gaussian import Gaussian
-from skmeta._families.poisson import Poisson
 
-# Those of numbers are also the values of `family`, which "auto" tries in this order.
+# Each family is saved under its name here. The names of families of numbers are also the values of
+# the regressors' parameter `family`, and "auto" considers them in this order.
+_WHERE = {
+    "classes": "categorical:Classes",
+    "own_classes": "categorical:OwnClasses",
+    "gaussian": "gaussian:Gaussian",
+    "poisson": "poisson:Poisson",
+    "gamma": "gamma:Gamma",
+}
 FAMILIES: dict[str, type[Family]] = {
-    "classes": Classes,
-    "own_classes": OwnClasses,
-    "gaussian": Gaussian,
-    "poisson": Poisson,
-    "gamma": Gamma,
+    name: resolve_name(f"{__name__}.{where}") for name, where in _WHERE.items()
 }

@@ -1,4 +1,9 @@
-"""A bounded loss, scaled to [0, 1] and ready for encoded targets."""
+"""The loss that a certificate bounds, scaled to [0, 1] and ready for encoded targets.
+
+Users name a `skmeta.losses.Loss`, which takes their own labels or numbers. A family's `targets`
+wraps it in an `EncodedLoss`, and the certificates see only that. One row's loss is its *cost*.
+This is not the loss that training minimises, which is `Family.losses`.
+"""
 
 import copy
 import math
@@ -16,92 +21,81 @@ _CONSTANT_LEVELS = np.linspace(0.05, 0.95, 19)  # quantiles that are tried as co
 
 
 class EncodedLoss(ABC):
-    """The loss is the mean over groups of rows of the mean cost within each.
+    """The loss is the mean, over groups of rows, of the mean cost within each group.
 
-    A plain loss has one group, which holds every row. A conditional one, such as the share of
-    positives that are missed, does not. The last axis of every result runs over the groups.
+    A plain loss has one group, which holds every row. The share of positives that are missed has
+    one group of the positive rows, and the balanced error has a group for each class. The last
+    axis of every result runs over the groups.
     """
 
     name: str
-    largest: float
-    meaning: str | None
-    is_conditional: bool
+    largest: float  # in the user's units. Costs are parts of this
+    meaning: str | None  # a sentence that explains a conditional loss
+    is_conditional: bool  # whether a group holds only some of the rows
     is_zero_or_one: bool
-    proviso: str | None = None
-    is_among_answers: bool = False
+    proviso: str | None = None  # a clause that a certificate must print, such as the cap
+    is_among_answers: bool = False  # whether the prediction, not the target, decides the group
 
     @abstractmethod
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Each row's cost in the groups that it belongs to, and 0 in the others."""
+        """Each row's cost in the groups that it belongs to, and 0 in the others: (rows, groups)."""
 
     @abstractmethod
     def members(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """1 in the groups that each row belongs to."""
+        """1 in the groups that each row belongs to, and 0 in the others: (rows, groups)."""
 
     @abstractmethod
     def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:
-        """Answers that could be the best constant one: as encoded, and in words."""
+        """Answers that could be the best constant one, each as a code and in words."""
 
     def constant_risks(self, y: np.ndarray, sizes: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """The constant answers, and their mean costs: (answers, tasks, groups)."""
-        encoded, shown = zip(*self.constant_answers(y), strict=True)
-        risks = [mean_by_task(self.costs(y, np.full_like(y, each)), sizes) for each in encoded]
-        return list(shown), np.stack(risks)
+        """The constant answers in words, and their mean costs: (answers, tasks, groups)."""
+        codes, words = zip(*self.constant_answers(y), strict=True)
+        risks = [mean_by_task(self.costs(y, np.full_like(y, code)), sizes) for code in codes]
+        return list(words), np.stack(risks)
 
     def own_constants(self, y: np.ndarray, sizes: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """Each task's best constant answer, and its mean cost, for a loss with one group."""
-        answers, risks = self.constant_risks(y, sizes)
-        return [answers[best] for best in risks[..., 0].argmin(0)], risks[..., 0].min(0)
+        """Each task's best constant answer in words, and its mean cost. It is for one group."""
+        words, risks = self.constant_risks(y, sizes)
+        risks = risks[..., 0]
+        return [words[best] for best in risks.argmin(axis=0)], risks.min(axis=0)
 
-    def _describe(self, loss: Loss) -> None:
+    def _take_description(self, loss: Loss) -> None:
+        """Check a user's loss, and copy what a certificate prints of it."""
         loss._check()
-        self.name, self.largest, self.proviso = loss.name, loss.largest, loss._proviso
+        self.name = loss.name
+        self.largest = loss.largest
+        self.proviso = loss._proviso
         if not (isinstance(self.largest, Real) and 0 < self.largest < math.inf):
             raise ValueError(f"A loss's `largest` must be a positive number; got {self.largest!r}.")
 
 
-def _checked_costs(loss: Loss, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
-    """The costs of vectors of targets and answers, as parts of the largest."""
-    costs = np.asarray(loss(y_true, y_pred), dtype=np.float64)
-    if costs.shape != y_true.shape:
-        raise ValueError(f"{type(loss).__name__} must return one cost for each entry.")
-    if not (valid := (costs >= 0) & (costs <= loss.largest)).all():
-        true, answer, cost = (each.tolist()[valid.argmin()] for each in (y_true, y_pred, costs))
-        raise ValueError(
-            f"{type(loss).__name__} gives {cost} for answering {answer!r} to {true!r}, but "
-            f"a certificate needs every cost between 0 and largest={loss.largest}."
-        )
-    return costs / loss.largest
-
-
-def quantiles_by_task(values: np.ndarray, sizes: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """(levels, tasks). Each is one of its task's values."""
-    places = np.cumsum(sizes) - sizes + np.rint(levels[:, None] * (sizes - 1)).astype(int)
-    return values[np.lexsort((values, task_indices(sizes)))][places]
-
-
-def mean_by_task(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    sums = [np.bincount(task_indices(sizes), column, len(sizes)) for column in values.T]
-    return np.stack(sums, 1) / np.maximum(sizes, 1)[:, None]
-
-
 class CostTable(EncodedLoss):
-    """A cost for each pair of classes. The code -1 is for labels that the model lacks."""
+    """A loss on shared classes, looked up for each pair of a true and a predicted class.
 
-    _table: np.ndarray
-    _members: np.ndarray
+    Both tables have an extra last row, which the code -1 finds. It is for labels that the model
+    lacks: they have the largest cost, and are in every group.
+    """
+
+    _table: np.ndarray  # (true class, predicted class)
+    _members: np.ndarray  # (class, groups)
     _labels: np.ndarray
 
     def __init__(self, loss: Loss, labels: np.ndarray) -> None:
-        self._describe(loss)
-        self.meaning, count, groups = loss._meaning(labels), len(labels), loss._groups(labels)
+        self._take_description(loss)
+        self.meaning = loss._meaning(labels)
+        n_classes = len(labels)
+        groups = loss._groups(labels)  # (groups, classes)
+        if groups is None:
+            groups = np.ones((1, n_classes))
         if loss._needs == "numbers" and labels.dtype.kind not in "iuf":
             raise ValueError(f"{type(loss).__name__} needs numbers, but the labels are not.")
-        costs = _checked_costs(loss, np.repeat(labels, count), np.tile(labels, count))
-        self._table = np.vstack([costs.reshape(count, count), np.ones(count)])
-        groups = np.ones((1, count)) if groups is None else groups
+
+        costs = _checked_costs(loss, np.repeat(labels, n_classes), np.tile(labels, n_classes))
+        self._table = np.vstack([costs.reshape(n_classes, n_classes), np.ones(n_classes)])
         self._members = np.vstack([groups.T, np.ones(len(groups))])
-        self._labels, self.is_among_answers = labels, loss._groups_by_prediction
+        self._labels = labels
+        self.is_among_answers = loss._groups_by_prediction
         self.is_conditional = not groups.all()
         self.is_zero_or_one = bool(np.isin(self._table, (0, 1)).all())
 
@@ -118,7 +112,8 @@ class CostTable(EncodedLoss):
     def members(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         if self.is_among_answers:
             return self._members[predicted]
-        if self._members.shape[1] > 1 and (y < 0).any():
+        has_several_groups = self._members.shape[1] > 1
+        if has_several_groups and (y < 0).any():
             raise ValueError(
                 f"Some labels are not among the model's classes, so the {self.name}, a mean over "
                 'classes, is not defined. loss="error" counts them as errors.'
@@ -126,17 +121,23 @@ class CostTable(EncodedLoss):
         return self._members[y]
 
     def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:
-        answers = enumerate(map(repr, self._labels.tolist()))
-        return (each for each in answers if not self.is_among_answers or self._members[each[0], 0])
+        for code, label in enumerate(self._labels.tolist()):
+            # A rate among some predictions is not defined for an answer that is never one of them.
+            if not self.is_among_answers or self._members[code, 0]:
+                yield code, repr(label)
 
 
 class Mismatch(EncodedLoss):
-    """The error, where each task numbers its own classes."""
+    """The error rate, where each task numbers its own classes and so no table is shared."""
 
-    name, largest, meaning, is_conditional, is_zero_or_one = "error", 1.0, None, False, True
+    name = "error"
+    largest = 1.0
+    meaning = None
+    is_conditional = False
+    is_zero_or_one = True
 
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return (y != predicted)[..., None] * 1.0
+        return (y != predicted)[..., None].astype(float)
 
     def members(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return np.ones((*y.shape, 1))
@@ -146,9 +147,10 @@ class Mismatch(EncodedLoss):
 
 
 class NumericCosts(EncodedLoss):
-    """A loss on numbers. Its costs are checked as they come, since there is no end to them."""
+    """A loss on numbers. No table can hold all its costs, so each is checked as it is computed."""
 
-    meaning, is_conditional = None, False
+    meaning = None
+    is_conditional = False
 
     def __init__(self, loss: Loss) -> None:
         if loss._needs == "classes":
@@ -156,8 +158,9 @@ class NumericCosts(EncodedLoss):
                 f"The {loss.name} needs classes. For numbers, use skmeta.losses.AbsoluteError or "
                 "OutsideTolerance."
             )
-        self._describe(loss)
-        self._loss, self.is_zero_or_one = loss, type(loss) is OutsideTolerance
+        self._take_description(loss)
+        self._loss = loss
+        self.is_zero_or_one = type(loss) is OutsideTolerance  # a subclass may give any cost
 
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return _checked_costs(self._loss, y.ravel(), predicted.ravel()).reshape(*y.shape, 1)
@@ -166,20 +169,62 @@ class NumericCosts(EncodedLoss):
         return np.ones((*y.shape, 1))
 
     def constant_answers(self, y: np.ndarray) -> Iterator[tuple[Any, str]]:
-        answers = np.unique(np.quantile(y, _CONSTANT_LEVELS, method="nearest")).tolist()
-        return zip(answers, _shown(np.array(answers), np.std(y)), strict=True)
+        answers = np.unique(np.quantile(y, _CONSTANT_LEVELS, method="nearest"))
+        return zip(answers.tolist(), _in_words(answers, widths=np.std(y)), strict=True)
 
     def own_constants(self, y: np.ndarray, sizes: np.ndarray) -> tuple[list[str], np.ndarray]:
-        answers = quantiles_by_task(y, sizes, _CONSTANT_LEVELS)
-        risks = np.hstack(
-            [mean_by_task(self.costs(y, a[task_indices(sizes)]), sizes) for a in answers]
+        answers = quantiles_by_task(y, sizes, _CONSTANT_LEVELS)  # (levels, tasks)
+        tasks = task_indices(sizes)
+        by_level = [mean_by_task(self.costs(y, of_level[tasks]), sizes) for of_level in answers]
+        risks = np.hstack(by_level)  # (tasks, levels)
+        best = answers[risks.argmin(axis=1), np.arange(len(sizes))]
+        return _in_words(best, widths=answers[-1] - answers[0]), risks.min(axis=1)
+
+
+class UnexplainedVariance(NumericCosts):
+    """Squared errors as a part of the targets' variance, for R². No certificate can bound them."""
+
+    def __init__(self, variance: float) -> None:
+        self._variance = variance
+
+    def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return np.square(y - predicted)[..., None] / self._variance
+
+
+def quantiles_by_task(values: np.ndarray, sizes: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Each task's quantiles, (levels, tasks). Each quantile is one of its task's values."""
+    sorted_within_tasks = values[np.lexsort((values, task_indices(sizes)))]
+    starts = np.cumsum(sizes) - sizes
+    ranks = np.rint(levels[:, None] * (sizes - 1)).astype(int)
+    return sorted_within_tasks[starts + ranks]
+
+
+def mean_by_task(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """From (rows, columns) to (tasks, columns). A task with no rows gets 0."""
+    tasks = task_indices(sizes)
+    sums = [np.bincount(tasks, weights=column, minlength=len(sizes)) for column in values.T]
+    return np.stack(sums, axis=1) / np.maximum(sizes, 1)[:, None]
+
+
+def _checked_costs(loss: Loss, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+    """The costs of vectors of targets and answers, as parts of the largest cost."""
+    costs = np.asarray(loss(y_true, y_pred), dtype=np.float64)
+    if costs.shape != y_true.shape:
+        raise ValueError(f"{type(loss).__name__} must return one cost for each entry.")
+    is_valid = (costs >= 0) & (costs <= loss.largest)
+    if not is_valid.all():
+        row = is_valid.argmin()
+        raise ValueError(
+            f"{type(loss).__name__} gives {costs.tolist()[row]} for answering "
+            f"{y_pred.tolist()[row]!r} to {y_true.tolist()[row]!r}, but a certificate needs every "
+            f"cost between 0 and largest={loss.largest}."
         )
-        best = answers[risks.argmin(1), np.arange(len(sizes))]
-        return _shown(best, answers[-1] - answers[0]), risks.min(1)
+    return costs / loss.largest
 
 
-def _shown(answers: np.ndarray, widths: np.ndarray) -> list[str]:
-    """With enough digits to tell them from the other targets."""
+def _in_words(answers: np.ndarray, widths: np.ndarray) -> list[str]:
+    """Numbers as text, with three digits beyond those that targets within `widths` share."""
     ratios = np.abs(answers) / np.where(widths > 0, widths, np.inf)
-    digits = 3 + np.ceil(np.log10(np.maximum(ratios, 1))).astype(int)
-    return [f"{float(f'{a:.{n}g}'):,.15g}" for a, n in zip(answers, digits, strict=True)]
+    n_digits = 3 + np.ceil(np.log10(np.maximum(ratios, 1))).astype(int)
+    rounded = [float(f"{answer:.{n}g}") for answer, n in zip(answers, n_digits, strict=True)]
+    return [f"{answer:,.15g}" for answer in rounded]

@@ -1,34 +1,56 @@
-"""Positive amounts, whose noise grows in proportion to their level."""
+"""Positive amounts, whose noise grows in proportion to their level: ``family="gamma"``.
+
+The loss is half the gamma deviance. The rest is in `log_link` and `log_noise`.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
-from skmeta._families.log_link import MOST_LOG, LogLink
+from skmeta._families.log_link import LARGEST_LOG, LogLink, LogLinkFamily
+from skmeta._families.log_noise import MultiplicativeNoise
 
-_SMALLEST = 1e-12  # stands for a 0 where the logarithm is only a constant
+_TINY = 1e-12  # stands for a target of 0 in log(y), which only adds a constant to the loss
+
+
+class _GammaLink(LogLink):
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
+        # Shifting by -variance / 2 averages exp(-f). The last term undoes the shift in +f.
+        shifted = means - variances[:, None] / 2
+        return self.losses(shifted, y) + variances / (2 * self.family.null)
+
+
+class _GammaNoise(MultiplicativeNoise):
+    def log_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The log loss of a gamma distribution, whose shape is 1 / relative variance."""
+        shapes = 1 / outputs[:, 1]
+        half_deviances = self.family.null * self.family.losses(outputs, y)
+        return shapes * (half_deviances + 1 - shapes.log()) + shapes.lgamma()
 
 
 @dataclass(frozen=True, eq=False)
-class Gamma(LogLink):
-    power, takes = 2, "only positive targets"
+class Gamma(LogLinkFamily):
+    power = 2
+    takes = "only positive targets"
 
     @staticmethod
     def allows(y: np.ndarray) -> np.ndarray:
         return y > 0
 
-    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
-        logs = latents[..., 0, :].clamp(min=-MOST_LOG)
-        return (y * (-logs).exp() + logs - y.clamp(min=_SMALLEST).log() - 1) / self.null
+    @property
+    def link(self) -> LogLink:
+        return _GammaLink(self)
 
-    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        ratios = y[:, None] * (-latents).clamp(max=MOST_LOG).exp()
+    @property
+    def noise(self) -> MultiplicativeNoise:
+        return _GammaNoise(self)
+
+    def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
+        # y / mean + log(mean) - log(y) - 1
+        log_means = outputs[..., 0, :].clamp(min=-LARGEST_LOG)
+        return (y * (-log_means).exp() + log_means - y.clamp(min=_TINY).log() - 1) / self.null
+
+    def gradient_hessian(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        ratios = y[:, None] * (-outputs).clamp(max=LARGEST_LOG).exp()  # y / mean
         return (1 - ratios) / self.null, ratios[:, 0] / self.null
-
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
-        return self.losses(means - variances[:, None] / 2, y) + variances / (2 * self.null)
-
-    def predictive_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
-        shapes, half_deviances = 1 / outputs[:, 1], self.null * self.losses(outputs, y)
-        return shapes * (half_deviances + 1 - shapes.log()) + shapes.lgamma()

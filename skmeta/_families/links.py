@@ -1,7 +1,11 @@
-"""How the last layer's Gaussian outputs, the latents, explain a task's targets.
+"""A family's likelihood, in the form that the last layer's learner needs.
 
-Latents are (..., latents, rows), and targets (tasks, rows). A row's latents are independent
-and share one variance. A family is its own link, unless it has a better one.
+That learner gives each task a Gaussian posterior over a linear layer. The layer's outputs, the
+*latents*, are then Gaussian too: a row's latents are independent, and share one variance. A `Link`
+says how latents explain the targets, and how to average over them. Mostly the latents are the
+network's outputs, but two classes need only one latent for their two logits.
+
+Latents and their means are (tasks, latents, rows). Variances and targets are (tasks, rows).
 """
 
 import math
@@ -16,121 +20,192 @@ from torch.nn.functional import one_hot, softplus
 
 # sigmoid(f) is close to Phi(f sqrt(pi / 8)), whose mean over a Gaussian f is known (MacKay 1992).
 PROBIT = math.pi / 8
-_SPARE_ROWS = 0.3  # the extra ridge is then 11 for one row a class, and 0.05 for five
+_SPARE_ROWS = 0.3  # `extra_ridge` is then 11 for one row a class, and 0.05 for five
 
 
 class Link(ABC):
-    newton_steps: ClassVar[tuple[int, int]] = (3, 25)  # in meta-training, and at most in `adapt`
-    leash: ClassVar[float] = 3.0  # how far one of the former may move a latent
-    stride: ClassVar[float] = 1.0  # and the part of it that is taken
-    curvature_is_exact: ClassVar[bool] = True
-    # Outputs that are divided by sqrt(1 + this * variance) average over the posterior.
+    """The defaults suit a loss that is convex in the latents."""
+
+    # Meta-training takes a few plain Newton steps for each task. They are cut to `step_size` of
+    # their length, and move no latent by more than `max_move`.
+    training_steps: ClassVar[int] = 3
+    step_size: ClassVar[float] = 1.0
+    max_move: ClassVar[float] = 3.0
+    # Adapting solves to the end, with a line search, in at most so many steps.
+    max_steps: ClassVar[int] = 25
+    # Whether the one number a row from `gradient_hessian` is the whole Hessian.
+    hessian_is_exact: ClassVar[bool] = True
+
+    # To average over the posterior, logits are divided by sqrt(1 + averaging * variance). A log
+    # link adds averaging * variance instead, up to `max_log_shift`, which is None for other links.
     averaging: float = 0.0
-    most_lift: ClassVar[float | None] = None  # a log link adds that product instead, up to this
+    max_log_shift: ClassVar[float | None] = None
+
+    @property
+    def unit(self) -> float:
+        """What one unit of a latent is in the user's terms."""
+        return 1.0
+
+    # Finding the posterior's mode.
 
     @abstractmethod
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
-        """Each row's negative log-likelihood, up to the dispersion: (..., rows)."""
+        """Each row's negative log-likelihood, times the noise's dispersion: (..., rows)."""
 
     @abstractmethod
-    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss's gradient in the latents, and one second derivative for each row."""
+    def gradient_hessian(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradient of `losses`, shaped like `latents`, and one second derivative a row."""
 
-    def curvatures_along(self, latents: Tensor, directions: Tensor) -> Tensor:
-        """Each row's second derivative along `directions`, if one number cannot tell it."""
+    def hessian_along(self, latents: Tensor, directions: Tensor) -> Tensor:
+        """Each row's second derivative along `directions`. Needed unless `hessian_is_exact`."""
         raise NotImplementedError
 
-    def cautious(self, slopes: Tensor, curvatures: Tensor) -> Tensor:
-        """Curvatures under which a row's own Newton step does not go far past its target."""
-        return curvatures
+    def damped_hessian(self, gradient: Tensor, hessian: Tensor) -> Tensor:
+        """Second derivatives under which a row's own Newton step does not overshoot its target."""
+        return hessian
+
+    # Averaging over the posterior.
 
     def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
         """Each row's mean loss under the posterior, or nearly. Only training reads it."""
-        blur = (1 + self.averaging * variances).sqrt()
-        return blur * self.losses(means / blur[:, None], y)
+        divisor = (1 + self.averaging * variances).sqrt()
+        return divisor * self.losses(means / divisor[:, None], y)
 
-    def expected_slopes_and_curvatures(
+    def expected_gradient_hessian(
         self, means: Tensor, variances: Tensor, y: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Those of `expected_losses` in the means."""
-        blur = (1 + self.averaging * variances).sqrt()
-        slopes, curvatures = self.slopes_and_curvatures(means / blur[:, None], y)
-        return slopes, curvatures / blur
-
-    def latent_weights(self, weights: np.ndarray) -> np.ndarray:
-        """From those of the network's outputs."""
-        return weights
-
-    def outputs(self, latents: Tensor) -> Tensor:
-        """The network's outputs for these latents. It is linear."""
-        return latents
+        """The first and second derivatives of `expected_losses` in the means."""
+        divisor = (1 + self.averaging * variances).sqrt()
+        gradient, hessian = self.gradient_hessian(means / divisor[:, None], y)
+        return gradient, hessian / divisor
 
     def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
         """The predictive outputs under the posterior."""
         return self.outputs(means) / (1 + self.averaging * variances[:, None]).sqrt()
 
-    def answer_chances(self, means: Tensor, variances: Tensor) -> Tensor | None:
-        """The chance that drawn latents give each class, if it has a formula."""
+    def answer_probabilities(self, means: Tensor, variances: Tensor) -> Tensor | None:
+        """The probability that drawn latents predict each class, or None if it has no formula."""
         return None
+
+    # Between latents and the network's outputs.
+
+    def outputs(self, latents: Tensor) -> Tensor:
+        """The network's outputs for these latents. The map is linear."""
+        return latents
+
+    def latent_weights(self, weights: np.ndarray) -> np.ndarray:
+        """The weights (latents, ...) that stand for a last layer's `weights` (outputs, ...)."""
+        return weights
+
+    def on_link_scale(self, outputs: Tensor) -> np.ndarray:
+        """One task's predictive outputs as users of linear models know them: (latents, rows)."""
+        return self.unit * outputs[0, :1].numpy()
+
+
+@dataclass(frozen=True)
+class OutputsAsLatents(Link):
+    """A link whose latents are the network's outputs, so that its loss is the family's."""
+
+    family: Any  # the `Family` that this is a part of
+
+    def losses(self, latents: Tensor, y: Tensor) -> Tensor:
+        return self.family.losses(latents, y)
+
+    def gradient_hessian(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return self.family.gradient_hessian(latents, y)
+
+
+class Softmax(OutputsAsLatents):
+    """More than two classes, with one latent for each."""
+
+    # The family gives the mean of the Hessian's eigenvalues, so whole steps swing to and fro.
+    hessian_is_exact = False
+    step_size = 0.6
+    max_steps = 60
+    averaging = PROBIT
+
+    def hessian_along(self, latents: Tensor, directions: Tensor) -> Tensor:
+        # d' (diag(p) - p p') d is the variance of d under the probabilities p.
+        probabilities = latents.softmax(dim=1)
+        centred = directions - (probabilities * directions).sum(dim=1, keepdim=True)
+        return (probabilities * centred.square()).sum(dim=1)
+
+    def on_link_scale(self, outputs: Tensor) -> np.ndarray:
+        return (outputs - outputs.mean(dim=1, keepdim=True))[0].numpy()
 
 
 class Logistic(Link):
-    """Two classes. The one latent is the difference of their logits."""
+    """Two classes. The one latent is the second logit minus the first."""
 
     averaging = PROBIT
 
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
+        # log(1 + exp(-f)) if y is 1, and log(1 + exp(f)) if y is 0.
         return softplus((1 - 2 * y) * latents[..., 0, :])
 
-    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        chances = latents.sigmoid()
-        return chances - y[:, None], chances.addcmul(chances, chances, value=-1)[:, 0]
+    def gradient_hessian(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities = latents.sigmoid()
+        hessian = probabilities.addcmul(probabilities, probabilities, value=-1)  # p - p²
+        return probabilities - y[:, None], hessian[:, 0]
+
+    def answer_probabilities(self, means: Tensor, variances: Tensor) -> Tensor:
+        z_scores = means / variances.sqrt()[:, None]
+        return torch.special.ndtr(torch.cat([-z_scores, z_scores], dim=1))
+
+    def outputs(self, latents: Tensor) -> Tensor:
+        return torch.cat([torch.zeros_like(latents), latents], dim=-2)
 
     def latent_weights(self, weights: np.ndarray) -> np.ndarray:
         return weights[1:] - weights[:1]
 
-    def outputs(self, latents: Tensor) -> Tensor:
-        return torch.cat([torch.zeros_like(latents), latents], -2)
-
-    def answer_chances(self, means: Tensor, variances: Tensor) -> Tensor:
-        scores = means / variances.sqrt()[:, None]
-        return torch.special.ndtr(torch.cat([-scores, scores], 1))
+    def on_link_scale(self, outputs: Tensor) -> np.ndarray:
+        return self.latent_weights(outputs[0].numpy())
 
 
 @dataclass(frozen=True)
 class OneHot(Link):
-    """For a blind head: ridge regression on one-hot labels. Logits are `scale` times it."""
+    """Ridge regression on one-hot labels, which a class-symmetric head uses in place of a softmax.
 
-    scale: float
+    It belongs to a learner and not to a family, and is saved with the learner.
+    """
+
+    scale: float  # logits are this times the regression's outputs
     averaging: float = 0.0
     calibrates: bool = False  # whether each task corrects that scale by its own left-out rows
-    newton_steps = (1, 1)
+
+    # The loss is quadratic, so one Newton step is exact.
+    training_steps = 1
+    max_steps = 1
 
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
-        return (latents - one_hot(y, latents.shape[-2]).mT).square().sum(-2) / 2
+        return (latents - one_hot(y, latents.shape[-2]).mT).square().sum(dim=-2) / 2
 
-    def slopes_and_curvatures(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def gradient_hessian(self, latents: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return latents - one_hot(y, latents.shape[1]).mT, torch.ones_like(latents[:, 0])
 
     def outputs(self, latents: Tensor) -> Tensor:
         return self.scale * latents
 
     def latent_weights(self, weights: np.ndarray) -> np.ndarray:
+        """No weights at all: a prior that treats all classes alike has a mean of 0."""
         return weights[:0]
 
 
-def extra_ridge(spare: Any) -> Any:
-    """For so many rows of a class beyond the first."""
-    return (spare + _SPARE_ROWS) ** -2
+def extra_ridge(n_spare_rows: Any) -> Any:
+    """The ridge that `OneHot` adds, for so many rows of a class beyond the first."""
+    return (n_spare_rows + _SPARE_ROWS) ** -2
 
 
 def few_shot_terms(counts: Tensor, own_counts: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """For `OneHot`: an extra ridge for each task, and a gain for each class that makes up for it.
 
     A regression learns from how rows vary within classes. With one row of each, there is nothing
-    to learn that from, and the nearest row does better. `counts` are (..., classes).
+    to learn that from, and the nearest row does better. `counts` are the rows of each class,
+    (..., classes). The gains go by `own_counts` in their place, if those are given.
     """
-    n_classes = (counts > 0).sum(-1, keepdim=True).clamp(min=1)
-    spare = (counts.sum(-1, keepdim=True) / n_classes - 1).clamp(min=0)
-    extra = extra_ridge(spare)
-    return extra, 1 + extra / (counts if own_counts is None else own_counts).clamp(min=1)
+    n_classes = (counts > 0).sum(dim=-1, keepdim=True).clamp(min=1)
+    n_spare_rows = (counts.sum(dim=-1, keepdim=True) / n_classes - 1).clamp(min=0)
+    ridge = extra_ridge(n_spare_rows)
+    if own_counts is None:
+        own_counts = counts
+    return ridge, 1 + ridge / own_counts.clamp(min=1)

@@ -208,16 +208,16 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
     def _check_unfitted(self, meta: Any) -> None:
         if not isinstance(meta, self._meta_class):
             raise self._wrong_estimator(meta)
-        if not family_kind_of(meta).are_shared:
+        if not family_kind_of(meta).target_kind.are_shared:
             raise ValueError(_NEEDS_SHARED_CLASSES)
         check_for_table(meta)
 
     def _check_frozen(self, estimator: FrozenEstimator) -> None:
         unwrapped = unwrap(estimator)
         family = unwrapped.engine.family
-        if family.are_numbers == is_classifier(self):
+        if family.targets.are_numbers == is_classifier(self):
             raise self._wrong_estimator(unwrapped.model)
-        if not family.are_shared:
+        if not family.targets.are_shared:
             raise ValueError(_NEEDS_SHARED_CLASSES)
         unwrapped.refuse_without_steps(self)
 
@@ -503,7 +503,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         if names := [name for name, value in others.items() if value is not None]:
             raise ValueError(f'{names[0]} is for fresh tasks. Use method="holdout" or "bound".')
         given, family = Given.of(model, X, y, self.verbose), model.family
-        predicted = family.decode(
+        predicted = family.targets.decode(
             family.decide(model.outputs(given.table, self.verbose))[0].numpy()
         )
         claim, test = model.prior.claim(delta, loss), certifying.later_rows(lineage, given)

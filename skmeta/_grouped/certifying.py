@@ -61,7 +61,7 @@ class Given(NamedTuple):
     @classmethod
     def of(cls, model: Snapshot, X: Any, y: Any, verbose: int) -> "Given":
         table = model.read(X)
-        tasks, y = table.tasks(), model.family.check(y, table.keys)
+        tasks, y = table.tasks(), model.family.targets.check(y, table.keys)
         if not len(y):
             raise ValueError("The table has no rows.")
         return cls(
@@ -123,7 +123,7 @@ def with_certificates(
     [(turns, is_suspect)] = seen
     edges = bins_for(given.tasks.sizes[split.training], len(split.held_out))
     coverage, counts = Coverage.of(turns, is_suspect, model.family, edges), None
-    if not model.family.are_numbers:
+    if not model.family.targets.are_numbers:
         others = _others_in_turn(
             model, given, np.setdiff1d(split.training, split.held_out, True), turns
         )
@@ -199,7 +199,7 @@ def later_rows(lineage: Lineage, given: Given, outer: np.ndarray | None = None) 
 
 def as_one_task(cells: np.ndarray, family: Family, y: np.ndarray) -> Hashed:
     """With the targets themselves, as their codes may change in `refit`."""
-    return Hashed(cells, cell_numbers(family.decode(y)), np.array([len(y)]))
+    return Hashed(cells, cell_numbers(family.targets.decode(y)), np.array([len(y)]))
 
 
 def _known_note(known: np.ndarray) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ def _blank(model: Snapshot, delta: float, loss: str) -> Certificate:
 
 
 def certify_coverage(model: Snapshot, level: float, delta: float) -> Certificate:
-    what = "interval" if model.family.are_numbers else "set"
+    what = "interval" if model.family.targets.are_numbers else "set"
     blank = _blank(model, delta, f"share of targets outside their {what}")
     return (
         model.coverage.certificate(blank, level) if model.coverage and not blank.reason else blank
@@ -50,7 +50,7 @@ def score_limits(model: Snapshot, table: Table, level: float, delta: float | Non
 
 
 def positive_code(model: Snapshot, pos_label: Any) -> int:
-    labels = model.family.decode(np.arange(model.family.n_classes)).tolist()
+    labels = model.family.targets.decode(np.arange(model.family.targets.n_classes)).tolist()
     if pos_label is None and len(labels) == 2:
         return 1
     if pos_label not in labels:

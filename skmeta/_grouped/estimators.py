@@ -145,7 +145,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's most probable class. See `predict_proba`."""
         model, outputs = self._outputs(X)
-        return model.family.decode(outputs[0].argmax(0).numpy())
+        return model.family.targets.decode(outputs[0].argmax(0).numpy())
 
     @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
     def predict_set(
@@ -233,7 +233,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         else:
             given, claim = Given.of(model, X, y, self.verbose), model.prior.claim(delta)
             search, blank = decisions.search_later_rows(lineage, given, code, claim)
-        return search, blank, model.family.decode(np.array([code])).tolist()[0]
+        return search, blank, model.family.targets.decode(np.array([code])).tolist()[0]
 
 
 class GroupedRegressor(RegressorMixin, BaseGrouped):

@@ -82,7 +82,7 @@ def fit(
     outer_cells = None if y is None else cells_around(surroundings, {None: (X, y)})
     layout, table, y = _read(plan, X, y, sample_weight)
     if classes is not None:
-        classes = plan.family_kind.check(classes, classes)
+        classes = plan.family_kind.target_kind.check(classes, classes)
     tasks = table.tasks()
     is_known = plan.ancestors.knows(tasks.keys)
     split = Split.of(tasks, is_known, holdout=plan.holdout, seed=root_seed(plan.random_state))
@@ -90,7 +90,7 @@ def fit(
     encoder = _frozen_encoder(plan)
     if encoder is None:
         _warn_unless_grouped(tasks, plan.groups)
-        all_targets = plan.family_kind.one_of_each(y)
+        all_targets = plan.family_kind.target_kind.one_of_each(y)
         if classes is not None:
             all_targets = np.union1d(all_targets, classes)
         encoder = train_estimator(
@@ -144,7 +144,7 @@ def _read(
     table = layout.read(X, plan.owner, with_times=True)
     if not len(table.keys):
         raise ValueError("The table has no rows.")
-    table, y = table.to_learn_from(plan.family_kind.check(y, table.keys), sample_weight)
+    table, y = table.to_learn_from(plan.family_kind.target_kind.check(y, table.keys), sample_weight)
     if not len(y):
         raise ValueError("No row is left to learn from, as every weight or exposure is zero.")
     return layout.with_ids_of(table), table, y

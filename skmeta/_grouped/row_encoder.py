@@ -150,7 +150,7 @@ class RowEncoder:
         # If rows were dropped, an error must still name a row by its number in the user's table.
         has_all_rows = n_rows == table.X.shape[0]
         with naming(None, None if has_all_rows else part_of_table(X, y, table.numbers)):
-            y = self.prior.family.encode(y, X, certifying=allow_unknown_labels)[tasks.order]
+            y = self.prior.family.targets.encode(y, X, certifying=allow_unknown_labels)[tasks.order]
 
         for block in self.blocks(np.ones(n_rows, dtype=np.int8), doing="reading", verbose=verbose):
             part = table.take(tasks.order[block])

@@ -104,7 +104,7 @@ class Snapshot:
     def plus(self, X: Any, y: Any, *, sample_weight: Any, classes: Any, verbose: int) -> "Snapshot":
         """The model with these rows added, as by `partial_fit`."""
         table = self.read(X)
-        table, y = table.to_learn_from(self.family.check(y, table.keys), sample_weight)
+        table, y = table.to_learn_from(self.family.targets.check(y, table.keys), sample_weight)
         announced = self._announced_with(classes)
         if not len(y):
             return replace(self, announced_classes=announced)
@@ -112,7 +112,7 @@ class Snapshot:
             # An announced class waits for `refit`, and until then its rows teach nothing. Encoding
             # the other labels refuses any that is unknown.
             unannounced = y[~np.isin(y, announced)]
-            self.family.encode(unannounced, unannounced)
+            self.family.targets.encode(unannounced, unannounced)
 
         tasks = table.tasks()
         rows = self.encoder.rows(
@@ -135,8 +135,10 @@ class Snapshot:
     def _announced_with(self, classes: Any) -> np.ndarray | None:
         if classes is None:
             return self.announced_classes
-        classes = self.family.check(classes, classes)
-        self.family.encode(classes, classes, certifying=True)  # refuses labels of another type
+        classes = self.family.targets.check(classes, classes)
+        self.family.targets.encode(
+            classes, classes, certifying=True
+        )  # refuses labels of another type
         earlier = classes if self.announced_classes is None else self.announced_classes
         return np.union1d(classes, earlier)
 

@@ -155,11 +155,13 @@ def _of_tasks(model: Snapshot, table: Table, contrasts: list[_Contrast]) -> dict
 
     def means(support: Rows, part: np.ndarray) -> np.ndarray:
         outputs = prior.query_outputs(support, as_rows(part), model.placement)
-        return family.on_link_scale(outputs).reshape(-1, *part.shape[:3]).mean(3)
+        return family.link.on_link_scale(outputs).reshape(-1, *part.shape[:3]).mean(3)
 
     own, shared = means(support, X), means(support.first(0), X[:, :1])
     suffixes = (
-        [f"_{label}" for label in family.decode(np.arange(len(own)))] if len(own) > 1 else [""]
+        [f"_{label}" for label in family.targets.decode(np.arange(len(own)))]
+        if len(own) > 1
+        else [""]
     )
     found = {f"level{end}": own[i, :, 0] - shared[i, :, 0] for i, end in enumerate(suffixes)}
     stds = prior.learner.level_stds(
@@ -167,7 +169,7 @@ def _of_tasks(model: Snapshot, table: Table, contrasts: list[_Contrast]) -> dict
         as_rows(X[:, 0]),
         prior.runtime(model.placement, support),
     )
-    found["level_std"] = family.link_unit * stds
+    found["level_std"] = family.link.unit * stds
     for index, contrast in enumerate(contrasts):
         effects = (own[..., 2 * index + 2] - own[..., 2 * index + 1]) / contrast.step
         found |= {f"effect_{contrast.name}{end}": effects[i] for i, end in enumerate(suffixes)}

@@ -72,7 +72,7 @@ class TrainingRowsOfTable(NamedTuple):
     sizes: np.ndarray  # by task, as are the next two
     keys: np.ndarray
     folds: np.ndarray
-    all_targets: np.ndarray  # as `Family.one_of_each` gives them, held-out tasks included
+    all_targets: np.ndarray  # as `Targets.one_of_each` gives them, held-out tasks included
 
     @classmethod
     def of(
@@ -123,7 +123,7 @@ def train_estimator(
         encoder, X = _fit_own_encoder(
             pipeline,
             rows,
-            are_numbers=family_kind_of(meta).are_numbers,
+            are_numbers=family_kind_of(meta).target_kind.are_numbers,
             pooled_estimator=pooled_estimator,
             seed=derive(seed, Stream.PREPROCESSOR),
         )

@@ -18,8 +18,9 @@ from torch import Tensor, nn
 
 from skmeta._data.ragged import task_indices
 from skmeta._data.rows import Rows
-from skmeta._families.base import Family, Shrinkage
+from skmeta._families.base import Family
 from skmeta._families.costs import EncodedLoss, mean_by_task
+from skmeta._families.noise import Shrinkage
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import TaskRows
@@ -170,7 +171,7 @@ class Learner(ABC):
 
     def _ready(self, support: Rows) -> Rows:
         # `adapt` takes no label that the model lacks, so a user would adapt on the other rows.
-        is_known = self.family.is_known(support.y)
+        is_known = self.family.targets.is_known(support.y)
         return self.weighed(support if is_known.all() else support.take(is_known))
 
     def outputs(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
@@ -197,8 +198,8 @@ class Learner(ABC):
     def export(self, predictor: Any, order: np.ndarray | slice) -> ExportedNetwork:
         """A module on the CPU that gives the predictor's outputs from raw rows."""
         (module, temperature), scaling = self.as_module(predictor, order), self.network.scaling
-        calibration = self.family.exported(temperature, predictor.shrinkage)
-        is_log = self.family.most_lift is not None
+        calibration = self.family.noise.exported(temperature, predictor.shrinkage)
+        is_log = self.family.link.max_log_shift is not None
         return ExportedNetwork(
             copy.deepcopy(module),
             scaling.center,

@@ -5,8 +5,8 @@
 
 from skmeta._data.scaling import Scaling
 from skmeta._families import FAMILIES
-from skmeta._families.base import Shrinkage
 from skmeta._families.links import OneHot
+from skmeta._families.noise import Shrinkage
 from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights

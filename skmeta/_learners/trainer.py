@@ -108,7 +108,7 @@ class Trainer(ABC):
             raise diverged()
         sizes, risks = (
             torch.tensor(self._sizes, device="cpu").double(),
-            self._risks / self.family.dispersion,
+            self._risks / self.family.noise.dispersion,
         )
         terms = Terms(
             risks, self._kls, sizes, hyper_kl, sizes.new_tensor(len(self._pool)), settings.delta
@@ -132,8 +132,8 @@ class Trainer(ABC):
         tangent, hyper_kl = self._tangent()
         group["lr"] = rate
         self.n_steps += n_steps
-        risks = self._risks / self.family.dispersion
-        self.family = self.family.refit(self._noise_risk())
+        risks = self._risks / self.family.noise.dispersion
+        self.family = self.family.noise.refit(self._noise_risk())
         loss = tangent.task_weights @ (risks + tangent.prices * self._kls)
         return {
             "train_loss": loss.item() + tangent.hyper_price * hyper_kl,

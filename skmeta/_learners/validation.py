@@ -15,8 +15,9 @@ from torch import Tensor
 
 from skmeta._data.ragged import joined_ranges
 from skmeta._data.rows import Rows
-from skmeta._families.base import Family, Shrinkage
+from skmeta._families.base import Family
 from skmeta._families.costs import mean_by_task
+from skmeta._families.noise import Shrinkage
 from skmeta._learners.base import Learner
 from skmeta._learners.rows import combined
 from skmeta._network.network import Network
@@ -88,7 +89,7 @@ def _episodes(rows: Rows, sizes: np.ndarray, limit: int) -> Episodes:
 def targets_of(rows: Rows, family: Family, are_offset: bool = True) -> tuple[Tensor, Tensor]:
     """As training takes them, and the rows' weights, as one stack of shape (1, rows)."""
     family = family.for_prior
-    y, own = family.for_scoring(rows) if are_offset else family.for_training(rows)
+    y, own = family.for_training(rows, outputs_are_offset=are_offset)
     return torch.tensor(y, device="cpu")[None], torch.tensor(
         combined(np.ones(len(y)), own, rows.weight), device="cpu"
     )[None].double()
@@ -97,7 +98,7 @@ def targets_of(rows: Rows, family: Family, are_offset: bool = True) -> tuple[Ten
 def log_losses(outputs: Iterable[Tensor], query: Rows, family: Family) -> np.ndarray:
     """Each task's mean, under each of several predictive outputs: (tasks, outputs)."""
     y, weights = targets_of(query, family)
-    losses = torch.cat([family.predictive_losses(each, y) * weights for each in outputs])
+    losses = torch.cat([family.noise.log_losses(each, y) * weights for each in outputs])
     return mean_by_task(losses.T.numpy(), query.sizes)
 
 
@@ -118,4 +119,4 @@ def fit_shrinkage(
 
     constant = family.best_constant(*map(torch.flatten, by_task(training)))
     outputs = learner.outputs(replace(learner.unadapted[0], shrinkage=None), some.X, device)
-    return family.shrinkage(outputs, constant, *by_task(some))
+    return family.noise.shrinkage(outputs, constant, *by_task(some))

@@ -59,7 +59,7 @@ def check_training_tasks(
         X, y = task
         with naming(name, task):
             features[name] = check_rows(checker, X, row_shape)
-            targets[name] = kind.check(y, features[name])
+            targets[name] = kind.target_kind.check(y, features[name])
         row_shape = features[name].shape[1:]
 
     all_targets = targets if other_targets is None else targets | {"held out": other_targets}
@@ -67,9 +67,9 @@ def check_training_tasks(
     encoded_tasks = []
     for name, X in features.items():
         with naming(name, tasks[name]):
-            encoded_tasks.append((X, family.encode(targets[name], X)))
+            encoded_tasks.append((X, family.targets.encode(targets[name], X)))
     rows = Rows.of(encoded_tasks)
-    return replace(rows, label=family.across_tasks(targets.values())), family
+    return replace(rows, label=family.targets.across_tasks(targets.values())), family
 
 
 def check_new_tasks(
@@ -89,12 +89,16 @@ def check_new_tasks(
     def check(X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         if allow_empty and is_empty(X, y):
             no_rows = np.zeros((0, *row_shape), dtype=np.float32)
-            return no_rows, family.encode(np.zeros(0), no_rows)
+            return no_rows, family.targets.encode(np.zeros(0), no_rows)
         features = check_rows(checker, X, row_shape)
-        targets = family.check(y, features)
-        return features, family.encode(targets, features, certifying=certifying)
+        targets = family.targets.check(y, features)
+        return features, family.targets.encode(targets, features, certifying=certifying)
 
-    if len(tasks) > 1 and family.are_shared and _are_plain_arrays(tasks.values(), row_shape):
+    if (
+        len(tasks) > 1
+        and family.targets.are_shared
+        and _are_plain_arrays(tasks.values(), row_shape)
+    ):
         # One check of all is much faster. If it fails, the loop below names the task.
         with suppress(ValueError, TypeError):
             pooled = Rows.of(list(tasks.values()))

@@ -64,7 +64,7 @@ def warn_if_useless(fit: MetaFit, training: Rows, runtime: Runtime) -> None:
     tasks = np.flatnonzero(rows.sizes > 1)[:_MOST_TASKS]
     halves = np.minimum(rows.sizes[tasks], _MOST_ROWS) // 2
     # Where every task has classes of its own, no one answer means the same in all tasks.
-    if not family.are_shared or halves.sum() < _FEWEST_ROWS:
+    if not family.targets.are_shared or halves.sum() < _FEWEST_ROWS:
         return
     support, query = rows.episodes(tasks, halves, np.random.default_rng(0))
     query = query.first(halves)

@@ -181,7 +181,7 @@ class Prior:
         scored, n_support = splits.scorable(tasks.names, rows.sizes, n_support=0.5)
         # With a fixed seed, every candidate in a search gets the same splits.
         support, query = rows.episodes(scored, n_support, np.random.default_rng(0))
-        loss = self.family.score_loss(query.y, query.sizes)
+        loss = self.family.targets.score_loss(query.y, query.sizes)
         risks = self.learner.query_risks(support, query, loss, self.runtime(placement, rows))
         return 1 - float(np.average(risks[:, 0], weights=task_weights[scored]))
 
@@ -198,8 +198,8 @@ class Prior:
         """What to certify. By default that is the family's usual loss, at the prior's `delta`."""
         family = family or self.family
         return Claim(
-            loss=family.encoded_loss(make_loss(loss)),
-            n_classes=family.n_classes,
+            loss=family.targets.encoded_loss(make_loss(loss)),
+            n_classes=family.targets.n_classes,
             delta=delta or self.delta,
             n_candidates=n_candidates,
         )

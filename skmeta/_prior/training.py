@@ -95,7 +95,7 @@ class TrainingTable(NamedTuple):
     time: np.ndarray | None
     offset: np.ndarray | None
     weight: np.ndarray | None
-    all_targets: np.ndarray  # as `Family.one_of_each` gives them, held-out tasks included
+    all_targets: np.ndarray  # as `Targets.one_of_each` gives them, held-out tasks included
     raw_cells: np.ndarray | None
     is_encoded: bool  # by the table's own encoder, and not by a user's transformers
 

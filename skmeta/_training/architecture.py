@@ -83,7 +83,7 @@ class Architecture:
     ) -> Callable[[], nn.Module]:
         check_width(n_features)
         sizes, n_outputs = self.hidden_layer_sizes, family.n_outputs
-        is_wide = n_features > _WIDE_INPUT and family.are_shared
+        is_wide = n_features > _WIDE_INPUT and family.targets.are_shared
         if isinstance(sizes, str):
             sizes = (400, 400) if is_wide else (64 if skip_connection else 128,)
         sizes = (int(sizes),) if isinstance(sizes, int | Integral) else tuple(sizes)
@@ -155,7 +155,9 @@ def _checked(
         head = seeded_module(make, derive(seed, Stream.INITIAL_WEIGHTS), outputs)
         module, outputs = nn.Sequential(module, nn.Flatten(), head).eval(), head(outputs)
     shape = tuple(outputs.shape) if isinstance(outputs, torch.Tensor) else None
-    if wanted := family.refusal(shape[1] if shape and shape[:-1] == (len(example),) else None):
+    if wanted := family.targets.wanted_outputs(
+        shape[1] if shape and shape[:-1] == (len(example),) else None
+    ):
         got = f"no tensor. {_USE_THE_ENCODER}" if shape is None else f"shape {shape[1:]}."
         raise ValueError(f"module must give {wanted}, but for each row it gives {got}")
     if _mixes_rows(module, example):

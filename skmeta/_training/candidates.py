@@ -22,6 +22,7 @@ from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._learners.last_layer.blind_head import BlindTrainer
 from skmeta._learners.last_layer.few_shot import FewShotTrainer
 from skmeta._learners.last_layer.forward import ForwardTrainer
+from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.trainer import LastLayerTrainer
 from skmeta._learners.trainer import Trainer
 from skmeta._training.selection import ENOUGH_TASKS
@@ -33,6 +34,13 @@ Trainers = Sequence[MakeTrainer]
 
 # What trains the last layer behind the pooled network of a large table (see `by_rows`).
 BEHIND_POOLED_NETWORK: Trainers = (ForwardTrainer,)
+
+_OPTIONS_FOR_NUMBERS = (
+    # For noisy tables, on which a freer prior learns its tasks' noise.
+    HeadOptions(shared_stiffness=3.0, covariance_stiffness=10.0),
+    # For clean curves, which need free layers and more steps.
+    HeadOptions(shared_stiffness=1.0, covariance_stiffness=3.0, fewest_steps=500),
+)
 
 # Up to this many rows, a task is too small to gain from moving the default network's hidden layer.
 _SMALL_TASK_ROWS = 64
@@ -50,16 +58,23 @@ def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trai
     """The trainers that the estimator's parameters allow, quickest first."""
     if plain_prior:
         return [PlainTrainer]
-    class_symmetric = BlindTrainer if family.are_shared else FewShotTrainer
-    of_last_layer = [
-        partial(class_symmetric if recipe.is_blind else LastLayerTrainer, recipe=recipe)
-        for recipe in family.head_recipes
-    ]
-    if layers == "last" or not family.are_shared:
+    if not family.targets.are_shared:
+        return [partial(FewShotTrainer, options=HeadOptions())]
+    of_last_layer = _of_last_layer(family)
+    if layers == "last":
         return of_last_layer
     if layers == "all":
         return [AllLayersTrainer]
     return [*of_last_layer, AllLayersTrainer]
+
+
+def _of_last_layer(family: Family) -> Trainers:
+    if family.targets.are_numbers:
+        return [partial(LastLayerTrainer, options=options) for options in _OPTIONS_FOR_NUMBERS]
+    ordinary = partial(LastLayerTrainer, options=HeadOptions())
+    if family.n_outputs == 2:  # the ordinary last layer can already treat both classes alike
+        return [ordinary]
+    return [ordinary, partial(BlindTrainer, options=HeadOptions())]
 
 
 def without_validation(trainers: Trainers, layers: str) -> Trainers:
@@ -87,7 +102,7 @@ def shortlist(
             trainers = [trainer for trainer in trainers if trainer not in class_symmetric]
 
     all_layers = _of_class(trainers, AllLayersTrainer)
-    if all_layers and n_validation_tasks < ENOUGH_TASKS and not spec.family.are_numbers:
+    if all_layers and n_validation_tasks < ENOUGH_TASKS and not spec.family.targets.are_numbers:
         # So few tasks can hardly tell classifiers apart, and shared layers memorise the few others.
         # The rule leaves numbers out, as on 20 sine waves the last layer is far better.
         return all_layers

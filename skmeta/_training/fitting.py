@@ -105,8 +105,8 @@ def fit_prior(
 
 def _validation_tasks(rows: Rows, spec: LearnerSpec, settings: TrainSettings) -> np.ndarray:
     """The indices of the tasks that join training late. Only something to tune calls for any."""
-    has_something_to_tune = settings.kl_weight is None or spec.family.has_noise
-    if has_something_to_tune and spec.family.are_shared:
+    has_something_to_tune = settings.kl_weight is None or spec.family.noise.is_learned
+    if has_something_to_tune and spec.family.targets.are_shared:
         return pick_validation_tasks(rows.sizes, spec.settings.seed)
     return np.zeros(0, dtype=int)
 

@@ -108,7 +108,7 @@ def _row_scores(
     outputs = torch.cat([_query_outputs(learner, level, runtime) for level in levels], dim=2)
     interval_scores = np.zeros(len(y))
     for coverage in _COVERAGES:
-        low, high = family.intervals(outputs, coverage).T
+        low, high = family.noise.intervals(outputs, coverage).T
         # The interval score (Gneiting and Raftery 2007), times alpha / 2 for alpha = 1 - coverage:
         # alpha / 2 * width + the distance from the target to the interval.
         interval_scores += (1 - coverage) / 2 * (high - low) + np.abs(y - y.clip(low, high))

@@ -77,7 +77,7 @@ def _network_or_linear(spec: LearnerSpec, rows: Rows, runtime: Runtime) -> Learn
     """With more features than rows of a class, the default network must beat a linear model."""
     learner, _ = spec.build(rows, runtime.device, are_all_rows=False)
     architecture = spec.architecture
-    n_features, n_classes = rows.X[0].size, spec.family.n_classes
+    n_features, n_classes = rows.X[0].size, spec.family.targets.n_classes
     is_default = architecture.module is None and isinstance(architecture.hidden_layer_sizes, str)
     if not (
         is_default and n_features >= _WIDE and n_classes < len(rows.y) <= n_classes * n_features
@@ -122,9 +122,11 @@ def from_scratch(
     """Only the rows that move the prior, or all if none do, shape its randomised predictor."""
     seen = task.take(settings.row_order(task)[: settings.n_prior_rows(task.sizes)[0] or None])
     specs, runtime = specs_for(seen), Runtime(device)
-    if not specs[0].family.has_noise and len(seen.y) < len(task.y):  # or a choice would be unpaid
+    if not specs[0].family.noise.is_learned and len(seen.y) < len(
+        task.y
+    ):  # or a choice would be unpaid
         return _network_or_linear(specs[0], seen.take(settings.row_order(seen)), runtime)
-    if not specs[0].family.has_noise or len(task.y) < 2:
+    if not specs[0].family.noise.is_learned or len(task.y) < 2:
         return specs[0].build(seen, device, are_all_rows=False)[0]
     may_choose = len(seen.y) >= _FEWEST_TO_CHOOSE
     specs, seen_rows = specs if may_choose else specs[:1], seen.take(settings.row_order(seen))

@@ -67,9 +67,14 @@ class TaskEffectsDisplay(Display):
         shared, differing = (
             {k: float(f(v)) for k, v in by_task.items()} for f in (np.mean, np.std)
         )
-        of_numbers = "the target's units" if model.family.most_lift is None else "logarithms"
+        of_numbers = (
+            "the target's units" if model.family.link.max_log_shift is None else "logarithms"
+        )
         return cls(
-            shared, differing, of_numbers if model.family.are_numbers else "log-odds", by_task
+            shared,
+            differing,
+            of_numbers if model.family.targets.are_numbers else "log-odds",
+            by_task,
         ).plot(ax)
 
     def _shown(self) -> list[str]:

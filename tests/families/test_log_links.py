@@ -63,14 +63,14 @@ def test_the_written_out_derivatives_and_means(family):
     logs, y = torch.randn(2, 1, 4, requires_grad=True), torch.rand(2, 4) * torch.arange(4)
     [slopes] = torch.autograd.grad(family.losses(logs, y).sum(), logs, create_graph=True)
     expected = slopes, torch.autograd.grad(slopes.sum(), logs)[0][:, 0]
-    torch.testing.assert_close(family.slopes_and_curvatures(logs, y), expected)
+    torch.testing.assert_close(family.gradient_hessian(logs, y), expected)
     given = logs, torch.rand(2, 4), y
     nodes, weights = torch.tensor(np.array(np.polynomial.hermite_e.hermegauss(8))).float()
     losses = family.losses(logs + nodes.view(-1, 1, 1, 1) * given[1].sqrt()[:, None], y)
     means = torch.tensordot(weights / weights.sum(), losses, 1)
-    torch.testing.assert_close(family.expected_losses(*given), means, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(family.link.expected_losses(*given), means, atol=1e-4, rtol=1e-4)
     [slopes] = torch.autograd.grad(means.sum(), logs)
-    found = family.expected_slopes_and_curvatures(*given)[0]
+    found = family.link.expected_gradient_hessian(*given)[0]
     torch.testing.assert_close(found, slopes, atol=1e-4, rtol=1e-4)
 
 

@@ -143,7 +143,7 @@ def test_a_pooled_estimator_finds_what_a_linear_prior_cannot(monkeypatch):
 
 def test_tasks_of_one_row_teach_the_shared_part_and_huge_ones_are_thinned(monkeypatch):
     monkeypatch.setattr("skmeta._grouped.training._MOST_ROWS", 4000)
-    monkeypatch.setattr("skmeta._families.gaussian._WIDENINGS", np.geomspace(1, 16, 5))  # quicker
+    monkeypatch.setattr("skmeta._families.additive._WIDENINGS", np.geomspace(1, 16, 5))  # quicker
     table = X.assign(who=np.where(X.index < 3000, X.index, -1 - X.index % 3))
     model = GroupedRegressor(quick_regressor(max_iter=20), **SETTINGS).fit(table, y)
     fresh, truth = quiz(50, 9)

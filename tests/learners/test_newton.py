@@ -11,7 +11,11 @@ from skmeta._families.links import Logistic, OneHot
 from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
 from skmeta._learners.last_layer.sites import find_sites, regression
 
-LINKS = {"two": (Logistic(), 1, 2), "four": (OwnClasses(4), 4, 4), "own": (OneHot(1.0, 0.0), 3, 3)}
+LINKS = {
+    "two": (Logistic(), 1, 2),
+    "four": (OwnClasses(4).link, 4, 4),
+    "own": (OneHot(1.0, 0.0), 3, 3),
+}
 
 
 def problem_of(name, n_rows, scale=1.0, offset=1.0):
@@ -38,7 +42,7 @@ def test_the_mean_minimises_the_objective(name, n_rows, scale, offset):
         losses = problem.link.losses(problem.latents(shift), problem.y)
         return (losses * problem.weights).sum() + shift.square().sum() / 2
 
-    shift = find_mode(problem, problem.link.newton_steps[1])[0]
+    shift = find_mode(problem, problem.link.max_steps)[0]
     best = shift.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([best], max_iter=200, line_search_fn="strong_wolfe")
     optimizer.step(
@@ -91,7 +95,7 @@ def test_the_written_out_gradient_is_that_of_the_regressions_evidence(n_rows):
 @pytest.mark.parametrize("name", ["two", "four"])
 def test_the_sites_lead_to_the_posterior_that_adapting_finds(name, n_rows, monkeypatch):
     problem = problem_of(name, n_rows)
-    monkeypatch.setattr(type(problem.link), "newton_steps", (60, 60))
+    monkeypatch.setattr(type(problem.link), "training_steps", 60)
     found = regression(problem, *find_sites(problem, averaged=False))
     shift, precision = find_mode(problem, 60)
     variances = row_variances(problem.features, precision.root, float(precision.is_by_rows))

@@ -72,7 +72,7 @@ def test_stacked_risks_and_gradients_are_the_modules_own(name, n_rows):
     X, y = torch.randn(2, n_rows, *shape), torch.randint(3, (2, n_rows))
     encoded = torch.stack([network.encoder(rows) for rows in X])
     row_weights = torch.full(y.shape, 1 / n_rows)
-    loss = partial(OwnClasses(3).risks_and_slopes, y=y, row_weights=row_weights)
+    loss = partial(OwnClasses(3).risks_and_gradient, y=y, row_weights=row_weights)
     risks, gradients = network.risks_and_gradients(weights, encoded, loss)
 
     for task in range(2):

@@ -59,19 +59,19 @@ def choose(
     """The candidate with the lowest log loss, over few and many support rows."""
     family = learner.family
     levels = partial(validation_episodes, rows, learner, learner.network_on(runtime.device))
-    if family.noise_has_shape:
+    if family.noise.has_shape:
         support, query = levels()[-1]
         outputs = learner.query_outputs(support, query, runtime)
-        family = family.widened(outputs, *targets_of(query, family))
+        family = family.noise.widened(outputs, *targets_of(query, family))
         learner = replace(learner, family=family)
     losses = {level.size: _losses(learner, level, candidates, runtime) for level in levels()}
     best = int(np.min(list(losses.values()), axis=2).sum(0).argmin())
     at_best = {size: each[best] for size, each in losses.items()}
-    if family.has_noise:  # an interval's width changes most over the first rows
+    if family.noise.is_learned:  # an interval's width changes most over the first rows
         for level in levels(fewest=FEWEST_ROWS)[: -len(losses)]:
             [at_best[level.size]] = _losses(learner, level, [candidates[best]], runtime)
     sizes = tuple(sorted(at_best))
-    values = tuple(family.temperatures[[at_best[size].argmin() for size in sizes]].tolist())
+    values = tuple(family.noise.temperatures[[at_best[size].argmin() for size in sizes]].tolist())
     return Choice(*candidates[best], Temperatures(sizes, values), family)
 
 
@@ -81,14 +81,14 @@ def _losses(
     """Mean log loss over the episodes, for each candidate and temperature."""
     family, n_episodes = learner.family, level.support.n_tasks
     kl_weights, spreads = np.array(candidates).T
-    losses = np.zeros((len(candidates), len(family.temperatures)))
+    losses = np.zeros((len(candidates), len(family.noise.temperatures)))
     for spread in np.unique(spreads).tolist():
         alike = np.flatnonzero(spreads == spread)  # these share their steps
         support, query = (rows.select(np.tile(range(n_episodes), len(alike))) for rows in level)
         fit = partial(_fit, spread, kl_weights[alike].repeat(n_episodes))
         outputs = learner.query_outputs(support, query, runtime, fit)[:, : family.n_outputs]
         found = log_losses(
-            (family.tempered(outputs, t) for t in family.temperatures), query, family
+            (family.noise.tempered(outputs, t) for t in family.noise.temperatures), query, family
         )
         losses[alike] = found.reshape(len(alike), n_episodes, -1).mean(1)
     return losses

@@ -47,7 +47,7 @@ class Descent:
         noise = next(self.noise)
         z = self.posteriors.sample(noise)
         X, y, row_weights = next(self.batches)
-        loss = partial(self._family.risks_and_slopes, y=y, row_weights=row_weights)
+        loss = partial(self._family.risks_and_gradient, y=y, row_weights=row_weights)
         risks, gradients = self.network.risks_and_gradients(
             prior.weights(z), self.hide_columns(X), loss
         )

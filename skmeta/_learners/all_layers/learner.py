@@ -189,9 +189,9 @@ class AllLayersSolver(Solver):
         step = GraphedStep(partial(descent.step, prior), device, is_graphed)
         risks, kls = torch.full_like(counts, family.chance_risk), torch.zeros_like(counts)
         for index, n_round in enumerate(schedule):
-            prices = (weights * family.dispersion) * task_prices(
+            prices = (weights * family.noise.dispersion) * task_prices(
                 comparator,
-                risks / family.dispersion,
+                risks / family.noise.dispersion,
                 kls,
                 counts,
                 settings.delta,

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._families.base import Family, Shrinkage
+from skmeta._families.base import Family
+from skmeta._families.noise import Shrinkage
 from skmeta._learners.gaussians import Prior
 from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import of_tasks
@@ -40,7 +41,7 @@ class WeightStack(FixedStack):
         with full_precision(network.device):
             outputs = to_float64(network.outputs(weights, X))
         temperatures = to_device(self.temperatures[tasks, None, None], outputs.device)
-        outputs = self.family.tempered(outputs, temperatures)
+        outputs = self.family.noise.tempered(outputs, temperatures)
         return outputs if self.shrinkage is None else self.shrinkage(outputs)
 
     def unstack(self) -> list[FixedWeights]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from skmeta._data.rows import Rows
-from skmeta._families.base import Shrinkage
+from skmeta._families.noise import Shrinkage
 from skmeta._learners.all_layers.choice import CANDIDATES, Candidates, Choice, choose, widened
 from skmeta._learners.all_layers.descent import Descent
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
@@ -178,7 +178,7 @@ class AllLayersTrainer(Trainer):
 
     def _follow_tangent(self, pace: float) -> None:
         tangent, _ = self._tangent()
-        dispersion = self.family.dispersion
+        dispersion = self.family.noise.dispersion
         self._descent.posteriors.set_pace(
             dispersion * tangent.prices, self.family.chance_risk, pace
         )

@@ -44,7 +44,9 @@ class BlindTrainer(LastLayerTrainer):
     def _slopes(self, batch: Batch) -> Slopes:
         (features, y), weights = self._rows_of(batch), batch["weights"]
         coordinates = self.hyper.head().coordinates(features)
-        labels = one_hot(y, self.learner.family.n_classes) * (weights > 0)[..., None].float()
+        labels = (
+            one_hot(y, self.learner.family.targets.n_classes) * (weights > 0)[..., None].float()
+        )
         risks, kls = self._left_out_terms(coordinates, y, labels, weights, batch["kept"])
         loss = risks.mean() + self._one_shot_loss(coordinates, y, labels, weights)
         return Slopes([loss], None, lambda: [risks, kls])
@@ -65,7 +67,7 @@ class BlindTrainer(LastLayerTrainer):
         gains = few_shot_terms(counts, counts - labels)[1]
         means = gains * (labels - duals / precisions[..., None])
         logits, counted = scale * means * (1 + averaging * variances[..., None]).rsqrt(), weights
-        if not self.learner.family.are_shared:
+        if not self.learner.family.targets.are_shared:
             # A task's own classes are only those that its support rows hold.
             available = counts > labels
             logits = logits.masked_fill(~available, _NEVER)
@@ -87,7 +89,7 @@ class BlindTrainer(LastLayerTrainer):
         examples, available = shown.mT @ coordinates, shown.sum(2) > 0
         counted = weights * (labels * available[:, :, None] - shown).sum(3)
         scaled = self._settings()[3] * coordinates
-        if self.learner.family.are_shared:
+        if self.learner.family.targets.are_shared:
             logits = scaled @ examples.mT
         else:
             # Other tasks' classes serve as further wrong answers. A broadcast product would copy

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._families.base import HeadRecipe
 from skmeta._learners.last_layer.learner import LastLayerLearner, fading
 from skmeta._learners.last_layer.newton import Problem, row_variances
+from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.sites import find_sites, regression
 from skmeta._learners.last_layer.trainer import Batch, LastLayerTrainer, Slopes, task_means
 
 # The pooled network has done the shared part, so the last layer starts narrow and moves little.
-_RECIPE = HeadRecipe(10.0, 3.0, 150, most_steps=150, first_std=0.25, mean_pace=0.07)
+_OPTIONS = HeadOptions(10.0, 3.0, 150, most_steps=150, first_std=0.25, mean_pace=0.07)
 _FEWEST_AHEAD, _ROWS_PER_STEP, _MOST_TASKS = 4, 1024, 256
 _FIRST_MEMORY, _FIRST_FADING = 20.0, 0.5
 
@@ -29,7 +29,7 @@ class ForwardTrainer(LastLayerTrainer):
     hides_task_columns = False
 
     def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments, recipe=_RECIPE)
+        super().__init__(*arguments, options=_OPTIONS)
         tasks, self._owners = self.tasks, self.tasks.task_of_row
         times = np.arange(len(tasks.y)) if tasks.time is None else tasks.time
         self._order = np.lexsort((times, self._owners))
@@ -87,7 +87,7 @@ class ForwardTrainer(LastLayerTrainer):
         outputs = link.predictive(means, variances)[:, : family.n_outputs]
         risks = task_means(family.losses(outputs, y), weights, parts)
         with torch.no_grad():
-            losses = family.noise_losses(means, variances, y, self._worth * weights)
+            losses = family.noise.new_row_losses(means, variances, y, self._worth * weights)
             self._add_noise(losses, weights, parts)
         loss = self.learner.price * self._worth * risks.mean()
         return Slopes([loss], None, lambda: [risks, precision.kls(shift).clamp(min=0)])

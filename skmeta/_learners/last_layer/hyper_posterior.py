@@ -5,10 +5,10 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from skmeta._families.base import HeadRecipe
 from skmeta._learners.gaussians import Prior, log_density_ratio
 from skmeta._learners.last_layer.features import Head, replace_layer, with_constant
 from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.settings import HyperWidths
 from skmeta._network.network import Network, as_channels_last, call_with
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
@@ -33,10 +33,10 @@ class LastLayerHyperPosterior(nn.Module):
         learner: LastLayerLearner,
         rank: int,
         widths: HyperWidths,
-        recipe: HeadRecipe,
+        options: HeadOptions,
     ) -> None:
         super().__init__()
-        self.widths, self._recipe, device = widths, recipe, network.device
+        self.widths, self._options, device = widths, options, network.device
         last = network.module.get_submodule(learner.last_layer)
         [name] = [name for name, layer in network.trainable.named_modules() if layer is last]
         units = dict(zip(network.parameters, to_numpy(network.unit_stds()).tolist(), strict=True))
@@ -49,9 +49,9 @@ class LastLayerHyperPosterior(nn.Module):
         self._units = [units[k] for k in self._centres]
         self._mean = to_device(learner.prior.mean, device)
         self._unit = to_device(learner.prior.std, device)
-        self._first = recipe.first_std * self._unit
-        self._first[-1] = max(recipe.first_std, _FIRST_LEVEL) * self._unit[-1]
-        self._factor_unit = recipe.first_std / _FIRST_LEVEL * self._unit
+        self._first = options.first_std * self._unit
+        self._first[-1] = max(options.first_std, _FIRST_LEVEL) * self._unit[-1]
+        self._factor_unit = options.first_std / _FIRST_LEVEL * self._unit
         self.offsets = nn.ParameterList(map(torch.zeros_like, self._centres.values()))
         self.mean = nn.Parameter(torch.zeros_like(self._mean))
         self.spreads = nn.Parameter(torch.zeros_like(self._unit))
@@ -83,7 +83,7 @@ class LastLayerHyperPosterior(nn.Module):
 
     def head(self) -> Head:
         std = self._first * (self.spreads + self.overall_spread).exp()
-        mean = self._mean.addcmul(self._unit, self.mean, value=self._recipe.mean_pace)
+        mean = self._mean.addcmul(self._unit, self.mean, value=self._options.mean_pace)
         return Head(Prior(mean, std, self._factor_unit * self.factors))
 
     def _theta(self) -> Tensor:
@@ -92,8 +92,8 @@ class LastLayerHyperPosterior(nn.Module):
     def _parts(self) -> list[tuple[Tensor, float]]:
         return [
             *((part, 1.0) for part in (self.mean, self.overall_spread, self.link_settings)),
-            *((part, self._recipe.covariance_stiffness) for part in (self.spreads, self.factors)),
-            *((part, self._recipe.shared_stiffness) for part in self.offsets),
+            *((part, self._options.covariance_stiffness) for part in (self.spreads, self.factors)),
+            *((part, self._options.shared_stiffness) for part in self.offsets),
         ]
 
     def trainable_kl(self) -> Tensor:

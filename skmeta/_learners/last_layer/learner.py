@@ -103,7 +103,7 @@ class LastLayerLearner(Learner):
         return LastLayerSolver(self, self.network_on(runtime.device), self.head_on(runtime.device))
 
     def n_steps(self, sizes: np.ndarray) -> np.ndarray:
-        most = self.link.newton_steps[1]
+        most = self.link.max_steps
         return np.full_like(sizes, min(self.settings.max_iter or most, most))
 
     def stacks(self, sizes: np.ndarray, network: Network) -> Iterator[np.ndarray]:
@@ -175,7 +175,7 @@ class LastLayerLearner(Learner):
             self.link.outputs(weights),
             of_prior * std.square(),
             float(not head.is_blind),
-            self.link.most_lift,
+            self.link.max_log_shift,
             torch.cat([factors, root]),
             std.new_tensor([of_prior] * len(factors) + [of_root] * len(root)),
         )
@@ -266,7 +266,7 @@ class LastLayerSolver(Solver):
         features = to_float64(block.X)
         device, places = features.device, to_device(block.rows, rows.y.device)
         weights = to_device(
-            block.counted / self.learner.price / self.learner.family.dispersion, device
+            block.counted / self.learner.price / self.learner.family.noise.dispersion, device
         )
         if rows.weights is not None:
             weights *= rows.weights[places].to(device)
@@ -280,7 +280,9 @@ class LastLayerSolver(Solver):
         self, rows: TaskRows, with_kls: bool = False, to_predict: bool = False
     ) -> tuple[LinearStack, np.ndarray]:
         family = self.learner.family
-        n_classes = family.n_classes if family.are_shared else int(rows.host.y.max()) + 1
+        n_classes = (
+            family.targets.n_classes if family.targets.are_shared else int(rows.host.y.max()) + 1
+        )
         n_latents = len(self.head.prior.mean) or n_classes
         problem = self._problem(rows, n_latents)
         gains, present = None, None
@@ -288,7 +290,7 @@ class LastLayerSolver(Solver):
             counts = _members(problem, n_latents).sum(2)
             extra, gains = few_shot_terms(counts)
             problem = replace(problem, weights=problem.weights / (1 + extra / self.learner.price))
-            present = None if family.are_shared else counts > 0
+            present = None if family.targets.are_shared else counts > 0
         shift, precision = self._solve(problem)
         root, kept, centroids = precision.root, float(precision.is_by_rows), None
         if to_predict and gains is not None and getattr(problem.link, "calibrates", False):

@@ -46,7 +46,7 @@ class Problem:
     def linearise(self, shift: Tensor) -> tuple[Tensor, Tensor, "Precision"]:
         """The latents at `shift`, and the objective's gradient and precision there."""
         latents = self.latents(shift)
-        slopes, curvatures = self.link.slopes_and_curvatures(latents, self.y)
+        slopes, curvatures = self.link.gradient_hessian(latents, self.y)
         gradient = shift + self.from_rows(slopes * self.weights[:, None])
         return latents, gradient, Precision(self, curvatures)
 
@@ -66,8 +66,8 @@ class Problem:
         """Move along `direction`. A whole step can overshoot where the loss is nearly straight."""
         along, squared = self.on_rows(direction), self.dot(direction, direction)
         lengths = self._lengths
-        if not self.link.curvature_is_exact:
-            bend = (self.link.curvatures_along(latents, along) * self.weights).sum(1)
+        if not self.link.hessian_is_exact:
+            bend = (self.link.hessian_along(latents, along) * self.weights).sum(1)
             bend = bend[:, None, None] + squared + 1e-30
             lengths = lengths * -self.dot(gradient, direction) / bend
         risks = (self.link.losses(latents + lengths * along, self.y) * self.weights).sum(2)
@@ -166,7 +166,7 @@ def find_mode(problem: Problem, n_steps: int) -> tuple[Tensor, Precision]:
         if is_done.all():
             break
         direction = -newton
-        if previous is not None and not problem.link.curvature_is_exact:
+        if previous is not None and not problem.link.hessian_is_exact:
             last_direction, last_gradient, last_decrement = previous
             momentum = (decrement - problem.dot(last_gradient, newton)) / (last_decrement + 1e-30)
             direction = direction + momentum.clamp(0, 1) * last_direction

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._families.base import Shrinkage
 from skmeta._families.links import Link
+from skmeta._families.noise import Shrinkage
 from skmeta._learners.last_layer.features import Head
 from skmeta._learners.last_layer.newton import row_variances
 from skmeta._learners.predictors import (
@@ -81,7 +81,7 @@ class LinearStack(FixedStack, GibbsStack):
     ) -> tuple[np.ndarray, np.ndarray]:
         sums = np.zeros(len(rows))
         for block in rows.each_once(self.network):
-            chances = self.link.answer_chances(*self._moments(block.tasks, block.X))
+            chances = self.link.answer_probabilities(*self._moments(block.tasks, block.X))
             if chances is None:
                 return super().risks(rows, costs, generator, share_draws)
             for answer, outputs in enumerate(torch.eye(chances.shape[1], device="cpu")):

@@ -116,18 +116,20 @@ def find_sites(problem: Problem, *, averaged: bool) -> tuple[Tensor, Tensor]:
     If `averaged`, they are those of the losses' means under the posterior, as a bound has them.
     """
     link, latents, y = problem.link, problem.offsets, problem.y
-    slopes, curvatures = link.slopes_and_curvatures(latents, y)
+    slopes, curvatures = link.gradient_hessian(latents, y)
 
     def sites(curvatures: Tensor) -> tuple[Tensor, Tensor]:
         return latents.addcdiv(slopes, curvatures[:, None], value=-1), curvatures
 
-    for _ in range(link.newton_steps[0] - 1):
-        found = regression(problem, *sites(link.cautious(slopes, curvatures.clamp(min=_FLAT))))
-        moves = (found.latents - latents).clamp_(-link.leash, link.leash)
-        latents = latents.add(moves, alpha=link.stride)
+    for _ in range(link.training_steps - 1):
+        found = regression(
+            problem, *sites(link.damped_hessian(slopes, curvatures.clamp(min=_FLAT)))
+        )
+        moves = (found.latents - latents).clamp_(-link.max_move, link.max_move)
+        latents = latents.add(moves, alpha=link.step_size)
         slopes, curvatures = (
-            link.expected_slopes_and_curvatures(latents, found.variances, y)
+            link.expected_gradient_hessian(latents, found.variances, y)
             if averaged
-            else link.slopes_and_curvatures(latents, y)
+            else link.gradient_hessian(latents, y)
         )
     return sites(curvatures.clamp(min=_FLAT))

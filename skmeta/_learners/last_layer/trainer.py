@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from skmeta._data.rows import Rows
-from skmeta._families.base import HeadRecipe, Shrinkage
 from skmeta._families.links import OneHot
+from skmeta._families.noise import Shrinkage
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.kl_price import price_of_a_nat
 from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.newton import Problem
+from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.sites import find_sites, regression
 from skmeta._learners.optimizer import Adam
 from skmeta._learners.sizing import JobSize, LastLayerJobSize
@@ -54,14 +55,14 @@ class LastLayerTrainer(Trainer):
     learner: LastLayerLearner
     _blind_link: ClassVar[OneHot | None] = None
 
-    def __init__(self, *arguments: Any, recipe: HeadRecipe) -> None:
-        self._recipe = recipe
+    def __init__(self, *arguments: Any, options: HeadOptions) -> None:
+        self._options = options
         super().__init__(*arguments)
         network, size, settings = self.network, self.size, self.settings
         sizes = np.minimum(self.tasks.sizes, size.rows_per_task)
         self.learner = learner = self._untrained(int(np.median(sizes)))
         self._validation: Rows | None = None
-        self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths, recipe)
+        self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths, options)
         self.optimizer = Adam(self.hyper.parameters(), settings.learning_rate)
         self._row_weights = None if self.rows.weights is None else to_numpy(self.rows.weights)
         # What changes between rounds, or is summed over one, stays where a graph can refer to it.
@@ -82,7 +83,7 @@ class LastLayerTrainer(Trainer):
 
     def _job_size(self) -> JobSize:
         given = self.settings, self.tasks.sizes, self.learner.settings.batch_size, self.network
-        return LastLayerJobSize(*given, self._recipe.fewest_steps, self._recipe.most_steps)
+        return LastLayerJobSize(*given, self._options.fewest_steps, self._options.most_steps)
 
     def _untrained(self, usual_size: int) -> LastLayerLearner:
         """A learner whose head has the mean of the module's last layer, and spreads of one unit."""
@@ -119,7 +120,7 @@ class LastLayerTrainer(Trainer):
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
         self._kl_price.fill_(self._seen_at_once * self._tangent()[0].hyper_price)
-        self._worth.fill_(1 / (self.learner.price * self.family.dispersion))
+        self._worth.fill_(1 / (self.learner.price * self.family.noise.dispersion))
         self._feed.load([self._draw() for _ in range(n_steps)])
         self._noise_sum.zero_()
         for layer in self.fresh_norms:
@@ -177,7 +178,7 @@ class LastLayerTrainer(Trainer):
             found = regression(problem, *find_sites(problem, averaged=True))
             factors = -self.learner.price * parts[:, None, None]
             slopes = [factors * each for each in found.gradients()]
-            of_noise = self.family.left_out_noise_losses(
+            of_noise = self.family.noise.solved_row_losses(
                 lambda: (found.latents, found.variances), y, problem.weights
             )
             self._add_noise(of_noise, weights, parts)
@@ -205,13 +206,13 @@ class LastLayerTrainer(Trainer):
     def _widened_learner(self, tasks: Rows) -> LastLayerLearner:
         """The current learner, with a family that is as wide as these tasks call for."""
         learner = self._current_learner()
-        if not self.family.has_noise:
+        if not self.family.noise.is_learned:
             return learner
         levels = validation_episodes(tasks, learner, self.network, fewest=FEWEST_ROWS[:2])
         outputs = torch.cat([learner.query_outputs(*level, self.runtime) for level in levels], 2)
         query = Rows.followed_by(*(level.query for level in levels))
         return replace(
-            learner, family=self.family.widened(outputs, *targets_of(query, self.family))
+            learner, family=self.family.noise.widened(outputs, *targets_of(query, self.family))
         )
 
     def _calibrate(self, tasks: Rows) -> Shrinkage:
@@ -222,14 +223,14 @@ class LastLayerTrainer(Trainer):
 
     def finish(self, draw_seed: int | None) -> tuple[LastLayerLearner, float | None]:
         shrinkage, is_done = self.learner.shrinkage, self.n_steps == self.size.n_steps
-        if self.family.has_noise and shrinkage and self._validation and is_done:
+        if self.family.noise.is_learned and shrinkage and self._validation and is_done:
             # The prior may since have narrowed. It now knows these tasks, so they only widen it.
             of_mean, widths = np.split(shrinkage.slopes, [self.family.n_outputs])
             now = self._calibrate(self._validation).slopes[len(of_mean) :]
             shrinkage = replace(shrinkage, slopes=np.append(of_mean, np.maximum(widths, now)))
         hyper_kl = None if draw_seed is None else self.hyper.draw(draw_seed)
         learner = self._current_learner()
-        if self.family.are_shared and not shrinkage:
+        if self.family.targets.are_shared and not shrinkage:
             shrinkage = fit_shrinkage(learner, self.tasks, self.tasks, self.runtime.device)
         return replace(learner, shrinkage=shrinkage), hyper_kl
 

@@ -1,0 +1,128 @@
+"""What the families with an identity link share: a target is its mean plus noise.
+
+The network's output is the mean of the standardised target, (y - center) / scale. The second
+predictive output is that target's standard deviation. A subclass, such as `Gaussian`, only adds
+`losses` and `gradient_hessian`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from skmeta._data.rows import Rows
+from skmeta._families.links import Link, OutputsAsLatents
+from skmeta._families.noise import Rescaling, Shrinkage
+from skmeta._families.numbers import LARGEST_TARGET, SMALLEST_NOISE, Numbers, NumericNoise
+from skmeta._runtime.device import to_float64
+
+_WIDENINGS = np.geomspace(1, 16, 33)  # the factors on a variance that `widened` tries
+
+
+class IdentityLink(OutputsAsLatents):
+    """The one latent is the standardised target's mean."""
+
+    @property
+    def unit(self) -> float:
+        return self.family.scale
+
+    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
+        # E (f - y)² / 2 = (mean - y)² / 2 + variance / 2. For other losses it is approximate.
+        return self.losses(means, y) + variances / 2
+
+    def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
+        of_noise, of_posterior = self.family.widenings
+        stds = (of_noise * self.family.variance + of_posterior * variances).sqrt()
+        return torch.cat([means, stds[:, None]], dim=1)
+
+
+class AdditiveNoise(NumericNoise):
+    """Noise of one size at every level, with a Gaussian as the predictive distribution."""
+
+    def stds(self, outputs: Tensor) -> Tensor:
+        return self.family.scale * outputs[:, 1]
+
+    def intervals(self, outputs: Tensor, level: float) -> np.ndarray:
+        means = self.family.decide(outputs)[0].numpy()
+        half_widths = ndtri((1 + level) / 2) * self.stds(outputs)[0].numpy()
+        return means[:, None] + np.outer(half_widths, [-1, 1])
+
+    def new_row_losses(
+        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
+    ) -> Tensor:
+        # `weights` hold 1 / noise variance, so this keeps the noise's share of the whole variance.
+        return self.family.losses(latents, y) / (1 + weights * variances)
+
+    def tempered(self, outputs: Tensor, temperature: float | Tensor) -> Tensor:
+        stds = torch.ones_like(outputs) * temperature * self.family.variance**0.5
+        return torch.cat([outputs, stds], dim=1)
+
+    def log_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
+        stds = outputs[:, 1]
+        return _squared_errors(outputs, y) / 2 / stds.square() + stds.log()
+
+    def widened(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Any:
+        """Try every pair of factors on the noise's and the posterior's variance. Neither falls."""
+        family = self.family
+        of_noise, of_posterior = family.widenings
+        widened_part = (outputs[:, 1].square() - of_noise * family.variance).clamp(min=0)
+        posterior_variances = widened_part / of_posterior  # (1, rows)
+        noise_variances = torch.tensor(family.variance * _WIDENINGS, device="cpu")[:, None]
+        squared_errors = _squared_errors(outputs, y)
+
+        columns = []
+        for widening in _WIDENINGS.tolist():
+            variances = noise_variances + widening * posterior_variances  # (widenings, rows)
+            columns.append(((squared_errors / variances + variances.log()) * weights).sum(dim=1))
+        risks = torch.stack(columns, dim=1)  # (noise's widening, posterior's widening)
+        best = _WIDENINGS[list(np.unravel_index(int(risks.argmin()), risks.shape))]
+        return replace(family, widenings=tuple(np.maximum(family.widenings, best).tolist()))
+
+    def shrinkage(self, outputs: Tensor, constant: Tensor, y: Tensor, weights: Tensor) -> Shrinkage:
+        """Shrink the mean, and then scale the deviation so that it matches the errors."""
+        of_mean = self._shrinkage_of_mean(outputs, constant, y, weights)
+        squared_z_scores = _squared_errors(of_mean(outputs[:, :1]), y) / outputs[:, 1].square()
+        mean_square = (squared_z_scores * weights).sum() / weights.sum()
+        factor = mean_square.sqrt().clamp(min=SMALLEST_NOISE).item()
+        return Shrinkage(np.append(of_mean.slopes, factor), np.append(of_mean.offsets, 0))
+
+    def exported(self, temperature: float, shrinkage: Shrinkage | None) -> Rescaling:
+        """The exported network gives the prediction in the user's units."""
+        family = self.family
+        divisor, offsets = self._rescaling_of_mean(shrinkage)
+        return Rescaling(divisor / family.scale, family.center + family.scale * offsets)
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveFamily(Numbers):
+    """A family whose loss depends only on the output minus the standardised target."""
+
+    # Factors on the noise's `variance`, and on the variance of the last layer's posterior.
+    widenings: tuple[float, float] = (1.0, 1.0)
+
+    @property
+    def link(self) -> Link:
+        return IdentityLink(self)
+
+    @property
+    def noise(self) -> AdditiveNoise:
+        return AdditiveNoise(self)
+
+    def for_training(
+        self, rows: Rows, *, outputs_are_offset: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        y = ((rows.y - self.center) / self.scale).clip(-LARGEST_TARGET, LARGEST_TARGET)
+        return y.astype(np.float32), self._outlier_weights(rows)
+
+    def best_constant(self, y: Tensor, row_weights: Tensor) -> Tensor:
+        return (y.double() @ row_weights / row_weights.sum())[None]
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        return self.center + self.scale * to_float64(outputs[:, 0])
+
+
+def _squared_errors(outputs: Tensor, y: Tensor) -> Tensor:
+    return (outputs[..., 0, :] - y).square()
