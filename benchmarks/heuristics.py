@@ -130,7 +130,7 @@ def cases(
     unrelated = drawn(partial(make_linear_tasks, spread=1.0), 30, 100, 40)
     like_extremes = partial(make_linear_tasks, n_features=10, spread=1.0, noise=0.1)
     convolutional = partial(own, module=Conv4, max_iter=100)
-    blind, trainer = "_learners.last_layer.blind_head.", "_learners.all_layers.trainer."
+    blind, trainer = "_learners.last_layer.symmetric_head.", "_learners.all_layers.trainer."
     options = "_training.candidates._OPTIONS_FOR_NUMBERS"
     widen = "_families.additive._WIDENINGS"
     ordinary = [partial(candidates.LastLayerTrainer, options=candidates.HeadOptions())]
@@ -138,7 +138,7 @@ def cases(
     return {
         ("coupon, 11 rows", partial(after, 11, last, coupon)): {
             "the last layer's lower price": {
-                "_learners.last_layer.trainer.LastLayerTrainer.most_price": 10
+                "_learners.last_layer.trainer.LastLayerTrainer.largest_kl_coefficient": 10
             },
             "training on the validation tasks": {"_training.fitting.VALIDATE_AT": 1.0},
         },
@@ -163,7 +163,7 @@ def cases(
         },
         ("digits, 50 rows, all layers", partial(after, 50, every, digits)): {
             "a firm hold on the factors": {"_learners.all_layers.hyper_posterior._FACTOR_UNIT": 1},
-            "a lower price": {trainer + "AllLayersTrainer.most_price": 10},
+            "a lower price": {trainer + "AllLayersTrainer.largest_kl_coefficient": 10},
         },
         ("2,000 planes, 10 rows", partial(after, 10, every, planes)): {
             "letting new tasks catch up": {trainer + "_CATCH_UP_ROUNDS": 0},
@@ -193,7 +193,7 @@ def cases(
         },
         ("unseen characters, 1 shot", partial(after, 10, convolutional, drawings)): {
             "the ridge for few shots": {"_families.links._SPARE_ROWS": 1e3},
-            "the one-shot loss": {blind + "BlindTrainer._one_shot_loss": lambda *_: 0},
+            "the one-shot loss": {blind + "SymmetricTrainer._one_shot_loss": lambda *_: 0},
         },
         ("digits, 10 rows", partial(after, 10, last, digits)): {
             "the blind head": {"_training.candidates._of_last_layer": lambda family: ordinary},

@@ -13,18 +13,20 @@ from skmeta._runtime.device import to_device, to_numpy
 
 @dataclass(frozen=True, eq=False)
 class StoredPrior:
-    """A `Prior` as numpy arrays."""
+    """A `WeightPrior` as numpy arrays."""
 
     mean: np.ndarray
     std: np.ndarray
     factors: np.ndarray
 
-    def on(self, device: torch.device) -> "Prior":
-        return Prior(*(to_device(part, device) for part in (self.mean, self.std, self.factors)))
+    def on(self, device: torch.device) -> "WeightPrior":
+        return WeightPrior(
+            *(to_device(part, device) for part in (self.mean, self.std, self.factors))
+        )
 
 
 @dataclass(frozen=True)
-class Prior:
+class WeightPrior:
     """Weights are ``mean + std * z[:n_weights] + z[n_weights:] @ factors``, z standard normal.
 
     Without factors this is the paper's (25). `mean` and `std` are (n_weights,), or have one

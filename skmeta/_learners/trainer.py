@@ -13,10 +13,10 @@ from torch import Tensor
 
 from skmeta._data.rows import Rows
 from skmeta._learners.base import Learner, diverged
-from skmeta._learners.kl_price import Tangent, in_rounds, meta_tangent
 from skmeta._learners.rows import TaskRows
 from skmeta._learners.settings import TrainSettings
 from skmeta._learners.sizing import JobSize
+from skmeta._learners.tangent import Tangent, in_rounds, meta_tangent
 from skmeta._learners.task_columns import TaskColumns
 from skmeta._network.adapter import has_embeddings
 from skmeta._network.network import Network
@@ -44,14 +44,14 @@ class Trainer(ABC):
        So training must be able to go on after `finish(None)`, and leave that learner unchanged.
     4. `round` for the remaining entries, `check_converged`, `unpaid`, `finish` and `close`.
 
-    A subclass sets `most_price`, `hyper` and `optimizer`, and writes `_take_steps`, `validate` and
+    A subclass sets `largest_kl_coefficient`, `hyper` and `optimizer`, and writes `_take_steps`, `validate` and
     `finish`. Its `_take_steps` calls `after_gradients` before each step of the optimiser, and
     leaves `_risks`, `_kls` and `_sizes` behind.
     """
 
     shares_layers: ClassVar[bool] = False  # between tasks, with no spread
     hides_task_columns: ClassVar[bool] = True
-    most_price: ClassVar[float]  # see `meta_tangent`
+    largest_kl_coefficient: ClassVar[float]  # see `meta_tangent`
     hyper: Any  # a module with a `trainable_kl`
     optimizer: torch.optim.Optimizer
     # Of the latest tasks, on the host. The risks are not yet divided by the dispersion.
@@ -113,7 +113,9 @@ class Trainer(ABC):
         terms = Terms(
             risks, self._kls, sizes, hyper_kl, sizes.new_tensor(len(self._pool)), settings.delta
         )
-        tangent = meta_tangent(settings.bound, terms, self.settings.kl_weight, self.most_price)
+        tangent = meta_tangent(
+            settings.bound, terms, self.settings.kl_weight, self.largest_kl_coefficient
+        )
         return tangent, hyper_kl.item()
 
     @property
@@ -134,9 +136,9 @@ class Trainer(ABC):
         self.n_steps += n_steps
         risks = self._risks / self.family.noise.dispersion
         self.family = self.family.noise.refit(self._noise_risk())
-        loss = tangent.task_weights @ (risks + tangent.prices * self._kls)
+        loss = tangent.task_weights @ (risks + tangent.kl_coefficients * self._kls)
         return {
-            "train_loss": loss.item() + tangent.hyper_price * hyper_kl,
+            "train_loss": loss.item() + tangent.hyper_kl_coefficient * hyper_kl,
             "risk": self._risks.mean().item(),
             "kl": self._kls.mean().item(),
             "hyper_kl": hyper_kl,

@@ -19,10 +19,10 @@ from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._learners.all_layers.plain_prior import PlainTrainer
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
-from skmeta._learners.last_layer.blind_head import BlindTrainer
 from skmeta._learners.last_layer.few_shot import FewShotTrainer
 from skmeta._learners.last_layer.forward import ForwardTrainer
 from skmeta._learners.last_layer.options import HeadOptions
+from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.trainer import LastLayerTrainer
 from skmeta._learners.trainer import Trainer
 from skmeta._training.selection import ENOUGH_TASKS
@@ -74,7 +74,7 @@ def _of_last_layer(family: Family) -> Trainers:
     ordinary = partial(LastLayerTrainer, options=HeadOptions())
     if family.n_outputs == 2:  # the ordinary last layer can already treat both classes alike
         return [ordinary]
-    return [ordinary, partial(BlindTrainer, options=HeadOptions())]
+    return [ordinary, partial(SymmetricTrainer, options=HeadOptions())]
 
 
 def without_validation(trainers: Trainers, layers: str) -> Trainers:
@@ -94,7 +94,7 @@ def shortlist(
     if len(trainers) == 1:
         return trainers
 
-    if class_symmetric := _of_class(trainers, BlindTrainer):
+    if class_symmetric := _of_class(trainers, SymmetricTrainer):
         similarity = _similarity_of_classes(rows)
         if similarity.labels_are_permuted:
             return class_symmetric

@@ -14,7 +14,7 @@ from skmeta._families.base import Family
 from skmeta._learners.all_layers.choice import choose
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.base import Diverged, Learner
-from skmeta._learners.gaussians import Prior, StoredPrior
+from skmeta._learners.gaussians import StoredPrior, WeightPrior
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
 from skmeta._network.network import Network
@@ -67,7 +67,7 @@ class LearnerSpec:
             trial, self.family, self.settings.seed, device, skip_connection
         )
         mean, std = network.current_weights(), network.per_weight(network.unit_stds())
-        prior = Prior(mean, std, mean.new_zeros(0, len(mean))).stored()
+        prior = WeightPrior(mean, std, mean.new_zeros(0, len(mean))).stored()
         scaling = self.scaled(rows, are_all_rows) if standardize else Scaling.none()
         stored = StoredNetwork(blueprint, trial.shape[1:], scaling)
         return AllLayersLearner(stored, self.family, prior, self.settings), network
@@ -108,7 +108,7 @@ def _linear(start: AllLayersLearner, std: float) -> Learner:
         usual_size=start.settings.batch_size,
     )
     return replace(
-        learner, price_scale=start.settings.kl_weight / DEFAULT_KL_WEIGHT / learner.price
+        learner, kl_scale=start.settings.kl_weight / DEFAULT_KL_WEIGHT / learner.kl_coefficient
     )
 
 

@@ -107,7 +107,7 @@ def prior_and_results():
 @pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(DescentConstants)])
 def test_the_learner_runs_with_the_constants_in_its_file(name, prior_and_results):
     other = {"step_counts": (20,), "longest_factor_step": 0.01, "epochs": 100}
-    other |= {"smallest_spread": 0.99, "smallest_risk": 0.9}
+    other |= {"smallest_std": 0.99, "smallest_risk": 0.9}
     prior, usual = prior_and_results
     state = prior.__getstate__()
     constants = state["_engine"]["learner"]["constants"]

@@ -121,7 +121,7 @@ def same_names(n_tasks, size):
 @pytest.mark.parametrize(
     ("tasks", "expected"),
     [
-        (load_digits_tasks(10, 100, random_state=0), "BlindTrainer"),
+        (load_digits_tasks(10, 100, random_state=0), "SymmetricTrainer"),
         (same_names(30, 40), "LastLayerTrainer"),
         (make_linear_tasks(8, 30, random_state=0), "AllLayersTrainer"),
     ],

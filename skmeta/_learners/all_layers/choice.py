@@ -15,7 +15,7 @@ import torch
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
-from skmeta._learners.gaussians import Prior
+from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.predictors import FixedStack
 from skmeta._learners.validation import (
     FEWEST_ROWS,
@@ -38,7 +38,7 @@ Candidates = Sequence[tuple[float, float]]
 
 class Choice(NamedTuple):
     kl_weight: float
-    extra_spread: float
+    extra_std: float
     temperatures: Temperatures
     family: Family | None = None  # with the shape of its noise
 
@@ -48,8 +48,8 @@ class Choice(NamedTuple):
         return cls(kl_weight, 0.5 / n_tasks**0.5, Temperatures())
 
 
-def widened(prior: Prior, network: Network, extra_spread: float) -> Prior:
-    extra = extra_spread * network.per_weight(network.unit_stds())
+def widened(prior: WeightPrior, network: Network, extra_std: float) -> WeightPrior:
+    extra = extra_std * network.per_weight(network.unit_stds())
     return replace(prior, std=prior.std.hypot(extra))
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmeta._learners.kl_price import in_rounds
+from skmeta._learners.tangent import in_rounds
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,9 @@ class DescentConstants:
     # The optimiser. Lengths are in the prior's standard deviations.
     momentum: float = 0.9
     step_length: float = 0.06  # as a part of the furthest that an optimum can lie
-    spread_step: float = 0.3
+    std_step: float = 0.3
     longest_factor_step: float = 2.5
-    smallest_spread: float = 1e-4
+    smallest_std: float = 1e-4
     smallest_risk: float = 1e-4  # square roots have no tangent at 0
     noise_slack: int = 2**16
 

@@ -11,7 +11,7 @@ from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.noise import TrainingNoise
 from skmeta._learners.all_layers.posteriors import Posteriors
 from skmeta._learners.base import diverged
-from skmeta._learners.gaussians import Prior
+from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.rows import Minibatches, TaskRows
 from skmeta._network.network import Network
 from skmeta._runtime.device import zeros
@@ -42,7 +42,9 @@ class Descent:
         self._family = family
         self._risk_sums = zeros(len(rows), device=network.device)
 
-    def step(self, prior: Prior, observe: Callable[[Tensor, Tensor], None] | None = None) -> None:
+    def step(
+        self, prior: WeightPrior, observe: Callable[[Tensor, Tensor], None] | None = None
+    ) -> None:
         """Move the posteriors. `observe` sees the drawn z and the gradients in the weights."""
         noise = next(self.noise)
         z = self.posteriors.sample(noise)

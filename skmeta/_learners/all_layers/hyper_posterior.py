@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from skmeta._learners.gaussians import Prior, log_density_ratio
+from skmeta._learners.gaussians import WeightPrior, log_density_ratio
 from skmeta._learners.settings import HyperWidths
 from skmeta._network.network import Network
 from skmeta._runtime.device import to_float64, zeros
@@ -39,18 +39,18 @@ class HyperPosterior(nn.Module):
         self._units: tuple[Tensor | float, ...] = self._unit, 1.0, 2.0, 1 / _FACTOR_UNIT
         device, n_weights = network.device, network.n_weights
         self.offset = nn.Parameter(zeros(n_weights, device=device))
-        self.layer_spreads = nn.Parameter(self._sum_by_layer(zeros(n_weights, device=device)))
-        self.weight_spreads = nn.Parameter(zeros(n_weights, device=device))
+        self.layer_stds = nn.Parameter(self._sum_by_layer(zeros(n_weights, device=device)))
+        self.weight_stds = nn.Parameter(zeros(n_weights, device=device))
         first = seeded_normal((rank, n_weights), seed, device)
         self.factors = nn.Parameter(_FIRST_FACTORS * first)
-        self._parts = (self.offset, self.layer_spreads, self.weight_spreads, self.factors)
+        self._parts = (self.offset, self.layer_stds, self.weight_stds, self.factors)
         self._counts = [part.numel() for part in self._parts]
         self.size = sum(self._counts)
         self._noise_scales = [widths.posterior / unit for unit in self._units]
         self._decays = [(unit / widths.prior) ** 2 for unit in self._units]
 
     @torch.no_grad()
-    def prior(self, noise: Tensor | None = None) -> Prior:
+    def prior(self, noise: Tensor | None = None) -> WeightPrior:
         """The prior at u = theta + kappa_s * `noise`."""
         parts = [part.detach() for part in self._parts]
         if noise is not None:
@@ -58,10 +58,12 @@ class HyperPosterior(nn.Module):
                 parts, noise.flatten().split(self._counts), self._noise_scales, strict=True
             )
             parts = [(z.view_as(part) * scale).add_(part) for part, z, scale in pieces]
-        offset, layer_spreads, weight_spreads, factors = parts
-        logs = self._log_spreads(layer_spreads, weight_spreads)
+        offset, layer_stds, weight_stds, factors = parts
+        logs = self._log_spreads(layer_stds, weight_stds)
         std = logs.exp_().add_(self._floor).mul_(self._unit)
-        return Prior(torch.addcmul(self._centre, self._unit, offset), std, factors * self._unit)
+        return WeightPrior(
+            torch.addcmul(self._centre, self._unit, offset), std, factors * self._unit
+        )
 
     def _log_spreads(self, of_layers: Tensor, of_weights: Tensor) -> Tensor:
         return self._network.per_weight(of_layers + math.log(_SPREAD_ABOVE_FLOOR)).add_(of_weights)
@@ -71,9 +73,14 @@ class HyperPosterior(nn.Module):
 
     @torch.no_grad()
     def set_gradients(
-        self, prior: Prior, z: Tensor, gradients: Tensor, task_weights: Tensor, hyper_price: Tensor
+        self,
+        prior: WeightPrior,
+        z: Tensor,
+        gradients: Tensor,
+        task_weights: Tensor,
+        hyper_kl_coefficient: Tensor,
     ) -> None:
-        """Differentiate ``task_weights @ risks + hyper_price * hyper-KL``. It overwrites `z`.
+        """Differentiate ``task_weights @ risks + hyper_kl_coefficient * hyper-KL``. It overwrites `z`.
 
         `gradients` are the risks' in the weights. The task KLs add nothing, because the
         posteriors are written relative to the prior.
@@ -85,7 +92,7 @@ class HyperPosterior(nn.Module):
         by_layers = self._sum_by_layer(by_logs)
         slopes = ((task_weights @ gradients).mul_(self._unit), by_layers, by_logs, by_factors)
         for part, slope, decay in zip(self._parts, slopes, self._decays, strict=True):
-            part.grad = slope.addcmul_(part, hyper_price * decay)
+            part.grad = slope.addcmul_(part, hyper_kl_coefficient * decay)
 
     def _theta(self) -> Tensor:
         parts = zip(self._parts, self._units, strict=True)
@@ -95,7 +102,7 @@ class HyperPosterior(nn.Module):
         """The part of the hyper-KL, (27) corrected, that depends on theta."""
         return self._theta().square().sum() / (2 * self.widths.prior**2)
 
-    def draw(self, seed: int) -> tuple[Prior, float]:
+    def draw(self, seed: int) -> tuple[WeightPrior, float]:
         """One prior, and its price max(0, ln Q(u) - ln P(u)), which replaces the hyper-KL."""
         device = self._network.device
         noise = seeded_normal((self.size,), seed, device)

@@ -20,9 +20,9 @@ from skmeta._learners.all_layers.predictors import (
     WeightStack,
 )
 from skmeta._learners.base import Learner, Solver
-from skmeta._learners.gaussians import Prior, gaussian_kl
-from skmeta._learners.kl_price import task_prices
+from skmeta._learners.gaussians import WeightPrior, gaussian_kl
 from skmeta._learners.rows import TaskRows
+from skmeta._learners.tangent import task_kl_coefficients
 from skmeta._network.network import Network
 from skmeta._runtime.cuda_graph import GraphedStep
 from skmeta._runtime.device import to_device, to_float64
@@ -104,7 +104,7 @@ class AllLayersLearner(Learner):
 @dataclass(frozen=True)
 class AllLayersSolver(Solver):
     learner: AllLayersLearner
-    prior: Prior
+    prior: WeightPrior
     cuda_graph: bool = False
 
     def fixed(self, rows: TaskRows, kl_weights: Tensor | None = None) -> WeightStack:
@@ -123,7 +123,7 @@ class AllLayersSolver(Solver):
         prior, constants = self.prior, self.learner.constants
         if (moved := self.learner.settings.n_prior_rows(rows.sizes)).any():
             centre = GaussianStack.of(self.network, prior, shift, scale)
-            prior = Prior(centre.mean, constants.narrowing * centre.std, prior.factors[:0])
+            prior = WeightPrior(centre.mean, constants.narrowing * centre.std, prior.factors[:0])
             second = self._descend(
                 prior,
                 rows,
@@ -164,7 +164,7 @@ class AllLayersSolver(Solver):
 
     def _descend(
         self,
-        prior: Prior,
+        prior: WeightPrior,
         rows: TaskRows,
         kl_weights: Tensor | None = None,
         n_steps: int | None = None,
@@ -189,7 +189,7 @@ class AllLayersSolver(Solver):
         step = GraphedStep(partial(descent.step, prior), device, is_graphed)
         risks, kls = torch.full_like(counts, family.chance_risk), torch.zeros_like(counts)
         for index, n_round in enumerate(schedule):
-            prices = (weights * family.noise.dispersion) * task_prices(
+            kl_coefficients = (weights * family.noise.dispersion) * task_kl_coefficients(
                 comparator,
                 risks / family.noise.dispersion,
                 kls,
@@ -197,6 +197,8 @@ class AllLayersSolver(Solver):
                 settings.delta,
                 constants.smallest_risk,
             )
-            descent.posteriors.set_pace(prices, family.chance_risk, 1 - index / len(schedule))
+            descent.posteriors.set_pace(
+                kl_coefficients, family.chance_risk, 1 - index / len(schedule)
+            )
             risks, kls = descent.run(step, n_round)
         return descent.posteriors

@@ -8,7 +8,7 @@ from torch import Tensor
 from skmeta._learners.all_layers.choice import CANDIDATES, Choice
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
-from skmeta._learners.gaussians import Prior
+from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.settings import HyperWidths
 from skmeta._network.network import Network
 
@@ -36,12 +36,17 @@ class PlainHyperPosterior(HyperPosterior):
 
     @torch.no_grad()
     def set_gradients(
-        self, prior: Prior, z: Tensor, gradients: Tensor, task_weights: Tensor, hyper_price: Tensor
+        self,
+        prior: WeightPrior,
+        z: Tensor,
+        gradients: Tensor,
+        task_weights: Tensor,
+        hyper_kl_coefficient: Tensor,
     ) -> None:
-        super().set_gradients(prior, z, gradients, task_weights, hyper_price)
-        pull = hyper_price / self.widths.prior**2
+        super().set_gradients(prior, z, gradients, task_weights, hyper_kl_coefficient)
+        pull = hyper_kl_coefficient / self.widths.prior**2
         self.offset.grad += pull * self._unit * self._centre  # type: ignore[operator]
-        self.weight_spreads.grad += pull * 2 * self._first_log_variances  # type: ignore[operator]
+        self.weight_stds.grad += pull * 2 * self._first_log_variances  # type: ignore[operator]
 
 
 class PlainTrainer(AllLayersTrainer):
@@ -50,4 +55,4 @@ class PlainTrainer(AllLayersTrainer):
     _candidates = tuple(dict.fromkeys((kl_weight, 0.0) for kl_weight, _ in CANDIDATES))
 
     def _assumed(self) -> Choice:
-        return super()._assumed()._replace(extra_spread=0.0)
+        return super()._assumed()._replace(extra_std=0.0)

@@ -37,9 +37,9 @@ class Posteriors:
         for memory in (self._velocity, self._squares, self._count):
             memory.zero_()
 
-    def set_pace(self, prices: Tensor, chance_risk: float, pace: float) -> None:
+    def set_pace(self, kl_coefficients: Tensor, chance_risk: float, pace: float) -> None:
         """Set each task's price of a nat, and with it the length of its steps."""
-        self._price.copy_(prices[:, None].float())
+        self._price.copy_(kl_coefficients[:, None].float())
         # No optimum lies further out than this, where the KL alone costs as much as guessing.
         radius = (2 * chance_risk / self._price).sqrt()
         self._length.copy_(self._constants.step_length * pace * radius)
@@ -71,11 +71,11 @@ class Posteriors:
         self, step: Tensor, shift: Tensor, scale: Tensor, by_shift: Tensor, by_scale: Tensor
     ) -> None:
         """Move `shift` and `scale` in place, against their gradients. It overwrites `by_scale`."""
-        pull, spread_step = step * self._price, self._constants.spread_step
+        pull, std_step = step * self._price, self._constants.std_step
         shift.addcmul_(by_shift, step, value=-1).div_(1 + pull)
 
         # The proximal point solves (1 + pull) s^2 - moved s - pull = 0.
-        pull = spread_step * pull
-        half = scale.addcmul_(by_scale, step, value=-spread_step).div_(2 + 2 * pull)
+        pull = std_step * pull
+        half = scale.addcmul_(by_scale, step, value=-std_step).div_(2 + 2 * pull)
         root = torch.addcmul(pull / (1 + pull), half, half, out=by_scale).sqrt_()
-        half.add_(root).clamp_(min=self._constants.smallest_spread)
+        half.add_(root).clamp_(min=self._constants.smallest_std)

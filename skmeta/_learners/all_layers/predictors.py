@@ -8,7 +8,7 @@ from torch import Tensor
 
 from skmeta._families.base import Family
 from skmeta._families.noise import Shrinkage
-from skmeta._learners.gaussians import Prior
+from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import of_tasks
 from skmeta._network.network import Network
@@ -69,7 +69,9 @@ class GaussianStack(GibbsStack):
     factors: Tensor
 
     @classmethod
-    def of(cls, network: Network, prior: Prior, shift: Tensor, scale: Tensor) -> "GaussianStack":
+    def of(
+        cls, network: Network, prior: WeightPrior, shift: Tensor, scale: Tensor
+    ) -> "GaussianStack":
         scale, factor_scale = scale.split(prior.factors.shape[::-1], 1)
         return cls(network, prior.weights(shift), prior.std * scale, factor_scale, prior.factors)
 

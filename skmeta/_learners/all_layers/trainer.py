@@ -16,7 +16,7 @@ from skmeta._learners.all_layers.descent import Descent
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.all_layers.noise import TrainingNoise
-from skmeta._learners.gaussians import Prior
+from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.optimizer import Adam
 from skmeta._learners.trainer import Trainer
 from skmeta._learners.validation import fit_shrinkage
@@ -52,7 +52,7 @@ class _WaitingPosteriors:
 class AllLayersTrainer(Trainer):
     """Trains in rounds: a minibatch of tasks takes a few steps, and the prior moves with them."""
 
-    most_price = 0.78
+    largest_kl_coefficient = 0.78
     hyper: HyperPosterior
     learner: AllLayersLearner
     _hyper_class: ClassVar[type[HyperPosterior]] = HyperPosterior
@@ -94,7 +94,7 @@ class AllLayersTrainer(Trainer):
             self._hidden = to_device(self._task_columns.draw(count, self._rng), self.network.device)
             self._descent.hide_columns = partial(self._task_columns.hide, hidden=self._hidden)
         self._task_weights = zeros(count, device=self.network.device)
-        self._hyper_price = zeros(device=self.network.device)
+        self._hyper_kl_coefficient = zeros(device=self.network.device)
         generators = [noise.generator, self._hyper_noise.generator]
         self._step = GraphedStep(
             self.step, self.network.device, self.runtime.cuda_graph, generators
@@ -102,7 +102,10 @@ class AllLayersTrainer(Trainer):
 
     def step(self) -> None:
         prior = self.hyper.prior(next(self._hyper_noise))
-        slopes = {"task_weights": self._task_weights, "hyper_price": self._hyper_price}
+        slopes = {
+            "task_weights": self._task_weights,
+            "hyper_kl_coefficient": self._hyper_kl_coefficient,
+        }
         self._descent.step(prior, partial(self.hyper.set_gradients, prior, **slopes))
         self.after_gradients()
         self.optimizer.step()
@@ -125,11 +128,11 @@ class AllLayersTrainer(Trainer):
         self._shrinkage = fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
 
     def _as_chosen(
-        self, learner: AllLayersLearner, prior: Prior, choice: Choice
+        self, learner: AllLayersLearner, prior: WeightPrior, choice: Choice
     ) -> AllLayersLearner:
         return replace(
             learner,
-            prior=widened(prior, self.network, choice.extra_spread).stored(),
+            prior=widened(prior, self.network, choice.extra_std).stored(),
             settings=replace(learner.settings, kl_weight=choice.kl_weight),
             temperatures=choice.temperatures,
         )
@@ -180,7 +183,7 @@ class AllLayersTrainer(Trainer):
         tangent, _ = self._tangent()
         dispersion = self.family.noise.dispersion
         self._descent.posteriors.set_pace(
-            dispersion * tangent.prices, self.family.chance_risk, pace
+            dispersion * tangent.kl_coefficients, self.family.chance_risk, pace
         )
         self._task_weights.copy_(tangent.task_weights.float())
-        self._hyper_price.fill_(dispersion * tangent.hyper_price)
+        self._hyper_kl_coefficient.fill_(dispersion * tangent.hyper_kl_coefficient)

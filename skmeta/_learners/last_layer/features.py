@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from skmeta._learners.gaussians import Prior
+from skmeta._learners.gaussians import WeightPrior
 from skmeta._network.blueprint import move
 from skmeta.nn import Adapter
 
@@ -73,19 +73,19 @@ class Head:
     row's coordinates are scaled to length 1.
     """
 
-    prior: Prior
+    prior: WeightPrior
 
     @property
-    def is_blind(self) -> bool:
+    def is_symmetric(self) -> bool:
         return not len(self.prior.mean)
 
     def coordinates(self, features: Tensor) -> Tensor:
         """Features (..., inputs) in which the prior is standard normal: (..., inputs + rank)."""
         scaled = torch.cat([features * self.prior.std, features @ self.prior.factors.T], -1)
-        return nn.functional.normalize(scaled, dim=-1) if self.is_blind else scaled
+        return nn.functional.normalize(scaled, dim=-1) if self.is_symmetric else scaled
 
     def offsets(self, features: Tensor, n_latents: int) -> Tensor:
         """The prior's mean latents: (tasks, latents, rows)."""
-        if self.is_blind:
+        if self.is_symmetric:
             return features.new_zeros(len(features), n_latents, features.shape[1])
         return self.prior.mean @ features.mT

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from skmeta._families.links import OneHot
-from skmeta._learners.gaussians import Prior
+from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.last_layer import unseen_classes
-from skmeta._learners.last_layer.blind_head import BlindTrainer
 from skmeta._learners.last_layer.features import Head
 from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import Verdict
 from skmeta._learners.trainer import VALIDATE_AT
 from skmeta._runtime.device import to_device, to_numpy
@@ -22,7 +22,7 @@ _PLAIN_RIDGE = 0.15
 _FIRST_HIDDEN = 0.2  # the standard deviation of the hidden features' weights, beside the row's own
 
 
-class FewShotTrainer(BlindTrainer):
+class FewShotTrainer(SymmetricTrainer):
     """The default network starts from the plain solution: a regression on the row's own features.
 
     It is kept unless training does better on some classes that wait for their turn.
@@ -58,7 +58,7 @@ class FewShotTrainer(BlindTrainer):
             std = np.zeros(len(prior.std), dtype=np.float32)
             std[-1 - n_own : -1], std[-1] = own / (np.linalg.norm(own) or 1), 1e-3
             heads.append(
-                Head(Prior(prior.mean, to_device(std, prior.std.device), 0 * prior.factors))
+                Head(WeightPrior(prior.mean, to_device(std, prior.std.device), 0 * prior.factors))
             )
         return heads
 
@@ -101,11 +101,11 @@ class FewShotTrainer(BlindTrainer):
     def _current_learner(self) -> LastLayerLearner:
         learner, verdict = super()._current_learner(), self._verdict
         if self._plain:
-            (head, verdict), price_scale = (
+            (head, verdict), kl_scale = (
                 self._plain,
-                learner.price_scale * _PLAIN_RIDGE / learner.price,
+                learner.kl_scale * _PLAIN_RIDGE / learner.kl_coefficient,
             )
-            learner = replace(learner, prior=head.prior.stored(), price_scale=price_scale)
+            learner = replace(learner, prior=head.prior.stored(), kl_scale=kl_scale)
         if verdict is None:
             return learner
-        return replace(learner, blind_link=OneHot(verdict.scale, calibrates=True))
+        return replace(learner, ridge_link=OneHot(verdict.scale, calibrates=True))

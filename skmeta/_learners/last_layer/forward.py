@@ -15,7 +15,7 @@ from skmeta._learners.last_layer.learner import LastLayerLearner, fading
 from skmeta._learners.last_layer.newton import Problem, row_variances
 from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.sites import find_sites, regression
-from skmeta._learners.last_layer.trainer import Batch, LastLayerTrainer, Slopes, task_means
+from skmeta._learners.last_layer.trainer import Batch, Gradients, LastLayerTrainer, task_means
 
 # The pooled network has done the shared part, so the last layer starts narrow and moves little.
 _OPTIONS = HeadOptions(10.0, 3.0, 150, most_steps=150, first_std=0.25, mean_pace=0.07)
@@ -66,7 +66,7 @@ class ForwardTrainer(LastLayerTrainer):
             batch["ages"] = (cuts[:, None] - ends).clip(min=0)
         return batch
 
-    def _slopes(self, batch: Batch) -> Slopes:
+    def _slopes(self, batch: Batch) -> Gradients:
         (features, y), head, window = self._rows_of(batch), self.hyper.head(), self._window
         link, family, parts = self.learner.link, self.family, batch["parts"]
         coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
@@ -89,8 +89,8 @@ class ForwardTrainer(LastLayerTrainer):
         with torch.no_grad():
             losses = family.noise.new_row_losses(means, variances, y, self._worth * weights)
             self._add_noise(losses, weights, parts)
-        loss = self.learner.price * self._worth * risks.mean()
-        return Slopes([loss], None, lambda: [risks, precision.kls(shift).clamp(min=0)])
+        loss = self.learner.kl_coefficient * self._worth * risks.mean()
+        return Gradients([loss], None, lambda: [risks, precision.kls(shift).clamp(min=0)])
 
     def _current_learner(self) -> LastLayerLearner:
         learner = super()._current_learner()

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from skmeta._learners.gaussians import Prior, log_density_ratio
+from skmeta._learners.gaussians import WeightPrior, log_density_ratio
 from skmeta._learners.last_layer.features import Head, replace_layer, with_constant
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.options import HeadOptions
@@ -84,7 +84,7 @@ class LastLayerHyperPosterior(nn.Module):
     def head(self) -> Head:
         std = self._first * (self.spreads + self.overall_spread).exp()
         mean = self._mean.addcmul(self._unit, self.mean, value=self._options.mean_pace)
-        return Head(Prior(mean, std, self._factor_unit * self.factors))
+        return Head(WeightPrior(mean, std, self._factor_unit * self.factors))
 
     def _theta(self) -> Tensor:
         return torch.cat([(unit * part).flatten() for part, unit in self._parts()])

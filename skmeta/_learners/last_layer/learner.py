@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from skmeta._data.rows import Rows
 from skmeta._families.links import Link, OneHot, few_shot_terms
 from skmeta._learners.base import Learner, Solver
-from skmeta._learners.gaussians import Prior, StoredPrior
-from skmeta._learners.kl_price import price_of_a_nat
+from skmeta._learners.gaussians import StoredPrior, WeightPrior
 from skmeta._learners.last_layer.features import Head, Shared, replace_layer
 from skmeta._learners.last_layer.newton import Precision, Problem, find_mode, row_variances
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack
 from skmeta._learners.rows import TaskRows
+from skmeta._learners.tangent import loss_per_nat
 from skmeta._network.network import Network, as_channels_last, split_frozen
 from skmeta._runtime.caches import cached_per_device
 from skmeta._runtime.device import to_device, to_float64, to_numpy, working_set, zeros
@@ -42,17 +42,19 @@ class LastLayerLearner(Learner):
     """`prior` is over the layer called `last_layer`, as in `Head`. `weights` are the network's.
 
     A nat of KL costs as much as `price` rows' worth of loss, where Bayes' rule has 1. That is the
-    bound's price for a task of `usual_size`, times the KL's weight and `price_scale`.
+    bound's price for a task of `usual_size`, times the KL's weight and `kl_scale`.
     """
 
     weights: np.ndarray
     last_layer: str
     usual_size: int
-    blind_link: OneHot | None = None
+    ridge_link: OneHot | None = None
     channels_last: bool = False  # whether convolutions can take that faster layout
-    price_scale: float = 1.0
+    kl_scale: float = 1.0
     narrowing: float = 0.1  # the second prior's spread, as a part of the first's
-    second_price: float = 4.0  # under it, where moving gains little and the bound pays in full
+    second_kl_coefficient: float = (
+        4.0  # under it, where moving gains little and the bound pays in full
+    )
 
     memory: tuple[float, float] | None = None  # of rows with times; see `fading`
 
@@ -60,17 +62,17 @@ class LastLayerLearner(Learner):
 
     @property
     def link(self) -> Link:
-        return self.blind_link or self.family.link
+        return self.ridge_link or self.family.link
 
     @cached_per_device
     def head_on(self, device: torch.device) -> Head:
-        return Head(Prior(*map(to_float64, vars(self.prior.on(device)).values())))
+        return Head(WeightPrior(*map(to_float64, vars(self.prior.on(device)).values())))
 
     @cached_property
-    def price(self) -> float:
+    def kl_coefficient(self) -> float:
         settings = self.settings
-        unweighted = price_of_a_nat(settings.bound, self.usual_size, settings.delta)
-        return self.price_scale * settings.kl_weight * unweighted
+        unweighted = loss_per_nat(settings.bound, self.usual_size, settings.delta)
+        return self.kl_scale * settings.kl_weight * unweighted
 
     @cached_per_device
     def network_on(self, device: torch.device) -> Network:
@@ -93,7 +95,7 @@ class LastLayerLearner(Learner):
 
     def weighed(self, rows: Rows) -> Rows:
         # Newton's method sums over rows, so a weight is as good as copies. A blind head counts.
-        rows = super().weighed(rows) if self.blind_link else self.settings.in_unit_weights(rows)
+        rows = super().weighed(rows) if self.ridge_link else self.settings.in_unit_weights(rows)
         if self.memory is None or rows.time is None:
             return rows
         weights = rows.with_weights().weight
@@ -163,18 +165,18 @@ class LastLayerLearner(Learner):
             predictor.shift if predictor.present is None else predictor.shift[order]
         )
         weights, root = (
-            weights if head.is_blind else head.prior.mean + weights,
+            weights if head.is_symmetric else head.prior.mean + weights,
             in_weights(predictor.root),
         )
         # A blind head divides by the coordinates' length, which goes under the same root.
         of_prior, of_root = (
-            averaging * predictor.kept + head.is_blind,
+            averaging * predictor.kept + head.is_symmetric,
             -averaging if predictor.kept else averaging,
         )
         layer = AveragedLinear(
             self.link.outputs(weights),
             of_prior * std.square(),
-            float(not head.is_blind),
+            float(not head.is_symmetric),
             self.link.max_log_shift,
             torch.cat([factors, root]),
             std.new_tensor([of_prior] * len(factors) + [of_root] * len(root)),
@@ -223,7 +225,8 @@ class LastLayerSolver(Solver):
         later = self._problem(rows.after(moved), first.shift.shape[1])
         narrow = replace(
             later,
-            weights=later.weights * (self.learner.price / self.learner.second_price),
+            weights=later.weights
+            * (self.learner.kl_coefficient / self.learner.second_kl_coefficient),
             features=narrowing * later.features,
             offsets=later.latents(first.shift),
         )
@@ -266,7 +269,8 @@ class LastLayerSolver(Solver):
         features = to_float64(block.X)
         device, places = features.device, to_device(block.rows, rows.y.device)
         weights = to_device(
-            block.counted / self.learner.price / self.learner.family.noise.dispersion, device
+            block.counted / self.learner.kl_coefficient / self.learner.family.noise.dispersion,
+            device,
         )
         if rows.weights is not None:
             weights *= rows.weights[places].to(device)
@@ -286,10 +290,12 @@ class LastLayerSolver(Solver):
         n_latents = len(self.head.prior.mean) or n_classes
         problem = self._problem(rows, n_latents)
         gains, present = None, None
-        if self.head.is_blind:
+        if self.head.is_symmetric:
             counts = _members(problem, n_latents).sum(2)
             extra, gains = few_shot_terms(counts)
-            problem = replace(problem, weights=problem.weights / (1 + extra / self.learner.price))
+            problem = replace(
+                problem, weights=problem.weights / (1 + extra / self.learner.kl_coefficient)
+            )
             present = None if family.targets.are_shared else counts > 0
         shift, precision = self._solve(problem)
         root, kept, centroids = precision.root, float(precision.is_by_rows), None

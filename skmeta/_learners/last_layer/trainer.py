@@ -12,7 +12,6 @@ from skmeta._data.rows import Rows
 from skmeta._families.links import OneHot
 from skmeta._families.noise import Shrinkage
 from skmeta._learners.gaussians import StoredPrior
-from skmeta._learners.kl_price import price_of_a_nat
 from skmeta._learners.last_layer.features import find_last_layer
 from skmeta._learners.last_layer.hyper_posterior import LastLayerHyperPosterior
 from skmeta._learners.last_layer.learner import LastLayerLearner
@@ -21,6 +20,7 @@ from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.sites import find_sites, regression
 from skmeta._learners.optimizer import Adam
 from skmeta._learners.sizing import JobSize, LastLayerJobSize
+from skmeta._learners.tangent import loss_per_nat
 from skmeta._learners.trainer import Trainer
 from skmeta._learners.validation import FEWEST_ROWS, fit_shrinkage, targets_of, validation_episodes
 from skmeta._network.blueprint import Blueprint
@@ -31,7 +31,7 @@ from skmeta._runtime.feed import Feed
 Batch = dict[str, Tensor]  # the rows' "places" and "weights", the tasks' "parts", and more
 
 
-class Slopes(NamedTuple):
+class Gradients(NamedTuple):
     """A loss's, in some `outputs` of the hyper-posterior."""
 
     outputs: list[Tensor]
@@ -50,10 +50,10 @@ class NoLastLayer(ValueError):
 class LastLayerTrainer(Trainer):
     """Each step solves a fresh minibatch of tasks, so no posterior is kept between steps."""
 
-    shares_layers, most_price = True, 1.1
+    shares_layers, largest_kl_coefficient = True, 1.1
     hyper: LastLayerHyperPosterior
     learner: LastLayerLearner
-    _blind_link: ClassVar[OneHot | None] = None
+    _ridge_link: ClassVar[OneHot | None] = None
 
     def __init__(self, *arguments: Any, options: HeadOptions) -> None:
         self._options = options
@@ -77,8 +77,8 @@ class LastLayerTrainer(Trainer):
         if settings.kl_weight is None:
             # It comes from the bound and the sizes alone, so it adds nothing to the hyper-KL.
             own = learner.settings
-            price = self._tangent()[0].prices.mean().item() * learner.usual_size
-            weight = price / price_of_a_nat(own.bound, learner.usual_size, own.delta)
+            price = self._tangent()[0].kl_coefficients.mean().item() * learner.usual_size
+            weight = price / loss_per_nat(own.bound, learner.usual_size, own.delta)
             self.learner = replace(learner, settings=replace(own, kl_weight=weight))
 
     def _job_size(self) -> JobSize:
@@ -97,7 +97,7 @@ class LastLayerTrainer(Trainer):
         last: Any = network.module.get_submodule(name)
         weight, has_bias = to_numpy(last.weight), last.bias is not None
         weights = np.column_stack([weight, to_numpy(last.bias) if has_bias else 0 * weight[:, 0]])
-        mean = (self._blind_link or self.family.link).latent_weights(weights)
+        mean = (self._ridge_link or self.family.link).latent_weights(weights)
         # The constant feature has the size of a whole layer's output, unless its bias is fixed.
         unit = np.full(weight.shape[1] + 1, weight.shape[1] ** -0.5, dtype=np.float32)
         unit[-1] = has_bias and last.bias.requires_grad
@@ -109,7 +109,7 @@ class LastLayerTrainer(Trainer):
             weights=start.prior.mean,
             last_layer=name,
             usual_size=usual_size,
-            blind_link=self._blind_link,
+            ridge_link=self._ridge_link,
             channels_last=network.can_use_channels_last,
         )
 
@@ -119,8 +119,8 @@ class LastLayerTrainer(Trainer):
         self._step = GraphedStep(self.step, self.network.device, self.runtime.cuda_graph)
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
-        self._kl_price.fill_(self._seen_at_once * self._tangent()[0].hyper_price)
-        self._worth.fill_(1 / (self.learner.price * self.family.noise.dispersion))
+        self._kl_price.fill_(self._seen_at_once * self._tangent()[0].hyper_kl_coefficient)
+        self._worth.fill_(1 / (self.learner.kl_coefficient * self.family.noise.dispersion))
         self._feed.load([self._draw() for _ in range(n_steps)])
         self._noise_sum.zero_()
         for layer in self.fresh_norms:
@@ -169,14 +169,14 @@ class LastLayerTrainer(Trainer):
             X = self._task_columns.hide(X.unflatten(0, places.shape), batch["hidden"]).flatten(0, 1)
         return self.hyper.features(X).unflatten(0, places.shape), y.view_as(places)
 
-    def _slopes(self, batch: Batch) -> Slopes:
+    def _slopes(self, batch: Batch) -> Gradients:
         (features, y), head, link = self._rows_of(batch), self.hyper.head(), self.learner.link
         coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
         weights, parts = batch["weights"], batch["parts"]
         with torch.no_grad():
             problem = Problem(link, coordinates, offsets, y, self._worth * weights)
             found = regression(problem, *find_sites(problem, averaged=True))
-            factors = -self.learner.price * parts[:, None, None]
+            factors = -self.learner.kl_coefficient * parts[:, None, None]
             slopes = [factors * each for each in found.gradients()]
             of_noise = self.family.noise.solved_row_losses(
                 lambda: (found.latents, found.variances), y, problem.weights
@@ -187,7 +187,7 @@ class LastLayerTrainer(Trainer):
             losses = link.expected_losses(found.latents, found.variances, y)
             return [task_means(losses, weights, parts), found.precision.kls(found.shift)]
 
-        return Slopes([coordinates, offsets], slopes, report)
+        return Gradients([coordinates, offsets], slopes, report)
 
     def _add_noise(self, losses: Tensor | None, weights: Tensor, parts: Tensor) -> None:
         if losses is not None:

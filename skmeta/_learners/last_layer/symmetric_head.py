@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from skmeta._families.links import OneHot, few_shot_terms
 from skmeta._learners.last_layer.cholesky import invert
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.trainer import Batch, LastLayerTrainer, Slopes
+from skmeta._learners.last_layer.trainer import Batch, Gradients, LastLayerTrainer
 
 _FIRST_RIDGE, _FIRST_SCALE, _FIRST_AVERAGING = 0.1, 15.0, 5.0
 _FEWEST_KEPT = 0.15  # of a task's rows, as support in a step
@@ -19,10 +19,10 @@ _ONE_SHOT_SETS = 3
 _NEVER, _TINY = -1e4, 1e-12
 
 
-class BlindTrainer(LastLayerTrainer):
+class SymmetricTrainer(LastLayerTrainer):
     """It learns from predicting rows by other rows of their task, which has a closed form."""
 
-    _blind_link = OneHot(_FIRST_SCALE, _FIRST_AVERAGING)
+    _ridge_link = OneHot(_FIRST_SCALE, _FIRST_AVERAGING)
 
     def _settings(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The ridge, the link's scale and averaging, and the scale of the one-shot loss."""
@@ -41,7 +41,7 @@ class BlindTrainer(LastLayerTrainer):
         part = self._rng.uniform(0, 2, (len(weights), 1)).clip(min=_FEWEST_KEPT)
         return batch | {"kept": (self._rng.random(weights.shape) < part) & (weights > 0)}
 
-    def _slopes(self, batch: Batch) -> Slopes:
+    def _slopes(self, batch: Batch) -> Gradients:
         (features, y), weights = self._rows_of(batch), batch["weights"]
         coordinates = self.hyper.head().coordinates(features)
         labels = (
@@ -49,7 +49,7 @@ class BlindTrainer(LastLayerTrainer):
         )
         risks, kls = self._left_out_terms(coordinates, y, labels, weights, batch["kept"])
         loss = risks.mean() + self._one_shot_loss(coordinates, y, labels, weights)
-        return Slopes([loss], None, lambda: [risks, kls])
+        return Gradients([loss], None, lambda: [risks, kls])
 
     def _left_out_terms(
         self, coordinates: Tensor, y: Tensor, labels: Tensor, weights: Tensor, kept: Tensor
@@ -104,5 +104,5 @@ class BlindTrainer(LastLayerTrainer):
     def _current_learner(self) -> LastLayerLearner:
         learner = super()._current_learner()
         ridge, scale, averaging, _ = (setting.item() for setting in self._settings())
-        price_scale = learner.price_scale * ridge / learner.price
-        return replace(learner, blind_link=OneHot(scale, averaging), price_scale=price_scale)
+        kl_scale = learner.kl_scale * ridge / learner.kl_coefficient
+        return replace(learner, ridge_link=OneHot(scale, averaging), kl_scale=kl_scale)

@@ -21,13 +21,13 @@ _SMALLEST_COUNT = 2  # squared comparators are infinite at 1
 class Tangent(NamedTuple):
     """The bound's value, and its slopes up to a common factor.
 
-    Nearby it moves as ``sum(task_weights * (risks + prices * kls)) + hyper_price * hyper_kl``.
+    Nearby it moves as ``sum(task_weights * (risks + kl_coefficients * kls)) + hyper_kl_coefficient * hyper_kl``.
     """
 
     value: float
     task_weights: Tensor
-    prices: Tensor
-    hyper_price: float
+    kl_coefficients: Tensor
+    hyper_kl_coefficient: float
 
 
 def in_rounds(n_steps: int, length: int) -> list[int]:
@@ -40,12 +40,14 @@ def _leaf(values: Tensor, smallest: float) -> Tensor:
 
 
 @torch.enable_grad()
-def meta_tangent(bound: Bound, terms: Terms, kl_weight: float | None, most_price: float) -> Tangent:
-    """The tangent for meta-training, with its KL prices multiplied by `kl_weight`.
+def meta_tangent(
+    bound: Bound, terms: Terms, kl_weight: float | None, largest_kl_coefficient: float
+) -> Tangent:
+    """The tangent for meta-training, with its KL kl_coefficients multiplied by `kl_weight`.
 
     None chooses the weight. Bounds charge anything from half of Bayes' rule's 1/size per
     nat to hundreds of times that. Above it, tasks stop moving away from the prior, and its
-    spread collapses for good. So the charge is lowered to below `most_price` / size. A bound that
+    spread collapses for good. So the charge is lowered to below `largest_kl_coefficient` / size. A bound that
     penalises the KL more still does so afterwards.
     """
     risks, kls = _leaf(terms.risks, _SMALLEST_RISK), _leaf(terms.kls, 0)
@@ -53,15 +55,17 @@ def meta_tangent(bound: Bound, terms: Terms, kl_weight: float | None, most_price
     sizes, n_tasks = (n.clamp(min=_SMALLEST_COUNT) for n in (terms.sizes, terms.n_tasks))
     value = bound.formula(Terms(risks, kls, sizes, hyper_kl, n_tasks, terms.delta, True))
     by_risk, by_kl, by_hyper_kl = _slopes(value, risks, kls, hyper_kl)
-    task_weights, prices = by_risk / by_risk.sum(), by_kl / by_risk
+    task_weights, kl_coefficients = by_risk / by_risk.sum(), by_kl / by_risk
     if kl_weight is None:
-        kl_weight = most_price / (_SQUEEZE + (prices * sizes).mean().item())
-    hyper_price = (by_hyper_kl / by_risk.sum()).item()
-    return Tangent(value.item(), task_weights, kl_weight * prices, kl_weight * hyper_price)
+        kl_weight = largest_kl_coefficient / (_SQUEEZE + (kl_coefficients * sizes).mean().item())
+    hyper_kl_coefficient = (by_hyper_kl / by_risk.sum()).item()
+    return Tangent(
+        value.item(), task_weights, kl_weight * kl_coefficients, kl_weight * hyper_kl_coefficient
+    )
 
 
 @torch.enable_grad()
-def task_prices(
+def task_kl_coefficients(
     comparator: Comparator,
     risks: Tensor,
     kls: Tensor,
@@ -69,7 +73,7 @@ def task_prices(
     delta: float,
     smallest_risk: float,
 ) -> Tensor:
-    """The prices for tasks that adapt on their own, with no hyper-KL."""
+    """The kl_coefficients for tasks that adapt on their own, with no hyper-KL."""
     risks, kls = _leaf(risks, smallest_risk), _leaf(kls, 0)
     sizes = sizes.clamp(min=_SMALLEST_COUNT)
     values = comparator.surrogate(
@@ -79,10 +83,10 @@ def task_prices(
     return by_kl / by_risk
 
 
-def price_of_a_nat(bound: Bound, size: int, delta: float) -> float:
+def loss_per_nat(bound: Bound, size: int, delta: float) -> float:
     """What a task of `size` rows pays for a nat, in rows' worth of loss, before it has moved."""
     risk, kl, sizes = torch.tensor([[_USUAL_RISK], [0], [size]], dtype=torch.float64, device="cpu")
-    return size * task_prices(bound._comparators()[1], risk, kl, sizes, delta, 0).item()
+    return size * task_kl_coefficients(bound._comparators()[1], risk, kl, sizes, delta, 0).item()
 
 
 def _slopes(value: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
