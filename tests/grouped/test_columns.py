@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from skmeta import GroupedRegressor
-from tests.estimators.grouped.test_grouped import LIVE, X, fitted, grouped, learner, same, y
+from tests.grouped.test_grouped import LIVE, X, fitted, grouped, learner, same, y
 from tests.helpers import DATA, quick_regressor
 
 DAYS = pd.Series(pd.to_datetime(np.arange(len(X)) % 30, unit="D", origin="2024-01-01"))

@@ -21,7 +21,7 @@ from skmeta import GroupedClassifier, GroupedRegressor, certify
 from skmeta._grouped import predicting
 from skmeta._learners.last_layer.learner import LastLayerSolver
 from skmeta.datasets import make_linear_tasks
-from tests.estimators.grouped.test_grouped import (
+from tests.grouped.test_grouped import (
     FRESH,
     FRESH_Y,
     LATER,
