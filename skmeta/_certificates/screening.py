@@ -124,7 +124,7 @@ class TestRows(NamedTuple):
             notes.append(
                 _suspects_note(n_seen, n_counted, "rows", "may have been seen in training")
             )
-        if n_counted < n_rows or n_seen > 2:  # a row or two may be equal by chance
+        if notes:
             warn(" ".join(notes))
         copies = _copies_note(int(self.is_copy.sum()), n_rows, _AGAINST)
         return self._replace(notes=(*notes, *self.notes, *copies))
@@ -228,8 +228,6 @@ def _suspect_tasks(
         refuse_if_seen(seen[is_first].sum(), is_first.sum(), "tasks", "Use fresh ones.")
         if suspects.any():
             warn(note)
-        elif record.are_mostly_hits(offered):
-            warn("Most of these rows seem to have been seen in training.")
     return suspects, (note,) if suspects.any() else ()
 
 

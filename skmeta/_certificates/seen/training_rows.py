@@ -117,12 +117,6 @@ class TrainingRows:
         tasks = offered.rows.task_of_row
         return self.suspects(offered)[tasks] & (hits | equal[tasks])
 
-    def are_mostly_hits(self, offered: Offered) -> bool:
-        """Whether all the rows together look seen, which tasks of one row cannot show alone."""
-        hashes, hits, _ = self._look_up(offered)
-        n_hits, n = len(np.unique(hashes[hits])), len(np.unique(hashes))
-        return bool(is_unusual(n_hits, n, (1 + self._hit_chance) / 2))
-
     def repeats(self, offered: Offered) -> np.ndarray:
         """Marks the tasks that equal an earlier one of those offered."""
         twin_rate = 1 - (1 - self.twin_rate) ** max(1, len(offered.rows.sizes) / self.n_tasks)
