@@ -1,8 +1,11 @@
-"""From tasks and the arguments of `certify` to a certificate of the whole procedure."""
+"""From tasks and the arguments of `certify` to a certificate of the whole procedure.
+
+`Prior.certify` and meta-training call `certify_tasks`. It screens the tasks, and hands those that
+count to one of three ways to measure them: `by_bound`, `holdout` or `prequential`.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -12,8 +15,14 @@ from skmeta._certificates.holdout import holdout_certificate
 from skmeta._certificates.options import CertifyOptions, Claim
 from skmeta._certificates.prequential import Turns, prequential_certificate
 from skmeta._certificates.record import Certificate, voided
-from skmeta._certificates.screening import Population, screen_tasks, unknown_labels_note
+from skmeta._certificates.screening import (
+    Population,
+    is_shuffled,
+    screen_tasks,
+    unknown_labels_note,
+)
 from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.suspects import why_vacuous
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._families.categorical import NEEDS_ROWS
 from skmeta._learners.base import Learner
@@ -29,38 +38,53 @@ _ONE_TASK = (
 
 def certify_tasks(
     learner: Learner,
-    offered: Offered,
-    training: TrainingRows | None,
+    tasks: Offered,
+    options: CertifyOptions,
     claim: Claim,
+    *,
+    training: TrainingRows | None,
     runtime: Runtime,
     defaults: CertifyDefaults,
-    options: CertifyOptions,
-    *,
     complain: bool,
     hyper_kl: float | None = None,
     measure_anyway: bool = True,
     observe: Callable[[Turns, np.ndarray], None] | None = None,
 ) -> Certificate:
-    """Screen the tasks, and measure those that count. `hyper_kl` is None for unseen ones."""
+    """Bound the learner's loss on new tasks, by adapting it to each of these `tasks`.
+
+    Parameters
+    ----------
+    training : TrainingRows or None
+        The record by which training tasks are noticed. None if they need not be.
+    defaults : CertifyDefaults
+        Chooses the bound, if `options` names none.
+    complain : bool
+        Whether to warn of tasks that are too short or suspect, and to refuse if most are.
+    hyper_kl : float or None
+        For the training tasks, what it costs to certify on them. None for unseen tasks.
+    measure_anyway : bool
+        Whether to measure a bound's terms even if it is already known to be vacuous.
+    observe : callable or None
+        With split="prequential", it gets the row-by-row predictions and the marks of the suspects.
+    """
     options.check_loss(claim.loss)
-    is_in_turn = options.split == "prequential"
-    if (options.n_support == 0 or is_in_turn) and not learner.family.are_shared:
+    predicts_from_no_rows = options.n_support == 0 or options.split == "prequential"
+    if predicts_from_no_rows and not learner.family.are_shared:
         raise ValueError(NEEDS_ROWS)
-    population, obstacle = screen_tasks(offered, training, options, complain), offered.obstacle
-    notes = population.notes + unknown_labels_note(learner.family, population.rows.y)
+
+    population = screen_tasks(tasks, training, options, complain=complain)
+    of_labels = unknown_labels_note(learner.family, population.rows.y)
     blank = claim.blank(
         options.method,
         "an order statistic of the tasks' limits" if options.quantile else "a betting limit",
         population.n_support,
         conditions=population.conditions,
-        notes=population.left_out + notes,
+        notes=population.left_out + population.notes + of_labels,
         split=options.split,
         quantile=options.quantile,
-        _is_shuffled=is_in_turn and offered.have_ids and offered.rows.time is None,
+        _is_shuffled=is_shuffled(tasks, options),
     )
-    measure = (
-        partial(prequential_certificate, observe=observe) if is_in_turn else holdout_certificate
-    )
+    bound = None
     if options.method == "bound":
         asked = None if options.bound is None else check_bound(options.bound)
         bound = check_bound(defaults.bound(asked, learner.settings.bound))
@@ -70,21 +94,45 @@ def certify_tasks(
             hyper_kl=hyper_kl or 0.0,
             _prior_is_fixed=hyper_kl is None,
         )
-        measure = partial(
-            bound_certificate, bound=bound, obstacle=obstacle, measure_anyway=measure_anyway
-        )
-    if reason := _too_few(population, obstacle):
+    if reason := _why_nothing_to_measure(population, tasks.obstacle):
         return voided(blank, reason)
+
+    loss = claim.loss
     rng = np.random.default_rng(derive(learner.settings.seed, Stream.CERTIFYING_ROWS))
-    certificate = measure(learner, population, blank, claim.loss, runtime, rng)
-    return voided(certificate, obstacle) if obstacle and blank.kind == "holdout" else certificate
+    if bound is not None:
+        return bound_certificate(
+            learner,
+            population,
+            blank,
+            loss,
+            runtime,
+            rng,
+            bound=bound,
+            obstacle=tasks.obstacle,
+            measure_anyway=measure_anyway,
+        )
+    if options.split == "prequential":
+        certificate = prequential_certificate(
+            learner, population, blank, loss, runtime, rng, observe=observe
+        )
+    else:
+        certificate = holdout_certificate(
+            learner, population, blank, loss, runtime=runtime, rng=rng
+        )
+    # An obstacle takes the promise away, but the measured loss is still of use.
+    return voided(certificate, tasks.obstacle) if tasks.obstacle else certificate
 
 
-def _too_few(population: Population, obstacle: str | None) -> str | None:
-    if population.rows.n_tasks < 2 and not population.left_out:
+def _why_nothing_to_measure(population: Population, obstacle: str | None) -> str | None:
+    """Say why the screened tasks cannot give a certificate, or return None if they can.
+
+    An `obstacle` is named first, since more tasks would not get round it.
+    """
+    n_tasks = population.rows.n_tasks
+    if n_tasks < 2 and not population.left_out:
         return _ONE_TASK
-    if population.rows.n_tasks < 2:
+    if n_tasks < 2:
         return obstacle or " ".join(["too few tasks are left.", *population.left_out])
-    if population.is_suspect.all():
-        return obstacle or "every task may have been seen in training. Use fresh ones."
+    if reason := why_vacuous(n_suspects=int(population.is_suspect.sum()), n_tasks=n_tasks):
+        return obstacle or reason
     return None

@@ -1,4 +1,9 @@
-"""Certificates of one adapted model. They assume nothing about other tasks."""
+"""Adapting to tasks, with a certificate for each adapted model.
+
+`Prior.adapt` calls `adapt_tasks`, and the estimators wrap its results. Each certificate is Catoni's
+PAC-Bayes bound on the task's own rows, and assumes nothing about other tasks. docs/certificates.md
+derives it under "task".
+"""
 
 import math
 from functools import lru_cache, partial
@@ -9,10 +14,10 @@ import numpy as np
 from skmeta._certificates import limits
 from skmeta._certificates.options import Claim
 from skmeta._certificates.record import Certificate, concluded, noted, spendable, voided
-from skmeta._certificates.screening import screen_each
 from skmeta._certificates.second_prior import CLASSES_FROM_BOUND_ROWS, reads_classes_from_bound_rows
 from skmeta._certificates.seen.own_rows import OwnRows
 from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.suspects import Suspects, copies_note, why_vacuous
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._data.rows import Rows
 from skmeta._families.costs import EncodedLoss
@@ -27,56 +32,117 @@ _NO_ROWS = "the model was adapted on no rows. Call certify(X, y) on rows of the 
 
 
 class Adapted(NamedTuple):
+    """All that adapting to one task gives."""
+
+    fixed: Any  # the predictor behind `predict`
+    gibbs: Any  # the predictor behind `predict_randomized`, which the certificate covers
+    certificate: Certificate
+    own_rows: OwnRows | None  # None if the task had no rows
+
+
+class _Measured(NamedTuple):
+    """One task's predictors, and the terms of its bound, as `task_certificate` describes them."""
+
     fixed: Any
     gibbs: Any
-    certificate: Certificate
-    own_rows: OwnRows | None
+    error: float
+    kl: float
+    n_rows: int
+    n_passes: float
+    baseline: float
+    baseline_answer: str
 
 
 def adapt_tasks(
     learner: Learner,
-    offered: Offered,
-    training: TrainingRows | None,
+    tasks: Offered,
     claim: Claim,
+    *,
+    training: TrainingRows | None,
     runtime: Runtime,
 ) -> list[Adapted]:
-    """Adapt on all of each task's rows, and certify it unless `training` may have had them."""
-    sizes = offered.rows.sizes
-    what = f"Holding {len(sizes):,} adapted models"
-    require_memory(learner.model_bytes(sizes), what, "Adapt to fewer tasks at a time.")
+    """Adapt on all of each task's rows, and certify it unless `training` may have had them.
+
+    A task's model does not depend on what the checks find, nor its certificate on the other tasks.
+    """
+    sizes = tasks.rows.sizes
+    require_memory(
+        learner.model_bytes(sizes),
+        f"Holding {len(sizes):,} adapted models",
+        "Adapt to fewer tasks at a time.",
+    )
+    # Tasks of one size share a blank certificate, which saves time when thousands of them adapt.
     blanks = {n: claim.blank("task", _FORMULA, np.array([n])) for n in {0, *sizes.tolist()}}
-    results = [Adapted(*learner.unadapted, voided(blanks[0], _NO_ROWS), None)] * len(sizes)
-    found = screen_each(offered.select(sizes > 0), training) if sizes.any() else ()
-    screened = dict(zip(np.flatnonzero(sizes).tolist(), found, strict=True))
+    unadapted = Adapted(*learner.unadapted, voided(blanks[0], _NO_ROWS), own_rows=None)
+    results = [unadapted] * len(sizes)
+    if not sizes.any():
+        return results
+
+    suspects = Suspects(tasks.select(sizes > 0), training, each_alone=True)
+    own_rows = OwnRows.of_each(suspects.tasks, has_copies=suspects.n_copies > 0)
+    notes = suspects.notes_for_one_task
     reads_classes = reads_classes_from_bound_rows(learner, sizes)
-    for stack, models in learner.adapt(partial(_adapt, claim.loss), runtime, offered.rows):
-        for task, (fixed, gibbs, *terms) in zip(stack.tolist(), models, strict=True):
-            blank, (obstacle, notes, n_copies, own_rows) = blanks[sizes[task]], screened[task]
-            certificate = noted(task_certificate(blank, *terms, n_copies), notes)  # type: ignore[call-arg]
-            if obstacle or reads_classes[task]:
-                certificate = voided(
-                    blank if obstacle else certificate, obstacle or CLASSES_FROM_BOUND_ROWS
-                )
-            results[task] = Adapted(fixed, gibbs, certificate, own_rows)
+    measurements: dict[int, _Measured] = {}
+    for stack, of_stack in learner.adapt(partial(_measure, claim.loss), runtime, tasks.rows):
+        measurements.update(zip(stack.tolist(), of_stack, strict=True))
+
+    # `task` counts all tasks, and `index` only those with rows, as `suspects` does.
+    for index, task in enumerate(np.flatnonzero(sizes).tolist()):
+        measured = measurements[task]
+        size = int(sizes[task])
+        n_suspects = int(suspects.seen_tasks[index])
+        if reason := tasks.obstacle or why_vacuous(n_suspects=n_suspects, n_tasks=1):
+            certificate = voided(blanks[size], reason)
+        else:
+            n_copies = int(suspects.n_copies[index])
+            certificate = task_certificate(
+                blanks[size],
+                error=measured.error,
+                kl=measured.kl,
+                n_rows=measured.n_rows,
+                n_passes=measured.n_passes,
+                baseline=measured.baseline,
+                baseline_answer=measured.baseline_answer,
+                n_copies=n_copies,
+            )
+            certificate = noted(certificate, notes + copies_note(n_copies, size))
+            if reads_classes[task]:
+                certificate = voided(certificate, CLASSES_FROM_BOUND_ROWS)
+        results[task] = Adapted(measured.fixed, measured.gibbs, certificate, own_rows[index])
     return results
 
 
-def _adapt(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -> list[tuple]:
-    """Each task's predictors, and its arguments for `task_certificate`."""
-    support, settings = solver.support_rows(rows), solver.learner.settings
+def _measure(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -> list[_Measured]:
+    """Adapt to one stack of tasks, and measure each. This is a job for `Learner.adapt`."""
+    settings = solver.learner.settings
+    support = solver.support_rows(rows)
     fixed, gibbs, kls = solver.both(support)
     # Each certificate stands alone, so tasks can share draws, and then a task's number
     # does not depend on the others. No draw here was used in training.
     seed = derive(settings.seed, Stream.TASK_DRAWS)
-    risks, passes = solver.gibbs_risks(gibbs, support, loss, seed, share_draws=True)
-    measured = support.after(settings.n_prior_rows(rows.sizes))
-    answers, baselines = loss.own_constants(measured.host.y[measured.places()], measured.sizes)
-    terms = (each.tolist() for each in (risks, kls, measured.sizes, passes, baselines))
-    return list(zip(fixed.unstack(), gibbs.unstack(), *terms, answers, strict=True))
+    errors, n_passes = solver.gibbs_risks(gibbs, support, loss, seed, share_draws=True)
+    # The first rows moved the prior, so the bound is taken on the others.
+    bound_rows = support.after(settings.n_prior_rows(rows.sizes))
+    answers, baselines = loss.own_constants(
+        bound_rows.host.y[bound_rows.places()], bound_rows.sizes
+    )
+    by_task = zip(
+        fixed.unstack(),
+        gibbs.unstack(),
+        errors.tolist(),
+        kls.tolist(),
+        bound_rows.sizes.tolist(),
+        n_passes.tolist(),
+        baselines.tolist(),
+        answers,
+        strict=True,
+    )
+    return list(map(_Measured._make, by_task))
 
 
 @lru_cache
 def _grid(n_rows: int, n_passes: float, delta: float) -> tuple[np.ndarray, dict[str, float]]:
+    """Return the values of c to try, and the equal share of `delta` that each gets."""
     grid = limits.catoni_grid(n_rows, n_passes, delta)
     return grid, {f"c = {c:.3g}": delta / len(grid) for c in grid.tolist()}
 
@@ -87,28 +153,43 @@ def task_certificate(
     kl: float,
     n_rows: int,
     n_passes: float,
+    *,
     baseline: float = 0.0,
-    answer: str | None = None,
+    baseline_answer: str | None = None,
     n_copies: int = 0,
 ) -> Certificate:
-    """Catoni's bound at the best c of a fixed grid, each c with an equal share of delta."""
-    delta, error, unit = spendable(blank), min(1, error + n_copies / n_rows), blank.largest
-    grid, events = _grid(n_rows, n_passes, delta)
-    nats = kl + math.log(len(grid) / delta)
-    values = catoni(error, nats, n_rows, grid, n_passes=n_passes)
-    value = exact = float(values.min())
+    """Fill in `blank` with Catoni's bound, at the best c of a grid that is fixed beforehand.
+
+    `error` is the randomised predictor's mean loss in [0, 1] on `n_rows` rows, estimated in
+    `n_passes` passes over them. `n_passes` is infinite if the loss has a formula. `kl` is from the
+    posterior to the prior, and `baseline` is the loss of the best constant answer.
+    """
+    # As if every copy were among the measured rows, and had the largest loss.
+    error = min(1, error + n_copies / n_rows)
+    grid, delta_shares = _grid(n_rows, n_passes, spendable(blank))
+    # r <= (1 - exp(-c_t error - (KL + ln(|grid| / delta)) / n_rows)) / (1 - exp(-c))
+    complexity = kl + math.log(len(grid) / spendable(blank))
+    values = catoni(error, complexity, n_rows, grid, n_passes=n_passes)
+    value = float(values.min())
+
+    # The same bound with an exact error shows how much of the value is due to drawing weights.
+    without_draws = value
+    n_draws: tuple[int, ...] = ()
     if n_passes < math.inf:
-        exact = float(catoni(error, nats, n_rows, grid[values.argmin()]))
+        without_draws = float(catoni(error, complexity, n_rows, grid[values.argmin()]))
+        n_draws = (int(n_passes * n_rows),)
+    monte_carlo_term = value - without_draws
+    task_term = without_draws - error
     return concluded(
         blank,
         value,
-        events,
-        (value - exact, exact - error, 0),
-        empirical_error=unit * error,
-        risks=(unit * error,),
+        delta_shares,
+        (monte_carlo_term, task_term, 0),
+        empirical_error=blank.largest * error,
+        risks=(blank.largest * error,),
         kls=(kl,),
         sizes=(n_rows,),
-        n_draws=(int(n_passes * n_rows),) if n_passes < math.inf else (),
-        baseline=unit * baseline,
-        baseline_answer=answer,
+        n_draws=n_draws,
+        baseline=blank.largest * baseline,
+        baseline_answer=baseline_answer,
     )

@@ -1,5 +1,8 @@
 """Certificates of any fixed predictor, from test rows that nothing fitted has seen.
 
+The estimators screen the rows into `TestRows`, predict them, and call `unseen_rows_certificate`.
+docs/certificates.md derives its limits under "test".
+
 A limit needs independent units. Rows without times are taken to be such units. Rows with times are
 not, as their task may have moved since `fit`, so then each task is one unit.
 """
@@ -28,12 +31,12 @@ def unseen_rows_certificate(
         costs=loss.costs(test.y, predicted),
         totals=loss.members(test.y, predicted),
         sizes=np.ones(len(test.y), dtype=int),
-        is_suspect=test.is_suspect | test.is_copy,
+        is_suspect=test.is_suspect | test.is_copy,  # a copy was seen earlier in this very call
     )
     blank = blank_for(test, claim, notes=unknown_labels_note(family, test.y))
     if test.obstacle:
         return voided(blank, test.obstacle)
-    if not by_row.totals.any(axis=0).all():
+    if not by_row.has_every_group:
         return voided(blank, f"no test row is of a class that the {loss.name} needs.")
     if test.tasks is None:
         return _from_rows(blank, by_row, loss, y=test.y)
@@ -41,7 +44,7 @@ def unseen_rows_certificate(
 
 
 def blank_for(test: TestRows, claim: Claim, notes: tuple[str, ...] = ()) -> Certificate:
-    """A certificate that promises nothing yet, about the tasks that these rows belong to."""
+    """Return a certificate that promises nothing yet, about the tasks of these rows."""
     n_support = test.n_support if test.tasks is None else test.n_support[np.unique(test.tasks)]
     return claim.blank(
         "test",
@@ -56,36 +59,40 @@ def blank_for(test: TestRows, claim: Claim, notes: tuple[str, ...] = ()) -> Cert
 def _from_rows(
     blank: Certificate, by_row: Evidence, loss: EncodedLoss, *, y: np.ndarray
 ) -> Certificate:
-    """Each row is a unit. Only for single rows may a rate's denominator be taken as fixed."""
+    """Take each row as a unit. Only for single rows may a rate's denominator be taken as fixed."""
     delta = spendable(blank)
-    trusted = replace(by_row, is_suspect=np.zeros(len(y), dtype=bool))
+    as_if_fresh = replace(by_row, is_suspect=np.zeros(len(y), dtype=bool))
     if loss.is_zero_or_one:
-        is_binomial = blank.n_tasks == 1  # or the rows' chances of an error differ
+        # Rows of different tasks have different chances of an error, so their sum is no binomial.
+        is_binomial = blank.n_tasks == 1
         formula = "the Clopper-Pearson limit" if is_binomial else "Chernoff's bound"
-        value = limits.by_counting(trusted, delta, is_binomial)
+        value = limits.by_counting(as_if_fresh, delta, is_binomial)
     else:
         formula = blank.formula
-        value = limits.by_betting(trusted, delta, totals_are_known=True)
+        value = limits.by_betting(as_if_fresh, delta, totals_are_known=True)
     if by_row.is_suspect.any():
-        # What is in the rows makes a suspect, so the limit must not fall when there is one.
+        # Only a bet can hold suspects against the model. What is in the rows makes a suspect, so
+        # the limit must not fall when there is one, and the larger of the two is taken.
         formula = blank.formula
         value = max(value, limits.by_betting(by_row, delta, totals_are_known=True))
 
-    n_rows = np.array([len(y)])
+    # The certificate records the rows as one unit, whose size is that of the loss's groups.
     all_rows = by_row.mean_by(np.zeros(len(y), dtype=int))
     all_rows = replace(
         all_rows,
         sizes=np.array([by_row.totals.any(axis=1).sum()]),
         is_suspect=np.array([False]),
     )
-    measured = all_rows.recorded(replace(blank, formula=formula), loss, y, n_rows, n_rows)
-    return concluded(measured, value, {"test rows": delta}, (0, value - by_row.loss(), 0))
+    blank = replace(blank, formula=formula)
+    measured = all_rows.recorded(blank, loss, y, np.array([len(y)]), task_sizes=None)
+    task_term = value - by_row.loss()
+    return concluded(measured, value, {"test rows": delta}, (0, task_term, 0))
 
 
 def _from_tasks(
     blank: Certificate, by_row: Evidence, loss: EncodedLoss, *, y: np.ndarray, tasks: np.ndarray
 ) -> Certificate:
-    """Each task is a unit, and weighs the same however many rows it has.
+    """Take each task as a unit, which weighs the same however many rows it has.
 
     Weighing by rows would take a known limit on their number: a rare, huge task could hold most
     of all rows, and be missing from the sample.
@@ -94,5 +101,6 @@ def _from_tasks(
     by_task = by_row.mean_by(tasks)
     value = limits.by_betting(by_task, delta)
     y_by_task = y[np.argsort(tasks, kind="stable")]
-    measured = by_task.recorded(blank, loss, y_by_task, by_task.sizes, by_task.sizes)
-    return concluded(measured, value, {"tasks": delta}, (0, 0, value - by_task.loss()))
+    measured = by_task.recorded(blank, loss, y_by_task, by_task.sizes, task_sizes=by_task.sizes)
+    environment_term = value - by_task.loss()
+    return concluded(measured, value, {"tasks": delta}, (0, 0, environment_term))

@@ -18,6 +18,7 @@ from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacu
 from skmeta._certificates.screening import TestRows, screen_test_rows
 from skmeta._certificates.seen.own_rows import Matches, OwnRows
 from skmeta._certificates.seen.rows import Offered, with_raw
+from skmeta._certificates.seen.suspects import Suspects
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.single_task import Adapted
 from skmeta._certificates.unseen_rows import unseen_rows_certificate
@@ -335,13 +336,13 @@ class BaseTaskModel(BaseNetworkEstimator):
         )
         n_support, _ = self.certificate_.n_support
         if self._own_rows is None:
-            no_suspects = np.zeros(len(task.rows.y), dtype=bool)
-            adapted_on = Matches(no_suspects, can_tell=n_support == 0)
+            adapted_on = Matches.none(len(task.rows.y), can_tell=n_support == 0)
         else:
             adapted_on = self._own_rows.find(task)
         # A broad prior has seen nothing but the rows that the model was adapted on.
         training_rows = None if self.prior is None else self._engine.training_rows
-        return screen_test_rows(task, training_rows, adapted_on, np.array([n_support]))
+        suspects = Suspects(task, training_rows, adapted_on=adapted_on)
+        return screen_test_rows(suspects, n_support=np.array([n_support]))
 
     def to_module(self, *, preprocessed: bool = False) -> torch.nn.Module:
         """Export the network behind `predict`, scaling included.

@@ -1,7 +1,15 @@
-"""A grouped model's certificates: on held-out tasks, on fresh tasks, and on later rows."""
+"""A grouped model's certificates: on held-out tasks, on fresh tasks, and on later rows.
+
+The prior does the measuring. This module takes a table to it, and adds what only a grouped model
+knows: which ids it has seen, which rows it stores, and which period the table spans.
+
+- `with_certificates` ends a `fit`, and measures the held-out tasks.
+- `on_fresh_tasks` serves `certify` on tasks with new ids.
+- `later_rows` screens the rows for `certify(method="test")` and for thresholds.
+"""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,20 +18,24 @@ from skmeta._certificates.coverage import Coverage, bins_for
 from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.prequential import Turns, predict_in_turn
 from skmeta._certificates.record import Certificate, noted
-from skmeta._certificates.screening import TestRows, left_out_note, refuse_if_seen
+from skmeta._certificates.screening import TestRows, left_out_note
 from skmeta._certificates.seen.own_rows import find_stored
-from skmeta._certificates.seen.rows import Hashed, Offered, cell_numbers, with_raw
+from skmeta._certificates.seen.rows import HashedRows, Offered, cell_numbers, with_raw
+from skmeta._certificates.seen.suspects import refuse_if_mostly_seen
 from skmeta._certificates.thresholds import Counts, HeldOutCounts
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
-from skmeta._grouped.later_rows import screen_later_rows
+from skmeta._grouped.later_rows import StoredRows, screen_later_rows
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._grouped.training import Split
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.warn import warn
 
-_MOST_OTHERS = 48  # training tasks, on which the search for a threshold is planned
+# The search for a threshold is planned on at most so many training tasks. More would make a better
+# plan and a slower `fit`. The guarantee does not depend on the plan.
+_MOST_PLANNING_TASKS = 48
+
 _NO_IDS = (
     "The frozen estimator holds no ids. This assumes that it was trained on none of these tasks, "
     "not even on other rows of theirs."
@@ -33,175 +45,221 @@ _FORGOTTEN = (
     "among them."
 )
 _UNWEIGHTED = "Rows had weights. This counts each row alike, and leaves out those of weight 0."
-_NESTED = "whose parents, such as regions, are those of the measured ones"
+_SAME_PARENTS = "whose parents, such as regions, are those of the measured ones"
+_USE_NEW_IDS = 'Use tasks with new ids, or method="test" for later rows of known ones.'
 
 
 class Lineage(NamedTuple):
-    """A model and the frozen ones that its prior came through. The last may not know its tasks."""
+    """A model, and then the frozen models that its prior came through. All may have seen tasks."""
 
     models: list[Snapshot]
-    lacks_ids: bool
+    lacks_ids: bool  # whether the prior first came from an estimator that holds no ids
 
     def knows(self, keys: np.ndarray) -> np.ndarray:
-        return np.any([np.zeros(len(keys), bool), *(m.knows(keys) for m in self.models)], axis=0)
+        """Mark the tasks' `keys` that any of the models knows."""
+        is_known = np.zeros(len(keys), dtype=bool)
+        for model in self.models:
+            is_known |= model.knows(keys)
+        return is_known
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = {_NO_IDS: self.lacks_ids, _FORGOTTEN: any(m.has_forgotten for m in self.models)}
-        return tuple(note for note, applies in notes.items() if applies)
+        """What a certificate must assume, because `knows` may miss a task that was seen."""
+        notes = []
+        if self.lacks_ids:
+            notes.append(_NO_IDS)
+        if any(model.has_forgotten for model in self.models):
+            notes.append(_FORGOTTEN)
+        return tuple(notes)
 
 
 class Given(NamedTuple):
-    """A table, its tasks, and their encoded rows."""
+    """A table with its tasks and their encoded rows. Methods take `chosen` indices of tasks."""
 
     table: Table
     tasks: TaskRuns
-    rows: Rows
+    rows: Rows  # in the order of `tasks`, and not that of the table
 
     @classmethod
-    def of(cls, model: Snapshot, X: Any, y: Any, verbose: int) -> "Given":
+    def of(cls, model: Snapshot, X: Any, y: Any, verbose: int) -> Self:
+        """Read and encode a table to certify on. It may have labels that the model lacks."""
         table = model.read(X)
-        tasks, y = table.tasks(), model.family.check(y, table.keys)
+        tasks = table.tasks()
+        y = model.family.check(y, table.keys)
         if not len(y):
             raise ValueError("The table has no rows.")
-        return cls(
-            table,
-            tasks,
-            model.encoder.rows(table, tasks, y, verbose=verbose, allow_unknown_labels=True),
-        )
+        rows = model.encoder.rows(table, tasks, y, verbose=verbose, allow_unknown_labels=True)
+        return cls(table, tasks, rows)
 
-    def select(self, chosen: np.ndarray) -> Rows:
+    def rows_of(self, chosen: np.ndarray) -> Rows:
+        """Return the rows of the `chosen` tasks, with times only if the table has them."""
         rows = self.rows.select(chosen)
         return rows if self.table.clock else replace(rows, time=None)
 
-    def offered(self, model: Snapshot, chosen: np.ndarray) -> Offered:
-        table, tasks = self.table, self.tasks
-        raw = model.encoder.raw_cells(table.take(tasks.rows_of(chosen)))
-        names = table.names(tasks.order[tasks.starts[chosen]])
-        return Offered(with_raw(self.select(chosen), raw), names, have_ids=True)
+    def for_prior(self, model: Snapshot, chosen: np.ndarray) -> Offered:
+        """Return the `chosen` tasks as a prior certifies them, with their ids and raw cells."""
+        raw_cells = model.encoder.raw_cells(self.table.take(self.tasks.rows_of(chosen)))
+        first_rows = self.tasks.order[self.tasks.starts[chosen]]
+        return Offered(
+            with_raw(self.rows_of(chosen), raw_cells),
+            names=self.table.names(first_rows),
+            have_ids=True,
+        )
 
     def described(
-        self,
-        certificate: Certificate,
-        chosen: np.ndarray,
-        known: np.ndarray,
-        notes: tuple[str, ...],
+        self, certificate: Certificate, chosen: np.ndarray, *, notes: tuple[str, ...]
     ) -> Certificate:
-        # Tasks of one region are alike, so they are independent only given the regions.
-        nested = (_NESTED,) if len(self.table.ids.names) > 1 and certificate.reason is None else ()
+        """Add what the table tells about the `chosen` tasks to their `certificate`, and `notes`."""
+        conditions = certificate.conditions
+        has_nested_ids = len(self.table.ids.names) > 1
+        if has_nested_ids and certificate.reason is None:
+            # Tasks of one region are alike, so they are independent only given the regions.
+            conditions += (_SAME_PARENTS,)
         period = self.table.period(self.tasks.rows_of(chosen))
-        certificate = replace(
-            certificate, period=period, conditions=certificate.conditions + nested
-        )
-        weighted = () if self.table.weights is None else (_UNWEIGHTED,)
-        return noted(certificate, _known_note(known) + weighted + notes)
+        return noted(replace(certificate, period=period, conditions=conditions), notes)
+
+    def left_out_notes(self, is_known: np.ndarray) -> tuple[str, ...]:
+        """Say what a certificate leaves out: the tasks that `is_known` marks, and any weights."""
+        of_weights = () if self.table.weights is None else (_UNWEIGHTED,)
+        return _known_ids_note(is_known) + of_weights
+
+
+# The held-out tasks of a fit.
 
 
 def with_certificates(
-    model: Snapshot, given: Given, split: Split, known: np.ndarray, notes: tuple[str, ...]
+    model: Snapshot, data: Given, split: Split, is_known: np.ndarray, notes: tuple[str, ...]
 ) -> Snapshot:
-    """With all that the held-out tasks can tell."""
-    outside, seen = model.surroundings, []
-    offered = replace(given.offered(model, split.held_out), obstacle=outside.reason(""))
-    if not model.encoder.is_frozen:  # or its classes were fixed before this fit
-        earlier = np.delete(given.rows.y, given.rows.row_indices(split.held_out))
-        late = late_labels.late_labels(model.family, earlier)
-        offered, of_labels = late_labels.as_unknown(offered, late)
+    """Return the `model` with all that the held-out tasks of its `fit` can tell.
+
+    Their rows are predicted once, each from the rows before it. That gives the certificate, the
+    calibration of sets and intervals, and the counts for thresholds. `is_known` marks the tasks
+    that could not be held out, as a frozen ancestor knows them.
+    """
+    surroundings = model.surroundings
+    held_out = data.for_prior(model, split.held_out)
+    held_out = replace(held_out, obstacle=surroundings.reason(usual_remedy=""))
+    if not model.encoder.is_frozen:  # a frozen estimator's classes were fixed before this fit
+        other_targets = np.delete(data.rows.y, data.rows.row_indices(split.held_out))
+        late = late_labels.late_labels(model.family, other_targets)
+        held_out, of_labels = late_labels.as_unknown(held_out, late)
         notes = of_labels + notes
-    options = CertifyOptions("holdout", split="prequential")
+
+    observed: list[tuple[Turns, np.ndarray]] = []
     certificate = model.prior.certify(
-        offered,
-        options,
+        held_out,
+        CertifyOptions("holdout", split="prequential"),
         model.placement,
-        n_candidates=outside.n_candidates,
+        n_candidates=surroundings.n_candidates,
         complain=False,
-        observe=lambda *found: seen.append(found),
+        observe=lambda turns, is_suspect: observed.append((turns, is_suspect)),
     )
-    certificate = given.described(certificate, split.held_out, known, notes + outside.notes)
-    if not seen:
+    notes = data.left_out_notes(is_known) + notes + surroundings.notes
+    certificate = data.described(certificate, split.held_out, notes=notes)
+    if not observed:  # it was vacuous before anything was measured
         return replace(model, certificate=certificate)
-    [(turns, is_suspect)] = seen
-    edges = bins_for(given.tasks.sizes[split.training], len(split.held_out))
-    coverage, counts = Coverage.of(turns, is_suspect, model.family, edges), None
+
+    [(turns, is_suspect)] = observed
+    bin_edges = bins_for(data.tasks.sizes[split.training], len(split.held_out))
+    coverage = Coverage.of(turns, is_suspect, model.family, bin_edges)
+    counts = None
     if not model.family.are_numbers:
-        others = _others_in_turn(
-            model, given, np.setdiff1d(split.training, split.held_out, True), turns
-        )
-        counts = HeldOutCounts(Counts.by_class(turns, is_suspect), others, turns.in_full)
+        planning_counts = _planning_counts(model, data, split, like=turns)
+        counts = HeldOutCounts(Counts.by_class(turns, is_suspect), planning_counts, turns.in_full)
     return replace(model, certificate=certificate, coverage=coverage, counts=counts)
 
 
-def _others_in_turn(
-    model: Snapshot, given: Given, tasks: np.ndarray, like: Turns
+def _planning_counts(
+    model: Snapshot, data: Given, split: Split, *, like: Turns
 ) -> tuple[Counts, ...]:
-    if not len(tasks):
+    """Predict some training tasks as the held-out ones were in `like`, and count the results.
+
+    A search for a threshold must fix its plan before it sees the held-out tasks, so it uses these.
+    """
+    candidates = np.setdiff1d(split.training, split.held_out, assume_unique=True)
+    if not len(candidates):
         return ()
     prior = model.prior
     rng = np.random.default_rng(derive(prior.learner.settings.seed, Stream.FORECAST))
-    rows = given.select(rng.permutation(tasks)[: min(_MOST_OTHERS, like.tasks.max() + 1)])
-    rows = rows.episodes(
-        np.arange(rows.n_tasks),
-        np.minimum(rows.sizes, like.in_full),
-        None if given.table.clock else rng,
-    )[0]
+    n_held_out = like.tasks.max() + 1
+    rows = data.rows_of(rng.permutation(candidates)[: min(_MOST_PLANNING_TASKS, n_held_out)])
+
+    # Thresholds count only each task's first rows. Without times, any rows may come first.
+    is_shuffled = not data.table.clock
+    first_rows, _ = rows.episodes(
+        np.arange(rows.n_tasks), np.minimum(rows.sizes, like.in_full), rng if is_shuffled else None
+    )
+    runtime = prior.runtime(model.placement, first_rows)
     turns = predict_in_turn(
-        prior.learner,
-        rows,
-        prior.runtime(model.placement, rows),
-        rng,
-        not given.table.clock,
-        like.in_full,
+        prior.learner, first_rows, runtime, rng, is_shuffled=is_shuffled, in_full=like.in_full
     )
-    return Counts.by_class(turns, np.zeros(rows.n_tasks, dtype=bool))
+    no_suspects = np.zeros(first_rows.n_tasks, dtype=bool)
+    return Counts.by_class(turns, no_suspects)
 
 
-def on_fresh_tasks(lineage: Lineage, given: Given, options: CertifyOptions) -> Certificate:
-    model, known = lineage.models[0], lineage.knows(given.tasks.keys)
-    remedy = 'Use tasks with new ids, or method="test" for later rows of known ones.'
-    refuse_if_seen(known.sum(), len(known), "tasks", remedy)
-    if known.any():
-        warn(f"{_known_note(known)[0]} {remedy}")
-    fresh = (order := given.tasks.by_first_row())[~known[order]]
+# Fresh tasks.
+
+
+def on_fresh_tasks(lineage: Lineage, data: Given, options: CertifyOptions) -> Certificate:
+    """Certify the prior on the table's tasks, but for those whose ids the `lineage` knows.
+
+    Unlike a look at the rows, an id is no outcome, so it is fair to leave a task out for it.
+    """
+    model = lineage.models[0]
+    is_known = lineage.knows(data.tasks.keys)
+    refuse_if_mostly_seen(is_known, noun="tasks", remedy=_USE_NEW_IDS)
+    if is_known.any():
+        warn(" ".join([*_known_ids_note(is_known), _USE_NEW_IDS]))
+    in_table_order = data.tasks.by_first_row()
+    fresh = in_table_order[~is_known[in_table_order]]
     certificate = model.encoder.unwrapped.engine.certify(
-        given.offered(model, fresh), options, model.placement
+        data.for_prior(model, fresh), options, model.placement
     )
-    return given.described(certificate, fresh, known, lineage.notes)
+    return data.described(certificate, fresh, notes=data.left_out_notes(is_known) + lineage.notes)
 
 
-def later_rows(lineage: Lineage, given: Given, outer: np.ndarray | None = None) -> TestRows:
-    """In the table's order. `outer` are its cells before a pipeline around the model."""
-    model, (table, tasks, rows) = lineage.models[0], given
-    stores = [(each.store, each.layout.time is not None) for each in lineage.models]
-    offered, seen = (
-        given.offered(model, np.arange(rows.n_tasks)),
-        model.prior.training_rows,
-    )
-    test = screen_later_rows(offered, tasks.keys, stores, seen)
-    if (
-        model.outer_rows
-        and len(stored := model.outer_rows[1])
-        and outer is not None
-        and len(outer) == len(test.y)
-    ):
-        # A transformer can give its training rows other values later, as TargetEncoder does.
-        found = find_stored(
-            as_one_task(outer[tasks.order], model.family, test.y),
-            stored,
-            np.array([len(stored)]),
-            False,
-        )
-        test = test._replace(is_suspect=test.is_suspect | found.suspects)
-    period = table.period(tasks.order[test.is_counted])
-    return test._replace(period=period, notes=test.notes + lineage.notes).take(
-        np.argsort(tasks.order)
-    )
+def _known_ids_note(is_known: np.ndarray) -> tuple[str, ...]:
+    return left_out_note(is_known, noun="tasks", why="have known ids")
 
 
-def as_one_task(cells: np.ndarray, family: Family, y: np.ndarray) -> Hashed:
-    """With the targets themselves, as their codes may change in `refit`."""
-    return Hashed(cells, cell_numbers(family.decode(y)), np.array([len(y)]))
+# Later rows of known tasks.
 
 
-def _known_note(known: np.ndarray) -> tuple[str, ...]:
-    note = left_out_note(known.sum(), len(known), "tasks", "have known ids")
-    return (note,) if known.any() else ()
+def later_rows(lineage: Lineage, data: Given, outer_cells: np.ndarray | None = None) -> TestRows:
+    """Screen the table's rows as test rows, and return them in the table's order.
+
+    If the model is in a pipeline, `outer_cells` are the table's cells from before that pipeline.
+    """
+    model = lineage.models[0]
+    order = data.tasks.order
+    stores = [
+        StoredRows(member.store.of(data.tasks.keys), has_times=member.layout.time is not None)
+        for member in lineage.models
+    ]
+    tasks = data.for_prior(model, np.arange(data.rows.n_tasks))
+    test = screen_later_rows(tasks, stores, model.prior.training_rows)
+    if outer_cells is not None and len(outer_cells) == len(test.y):
+        was_in_fit = _went_into_the_pipeline(model, outer_cells[order], test.y)
+        test = test._replace(is_suspect=test.is_suspect | was_in_fit)
+    period = data.table.period(order[test.is_counted])
+    test = test._replace(period=period, notes=test.notes + lineage.notes)
+    return test.take(np.argsort(order))
+
+
+def _went_into_the_pipeline(model: Snapshot, outer_cells: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Mark the rows that the pipeline around the model may have been fitted on.
+
+    The stored rows cannot show that if a transformer gives its training rows other values later,
+    as `TargetEncoder` does.
+    """
+    if model.outer_rows is None:
+        return np.zeros(len(y), dtype=bool)
+    _, stored = model.outer_rows
+    rows = as_one_task(outer_cells, model.family, y)
+    matches = find_stored(rows, stored, stored_sizes=np.array([len(stored)]), has_copies=False)
+    return matches.is_suspect
+
+
+def as_one_task(cells: np.ndarray, family: Family, y: np.ndarray) -> HashedRows:
+    """Join `cells` with their decoded targets for hashing, as the codes may change in `refit`."""
+    return HashedRows(cells, cell_numbers(family.decode(y)), sizes=np.array([len(y)]))

@@ -1,57 +1,91 @@
-"""Which of the offered rows of a table are new to the rows that are stored."""
+"""Which rows of a table are new to a grouped model, and so can test it.
+
+`certifying.later_rows` calls `screen_later_rows` with the table's tasks and the model's stored
+rows. Times decide which rows are measured: those after their task's last stored row. Among those,
+a row that equals a stored one is a suspect.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from skmeta._certificates.screening import TestRows, copies_in, screen_test_rows
+from skmeta._certificates.screening import TestRows, screen_test_rows
 from skmeta._certificates.seen.design import is_asked_again
 from skmeta._certificates.seen.own_rows import Matches, find_stored
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import HashedRows, Offered
+from skmeta._certificates.seen.suspects import Suspects
 from skmeta._certificates.seen.training_rows import TrainingRows
-from skmeta._grouped.store import RowStore
+from skmeta._data.rows import Rows
+
+
+class StoredRows(NamedTuple):
+    """What one model has stored of the tasks in question, in their order. A task may be empty."""
+
+    rows: Rows
+    has_times: bool  # whether the model has `order_by`
 
 
 def screen_later_rows(
-    offered: Offered,
-    keys: np.ndarray,
-    stores: Sequence[tuple[RowStore, bool]],
-    training: TrainingRows | None,
+    tasks: Offered, stores: Sequence[StoredRows], training: TrainingRows | None
 ) -> TestRows:
-    """`offered` has these `keys`. Each store comes with whether its rows have times."""
-    tasks, times = offered.rows.task_of_row, offered.rows.time
-    is_later, is_known = np.ones(len(tasks), dtype=bool), np.zeros(len(keys), dtype=bool)
-    stored = [(store.of(keys), is_timed) for store, is_timed in stores]
-    for old, is_timed in stored:
-        is_known |= old.sizes > 0
-        if is_timed and times is not None and old.time is not None:
-            last = np.full(len(keys), -np.inf)
-            np.maximum.at(last, old.task_of_row, old.time)
-            is_later &= times > last[tasks]
+    """Screen the rows of `tasks` against the `stores` of a model and then of its ancestors."""
+    rows = tasks.rows
+    is_later = _is_later(rows, stores)
+    later_rows = tasks.encoded.take(is_later)
+    later_times = None if rows.time is None else rows.time[is_later]
 
-    suspects, can_tell, later = np.zeros_like(is_later), True, offered.encoded.take(is_later)
-    later_times = None if times is None else times[is_later]
-    for old, is_timed in stored:
-        if not len(old.y) or not is_later.any():
-            continue
-        known = Offered(old, []).encoded
-        has_copies = not is_timed and bool(copies_in(known, None).any())
-        found = find_stored(later, known.examples, old.sizes, has_copies)
-        if found.suspects.any() and is_asked_again(later, known, later_times):
-            found = Matches(np.zeros_like(found.suspects), can_tell=False)
-        if is_timed and times is not None:
-            # The times vouch for these rows, unless stored ones have come again under other times.
-            # Most of a task's rows would then match, whereas people repeat themselves in a few.
-            n_matches = np.bincount(later.task_of_row, found.suspects, minlength=len(keys))
-            is_sent_again = 2 * n_matches > later.sizes
-            found = Matches(found.suspects & is_sent_again[later.task_of_row], can_tell=True)
-        suspects[is_later] |= found.suspects
-        can_tell &= found.can_tell
-    if training and not is_known.all():  # a training task may come under another id
-        suspects[~is_known[tasks]] |= training.suspect_rows(offered.select(~is_known))
+    is_suspect = np.zeros(len(rows.y), dtype=bool)
+    can_tell = True
+    for stored in stores:
+        if len(stored.rows.y) and is_later.any():
+            matches = _find_in_store(later_rows, later_times, stored)
+            is_suspect[is_later] |= matches.is_suspect
+            can_tell &= matches.can_tell
 
-    test = screen_test_rows(offered, None, Matches(suspects, can_tell), stored[0][0].sizes)
-    if times is None:
+    # A training task may come under another id, and then only the prior's record can notice it.
+    is_new_task = np.all([stored.rows.sizes == 0 for stored in stores], axis=0)
+    if training and is_new_task.any():
+        of_new_tasks = Suspects(tasks.select(is_new_task), training)
+        is_suspect[is_new_task[rows.task_of_row]] |= of_new_tasks.seen_rows
+
+    suspects = Suspects(tasks, training=None, adapted_on=Matches(is_suspect, can_tell))
+    test = screen_test_rows(suspects, n_support=stores[0].rows.sizes)
+    if rows.time is None:
         return test
     # Each task is one unit, so copies among its rows add no evidence.
-    return test._replace(is_counted=is_later, is_copy=np.zeros_like(is_later), tasks=tasks)
+    return test._replace(
+        is_counted=is_later, is_copy=np.zeros_like(is_later), tasks=rows.task_of_row
+    )
+
+
+def _is_later(rows: Rows, stores: Sequence[StoredRows]) -> np.ndarray:
+    """Mark the rows that are later than all stored rows of their task. Without times, all are."""
+    if rows.time is None:
+        return np.ones(len(rows.y), dtype=bool)
+    last_time = np.full(rows.n_tasks, -np.inf)
+    for stored in stores:
+        if stored.has_times and stored.rows.time is not None:
+            np.maximum.at(last_time, stored.rows.task_of_row, stored.rows.time)
+    return rows.time > last_time[rows.task_of_row]
+
+
+def _find_in_store(rows: HashedRows, times: np.ndarray | None, stored: StoredRows) -> Matches:
+    """Mark the `rows`, which have these `times`, that may be stored ones passed again."""
+    stored_tasks = Offered(stored.rows, names=[])
+    hashed = stored_tasks.encoded
+    # Stored rows at different times are different observations, even if they are equal.
+    has_copies = not stored.has_times and Suspects(stored_tasks, training=None).n_copies.any()
+    matches = find_stored(
+        rows, hashed.examples, stored_sizes=hashed.sizes, has_copies=bool(has_copies)
+    )
+    if matches.is_suspect.any() and is_asked_again(rows, hashed, times):
+        matches = Matches.none(len(rows.y), can_tell=False)
+    if not stored.has_times or times is None:
+        return matches
+
+    # The times vouch for these rows, unless stored ones have come again under other times.
+    # Most of a task's rows would then match, whereas people repeat themselves in a few.
+    n_matches = np.bincount(rows.task_of_row, weights=matches.is_suspect, minlength=rows.n_tasks)
+    is_sent_again = n_matches > rows.sizes / 2
+    return Matches(matches.is_suspect & is_sent_again[rows.task_of_row], can_tell=True)

@@ -155,7 +155,11 @@ class Prior:
         runtime = self.runtime(placement, tasks.rows)
         with each_row_once():
             adapted = adapt_tasks(
-                self.learner, tasks, self.training_rows, claim or self.claim(), runtime
+                self.learner,
+                tasks,
+                claim or self.claim(),
+                training=self.training_rows,
+                runtime=runtime,
             )
         self.learner.network.scaling.warn_of_clipping(tasks.rows, self.feature_names)
         return adapted
@@ -224,11 +228,11 @@ class Prior:
             return certify_tasks(
                 self.learner,
                 tasks,
-                self.training_rows,
-                claim,
-                self.runtime(placement, tasks.rows),
-                self.defaults,
                 options,
+                claim,
+                training=self.training_rows,
+                runtime=self.runtime(placement, tasks.rows),
+                defaults=self.defaults,
                 complain=complain,
                 observe=observe,
             )

@@ -1,4 +1,9 @@
-"""Every dataclass that a saved prior or estimator may hold, under its saved name."""
+"""Every private dataclass that a saved prior or estimator may hold, under its saved name.
+
+When a public object is pickled, `RECORDS` turns these dataclasses into plain dicts, and it turns
+them back on loading. A file holds only the short names below, so a class can be moved or renamed
+freely, but its short name must never change. `skmeta._saving.records` describes the form.
+"""
 
 from skmeta._certificates.coverage import Bin, Coverage
 from skmeta._certificates.forecast import CertifyDefaults

@@ -384,12 +384,12 @@ class _Certifier:
         certificate = certify_tasks(
             learned.prior.learner,
             self._tasks,
-            # The hyper-KL pays for training tasks, so those are no suspects.
-            learned.training_rows if self._are_held_out else None,
-            learned.prior.claim(n_candidates=learned.surroundings.n_candidates),
-            learned.runtime,
-            learned.prior.defaults,
             options,
+            learned.prior.claim(n_candidates=learned.surroundings.n_candidates),
+            # The hyper-KL pays for training tasks, so those are no suspects.
+            training=learned.training_rows if self._are_held_out else None,
+            runtime=learned.runtime,
+            defaults=learned.prior.defaults,
             complain=False,
             hyper_kl=hyper_kl,
             measure_anyway=measure_anyway,

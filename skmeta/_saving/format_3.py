@@ -1,4 +1,10 @@
-"""Upgrades from states of format 3 to states of format 4."""
+"""Upgrades from states of format 3 to states of format 4.
+
+A state is the dict that a public object is pickled as. When one of format 3 is loaded, `versioned`
+looks up the kind of object in `UPGRADES`, and passes the state through that function. States of
+older formats have been brought to format 3 by then. `format_3_learners` has the upgrades of the
+records inside a learner.
+"""
 
 from dataclasses import replace
 
@@ -7,6 +13,7 @@ import numpy as np
 from skmeta._saving.format_3_learners import upgraded_record
 from skmeta._saving.records import State, map_records, record
 
+# Each attribute of a `MetaPrior` of format 3, and the field of `Prior` that takes its value.
 _ENGINE_FIELDS = {
     "_learner": "learner",
     "_feature_names": "feature_names",
@@ -15,10 +22,10 @@ _ENGINE_FIELDS = {
     "_front": "stages",
     "_behind": "missing_steps",
 }
-_NOT_KEPT = (
+_NO_SUCH_CERTIFICATE = (
     "this was saved by a release that kept no such certificate. Call certify on fresh tasks."
 )
-_COUNTED_ROWS = (
+_MAY_BE_TOO_LOW = (
     "This was made by a release that took a task's later rows to be independent, and the largest "
     "visit that it saw to be the largest there is. It may be too low. Certify again."
 )
@@ -29,7 +36,7 @@ def _with_upgraded_records(state: State) -> State:
 
 
 def _prior(state: State) -> State:
-    """The prior's fields move into one record, its engine."""
+    """Move the attributes of a `MetaPrior` into one record, its engine."""
     fields = _with_upgraded_records(state)
     format_version = fields.pop("format_version", 3)
     if not fields:  # the empty prior that is loaded first, to check the format
@@ -39,18 +46,21 @@ def _prior(state: State) -> State:
 
 
 def _estimator(state: State) -> State:
-    """A meta-learner now also has the certificate by the bound that it was trained on."""
+    """Give a fitted meta-learner its certificate by the bound that it was trained on.
+
+    That is its `certificate_` if that came from the same bound. Otherwise it is a vacuous one.
+    """
     state = _with_upgraded_records(state)
     if "bound_" not in state:  # it is no fitted meta-learner
         return state
     certificate = state["certificate_"]
-    formula = " ".join(repr(state["bound_"]).split())
+    formula = " ".join(repr(state["bound_"]).split())  # as a certificate names its bound
     if certificate.formula != formula:
         certificate = replace(
             certificate,
             formula=formula,
             value=certificate.largest,
-            reason=_NOT_KEPT,
+            reason=_NO_SUCH_CERTIFICATE,
             monte_carlo_term=None,
             task_term=None,
             environment_term=None,
@@ -60,7 +70,7 @@ def _estimator(state: State) -> State:
 
 
 def _grouped(state: State) -> State:
-    """The snapshot's parts get names, and its two collections of rows become one store."""
+    """Name the parts of a grouped model's snapshot, and join its rows into one store."""
     if "_snapshot" not in state:  # it was not fitted
         return state
     snapshot = dict(state["_snapshot"])
@@ -73,7 +83,10 @@ def _grouped(state: State) -> State:
 
 
 def _store(old_segments: list[tuple], ledger: list[tuple] | None) -> State:
-    """The ledger had the raw rows of each segment, in the order in which they had come."""
+    """Join the encoded rows in `old_segments` with their raw rows, if the model has those.
+
+    Format 3 held the raw rows apart, in a `ledger` with one batch for each segment.
+    """
     segments = []
     n_arrived = 0
     for index, (key_of_row, time, shape, features, y, weight, offset) in enumerate(old_segments):
@@ -96,25 +109,28 @@ def _store(old_segments: list[tuple], ledger: list[tuple] | None) -> State:
 
 
 def _raw_rows(batch: tuple, first_arrival: int) -> State:
+    """Sort a batch of the ledger by task, like its segment, and record the order of arrival."""
     keys, y, weights, columns = batch
     by_key = np.argsort(keys, kind="stable")
     return {
         "arrival": first_arrival + by_key,
         "y": y[by_key],
         "weights": None if weights is None else weights[by_key],
+        # A column is saved as values, and each row's index among them.
         "columns": [(values[codes], by_key) for values, codes in columns],
     }
 
 
 def _certificate(state: State) -> State:
+    """Add a warning to a certificate from later rows, which took those to be independent."""
     is_on_later_rows = state["kind"] == "test" and state.get("period")
     if not is_on_later_rows:
         return state
-    return state | {"notes": (*state["notes"], _COUNTED_ROWS)}
+    return state | {"notes": (*state["notes"], _MAY_BE_TOO_LOW)}
 
 
 def _pretrained_encoder(state: State) -> State:
-    """It added no prompt, and must go on so, as the prior behind it was trained without one."""
+    """Keep an encoder from adding a prompt, as the prior behind it was trained without one."""
     fitted = {"prompt_": None} if "weights_" in state else {}
     return state | {"prompt": None} | fitted
 

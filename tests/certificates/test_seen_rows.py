@@ -103,9 +103,26 @@ def test_on_the_training_tasks_copies_do_not_pay_off_the_hyper_kl(tasks):
 
 
 @pytest.mark.parametrize("data", ["continuous", "survey"])
-def test_a_held_out_task_that_is_also_in_training_is_a_suspect(tasks, data):
-    c = quick(holdout=8).fit(2 * (survey(20, 30, 1) if data == "survey" else tasks))
-    assert len(c.holdout_certificate_.suspects) >= 4 or c.holdout_certificate_.is_vacuous
+def test_a_held_out_task_that_is_also_in_training_is_a_suspect(data):
+    tasks = survey(16, 30, 1) if data == "survey" else make_linear_tasks(16, 30, random_state=0)
+    meta = quick(holdout=8, max_iter=1).fit(tasks)
+    assert meta.holdout_certificate_.suspects == ()
+    # Only the held-out tasks keep their own certificates. The split depends on the seed alone.
+    was_trained_on = np.array([bool(m.certificate_.reason) for m in meta.adapt_many(tasks)])
+    held_out, training = np.flatnonzero(~was_trained_on), np.flatnonzero(was_trained_on)
+    assert len(held_out) == 8
+
+    for source, target in zip(held_out[:3], training, strict=False):
+        tasks[target] = tasks[source]
+    c = meta.fit(tasks).holdout_certificate_
+    assert (c.n_tasks, len(c.suspects), c.reason) == (8, 3, None)
+    assert AGAINST in words(c)
+
+
+def test_a_certificate_from_nothing_but_suspects_is_vacuous_and_says_why(tasks):
+    c = quick(holdout=2, max_iter=1).fit(tasks[:2] * 4).holdout_certificate_
+    assert c.is_vacuous
+    assert "every task may have been seen in training" in c.reason
 
 
 def test_a_known_task_gets_the_same_model_and_is_told_what_to_do(tasks, monkeypatch):
@@ -139,11 +156,6 @@ def test_on_a_survey_only_a_prior_that_was_not_saved_can_check():
     assert prior.adapt(survey(1, 20, 2)[0]).certificate_.notes == ()
     for c in (saved(prior).adapt(X, y).certificate_, certify(saved(prior), people)):
         assert "The prior cannot check whether it was trained on these rows" in words(c)
-
-
-def test_held_out_tasks_keep_their_own_certificates(tasks):
-    models = quick(holdout=3).fit(tasks).adapt_many(tasks)
-    assert sum(model.certificate_.reason is None for model in models) == 3
 
 
 def test_a_prior_from_scratch_knows_the_rows_that_scaled_it(fresh):
@@ -246,9 +258,11 @@ def test_an_adapted_models_own_rows_are_no_test_rows(meta):
     assert (c.predictor, c.delta, c.sizes) == ("predict", 0.01, (80,))
     with pytest.warns(UserWarning, match="20 of the 100 rows may have been seen"):
         assert model.certify(X, y, delta=0.01).value >= c.value
+    with pytest.warns(UserWarning, match="1 of the 81 rows may have been seen"):
+        model.certify(X[19:], y[19:])
 
 
-def test_test_rows_may_equal_adapted_rows_by_chance(meta):
+def test_test_rows_may_equal_adapted_rows_by_chance():
     X, y = make_linear_tasks(1, 300, random_state=0)[0]
     X, y = (X > 0) * 1, X[:, 0] > 0
     model = PACBayesClassifier(max_iter=5, random_state=0).fit(X[:200], y[:200])
@@ -259,7 +273,7 @@ def test_test_rows_may_equal_adapted_rows_by_chance(meta):
 
 def test_the_hashes_in_saved_filters_never_change():
     cells = np.array([[0.1, -0.0, np.nan], [3, 1e300, 7]])
-    assert [hash_cells(cells, is_fine).tolist() for is_fine in (True, False)] == [
+    assert [hash_cells(cells, is_fine=is_fine).tolist() for is_fine in (True, False)] == [
         [4084327962615014089, 7912210224730774648],
         [11600181117827105136, 14206208922409837418],
     ]

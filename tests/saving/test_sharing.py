@@ -13,7 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 import skmeta
 from skmeta import GroupedClassifier, GroupedRegressor, TaskWise
-from skmeta._certificates.seen.rows import Hashed, Offered, hash_cells
+from skmeta._certificates.seen.rows import HashedRows, Offered, hash_cells
+from skmeta._certificates.seen.training_rows import _bloom_hits
 from skmeta._data.rows import Rows
 from skmeta._training.by_rows import _untrained
 from tests.helpers import DATA, long_table, quick, quick_regressor, survey, words
@@ -34,7 +35,7 @@ def record_of(prior):
 def test_no_answer_of_a_survey_is_in_the_saved_bytes():
     people = survey(30, 8, 1)
     meta, (X, y, _) = learner().fit(people), long_table(people)
-    rows = Hashed(X, y, np.full(30, 8))
+    rows = HashedRows(X, y, np.full(30, 8))
     assert found(rows.digests, meta.prior_._engine.training_rows.digests.tobytes()) == 30
     other = meta.adapt(X[:4] + 0.5, y[:4])
     for shared in (meta, meta.prior_, other, TaskWise(StandardScaler()).fit(people)):
@@ -48,9 +49,9 @@ def test_trying_every_answer_sheet_shows_nothing_once_the_prior_is_saved():
     people = survey(30, 8, 1)
     prior, sheets = learner().fit(people).prior_, list(product([0, 1], repeat=8))
     offered = Offered(Rows.of([(people[0][0], sheet) for sheet in sheets]), sheets)
-    caught = prior._engine.training_rows.suspects_alone(offered)
+    caught = prior._engine.training_rows.find(offered, each_alone=True).tasks
     assert {sheets[i] for i in np.flatnonzero(caught)} == {tuple(y) for _, y in people}
-    assert not record_of(prior).suspects_alone(offered).any()
+    assert not record_of(prior).find(offered, each_alone=True).tasks.any()
 
 
 def test_the_saved_filter_depends_on_no_label_no_grouping_and_no_few_valued_column():
@@ -67,9 +68,8 @@ def test_the_saved_filter_depends_on_no_label_no_grouping_and_no_few_valued_colu
 
 def test_about_one_fresh_row_in_ten_hits_the_filter(meta):
     X = np.random.default_rng(0).normal(size=(5000, 5))
-    hits = meta.prior_._engine.training_rows._look_up(Offered(Rows.of([(X, np.zeros(5000))]), [0]))[
-        1
-    ]
+    record = record_of(meta.prior_)
+    hits = _bloom_hits(record.bits, hash_cells(X[:, record.columns], is_fine=record.is_fine))
     assert 0.07 < hits.mean() < 0.12
 
 

@@ -1,4 +1,12 @@
-"""Users' rows of any kind, as numbers that can be compared."""
+"""Users' rows of any kind, as hashes that can be compared.
+
+A prior checks the user's tasks and hands them on as `Offered`. That holds the rows as the network
+gets them and, if there are transformers, their *cells* from before those: one number for each entry
+of the user's table. The checks in this folder read either form as `HashedRows`, and count equal
+hashes with `Tally` and `n_equal`.
+
+Saved priors and models hold these hashes, so their values must never change.
+"""
 
 import math
 import zlib
@@ -6,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -18,168 +26,247 @@ from skmeta._data.rows import Rows
 from skmeta._data.tables import concatenate, holds_images
 from skmeta._runtime.hashing import hash_rows, mix, sum_by_task
 
-_MOST_SPARSE_COLUMNS = 256  # a wider sparse table is projected on one column
-_NUMBERS_AT_ONCE = 2**20
-_NOISE_BITS = np.uint64(12)  # of a float64, which may differ when a row is computed again
+# A sparse table with more columns is not made dense, but projected on one column.
+_MOST_SPARSE_COLUMNS = 256
+# Cells are hashed in blocks of about this many, so that a table is never copied whole.
+_CELLS_AT_ONCE = 2**20
+# The last bits of a float64 are ignored, as they may differ when a row is computed again.
+_NOISE_BITS = np.uint64(12)
+# NaN has many bit patterns, so this number, which no table is likely to hold, stands for all.
 _MISSING = -(2.0**101)
+
+# The two columns of `HashedRows.examples`.
+EXACT = 0
+FLOAT32 = 1
+
+
+# From users' tables to cells.
 
 
 def raw_cells(steps: Steps, tables: Sequence[Any]) -> np.ndarray | None:
-    """What goes into `steps`, with a hash for each cell that is no number. None if that fails."""
+    """Return what the transformers `steps` read of `tables`, as numbers (n_rows, n_columns).
+
+    A transformer may take anything, such as a generator. The result is None if it is no table.
+    """
     try:
-        X = concatenate([columns_read(steps, table) for table in tables])
-        if holds_images(X):
-            return np.array([[zlib.crc32(np.asarray(image).tobytes())] for image in X], dtype=float)
-        if sparse.issparse(X):
-            is_narrow = X.shape[1] <= _MOST_SPARSE_COLUMNS
-            return X.toarray() if is_narrow else X @ np.cos(np.arange(X.shape[1]))[:, None]
-        cells = np.asarray(X, dtype=object if isinstance(X, list) else None)
-        cells = cells.reshape(len(cells), -1)
-        is_numeric = cells.dtype.kind in "biuf"
-        return (
-            cells if is_numeric else np.stack([cell_numbers(c) for c in cells.astype(object).T], 1)
-        )
-    except (ValueError, TypeError):  # a transformer may take anything, such as a generator
+        return _as_cells(concatenate([columns_read(steps, table) for table in tables]))
+    except (ValueError, TypeError):
         return None
 
 
+def _as_cells(X: Any) -> np.ndarray:
+    if holds_images(X):
+        return np.array([[zlib.crc32(np.asarray(image).tobytes())] for image in X], dtype=float)
+    if sparse.issparse(X):
+        if X.shape[1] <= _MOST_SPARSE_COLUMNS:
+            return X.toarray()
+        return X @ np.cos(np.arange(X.shape[1]))[:, None]
+    cells = np.asarray(X, dtype=object if isinstance(X, list) else None)
+    cells = cells.reshape(len(cells), -1)
+    if cells.dtype.kind in "biuf":
+        return cells
+    return np.stack([cell_numbers(column) for column in cells.astype(object).T], axis=1)
+
+
 def cell_numbers(column: np.ndarray) -> np.ndarray:
-    """A column's numbers as they are, and a hash for each other cell."""
-    if column.dtype.kind in "mM":  # as a data frame gives them among other columns
+    """Return a column's numbers as they are, and a hash for each of its other cells."""
+    if column.dtype.kind in "mM":
+        # Dates and durations become objects, as they are in a data frame with other columns.
         column = column.astype(f"{column.dtype.char}8[us]").astype(object)
     try:
         return column.astype(float)
     except (ValueError, TypeError):
-        of_text = cache(_number)
-        return np.array(
-            [(of_text if type(c) is str else _number)(c) for c in column.tolist()], float
-        )
+        # Texts tend to recur. Other cells may not be hashable, and so cannot be cached.
+        text_number = cache(_cell_number)
+        numbers = [
+            text_number(cell) if type(cell) is str else _cell_number(cell)
+            for cell in column.tolist()
+        ]
+        return np.array(numbers, dtype=float)
 
 
-def _number(cell: Any) -> float:
+def _cell_number(cell: Any) -> float:
     try:
         return float(cell)
     except (ValueError, TypeError):
         return math.nan if is_missing(cell) else zlib.crc32(str(cell).encode(errors="replace"))
 
 
-def cell_codes(cells: np.ndarray, is_fine: bool = True) -> np.ndarray:
-    """A uint64 for each value. Unless `is_fine`, a copy in float32 gets the same."""
+def with_raw(rows: Rows, cells: np.ndarray | None) -> Rows:
+    """Attach the raw `cells` to `rows`, unless a step has changed the number of rows."""
+    if cells is None or len(cells) != len(rows.y):
+        return rows
+    return replace(rows, raw=cells)
+
+
+# From cells to hashes.
+
+
+def cell_codes(cells: np.ndarray, *, is_fine: bool = True) -> np.ndarray:
+    """Return a uint64 for each cell. Unless `is_fine`, cells are first rounded to float32."""
     with np.errstate(over="ignore"):
-        values = (cells if is_fine else cells.astype(np.float32)).astype(np.float64) + 0.0
+        rounded = cells if is_fine else cells.astype(np.float32)
+        values = rounded.astype(np.float64) + 0.0  # -0.0 becomes 0.0
     bits = np.where(np.isnan(values), _MISSING, values).view(np.uint64)
-    bits = (bits + (np.uint64(1) << _NOISE_BITS - np.uint64(1))) >> _NOISE_BITS
-    return bits ^ bits >> np.uint64(32)
+    # Round to the nearest multiple of 2 ** _NOISE_BITS, by adding half of that before the shift.
+    half = np.uint64(1) << (_NOISE_BITS - np.uint64(1))
+    bits = (bits + half) >> _NOISE_BITS
+    # Round numbers differ only in their upper bits, so those are folded into the lower ones.
+    return bits ^ (bits >> np.uint64(32))
 
 
-def hash_cells(cells: np.ndarray, is_fine: bool = True) -> np.ndarray:
-    """A uint64 for each row. Saved priors depend on its values, so they never change."""
+def hash_cells(cells: np.ndarray, *, is_fine: bool = True) -> np.ndarray:
+    """Return a uint64 for each row of `cells`. `is_fine` is as for `cell_codes`."""
+    # hash = mix(sum over columns j of weight_j * code_j), with odd weights, which lose no bit.
     weights = mix(np.arange(cells.shape[1], dtype=np.uint64)) | np.uint64(1)
-    blocks = np.array_split(cells, 1 + cells.size // _NUMBERS_AT_ONCE)
-    return mix(np.concatenate([cell_codes(block, is_fine) @ weights for block in blocks]))
+    blocks = np.array_split(cells, 1 + cells.size // _CELLS_AT_ONCE)
+    return mix(np.concatenate([cell_codes(block, is_fine=is_fine) @ weights for block in blocks]))
+
+
+def within_task(hashes: np.ndarray, task_of_row: np.ndarray) -> np.ndarray:
+    """Return hashes that are equal only for equal rows of the same task."""
+    return hashes + mix(task_of_row.astype(np.uint64))
+
+
+# Counting equal hashes.
+
+
+def n_equal(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """For each value, count the values that equal it, itself included, or sum their `weights`."""
+    _, indices = np.unique(values, return_inverse=True)
+    return np.bincount(indices, weights=weights)[indices]
+
+
+def marks_first(values: np.ndarray) -> np.ndarray:
+    """Mark the values that equal no earlier one."""
+    _, first_indices = np.unique(values, return_index=True)
+    is_first = np.zeros(len(values), dtype=bool)
+    is_first[first_indices] = True
+    return is_first
 
 
 class Tally(NamedTuple):
-    """Each task's distinct values, sorted by task, and how often the task has each."""
+    """The value counts of each task. The arrays have an entry for each distinct value of a task."""
 
-    tasks: np.ndarray
+    tasks: np.ndarray  # the index of the task, in rising order
     values: np.ndarray
-    counts: np.ndarray
+    counts: np.ndarray  # how often the task has the value
     n_tasks: int
 
     @classmethod
-    def of(cls, values: np.ndarray, sizes: np.ndarray) -> "Tally":
+    def of(cls, values: np.ndarray, sizes: np.ndarray) -> Self:
+        """Count `values`, of shape (n_rows,), within tasks of these `sizes`."""
         tasks = task_indices(sizes)
         values = values[np.lexsort((values, tasks))]
-        is_first = np.append(True, (tasks[1:] != tasks[:-1]) | (values[1:] != values[:-1]))
-        firsts = np.flatnonzero(is_first[: len(tasks)])
-        return cls(tasks[firsts], values[firsts], np.diff(firsts, append=len(tasks)), len(sizes))
+        starts_run = np.ones(len(values), dtype=bool)
+        starts_run[1:] = (tasks[1:] != tasks[:-1]) | (values[1:] != values[:-1])
+        starts = np.flatnonzero(starts_run)
+        counts = np.diff(starts, append=len(values))
+        return cls(tasks[starts], values[starts], counts, n_tasks=len(sizes))
 
     def sum(self, terms: np.ndarray | None = None) -> np.ndarray:
-        """By task. With no `terms`, the number of distinct values."""
-        return np.bincount(self.tasks, terms, self.n_tasks)
+        """Sum `terms`, one for each entry, within each task. By default every term is 1."""
+        return np.bincount(self.tasks, weights=terms, minlength=self.n_tasks)
+
+    @property
+    def n_distinct(self) -> np.ndarray:
+        """The number of distinct values in each task."""
+        return self.sum()
 
     @property
     def n_equal_pairs(self) -> np.ndarray:
+        """The number of pairs of rows with the same value in each task."""
         return self.sum(self.counts * (self.counts - 1) / 2)
 
     @property
     def common_divisors(self) -> np.ndarray:
-        """Of each task's counts. A task that was pasted in k times has a multiple of k."""
+        """The greatest common divisor of each task's counts."""
         divisors = np.zeros(self.n_tasks, dtype=int)
         np.gcd.at(divisors, self.tasks, self.counts)
         return divisors
 
 
-def n_equal(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """For each value, how many equal it, itself included."""
-    places = np.unique(values, return_inverse=True)[1]
-    return np.bincount(places, weights)[places]
+# Tasks with their hashes.
 
 
-class Hashed(Rows):
-    """Rows whose `X` is a flat table of cells, with their hashes."""
+class HashedRows(Rows):
+    """Rows whose `X` is a flat table of cells. Each hash is computed when it is first read."""
 
     @cached_property
     def features(self) -> np.ndarray:
+        """A hash of each row's features, in the shape (n_rows,)."""
         return hash_cells(self.X)
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """A hash of each row's target, in the shape (n_rows,)."""
         return mix(hash_rows(self.y))
 
     @cached_property
     def examples(self) -> np.ndarray:
-        """Features and label together: as they are, and as they would be in float32."""
-        both = np.stack([self.features, hash_cells(self.X, is_fine=False)], 1)
-        return mix(both ^ self.labels[:, None])
+        """Two hashes of each row's features and target together, in the shape (n_rows, 2).
+
+        The column `EXACT` is of the features as they are, and `FLOAT32` of a copy in float32.
+        """
+        features = np.stack([self.features, hash_cells(self.X, is_fine=False)], axis=1)
+        return mix(features ^ self.labels[:, None])
+
+    @property
+    def exact_examples(self) -> np.ndarray:
+        return self.examples[:, EXACT]
 
     @cached_property
     def digests(self) -> np.ndarray:
-        """One hash for each task, whatever the order of its rows."""
-        return sum_by_task(self.examples[:, 1], self.sizes)
+        """A hash of each task, whatever the order and the dtype of its rows."""
+        return sum_by_task(self.examples[:, FLOAT32], self.sizes)
 
     @cached_property
-    def is_first(self) -> np.ndarray:
+    def is_first_task(self) -> np.ndarray:
         """Marks the tasks that equal no earlier one."""
-        return np.isin(np.arange(len(self.sizes)), np.unique(self.digests, return_index=True)[1])
+        return marks_first(self.digests)
 
     @cached_property
-    def distinct(self) -> "Hashed":
-        """Each task once."""
-        return self if self.is_first.all() else self.select(self.is_first)
+    def distinct_tasks(self) -> "HashedRows":
+        """The tasks that equal no earlier one."""
+        return self if self.is_first_task.all() else self.select(self.is_first_task)
 
 
 @dataclass(frozen=True, eq=False)
 class Offered:
-    """Checked tasks, by the names that messages give them."""
+    """A user's tasks after checking, as adapting and certifying take them."""
 
     rows: Rows
-    names: list[Any]
-    obstacle: str | None = None  # why no certificate can come from them
-    have_ids: bool = False
+    names: list[Any]  # what messages call each task
+    obstacle: str | None = None  # why no certificate can come from these tasks
+    have_ids: bool = False  # whether they come from a grouped table, whose ids tell tasks apart
 
-    def select(self, keep: np.ndarray) -> "Offered":
-        if keep.all():
+    def select(self, is_chosen: np.ndarray) -> Self:
+        """Return the tasks that the mask `is_chosen` marks."""
+        if is_chosen.all():
             return self
-        return replace(self, rows=self.rows.select(keep), names=list(compress(self.names, keep)))
+        names = list(compress(self.names, is_chosen))
+        return replace(self, rows=self.rows.select(is_chosen), names=names)
+
+    @property
+    def has_raw(self) -> bool:
+        """Whether there are transformers, and the cells from before them are at hand."""
+        return self.rows.raw is not None
 
     @cached_property
-    def encoded(self) -> Hashed:
-        """As the network gets them."""
-        return Hashed(self.rows.X.reshape(len(self.rows.y), -1), self.rows.y, self.rows.sizes)
-
-    @cached_property
-    def rawest(self) -> Hashed:
+    def encoded(self) -> HashedRows:
+        """The rows as the network gets them."""
         rows = self.rows
-        return self.encoded if rows.raw is None else Hashed(rows.raw, rows.y, rows.sizes)
+        return HashedRows(rows.X.reshape(len(rows.y), -1), rows.y, rows.sizes)
 
-    def comparable(self, is_raw: bool, width: int) -> Hashed | None:
-        """In the form that a record was made from, if that is at hand."""
-        rows = self.rawest if is_raw else self.encoded
-        return rows if rows.X.shape[1] == width and not (is_raw and self.rows.raw is None) else None
+    @cached_property
+    def raw_or_encoded(self) -> HashedRows:
+        """The raw rows where they are at hand, since an encoder can make different rows alike."""
+        rows = self.rows
+        return self.encoded if rows.raw is None else HashedRows(rows.raw, rows.y, rows.sizes)
 
-
-def with_raw(rows: Rows, cells: np.ndarray | None) -> Rows:
-    """Unless a step has resampled them."""
-    return rows if cells is None or len(cells) != len(rows.y) else replace(rows, raw=cells)
+    def comparable(self, is_raw: bool, width: int) -> HashedRows | None:
+        """Return the rows in the form that a record was made from, or None if that is not here."""
+        if is_raw and not self.has_raw:
+            return None
+        rows = self.raw_or_encoded if is_raw else self.encoded
+        return rows if rows.X.shape[1] == width else None
