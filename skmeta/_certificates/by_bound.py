@@ -1,15 +1,24 @@
-"""Certificates of the whole procedure, from a PAC-Bayes bound on the rows that were adapted on."""
+"""Certificates of the kind "bound": a PAC-Bayes bound on the loss of new tasks.
+
+`of_tasks` calls `bound_certificate` with the tasks that count. It adapts to each with the very
+learner that users get, and measures the randomised predictor's risk and its KL on the rows that it
+adapted on. `under_bound` puts those terms into a `Bound`. The certificate keeps the terms, so `fit`
+and the displays can try other bounds on them without adapting again.
+
+The formulas are in `skmeta.bounds`, and the proof is under "bound" in docs/certificates.md.
+"""
 
 import math
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from skmeta._certificates import second_prior
 from skmeta._certificates.comparator_check import why_wrong
 from skmeta._certificates.evidence import Evidence
-from skmeta._certificates.record import Certificate, concluded, noted, spendable, voided
+from skmeta._certificates.record import AddedTerms, Certificate, concluded, noted, spendable, voided
 from skmeta._certificates.screening import Population
 from skmeta._data.rows import Rows
 from skmeta._families.costs import EncodedLoss
@@ -18,8 +27,13 @@ from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds import Bound, Terms
 
-_HOPELESS = 0.999  # kl bounds only approach 1
-_ALIKE = (
+# A bound this high counts as vacuous. Bounds that invert the kl only approach 1.
+_AS_GOOD_AS_VACUOUS = 0.999
+# A pooled bound counts every task as the smallest. If the largest has over this many times its
+# rows, a poor certificate suggests the bound that does not pool.
+_UNEQUAL_SIZE_RATIO = 4
+
+_SPLIT_ALIKE_NOTE = (
     "{:,} small tasks equal another, so their rows are not split independently. They count at the "
     'largest loss; method="holdout" has no such need.'
 )
@@ -43,102 +57,199 @@ def bound_certificate(
 ) -> Certificate:
     """Adapt on each task's support rows, and put the measured terms into `bound`.
 
-    An `obstacle` says why the proof does not apply. The terms may be measured anyway.
+    Parameters
+    ----------
+    learner : Learner
+        What is certified.
+    population : Population
+        The screened tasks, and how many rows of each to adapt on.
+    blank : Certificate
+        What is asked.
+    loss : EncodedLoss
+        What is measured.
+    runtime : Runtime
+        Where the tasks adapt.
+    rng : Generator
+        Chooses each task's support rows.
+    bound : Bound
+        The formula.
+    obstacle : str or None
+        Why the proof does not apply, if the caller knows a reason.
+    measure_anyway : bool
+        Whether to measure the terms even if the certificate is sure to be vacuous.
     """
-    rows, n_support, settings, reason = (
-        population.rows,
-        population.n_support,
-        learner.settings,
-        obstacle,
-    )
-    if not (obstacle and learner.family.are_numbers):  # for them, its advice is no use
-        reason = _hopeless(blank, bound, n_support - settings.n_prior_rows(n_support)) or obstacle
-    if not reason and second_prior.reads_classes_from_bound_rows(learner, n_support).any():
-        reason = second_prior.CLASSES_FROM_BOUND_ROWS
+    rows = population.rows
+    n_support = population.n_support
+    reason = _why_not_before_measuring(learner, blank, bound, n_support, obstacle=obstacle)
     if reason and not measure_anyway:
         return voided(blank, reason)
 
-    support = rows.episodes(np.arange(rows.n_tasks), n_support, rng)[0]
+    support, _ = rows.episodes(np.arange(rows.n_tasks), n_support, rng)
     evidence = measure(learner, support, loss, runtime).with_copies(population.n_copies)
-    alike = second_prior.split_alike(settings, support)
-    costs = np.where(alike[:, None], 1, evidence.costs)
+    # Tasks that are split alike are not independent, so they count at the largest loss.
+    is_alike = second_prior.split_alike(learner.settings, support)
+    costs = np.where(is_alike[:, None], 1, evidence.costs)
     evidence = replace(evidence, costs=costs, is_suspect=population.is_suspect)
-    measured = evidence.recorded(blank, loss, support.y, n_support, rows.sizes)
-    if reason := reason or second_prior.unfair_split(settings, support, alike):
+    measured = evidence.recorded(blank, loss, y=support.y, y_sizes=n_support, task_sizes=rows.sizes)
+
+    reason = reason or second_prior.unfair_split(learner.settings, support, is_alike)
+    if reason:
         return voided(measured, reason)
-    return under_bound(noted(measured, (_ALIKE.format(alike.sum()),) if alike.any() else ()), bound)
+    if is_alike.any():
+        measured = noted(measured, (_SPLIT_ALIKE_NOTE.format(is_alike.sum()),))
+    return under_bound(measured, bound)
+
+
+# Measuring the terms
+
+
+class _StackTerms(NamedTuple):
+    """The measurements on one stack of tasks. Each has the shape (n_tasks_in_stack,)."""
+
+    risks: np.ndarray
+    kls: np.ndarray
+    n_passes: np.ndarray  # over the rows, with a new draw for each; infinite if the risk is exact
 
 
 def measure(learner: Learner, rows: Rows, loss: EncodedLoss, runtime: Runtime) -> Evidence:
-    """Adapt on all of each task's rows."""
-    risks, kls, passes = terms = np.empty((3, rows.n_tasks))
-    for stack, found in learner.adapt(partial(_measure, loss), runtime, rows):
-        terms[:, stack] = found
-    sizes, costs = rows.sizes - learner.settings.n_prior_rows(rows.sizes), risks[:, None]
-    return Evidence(costs, np.ones_like(costs), sizes, sizes < 0, kls, passes * sizes)
+    """Adapt on all of each task's `rows`, and measure the randomised predictor's risk and KL."""
+    risks, kls, n_passes = np.empty((3, rows.n_tasks))
+    for stack, terms in learner.adapt(partial(_measure_stack, loss), runtime, rows):
+        risks[stack] = terms.risks
+        kls[stack] = terms.kls
+        n_passes[stack] = terms.n_passes
+    n_bound_rows = _n_bound_rows(learner, rows.sizes)
+    return Evidence(
+        costs=risks[:, None],
+        totals=np.ones((rows.n_tasks, 1)),
+        sizes=n_bound_rows,
+        is_suspect=np.zeros(rows.n_tasks, dtype=bool),
+        kls=kls,
+        n_draws=n_passes * n_bound_rows,
+    )
 
 
-def _measure(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -> tuple:
+def _measure_stack(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -> _StackTerms:
+    """Measure the tasks with the indices `stack`, whose `rows` these are."""
     support = solver.support_rows(rows)
     gibbs, kls = solver.gibbs(support)
     # Risks are pooled over tasks, so no two tasks, and no two stacks, may share a draw.
     seed = derive(solver.learner.settings.seed, Stream.TRANSFER_DRAWS, int(stack[0]))
-    risks, passes = solver.gibbs_risks(gibbs, support, loss, seed, share_draws=False)
-    return risks, kls, passes
+    risks, n_passes = solver.gibbs_risks(gibbs, support, loss, seed, share_draws=False)
+    return _StackTerms(risks, kls, n_passes)
+
+
+def _n_bound_rows(learner: Learner, sizes: np.ndarray) -> np.ndarray:
+    """Return how many of each task's rows the bound is taken on: all that do not move the prior."""
+    return sizes - learner.settings.n_prior_rows(sizes)
+
+
+# From the terms to a value
 
 
 def under_bound(measured: Certificate, bound: Bound) -> Certificate:
-    """What `bound` makes of a certificate's measured terms."""
+    """Return the certificate that `bound` makes of the terms in a `measured` one."""
     measured = replace(measured, formula=name_of(bound), _named_bound=None)
     sizes = np.array(measured.sizes)
     risks = np.divide(measured.risks, measured.largest).clip(max=1)
     terms = _terms(measured, risks, np.array(measured.kls), sizes)
-    if reason := _only_unseen(measured, bound) or why_wrong(bound, terms):
+    reason = _why_only_for_unseen_tasks(measured, bound) or why_wrong(bound, terms)
+    if reason:
         return voided(measured, reason)
+
     if measured.suspects:
-        terms = bound._with_suspects(terms, np.isin(range(len(risks)), measured.suspects))
+        is_suspect = np.isin(np.arange(len(risks)), measured.suspects)
+        terms = bound._with_suspects(terms, is_suspect)
+    # A certificate lists no draws if its risks are exact.
     n_draws = np.array(measured.n_draws or [math.inf] * len(risks), dtype=float)
-    monte_carlo, observed, value, events = bound._certify(terms, n_draws)
-    prices = monte_carlo, observed - monte_carlo - risks.mean(), value - observed
-    pools_unequal_sizes = getattr(bound, "pooled", False) and sizes.max() > 4 * sizes.min()
-    tighter = "KLBound(pooled=False)" if pools_unequal_sizes else bound._tighter_suggestion
-    return concluded(measured, value, events, prices, _tighter_bound=tighter)
+    certified = bound._certify(terms, n_draws)
+
+    added_terms = AddedTerms(
+        monte_carlo=certified.monte_carlo,
+        task=certified.observed - certified.monte_carlo - risks.mean(),
+        environment=certified.transfer - certified.observed,
+    )
+    return concluded(
+        measured,
+        certified.transfer,
+        events=certified.events,
+        terms=added_terms,
+        _tighter_bound=_tighter_bound(bound, sizes),
+    )
 
 
 def under_other_bound(certificate: Certificate, bound: Bound) -> Certificate:
-    """What `bound` would have certified in place of the one that gave `certificate`."""
+    """Return what `bound` would have certified in place of the one that gave `certificate`.
+
+    This adds to `under_bound` the check that `bound_certificate` makes before it measures.
+    """
     certificate = replace(certificate, formula=name_of(bound))
-    if reason := _hopeless(certificate, bound, np.array(certificate.sizes)):
+    if reason := _why_hopeless(certificate, bound, np.array(certificate.sizes)):
         return voided(certificate, reason)
     return under_bound(certificate, bound)
 
 
 def name_of(bound: Bound) -> str:
+    """Return the bound's `repr` on one line. scikit-learn wraps a long one."""
     return " ".join(repr(bound).split())
 
 
-def _only_unseen(blank: Certificate, bound: Bound) -> str | None:
-    reason = f"{name_of(bound)} holds only for tasks that the prior has not seen. {_KEEP_TASKS_OUT}"
-    return reason if bound._needs_fixed_prior and not blank._prior_is_fixed else None
-
-
 def _terms(blank: Certificate, risks: np.ndarray, kls: np.ndarray, sizes: np.ndarray) -> Terms:
-    terms = Terms.of(risks, kls, sizes, blank.hyper_kl, spendable(blank))
+    """Join the terms of each task to those that the certificate has for all tasks."""
+    terms = Terms.of(risks, kls, sizes, hyper_kl=blank.hyper_kl, delta=spendable(blank))
     return replace(terms, prior_is_fixed=blank._prior_is_fixed)
 
 
-def _hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None:
-    """Why even a perfect learner could not be certified, if that is so."""
-    if reason := _only_unseen(blank, bound):
+def _tighter_bound(bound: Bound, sizes: np.ndarray) -> str | None:
+    """Name a bound that is likely to be lower than `bound` on tasks of these `sizes`, if any."""
+    if getattr(bound, "pooled", False) and sizes.max() > _UNEQUAL_SIZE_RATIO * sizes.min():
+        return "KLBound(pooled=False)"
+    return bound._tighter_suggestion
+
+
+# Reasons that need no measurement
+
+
+def _why_not_before_measuring(
+    learner: Learner,
+    blank: Certificate,
+    bound: Bound,
+    n_support: np.ndarray,
+    *,
+    obstacle: str | None,
+) -> str | None:
+    """Return the most helpful reason why the certificate will be vacuous, if one is known yet."""
+    # `_why_hopeless` may advise a smaller model on more tasks. That is of no use to a regressor,
+    # whose training tasks can never certify it.
+    if obstacle and learner.family.are_numbers:
+        return obstacle
+    reason = _why_hopeless(blank, bound, _n_bound_rows(learner, n_support)) or obstacle
+    if not reason and second_prior.reads_classes_from_bound_rows(learner, n_support).any():
+        return second_prior.CLASSES_FROM_BOUND_ROWS
+    return reason
+
+
+def _why_only_for_unseen_tasks(blank: Certificate, bound: Bound) -> str | None:
+    """Give a reason if the prior has seen the measured tasks, and `bound` cannot allow for that."""
+    if bound._needs_fixed_prior and not blank._prior_is_fixed:
+        return (
+            f"{name_of(bound)} holds only for tasks that the prior has not seen. {_KEEP_TASKS_OUT}"
+        )
+    return None
+
+
+def _why_hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None:
+    """Say why even a learner with no loss and no KL could not be certified, if that is so."""
+    if reason := _why_only_for_unseen_tasks(blank, bound):
         return reason
     zeros = np.zeros(len(sizes))
-    best = float(bound.formula(_terms(blank, zeros, zeros, sizes)))
-    if not math.isfinite(best):
+    best_value = float(bound.formula(_terms(blank, risks=zeros, kls=zeros, sizes=sizes)))
+    if not math.isfinite(best_value):
         return (
             "this bound needs at least 2 rows of every task, besides those that move the "
             "prior. Use KLBound(), or tasks with more rows."
         )
-    if blank.hyper_kl > 0 and best >= _HOPELESS:
+    if blank.hyper_kl > 0 and best_value >= _AS_GOOD_AS_VACUOUS:
         return (
             f"the prior was learned on these same {len(sizes):,} tasks, and paying for that takes "
             f"far more of them. {_KEEP_TASKS_OUT} To certify on the training tasks, as the paper "

@@ -1,50 +1,49 @@
 """Sets and intervals that hold a level on new tasks, however many of their rows are known.
 
-A row's score says how far its target is from what was predicted, and a set holds every answer whose
-score is at most a threshold. Each bin of known rows has its own threshold.
+A row's *score* says how far its target is from what was predicted, and a set holds every answer
+whose score is at most a threshold. For classes the score is 1 - p(y). For numbers it is the error
+over the *reach*: how far the model's own interval extends on that side of the prediction.
+
+A grouped estimator's `fit` scores the `prequential` predictions of its held-out tasks, and saves
+the scores as a `Coverage`. They are in bins by the number of known rows, and each bin has its own
+threshold, since a model that knows more of a task does better. `predict_set` and `predict_interval`
+get each row's threshold from `Coverage.for_rows`, and pass it to `sets` or `intervals`.
+`certify_coverage` calls `Coverage.certificate`. See "Sets and intervals" in docs/certificates.md.
 """
 
 import bisect
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from skmeta._certificates import limits
-from skmeta._certificates.prequential import FEWEST_IN_FULL, Turns
-from skmeta._certificates.record import Certificate, spendable, voided
+from skmeta._certificates.prequential import MIN_IN_FULL, Turns
+from skmeta._certificates.record import Certificate, all_delta_shares, spendable, voided
 from skmeta._families.base import Family
 from skmeta._runtime.warn import warn
 
-_FURTHER_EDGES, _ENOUGH_TASKS = (4, FEWEST_IN_FULL), 45  # enough to certify 90%
-_OWN_LEVEL = 0.9  # of the model's own interval, which a threshold stretches
-_MOST_SAMPLED = 2000
+# Bins start at 0 known rows and at 1, and also at each of these that enough tasks reach.
+_OPTIONAL_EDGES = (4, MIN_IN_FULL)
+# This many held-out tasks in a bin are enough to certify a level of 90%.
+_ENOUGH_TASKS = 45
 # It takes 9 tasks to reach the default level of 0.9. Fewer could calibrate lower levels, but the
 # default's sets would then have to hold those, which are very large from so few tasks.
-_FEWEST_TO_CALIBRATE = 9
-
-
-def bins_for(training_sizes: np.ndarray, n_held_out: int) -> np.ndarray:
-    """The fewest known rows of each bin."""
-    further = (
-        e
-        for e in _FURTHER_EDGES
-        if np.sum(training_sizes > e) * n_held_out >= _ENOUGH_TASKS * max(len(training_sizes), 1)
-    )
-    return np.array([0, 1, *further])
-
-
-def _sides(family: Any, outputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The predictions, and how far their own intervals reach below and above them."""
-    means, stds = (
-        family.decide(outputs)[0].numpy()[:, None],
-        family.stds(outputs)[0].numpy()[:, None],
-    )
-    reaches = (family.intervals(outputs, _OWN_LEVEL) - means) * [-1, 1]
-    return means, np.maximum(reaches, 1e-3 * stds + 1e-300)
+_MIN_TASKS_TO_CALIBRATE = 9
+# The reach is that of the model's own interval for this level. Saved scores depend on it.
+_REACH_LEVEL = 0.9
+# Scores divide by the reach, so it is at least this many predicted standard deviations.
+_MIN_REACH_IN_STDS = 1e-3
+# A bin tells the size of its sets from at most this many rows, which limits what is saved.
+_MAX_SIZE_ROWS = 2000
+# Keeps rounding from costing a task where a level is just within reach, as 0.9 is of 9 tasks.
+_ROUNDING = 1e-9
+# Turns the distances from a prediction to the two ends of an interval into offsets, and back.
+_DOWN_AND_UP = np.array([-1, 1])
 
 
 class ScoreLimits(NamedTuple):
@@ -53,48 +52,164 @@ class ScoreLimits(NamedTuple):
     Where it does not, the set also holds every answer of the model's own set for the level.
     """
 
-    thresholds: np.ndarray
-    is_calibrated: np.ndarray
+    thresholds: np.ndarray  # (n_rows,)
+    is_calibrated: np.ndarray  # (n_rows,)
 
     @classmethod
     def uncalibrated(cls, n_rows: int) -> "ScoreLimits":
+        """Return the limits that leave every set to the model's own estimate."""
         return cls(np.full(n_rows, -np.inf), np.zeros(n_rows, dtype=bool))
 
 
-def intervals(family: Any, outputs: torch.Tensor, limits: ScoreLimits, level: float) -> np.ndarray:
-    """Each row's lower and upper end."""
-    means, reaches = _sides(family, outputs)
-    ends = means + limits.thresholds[:, None] * reaches * [-1, 1]
-    if not limits.is_calibrated.all():
-        own = family.intervals(outputs, level)
-        either = np.stack([np.minimum(ends, own)[:, 0], np.maximum(ends, own)[:, 1]], axis=1)
-        ends = np.where(limits.is_calibrated[:, None], ends, either)
+# From thresholds to sets and intervals
+
+
+def sets(outputs: torch.Tensor, score_limits: ScoreLimits, level: float) -> np.ndarray:
+    """Mark the classes of each row's set, in the shape (n_rows, n_classes)."""
+    probabilities = _probabilities(outputs)
+    n_rows, n_classes = probabilities.shape
+    descending = -np.sort(-probabilities, axis=1)
+    # The model's own set has the likeliest classes, until their probabilities add up to the level.
+    last_rank = (descending.cumsum(axis=1) < level).sum(axis=1).clip(max=n_classes - 1)
+    # A calibrated set needs none of those but the likeliest, so that it is never empty.
+    last_rank[score_limits.is_calibrated] = 0
+    score_of_last = 1 - descending[np.arange(n_rows), last_rank]
+    thresholds = np.maximum(score_limits.thresholds, score_of_last)
+    return 1 - probabilities <= thresholds[:, None]
+
+
+def intervals(
+    family: Any, outputs: torch.Tensor, score_limits: ScoreLimits, level: float
+) -> np.ndarray:
+    """Return each row's lower and upper end, in the shape (n_rows, 2), for a family of numbers."""
+    predictions, reaches = _predictions_and_reaches(family, outputs)
+    ends = predictions + score_limits.thresholds[:, None] * reaches * _DOWN_AND_UP
+    if not score_limits.is_calibrated.all():
+        model_ends = family.intervals(outputs, level)
+        lower = np.minimum(ends[:, 0], model_ends[:, 0])
+        upper = np.maximum(ends[:, 1], model_ends[:, 1])
+        ends = np.where(score_limits.is_calibrated[:, None], ends, np.stack([lower, upper], axis=1))
     return ends.clip(min=family.lowest)
 
 
-def sets(outputs: torch.Tensor, limits: ScoreLimits, level: float) -> np.ndarray:
-    """Marks each row's classes. The model's own set has the likeliest that add up to `level`."""
-    chances = outputs[0].T.softmax(1).numpy()
-    ordered = -np.sort(-chances, 1)
-    last = (ordered.cumsum(1) < level).sum(1).clip(max=chances.shape[1] - 1)
-    last[limits.is_calibrated] = 0  # every set holds the likeliest class
-    thresholds = np.maximum(limits.thresholds, 1 - ordered[np.arange(len(last)), last])
-    return 1 - chances <= thresholds[:, None]
+def _probabilities(outputs: torch.Tensor) -> np.ndarray:
+    """Return the predicted probabilities, in the shape (n_rows, n_classes)."""
+    return outputs[0].T.softmax(dim=1).numpy()
+
+
+def _predictions_and_reaches(family: Any, outputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Return the predictions, (n_rows, 1), and their reaches below and above, (n_rows, 2)."""
+    predictions = family.decide(outputs)[0].numpy()[:, None]
+    stds = family.stds(outputs)[0].numpy()[:, None]
+    reaches = (family.intervals(outputs, _REACH_LEVEL) - predictions) * _DOWN_AND_UP
+    min_reaches = _MIN_REACH_IN_STDS * stds + 1e-300  # above 0 even if a standard deviation is not
+    return predictions, np.maximum(reaches, min_reaches)
+
+
+# From held-out tasks to scores
+
+
+class _ScoredRows(NamedTuple):
+    """The scores of some `Turns`. A target that no set can hold has an infinite one."""
+
+    scores: np.ndarray  # (n_rows,)
+    # What tells the size of each row's set. For numbers, the interval's width at a threshold of 1,
+    # of shape (n_rows,). For classes, the scores of all but the likeliest, (n_rows, n_classes - 1).
+    spans: np.ndarray
+
+
+def _score_numbers(family: Any, turns: Turns) -> _ScoredRows:
+    predictions, reaches = _predictions_and_reaches(family, turns.outputs)
+    # The error is positive on the side where the target lies, and so that side's ratio is taken.
+    errors = (turns.y[:, None] - predictions) * _DOWN_AND_UP
+    scores = (errors / reaches).max(axis=1)
+    scores = np.where(turns.y < family.lowest, np.inf, scores)
+    return _ScoredRows(scores, spans=reaches.sum(axis=1))
+
+
+def _score_classes(family: Family, turns: Turns) -> _ScoredRows:
+    class_scores = 1 - _probabilities(turns.outputs)
+    scores = class_scores[np.arange(len(class_scores)), turns.y]
+    scores = np.where(family.is_known(turns.y), scores, np.inf)
+    return _ScoredRows(scores, spans=np.sort(class_scores, axis=1)[:, 1:].astype(np.float32))
+
+
+def bins_for(training_sizes: np.ndarray, n_held_out: int) -> np.ndarray:
+    """Choose the edges of the bins: the fewest known rows of each.
+
+    The bins must be fixed without the held-out tasks. So the sizes of the training tasks forecast
+    how many of those will reach an edge.
+    """
+    n_training = max(len(training_sizes), 1)
+    edges = [0, 1]
+    for edge in _OPTIONAL_EDGES:
+        n_reaching = np.sum(training_sizes > edge) * n_held_out / n_training
+        if n_reaching >= _ENOUGH_TASKS:
+            edges.append(edge)
+    return np.array(edges)
+
+
+def _bin_indices(edges: np.ndarray, n_known: np.ndarray) -> np.ndarray:
+    return np.searchsorted(edges, n_known, side="right") - 1
+
+
+# From scores to thresholds
 
 
 @dataclass(frozen=True, eq=False)
 class Bin:
-    """Scores in rising order, each with its task and its share of that task's rows in the bin.
+    """The held-out rows with one range of known rows. A model saves them by these names.
 
-    `spans` tell a set's size: some rows' scores for the classes but the likeliest, or an
-    interval's mean width at a threshold of 1.
+    Attributes
+    ----------
+    scores : ndarray of shape (n_rows,)
+        In rising order.
+    tasks : ndarray of shape (n_rows,)
+        Each row's task, numbered among the tasks of this bin.
+    shares : ndarray of shape (n_rows,)
+        The part of its task's rows in this bin that each row stands for.
+    is_suspect : ndarray of shape (n_tasks,)
+        Marks the tasks that may only count against the model.
+    spans : ndarray
+        What `mean_size` needs. For numbers it is a scalar, the mean width of an interval at a
+        threshold of 1. For classes it has some rows' scores of all classes but the likeliest.
     """
 
     scores: np.ndarray
     tasks: np.ndarray
     shares: np.ndarray
-    is_suspect: np.ndarray  # by task
+    is_suspect: np.ndarray
     spans: np.ndarray
+
+    @classmethod
+    def of(
+        cls, turns: Turns, scored: _ScoredRows, rows: np.ndarray, is_suspect: np.ndarray
+    ) -> "Bin":
+        """Gather the `rows`, which index `turns` and `scored`. `is_suspect` is for all tasks."""
+        stride = 1 + len(rows) // _MAX_SIZE_ROWS
+        spans = scored.spans[rows[::stride]]
+        if spans.ndim == 1:
+            spans = np.array(spans.sum() / max(len(spans), 1))
+        else:
+            spans = np.sort(
+                spans, axis=0
+            )  # `mean_size` only counts them, so no row need stay whole
+
+        rows = rows[np.argsort(scored.scores[rows])]
+        tasks, lowest_rows, task_of_row = np.unique(
+            turns.tasks[rows], return_index=True, return_inverse=True
+        )
+        task_shares = np.bincount(task_of_row, weights=turns.shares[rows])
+        # Tasks are numbered by their lowest score, so that nothing leads back to their ids.
+        task_order = lowest_rows.argsort()
+        task_numbers = task_order.argsort()
+        return cls(
+            scores=scored.scores[rows],
+            tasks=task_numbers[task_of_row],
+            shares=turns.shares[rows] / task_shares[task_of_row],
+            is_suspect=is_suspect[tasks[task_order]],
+            spans=spans,
+        )
 
     @property
     def n_tasks(self) -> int:
@@ -102,146 +217,160 @@ class Bin:
 
     @property
     def largest_threshold(self) -> float:
-        """No level is calibrated to a higher one."""
-        if self.n_tasks < _FEWEST_TO_CALIBRATE:
+        """The highest threshold that any level is calibrated to, or -inf if no level is."""
+        if self.n_tasks < _MIN_TASKS_TO_CALIBRATE:
             return -math.inf
         return float(self.scores[np.isfinite(self.scores)].max(initial=-math.inf))
 
     def misses(self, threshold: float) -> np.ndarray:
-        missed = self.shares * (self.scores > threshold)
-        return np.bincount(self.tasks, missed, len(self.is_suspect)).clip(max=1)
+        """Return the share of each task's rows whose target lies outside its set."""
+        missed_shares = np.where(self.scores > threshold, self.shares, 0.0)
+        return np.bincount(self.tasks, weights=missed_shares, minlength=self.n_tasks).clip(max=1)
 
     def threshold(self, miss: float, delta: float | None) -> float:
-        """The smallest that holds on average, or with `delta`. NaN if there is none."""
+        """Find the smallest threshold at which new tasks miss a share of at most `miss`.
 
-        def holds(threshold: float) -> bool:
-            misses = self.misses(threshold)
-            if delta is None:  # Angelopoulos et al. 2024
-                return (
-                    np.maximum(misses, self.is_suspect).sum() + 1 <= miss * (len(misses) + 1) + 1e-9
-                )
-            return limits.margin(misses, 1, self.is_suspect, miss, delta) >= 0  # Bates et al. 2021
-
-        if delta is None and self.n_tasks < _FEWEST_TO_CALIBRATE:
+        That holds with confidence 1 - delta, or if `delta` is None, on average over the draw of the
+        held-out tasks. The result is NaN if no threshold can be shown to do so.
+        """
+        if delta is None and self.n_tasks < _MIN_TASKS_TO_CALIBRATE:
             return math.nan
-        finite = self.scores[np.isfinite(self.scores)]
-        place = bisect.bisect_left(finite, True, key=holds)
-        return float(finite[place]) if place < len(finite) else math.nan
+        candidates = self.scores[np.isfinite(self.scores)]
+        # Misses fall as the threshold rises, so the candidates that fail come first.
+        index = bisect.bisect_left(
+            candidates, True, key=lambda candidate: self._holds(candidate, miss, delta)
+        )
+        return float(candidates[index]) if index < len(candidates) else math.nan
+
+    def _holds(self, threshold: float, miss: float, delta: float | None) -> bool:
+        misses = self.misses(threshold)
+        if delta is None:
+            # (sum_i L_i + 1) / (n + 1) <= miss, for the misses L_i of n tasks (Angelopoulos et al.
+            # 2024). A suspect counts as missing every row.
+            total_misses = np.maximum(misses, self.is_suspect).sum()
+            return total_misses + 1 <= miss * (self.n_tasks + 1) + _ROUNDING
+        # The smallest threshold whose upper limit is at most `miss` holds with that limit's
+        # confidence, however many were tried (Bates et al. 2021).
+        return limits.margin(misses, 1, self.is_suspect, level=miss, delta=delta) >= 0
 
     def mean_size(self, threshold: float) -> float:
+        """Measure the mean width of an interval, or the mean number of classes in a set."""
         if self.spans.ndim == 0:
             return threshold * float(self.spans)
-        return 1 + float((self.spans <= threshold).sum(1).mean())
+        n_further_classes = (self.spans <= threshold).sum(axis=1)  # besides the likeliest
+        return 1 + float(n_further_classes.mean())
 
 
 @dataclass(frozen=True, eq=False)
 class Coverage:
-    edges: np.ndarray
+    """The scores of a model's held-out tasks, from which any level can be calibrated later."""
+
+    edges: np.ndarray  # (n_bins,), the fewest known rows of each bin
     bins: tuple[Bin, ...]
 
     @classmethod
     def of(
         cls, turns: Turns, is_suspect: np.ndarray, family: Family, edges: np.ndarray
     ) -> "Coverage":
-        if family.are_numbers:
-            means, reaches = _sides(family, turns.outputs)
-            scores = ((turns.y[:, None] - means) * [-1, 1] / reaches).max(1)
-            scores, spans = np.where(turns.y < family.lowest, np.inf, scores), reaches.sum(1)  # type: ignore[attr-defined]
-        else:
-            spans = 1 - turns.outputs[0].T.softmax(1).numpy()
-            scores = np.where(
-                family.is_known(turns.y), spans[np.arange(len(spans)), turns.y], np.inf
-            )
-            spans = np.sort(spans, 1)[:, 1:].astype(np.float32)
-        places, bins = np.searchsorted(edges, turns.n_known, side="right") - 1, []
-        for rows in (np.flatnonzero(places == place) for place in range(len(edges))):
-            own = spans[rows[:: 1 + len(rows) // _MOST_SAMPLED]]
-            own = np.array(own.sum() / max(len(own), 1)) if own.ndim == 1 else np.sort(own, 0)
-            rows = rows[np.argsort(scores[rows])]
-            # Tasks are numbered by their lowest score, so that nothing leads back to their ids.
-            present, firsts, tasks = np.unique(
-                turns.tasks[rows], return_index=True, return_inverse=True
-            )
-            shares = turns.shares[rows] / np.bincount(tasks, turns.shares[rows])[tasks]
-            numbers, suspects = firsts.argsort().argsort(), is_suspect[present[firsts.argsort()]]
-            bins.append(Bin(scores[rows], numbers[tasks], shares, suspects, own))
-        return cls(edges, tuple(bins))
+        """Score the `turns` of the held-out tasks, and sort them into the bins of `bins_for`."""
+        scored = (
+            _score_numbers(family, turns) if family.are_numbers else _score_classes(family, turns)
+        )
+        bin_of_row = _bin_indices(edges, turns.n_known)
+        rows_by_bin = (np.flatnonzero(bin_of_row == index) for index in range(len(edges)))
+        return cls(edges, tuple(Bin.of(turns, scored, rows, is_suspect) for rows in rows_by_bin))
 
     @cached_property
-    def _found(self) -> dict[tuple, np.ndarray]:
+    def _threshold_cache(self) -> dict[tuple, np.ndarray]:
+        """The results of `thresholds`, which every prediction needs. They are not saved."""
         return {}
 
     def thresholds(self, level: float, delta: float | None) -> np.ndarray:
-        """For each bin. They share `delta`."""
-        if (level, delta) not in self._found:
-            share = delta and delta / len(self.bins)
-            self._found[level, delta] = np.array([b.threshold(1 - level, share) for b in self.bins])
-        return self._found[level, delta]
+        """Return each bin's threshold for the level, or NaN. The bins share `delta` equally."""
+        if (level, delta) not in self._threshold_cache:
+            bin_delta = None if delta is None else delta / len(self.bins)
+            thresholds = [bin_.threshold(1 - level, bin_delta) for bin_ in self.bins]
+            self._threshold_cache[level, delta] = np.array(thresholds)
+        return self._threshold_cache[level, delta]
 
     def for_rows(self, n_known: np.ndarray, level: float, delta: float | None) -> ScoreLimits:
-        """For rows whose tasks have so many known rows.
+        """Return the thresholds of rows whose tasks have `n_known` rows, and warn if any has none.
 
         A level that is out of reach keeps the largest threshold, so that a higher level never
         gives a smaller set than a lower one.
         """
-        places = np.searchsorted(self.edges, n_known, side="right") - 1
-        thresholds = self.thresholds(level, delta)[places]
+        bin_of_row = _bin_indices(self.edges, n_known)
+        thresholds = self.thresholds(level, delta)[bin_of_row]
         is_calibrated = ~np.isnan(thresholds)
         if is_calibrated.all():
             return ScoreLimits(thresholds, is_calibrated)
-        needed = max(math.ceil(level / (1 - level) - 1e-9), _FEWEST_TO_CALIBRATE)
+
+        # Even with no misses, it takes 1 / (n + 1) <= 1 - level.
+        n_needed = max(math.ceil(level / (1 - level) - _ROUNDING), _MIN_TASKS_TO_CALIBRATE)
+        lacking_bin = bin_of_row[is_calibrated.argmin()]
         warn(
             f"Too few tasks were held out for confidence_level={level:g}, so the answer rests on "
             "the model's own estimate, and may hold less than that. To calibrate it, "
-            f"{self._tasks_needed(needed, place=places[is_calibrated.argmin()])}"
+            f"{self._what_it_takes(n_needed, lacking_bin)}"
         )
-        largest = np.array([each.largest_threshold for each in self.bins])[places]
+        largest = np.array([bin_.largest_threshold for bin_ in self.bins])[bin_of_row]
         return ScoreLimits(np.where(is_calibrated, thresholds, largest), is_calibrated)
 
-    def _names(self) -> list[str]:
-        ends = zip(self.edges[1:].tolist(), [*self.edges[2:].tolist(), None], strict=True)
-        return ["0", *(f"{low} to {high - 1}" if high else f"{low} or more" for low, high in ends)]
-
     def why_not(self, level: float, delta: float) -> str | None:
-        if not (lacking := np.isnan(self.thresholds(level, delta))).any():
+        """Say why the level cannot be certified in every bin, or return None if it can."""
+        is_lacking = np.isnan(self.thresholds(level, delta))
+        if not is_lacking.any():
             return None
-        needed = limits.fewest_to_pass(1 - level, delta / len(self.bins))
-        return f"to certify {100 * level:g}%, {self._tasks_needed(needed, int(lacking.argmax()))}"
-
-    def _tasks_needed(self, needed: int, place: int) -> str:
-        return (
-            f"it takes at least {needed:,} held-out tasks that have a row with "
-            f"{self._names()[place]} rows before it, and more if some may have been seen or have "
-            f"labels that the model lacks. There are {self.bins[place].n_tasks:,}. Raise holdout, "
-            "or lower confidence_level."
-        )
+        n_needed = limits.fewest_to_pass(1 - level, delta / len(self.bins))
+        lacking_bin = int(is_lacking.argmax())
+        return f"to certify {100 * level:g}%, {self._what_it_takes(n_needed, lacking_bin)}"
 
     def certificate(self, blank: Certificate, level: float) -> Certificate:
-        """`blank` says which tasks were measured."""
-        if reason := self.why_not(level, delta := spendable(blank)):
+        """Certify that the sets hold the level in every bin. `blank` says what was measured."""
+        delta = spendable(blank)
+        if reason := self.why_not(level, delta):
             return voided(blank, reason)
-        pairs = list(zip(self.bins, self.thresholds(level, delta).tolist(), strict=True))
-        sizes, names = [each.mean_size(threshold) for each, threshold in pairs], self._names()
-        call, unit = (
-            ("predict_set", "classes in a set") if blank.n_classes else ("predict_interval", "wide")
-        )
-        statement = (
-            f"{call} holds at least {100 * level:g}% of the targets of new tasks, on average over "
-            f"tasks, if it is called as {call}(X, confidence_level={level}, delta={blank.delta})",
-            "Covers: that call only. Without delta the answers are narrower, and not certified. "
-            f"The level holds separately with {', with '.join(names)} known rows. It is no promise "
-            "for one task, one row or one class, nor for the tasks that fit got.",
-            f"Measured means, in that order: {', '.join(f'{size:.3g}' for size in sizes)} {unit}.",
-        )
-        events = [(f"{name} known rows", delta / len(pairs)) for name in names]
-        events += (
-            [("the search's other candidates", blank.delta - delta)] if delta < blank.delta else []
-        )
+
+        sizes = []
+        mean_misses = []
+        for bin_, threshold in zip(self.bins, self.thresholds(level, delta).tolist(), strict=True):
+            sizes.append(bin_.mean_size(threshold))
+            mean_misses.append(float(bin_.misses(threshold).mean()))
+        events = {f"{name} known rows": delta / len(self.bins) for name in self._bin_names()}
         return replace(
             blank,
             value=1 - level,
-            empirical_error=max(float(each.misses(threshold).mean()) for each, threshold in pairs),
-            delta_shares=tuple(events),
-            mean_size=float(np.average(sizes, weights=[len(each.scores) for each in self.bins])),
-            _statement=statement,
+            empirical_error=max(mean_misses),
+            delta_shares=all_delta_shares(blank, events),
+            mean_size=float(np.average(sizes, weights=[len(bin_.scores) for bin_ in self.bins])),
+            _statement=self._statement(blank, level, sizes),
         )
+
+    def _statement(self, blank: Certificate, level: float, sizes: list[float]) -> tuple[str, ...]:
+        """Word the promise and its details. `sizes` has each bin's mean size of a set."""
+        method = "predict_set" if blank.n_classes else "predict_interval"
+        unit = "classes in a set" if blank.n_classes else "wide"
+        return (
+            f"{method} holds at least {100 * level:g}% of the targets of new tasks, on average "
+            f"over tasks, if it is called as {method}(X, confidence_level={level}, "
+            f"delta={blank.delta})",
+            "Covers: that call only. Without delta the answers are narrower, and not certified. "
+            f"The level holds separately with {', with '.join(self._bin_names())} known rows. It "
+            "is no promise for one task, one row or one class, nor for the tasks that fit got.",
+            f"Measured means, in that order: {', '.join(f'{size:.3g}' for size in sizes)} {unit}.",
+        )
+
+    def _what_it_takes(self, n_needed: int, bin_index: int) -> str:
+        """Tell the user that a bin needs `n_needed` tasks, and how many it has."""
+        return (
+            f"it takes at least {n_needed:,} held-out tasks that have a row with "
+            f"{self._bin_names()[bin_index]} rows before it, and more if some may have been seen "
+            f"or have labels that the model lacks. There are {self.bins[bin_index].n_tasks:,}. "
+            "Raise holdout, or lower confidence_level."
+        )
+
+    def _bin_names(self) -> list[str]:
+        """Name each bin's range of known rows, such as "0", "1 to 3" and "4 or more"."""
+        edges = self.edges.tolist()
+        middle = [f"{start} to {next_start - 1}" for start, next_start in pairwise(edges[1:])]
+        return ["0", *middle, f"{edges[-1]} or more"]

@@ -1,7 +1,13 @@
-"""Choosing the bound that certifies, from tasks that it will not be measured on."""
+"""Choosing the bound that certifies, from tasks that it will not be measured on.
+
+Which bound is lowest depends on the tasks, but choosing it on the held-out ones would cost a share
+of delta for each candidate. So after training, `_prior/training.py` calls `forecast`, which tries
+the bounds on some training tasks. A poor forecast can cost tightness, never truth. The prior saves
+the choice as its `CertifyDefaults`. See "The bound that certifies" in docs/bounds.md.
+"""
 
 from dataclasses import dataclass, replace
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -13,30 +19,51 @@ from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds import BettingBound, Bound, KLBound, Terms
 
-_MOST_TASKS = 64
-_CLEARLY = 0.05  # of the loss's range
+# A forecast adapts to at most this many tasks. More would make it steadier, and `fit` slower.
+_MAX_SAMPLE_TASKS = 64
+# One loss is clearly below another if it is lower by this share of the loss's range.
+_CLEAR_GAP = 0.05
 
 
 @dataclass(frozen=True)
 class CertifyDefaults:
-    """What `certify` uses unless it is told otherwise. It is saved with the prior.
+    """What `certify` uses unless it is told otherwise. The prior saves it by these names.
 
     A field that is None leaves the matter to the learner's own settings.
     """
 
     delta: float | None = None
     given: Bound | None = None  # the user's `certificate_bound`
-    automatic: Bound | None = None
-    bet: BettingBound | None = None  # the form that was lowest on the training tasks
+    automatic: Bound | None = None  # the bound that the forecast prefers to the one that trained
+    bet: BettingBound | None = None  # the form of `BettingBound` that was lowest in the forecast
 
     def bound(self, asked: Bound | None, trained: Bound) -> Bound:
+        """Return the bound to certify with.
+
+        `asked` is the argument of `certify`, and `trained` is the bound that trained the prior. A
+        `BettingBound` that leaves its form open gets the forecast's, unless it has another `c`.
+        """
         bound = asked or self.given or self.automatic or trained
-        return self.bet if self.bet and _is_open(bound) and bound.c in (None, self.bet.c) else bound
+        if self.bet and _is_open_bet(bound) and bound.c in (None, self.bet.c):
+            return self.bet
+        return bound
 
 
-def _is_open(bound: Bound | None) -> TypeGuard[BettingBound]:
-    """Whether it is a `BettingBound` that leaves its form to us."""
+def _is_open_bet(bound: Bound | None) -> TypeGuard[BettingBound]:
+    """Whether `bound` is a `BettingBound` that leaves the choice of its form to the forecast."""
     return type(bound) is BettingBound and bound.stake is None
+
+
+class _Sample(NamedTuple):
+    """The terms of a few training tasks, standing in for those of the tasks that will certify."""
+
+    terms: Terms
+    n_draws: np.ndarray  # (n_sampled,), as `Bound._certify` takes them
+    standard_error: float  # of the mean risk
+
+    def value(self, bound: Bound) -> float:
+        """Forecast the certificate of `bound`. One that is undefined counts as vacuous."""
+        return float(np.fmin(bound._certify(self.terms, self.n_draws).transfer, 1))
 
 
 def forecast(
@@ -49,37 +76,72 @@ def forecast(
     *,
     is_named: bool,
 ) -> CertifyDefaults:
-    """Fill in the choices, by trying the bounds on a `rehearsal` with some of the training tasks.
+    """Return the `defaults` with the form of the bet and the automatic bound filled in.
 
-    A poor forecast can cost tightness, never truth.
+    Parameters
+    ----------
+    defaults : CertifyDefaults
+        What the user has set.
+    rehearsal : (Learner, Rows)
+        A learner like the final one, and training tasks to try it on. See `MetaFit.rehearsal`.
+    training : Rows
+        All training tasks.
+    n_held_out : int
+        The number of tasks that will certify. With 0, the bound that trained also certifies.
+    claim : Claim
+        What the certificate will be about.
+    runtime : Runtime
+        Where the tasks adapt.
+    is_named : bool
+        Whether the user chose the bound that trained. It then certifies too, unless it is both
+        useless and clearly worse than another.
     """
-    learner, tasks = rehearsal
+    learner, _ = rehearsal
     trained = learner.settings.bound
     wanted = defaults.given or trained
-    if not n_held_out and not _is_open(wanted):
+    if not n_held_out and not _is_open_bet(wanted):
         return defaults
-    n_tasks = n_held_out or training.n_tasks
-    rng = np.random.default_rng(derive(learner.settings.seed, Stream.FORECAST))
-    chosen = rng.permutation(tasks.n_tasks)[: min(n_tasks, _MOST_TASKS)]
-    found = measure(learner, tasks.select(chosen), claim.loss, runtime)
-    risks, kls, n_draws = found.costs[:, 0], np.asarray(found.kls), np.asarray(found.n_draws)
-    sample = Terms.of(risks, kls, found.sizes, 0, claim.delta / claim.n_candidates)
-    terms = replace(sample, n_tasks=sample.n_tasks.new_tensor(n_tasks), prior_is_fixed=True)
+    sample = _measure_sample(rehearsal, claim, runtime, n_tasks=n_held_out or training.n_tasks)
 
-    def value(bound: Bound) -> float:
-        return float(np.fmin(bound._certify(terms, n_draws).transfer, 1))
-
-    open_bet = wanted if _is_open(wanted) else BettingBound()
-    defaults = replace(defaults, bet=min(open_bet, open_bet._best_in_expectation(terms), key=value))
+    first_form = wanted if _is_open_bet(wanted) else BettingBound()
+    form_in_expectation = first_form._best_in_expectation(sample.terms)
+    defaults = replace(defaults, bet=min(first_form, form_in_expectation, key=sample.value))
     if not n_held_out:
         return defaults
-    lowest = min(KLBound(), defaults.bound(BettingBound(), trained), key=value)
+
+    best_bet = defaults.bound(asked=BettingBound(), trained=trained)
+    lowest = min(KLBound(), best_bet, key=sample.value)
     if is_named:
-        own = value(defaults.bound(trained, trained))
+        named_value = sample.value(defaults.bound(asked=trained, trained=trained))
         # Without the standard error, luck kept a useless bound in 3 of 7 fits on a survey.
-        cautious = own + risks.std() / len(chosen) ** 0.5
-        constants = claim.loss.constant_risks(training.y, training.sizes)[1].mean((1, 2))
-        is_of_use = cautious <= constants.min() - _CLEARLY
-        if is_of_use or own <= value(lowest) + _CLEARLY:
+        cautious_value = named_value + sample.standard_error
+        is_of_use = cautious_value <= _best_constant_loss(claim, training) - _CLEAR_GAP
+        is_nearly_lowest = named_value <= sample.value(lowest) + _CLEAR_GAP
+        if is_of_use or is_nearly_lowest:
             return defaults
     return replace(defaults, automatic=lowest)
+
+
+def _measure_sample(
+    rehearsal: tuple[Learner, Rows], claim: Claim, runtime: Runtime, n_tasks: int
+) -> _Sample:
+    """Measure some tasks of the `rehearsal`, as if they were `n_tasks` that the prior never saw."""
+    learner, tasks = rehearsal
+    rng = np.random.default_rng(derive(learner.settings.seed, Stream.FORECAST))
+    sampled = rng.permutation(tasks.n_tasks)[: min(n_tasks, _MAX_SAMPLE_TASKS)]
+    evidence = measure(learner, tasks.select(sampled), claim.loss, runtime)
+
+    risks = evidence.costs[:, 0]
+    delta = claim.delta / claim.n_candidates
+    terms = Terms.of(risks, np.asarray(evidence.kls), evidence.sizes, hyper_kl=0, delta=delta)
+    return _Sample(
+        terms=replace(terms, n_tasks=terms.n_tasks.new_tensor(n_tasks), prior_is_fixed=True),
+        n_draws=np.asarray(evidence.n_draws),
+        standard_error=risks.std() / len(sampled) ** 0.5,
+    )
+
+
+def _best_constant_loss(claim: Claim, tasks: Rows) -> float:
+    """Return the mean loss over the `tasks` of the best answer that ignores X."""
+    _, risks = claim.loss.constant_risks(tasks.y, tasks.sizes)  # (n_answers, n_tasks, n_groups)
+    return risks.mean(axis=(1, 2)).min()

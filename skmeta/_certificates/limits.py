@@ -1,8 +1,14 @@
-"""Upper confidence limits: float64 in, and the safe end of every bisection out."""
+"""Upper confidence limits on a loss that was measured on independent units.
+
+These are the mathematics of every certificate that needs no PAC-Bayes bound. They see only numbers,
+in float64 and scaled to [0, 1], and each result is too low with a chance of at most `delta`. A
+search for a limit always returns its upper end, which is the safe one.
+
+The callers measure an `Evidence`, take a limit here, and write it into the certificate. The bets
+are in `bounds/_betting.py`. The proofs are under "How each is computed" in docs/certificates.md.
+"""
 
 import math
-from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,104 +19,184 @@ from skmeta._certificates.evidence import Evidence
 from skmeta.bounds._betting import betting_limit, log_wealth
 from skmeta.bounds._binary_kl import kl_inverse
 
-_LARGEST_C = 4.0
+# In a limit on a quantile, each task's own limit fails with this chance. A smaller one would raise
+# all of those limits, and a larger one would take more tasks.
+TASK_FAILURE = 0.2
+
+# Catoni's bound divides by 1 - exp(-c), which is within 2% of 1 here. A larger c gains little.
+_MAX_C = 4.0
+# The bound needs c below the number of passes t, and its factor -t ln(1 - c / t) soars near t.
+_MAX_C_PER_PASS = 0.6
+# Each c of the grid is this many times the one before. A finer grid would come closer to the best
+# c, but leave each value a smaller share of delta.
 _C_RATIO = 2.5
-TASK_FAILURE = 0.2  # of each task's own limit, in a limit on a quantile
+
+
+# Limits on a mean or a rate
 
 
 def chernoff(mean: ArrayLike, n: ArrayLike, delta: float) -> np.ndarray:
-    """Limit on the expected mean of `n` independent values in [0, 1]."""
-    return kl_inverse(mean, np.divide(-math.log(delta), n)).numpy()
+    """Compute Chernoff's limit on the expected mean of `n` independent values in [0, 1].
+
+    Theorem: with a chance of at least 1 - delta, the expected mean is at most the largest p with
+    n kl(mean, p) <= ln(1 / delta). The values need not have the same distribution.
+    """
+    nats_per_value = np.divide(-math.log(delta), n)
+    return kl_inverse(mean, nats_per_value).numpy()
 
 
 def clopper_pearson(n_errors: ArrayLike, n_rows: ArrayLike, delta: float) -> np.ndarray:
-    """The exact limit on a binomial rate."""
+    """Compute the exact limit on a binomial rate (Clopper and Pearson 1934).
+
+    Theorem: if each row is wrong independently with one chance p, then with a chance of at least
+    1 - delta, p is at most the rate at which BinomCDF(n_errors; n_rows, rate) = delta.
+    """
     n_right = np.subtract(n_rows, n_errors)
-    return np.where(n_right > 0, betainccinv(np.add(n_errors, 1), np.maximum(n_right, 1), delta), 1)
+    # BinomCDF(k; n, p) = 1 - I_p(k + 1, n - k), with the regularised incomplete beta function I.
+    limit = betainccinv(np.add(n_errors, 1), np.maximum(n_right, 1), delta)
+    return np.where(n_right > 0, limit, 1)
+
+
+def by_counting(evidence: Evidence, delta: float, is_binomial: bool) -> float:
+    """Compute a limit on the loss from single rows that cost 0 or 1. It ignores `is_suspect`.
+
+    Each of the loss's groups of rows gets a limit of its own, with an equal share of delta, and the
+    result is their mean. `is_binomial` says that all rows of a group have one chance of an error,
+    as Clopper and Pearson's limit needs. Otherwise the limit is Chernoff's.
+    """
+    n_errors = evidence.costs.sum(axis=0)  # (n_groups,)
+    n_rows = evidence.totals.sum(axis=0)
+    group_delta = delta / len(n_rows)
+    if is_binomial:
+        return float(clopper_pearson(n_errors, n_rows, group_delta).mean())
+    return float(chernoff(n_errors / n_rows, n_rows, group_delta).mean())
 
 
 def by_betting(evidence: Evidence, delta: float, totals_are_known: bool = False) -> float:
-    """Limit on the loss, as the mean of one for each group. Suspects only count against."""
-    limits = []
-    for costs, totals in zip(evidence.costs.T, evidence.totals.T, strict=True):
-        effective_pairs, share = (
-            totals @ totals if totals_are_known else None,
-            delta / evidence.costs.shape[1],
+    """Compute a limit on the loss from any independent units, by betting against it.
+
+    Theorem: a bet against the true ratio E cost / E total is fair, so by Markov's inequality its
+    wealth reaches 1 / delta with a chance of at most delta. The limit is the smallest ratio against
+    which it does. A suspect can lose wealth but gain none. See "holdout" in docs/certificates.md.
+
+    Each of the loss's groups of rows gets a limit of its own, with an equal share of delta, and the
+    result is their mean. `totals_are_known` lets the stakes depend on the totals, which is sound
+    only if the units are single rows.
+    """
+    n_groups = evidence.costs.shape[1]
+    group_limits = [
+        betting_limit(
+            costs,
+            delta / n_groups,
+            totals,
+            suspects=evidence.is_suspect,
+            effective_pairs=totals @ totals if totals_are_known else None,
         )
-        limits.append(
-            betting_limit(
-                costs, share, totals, suspects=evidence.is_suspect, effective_pairs=effective_pairs
-            )
-        )
-    return float(np.mean(limits))
+        for costs, totals in zip(evidence.costs.T, evidence.totals.T, strict=True)
+    ]
+    return float(np.mean(group_limits))
+
+
+# Tests of a rate that was fixed beforehand
 
 
 def margin(
-    scores: Any,
-    totals: Any,
-    suspects: Any,
+    scores: np.ndarray,
+    totals: ArrayLike,
+    suspects: ArrayLike,
+    *,
     level: float,
     delta: float,
     repeats: float = 1,
     shares: tuple[float, ...] = (1.0,),
 ) -> float:
-    """The nats by which pairs pass the bet at `level`. Below 0 they do not.
+    """Bet that E score / E total is below `level`, and return the nats by which the bet passes.
 
-    If their expected ratio is `level` or more, they pass with a chance of at most `delta`.
-    The stake that suits them depends on the share of them that counts, and must be fixed before
-    they are seen. So the wealth is the mean of one for each of these `shares`.
+    The margin is ln(wealth) - ln(1 / delta), and the bet passes if that is 0 or more. Theorem: if
+    the ratio is `level` or more, the bet passes with a chance of at most `delta`. This is the bet
+    of `by_betting`, against one candidate only.
+
+    Parameters
+    ----------
+    scores, totals, suspects, delta, repeats
+        As in `betting_limit`, with one score for each unit.
+    level : float
+        The ratio to bet against.
+    shares : tuple of float
+        Guesses at the share of the units whose total is not 0. The best stake depends on that
+        share, but must be fixed before the units are seen. So the wealth is divided equally among
+        one bet for each guess.
     """
-    bet = partial(log_wealth, scores, delta, totals, suspects, repeats=repeats)
-    wealths = [bet(effective_pairs=share * len(scores))(np.array([level]))[0] for share in shares]
-    return float(np.logaddexp.reduce(wealths)) + math.log(delta / len(shares))
+    log_wealths = []
+    for share in shares:
+        log_wealth_against = log_wealth(
+            scores, delta, totals, suspects, repeats=repeats, effective_pairs=share * len(scores)
+        )
+        log_wealths.append(log_wealth_against(np.array([level]))[0])
+    # ln(mean of the wealths) - ln(1 / delta)
+    return float(np.logaddexp.reduce(log_wealths)) + math.log(delta / len(shares))
 
 
 def fewest_to_pass(level: float, delta: float) -> int:
-    """The flawless pairs with a total of 1 that it takes."""
-    count = math.ceil(math.log(delta) / math.log1p(-level))
-    while margin([0.0], 1.0, False, level, delta, repeats=count) < 0:
-        count += 1 + count // 50
-    return count
+    """Return how many flawless units with a total of 1 pass the bet of `margin`, to within 2%."""
+    # No test can pass on fewer units than make (1 - level)^n <= delta, so the search starts there.
+    n_units = math.ceil(math.log(delta) / math.log1p(-level))
+    flawless = np.zeros(1)
+    while margin(flawless, 1.0, suspects=False, level=level, delta=delta, repeats=n_units) < 0:
+        n_units += 1 + n_units // 50
+    return n_units
 
 
-def by_counting(evidence: Evidence, delta: float, is_binomial: bool) -> float:
-    """The same for rows that cost 0 or 1. Unless all have one chance, it is Chernoff's."""
-    n_errors, n_rows = evidence.costs.sum(0), evidence.totals.sum(0)
-    if is_binomial:
-        return float(clopper_pearson(n_errors, n_rows, delta / len(n_rows)).mean())
-    return float(chernoff(n_errors / n_rows, n_rows, delta / len(n_rows)).mean())
+# Limits on a quantile of the tasks' risks
 
 
 def of_each_task(evidence: Evidence, is_zero_or_one: bool) -> np.ndarray:
-    """Each task's own limit, for `quantile_limit`. A suspect's is the largest loss."""
-    means, sizes = evidence.costs[:, 0], evidence.sizes
+    """Compute each task's own limit, which fails with the chance `TASK_FAILURE`.
+
+    The result, of shape (n_tasks,), is for `quantile_limit`. A suspect gets the largest loss.
+    `is_zero_or_one` says that a row costs 0 or 1, which allows the exact limit.
+    """
+    mean_costs = evidence.costs[:, 0]  # a quantile is only taken of a loss with one group
     if is_zero_or_one:
-        own = clopper_pearson(np.rint(means * sizes), sizes, TASK_FAILURE)
+        n_errors = np.rint(mean_costs * evidence.sizes)
+        task_limits = clopper_pearson(n_errors, evidence.sizes, TASK_FAILURE)
     else:
-        own = chernoff(means, sizes, TASK_FAILURE)
-    return np.where(evidence.is_suspect, 1, own)
+        task_limits = chernoff(mean_costs, evidence.sizes, TASK_FAILURE)
+    return np.where(evidence.is_suspect, 1, task_limits)
 
 
 def quantile_limit(own_limits: np.ndarray, quantile: float, failure: float, delta: float) -> float:
-    """Limit on a `quantile` of the tasks' risks, from their own limits, each wrong with `failure`.
+    """Compute a limit on a `quantile` of the tasks' risks, from a limit on each task's own risk.
 
-    A task is at or above the true quantile, and has its own limit there too, with chance at least
-    (1 - quantile)(1 - failure). So it is unlikely that only a few of the limits are.
+    Theorem: let each of the n `own_limits` be too low with a chance of at most `failure`. A task's
+    limit is then at or above the true quantile with a chance of at least
+    p = (1 - quantile)(1 - failure). Take the largest j with BinomCDF(j; n, p) <= delta. With a
+    chance of at least 1 - delta more than j limits are that high, and so the (j + 1)-th largest
+    is. See "Quantiles" in docs/certificates.md.
     """
     n_tasks = len(own_limits)
-    chances = binom.cdf(np.arange(n_tasks), n_tasks, (1 - quantile) * (1 - failure))
-    rank = np.count_nonzero(chances <= delta)
+    chances_of_so_few = binom.cdf(np.arange(n_tasks), n_tasks, (1 - quantile) * (1 - failure))
+    rank = np.count_nonzero(chances_of_so_few <= delta)  # j + 1
     return float(np.sort(own_limits)[-rank]) if rank else 1.0
 
 
 def tasks_for_quantile(quantile: float, failure: float, delta: float) -> int:
-    """The fewest tasks from which `quantile_limit` can be below 1."""
+    """Return the fewest tasks from which `quantile_limit` can be below 1."""
+    # It takes BinomCDF(0; n, p) = (1 - p)^n <= delta.
     return math.ceil(math.log(delta) / math.log1p(-(1 - quantile) * (1 - failure)))
 
 
+# Constants for the PAC-Bayes bound of a single task
+
+
 def catoni_grid(n_rows: int, n_passes: float, delta: float) -> np.ndarray:
-    """Values of c that cover every error rate. They depend on sizes alone."""
-    largest = min(_LARGEST_C, 0.6 * n_passes)
-    smallest = min(largest, 4 * math.sqrt(math.log(2 / delta) / n_rows))  # best near error 1/3
-    count = 1 + int(math.log(largest / smallest, _C_RATIO))
-    return smallest * _C_RATIO ** np.arange(count)
+    """Return values of c for Catoni's bound, among which one suits any error rate.
+
+    The bound holds for a c that was fixed before the rows were seen, so the grid depends on sizes
+    alone. The caller gives each value an equal share of delta. See "task" in docs/certificates.md.
+    """
+    largest = min(_MAX_C, _MAX_C_PER_PASS * n_passes)
+    # Low errors want a large c. The smallest that is needed is the best for an error near 1/3.
+    smallest = min(largest, 4 * math.sqrt(math.log(2 / delta) / n_rows))
+    n_values = 1 + int(math.log(largest / smallest, _C_RATIO))
+    return smallest * _C_RATIO ** np.arange(n_values)

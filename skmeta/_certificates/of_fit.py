@@ -1,4 +1,12 @@
-"""What has seen the tasks of a meta-learner's `fit`, and whether they can still certify it."""
+"""What has seen the tasks of a meta-learner's `fit`, and whether they can still certify it.
+
+`_prior/training.py` asks here after it has trained. Held-out tasks can certify unless a step of a
+pipeline has learned from them, and `without_scalers` excuses the steps that leave no trace. With no
+task held out, the training tasks themselves certify. The hyper-KL then pays for the prior having
+seen them, but for nothing else that `fit` read from them.
+
+The reasons are clauses that follow "Why: " in the printed certificate, and end with a remedy.
+"""
 
 import math
 from dataclasses import replace
@@ -11,74 +19,118 @@ from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._learners.base import Learner
 
+# The remedy if a step of a pipeline has learned from the tasks that would certify.
 USE_PREPROCESSOR = (
     "Pass the transformer as preprocessor= instead, which is fitted on the training tasks alone, "
     "or call skmeta.certify(pipeline, fresh_tasks)."
 )
-_A_USEFUL_BOUND = 0.1
-_OWN_CERTIFICATES = "Each adapted model has its own certificate all the same."
-_PREPROCESSOR_SAW_THEM = (
-    "the preprocessor was fitted on the tasks that would certify. Keep some tasks out with "
-    "holdout=, or call certify on fresh tasks."
-)
-_SCALING_SAW_THEM = (
-    "the features were scaled using the tasks that would certify. Keep some tasks out with "
-    "holdout=, call certify on fresh tasks, or set standardize=False."
-)
-_TARGETS_SAW_THEM = (
-    "the target's scale, noise and cap were read from the tasks that would certify. Keep some "
-    "tasks out with holdout=, or call certify on fresh tasks."
-)
-_WEIGHTS_SAW_THEM = (
-    "the classes were balanced using the tasks that would certify. Keep some tasks out with "
-    "holdout=, call certify on fresh tasks, or give class_weight as a dict."
-)
+# A user with too few tasks is told how many a bound this low takes. It is only an example.
+_EXAMPLE_BOUND = 0.1
 
 
-def without_scalers(outside: Surroundings, training: Rows, learner: Learner) -> Surroundings:
-    """Leave out the steps in front if nothing that they learned reaches the network."""
-    is_direct = outside.fronts and outside.fronts[0].is_direct
-    if is_direct and scalers_cancel(outside.steps, training, learner):
-        return outside._replace(fronts=())
-    return outside
+def without_scalers(surroundings: Surroundings, training: Rows, learner: Learner) -> Surroundings:
+    """Leave out the steps in front of the estimator, if nothing they learned reaches the network.
+
+    `training` has the training tasks as they came out of those steps.
+    """
+    # The check fits the steps again on these rows, so the rows must be all that the steps gave.
+    gets_rows_directly = bool(surroundings.fronts) and surroundings.fronts[0].is_direct
+    if gets_rows_directly and scalers_cancel(surroundings.steps, training, learner):
+        return surroundings._replace(fronts=())
+    return surroundings
 
 
 def why_not_on_training_tasks(
     family: Family,
+    *,
     is_preprocessed: bool,
     is_standardized: bool,
     is_balanced: bool,
     unpaid: str | None,
 ) -> str | None:
-    """What `fit` took from its tasks that the hyper-KL does not pay for, and the remedy."""
+    """Name something that `fit` read from its tasks and that the hyper-KL does not pay for.
+
+    Parameters
+    ----------
+    family : Family
+        The kind of target. A family of numbers reads its scale from the tasks.
+    is_preprocessed : bool
+        Whether a `preprocessor` has learned from the tasks.
+    is_standardized : bool
+        Whether the features were scaled by the tasks' moments.
+    is_balanced : bool
+        Whether the weights of the classes were computed from the tasks.
+    unpaid : str or None
+        A clause in which the trainer names anything else of this kind.
+
+    Returns
+    -------
+    str or None
+        The reason and its remedy, or None if the training tasks can certify.
+    """
     if is_preprocessed:
-        return _PREPROCESSOR_SAW_THEM
+        return (
+            "the preprocessor was fitted on the tasks that would certify. Keep some tasks out with "
+            "holdout=, or call certify on fresh tasks."
+        )
     if family.are_numbers:
-        return _TARGETS_SAW_THEM
+        return (
+            "the target's scale, noise and cap were read from the tasks that would certify. Keep "
+            "some tasks out with holdout=, or call certify on fresh tasks."
+        )
     if is_standardized:
-        return _SCALING_SAW_THEM
+        return (
+            "the features were scaled using the tasks that would certify. Keep some tasks out with "
+            "holdout=, call certify on fresh tasks, or set standardize=False."
+        )
     if is_balanced:
-        return _WEIGHTS_SAW_THEM
-    return unpaid and f"{unpaid}. Keep some out with holdout=, or certify on fresh tasks."
+        return (
+            "the classes were balanced using the tasks that would certify. Keep some tasks out "
+            "with holdout=, call certify on fresh tasks, or give class_weight as a dict."
+        )
+    if unpaid:
+        return f"{unpaid}. Keep some out with holdout=, or certify on fresh tasks."
+    return None
 
 
 def too_few_tasks(n_tasks: int, delta: float, instead: str) -> str | None:
+    """Say how many tasks a certificate takes, if `n_tasks` are too few for the default hold-out.
+
+    `instead` is a last sentence, about what the user can have with these tasks.
+    """
     if splits.n_held_out("auto", n_tasks):
         return None
-    flawless = math.ceil(math.log(delta) / math.log1p(-_A_USEFUL_BOUND))
+    # No method certifies less than 1 - delta^(1/n) from n tasks, even if all are flawless. See
+    # "How many tasks it takes" in docs/certificates.md.
+    n_flawless = math.ceil(math.log(delta) / math.log1p(-_EXAMPLE_BOUND))
+    n_for_any_bound = splits.HOLDOUT_ONE_IN * splits.MIN_HELD_OUT
+    n_for_example = splits.HOLDOUT_ONE_IN * n_flawless
     return (
-        f"no method can say much about new tasks from only {n_tasks}. It takes "
-        f"{splits.HOLDOUT_ONE_IN * splits.MIN_HELD_OUT} tasks to get a certificate, and at least "
-        f"{splits.HOLDOUT_ONE_IN * flawless:,} for one as low as {_A_USEFUL_BOUND:.0%}. {instead}"
+        f"no method can say much about new tasks from only {n_tasks}. It takes {n_for_any_bound} "
+        f"tasks to get a certificate, and at least {n_for_example:,} for one as low as "
+        f"{_EXAMPLE_BOUND:.0%}. {instead}"
     )
 
 
 def explained(
     certificate: Certificate, n_tasks: int, from_outside: str | None, is_by_default: bool
 ) -> Certificate:
-    """A certificate on the training tasks, with every cause that its user would have to mend."""
-    if not certificate.is_vacuous or n_tasks == 1:
+    """Give a vacuous certificate on the training tasks every cause that its user must mend.
+
+    `from_outside` is the obstacle, if any, in what surrounds the estimator, such as a pipeline.
+    `is_by_default` says that the user left `holdout` at "auto".
+    """
+    if not certificate.is_vacuous or n_tasks == 1:  # a single task has a reason of its own
         return certificate
-    too_few = too_few_tasks(n_tasks, certificate.delta, _OWN_CERTIFICATES)
-    causes = from_outside, None if too_few and is_by_default else certificate.reason, too_few
-    return replace(certificate, reason=" Also, ".join(dict.fromkeys(filter(None, causes))) or None)
+    too_few = too_few_tasks(
+        n_tasks,
+        certificate.delta,
+        instead="Each adapted model has its own certificate all the same.",
+    )
+    if too_few and is_by_default:
+        # With enough tasks the default holds some out, which also mends the certificate's reason.
+        causes = [from_outside, too_few]
+    else:
+        causes = [from_outside, certificate.reason, too_few]
+    distinct_causes = dict.fromkeys(cause for cause in causes if cause)
+    return replace(certificate, reason=" Also, ".join(distinct_causes) or None)

@@ -1,6 +1,11 @@
-"""The arguments of `certify`, and which of their combinations have a proof."""
+"""What the user asks to have certified. This is the first step of every certificate.
 
-from dataclasses import dataclass
+The `certify` methods and the scorers check each argument against `CERTIFY_CONSTRAINTS`, and gather
+them in a `CertifyOptions`, which refuses the combinations that have no proof. The prior resolves
+the loss and delta into a `Claim`, which makes the blank certificate that the later steps fill in.
+"""
+
+from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
 
@@ -14,6 +19,7 @@ from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.losses import _NAMED_LOSSES, Loss
 
+# The values that each argument of `certify` may take, for scikit-learn's `validate_params`.
 CERTIFY_CONSTRAINTS = {
     "method": [StrOptions({"bound", "holdout"})],
     "n_support": [*N_SUPPORT, None],
@@ -25,11 +31,18 @@ CERTIFY_CONSTRAINTS = {
 
 
 def make_loss(loss: Loss | str | None) -> Loss | None:
+    """Turn the name of a loss into a `Loss`. A `Loss` or None is returned as it is."""
     return _NAMED_LOSSES[loss]() if isinstance(loss, str) else loss
 
 
 @dataclass(frozen=True)
 class CertifyOptions:
+    """The arguments of a meta-learner's `certify`, in a combination that has a proof.
+
+    That method describes them. "Choosing what to certify" in docs/certificates.md has the table of
+    combinations, and any other raises a `ValueError` here.
+    """
+
     method: str = "bound"
     bound: Bound | str | None = None
     n_support: float | None = None
@@ -40,74 +53,93 @@ class CertifyOptions:
 
     def __post_init__(self) -> None:
         if self.method == "holdout":
-            if self.bound is not None:
-                raise ValueError(
-                    'method="holdout" uses no bound. Leave bound out, or use method="bound".'
-                )
-            if self.quantile is not None and self.split != "random":
-                raise ValueError(
-                    f'quantile has no proof with split="{self.split}": it needs a limit for each '
-                    'task, which takes independent rows. Use split="random", or leave quantile out.'
-                )
-            if self.n_support is not None and self.split == "prequential":
-                raise ValueError(
-                    'split="prequential" predicts each row from all before it. Leave n_support out.'
-                )
-        elif self.split != "random":
-            _needs_holdout(
-                f'split="{self.split}"', "assumes that a task's rows are independent draws"
+            self._check_for_holdout()
+        else:
+            self._check_for_bound()
+
+    def _check_for_holdout(self) -> None:
+        if self.bound is not None:
+            raise ValueError(
+                'method="holdout" uses no bound. Leave bound out, or use method="bound".'
             )
-        elif self.quantile is not None:
-            _needs_holdout("quantile", "speaks only of the average over tasks")
-        elif self.n_support == 0:
-            _needs_holdout("n_support=0", "is taken on the rows that were adapted on")
+        if self.quantile is not None and self.split != "random":
+            raise ValueError(
+                f'quantile has no proof with split="{self.split}": it needs a limit for each '
+                'task, which takes independent rows. Use split="random", or leave quantile out.'
+            )
+        if self.n_support is not None and self.split == "prequential":
+            raise ValueError(
+                'split="prequential" predicts each row from all before it. Leave n_support out.'
+            )
+
+    def _check_for_bound(self) -> None:
+        if self.split != "random":
+            raise _needs_holdout(
+                f'split="{self.split}"', because="assumes that a task's rows are independent draws"
+            )
+        if self.quantile is not None:
+            raise _needs_holdout("quantile", because="speaks only of the average over tasks")
+        if self.n_support == 0:
+            raise _needs_holdout("n_support=0", because="is taken on the rows that were adapted on")
 
     def check_loss(self, loss: EncodedLoss) -> None:
-        if loss.is_conditional and self.method == "bound":
-            _needs_holdout(f"The {loss.name}", "takes a mean over all rows, not over some classes")
-        if loss.is_conditional and self.quantile is not None:
+        """Refuse a rate among some of the rows where only a mean over all rows has a proof.
+
+        This check comes later than the others, as it takes the model's classes to encode the loss.
+        """
+        if not loss.is_conditional:
+            return
+        if self.method == "bound":
+            raise _needs_holdout(
+                f"The {loss.name}", because="takes a mean over all rows, not over some classes"
+            )
+        if self.quantile is not None:
             raise ValueError(
                 f"quantile has no proof for the {loss.name}, which is not defined for a task "
                 "that lacks a class. Leave quantile out."
             )
 
     def only_about_tasks(self) -> list[str]:
-        """The arguments that were given, and that mean nothing for one adapted model."""
-        defaults: dict[str, Any] = vars(CertifyOptions())
-        given = [name for name, value in vars(self).items() if value != defaults[name]]
-        return [name for name in given if name not in ("delta", "loss")]
+        """Name the arguments that the user set, and that mean nothing for one adapted model."""
+        changed = [f.name for f in fields(self) if getattr(self, f.name) != f.default]
+        return [name for name in changed if name not in ("delta", "loss")]
 
 
-def _needs_holdout(what: str, because: str) -> None:
-    raise ValueError(
-        f'{what} has no proof with method="bound", as a PAC-Bayes bound {because}. '
+def _needs_holdout(request: str, because: str) -> ValueError:
+    return ValueError(
+        f'{request} has no proof with method="bound", as a PAC-Bayes bound {because}. '
         'Use method="holdout".'
     )
 
 
 @dataclass(frozen=True)
 class Claim:
-    """What to certify. `n_candidates` settings were compared on the data, and share `delta`."""
+    """Which loss to certify, and with what confidence."""
 
     loss: EncodedLoss
-    n_classes: int
+    n_classes: int  # 0 for a regressor
     delta: float
-    n_candidates: int = 1
+    n_candidates: int = 1  # the settings that a search compared on the data. They share `delta`.
 
-    def blank(self, kind: Any, formula: str, n_support: np.ndarray, **fields: Any) -> Certificate:
-        """A certificate that promises nothing yet, for tasks adapted on `n_support` rows each."""
+    def blank(self, kind: Any, formula: str, n_support: np.ndarray, **details: Any) -> Certificate:
+        """Return a certificate of this claim that has no measurement and promises nothing yet.
+
+        `n_support`, of shape (n_tasks,), has the number of rows that each task is adapted on.
+        `kind`, `formula` and the `details` are fields of the certificate.
+        """
+        support_range = (int(n_support.min()), int(n_support.max())) if len(n_support) else (0, 0)
         return Certificate(
             value=float(self.loss.largest),
-            loss=self.loss.name,
-            largest=float(self.loss.largest),
-            _meaning=self.loss.meaning,
-            _proviso=self.loss.proviso,
             delta=self.delta,
             kind=kind,
             formula=formula,
             n_classes=self.n_classes,
             n_tasks=len(n_support),
-            n_support=(int(n_support.min()), int(n_support.max())) if len(n_support) else (0, 0),
+            n_support=support_range,
             n_candidates=self.n_candidates,
-            **fields,
+            loss=self.loss.name,
+            largest=float(self.loss.largest),
+            _meaning=self.loss.meaning,
+            _proviso=self.loss.proviso,
+            **details,
         )

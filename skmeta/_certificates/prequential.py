@@ -1,4 +1,13 @@
-"""Predict each row from its task's earlier rows, and then learn it (Dawid 1984)."""
+"""Predict each row from its task's earlier rows, and then learn it (Dawid 1984).
+
+That is how a grouped model works in service, so this is its own certificate, and any meta-learner's
+with split="prequential". `of_tasks` calls `prequential_certificate`, which bets on each task's mean
+loss. The predictions come from `predict_in_turn`, and a grouped model passes them on to `coverage`
+and `thresholds`.
+
+Each prediction takes an adaptation of its own. So only a task's first rows are all scored, and a
+few drawn rows stand for its later ones. See "Row by row" in docs/certificates.md.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +18,7 @@ import torch
 
 from skmeta._certificates import limits
 from skmeta._certificates.evidence import Evidence
-from skmeta._certificates.record import Certificate, concluded, spendable, voided
+from skmeta._certificates.record import AddedTerms, Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import Population
 from skmeta._data.ragged import indices_in_task, joined_ranges
 from skmeta._data.rows import Rows
@@ -17,16 +26,37 @@ from skmeta._families.costs import EncodedLoss
 from skmeta._learners.base import Learner
 from skmeta._runtime.workers import Runtime
 
-FEWEST_IN_FULL, _MOST_IN_FULL, _CHEAP_SOLVES = 16, 64, 2000
+# At least this many of each task's first rows are all scored. More rows make the tasks' estimates
+# steadier, and so the limit lower, but take longer.
+MIN_IN_FULL = 16
+# The last-layer learner adapts quickly, so on few tasks it scores more rows: up to this many of
+# each task,
+_MAX_IN_FULL = 64
+# and no more than make this many adaptations in all.
+_CHEAP_ADAPTATIONS = 2000
+# This many drawn rows stand for all of a task's later rows.
 _N_DRAWN = 4
-_NUMBERS_AT_ONCE = 2**23
+# Every adaptation gets a copy of its earlier rows. About this many numbers are copied at a time.
+_NUMBERS_PER_BLOCK = 2**23
 
 
 class Turns(NamedTuple):
-    """Rows, each with the outputs after adapting on the `n_known` rows before it.
+    """The scored rows, task by task, each with its prediction from the rows before it.
 
-    It has every row with fewer than `in_full` of those. A few drawn rows stand for a task's others.
-    `shares` are the parts of their task that the rows stand for.
+    Attributes
+    ----------
+    tasks : ndarray of shape (n_scored,)
+        The index of each row's task.
+    n_known : ndarray of shape (n_scored,)
+        The number of the task's rows that came strictly earlier, and were adapted on.
+    shares : ndarray of shape (n_scored,)
+        The part of its task that each row stands for. A task's shares add up to 1.
+    y : ndarray of shape (n_scored,)
+        The encoded targets.
+    outputs : Tensor
+        The result of `Learner.query_outputs`, with the rows along the last axis.
+    in_full : int
+        Every row with fewer known rows than this is scored.
     """
 
     tasks: np.ndarray
@@ -37,57 +67,12 @@ class Turns(NamedTuple):
     in_full: int
 
     def by_task(self, values: np.ndarray) -> np.ndarray:
-        """Unbiased estimates of each task's mean, for each column of `values`."""
-        means = [np.bincount(self.tasks, self.shares * column) for column in values.T]
-        return np.stack(means, 1).clip(max=1)
+        """Estimate each task's mean over all its rows, without bias.
 
-
-def predict_in_turn(
-    learner: Learner,
-    rows: Rows,
-    runtime: Runtime,
-    rng: np.random.Generator,
-    is_shuffled: bool,
-    in_full: int | None = None,
-) -> Turns:
-    """Rows go by their times, or else as they come. With `is_shuffled`, in a random order."""
-    tasks, places = rows.task_of_row, indices_in_task(rows.sizes).astype(int)
-    keys = rng.random(len(tasks)) if is_shuffled else places if rows.time is None else rows.time
-    order = np.lexsort((keys, tasks))
-    is_first = np.append(True, np.diff(keys[order]) != 0) | (places == 0)
-    n_known = np.maximum.accumulate(is_first * np.arange(len(tasks))) - rows.starts[tasks]
-    cheap = _CHEAP_SOLVES // rows.n_tasks if learner.layers == "last" else 0
-    in_full = in_full or int(np.clip(cheap, FEWEST_IN_FULL, _MOST_IN_FULL))
-
-    n_later = np.bincount(tasks, n_known >= in_full).astype(int)
-    is_long = n_later > _N_DRAWN
-    # One point from each quarter of [0, 1). Quarters of the rows would differ in size, and bias it.
-    points = (np.arange(_N_DRAWN) + rng.random((is_long.sum(), _N_DRAWN))) / _N_DRAWN
-    drawn = (rows.starts + rows.sizes - n_later)[is_long, None] + (
-        points * n_later[is_long, None]
-    ).astype(int)
-    counts = 1.0 * ((n_known < in_full) | ~is_long[tasks])
-    np.add.at(counts, drawn, n_later[is_long, None] / _N_DRAWN)
-
-    scored = np.flatnonzero(counts)
-    firsts, n_query = np.unique((rows.starts[tasks] + n_known)[scored], return_counts=True)
-    starts, n_support, outputs = rows.starts[tasks[firsts]], places[firsts], []
-    blocks = np.cumsum(n_support + n_query) * rows.X[0].size // _NUMBERS_AT_ONCE
-    rows = replace(rows, raw=None)
-    for block in np.unique(blocks):
-        part = blocks == block
-        support = rows.take(order[joined_ranges(starts[part], n_support[part])], n_support[part])
-        query = rows.take(order[scored[part.repeat(n_query)]], n_query[part])
-        outputs.append(learner.query_outputs(support, query, runtime))
-    shares = counts[scored] / rows.sizes[tasks[scored]]
-    return Turns(
-        tasks[scored],
-        n_known[scored],
-        shares,
-        rows.y[order[scored]],
-        torch.cat(outputs, 2),
-        in_full,
-    )
+        `values`, in [0, 1], have the shape (n_scored, n_groups). The result has a row per task.
+        """
+        means = [np.bincount(self.tasks, weights=self.shares * group) for group in values.T]
+        return np.stack(means, axis=1).clip(max=1)  # rounding can carry a sum of shares over 1
 
 
 def prequential_certificate(
@@ -100,30 +85,171 @@ def prequential_certificate(
     *,
     observe: Callable[[Turns, np.ndarray], None] | None,
 ) -> Certificate:
-    """`observe` also gets the predictions, and the marks of the tasks that are suspects."""
-    rows, delta = population.rows, spendable(blank)
+    """Bound the mean loss over a new task's rows, each predicted from the rows before it.
+
+    The units are the tasks of the `population`, so nothing is assumed of the rows within a task.
+    `observe` is called with the predictions, and with a mask of the tasks that may only count
+    against the model. It lets the caller certify more without adapting again.
+    """
+    rows = population.rows
     turns = predict_in_turn(learner, rows, runtime, rng, blank._is_shuffled)
     if observe:
-        observe(turns, population.is_suspect | (population.n_copies > 0))
+        has_copies = population.n_copies > 0
+        observe(turns, population.is_suspect | has_copies)
+
     answers = learner.family.decide(turns.outputs)[0].numpy()
-    costs, totals = loss.costs(turns.y, answers), loss.members(turns.y, answers)
-    if not totals.any(0).all():
+    costs = loss.costs(turns.y, answers)  # (n_scored, n_groups)
+    totals = loss.members(turns.y, answers)
+    if not totals.any(axis=0).all():
         return voided(blank, f"no measured row is of a class that the {loss.name} needs.")
     evidence = Evidence(
-        turns.by_task(costs), turns.by_task(totals), rows.sizes, population.is_suspect
-    )
-    evidence, curve = evidence.with_copies(population.n_copies), []
-    fewest = 2 ** np.frexp(turns.n_known)[1] // 2  # 0, 1, 2 to 3, 4 to 7, and so on
-    for count in np.unique(fewest).tolist():
-        shares = turns.shares * (fewest == count)
-        shares = shares / np.bincount(turns.tasks, shares)[turns.tasks].clip(min=1e-300)
-        if (shares @ totals).all():
-            curve.append(
-                (count, blank.largest * float(np.mean(shares @ costs / (shares @ totals))))
-            )
+        costs=turns.by_task(costs),
+        totals=turns.by_task(totals),
+        sizes=rows.sizes,
+        is_suspect=population.is_suspect,
+    ).with_copies(population.n_copies)
+
+    delta = spendable(blank)
     value = limits.by_betting(evidence, delta)
-    measured = evidence.recorded(blank, loss, rows.y, rows.sizes, rows.sizes)
-    prices = 0, 0, value - evidence.loss()
+    curve = _losses_by_rows_known(turns, costs, totals)
     return concluded(
-        measured, value, {"environment level": delta}, prices, by_rows_known=tuple(curve)
+        evidence.recorded(blank, loss, y=rows.y, y_sizes=rows.sizes, task_sizes=rows.sizes),
+        value,
+        events={"environment level": delta},
+        terms=AddedTerms(environment=value - evidence.loss()),
+        by_rows_known=tuple((n_known, blank.largest * mean) for n_known, mean in curve.items()),
     )
+
+
+def _losses_by_rows_known(turns: Turns, costs: np.ndarray, totals: np.ndarray) -> dict[int, float]:
+    """Measure the loss in bins of 0 known rows, 1, 2 to 3, 4 to 7 and so on, by each bin's start.
+
+    In a bin, each task that has a row there counts once. A bin that lacks one of the loss's groups
+    has no loss, and is left out.
+    """
+    _, n_binary_digits = np.frexp(turns.n_known)
+    bin_starts = 2**n_binary_digits // 2
+    losses = {}
+    for bin_start in np.unique(bin_starts).tolist():
+        shares = np.where(bin_starts == bin_start, turns.shares, 0)
+        # The floor gives a weight of 0, and not NaN, to the tasks with no row in this bin.
+        task_shares = np.bincount(turns.tasks, weights=shares).clip(min=1e-300)
+        weights = shares / task_shares[turns.tasks]
+        group_totals = weights @ totals
+        if group_totals.all():
+            losses[bin_start] = float(np.mean(weights @ costs / group_totals))
+    return losses
+
+
+def predict_in_turn(
+    learner: Learner,
+    rows: Rows,
+    runtime: Runtime,
+    rng: np.random.Generator,
+    is_shuffled: bool,
+    in_full: int | None = None,
+) -> Turns:
+    """Predict the rows of each task in turn, each after adapting on the rows before it.
+
+    Rows go by their times, or without times as they come. With `is_shuffled` they go in a random
+    order. Rows of one time do not know each other. `in_full` is as in `Turns`, and None chooses it
+    by what the learner can afford.
+    """
+    sequence = _put_in_sequence(rows, rng, is_shuffled=is_shuffled)
+    in_full = in_full or _affordable_in_full(learner, rows.n_tasks)
+    n_represented = _draw_scored_rows(rows, sequence, in_full, rng)
+    scored = np.flatnonzero(n_represented)
+    tasks = rows.task_of_row[scored]
+    return Turns(
+        tasks=tasks,
+        n_known=sequence.n_known[scored],
+        shares=n_represented[scored] / rows.sizes[tasks],
+        y=rows.y[sequence.order[scored]],
+        outputs=_outputs(learner, rows, runtime, sequence=sequence, scored=scored),
+        in_full=in_full,
+    )
+
+
+class _Sequence(NamedTuple):
+    """The order in which the rows come. A *position* in it is an index into both arrays.
+
+    Rows move only within their task, so `Rows.starts` and `Rows.task_of_row` fit positions too.
+    """
+
+    order: np.ndarray  # (n_rows,), the index of the row at each position
+    n_known: np.ndarray  # (n_rows,), how many rows of its task are strictly earlier than that row
+
+
+def _put_in_sequence(rows: Rows, rng: np.random.Generator, is_shuffled: bool) -> _Sequence:
+    """Order each task's rows as `predict_in_turn` describes."""
+    task_of_row = rows.task_of_row
+    index_in_task = indices_in_task(rows.sizes).astype(int)
+    if is_shuffled:
+        times = rng.random(len(task_of_row))
+    elif rows.time is None:
+        times = index_in_task
+    else:
+        times = rows.time
+    order = np.lexsort((times, task_of_row))
+
+    # A row knows all of its task's rows that come before the first one of its own time.
+    has_new_time = np.append(True, np.diff(times[order]) != 0)
+    is_first_of_time = has_new_time | (index_in_task == 0)
+    first_of_time = np.maximum.accumulate(np.where(is_first_of_time, np.arange(len(order)), 0))
+    return _Sequence(order, n_known=first_of_time - rows.starts[task_of_row])
+
+
+def _affordable_in_full(learner: Learner, n_tasks: int) -> int:
+    if learner.layers != "last":
+        return MIN_IN_FULL
+    return int(np.clip(_CHEAP_ADAPTATIONS // n_tasks, MIN_IN_FULL, _MAX_IN_FULL))
+
+
+def _draw_scored_rows(
+    rows: Rows, sequence: _Sequence, in_full: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return, by position, how many of its task's rows a row stands for: 0 if it is not scored.
+
+    Every row stands for one on average, so the estimates have no bias.
+    """
+    task_of_row = rows.task_of_row
+    is_later = sequence.n_known >= in_full
+    n_later = np.bincount(task_of_row, weights=is_later).astype(int)
+    is_long = n_later > _N_DRAWN  # by task; the others are scored in full
+    n_represented = np.where(is_later & is_long[task_of_row], 0.0, 1.0)
+
+    # One point from each quarter of [0, 1). Quarters of the rows would differ in size, and so give
+    # some rows a higher chance than others.
+    points = (np.arange(_N_DRAWN) + rng.random((is_long.sum(), _N_DRAWN))) / _N_DRAWN
+    first_later = rows.starts + rows.sizes - n_later
+    offsets = (points * n_later[is_long, None]).astype(int)
+    drawn = first_later[is_long, None] + offsets  # (n_long, _N_DRAWN)
+    np.add.at(n_represented, drawn, n_later[is_long, None] / _N_DRAWN)  # a row can be drawn twice
+    return n_represented
+
+
+def _outputs(
+    learner: Learner, rows: Rows, runtime: Runtime, *, sequence: _Sequence, scored: np.ndarray
+) -> torch.Tensor:
+    """Compute the outputs at the `scored` positions, each after adapting on the known rows."""
+    # The scored rows of one task and one time know the same rows. They form an episode, which the
+    # learner takes as a task: the known rows are its support, and the scored rows are its query.
+    n_known = sequence.n_known[scored]
+    task_starts = rows.starts[rows.task_of_row[scored]]
+    _, first_scored, n_query = np.unique(
+        task_starts + n_known, return_index=True, return_counts=True
+    )
+    support_starts = task_starts[first_scored]  # (n_episodes,)
+    n_support = n_known[first_scored]
+
+    block_of_episode = np.cumsum(n_support + n_query) * rows.X[0].size // _NUMBERS_PER_BLOCK
+    rows = replace(rows, raw=None)  # only the screening reads them, so they need not be copied
+    outputs = []
+    for block in np.unique(block_of_episode):
+        in_block = block_of_episode == block
+        support_positions = joined_ranges(support_starts[in_block], n_support[in_block])
+        query_positions = scored[in_block.repeat(n_query)]
+        support = rows.take(sequence.order[support_positions], n_support[in_block])
+        query = rows.take(sequence.order[query_positions], n_query[in_block])
+        outputs.append(learner.query_outputs(support, query, runtime))
+    return torch.cat(outputs, dim=2)

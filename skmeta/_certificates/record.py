@@ -1,18 +1,26 @@
-"""The record of a certificate."""
+"""`Certificate`, and the functions that bring one to its final state.
+
+A certificate never changes, so each step makes a new one. It starts *blank*, from `Claim.blank`,
+and is *measured* once `Evidence.recorded` has filled in the losses. It ends either `concluded`,
+with a value, or `voided`, with the reason why it has none.
+"""
 
 import html
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skmeta._certificates.facts import CertificateFacts
-from skmeta._certificates.wording import TERM_NAMES, describe, why_vacuous
+from skmeta._certificates.wording import describe, why_vacuous
 from skmeta._runtime.warn import warn
 from skmeta._saving.versioned import Versioned
 
-_ROUNDING = 1e-12  # more than float64 loses in any of the formulas
+# Every value is raised by this, which is more than float64 loses in any of the formulas.
+_ROUNDING = 1e-12
+# `print` wraps a certificate at this many characters.
+_PRINT_WIDTH = 88
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -40,15 +48,15 @@ class Certificate(CertificateFacts, Versioned):
     n_support : (int, int)
         The fewest and the most rows that a task was adapted on.
     empirical_error, monte_carlo_term, task_term, environment_term : float or None
-        The measured error, then the prices of drawing weights, of having few rows, and
-        of having few tasks. They add up to the bound before it is clipped. The error is
-        None if nothing was measured, and the prices are None if the proof does not apply.
+        The measured error, then what is added for drawing weights, for having few rows, and
+        for having few tasks. They add up to the bound before it is clipped. The error is
+        None if nothing was measured, and the others are None if the proof does not apply.
     risks, kls, sizes, n_draws : tuple
         For each task: its part in the measured loss, the KL in nats, and the rows and the
         independent weight draws behind it. Certificates of `predict` have no KLs, and no
         exact measurement has draws. Those of a `MetaPrior` have none of the four.
     hyper_kl : float
-        The price in nats of having learned the prior on the measured tasks.
+        The KL in nats that pays for having learned the prior on the measured tasks.
     delta_shares : tuple of (str, float)
         The events that could make the bound wrong, with probabilities that add up to `delta`.
     reason : str or None
@@ -73,7 +81,7 @@ class Certificate(CertificateFacts, Versioned):
     quantile : float or None
         The part of new tasks on which the bound holds. None is a bound on their average.
     suspects : tuple of int
-        The places among `risks` of the tasks that may have been seen, and so only count against.
+        The indices in `risks` of the tasks that may have been seen, and so only count against.
     row_error : float or None
         The measured loss over all rows. In the bound, each task counts once instead.
     period : str or None
@@ -106,7 +114,7 @@ class Certificate(CertificateFacts, Versioned):
         return f"Certificate(value={self.value!r}, delta={self.delta!r}, kind={self.kind!r})"
 
     def __str__(self) -> str:
-        return "\n".join(describe(self, width=88))
+        return "\n".join(describe(self, width=_PRINT_WIDTH))
 
     def _repr_html_(self) -> str:
         headline, *details = (html.escape(line) for line in describe(self, width=None))
@@ -114,43 +122,87 @@ class Certificate(CertificateFacts, Versioned):
         return f"<div><strong>{headline}</strong><ul>{items}</ul></div>"
 
 
+class AddedTerms(NamedTuple):
+    """What a bound adds to the measured loss, by cause, on the scale of [0, 1]."""
+
+    monte_carlo: float = 0.0  # for estimating the loss from random draws of the weights
+    task: float = 0.0  # for having few rows of each task
+    environment: float = 0.0  # for having few tasks
+
+
 def round_up(value: float) -> float:
-    """A computed bound as a certificate states it. NaN counts as no bound at all."""
-    return float(value) + _ROUNDING if value + _ROUNDING < 1 else 1.0
+    """Return a computed bound as a certificate states it: on the safe side, and at most 1."""
+    if value + _ROUNDING < 1:
+        return float(value) + _ROUNDING
+    return 1.0  # NaN ends here too, and so counts as no bound at all
 
 
 def spendable(blank: Certificate) -> float:
-    """The delta that the formula may use."""
+    """Return the delta that a formula may use.
+
+    A search keeps the candidate that looks best on the measured data. With an equal share of delta
+    each, the certificates of all candidates hold together, and so the winner's does.
+    """
     return blank.delta / blank.n_candidates
 
 
-def concluded(
-    measured: Certificate, value: float, events: dict[str, float], terms: ArrayLike, **others: Any
-) -> Certificate:
-    """With a `value` in [0, 1], and its `terms` for random weights, few rows and few tasks.
+def all_delta_shares(blank: Certificate, events: dict[str, float]) -> tuple[tuple[str, float], ...]:
+    """Complete the `events`, whose chances add up to `spendable(blank)`, to the whole of delta."""
+    if blank.n_candidates > 1:
+        events = events | {"the search's other candidates": blank.delta - spendable(blank)}
+    return tuple(events.items())
 
-    The `events` share `spendable(measured)`.
+
+def concluded(
+    measured: Certificate, value: float, events: dict[str, float], terms: ArrayLike, **fields: Any
+) -> Certificate:
+    """Return the measured certificate with a promise, in the loss's own units.
+
+    Parameters
+    ----------
+    measured : Certificate
+        What was asked, and what was measured.
+    value : float
+        The bound on the loss, on the scale of [0, 1].
+    events : dict of str to float
+        Each event that would make the bound wrong, and its chance. They share `spendable`'s delta.
+    terms : AddedTerms, or three numbers in its order
+        How the gap between the measured loss and `value` divides.
+    **fields
+        Further fields of the certificate, which are stored as they are.
     """
-    if measured.n_candidates > 1:
-        events = events | {"the search's other candidates": measured.delta - spendable(measured)}
-    # `replace` takes several times as long, which shows when thousands of tasks adapt.
-    unit, certificate = measured.largest, object.__new__(Certificate)
-    prices = zip(list(TERM_NAMES)[1:], np.multiply(unit, terms).tolist(), strict=True)
-    others |= {"value": unit * round_up(float(value)), "delta_shares": tuple(events.items())}
-    vars(certificate).update(vars(measured), **dict(prices), **others)
+    monte_carlo_term, task_term, environment_term = np.multiply(measured.largest, terms).tolist()
+    # `dataclasses.replace` takes several times as long, which shows when thousands of tasks adapt.
+    certificate = object.__new__(Certificate)
+    vars(certificate).update(
+        vars(measured),
+        value=measured.largest * round_up(float(value)),
+        delta_shares=all_delta_shares(measured, events),
+        monte_carlo_term=monte_carlo_term,
+        task_term=task_term,
+        environment_term=environment_term,
+        **fields,
+    )
     return certificate
 
 
 def voided(certificate: Certificate, reason: str) -> Certificate:
-    """The same measurements with no promise, and the `reason` for that."""
-    prices = dict.fromkeys(list(TERM_NAMES)[1:])
-    unspent = (("unspent", certificate.delta),)
-    promise = {"value": certificate.largest, "delta_shares": unspent, "conditions": (), "notes": ()}
-    return replace(certificate, reason=reason, **prices | promise)  # type: ignore[arg-type]
+    """Return the same measurements with no promise, and with the `reason` for that."""
+    return replace(
+        certificate,
+        value=certificate.largest,
+        reason=reason,
+        monte_carlo_term=None,
+        task_term=None,
+        environment_term=None,
+        delta_shares=(("unspent", certificate.delta),),
+        conditions=(),
+        notes=(),
+    )
 
 
 def without_single_tasks(certificate: Certificate) -> Certificate:
-    """The same promise, with no figure for any one of the measured tasks. It may be shared."""
+    """Return the same promise with no figure for any one task, so that it can be shared."""
     sizes = certificate.sizes
     return replace(
         certificate,
@@ -164,7 +216,10 @@ def without_single_tasks(certificate: Certificate) -> Certificate:
 
 
 def noted(certificate: Certificate, notes: tuple[str, ...]) -> Certificate:
-    return replace(certificate, notes=certificate.notes + notes) if notes else certificate
+    """Return the certificate with further `notes`, which are printed after those that it has."""
+    if not notes:
+        return certificate
+    return replace(certificate, notes=certificate.notes + notes)
 
 
 class VacuousCertificateWarning(UserWarning):

@@ -1,10 +1,20 @@
-"""A threshold on a class's probability, with a certified precision, recall or both."""
+"""A threshold on a class's probability, with a certified precision, recall or both.
+
+A row is *flagged* if its probability of the class is at least the threshold, and it is a *hit* if
+it is also of that class. The thresholds come from a fixed `GRID`, so two `Counts` for each
+independent unit and each threshold are all that is needed. A grouped classifier's `fit` saves those
+of its held-out tasks, and later rows can give others.
+
+`certify_threshold` wraps the counts in a `Search`, and calls its `certificate`. That tests
+thresholds by `limits.margin`, in an order that keeps luck from picking one. Throughout, a `measure`
+is "precision" or "recall", and an `index` is that of a threshold in the grid. See "Thresholds" in
+docs/certificates.md.
+"""
 
 import bisect
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,217 +22,322 @@ from scipy.special import expit
 
 from skmeta._certificates import limits
 from skmeta._certificates.prequential import Turns
-from skmeta._certificates.record import Certificate, spendable, voided
+from skmeta._certificates.record import Certificate, all_delta_shares, spendable, voided
 from skmeta._certificates.wording import AS_IF_OF_ONE_SIZE, known_rows
 
+# The thresholds: 0, and the log-odds from -7 to 7 in steps of 0.1, as probabilities of four digits,
+# so that a certificate prints them exactly. Saved counts depend on these values.
 GRID = np.unique([0, *(float(f"{p:.4g}") for p in expit(np.linspace(-7, 7, 141)))])
-MOST_CLASSES = 20  # for which `fit` keeps counts
+# The counts grow with the number of classes, so `fit` saves none for more classes than this.
+MOST_CLASSES = 20
+# No new task counts for more rows than this quantile of the other tasks has. A higher cap would
+# come closer to counting every row once, but would shrink all smaller tasks, and weaken the bet.
 _CAP_QUANTILE = 0.9
-_SHARES = (1 / 2, 1 / 16, 1 / 128)  # of the units, that may be flagged or positive
-_AS_IT_IS_NOW = "Covers: the model as it is now, before it gets any more rows."
-_ONLY_FIRST_ROWS = (
-    "Covers: no row after those. For the tasks that fit got, pass their later rows as X and y."
-)
+# Guesses at the share of the units that have flagged or positive rows. A rare class needs a bolder
+# bet. See `limits.margin`.
+_SHARE_GUESSES = (1 / 2, 1 / 16, 1 / 128)
+# To find where a search should start, every so many thresholds are tried, which saves time.
+_START_STRIDE = 4
+# The start leaves the target itself only for a threshold that wins by this many nats more.
+_CLEAR_NATS = 1
+# The estimate of how much more data it would take doubles the units at most this often.
+_MAX_DOUBLINGS = 20
+
+# The rows that each measure is a share of, and the loss that is 1 minus the measure.
+_AMONG = {"precision": "flagged", "recall": "positive"}
+_LOSS_NAMES = {"precision": "false-discovery rate", "recall": "false-negative rate"}
 
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """Of each unit's rows that reach each threshold of the `GRID`: all, and the positive ones."""
+    """How each unit's rows fare at each threshold, for one class. They are saved by these names."""
 
-    flagged: np.ndarray
-    hits: np.ndarray
-    is_suspect: np.ndarray
+    flagged: np.ndarray  # (n_units, len(GRID)), the rows that reach the threshold
+    hits: np.ndarray  # (n_units, len(GRID)), those of them that are positive
+    is_suspect: np.ndarray  # (n_units,), marks the units that may only count against the model
 
     @classmethod
     def of(
         cls, units: np.ndarray, chances: np.ndarray, is_positive: np.ndarray, is_suspect: np.ndarray
     ) -> "Counts":
-        cells = units * len(GRID) + np.searchsorted(GRID, chances, side="right") - 1
-        counts = np.stack(
-            [
-                np.bincount(c, minlength=len(is_suspect) * len(GRID))
-                for c in (cells, cells[is_positive])
-            ]
-        )
-        counts = counts.reshape(2, -1, len(GRID))[..., ::-1].cumsum(2)[..., ::-1]
-        order = np.lexsort(counts.sum(2))  # so that nothing leads back to the ids
-        flagged, hits = counts[:, order].astype(np.min_scalar_type(counts.max()))
-        return cls(flagged, hits, is_suspect[order])
+        """Count rows, from each one's unit, its probability of the class, and whether it has it."""
+        n_units = len(is_suspect)
+        flagged = _count_flagged(units, chances, n_units)
+        hits = _count_flagged(units[is_positive], chances[is_positive], n_units)
+        # Units are sorted by their counts, so that nothing leads back to their ids.
+        order = np.lexsort((flagged.sum(axis=1), hits.sum(axis=1)))
+        dtype = np.min_scalar_type(flagged.max())
+        return cls(flagged[order].astype(dtype), hits[order].astype(dtype), is_suspect[order])
 
     @classmethod
     def by_class(cls, turns: Turns, is_suspect: np.ndarray) -> tuple["Counts", ...]:
-        rows, chances = turns.n_known < turns.in_full, turns.outputs[0].softmax(0).numpy()
+        """Count each task's first rows for every class, or for none if there are too many."""
+        probabilities = turns.outputs[0].softmax(dim=0).numpy()  # (n_classes, n_scored)
+        if len(probabilities) > MOST_CLASSES:
+            return ()
+        is_early = turns.n_known < turns.in_full  # of the later rows, only a few were scored
+        tasks = turns.tasks[is_early]
+        y = turns.y[is_early]
         return tuple(
-            cls.of(turns.tasks[rows], each[rows], turns.y[rows] == code, is_suspect)
-            for code, each in enumerate(chances if len(chances) <= MOST_CLASSES else ())
+            cls.of(tasks, of_class[is_early], is_positive=y == code, is_suspect=is_suspect)
+            for code, of_class in enumerate(probabilities)
         )
-
-    def among(self, measure: str, place: int) -> np.ndarray:
-        """The rows that the precision, or the recall, is a share of."""
-        return (self.flagged[:, place] if measure == "precision" else self.hits[:, 0]).astype(float)
-
-    def measured(self, measure: str, place: int) -> float:
-        total = self.among(measure, place).sum()
-        return float(self.hits[:, place].sum() / total) if total else math.nan
 
     @property
     def sizes(self) -> np.ndarray:
-        """Each unit's rows. All of them reach the first threshold, which is 0."""
+        """The number of each unit's rows. All of them reach the first threshold, which is 0."""
         return self.flagged[:, 0].astype(float)
+
+    def among(self, measure: str, index: int) -> np.ndarray:
+        """Return how many rows of each unit the measure is a share of: flagged, or positive."""
+        n_rows = self.flagged[:, index] if measure == "precision" else self.hits[:, 0]
+        return n_rows.astype(float)
+
+    def measured(self, measure: str, index: int) -> float:
+        """Return the measure over the rows of all units, or NaN if it is a share of no rows."""
+        n_rows = self.among(measure, index).sum()
+        return float(self.hits[:, index].sum() / n_rows) if n_rows else math.nan
+
+
+def _count_flagged(units: np.ndarray, chances: np.ndarray, n_units: int) -> np.ndarray:
+    """Count each unit's rows that reach each threshold, in the shape (n_units, len(GRID))."""
+    highest_reached = np.searchsorted(GRID, chances, side="right") - 1
+    cells = units * len(GRID) + highest_reached
+    histogram = np.bincount(cells, minlength=n_units * len(GRID)).reshape(n_units, len(GRID))
+    # A row also reaches every threshold below its highest, so the sums run from the top down.
+    return histogram[:, ::-1].cumsum(axis=1)[:, ::-1]
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOutCounts:
-    """For each class: of the held-out tasks' first rows, and of those of some other tasks."""
+    """What `fit` saves for thresholds, by these names. A tuple has the `Counts` of each class."""
 
-    measured: tuple[Counts, ...]
-    others: tuple[Counts, ...]
-    in_full: int
+    measured: tuple[Counts, ...]  # of the held-out tasks
+    others: tuple[Counts, ...]  # of some training tasks, for `Search.others`
+    in_full: int  # a row was counted if fewer rows than this came before it
+
+
+class Allowed(NamedTuple):
+    """The result of a search for one measure."""
+
+    indices: range  # of the thresholds that are certified, all at once. It may be empty.
+    most_promising: int  # the index that stood the best chance, which explains a failure
 
 
 class Search(NamedTuple):
-    """The search for a threshold on `counts`. What it must fix beforehand comes from the `others`.
+    """The search for a threshold whose precision or recall reaches a target.
 
-    The units are new tasks, if `first_rows` says how many rows of each were counted. Otherwise
-    they are later rows, or known tasks with their later rows.
+    Attributes
+    ----------
+    counts : Counts
+        Those of the units that certify.
+    others : Counts or None
+        Those of other tasks. They give what must be fixed without the units that certify: the cap
+        on a task's rows, and the threshold at which the search starts.
+    first_rows : int or None
+        If the units are new tasks, how many of each task's first rows were counted. With None, the
+        units are later rows, or known tasks with their later rows.
     """
 
     counts: Counts
     others: Counts | None
     first_rows: int | None = None
 
-    def cap(self, measure: str, place: int) -> int:
-        """The most rows that a new task counts for."""
-        if self.others is None:
-            return 1
-        return max(1, int(np.quantile(self.others.among(measure, place), _CAP_QUANTILE)))
+    def certificate(self, blank: Certificate, targets: dict[str, float], label: str) -> Certificate:
+        """Certify a threshold at which each measure in `targets` has at least its value there.
 
-    def pairs(self, measure: str, place: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each unit's errors and the rows that they are among, both scaled to at most 1.
-
-        A unit's scale never depends on the other measured units.
+        `blank` says what was measured, and `label` is the class as it should be printed. The
+        certificate's value is 1 minus the first target. The measures share delta equally.
         """
-        among = self.counts.among(measure, place)
-        errors = among - self.counts.hits[:, place]
+        delta = spendable(blank) / len(targets)
+        main_measure = next(iter(targets))
+        blank = replace(blank, loss=_LOSS_NAMES[main_measure])
+
+        lowest = 0
+        highest = len(GRID) - 1
+        for measure, target in targets.items():
+            indices, most_promising = self.allowed(measure, target, delta)
+            if not indices:
+                reason = self._what_it_takes(
+                    blank, measure, most_promising, target=target, delta=delta
+                )
+                return voided(blank, reason)
+            lowest = max(lowest, indices[0])
+            highest = min(highest, indices[-1])
+        if lowest > highest:
+            return voided(
+                blank,
+                f"that precision takes a threshold of at least {GRID[lowest]:g}, and that recall "
+                f"one of at most {GRID[highest]:g}. Ask for less of one, or give more data.",
+            )
+
+        # With one target, the best threshold is the one that gives up least of the other measure.
+        if len(targets) > 1:
+            index = (lowest + highest) // 2
+        elif main_measure == "precision":
+            index = lowest
+        else:
+            index = highest
+        return replace(
+            blank,
+            value=1 - targets[main_measure],
+            empirical_error=1 - self.counts.measured(main_measure, index),
+            delta_shares=all_delta_shares(blank, dict.fromkeys(targets, delta)),
+            threshold=float(GRID[index]),
+            precision=targets.get("precision"),
+            recall=targets.get("recall"),
+            _statement=self._statement(blank, targets, label, index),
+        )
+
+    # Which thresholds pass
+
+    def allowed(self, measure: str, target: float, delta: float) -> Allowed:
+        """Find thresholds that all have a measure of at least `target`, with confidence 1 - delta.
+
+        Theorem (Angelopoulos et al. 2021): test thresholds in an order that was fixed beforehand,
+        each at the whole of delta, and stop at the first failure. To pass any wrong threshold, the
+        search must pass the first wrong one, which has a chance of at most delta.
+        """
+
+        def fails(index: int) -> bool:
+            return self.margin(measure, index, target, delta) < 0
+
+        if measure == "recall":
+            # The recall falls as the threshold rises, so a bisection finds the first failure.
+            first_failure = bisect.bisect_left(range(len(GRID)), True, key=fails)
+            return Allowed(range(first_failure), most_promising=0)
+
+        # The precision need not rise with the threshold, so each one is tried, from the start down.
+        start = self._start(target, delta)
+        index = start
+        while index >= 0 and not fails(index):
+            index -= 1
+        return Allowed(range(index + 1, start + 1), most_promising=start)
+
+    def margin(self, measure: str, index: int, target: float, delta: float) -> float:
+        """Return the nats by which one threshold passes the test. Below 0 it fails."""
+        errors, totals = self._errors_and_totals(measure, index)
+        suspects = self.counts.is_suspect
+        return limits.margin(
+            errors, totals, suspects, level=1 - target, delta=delta, shares=_SHARE_GUESSES
+        )
+
+    def _errors_and_totals(self, measure: str, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each unit's errors and the rows that they are among, both scaled to at most 1.
+
+        A unit's scale never depends on the other measured units, which keeps them independent.
+        """
+        n_among = self.counts.among(measure, index)
+        n_errors = n_among - self.counts.hits[:, index]
         if self.first_rows is None:
             scale = self.counts.sizes
         else:
-            scale = np.maximum(among, self.cap(measure, place))
-        return errors / scale, among / scale
+            # Up to the cap, every row weighs the same. A task with more is shrunk to the cap.
+            scale = np.maximum(n_among, self._cap(measure, index))
+        return n_errors / scale, n_among / scale
 
-    def margin(self, measure: str, place: int, target: float, delta: float) -> float:
-        errors, totals = self.pairs(measure, place)
-        return limits.margin(errors, totals, self.counts.is_suspect, 1 - target, delta, 1, _SHARES)
-
-    def start(self, target: float, delta: float) -> int:
-        """Where the other tasks win most. For true probabilities, that is at the target itself."""
-        usual = min(int(np.searchsorted(GRID, target)), len(GRID) - 1)
+    def _cap(self, measure: str, index: int) -> int:
+        """Return the most flagged or positive rows that a new task counts for."""
         if self.others is None:
-            return usual
+            return 1
+        return max(1, int(np.quantile(self.others.among(measure, index), _CAP_QUANTILE)))
+
+    def _start(self, target: float, delta: float) -> int:
+        """Choose the index at which the search for a precision starts, from the other tasks alone.
+
+        If the probabilities are true, a threshold at the target itself has that precision. Another
+        is taken if the other tasks win clearly more there.
+        """
+        at_target = min(int(np.searchsorted(GRID, target)), len(GRID) - 1)
+        if self.others is None:
+            return at_target
         trial = Search(self.others, self.others, first_rows=int(self.others.sizes.max()))
-        margins = {
-            p: trial.margin("precision", p, target, delta) for p in (usual, *range(0, len(GRID), 4))
-        }
-        best = max(margins, key=margins.__getitem__)
-        return best if margins[best] > max(margins[usual], math.log(delta)) + 1 else usual
+        candidates = [at_target, *range(0, len(GRID), _START_STRIDE)]
+        margins = {index: trial.margin("precision", index, target, delta) for index in candidates}
+        best = max(margins, key=lambda index: margins[index])
+        # A threshold that flags no row neither wins nor loses, and so has the margin ln(delta).
+        to_beat = max(margins[at_target], math.log(delta)) + _CLEAR_NATS
+        return best if margins[best] > to_beat else at_target
 
-    def allowed(self, measure: str, target: float, delta: float) -> tuple[range, int]:
-        """The places that are certified, and the one that stood the best chance."""
+    # The wording
 
-        def fails(place: int) -> bool:
-            return self.margin(measure, place, target, delta) < 0
-
-        if measure == "recall":  # it falls with the threshold
-            return range(bisect.bisect_left(range(len(GRID)), True, key=fails)), 0
-        # One failure ends the search, or luck would pick the threshold (Angelopoulos et al. 2021).
-        start = self.start(target, delta)
-        return range(next(filter(fails, range(start, -1, -1)), -1) + 1, start + 1), start
-
-    def what_it_takes(
-        self, blank: Certificate, measure: str, place: int, target: float, delta: float
-    ) -> str:
-        errors, totals = self.pairs(measure, place)
-        needed = limits.fewest_to_pass(1 - target, delta)
-        kind = "flagged" if measure == "precision" else "positive"
-        asked = f"a {measure} of {100 * target:g}%"
-        if blank._is_about_tasks:
-            units, remedy = f"tasks with {kind} rows", "Raise holdout, or use later rows"
-        elif blank._counts_tasks:
-            units, remedy = f"tasks with {kind} rows", "Give later rows of more tasks"
-        else:
-            units, remedy = f"{kind} rows", "Give more rows"
-        if errors.sum() >= (1 - target) * totals.sum() > 0:
-            found = 1 - errors.sum() / totals.sum()
-            return (
-                f"{asked} takes a better model, as only {found:.1%} was measured at the most "
-                f"promising threshold, {GRID[place]:g}. Ask for less."
-            )
-        if totals.sum() > 0:
-            margin = partial(limits.margin, errors, totals, False, 1 - target, delta)
-            enough = next((2**k for k in range(1, 20) if margin(2**k, _SHARES) >= 0), 2**20)
-            remedy = f"At the measured rate it would take up to {enough:,} times as many. {remedy}"
-        return (
-            f"{asked} takes at least {needed:,} {units}, and those measured are "
-            f"worth {totals.sum():,.0f}. {remedy}, or ask for less."
+    def _statement(
+        self, blank: Certificate, targets: dict[str, float], label: str, index: int
+    ) -> tuple[str, ...]:
+        """Word the promise of the chosen threshold, and its details."""
+        promises = " and ".join(
+            f"a {measure} of at least {100 * target:g}%" for measure, target in targets.items()
         )
-
-    def _rows_covered(self, blank: Certificate, measures: Iterable[str], place: int) -> str:
-        """The end of the certificate's first sentence."""
         if self.first_rows is None:
-            return known_rows(blank, weighting=AS_IF_OF_ONE_SIZE)
-        caps = " or ".join(
-            f"{self.cap(measure, place):,} {'flagged' if measure == 'precision' else 'positive'}"
-            for measure in measures
+            rows = known_rows(blank, weighting=AS_IF_OF_ONE_SIZE)
+            covers = "the model as it is now, before it gets any more rows"
+        else:
+            rows = self._rows_of_new_tasks(targets, index)
+            covers = (
+                "no row after those. For the tasks that fit got, pass their later rows as X and y"
+            )
+        precision = self.counts.measured("precision", index)
+        recall = self.counts.measured("recall", index)
+        return (
+            f"calling a row {label} from a probability of {GRID[index]:g} on has {promises}, "
+            f"{rows}",
+            f"Covers: {covers}.",
+            f"Measured over all these rows: a precision of {precision:.1%}, and a recall of "
+            f"{recall:.1%}.",
         )
+
+    def _rows_of_new_tasks(self, measures: Iterable[str], index: int) -> str:
+        """Name the rows that a certificate of new tasks speaks of, with the cap of each measure."""
+        caps = " or ".join(f"{self._cap(name, index):,} {_AMONG[name]}" for name in measures)
         return (
             f"over the first {self.first_rows} rows of new tasks, each predicted from those before "
             f"it, where no task counts for more than {caps} rows"
         )
 
-    def certificate(self, blank: Certificate, targets: dict[str, float], label: str) -> Certificate:
-        """Certify the lowest of each measure in `targets`. `blank` says what was measured."""
-        delta, first = spendable(blank) / len(targets), next(iter(targets))
-        blank = replace(
-            blank, loss="false-discovery rate" if first == "precision" else "false-negative rate"
-        )
-        found = {
-            measure: self.allowed(measure, target, delta) for measure, target in targets.items()
-        }
-        for measure, (places, best) in found.items():
-            if not places:
-                reason = self.what_it_takes(blank, measure, best, targets[measure], delta)
-                return voided(blank, reason)
-        low = max(places[0] for places, _ in found.values())
-        high = min(places[-1] for places, _ in found.values())
-        if low > high:
-            return voided(
-                blank,
-                f"that precision takes a threshold of at least {GRID[low]:g}, and that recall one "
-                f"of at most {GRID[high]:g}. Ask for less of one, or give more data.",
+    def _what_it_takes(
+        self, blank: Certificate, measure: str, index: int, *, target: float, delta: float
+    ) -> str:
+        """Say why the most promising threshold failed: a poor model, or too few units."""
+        errors, totals = self._errors_and_totals(measure, index)
+        total = totals.sum()
+        request = f"a {measure} of {100 * target:g}%"
+        if total > 0 and errors.sum() >= (1 - target) * total:
+            return (
+                f"{request} takes a better model, as only {1 - errors.sum() / total:.1%} was "
+                f"measured at the most promising threshold, {GRID[index]:g}. Ask for less."
             )
-        place = (low + high) // 2 if len(targets) > 1 else low if first == "precision" else high
-        promises = " and ".join(f"a {m} of at least {100 * t:g}%" for m, t in targets.items())
-        measured = {m: self.counts.measured(m, place) for m in ("precision", "recall")}
-        rule = f"calling a row {label} from a probability of {GRID[place]:g} on"
-        statement = (
-            f"{rule} has {promises}, {self._rows_covered(blank, targets, place)}",
-            _AS_IT_IS_NOW if self.first_rows is None else _ONLY_FIRST_ROWS,
-            f"Measured over all these rows: a precision of {measured['precision']:.1%}, and a "
-            f"recall of {measured['recall']:.1%}.",
+
+        units = f"tasks with {_AMONG[measure]} rows"
+        if blank._is_about_tasks:
+            remedy = "Raise holdout, or use later rows"
+        elif blank._counts_tasks:
+            remedy = "Give later rows of more tasks"
+        else:
+            units = f"{_AMONG[measure]} rows"
+            remedy = "Give more rows"
+        if total > 0:
+            factor = _repeats_to_pass(errors, totals, level=1 - target, delta=delta)
+            remedy = f"At the measured rate it would take up to {factor:,} times as many. {remedy}"
+        n_needed = limits.fewest_to_pass(1 - target, delta)
+        return (
+            f"{request} takes at least {n_needed:,} {units}, and those measured are "
+            f"worth {total:,.0f}. {remedy}, or ask for less."
         )
-        events = [(measure, delta) for measure in targets]
-        events += (
-            [("the search's other candidates", blank.delta - spendable(blank))]
-            if blank.n_candidates > 1
-            else []
+
+
+def _repeats_to_pass(errors: np.ndarray, totals: np.ndarray, *, level: float, delta: float) -> int:
+    """Return the least power of 2 such that so many times these units, none a suspect, pass."""
+    for n_doublings in range(1, _MAX_DOUBLINGS):
+        repeats = 2**n_doublings
+        margin = limits.margin(
+            errors,
+            totals,
+            suspects=False,
+            level=level,
+            delta=delta,
+            repeats=repeats,
+            shares=_SHARE_GUESSES,
         )
-        return replace(
-            blank,
-            value=1 - targets[first],
-            empirical_error=1 - measured[first],
-            delta_shares=tuple(events),
-            threshold=float(GRID[place]),
-            precision=targets.get("precision"),
-            recall=targets.get("recall"),
-            _statement=statement,
-        )
+        if margin >= 0:
+            return repeats
+    return 2**_MAX_DOUBLINGS

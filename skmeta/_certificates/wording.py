@@ -1,4 +1,11 @@
-"""A certificate in plain words."""
+"""A certificate in plain words.
+
+`Certificate.__str__` calls `describe`, and the warning about a vacuous certificate calls
+`why_vacuous`. The displays and `thresholds` borrow a few phrases. Nothing here changes a promise.
+
+The text is a headline, which is true when read alone, and then details: what is covered, what the
+value is made of, and what is assumed. The file has the same order, after the helpers for numbers.
+"""
 
 import math
 import textwrap
@@ -6,260 +13,337 @@ from collections.abc import Iterator
 
 from skmeta._certificates.facts import CertificateFacts
 
+# The fields that add up to the bound, each with its label in a display.
 TERM_NAMES = {
     "empirical_error": "measured",
     "monte_carlo_term": "for random weights",
     "task_term": "for few rows",
     "environment_term": "for few tasks",
 }
+# What to advise, by the field that is the largest part of a poor bound.
 _REMEDIES = {
     "empirical_error": "The largest part was measured. More rows, or a better prior, would help",
     "monte_carlo_term": "The largest part is for drawing weights at random. More rows would help",
     "task_term": "The largest part is for having few rows. More rows would help",
     "environment_term": "The largest part is for having few tasks. More tasks would help",
 }
-AS_IF_OF_ONE_SIZE = "with tasks taken together as if all were of one size"
 _USE_HOLDOUT = ', or the hold-out certificate: certify(tasks, method="holdout")'
-
-
-def terms_of(c: CertificateFacts) -> dict[str, float]:
-    """The parts of the bound, by field."""
-    return {field: getattr(c, field) or 0.0 for field in TERM_NAMES}
-
-
-def _is_rate(c: CertificateFacts) -> bool:
-    return c.largest == 1 and c._proviso is None
-
-
-def amount(c: CertificateFacts, value: float) -> str:
-    return f"{value:.1%}" if _is_rate(c) else f"{value:,.{_decimals(c)}f}"
-
-
-def at_most(c: CertificateFacts) -> str:
-    return _rounded_up(c, c.value)
-
-
-def _rounded_up(c: CertificateFacts, value: float) -> str:
-    scale = 10 ** (3 if _is_rate(c) else _decimals(c))
-    return amount(c, math.ceil(value * scale) / scale)  # never round a promise down
-
-
-def _decimals(c: CertificateFacts) -> int:
-    return max(0, 2 - math.floor(math.log10(c.largest)))
+# How tasks are weighed in a rate among some of the rows, such as the false-negative rate.
+AS_IF_OF_ONE_SIZE = "with tasks taken together as if all were of one size"
+# What every certificate assumes of the tasks or the rows that it has measured.
+_ARE_UNSEEN = (
+    "are new to training, to any pretrained module, to your own choices, and to any "
+    "transformer or TaskWise that you fitted by hand"
+)
 
 
 def describe(certificate: CertificateFacts, width: int | None) -> Iterator[str]:
-    """A headline and indented details, wrapped at `width`."""
-    for index, text in enumerate(_sentences(certificate)):
+    """Yield the headline and the indented details, each wrapped at `width` unless that is None."""
+    for index, paragraph in enumerate(_paragraphs(certificate)):
         indent = "  " if index else ""
         yield textwrap.fill(
-            text,
-            width or len(text) + 2,
+            paragraph,
+            width=width or len(indent + paragraph),
             initial_indent=indent,
             subsequent_indent=indent * 2,
             break_on_hyphens=False,
         )
 
 
-def _sentences(c: CertificateFacts) -> Iterator[str]:
-    yield _headline(c)
-    if c.reason is not None:
-        yield f"Why: {c.reason}"
-        yield from _of_named_bound(c)
-        return
-    yield from _of_decision(c) if c._statement else _of_loss(c)
-    yield from c.notes
-    if not c.is_vacuous:
-        yield f"Assumes: {_assumptions(c)}."
-
-
-def _of_decision(c: CertificateFacts) -> Iterator[str]:
-    yield from c._statement[1:]
-    yield from _period(c)
-    if c.n_candidates > 1:
-        yield f"It allows for the {c.n_candidates:,} candidates of a search."
-
-
-def _of_loss(c: CertificateFacts) -> Iterator[str]:
-    if c._meaning:
-        yield c._meaning
-    if c.baseline is not None:
-        verdict = "" if c.beats_baseline else " This certificate does not beat that."
-        measured = amount(c, c.baseline)
-        yield f"For comparison, always answering {c.baseline_answer} gave {measured}.{verdict}"
-    yield f"Covers: {_covers(c)}."
-    yield from _scope(c)
-    formula = f", by {c.formula}" if c.kind == "bound" else ""
-    search = f", as the best of {c.n_candidates:,} candidates" if c.n_candidates > 1 else ""
-    yield f"From: {' + '.join(_parts(c))}{formula}{search}."
-    yield from _of_named_bound(c)
-    if _needs_advice(c):
-        yield _advice(c)
-
-
-def _of_named_bound(c: CertificateFacts) -> Iterator[str]:
-    if c._named_bound is None:
-        return
-    formula, value = c._named_bound
-    verdict = "which is vacuous" if value >= c.largest else "at a delta of its own"
-    yield f"Your bound, {formula}, gives {_rounded_up(c, value)}, {verdict}."
-
-
-def _advice(c: CertificateFacts) -> str:
-    terms = terms_of(c)
-    other = f", as might {c._tighter_bound}" if c._tighter_bound else ""
-    holdout = _USE_HOLDOUT if c.kind == "bound" else ""
-    return f"{_REMEDIES[max(terms, key=terms.__getitem__)]}{other}{holdout}."
-
-
-def why_vacuous(c: CertificateFacts) -> str:
-    return c.reason or f"{' + '.join(_parts(c))} reaches the largest {c.loss}. {_advice(c)}"
-
-
-def _headline(c: CertificateFacts) -> str:
-    """The first sentence, which is true when read alone: what is counted, and on which rows."""
-    subject = f"the {c.loss} on new tasks" if c._is_about_tasks else f"this model's {c.loss}"
-    if c.is_vacuous:
-        return f"Vacuous certificate: it promises nothing about {subject}."
-    clauses: list[str | None]
-    if c._statement:
-        clauses = [c._statement[0]]
-    elif c.quantile is not None:
-        claim = f"the {c.loss} is at most {at_most(c)} on {100 * c.quantile:g}% of new tasks"
-        clauses = [claim, c._proviso, f"for {_answers_on_new_tasks(c)}"]
-    elif c._is_about_tasks:
-        claim = f"{subject} is at most {at_most(c)}"
-        clauses = [claim, c._proviso, _weighting(c), f"for {_answers_on_new_tasks(c)}"]
-    else:
-        claim = f"{subject} is at most {at_most(c)}"
-        clauses = [claim, c._proviso, f"for {c.predictor} {known_rows(c, _weighting(c))}"]
-    if c.period:
-        clauses.append(f"in the period {c.period}")
-    if c.conditions:
-        clauses.append(f"among tasks {' and '.join(c.conditions)}")
-    return f"With {100 * (1 - c.delta):.10g}% confidence, {', '.join(filter(None, clauses))}."
-
-
-def _weighting(c: CertificateFacts) -> str:
-    """How tasks are weighed. A rate among some of the rows is no average of the tasks' rates."""
-    return AS_IF_OF_ONE_SIZE if c._meaning else "on average over tasks"
-
-
-def known_rows(c: CertificateFacts, weighting: str) -> str:
-    """The rows that a certificate of known tasks speaks of."""
-    if c._counts_tasks:
-        return f"on later rows of the same {_count(c.n_tasks, 'task')}, {weighting}"
-    if c.n_tasks > 1:
-        return f"on new rows of the same {c.n_tasks:,} tasks in the same mix"
-    return "on new rows of the same task"
-
-
-def _answers_on_new_tasks(c: CertificateFacts) -> str:
-    """Which method answers which rows of a new task, and from which others."""
-    if c.split == "prequential":
-        return "predict on each row of a task from the rows before it"
-    fewest, most = c.n_support
-    if most == 0:
-        return "predict with no rows to adapt on"
-    if c.split == "ordered":
-        return f"predict on a task's later rows, after adapting on its first {_rows(fewest, most)}"
-    return f"{c.predictor} after adapting on {_rows(fewest, most)}"
-
-
-def _rows(fewest: int, most: int) -> str:
-    return _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
-
-
-def _needs_advice(c: CertificateFacts) -> bool:
-    if c.baseline is None:  # as in files of format 1
-        return c.value >= 1 - 1 / c.n_classes
-    return c.is_vacuous or (c.baseline > 0 and not c.beats_baseline)
-
-
-def _covers(c: CertificateFacts) -> str:
-    """What a reader of the first sentence might wrongly take to be covered too."""
-    if c.kind == "task":
-        return "predict_randomized only. For predict, call certify on test rows"
-    if c.kind == "test":
-        return "the model as it is now, before it gets any more rows"
-    if c.quantile is not None:
-        return f"{100 * c.quantile:g}% of new tasks. It does not say which tasks those are"
-    fewest, most = c.n_support
-    if c.split == "prequential" or fewest == most:
-        text = "the average only; one task may do much worse"
-    else:
-        text = "the average only; one task, above all with few rows, may do much worse"
-    without_rows = dict(c.by_rows_known).get(0)
-    if without_rows is not None:
-        text += f". With no earlier row, {amount(c, without_rows)} was measured"
-    return text
-
-
-def _scope(c: CertificateFacts) -> Iterator[str]:
-    """How tasks are weighted, and which time it speaks of."""
-    by_row = ""
-    if c.row_error is not None:
-        by_row = f"; over all rows, {amount(c, c.row_error)} was measured"
-    if _has_tasks_as_units(c) and c._meaning:
-        yield (
-            "Each task is weighted by the share of its rows that the rate is among, whatever its "
-            f"size, so the average task's own rate may be much higher{by_row}."
-        )
-    elif by_row:
-        yield f"Each task counts once, whatever its size{by_row}."
-    yield from _period(c)
-
-
-def _has_tasks_as_units(c: CertificateFacts) -> bool:
-    return c._is_about_tasks or c._counts_tasks
-
-
-def _period(c: CertificateFacts) -> Iterator[str]:
-    if c.period or _is_in_order(c):
-        yield "It speaks of the period that was measured. A later one may differ."
-
-
-def _is_in_order(c: CertificateFacts) -> bool:
-    return c.split != "random" and not c._is_shuffled
-
-
-def _parts(c: CertificateFacts) -> Iterator[str]:
-    rows = _rows(*(c._size_range or (min(c.sizes), max(c.sizes))))
-    reasons = {
-        "empirical_error": "measured",
-        "monte_carlo_term": "for random weights",
-        "task_term": f"for only {rows}" + " a task" * c._is_about_tasks,
-        "environment_term": f"for only {_count(c.n_tasks, 'task')}",
-    }
-    for field, value in terms_of(c).items():
-        if field == "empirical_error" or amount(c, abs(value)) != amount(c, 0):
-            yield f"{amount(c, value)} {reasons[field]}"
-
-
-def _assumptions(c: CertificateFacts) -> str:
-    new = (
-        "are new to training, to any pretrained module, to your own choices, and to any "
-        "transformer or TaskWise that you fitted by hand"
+def why_vacuous(certificate: CertificateFacts) -> str:
+    """Say why a certificate promises nothing: it was voided, or its terms add up to too much."""
+    if certificate.reason:
+        return certificate.reason
+    return (
+        f"{_sum_of_terms(certificate)} reaches the largest {certificate.loss}. "
+        f"{_advice(certificate)}"
     )
-    if c._counts_tasks:
-        return (
-            "tasks are independent of each other, so no shock in this period hits many of them at "
-            f"once, and the measured rows {new}"
-        )
-    if not c._is_about_tasks and c.n_tasks > 1:
-        return (
-            "rows are independent draws, tasks are independent of each other, and the measured "
-            f"rows {new}"
-        )
-    if not c._is_about_tasks:
-        return f"the task's rows are independent draws, and the measured ones {new}"
-    drawn = "tasks and their rows are independent draws"
-    if c._is_shuffled:
-        drawn = "tasks are independent draws, the order of their rows does not matter"
-    elif c.quantile is None and (_is_in_order(c) or c.n_support[1] == 0):
-        drawn = "tasks are independent draws, though their rows need not be"
-    return f"{drawn}, and the measured tasks {new}"
+
+
+def _paragraphs(certificate: CertificateFacts) -> Iterator[str]:
+    yield _headline(certificate)
+    if certificate.reason is not None:
+        yield f"Why: {certificate.reason}"
+        yield from _named_bound_details(certificate)
+        return
+    if certificate._statement:
+        yield from _decision_details(certificate)
+    else:
+        yield from _loss_details(certificate)
+    yield from certificate.notes
+    if not certificate.is_vacuous:
+        yield f"Assumes: {_assumptions(certificate)}."
+
+
+# Numbers
+
+
+def terms_of(certificate: CertificateFacts) -> dict[str, float]:
+    """Return the parts of the bound by their fields' names, with 0 for a part that is missing."""
+    return {field: getattr(certificate, field) or 0.0 for field in TERM_NAMES}
+
+
+def at_most(certificate: CertificateFacts) -> str:
+    """Format the certificate's value, rounded up."""
+    return _format_bound(certificate, certificate.value)
+
+
+def _format_loss(certificate: CertificateFacts, loss: float) -> str:
+    """Format a value of the certificate's loss: a rate in percent, and any other as a number."""
+    if _is_rate(certificate):
+        return f"{loss:.1%}"
+    return f"{loss:,.{_n_decimals(certificate)}f}"
+
+
+def _format_bound(certificate: CertificateFacts, bound: float) -> str:
+    """Format a bound on the certificate's loss. A promise is never rounded down."""
+    steps_per_unit = 10 ** _n_decimals(certificate)
+    return _format_loss(certificate, math.ceil(bound * steps_per_unit) / steps_per_unit)
+
+
+def _n_decimals(certificate: CertificateFacts) -> int:
+    """Return the decimals to which a loss is shown, before a rate is turned into percent."""
+    if _is_rate(certificate):
+        return 3
+    # These give the largest loss three significant digits.
+    return max(0, 2 - math.floor(math.log10(certificate.largest)))
+
+
+def _is_rate(certificate: CertificateFacts) -> bool:
+    # An error that happens to be capped at 1 is no rate. Its proviso names the cap.
+    return certificate.largest == 1 and certificate._proviso is None
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _range_of_rows(fewest: int, most: int) -> str:
+    return _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
+
+
+# The headline
+
+
+def _headline(certificate: CertificateFacts) -> str:
+    """Return the first sentence, which says what is counted, and on which rows."""
+    if certificate.is_vacuous:
+        return f"Vacuous certificate: it promises nothing about {_subject(certificate)}."
+    clauses = [certificate._statement[0]] if certificate._statement else _loss_clauses(certificate)
+    if certificate.period:
+        clauses.append(f"in the period {certificate.period}")
+    if certificate.conditions:
+        clauses.append(f"among tasks {' and '.join(certificate.conditions)}")
+    confidence = 100 * (1 - certificate.delta)
+    return f"With {confidence:.10g}% confidence, {', '.join(clauses)}."
+
+
+def _subject(certificate: CertificateFacts) -> str:
+    if certificate._is_about_tasks:
+        return f"the {certificate.loss} on new tasks"
+    return f"this model's {certificate.loss}"
+
+
+def _loss_clauses(certificate: CertificateFacts) -> list[str]:
+    """Return the promise about a loss, and then the clauses that say where it holds."""
+    provisos = [certificate._proviso] if certificate._proviso else []
+    if certificate.quantile is not None:
+        promise = (
+            f"the {certificate.loss} is at most {at_most(certificate)} on "
+            f"{100 * certificate.quantile:g}% of new tasks"
+        )
+        return [promise, *provisos, f"for {_answers_on_new_tasks(certificate)}"]
+
+    promise = f"{_subject(certificate)} is at most {at_most(certificate)}"
+    # A rate among some of the rows is a ratio of two means, and no average of the tasks' rates.
+    weighting = AS_IF_OF_ONE_SIZE if certificate._meaning else "on average over tasks"
+    if certificate._is_about_tasks:
+        return [promise, *provisos, weighting, f"for {_answers_on_new_tasks(certificate)}"]
+    return [promise, *provisos, f"for {certificate.predictor} {known_rows(certificate, weighting)}"]
+
+
+def known_rows(certificate: CertificateFacts, weighting: str) -> str:
+    """Name the rows that a certificate of known tasks speaks of.
+
+    The clause `weighting` says how the tasks are weighed. It is added only if they were the units.
+    """
+    if certificate._counts_tasks:
+        return f"on later rows of the same {_count(certificate.n_tasks, 'task')}, {weighting}"
+    if certificate.n_tasks > 1:
+        return f"on new rows of the same {certificate.n_tasks:,} tasks in the same mix"
+    return "on new rows of the same task"
+
+
+def _answers_on_new_tasks(certificate: CertificateFacts) -> str:
+    """Say which method answers which rows of a new task, and from which other rows."""
+    if certificate.split == "prequential":
+        return "predict on each row of a task from the rows before it"
+    fewest, most = certificate.n_support
+    if most == 0:
+        return "predict with no rows to adapt on"
+    support_rows = _range_of_rows(fewest, most)
+    if certificate.split == "ordered":
+        return f"predict on a task's later rows, after adapting on its first {support_rows}"
+    return f"{certificate.predictor} after adapting on {support_rows}"
+
+
+# The details
+
+
+def _decision_details(certificate: CertificateFacts) -> Iterator[str]:
+    """Yield the details of a certificate of a threshold, or of sets and intervals."""
+    yield from certificate._statement[1:]
+    yield from _period_details(certificate)
+    if certificate.n_candidates > 1:
+        yield f"It allows for the {certificate.n_candidates:,} candidates of a search."
+
+
+def _loss_details(certificate: CertificateFacts) -> Iterator[str]:
+    """Yield the details of a certificate of a loss."""
+    if certificate._meaning:
+        yield certificate._meaning
+    if certificate.baseline is not None:
+        baseline = _format_loss(certificate, certificate.baseline)
+        verdict = "" if certificate.beats_baseline else " This certificate does not beat that."
+        yield (
+            f"For comparison, always answering {certificate.baseline_answer} gave {baseline}."
+            f"{verdict}"
+        )
+    yield f"Covers: {_what_is_covered(certificate)}."
+    yield from _weighting_details(certificate)
+    yield from _period_details(certificate)
+
+    origin = _sum_of_terms(certificate)
+    if certificate.kind == "bound":
+        origin += f", by {certificate.formula}"
+    if certificate.n_candidates > 1:
+        origin += f", as the best of {certificate.n_candidates:,} candidates"
+    yield f"From: {origin}."
+    yield from _named_bound_details(certificate)
+    if _needs_advice(certificate):
+        yield _advice(certificate)
+
+
+def _what_is_covered(certificate: CertificateFacts) -> str:
+    """Rule out what a reader of the headline might wrongly take to be covered too."""
+    if certificate.kind == "task":
+        return "predict_randomized only. For predict, call certify on test rows"
+    if certificate.kind == "test":
+        return "the model as it is now, before it gets any more rows"
+    if certificate.quantile is not None:
+        return (
+            f"{100 * certificate.quantile:g}% of new tasks. It does not say which tasks those are"
+        )
+
+    fewest, most = certificate.n_support
+    if certificate.split == "prequential" or fewest == most:
+        text = "the average only; one task may do much worse"
+    else:
+        text = "the average only; one task, above all with few rows, may do much worse"
+    cold_start_loss = dict(certificate.by_rows_known).get(0)
+    if cold_start_loss is not None:
+        text += f". With no earlier row, {_format_loss(certificate, cold_start_loss)} was measured"
+    return text
+
+
+def _weighting_details(certificate: CertificateFacts) -> Iterator[str]:
+    """Say how the tasks are weighted, unless the usual ways of weighting them agree."""
+    over_all_rows = ""
+    if certificate.row_error is not None:
+        row_error = _format_loss(certificate, certificate.row_error)
+        over_all_rows = f"; over all rows, {row_error} was measured"
+    are_tasks_the_units = certificate._is_about_tasks or certificate._counts_tasks
+    if are_tasks_the_units and certificate._meaning:
+        yield (
+            "Each task is weighted by the share of its rows that the rate is among, whatever its "
+            f"size, so the average task's own rate may be much higher{over_all_rows}."
+        )
+    elif over_all_rows:
+        yield f"Each task counts once, whatever its size{over_all_rows}."
+
+
+def _period_details(certificate: CertificateFacts) -> Iterator[str]:
+    if certificate.period or _were_rows_in_order(certificate):
+        yield "It speaks of the period that was measured. A later one may differ."
+
+
+def _were_rows_in_order(certificate: CertificateFacts) -> bool:
+    return certificate.split != "random" and not certificate._is_shuffled
+
+
+def _sum_of_terms(certificate: CertificateFacts) -> str:
+    """Write the bound as a sum, such as "5.0% measured + 9.1% for only 30 tasks"."""
+    fewest, most = certificate._size_range or (min(certificate.sizes), max(certificate.sizes))
+    rows = _range_of_rows(fewest, most)
+    labels = TERM_NAMES | {
+        "task_term": f"for only {rows} a task"
+        if certificate._is_about_tasks
+        else f"for only {rows}",
+        "environment_term": f"for only {_count(certificate.n_tasks, 'task')}",
+    }
+    summands = []
+    for field, term in terms_of(certificate).items():
+        rounds_to_zero = _format_loss(certificate, abs(term)) == _format_loss(certificate, 0)
+        if field == "empirical_error" or not rounds_to_zero:
+            summands.append(f"{_format_loss(certificate, term)} {labels[field]}")
+    return " + ".join(summands)
+
+
+def _named_bound_details(certificate: CertificateFacts) -> Iterator[str]:
+    """Report the bound that the user trained with, if another one certified."""
+    if certificate._named_bound is None:
+        return
+    formula, value = certificate._named_bound
+    verdict = "which is vacuous" if value >= certificate.largest else "at a delta of its own"
+    yield f"Your bound, {formula}, gives {_format_bound(certificate, value)}, {verdict}."
+
+
+def _needs_advice(certificate: CertificateFacts) -> bool:
+    """Whether the bound is so poor that the text should say what would help."""
+    if certificate.baseline is None:  # then the error of guessing a class stands in for it
+        return certificate.value >= 1 - 1 / certificate.n_classes
+    # No bound can beat a baseline of 0, so no advice would help there.
+    return certificate.is_vacuous or (certificate.baseline > 0 and not certificate.beats_baseline)
+
+
+def _advice(certificate: CertificateFacts) -> str:
+    """Name the largest part of the bound, and what would make it smaller."""
+    terms = terms_of(certificate)
+    largest_field = max(terms, key=lambda field: terms[field])
+    advice = _REMEDIES[largest_field]
+    if certificate._tighter_bound:
+        advice += f", as might {certificate._tighter_bound}"
+    if certificate.kind == "bound":
+        advice += _USE_HOLDOUT
+    return f"{advice}."
+
+
+# The assumptions
+
+
+def _assumptions(certificate: CertificateFacts) -> str:
+    """Say what the proof needs and no check can confirm: independent units, and unseen ones."""
+    if certificate._counts_tasks:
+        return (
+            "tasks are independent of each other, so no shock in this period hits many of them at "
+            f"once, and the measured rows {_ARE_UNSEEN}"
+        )
+    if certificate._is_about_tasks:
+        return f"{_how_tasks_are_drawn(certificate)}, and the measured tasks {_ARE_UNSEEN}"
+    if certificate.n_tasks > 1:
+        return (
+            "rows are independent draws, tasks are independent of each other, and the measured "
+            f"rows {_ARE_UNSEEN}"
+        )
+    return f"the task's rows are independent draws, and the measured ones {_ARE_UNSEEN}"
+
+
+def _how_tasks_are_drawn(certificate: CertificateFacts) -> str:
+    if certificate._is_shuffled:
+        return "tasks are independent draws, the order of their rows does not matter"
+    # Without a random split, a limit on the average treats each task as a black box. A quantile
+    # takes a limit within each task, and so always needs independent rows.
+    adapts_on_no_rows = certificate.n_support[1] == 0
+    if certificate.quantile is None and (_were_rows_in_order(certificate) or adapts_on_no_rows):
+        return "tasks are independent draws, though their rows need not be"
+    return "tasks and their rows are independent draws"

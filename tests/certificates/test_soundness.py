@@ -145,7 +145,7 @@ def test_each_use_of_randomness_has_its_own_seed():
 
 
 def test_without_held_out_tasks_the_hyper_kl_is_paid(tasks, monkeypatch):
-    monkeypatch.setattr(by_bound, "_measure", None)  # hopeless and large: nothing is measured
+    monkeypatch.setattr(by_bound, "_measure_stack", None)  # hopeless and large: nothing is measured
     monkeypatch.setattr("skmeta._prior.training._MOST_IDLE_ROWS", 100)
     meta = quick(holdout=0).fit(tasks)
     n_hyper_parameters = 2 * len(meta.prior_.mean)
