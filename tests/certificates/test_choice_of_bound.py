@@ -48,9 +48,9 @@ def test_large_easy_tasks_keep_the_first_form():
 
 def test_the_choice_does_not_read_the_held_out_tasks(default):
     # The number that `fit` draws for each task depends only on the seed and on the count.
-    places = np.random.default_rng(derive(root_seed(0), Stream.HOLDOUT)).permutation(len(SMALL))
+    ranks = np.random.default_rng(derive(root_seed(0), Stream.HOLDOUT)).permutation(len(SMALL))
     other = fitted(
-        [(X, 1 - y) if p < 75 else (X, y) for (X, y), p in zip(SMALL, places, strict=True)]
+        [(X, 1 - y) if rank < 75 else (X, y) for (X, y), rank in zip(SMALL, ranks, strict=True)]
     )
     assert other.certificate_.empirical_error > default.certificate_.empirical_error + 0.1
     assert repr(other.prior_._engine.defaults) == repr(default.prior_._engine.defaults)

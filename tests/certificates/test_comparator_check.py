@@ -1,3 +1,5 @@
+"""A comparator that promises more than coin flips allow certifies nothing."""
+
 import pytest
 
 from skmeta._certificates.comparator_check import refutation

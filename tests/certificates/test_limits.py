@@ -1,3 +1,5 @@
+"""The limits agree with reference values, and fail no more often than delta allows."""
+
 import math
 
 import numpy as np
@@ -70,6 +72,16 @@ def test_the_bet_is_between_the_mean_and_chernoff():
 def test_clopper_pearson_is_the_binomial_tail():
     assert binom.cdf(3, 50, limits.clopper_pearson(3, 50, 0.05)) == pytest.approx(0.05)
     assert limits.clopper_pearson(5, 5, 0.05) == 1
+
+
+@pytest.mark.parametrize("level", [0.1, 0.3])
+def test_the_advised_number_of_flawless_units_passes_and_one_less_does_not(level):
+    def passes(n_units):
+        return limits.margin(np.zeros(n_units), 1, False, level=level, delta=DELTA) >= 0
+
+    n_advised = limits.fewest_to_pass(level, DELTA)
+    assert passes(n_advised)
+    assert not passes(n_advised - 1)
 
 
 def one_task(error, kl, n_rows=200):

@@ -74,7 +74,7 @@ def test_a_prior_that_adapts_in_another_way_has_lost_them(meta, change):
 
 
 def test_a_prior_with_no_certificate_says_why():
-    alone = PACBayesClassifier(max_iter=2).fit(*TASKS[0])
+    alone = PACBayesClassifier(max_iter=2, random_state=0).fit(*TASKS[0])
     assert "learned from no tasks" in alone.prior_.certificate_.reason
     X, y, who = long_table(TASKS[:8])
     X[:, 0] = who

@@ -94,12 +94,12 @@ def test_a_users_loss_is_certified_in_its_own_units(meta, model, fresh):
 
 @pytest.mark.parametrize("cost", [6, -1, np.nan])
 def test_a_loss_that_leaves_its_range_is_refused(model, cost):
-    class Wild(Cost):
+    class OutOfRange(Cost):
         def __call__(self, y_true, y_pred):
             return np.where(y_pred < y_true, cost, 0)
 
     with pytest.raises(ValueError, match=r"for answering 0 to 1, but .* between 0 and largest=5"):
-        model.certify(X[100:], y[100:], loss=Wild())
+        model.certify(X[100:], y[100:], loss=OutOfRange())
 
 
 def test_a_model_that_finds_nothing_is_shown_up_and_class_weight_mends_it():

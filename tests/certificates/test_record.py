@@ -1,3 +1,5 @@
+"""What a certificate prints, and that it cannot be changed."""
+
 import dataclasses
 
 import pytest
