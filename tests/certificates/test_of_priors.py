@@ -1,7 +1,6 @@
 """A prior carries its guarantee, and the bound that the user named is in view."""
 
 import pickle
-from dataclasses import replace
 from functools import cache
 
 import joblib
@@ -131,13 +130,13 @@ def test_each_of_the_two_is_vacuous_for_its_own_reasons():
     assert "Your bound, MLAPBound(), gives 100.0%, which is vacuous" in words(meta.certificate_)
 
 
-def test_a_meta_learner_of_an_older_format_has_it_if_its_bound_certified(monkeypatch):
-    meta = last("kl", certificate_bound="kl").fit(TASKS)
-    del meta.training_bound_certificate_
-    with monkeypatch.context() as patch:
-        patch.setattr("skmeta._saving.versioned.FORMAT_VERSION", 3)
-        same = pickle.dumps(meta)
-        meta.certificate_ = replace(meta.certificate_, formula="BettingBound()")
-        other = pickle.dumps(meta)
-    assert pickle.loads(same).training_bound_certificate_.value == meta.certified_bound_
-    assert "kept no such certificate" in pickle.loads(other).training_bound_certificate_.reason
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_meta_learner_of_an_older_format_has_it_if_its_bound_certified():
+    same = joblib.load(DATA / "format_2/meta_logistic.joblib")["saved"]
+    assert same.training_bound_certificate_ == same.certificate_
+    assert not same.certificate_.is_vacuous
+
+    other = joblib.load(DATA / "format_3/preprocessed_pipeline.joblib")["saved"][-1]
+    assert other.certificate_.formula == "BettingBound()"
+    assert other.training_bound_certificate_.formula == "KLBound()"
+    assert "kept no such certificate" in other.training_bound_certificate_.reason

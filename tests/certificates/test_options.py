@@ -157,7 +157,7 @@ def test_balancing_never_reads_the_rows_or_tasks_that_certify(tasks):
         in meta.fit(make_linear_tasks(60, random_state=0)).certificate_.reason
     )
     solver = (
-        PACBayesClassifier(class_weight="balanced", max_iter=1)
+        PACBayesClassifier(class_weight="balanced", max_iter=1, random_state=0)
         .fit(X, y)
         ._learner.solver(Runtime(CPU))
     )
