@@ -23,8 +23,8 @@ from skmeta._compose.steps import Steps, transform
 from skmeta._data.forms import naming, part_of_table
 from skmeta._data.rows import Rows
 from skmeta._estimators.unwrap import Unwrapped, unwrap
-from skmeta._grouped.effects import NEW
 from skmeta._grouped.encoder import Context, TableEncoder
+from skmeta._grouped.encoder.effects import NEW
 from skmeta._grouped.frame import Frame, find
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._prior.prior import Prior

@@ -16,8 +16,8 @@ from skmeta._compose.walk import walk
 from skmeta._data import splits
 from skmeta._data.ragged import indices_in_task, task_indices
 from skmeta._estimators.meta import BaseMetaLearner, family_kind_of, fit_on_table
-from skmeta._grouped.effects import N_FOLDS
 from skmeta._grouped.encoder import Context, TableEncoder, Training
+from skmeta._grouped.encoder.effects import N_FOLDS
 from skmeta._grouped.row_encoder import RowEncoder, raw_cells_of
 from skmeta._grouped.table import Layout, Table, TaskRuns
 from skmeta._prior.training import TrainingTable

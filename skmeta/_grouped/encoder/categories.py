@@ -8,7 +8,7 @@ import numpy as np
 
 from skmeta._data.rounding import MIN_TASKS_TO_SHARE
 from skmeta._grouped.cells import distinct, loose, plain
-from skmeta._grouped.effects import NEW, Labelled, effects
+from skmeta._grouped.encoder.effects import NEW, Labelled, effects
 
 MOST_ONE_HOT = 64
 _LEAST_SHARE = 0.003  # of the rows, for one of more values than that to get a column of its own

@@ -10,12 +10,12 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._data.rounding import shareable
-from skmeta._grouped import pooled
-from skmeta._grouped.categories import Categories
 from skmeta._grouped.cells import as_numbers, distinct, plain
-from skmeta._grouped.effects import NEW, Labelled, as_targets
+from skmeta._grouped.encoder import pooled
+from skmeta._grouped.encoder.categories import Categories
+from skmeta._grouped.encoder.effects import NEW, Labelled, as_targets
+from skmeta._grouped.encoder.kinds import kind_of
 from skmeta._grouped.frame import Frame, as_table, find
-from skmeta._grouped.kinds import kind_of
 from skmeta._runtime.warn import warn
 from skmeta._saving.records import State
 from skmeta._saving.versioned import VersionedEstimator

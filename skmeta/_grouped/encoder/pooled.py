@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
-from skmeta._grouped.effects import NEW
+from skmeta._grouped.encoder.effects import NEW
 from skmeta._runtime.seeds import seeded_copy
 
 _N_MODELS = 5  # each leaves out two of the encoder's folds
