@@ -1,18 +1,19 @@
-"""What the grouped estimators do, for any kind of target.
+"""The parameters, attributes and methods that `GroupedClassifier` and `GroupedRegressor` share.
 
-All that is fitted is one `Snapshot`. A reader takes it once, and a change swaps in a new one.
+The methods here check their arguments, take the fitted `Snapshot`, and hand the work on: to
+`fitting`, to the snapshot itself, or to `certifying`, `decisions` and `task_effects`. A method
+takes the snapshot only once, since another thread may swap in a new one at any time (see `holder`).
 """
 
-import copy
 from abc import ABC
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from numbers import Integral, Real
-from threading import RLock
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin, is_classifier
+import torch
+from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
@@ -26,39 +27,36 @@ from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._compose.callers import surroundings
 from skmeta._compose.walk import walk
 from skmeta._data import splits
-from skmeta._estimators.meta import BaseMetaLearner, check_for_table, family_kind_of
+from skmeta._estimators.meta import BaseMetaLearner, family_kind_of
 from skmeta._estimators.unwrap import unwrap
 from skmeta._families.base import Family
-from skmeta._grouped import certifying, decisions, fitting
+from skmeta._grouped import certifying, decisions, fitting, parameters
 from skmeta._grouped.certifying import Given, Lineage
 from skmeta._grouped.fitting import GroupedPlan
-from skmeta._grouped.frame import make_table
+from skmeta._grouped.holder import SnapshotHolder
 from skmeta._grouped.snapshot import Snapshot
-from skmeta._grouped.task_effects import task_effects
+from skmeta._grouped.task_effects import task_effects_table
 from skmeta._runtime.sklearn_private import HasMethods, Interval, StrOptions, validate_params
-from skmeta._saving.records import State
-from skmeta._saving.versioned import VersionedEstimator
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
 SHARE = Interval(Real, 0, 1, closed="neither")
 COVERAGE_CONSTRAINTS = {"confidence_level": [SHARE], "delta": CERTIFY_CONSTRAINTS["delta"]}
-_NEEDS_SHARED_CLASSES = "One table needs classes that all tasks share: shared_classes=True."
-Change = Callable[[Snapshot], Snapshot]
 
 
-class _Writers:
-    """One thread may train while others make changes, which are then made on its result too."""
+class CalibratedOutputs(NamedTuple):
+    """What a set or an interval is made from, for each row of a table."""
 
-    def __init__(self) -> None:
-        self.training, self.changing = RLock(), RLock()
-        self.meanwhile: list[Change] | None = None
+    family: Family
+    outputs: torch.Tensor  # of shape (1, outputs, rows)
+    limits: ScoreLimits
 
 
-class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
-    _meta_class: ClassVar[type[BaseMetaLearner]]
-    exposure: Any = None
-    _snapshot: Snapshot
+class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
+    """An estimator on one table with task ids. A subclass adds the methods for its targets."""
+
+    _meta_class: ClassVar[type[BaseMetaLearner]]  # of the meta-learner that `estimator` ends in
+    exposure: Any = None  # a parameter of the regressor alone
 
     _saved_as = "grouped"
     _parameter_constraints: ClassVar[dict] = {
@@ -102,29 +100,11 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
         return tags
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_snapshot" in vars(self)
-
-    def _to_state(self) -> State:
-        state = dict(vars(self))
-        state.pop("_own_writers", None)
-        return state | (
-            {"_snapshot": state["_snapshot"].to_state()} if "_snapshot" in state else {}
-        )
-
-    def _from_state(self, state: State) -> State:
-        return state | (
-            {"_snapshot": Snapshot.from_state(state["_snapshot"])} if "_snapshot" in state else {}
-        )
-
-    @property
-    def _model(self) -> Snapshot:
-        if "_snapshot" not in vars(self):
-            check_is_fitted(self)
-        return self._snapshot
+    # Fitted attributes.
 
     @property
     def _family(self) -> Family:
@@ -157,91 +137,71 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """Their names, if those were text."""
+        """The names of the columns in the table of `fit`, if they were all text."""
         names = self._model.layout.names
         if not all(isinstance(name, str) for name in names):
             raise AttributeError("The table of fit had no column names that are text.")
         return np.array(names, dtype=object)
 
+    # From the parameters to a plan for fitting.
+
     @property
     def _frozen_model(self) -> "BaseGrouped | None":
-        """The grouped model that `estimator` freezes, which knows whom its prior has seen."""
-        part = walk(self.estimator)[0] if isinstance(self.estimator, FrozenEstimator) else None
-        return (
-            part.model if part and not part.steps and isinstance(part.model, BaseGrouped) else None
-        )
+        """The grouped model that `estimator` freezes, if any. It knows its prior's tasks by id."""
+        if not isinstance(self.estimator, FrozenEstimator):
+            return None
+        part = walk(self.estimator)[0]
+        if part.steps or not isinstance(part.model, BaseGrouped):
+            return None
+        return part.model
 
     def _ancestors(self) -> Lineage:
-        if frozen := self._frozen_model:
-            return frozen._lineage()
-        return Lineage([], isinstance(self.estimator, FrozenEstimator))
+        """The frozen grouped models that the prior came through, the nearest first."""
+        if frozen_model := self._frozen_model:
+            return frozen_model._lineage()
+        return Lineage([], lacks_ids=isinstance(self.estimator, FrozenEstimator))
 
     def _lineage(self) -> Lineage:
+        """This model and then its ancestors: all that hold rows which the prior may have seen."""
         ancestors = self._ancestors()
         return ancestors._replace(models=[self._model, *ancestors.models])
 
-    def _checked_estimator(self) -> Any:
-        """The parameter `estimator`, or the default. One that cannot work here is refused."""
-        estimator = self._meta_class() if self.estimator is None else self.estimator
+    def _estimator_to_use(self) -> Any:
+        """The parameter `estimator`, its default, or what a frozen grouped model has fitted."""
         if frozen_model := self._frozen_model:
             check_is_fitted(frozen_model)
-            estimator = FrozenEstimator(frozen_model.estimator_)
-        if isinstance(estimator, FrozenEstimator):
-            self._check_frozen(estimator)
-        else:
-            self._check_unfitted(_last_step(estimator))
-        reads_columns_itself = (
-            not isinstance(estimator, BaseMetaLearner) or estimator.preprocessor is not None
-        )
-        for name in ("categorical_features", "pooled_estimator"):
-            if reads_columns_itself and getattr(self, name) is not None:
-                raise ValueError(
-                    f"{name} would have no effect, as estimator reads the columns in its own way. "
-                    "Leave it out."
-                )
-        pooled = self.pooled_estimator
-        if pooled is not None and is_classifier(pooled) != is_classifier(self):
-            wanted = "classifier" if is_classifier(self) else "regressor"
-            raise ValueError(f"pooled_estimator must be a {wanted}; got {pooled!r}.")
-        return estimator
+            return FrozenEstimator(frozen_model.estimator_)
+        return self._meta_class() if self.estimator is None else self.estimator
 
-    def _check_unfitted(self, meta: Any) -> None:
-        if not isinstance(meta, self._meta_class):
-            raise self._wrong_estimator(meta)
-        if not family_kind_of(meta).are_shared:
-            raise ValueError(_NEEDS_SHARED_CLASSES)
-        check_for_table(meta)
+    def _meta_params(self) -> dict[str, Any]:
+        """The parameters of this estimator that override the meta-learner's."""
+        params: dict[str, Any] = {}
+        if self.verbose:
+            params["verbose"] = self.verbose
+        if self.random_state is not None:
+            params["random_state"] = self.random_state
+        return params
 
-    def _check_frozen(self, estimator: FrozenEstimator) -> None:
-        unwrapped = unwrap(estimator)
-        family = unwrapped.engine.family
-        if family.are_numbers == is_classifier(self):
-            raise self._wrong_estimator(unwrapped.model)
-        if not family.are_shared:
-            raise ValueError(_NEEDS_SHARED_CLASSES)
-        unwrapped.refuse_without_steps(self)
-
-    def _wrong_estimator(self, model: Any) -> ValueError:
-        return ValueError(
-            f"estimator must be a {self._meta_class.__name__}, a pipeline that ends in one, or "
-            f"a FrozenEstimator of either or of a grouped model; got a {type(model).__name__}."
-        )
-
-    def _own_params(self) -> dict[str, Any]:
-        """Parameters of this estimator that override the meta-learner's."""
-        given = {"verbose": self.verbose or None, "random_state": self.random_state}
-        return {name: value for name, value in given.items() if value is not None}
+    def _check_family(self, estimator: Any) -> None:
+        """Refuse an `estimator` whose family does not suit the parameters of a subclass."""
 
     def _plan(self) -> GroupedPlan:
+        """Check the parameters, and say what they ask `fitting` to do."""
         self._validate_params()
-        estimator = self._checked_estimator()
+        estimator = self._estimator_to_use()
         if isinstance(estimator, FrozenEstimator):
-            meta = unwrap(estimator).model
-            family_kind = type(unwrap(estimator).engine.family)
+            parameters.check_frozen(estimator, self._meta_class, grouped=self)
+            unwrapped = unwrap(estimator)
+            meta = unwrapped.model
+            family_kind = type(unwrapped.engine.family)
         else:
-            meta = _last_step(estimator)
+            meta = parameters.last_step(estimator)
+            parameters.check_unfitted(meta, self._meta_class)
             family_kind = family_kind_of(meta)
-        meta_params = self._own_params()
+        self._check_family(estimator)
+        parameters.check_encoder_parameters(estimator, grouped=self)
+
+        meta_params = self._meta_params()
         return GroupedPlan(
             owner=type(self).__name__,
             groups=self.groups,
@@ -258,32 +218,7 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             ancestors=self._ancestors(),
         )
 
-    @property
-    def _writers(self) -> _Writers:
-        return self.__dict__.setdefault("_own_writers", _Writers())
-
-    def _change(self, change: Change, again: Change) -> Self:
-        """`again` makes the same change on a model that is being trained meanwhile."""
-        with (writers := self._writers).changing:
-            self._snapshot = change(self._model)
-            if writers.meanwhile is not None:
-                writers.meanwhile.append(again)
-        return self
-
-    def _train(self, train: Callable[[Any], Snapshot]) -> Self:
-        """`train` gets the model as it is now, if there is one."""
-        with (writers := self._writers).training:
-            try:
-                with writers.changing:
-                    writers.meanwhile, before = [], vars(self).get("_snapshot")
-                model = train(before)
-                with writers.changing:
-                    for change in writers.meanwhile:
-                        model = change(model)
-                    self._snapshot, writers.meanwhile = model, None
-            finally:
-                writers.meanwhile = None
-        return self
+    # Learning and forgetting.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Hold out some tasks, learn the prior on the others, certify it, and keep all rows.
@@ -302,34 +237,34 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         -------
         self
         """
-        return self._fit(X, y, sample_weight, None)
+        return self._fit(X, y, sample_weight=sample_weight, classes=None)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
+    def _fit(self, X: Any, y: Any, *, sample_weight: Any, classes: Any) -> Self:
         plan = self._plan()
         around = surroundings(self)
 
-        def train(_: Snapshot | None) -> Snapshot:
+        def train(_old_model: Snapshot | None) -> Snapshot:
             return fitting.fit(
                 plan, X, y, sample_weight=sample_weight, classes=classes, surroundings=around
             )
 
         return self._train(train)
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
+    def _partial_fit(self, X: Any, y: Any, *, sample_weight: Any, classes: Any) -> Self:
         if not self.__sklearn_is_fitted__():
-            with self._writers.training:
+            # Of several threads that make the first call at once, one fits, and the rest add rows.
+            with self._writers.training_lock:
                 if not self.__sklearn_is_fitted__():
-                    return self._fit(X, y, sample_weight, classes)
-        with (writers := self._writers).changing:
-            if writers.meanwhile is not None:  # the caller may reuse its arrays before then
-                X, y, sample_weight, classes = copy.deepcopy((X, y, sample_weight, classes))
-
-            def add(model: Snapshot) -> Snapshot:
-                return model.plus(
-                    X, y, sample_weight=sample_weight, classes=classes, verbose=self.verbose
-                )
-
-            return self._change(add, add)
+                    return self._fit(X, y, sample_weight=sample_weight, classes=classes)
+        add_rows = partial(
+            Snapshot.plus,
+            X=X,
+            y=y,
+            sample_weight=sample_weight,
+            classes=classes,
+            verbose=self.verbose,
+        )
+        return self._change(add_rows)
 
     def forget(self, ids: Any) -> Self:
         """Erase tasks' rows and ids. They are then answered as new tasks, and no others change.
@@ -348,9 +283,11 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         -------
         self
         """
-        ids = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else ids
-        again = partial(Snapshot.without, ids=ids, must_be_known=False)
-        return self._change(partial(Snapshot.without, ids=ids), again)
+        if isinstance(ids, Iterable) and not isinstance(ids, str | bytes):
+            ids = list(ids)  # an iterator could not be read again for the replay
+        # A model that is being fitted meanwhile, on another table, may lack some of these tasks.
+        replay = partial(Snapshot.without, ids=ids, must_be_known=False)
+        return self._change(partial(Snapshot.without, ids=ids), replay=replay)
 
     def refit(self) -> Self:
         """Learn a new encoder, prior and certificate from the rows that the model holds.
@@ -365,6 +302,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         """
         check_is_fitted(self)
         return self._train(partial(fitting.refit, self._plan()))
+
+    # Answering.
 
     def task_effects(self, ids: Any) -> Any:
         """Tabulate each task's level and effects, as for a mixed model.
@@ -386,38 +325,38 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
             shared effect plus the task's own, for one unit of the column. For categories,
             ``effect_<column>_<value>`` compares each of the 12 commonest with the first of them.
         """
-        layout = (model := self._model).layout
-        rows, frame = model.raw_rows("task_effects"), layout.id_frame(ids)
-        if not (frame.n_rows and len(rows.y)):
-            raise ValueError("task_effects needs at least one id, and a model that holds rows.")
-        found = task_effects(model, frame, model.read(layout.table_of(rows.columns)))
-        columns = dict(zip(frame.names, frame.columns, strict=True)) | found
-        if layout.library == "numpy":
-            return np.rec.fromarrays(
-                [*columns.values()], [(str(k), v.dtype) for k, v in columns.items()]
-            )
-        return make_table(layout.library, columns)
+        return task_effects_table(self._model, ids)
+
+    def _outputs(self, model: Snapshot, X: Any) -> torch.Tensor:
+        """The predictive outputs for the rows of X, of shape (1, outputs, rows)."""
+        return model.outputs(model.read(X, with_times=False), self.verbose)
+
+    def _calibrated_outputs(self, X: Any, level: float, delta: float | None) -> CalibratedOutputs:
+        model = self._model
+        table = model.read(X, with_times=False)
+        limits = decisions.score_limits(model, table, level=level, delta=delta)
+        return CalibratedOutputs(model.family, model.outputs(table, self.verbose), limits)
+
+    # Certifying.
+
+    def _delta(self, delta: float | None) -> float:
+        """The `delta` of a call, or else that of the parameter `estimator`, or else the prior's."""
+        # The parameter comes before the prior, as `set_params` does not reach the fitted copy.
+        of_parameter = getattr(parameters.last_step(self.estimator), "delta", None)
+        return delta or of_parameter or self._model.encoder.unwrapped.engine.delta
 
     def _claim(self, delta: float | None = None, loss: Loss | str | None = None) -> Claim:
+        """What a certificate is to claim. `skmeta.certify` asks this of any adapted model."""
         return self._model.prior.claim(self._delta(delta), loss)
 
-    def _delta(self, given: float | None) -> float:
-        """By default that of `estimator` as it is now, as `set_params` misses the fitted copy."""
-        of_parameter = getattr(_last_step(self.estimator), "delta", None)
-        return given or of_parameter or self._model.encoder.unwrapped.engine.delta
+    def _test_rows(self, X: Any, y: Any, raw_cells: np.ndarray | None = None) -> TestRows:
+        """Later rows, with those marked that may have been seen. `skmeta.certify` calls this.
 
-    def _outputs(self, X: Any) -> tuple[Snapshot, Any]:
-        model = self._model
-        return model, model.outputs(model.read(X, with_times=False), self.verbose)
-
-    def _calibrated(
-        self, X: Any, level: float, delta: float | None
-    ) -> tuple[Snapshot, Any, ScoreLimits]:
-        model = self._model
-        limits = decisions.score_limits(
-            model, table := model.read(X, with_times=False), level, delta
-        )
-        return model, model.outputs(table, self.verbose), limits
+        `raw_cells` are the rows as they went into a pipeline around this estimator.
+        """
+        lineage = self._lineage()
+        labelled = Given.of(lineage.models[0], X, y, self.verbose)
+        return certifying.later_rows(lineage, labelled, raw_cells)
 
     @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
     def certify_coverage(
@@ -440,12 +379,8 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         Certificate
             With their `mean_size`. With too few held-out tasks, it says how many it would take.
         """
-        return decisions.certify_coverage(self._model, confidence_level, self._delta(delta))
-
-    def _test_rows(self, X: Any, y: Any, raw_cells: np.ndarray | None = None) -> TestRows:
-        lineage = self._lineage()
-        return certifying.later_rows(
-            lineage, Given.of(lineage.models[0], X, y, self.verbose), raw_cells
+        return decisions.certify_coverage(
+            self._model, level=confidence_level, delta=self._delta(delta)
         )
 
     @validate_params(
@@ -492,23 +427,45 @@ class BaseGrouped(MetaEstimatorMixin, VersionedEstimator, ABC):
         -------
         Certificate
         """
-        lineage, delta = self._lineage(), self._delta(delta)
+        if method == "test":
+            for_fresh_tasks = {
+                "bound": bound,
+                "n_support": n_support,
+                "split": split,
+                "quantile": quantile,
+            }
+            return self._certify_later_rows(X, y, delta=delta, loss=loss, unused=for_fresh_tasks)
+
+        lineage = self._lineage()
         model = lineage.models[0]
-        if method != "test":
+        if split is None:
             is_ordered = method == "holdout" and model.layout.time is not None
-            split = split or ("ordered" if is_ordered else "random")
-            options = CertifyOptions(method, bound, n_support, delta, loss, split, quantile)
-            return certifying.on_fresh_tasks(lineage, Given.of(model, X, y, self.verbose), options)
-        others = {"bound": bound, "n_support": n_support, "split": split, "quantile": quantile}
-        if names := [name for name, value in others.items() if value is not None]:
-            raise ValueError(f'{names[0]} is for fresh tasks. Use method="holdout" or "bound".')
-        given, family = Given.of(model, X, y, self.verbose), model.family
-        predicted = family.decode(
-            family.decide(model.outputs(given.table, self.verbose))[0].numpy()
+            split = "ordered" if is_ordered else "random"
+        options = CertifyOptions(
+            method=method,
+            bound=bound,
+            n_support=n_support,
+            delta=self._delta(delta),
+            loss=loss,
+            split=split,
+            quantile=quantile,
         )
-        claim, test = model.prior.claim(delta, loss), certifying.later_rows(lineage, given)
+        return certifying.on_fresh_tasks(lineage, Given.of(model, X, y, self.verbose), options)
+
+    def _certify_later_rows(
+        self, X: Any, y: Any, *, delta: float | None, loss: Loss | str | None, unused: dict
+    ) -> Certificate:
+        """Do `certify` with method="test". The `unused` arguments must all be None."""
+        lineage = self._lineage()
+        model = lineage.models[0]
+        for name, value in unused.items():
+            if value is not None:
+                raise ValueError(f'{name} is for fresh tasks. Use method="holdout" or "bound".')
+
+        labelled = Given.of(model, X, y, self.verbose)
+        family = model.family
+        outputs = model.outputs(labelled.table, self.verbose)
+        predicted = family.decode(family.decide(outputs)[0].numpy())
+        claim = model.prior.claim(self._delta(delta), loss)
+        test = certifying.later_rows(lineage, labelled)
         return unseen_rows_certificate(family, claim, test, predicted)
-
-
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator

@@ -1,4 +1,12 @@
-"""What a cell stands for, however it is typed or spelled."""
+"""What a cell of a user's table stands for, however it is typed or spelled.
+
+The same value can arrive as a Python, numpy, pandas or polars object, or as text. Ids, times and
+features all go through these functions, each of which merges more cells than the one before:
+`plain` merges types, `parsed` also reads text, and `loose` also ignores case and spaces.
+Saved models hold keys and levels that were made so, and so the results must not change.
+
+A function that takes a column's `name` uses it only in error messages.
+"""
 
 import datetime
 import math
@@ -12,97 +20,118 @@ import numpy as np
 
 from skmeta._data.forms import is_missing
 
-_EPOCH, _DAY = np.datetime64(0, "us"), np.timedelta64(1, "D")
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
-_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?")
+_EPOCH = np.datetime64(0, "us")
+_DAY = np.timedelta64(1, "D")
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")  # a month, a day, or a day with a time
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_TRUTHS = {"true": 1, "false": 0}
+_TRUTH_VALUES = {"true": 1, "false": 0}
 has_digit = re.compile(r"\d").search
 
 
 def distinct(values: np.ndarray, name: Any) -> tuple[list[Any], np.ndarray]:
-    """The distinct cells, and each row's index among them."""
+    """Return a column's distinct cells, and each row's index among them.
+
+    Slow work on cells is then done once for each, and not for every row.
+    """
     if values.dtype.kind not in "OT":
-        cells, codes = np.unique(values, return_inverse=True)
-        return list(cells), codes
-    seen: dict[Any, int] = {}
+        cells, cell_of_row = np.unique(values, return_inverse=True)
+        return list(cells), cell_of_row
+    index_of: dict[Any, int] = {}  # objects of mixed types cannot be sorted
     try:
-        codes = np.array([seen.setdefault(value, len(seen)) for value in values.tolist()], int)
+        indices = [index_of.setdefault(cell, len(index_of)) for cell in values.tolist()]
     except TypeError:
         raise ValueError(
             f"Column {name!r} has cells that hold several values. Split it up, or drop it."
         ) from None
-    return list(seen), codes
+    return list(index_of), np.array(indices, dtype=int)
 
 
 def plain(cell: Any) -> Any:
-    """One form for all the types of a value: 7, 7.0 and a numpy 7 are the int 7.
+    """Give all the types of a value one form: 7, 7.0 and a numpy 7 are the int 7.
 
-    It is an int, a float, a str, a numpy date, or None for a missing value.
+    The result is an int, a float, a str, a numpy date in UTC, or None for a missing value.
     """
     if type(cell) in (str, int):
         return cell
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return None if np.isnat(cell) else as_dates(np.array(cell))[()]
-    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if isinstance(cell, np.generic):
+        cell = cell.item()
     if is_missing(cell):
         return None
-    if isinstance(cell, float | Real | Decimal):
+    if isinstance(cell, float | Real | Decimal):  # float comes first, as it is quick to test
         is_whole = isinstance(cell, Integral) or float(cell).is_integer()
         return math.trunc(cell) if is_whole else float(cell)
-    if isinstance(cell, datetime.datetime) and cell.tzinfo:
-        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(cell, datetime.date | datetime.timedelta):
+        return _as_numpy_date(cell)
+    return str(cell)
+
+
+def _as_numpy_date(cell: datetime.date | datetime.timedelta) -> np.datetime64:
     if isinstance(cell, datetime.timedelta):
         return _EPOCH + np.timedelta64(cell)
-    return np.datetime64(cell, "us") if isinstance(cell, datetime.date) else str(cell)
+    if isinstance(cell, datetime.datetime) and cell.tzinfo:
+        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(cell, "us")
 
 
 def as_dates(values: np.ndarray) -> np.ndarray:
-    """Dates in one unit. A duration counts from 1970."""
-    return np.asarray(_EPOCH + values if values.dtype.kind == "m" else values).astype("M8[us]")
+    """Convert numpy dates or durations to dates in microseconds. A duration counts from 1970."""
+    dates = _EPOCH + values if values.dtype.kind == "m" else values
+    return np.asarray(dates).astype("M8[us]")
 
 
 def parsed(cell: Any) -> Any:
-    """As `plain`, but text that spells a number, a truth value or an ISO date is that.
+    """Like `plain`, but text that spells a number, a truth value or an ISO date is that value.
 
-    A period is its first day, and a time of day is its hour.
+    A pandas period is its first day, and a time of day is its number of hours.
     """
     cell = plain(cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell)
     if not isinstance(cell, str):
         return cell
-    if _NUMBER.fullmatch(text := cell.strip()):
+    text = cell.strip()
+    if _NUMBER.fullmatch(text):
         return int(text) if text.isdecimal() else plain(float(text))
-    if _CLOCK.fullmatch(text):
-        return sum(float(part) / 60**place for place, part in enumerate(text.split(":")))
+    if _TIME_OF_DAY.fullmatch(text):
+        # hours + minutes / 60 + seconds / 60^2
+        return sum(float(part) / 60**power for power, part in enumerate(text.split(":")))
     if _ISO_DATE.fullmatch(text):
-        with suppress(ValueError):
-            return plain(datetime.datetime.fromisoformat(text if len(text) > 7 else f"{text}-01"))
-    return _TRUTHS.get(text.lower(), cell)
+        is_month = len(text) == len("2024-12")
+        with suppress(ValueError):  # such as a thirteenth month, which stays text
+            return plain(datetime.datetime.fromisoformat(f"{text}-01" if is_month else text))
+    return _TRUTH_VALUES.get(text.lower(), cell)
 
 
 def loose(cell: Any) -> str:
-    """What the spellings of one category share."""
+    """Return the text that all spellings of one category share, as "01" and 1, or "A " and "a"."""
     cell = parsed(cell)
     return "" if cell is None else " ".join(str(cell).casefold().split())
 
 
 def as_numbers(values: np.ndarray, name: Any) -> np.ndarray:
-    """In float64. Dates are days since 1970. Empty cells and text without a digit are NaN."""
+    """Read a column as float64. Dates are days since 1970.
+
+    Empty cells and text without a digit, such as "n/a", are NaN. Other text is an error.
+    """
     if values.dtype.kind in "biuf":
         return values.astype(np.float64)
     if values.dtype.kind in "mM":
         return (as_dates(values) - _EPOCH) / _DAY
-    cells, codes = distinct(values, name)
-    return np.array([as_number(cell, name) for cell in cells], dtype=np.float64)[codes]
+    cells, cell_of_row = distinct(values, name)
+    return np.array([_as_number(cell, name) for cell in cells], dtype=np.float64)[cell_of_row]
 
 
-def as_number(cell: Any, name: Any) -> float:
+def _as_number(cell: Any, name: Any) -> float:
     if type(cell) in (float, int):
         return cell
-    if isinstance(cell := parsed(cell), str) and has_digit(cell):
+    cell = parsed(cell)
+    if isinstance(cell, str) and has_digit(cell):
         raise ValueError(
             f"Column {name!r} must hold numbers, or dates such as 2024-12-31, but it has {cell!r}."
         )
+    if cell is None or isinstance(cell, str):
+        return math.nan
     if isinstance(cell, np.datetime64):
         return (cell - _EPOCH) / _DAY
-    return math.nan if cell is None or isinstance(cell, str) else cell
+    return cell

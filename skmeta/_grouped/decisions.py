@@ -1,12 +1,20 @@
-"""Sets, intervals and thresholds, from what a grouped model has kept of its held-out tasks."""
+"""Sets, intervals and thresholds of a grouped model.
+
+`fit` keeps two summaries of how the model did on its held-out tasks: their scores, in
+`Snapshot.coverage`, and their flagged rows by threshold, in `Snapshot.counts`. The estimators'
+`predict_set`, `predict_interval`, `certify_coverage` and `certify_threshold` come here to turn
+those into limits and certificates. The statistics are in `_certificates`.
+
+A *blank* certificate says what it is about, and has no value yet. If it has a `reason`, then it
+cannot get one, and is returned as it is.
+"""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skmeta._certificates.coverage import ScoreLimits
-from skmeta._certificates.options import Claim
 from skmeta._certificates.record import Certificate, spendable, voided
 from skmeta._certificates.thresholds import MOST_CLASSES, Counts, Search
 from skmeta._certificates.unseen_rows import blank_for
@@ -14,81 +22,144 @@ from skmeta._grouped.certifying import Given, Lineage, later_rows
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
 
-_OLD = "the model was saved by a release that kept no scores of its held-out tasks. Fit it again."
+_NO_SCORES = (
+    "the model was saved by a release that kept no scores of its held-out tasks. Fit it again."
+)
+_THRESHOLD_LOSS = "threshold's errors"
+# The fields of a certificate that say which tasks were measured, and how, whatever the loss.
+_ABOUT_THE_TASKS = (
+    "kind",
+    "formula",
+    "n_classes",
+    "n_tasks",
+    "n_support",
+    "reason",
+    "conditions",
+    "notes",
+    "n_candidates",
+    "split",
+    "period",
+    "_is_shuffled",
+)
 
 
-def _blank(model: Snapshot, delta: float, loss: str) -> Certificate:
-    """One that speaks of the same tasks as `certificate_`, and promises nothing yet."""
-    names = "kind formula n_classes n_tasks n_support reason conditions notes n_candidates split"
-    kept = {
-        name: getattr(model.certificate, name)
-        for name in [*names.split(), "period", "_is_shuffled"]
-    }
-    blank = Certificate(value=1.0, delta=delta, loss=loss, **kept)
-    reason = blank.reason or (_OLD if model.coverage is None else None)
-    return voided(blank, reason) if reason else blank
+def _blank_for_held_out(model: Snapshot, *, delta: float, loss: str) -> Certificate:
+    """A blank certificate about the tasks of `certificate_`. What voids that one voids this."""
+    about_the_tasks = {name: getattr(model.certificate, name) for name in _ABOUT_THE_TASKS}
+    blank = Certificate(value=1.0, delta=delta, loss=loss, **about_the_tasks)
+    if blank.reason:
+        return voided(blank, blank.reason)
+    if model.coverage is None:
+        return voided(blank, _NO_SCORES)
+    return blank
 
 
-def certify_coverage(model: Snapshot, level: float, delta: float) -> Certificate:
-    what = "interval" if model.family.are_numbers else "set"
-    blank = _blank(model, delta, f"share of targets outside their {what}")
-    return (
-        model.coverage.certificate(blank, level) if model.coverage and not blank.reason else blank
-    )
+# Sets and intervals.
 
 
-def score_limits(model: Snapshot, table: Table, level: float, delta: float | None) -> ScoreLimits:
-    """Each row's threshold on scores. It warns if too few tasks were held out for the level."""
+def certify_coverage(model: Snapshot, *, level: float, delta: float) -> Certificate:
+    """Certify that the sets or intervals of new tasks hold a share `level` of their targets."""
+    answer = "interval" if model.family.are_numbers else "set"
+    loss = f"share of targets outside their {answer}"
+    blank = _blank_for_held_out(model, delta=delta, loss=loss)
+    if blank.reason or model.coverage is None:
+        return blank
+    return model.coverage.certificate(blank, level)
+
+
+def score_limits(
+    model: Snapshot, table: Table, *, level: float, delta: float | None
+) -> ScoreLimits:
+    """Return, for each row, the largest score of a target that its set or interval must hold.
+
+    With a `delta`, a level that cannot be certified is an error. With none, it gives a warning.
+    """
     if delta is not None:
-        blank = _blank(model, delta, "")
+        blank = _blank_for_held_out(model, delta=delta, loss="")
         delta = spendable(blank)
-        if reason := blank.reason or (model.coverage and model.coverage.why_not(level, delta)):
+        reason = blank.reason
+        if not reason and model.coverage is not None:
+            reason = model.coverage.why_not(level, delta)
+        if reason:
             raise ValueError(f"With delta, the level must be certified, but {reason}")
     if model.coverage is None:
         return ScoreLimits.uncalibrated(len(table.keys))
-    return model.coverage.for_rows(model.store.counts(table.keys), level, delta)
+    n_known_rows = model.store.counts(table.keys)
+    return model.coverage.for_rows(n_known_rows, level, delta)
 
 
-def positive_code(model: Snapshot, pos_label: Any) -> int:
+# Thresholds.
+
+
+class PositiveClass(NamedTuple):
+    """The class that a threshold is to find."""
+
+    code: int  # its index among the model's outputs
+    label: Any
+
+
+class ThresholdSearch(NamedTuple):
+    """A search for a threshold that is ready to run, once a precision or a recall is named."""
+
+    search: Search | None  # None if there is nothing to search on; `blank.reason` then says why
+    blank: Certificate
+    label: Any  # of the positive class
+
+
+def positive_class(model: Snapshot, pos_label: Any) -> PositiveClass:
+    """Look up the user's `pos_label`. None is the second of two classes."""
     labels = model.family.decode(np.arange(model.family.n_classes)).tolist()
     if pos_label is None and len(labels) == 2:
-        return 1
-    if pos_label not in labels:
+        code = 1
+    elif pos_label in labels:
+        code = labels.index(pos_label)
+    else:
         raise ValueError(f"pos_label must be one of {labels}; got {pos_label!r}.")
-    return labels.index(pos_label)
+    return PositiveClass(code, labels[code])
 
 
-def _of_class(counts: tuple[Counts, ...], code: int) -> Counts | None:
-    return counts[code] if counts else None
-
-
-def search_held_out(model: Snapshot, code: int, delta: float) -> tuple[Search | None, Certificate]:
-    """The search on the held-out tasks, and a blank certificate that may say why there is none."""
-    blank, counts = _blank(model, delta, "threshold's errors"), model.counts
+def search_held_out(model: Snapshot, positive: PositiveClass, *, delta: float) -> ThresholdSearch:
+    """Prepare the search on the first rows of the held-out tasks."""
+    blank = _blank_for_held_out(model, delta=delta, loss=_THRESHOLD_LOSS)
+    counts = model.counts
     if blank.reason or counts is None:
-        return None, blank
+        return ThresholdSearch(None, blank, positive.label)
     if not counts.measured:
         reason = (
             f"fit keeps no counts for more than {MOST_CLASSES} classes. Pass later rows as X and y."
         )
-        return None, voided(blank, reason)
-    search = Search(counts.measured[code], _of_class(counts.others, code), counts.in_full)
-    return search, blank
+        return ThresholdSearch(None, voided(blank, reason), positive.label)
+    search = Search(
+        counts.measured[positive.code],
+        others=counts.others[positive.code] if counts.others else None,
+        first_rows=counts.in_full,
+    )
+    return ThresholdSearch(search, blank, positive.label)
 
 
 def search_later_rows(
-    lineage: Lineage, given: Given, code: int, claim: Claim
-) -> tuple[Search, Certificate]:
-    """The search on later rows of known tasks, and a blank certificate about those."""
+    lineage: Lineage, labelled: Given, positive: PositiveClass, *, delta: float
+) -> ThresholdSearch:
+    """Prepare the search on `labelled`, which are later rows of known tasks."""
     model = lineage.models[0]
-    test = later_rows(lineage, given).announced()
-    chances = model.outputs(given.table)[0].softmax(0)[code].numpy()[test.is_counted]
+    claim = model.prior.claim(delta)
+    test = later_rows(lineage, labelled).announced()
+    logits = model.outputs(labelled.table)[0]  # (classes, rows)
+    probabilities = logits.softmax(dim=0)[positive.code].numpy()[test.is_counted]
     test = test.take(test.is_counted)
+
+    # The independent units are the rows, or with times the tasks.
     if test.tasks is None:
-        units = np.arange(len(test.y))
+        unit_of_row = np.arange(len(test.y))
     else:
-        units = np.unique(test.tasks, return_inverse=True)[1]
-    is_suspect = np.bincount(units, weights=test.is_suspect | test.is_copy) > 0
-    counts = Counts.of(units, chances, test.y == code, is_suspect)
-    others = _of_class(model.counts.measured, code) if model.counts else None
-    return Search(counts, others), replace(blank_for(test, claim), loss="threshold's errors")
+        _, unit_of_row = np.unique(test.tasks, return_inverse=True)
+    # One row that may have been seen, or that is a copy, makes its whole unit a suspect.
+    is_suspect_unit = np.bincount(unit_of_row, weights=test.is_suspect | test.is_copy) > 0
+    counts = Counts.of(unit_of_row, probabilities, test.y == positive.code, is_suspect_unit)
+
+    # The search must be planned on other rows than those it measures. The held-out tasks serve.
+    held_out_counts = None
+    if model.counts and model.counts.measured:
+        held_out_counts = model.counts.measured[positive.code]
+    blank = replace(blank_for(test, claim), loss=_THRESHOLD_LOSS)
+    return ThresholdSearch(Search(counts, others=held_out_counts), blank, positive.label)

@@ -1,4 +1,8 @@
-"""The public grouped estimators."""
+"""`GroupedClassifier` and `GroupedRegressor`, the public estimators on one table.
+
+`BaseGrouped` fits, stores rows and certifies. Each class here adds what depends on the kind of
+target: how the model's outputs become labels, probabilities, sets, numbers or intervals.
+"""
 
 from numbers import Integral
 from typing import Any, ClassVar, Self, cast
@@ -9,7 +13,6 @@ from sklearn.frozen import FrozenEstimator
 
 from skmeta._certificates import coverage
 from skmeta._certificates.record import Certificate
-from skmeta._certificates.thresholds import Search
 from skmeta._estimators.meta_learners import PACBayesMetaClassifier, PACBayesMetaRegressor
 from skmeta._estimators.targets import FAMILY, family_name, numeric_answers
 from skmeta._estimators.unwrap import unwrap
@@ -17,6 +20,8 @@ from skmeta._families.categorical import Classes
 from skmeta._grouped import decisions
 from skmeta._grouped.base import COVERAGE_CONSTRAINTS, SHARE, BaseGrouped
 from skmeta._grouped.certifying import Given
+from skmeta._grouped.decisions import ThresholdSearch
+from skmeta._grouped.parameters import last_step
 from skmeta._runtime.sklearn_private import validate_params
 
 
@@ -125,7 +130,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         -------
         self
         """
-        return self._partial_fit(X, y, sample_weight, classes)
+        return self._partial_fit(X, y, sample_weight=sample_weight, classes=classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Compute class probabilities, each row's from its own task.
@@ -140,12 +145,14 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         ndarray of shape (n_rows, n_classes)
             Rows follow X, and columns follow `classes_`.
         """
-        return self._outputs(X)[1][0].T.softmax(1).numpy()
+        logits = self._outputs(self._model, X)[0].T  # (rows, classes)
+        return logits.softmax(dim=1).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's most probable class. See `predict_proba`."""
-        model, outputs = self._outputs(X)
-        return model.family.decode(outputs[0].argmax(0).numpy())
+        model = self._model
+        logits = self._outputs(model, X)[0]  # (classes, rows)
+        return model.family.decode(logits.argmax(dim=0).numpy())
 
     @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
     def predict_set(
@@ -174,7 +181,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
             Columns follow `classes_`. No set is empty, and a higher level never gives a smaller
             one.
         """
-        return coverage.sets(*self._calibrated(X, confidence_level, delta)[1:], confidence_level)
+        _, outputs, limits = self._calibrated_outputs(X, confidence_level, delta)
+        return coverage.sets(outputs, limits, confidence_level)
 
     @validate_params(
         {
@@ -216,24 +224,28 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
             None, and the certificate says what it would take.
         """
         asked = {"precision": precision, "recall": recall}
-        if not (targets := {name: value for name, value in asked.items() if value}):
+        targets = {measure: least for measure, least in asked.items() if least}
+        if not targets:
             raise ValueError("Ask for a precision, a recall, or both.")
-        search, blank, label = self._search(X, y, pos_label, delta)
-        return search.certificate(blank, targets, repr(label)) if search else blank
+        search, blank, label = self._threshold_search(X, y, pos_label=pos_label, delta=delta)
+        if search is None:
+            return blank
+        return search.certificate(blank, targets, repr(label))
 
-    def _search(
-        self, X: Any, y: Any, pos_label: Any, delta: float | None
-    ) -> tuple[Search | None, Certificate, Any]:
+    def _threshold_search(
+        self, X: Any, y: Any, *, pos_label: Any, delta: float | None
+    ) -> ThresholdSearch:
+        """Prepare the search on later rows, or on the held-out tasks if X and y are None."""
         if (X is None) != (y is None):
             raise ValueError("Pass both X and y, or neither.")
-        lineage, delta = self._lineage(), self._delta(delta)
-        code = decisions.positive_code(model := lineage.models[0], pos_label)
+        lineage = self._lineage()
+        model = lineage.models[0]
+        delta = self._delta(delta)
+        positive = decisions.positive_class(model, pos_label)
         if X is None:
-            search, blank = decisions.search_held_out(model, code, delta)
-        else:
-            given, claim = Given.of(model, X, y, self.verbose), model.prior.claim(delta)
-            search, blank = decisions.search_later_rows(lineage, given, code, claim)
-        return search, blank, model.family.decode(np.array([code])).tolist()[0]
+            return decisions.search_held_out(model, positive, delta=delta)
+        labelled = Given.of(model, X, y, self.verbose)
+        return decisions.search_later_rows(lineage, labelled, positive, delta=delta)
 
 
 class GroupedRegressor(RegressorMixin, BaseGrouped):
@@ -313,32 +325,30 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         """The family that was fitted."""
         return family_name(self._family)
 
-    def _own_params(self) -> dict[str, Any]:
-        return super()._own_params() | ({} if self.family == "auto" else {"family": self.family})
+    def _meta_params(self) -> dict[str, Any]:
+        params = super()._meta_params()
+        if self.family != "auto":
+            params["family"] = self.family
+        return params
 
-    def _check_unfitted(self, meta: Any) -> None:
-        super()._check_unfitted(meta)
-        self._check_exposure(meta.family if self.family == "auto" else self.family)
-
-    def _check_frozen(self, estimator: FrozenEstimator) -> None:
-        super()._check_frozen(estimator)
-        name = family_name(unwrap(estimator).engine.family)
-        if self.family not in ("auto", name):
-            raise ValueError(f"family is {self.family!r}, but the frozen one's is {name!r}.")
-        self._check_exposure(name)
-
-    def _check_exposure(self, family: str) -> None:
+    def _check_family(self, estimator: Any) -> None:
+        if isinstance(estimator, FrozenEstimator):
+            family = family_name(unwrap(estimator).engine.family)
+            if self.family not in ("auto", family):
+                raise ValueError(f"family is {self.family!r}, but the frozen one's is {family!r}.")
+        else:
+            family = last_step(estimator).family if self.family == "auto" else self.family
         if self.exposure is not None and family == "gaussian":
             raise ValueError('exposure needs a log link. Use family="poisson", "gamma" or "auto".')
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to known or new tasks. See `GroupedClassifier.partial_fit`."""
-        return self._partial_fit(X, y, sample_weight, None)
+        return self._partial_fit(X, y, sample_weight=sample_weight, classes=None)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict each row's target from its own task. See `PACBayesRegressor.predict`."""
-        model, outputs = self._outputs(X)
-        return numeric_answers(model.family, outputs, return_std=return_std)
+        model = self._model
+        return numeric_answers(model.family, self._outputs(model, X), return_std=return_std)
 
     @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
     def predict_interval(
@@ -357,5 +367,5 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         ndarray of shape (n_rows, 2)
             The lower and the upper ends.
         """
-        model, outputs, limits = self._calibrated(X, confidence_level, delta)
-        return coverage.intervals(model.family, outputs, limits, confidence_level)
+        family, outputs, limits = self._calibrated_outputs(X, confidence_level, delta)
+        return coverage.intervals(family, outputs, limits, confidence_level)

@@ -17,10 +17,11 @@ from skmeta._compose.callers import Surroundings
 from skmeta._families.base import Family
 from skmeta._grouped.certifying import Given, Lineage, as_one_task, with_certificates
 from skmeta._grouped.frame import as_table
+from skmeta._grouped.layout import Layout
 from skmeta._grouped.row_encoder import RowEncoder
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.store import RowStore
-from skmeta._grouped.table import Layout, Table, TaskRuns
+from skmeta._grouped.table import Table, TaskRuns
 from skmeta._grouped.training import Split, TrainingRowsOfTable, train_estimator
 from skmeta._prior.preprocessing import cells_around
 from skmeta._prior.prior import Prior
@@ -105,7 +106,9 @@ def fit(
     rows = encoder.rows(table, tasks, y, verbose=plan.verbose)
     outer_rows = None
     if outer_cells is not None and len(outer_cells) == table.X.shape[0]:
-        outer = as_one_task(outer_cells[table.numbers[tasks.order]], encoder.prior.family, rows.y)
+        outer = as_one_task(
+            outer_cells[table.row_numbers[tasks.order]], encoder.prior.family, rows.y
+        )
         outer_rows = tasks.keys.repeat(tasks.sizes), outer.examples
     model = Snapshot(
         owner=plan.owner,
@@ -138,10 +141,16 @@ def _read(
     if isinstance(y, str):
         raise ValueError(f"y must hold the targets: fit(X.drop(columns={y!r}), X[{y!r}]).")
     X = as_table(X)
-    layout = Layout.of(X, plan.groups, plan.order_by, plan.exposure, plan.categorical_features)
-    if any(ancestor.layout.widths is None for ancestor in plan.ancestors.models):
+    layout = Layout.of(
+        X,
+        groups=plan.groups,
+        order_by=plan.order_by,
+        exposure=plan.exposure,
+        categorical_features=plan.categorical_features,
+    )
+    if any(ancestor.layout.keeps_id_types_apart for ancestor in plan.ancestors.models):
         layout = replace(layout, widths=None)  # or a frozen model would not know its own ids
-    table = layout.read(X, plan.owner, with_times=True)
+    table = layout.read(X, owner=plan.owner, with_times=True)
     if not len(table.keys):
         raise ValueError("The table has no rows.")
     table, y = table.to_learn_from(plan.family_kind.check(y, table.keys), sample_weight)

@@ -1,4 +1,9 @@
-"""A pandas or polars table, or an array, as numpy columns."""
+"""Between users' tables and lists of numpy columns.
+
+A grouped estimator takes a numpy array or any data frame that narwhals can read, such as those of
+pandas and polars. `Layout.read` finds the columns that it needs, and takes them out as a `Frame`,
+so that no other file need know the library. `make_table` goes back, for `refit` and for results.
+"""
 
 import importlib
 from collections.abc import Sequence
@@ -12,10 +17,53 @@ from sklearn.utils import check_array
 from skmeta._data.forms import is_missing
 from skmeta._data.tables import refuse_unmade_table
 
-_FEW_ROWS = 16  # for which pandas gives all cells sooner than one column
+# With so few rows, pandas gives all cells as one array of objects sooner than it gives one column.
+_FEW_ROWS = 16
+
+
+class Frame(NamedTuple):
+    """Named columns, each a numpy array with a dtype of its own."""
+
+    names: list[Any]
+    columns: list[np.ndarray]
+    n_rows: int  # a frame may have rows and no column
+
+    @classmethod
+    def of(cls, X: Any, indices: Sequence[int]) -> "Frame":
+        """Take the columns at these indices out of an array or a data frame."""
+        names = names_of(X)
+        n_rows = X.shape[0]
+        if is_pandas_dataframe(X) and n_rows <= _FEW_ROWS:
+            X = X.to_numpy(dtype=object)
+        if isinstance(X, np.ndarray):
+            columns = [X[:, index] for index in indices]
+        else:
+            series = list(nw.from_native(X, eager_only=True).iter_columns())
+            columns = [_to_numpy(series[index]) for index in indices]
+        return cls([names[index] for index in indices], columns, n_rows)
+
+    def take(self, rows: np.ndarray) -> "Frame":
+        """The frame with only these rows."""
+        return Frame(self.names, [column[rows] for column in self.columns], len(rows))
+
+    def select(self, indices: Sequence[int]) -> "Frame":
+        """The frame with only these columns."""
+        names = [self.names[index] for index in indices]
+        columns = [self.columns[index] for index in indices]
+        return Frame(names, columns, self.n_rows)
+
+
+def _to_numpy(series: nw.Series) -> np.ndarray:
+    if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):  # numpy lacks these
+        return np.fromiter(series.to_list(), dtype=object, count=len(series))
+    return series.to_numpy()
+
+
+# Reading a user's table.
 
 
 def as_table(X: Any) -> Any:
+    """Return a data frame as it is, and anything else as an array of two dimensions."""
     if is_into_dataframe(X):
         return X
     refuse_unmade_table(X)
@@ -25,62 +73,12 @@ def as_table(X: Any) -> Any:
 
 
 def names_of(X: Any) -> list[Any]:
-    """An array's columns are called by their positions."""
+    """The names of a table's columns. An array's columns are called by their positions."""
     if isinstance(X, np.ndarray):
         return list(range(X.shape[1]))
-    return X.columns.tolist() if is_pandas_dataframe(X) else nw.from_native(X).columns
-
-
-def find(
-    X: Any, fitted: Sequence[Any], has_names: bool, wanted: Sequence[int], owner: str
-) -> list[int]:
-    """Where these of the `fitted` columns are in X: by name if both have names."""
-    places = {name: place for place, name in enumerate(names_of(X))}
-    if has_names and not isinstance(X, np.ndarray):
-        if not (missing := [fitted[i] for i in wanted if fitted[i] not in places]):
-            return [places[fitted[i]] for i in wanted]
-        if {type(name) for name in places} & {type(name) for name in fitted}:
-            raise ValueError(f"X lacks the column {missing[0]!r}, which fit had.")
-    if X.shape[1] != len(fitted):
-        raise ValueError(
-            f"X has {X.shape[1]} features, but {owner} is expecting {len(fitted)} features as "
-            "input."
-        )
-    return list(wanted)
-
-
-def categorical_places(X: Any) -> list[int]:
-    dtypes = () if isinstance(X, np.ndarray) else nw.from_native(X).schema.dtypes()
-    return [place for place, dtype in enumerate(dtypes) if dtype in (nw.Categorical, nw.Enum)]
-
-
-class Frame(NamedTuple):
-    names: list[Any]
-    columns: list[np.ndarray]
-    n_rows: int
-
-    @classmethod
-    def of(cls, X: Any, places: Sequence[int]) -> "Frame":
-        names, n_rows = names_of(X), X.shape[0]
-        if is_pandas_dataframe(X) and n_rows <= _FEW_ROWS:
-            X = X.to_numpy(dtype=object)
-        if isinstance(X, np.ndarray):
-            return cls([names[i] for i in places], [X[:, i] for i in places], n_rows)
-        series = list(nw.from_native(X, eager_only=True).iter_columns())
-        return cls([names[i] for i in places], [_values(series[i]) for i in places], n_rows)
-
-    def take(self, rows: np.ndarray) -> "Frame":
-        return Frame(self.names, [column[rows] for column in self.columns], len(rows))
-
-    def part(self, places: Sequence[int]) -> "Frame":
-        names, columns = ([each[i] for i in places] for each in (self.names, self.columns))
-        return Frame(names, columns, self.n_rows)
-
-
-def _values(series: nw.Series) -> np.ndarray:
-    if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):  # numpy lacks these
-        return np.fromiter(series.to_list(), object, len(series))
-    return series.to_numpy()
+    if is_pandas_dataframe(X):
+        return X.columns.tolist()
+    return nw.from_native(X).columns
 
 
 def library_of(X: Any) -> str:
@@ -88,27 +86,74 @@ def library_of(X: Any) -> str:
     return "numpy" if isinstance(X, np.ndarray) else nw.get_native_namespace(X).__name__
 
 
+def categorical_indices(X: Any) -> list[int]:
+    """The indices of the columns that have a categorical dtype."""
+    if isinstance(X, np.ndarray):
+        return []
+    dtypes = nw.from_native(X).schema.dtypes()
+    return [index for index, dtype in enumerate(dtypes) if dtype in (nw.Categorical, nw.Enum)]
+
+
+def find_columns(
+    X: Any, names_in_fit: Sequence[Any], wanted: Sequence[int], *, has_names: bool, owner: str
+) -> list[int]:
+    """Return the indices in X of the columns that had the indices `wanted` in the table of `fit`.
+
+    They are found by name if X is a data frame and, as `has_names` says, that table was one too.
+    Otherwise X must have the same columns in the same order. `owner` is named in the error.
+    """
+    if has_names and not isinstance(X, np.ndarray):
+        index_of = {name: index for index, name in enumerate(names_of(X))}
+        wanted_names = [names_in_fit[index] for index in wanted]
+        missing = [name for name in wanted_names if name not in index_of]
+        if not missing:
+            return [index_of[name] for name in wanted_names]
+        # Names of another type, such as the 0, 1, 2 of `DataFrame(array)`, count as no names.
+        if {type(name) for name in index_of} & {type(name) for name in names_in_fit}:
+            raise ValueError(f"X lacks the column {missing[0]!r}, which fit had.")
+    if X.shape[1] != len(names_in_fit):
+        raise ValueError(
+            f"X has {X.shape[1]} features, but {owner} is expecting {len(names_in_fit)} features "
+            "as input."
+        )
+    return list(wanted)
+
+
+# Making a table for the user.
+
+
 def make_table(
-    library: str, columns: dict[Any, np.ndarray], categorical: Sequence[Any] = ()
+    library: str, columns: dict[Any, np.ndarray], *, categorical: Sequence[Any] = ()
 ) -> Any:
+    """Make a table of `library`. The columns named in `categorical` get a categorical dtype."""
     if library == "numpy":
-        are_numbers = all(each.dtype.kind in "biuf" for each in columns.values())
-        is_exact = are_numbers and len({each.dtype for each in columns.values()}) == 1
-        return np.stack([each if is_exact else each.astype(object) for each in columns.values()], 1)
+        return _as_array(list(columns.values()))
     module = importlib.import_module(library)
     if library == "pandas":  # narwhals would want names that are text
-        return (
-            module.DataFrame(columns).infer_objects().astype(dict.fromkeys(categorical, "category"))
-        )
-    lists = {
-        name: _of_one_type(each) if each.dtype == object else each for name, each in columns.items()
+        table = module.DataFrame(columns).infer_objects()
+        return table.astype(dict.fromkeys(categorical, "category"))
+    typed_columns = {
+        name: _of_one_type(column) if column.dtype == object else column
+        for name, column in columns.items()
     }
-    frame = nw.from_dict(lists, backend=module)
+    frame = nw.from_dict(typed_columns, backend=module)
     return frame.with_columns(nw.col(name).cast(nw.Categorical) for name in categorical).to_native()
 
 
+def _as_array(columns: list[np.ndarray]) -> np.ndarray:
+    """Stack columns. Unless they are numbers of one dtype, only objects hold every cell exactly."""
+    are_numbers = all(column.dtype.kind in "biuf" for column in columns)
+    have_one_dtype = len({column.dtype for column in columns}) == 1
+    if not (are_numbers and have_one_dtype):
+        columns = [column.astype(object) for column in columns]
+    return np.stack(columns, axis=1)
+
+
 def _of_one_type(values: np.ndarray) -> list[Any]:
+    """Give a column of objects one type, as polars and pyarrow need. Missing cells become None."""
     cells = [None if np.ndim(cell) == 0 and is_missing(cell) else cell for cell in values.tolist()]
-    kinds = {type(cell) for cell in cells if cell is not None}
-    cast: Any = float if kinds <= {int, float} else str
-    return cells if len(kinds) < 2 else [None if cell is None else cast(cell) for cell in cells]
+    types = {type(cell) for cell in cells if cell is not None}
+    if len(types) < 2:
+        return cells
+    common_type: Any = float if types <= {int, float} else str
+    return [None if cell is None else common_type(cell) for cell in cells]

@@ -1,4 +1,11 @@
-"""Task ids of any type, in one column or several, as 64-bit keys. Saved models depend on them."""
+"""Task ids of any type, in one column or several, as 64-bit keys.
+
+`Layout` hashes the id columns of every table here, and the store finds a task's rows by its key.
+Saved models hold keys, so **the key of an id must never change**.
+
+Ids that differ only in type, such as 7 and "7", get one key. Ids that differ in case or in leading
+zeros get two, as they may be two tasks. The functions at the end warn of those.
+"""
 
 import hashlib
 import re
@@ -13,136 +20,198 @@ from skmeta._grouped.frame import Frame
 from skmeta._runtime.hashing import mix
 from skmeta._runtime.warn import warn
 
-_DATE = np.uint64(0xDA7E << 48)
+# A date's bits are flipped by this, so that it is not the id of its number of microseconds.
+_DATE_TAG = np.uint64(0xDA7E << 48)
+# A number as Python would print it: no plus sign, no leading zero, and no trailing zero but ".0".
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0|\.\d*[1-9])?")
-_MOST_TRIED = 100  # unknown ids, for other spellings
+_UUID_BYTES = 16
+# Of a table's unknown ids, so many are tried in other spellings. More would slow large tables.
+_MOST_IDS_TRIED = 100
 _MAY_DIFFER = "They may be different tasks, so they stay apart. If they are not, spell them alike."
+
+IdForm = Callable[[Any], Any]  # it maps all the cells that are one id to one value
 
 
 def id_form(cell: Any) -> Any:
-    """As `plain`, but 7, "7" and b"7" are one id, and so are a UUID, its text and its bytes."""
+    """Like `plain`, but 7, "7" and b"7" are one id, and so are a UUID, its text and its bytes."""
     if isinstance(cell, tuple):
         return str(tuple(map(id_form, cell)))
     if isinstance(cell, bytes):
         text = cell.decode(errors="surrogateescape")
-        cell = uuid.UUID(bytes=cell) if len(cell) == 16 and not text.isprintable() else text
-    if isinstance(cell := plain(cell), str) and _PLAIN_NUMBER.fullmatch(cell):
-        whole, _, fraction = cell.partition(".")
-        if fraction in ("", "0"):
-            return int(whole)
-        return float(cell) if repr(float(cell)) == cell else cell
-    return cell
+        is_uuid = len(cell) == _UUID_BYTES and not text.isprintable()
+        cell = uuid.UUID(bytes=cell) if is_uuid else text
+    cell = plain(cell)
+    if not (isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell)):
+        return cell
+    whole, _, fraction = cell.partition(".")
+    if fraction in ("", "0"):
+        return int(whole)
+    # Text with more digits than a float holds stays text, or two ids could become one.
+    return float(cell) if repr(float(cell)) == cell else cell
 
 
 class Ids(NamedTuple):
-    """For each column of ids: its rows' hashes, and the kinds of value in it."""
+    """The hashed ids of a table's rows. Both fields have an entry for each column of ids."""
 
-    hashes: list[np.ndarray]
-    kinds: tuple[tuple[str, ...], ...]
+    hashes: list[np.ndarray]  # of shape (n_rows,), in uint64
+    kinds: tuple[tuple[str, ...], ...]  # which of "dates", "numbers" and "text" the column holds
 
     @classmethod
-    def of(cls, frame: Frame, form: Callable[[Any], Any]) -> "Ids":
-        hashes, kinds = [], []
+    def of(cls, frame: Frame, *, form: IdForm) -> "Ids":
+        """Hash columns of ids, and refuse a row that has none."""
+        hashes = []
+        kinds = []
         for name, values in zip(frame.names, frame.columns, strict=True):
-            own, is_missing, found = _hash(values, name, form)
-            if is_missing.any():
+            column = _hash_column(values, name, form)
+            if column.is_missing.any():
                 raise ValueError(
-                    f"Row {is_missing.argmax()} has no task id in column {name!r}. Fill it in, or "
-                    "drop the row."
+                    f"Row {column.is_missing.argmax()} has no task id in column {name!r}. Fill it "
+                    "in, or drop the row."
                 )
-            hashes.append(own)
-            kinds.append(tuple(sorted(found)))
+            hashes.append(column.hashes)
+            kinds.append(tuple(sorted(column.kinds)))
         return cls(hashes, tuple(kinds))
 
+    def take(self, rows: np.ndarray) -> "Ids":
+        return Ids([column[rows] for column in self.hashes], self.kinds)
+
     def keys(self, n_columns: int | None = None) -> np.ndarray:
+        """Each row's key, from all columns of ids or from the first `n_columns`."""
         keys = np.zeros(len(self.hashes[0]), dtype=np.uint64)
         for hashes in self.hashes[:n_columns]:
             keys = mix(keys + hashes)  # one to one, so whole numbers in one column never collide
         return keys
 
     def parents(self) -> list[np.ndarray]:
-        """The keys of what tasks may be nested in: each column, and the first two or more."""
-        if len(self.hashes) == 1:
+        """The keys of the groups that tasks may be nested in.
+
+        For ids (region, town, shop) those are the region, the town, the shop, and (region, town).
+        """
+        n_columns = len(self.hashes)
+        if n_columns == 1:
             return []
-        return [*map(mix, self.hashes), *map(self.keys, range(2, len(self.hashes)))]
+        of_one_column = [mix(hashes) for hashes in self.hashes]
+        of_first_columns = [self.keys(n_first) for n_first in range(2, n_columns)]
+        return of_one_column + of_first_columns
 
 
-def _hash(values: np.ndarray, name: Any, form: Callable) -> tuple[np.ndarray, np.ndarray, set[str]]:
-    kind = values.dtype.kind
-    if kind in "mM":
-        return as_dates(values).view(np.uint64) ^ _DATE, np.isnat(values), {"dates"}
-    if kind in "biu":
-        return values.astype(np.uint64), np.zeros(len(values), dtype=bool), {"numbers"}
-    if kind == "f":
-        if (np.abs(values) > 2.0 ** (np.finfo(values.dtype).nmant + 1)).any():
-            raise ValueError(
-                f"Column {name!r} has ids that are too large for {values.dtype}, which may have "
-                "merged some. Read it as integers or as text."
-            )
+class _HashedColumn(NamedTuple):
+    hashes: np.ndarray
+    is_missing: np.ndarray
+    kinds: set[str]
+
+
+def _hash_column(values: np.ndarray, name: Any, form: IdForm) -> _HashedColumn:
+    """Hash dates and whole numbers all at once, to what `_hash_cell` would give each of them."""
+    dtype_kind = values.dtype.kind
+    if dtype_kind in "mM":
+        hashes = as_dates(values).view(np.uint64) ^ _DATE_TAG
+        return _HashedColumn(hashes, np.isnat(values), {"dates"})
+    if dtype_kind in "biu":
+        none_missing = np.zeros(len(values), dtype=bool)
+        return _HashedColumn(values.astype(np.uint64), none_missing, {"numbers"})
+    if dtype_kind == "f":
+        _refuse_rounded_ids(values, name)
         if (values == np.rint(values)).all():
-            return _hash(values.astype(np.int64), name, form)
-    raw, codes = distinct(values, name)
-    if floats := [cell for cell in raw if isinstance(cell, float) and abs(cell) > 2**53]:
-        _hash(np.array(floats), name, form)
-    cells = list(map(form, raw))
-    hashes = np.fromiter(map(_hash_cell, cells), np.uint64, len(cells))
-    is_missing = np.array(
-        [cell is None or (isinstance(cell, str) and not cell) for cell in cells], bool
-    )
-    names = {str: "text", np.datetime64: "dates"}
-    return hashes[codes], is_missing[codes], {names.get(type(cell), "numbers") for cell in cells}
+            return _hash_column(values.astype(np.int64), name, form)
+    return _hash_cell_by_cell(values, name, form)
+
+
+def _hash_cell_by_cell(values: np.ndarray, name: Any, form: IdForm) -> _HashedColumn:
+    cells, cell_of_row = distinct(values, name)
+    floats = [cell for cell in cells if isinstance(cell, float)]
+    if floats:
+        _refuse_rounded_ids(np.array(floats), name)
+    ids = [form(cell) for cell in cells]
+    hashes = np.fromiter(map(_hash_cell, ids), dtype=np.uint64, count=len(ids))
+    is_missing = np.array([_is_missing(task_id) for task_id in ids], dtype=bool)
+    kind_of_type = {str: "text", np.datetime64: "dates"}
+    kinds = {kind_of_type.get(type(task_id), "numbers") for task_id in ids}
+    return _HashedColumn(hashes[cell_of_row], is_missing[cell_of_row], kinds)
+
+
+def _is_missing(task_id: Any) -> bool:
+    return task_id is None or (isinstance(task_id, str) and not task_id)
+
+
+def _refuse_rounded_ids(floats: np.ndarray, name: Any) -> None:
+    """Refuse floats that are too large for their dtype to tell all whole numbers apart."""
+    largest_exact = 2.0 ** (np.finfo(floats.dtype).nmant + 1)
+    if (np.abs(floats) > largest_exact).any():
+        raise ValueError(
+            f"Column {name!r} has ids that are too large for {floats.dtype}, which may have "
+            "merged some. Read it as integers or as text."
+        )
 
 
 def _hash_cell(cell: Any) -> int:
     if isinstance(cell, np.datetime64):
-        return int(cell.view(np.uint64) ^ _DATE)
-    if isinstance(cell, int) and -(2**63) <= cell < 2**64:
+        return int(cell.view(np.uint64) ^ _DATE_TAG)
+    if isinstance(cell, int) and -(2**63) <= cell < 2**64:  # it fits an int64 or a uint64
         return cell % 2**64
     text = f"{type(cell).__name__}:{cell}".encode(errors="backslashreplace")
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
-def padded_widths(frame: Frame) -> tuple[int, ...]:
-    """For each column, the length of its ids with leading zeros. Warns of ids that look alike."""
+# Ids that may be one task in two spellings.
+
+
+def padded_widths(ids: Frame) -> tuple[int, ...]:
+    """Return, for each column, the length of its longest id with a leading zero, or else 0.
+
+    `fit` calls this, which also warns of two ids in its table that look alike.
+    """
     widths = []
-    for name, values in zip(frame.names, frame.columns, strict=True):
-        cells = distinct(values, name)[0] if values.dtype.kind in "OSUT" else []
-        texts = dict.fromkeys(str(id_form(cell)) for cell in cells)
-        first: dict[str, str] = {}
+    for name, values in zip(ids.names, ids.columns, strict=True):
+        may_hold_text = values.dtype.kind in "OSUT"
+        cells = distinct(values, name)[0] if may_hold_text else []
+        texts = list(dict.fromkeys(str(id_form(cell)) for cell in cells))
+        _warn_of_look_alikes(texts, name)
         widths.append(max((len(text) for text in texts if text.startswith("0")), default=0))
-        for text in texts:
-            if (other := first.setdefault(text.strip().casefold().lstrip("0"), text)) != text:
-                message = f"Column {name!r} has the ids {other!r} and {text!r}. {_MAY_DIFFER}"
-                warn(message)
-                break
     return tuple(widths)
+
+
+def _warn_of_look_alikes(texts: list[str], name: Any) -> None:
+    """Warn of the first two ids that differ only in spaces, case or leading zeros."""
+    first_spellings: dict[str, str] = {}
+    for text in texts:
+        first = first_spellings.setdefault(text.strip().casefold().lstrip("0"), text)
+        if first != text:
+            warn(f"Column {name!r} has the ids {first!r} and {text!r}. {_MAY_DIFFER}")
+            return
 
 
 def warn_of_other_spellings(
     unknown: Frame, widths: tuple[int, ...], are_known: Callable[[np.ndarray], np.ndarray]
 ) -> None:
-    """Warn if some of these ids would be known in another case, or with other leading zeros."""
-    unknown = unknown.take(np.arange(min(unknown.n_rows, _MOST_TRIED)))
-    for place, width in enumerate(widths):
-        tried = [
-            (row, other)
-            for row, cell in enumerate(unknown.columns[place].tolist())
-            for other in _spellings(str(id_form(cell)), width)
-        ]
-        if not tried:
+    """Warn if an `unknown` id would be known in another case, or with other leading zeros.
+
+    `widths` are the `padded_widths` of `fit`, and `are_known` marks the keys that a model has.
+    """
+    unknown = unknown.take(np.arange(min(unknown.n_rows, _MOST_IDS_TRIED)))
+    for index, width in enumerate(widths):
+        cells = unknown.columns[index]
+        rows = []
+        spellings = []
+        for row, cell in enumerate(cells.tolist()):
+            for spelling in _other_spellings(str(id_form(cell)), width):
+                rows.append(row)
+                spellings.append(spelling)
+        if not rows:
             continue
-        rows, others = (np.array(each, dtype=object) for each in zip(*tried, strict=True))
-        frame = unknown.take(rows.astype(int))
-        frame.columns[place] = others
-        if (found := are_known(Ids.of(frame, id_form).keys())).any():
-            cell, other = plain(unknown.columns[place][rows[found][0]]), others[found][0]
-            message = (
-                f"Column {frame.names[place]!r} has the new id {cell!r}, and {other!r} is known."
+
+        respelled = unknown.take(np.array(rows))
+        respelled.columns[index] = np.array(spellings, dtype=object)
+        is_known = are_known(Ids.of(respelled, form=id_form).keys())
+        if is_known.any():
+            first = is_known.argmax()
+            warn(
+                f"Column {unknown.names[index]!r} has the new id {plain(cells[rows[first]])!r}, "
+                f"and {spellings[first]!r} is known. {_MAY_DIFFER}"
             )
-            warn(f"{message} {_MAY_DIFFER}")
 
 
-def _spellings(text: str, width: int) -> list[str]:
+def _other_spellings(text: str, width: int) -> list[str]:
     bare = text.strip()
-    others = bare, bare.lower(), bare.upper(), bare.title(), bare.lstrip("0"), bare.zfill(width)
-    return [other for other in dict.fromkeys(others) if other not in ("", text)]
+    spellings = bare, bare.lower(), bare.upper(), bare.title(), bare.lstrip("0"), bare.zfill(width)
+    return [spelling for spelling in dict.fromkeys(spellings) if spelling not in ("", text)]

@@ -23,9 +23,8 @@ from skmeta._compose.steps import Steps, transform
 from skmeta._data.forms import naming, part_of_table
 from skmeta._data.rows import Rows
 from skmeta._estimators.unwrap import Unwrapped, unwrap
-from skmeta._grouped.encoder import Context, TableEncoder
-from skmeta._grouped.encoder.effects import NEW
-from skmeta._grouped.frame import Frame, find
+from skmeta._grouped.encoder import NEW_TASK_FOLD, RawFeatures, TableEncoder
+from skmeta._grouped.frame import Frame
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._prior.prior import Prior
 from skmeta._runtime.memory import require_memory
@@ -40,7 +39,7 @@ def raw_cells_of(steps: Steps, table: Table) -> np.ndarray | None:
         return None
     _, first_step = steps[0]
     if not isinstance(first_step, TableEncoder):
-        return raw_cells(steps, [table.own_features()])
+        return raw_cells(steps, [table.features_as_given()])
     columns = [cell_numbers(column) for column in table.features.columns]
     return np.stack(columns or [np.zeros(len(table.keys))], axis=1)
 
@@ -98,35 +97,37 @@ class RowEncoder:
         """Refuse a user's transformer whose output for a row depends on the rows beside it."""
         if self.table_encoder:
             return
-        X = table.take(trial_rows(len(table.keys))).own_features()
+        X = table.take(trial_rows(len(table.keys))).features_as_given()
         if reason := why_void(self._all_steps, [X]):
             raise ValueError(f"In estimator, {reason}")
 
     def in_fitted_order(self, table: Table) -> Table:
         """The table with its features in the encoder's order, which differs if that is frozen."""
         encoder = self.table_encoder
-        if not encoder or encoder.names_ == table.features.names:
+        if not encoder or encoder.has_columns(table.features.names):
             return table
-        indices = []
-        if encoder.names_:
-            header = table.take(np.arange(0)).own_features()
-            wanted = range(len(encoder.names_))
-            indices = find(header, encoder.names_, encoder.has_names_, wanted, "estimator")
-        return table._replace(features=table.features.part(indices))
+        header = table.take(np.arange(0)).features_as_given()
+        indices = encoder.find_columns(header, owner="estimator")
+        return table._replace(features=table.features.select(indices))
 
     def features(self, table: Table) -> np.ndarray:
         """The table's rows as the learner takes them, in the table's order."""
         if self.table_encoder:
-            context = Context(folds=self._folds_of(table.keys), parents=table.hashed.parents())
-            return self.table_encoder.encode(self.in_fitted_order(table).features, context)
-        X = transform(self._steps, table.own_features())
-        return self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=table.numbers)
+            raw = RawFeatures(
+                frame=self.in_fitted_order(table).features,
+                folds=self._folds_of(table.keys),
+                parents=table.hashed.parents(),
+            )
+            return self.table_encoder.encode(raw)
+        X = transform(self._steps, table.features_as_given())
+        return self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=table.row_numbers)
 
     def _folds_of(self, keys: np.ndarray) -> np.ndarray:
         if self.training_keys is None or self.training_folds is None or not len(self.training_keys):
-            return np.full(len(keys), NEW)
+            return np.full(len(keys), NEW_TASK_FOLD)
         nearest = np.searchsorted(self.training_keys, keys).clip(max=len(self.training_keys) - 1)
-        return np.where(self.training_keys[nearest] == keys, self.training_folds[nearest], NEW)
+        is_training_task = self.training_keys[nearest] == keys
+        return np.where(is_training_task, self.training_folds[nearest], NEW_TASK_FOLD)
 
     def rows(
         self,
@@ -149,7 +150,7 @@ class RowEncoder:
 
         # If rows were dropped, an error must still name a row by its number in the user's table.
         has_all_rows = n_rows == table.X.shape[0]
-        with naming(None, None if has_all_rows else part_of_table(X, y, table.numbers)):
+        with naming(None, None if has_all_rows else part_of_table(X, y, table.row_numbers)):
             y = self.prior.family.encode(y, X, certifying=allow_unknown_labels)[tasks.order]
 
         for block in self.blocks(np.ones(n_rows, dtype=np.int8), doing="reading", verbose=verbose):

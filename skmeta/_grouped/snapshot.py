@@ -19,10 +19,11 @@ from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._grouped import predicting
 from skmeta._grouped.ids import warn_of_other_spellings
+from skmeta._grouped.layout import Layout
 from skmeta._grouped.predicting import TaskStates
 from skmeta._grouped.row_encoder import RowEncoder
 from skmeta._grouped.store import RawRows, RowStore
-from skmeta._grouped.table import Layout, Table, TaskRuns
+from skmeta._grouped.table import Table, TaskRuns
 from skmeta._prior.diagnostics import warn_of_targets
 from skmeta._prior.placement import Placement
 from skmeta._prior.prior import Prior
@@ -73,7 +74,7 @@ class Snapshot:
 
     def read(self, X: Any, *, with_times: bool = True) -> Table:
         """Sort out a user's table. It warns of a new id that is a known one in another spelling."""
-        table = self.layout.read(X, self.owner, with_times)
+        table = self.layout.read(X, owner=self.owner, with_times=with_times)
         if not self.layout.widths:
             return table
         unknown_rows = np.flatnonzero(~self.knows(table.keys))
@@ -143,7 +144,7 @@ class Snapshot:
     def _warn_of_repeats(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
         is_repeat = self.store.repeats(tasks.keys, rows)
         if is_repeat.any():
-            first = table.numbers[tasks.order][is_repeat].min()
+            first = table.row_numbers[tasks.order][is_repeat].min()
             warn(
                 f"{is_repeat.sum():,} of these rows, such as row {first}, equal a stored row of "
                 "their task, in time and target too. They count again. If a batch was sent twice, "
@@ -158,7 +159,7 @@ class Snapshot:
         stored = self.prior.learner.settings.in_unit_weights(self.store.of(tasks.keys))
         new_rows = joined_ranges(stored.starts + stored.sizes - rows.sizes, rows.sizes)
         numbers_in_table = np.full(len(stored.y), -1)
-        numbers_in_table[new_rows] = table.numbers[tasks.order]
+        numbers_in_table[new_rows] = table.row_numbers[tasks.order]
         warn_of_targets(
             self.family,
             stored,
@@ -202,12 +203,13 @@ class Snapshot:
         # A frozen encoder is the user's own object, and was not learned from these rows.
         if full_encoder is None or self.encoder.is_frozen:
             return self.encoder
-        if not (full_encoder.categories_ or full_encoder.parents_):
+        if not full_encoder.holds_categories:
             return self.encoder
         rows = remaining.raw_rows()
         assert rows is not None  # a full encoder was always saved along with the raw rows
         id_columns, features = self.layout.frames_of(rows.columns)
-        parents = self.layout.hashed(id_columns).parents() if full_encoder.parents_ else []
+        has_nested_ids = len(self.layout.ids) > 1
+        parents = self.layout.hashed(id_columns).parents() if has_nested_ids else []
         return self.encoder.with_categories_of(features, parents)
 
     # Saving.

@@ -31,7 +31,7 @@ class RawRows(NamedTuple):
     arrival: np.ndarray  # it rises in the order in which the rows came
     y: np.ndarray
     weights: np.ndarray | None
-    columns: list[np.ndarray]  # those of `Layout.places`
+    columns: list[np.ndarray]  # those of `Layout.columns_read`
 
     def take(self, rows: np.ndarray) -> "RawRows":
         return RawRows(
@@ -45,7 +45,7 @@ class RawRows(NamedTuple):
 class Segment(NamedTuple):
     """Tasks in the order of their rising `keys`.
 
-    A task has the same run of places in `rows` and in `raw`, though not always in the same order.
+    A task has the same run of indices in `rows` and in `raw`, though not always in the same order.
     """
 
     keys: np.ndarray  # one for each task
@@ -91,12 +91,12 @@ class RowStore:
 
     def plus(self, table: Table, tasks: TaskRuns, *, y: np.ndarray, rows: Rows) -> "RowStore":
         """With a table's rows added. `y` are the user's targets, and `rows` the encoded table."""
-        assert table.whole is not None
+        assert table.all_columns is not None
         raw = RawRows(
             arrival=self.n_arrived + tasks.order,
             y=y[tasks.order],
             weights=rows.weight,
-            columns=table.whole.take(table.numbers[tasks.order]).columns,
+            columns=table.all_columns.take(table.row_numbers[tasks.order]).columns,
         )
         segments = [*self.segments, Segment(tasks.keys, rows, raw)]
         while len(segments) > 1 and 2 * len(segments[-1].rows.y) > len(segments[-2].rows.y):

@@ -1,7 +1,13 @@
-"""Each task's level and effects, read off its predictions for some reference rows."""
+"""Each task's level and effects, as a mixed model would report them.
 
+The prior is a network, and has no coefficients to read. So each task predicts a few *reference
+rows*, which are drawn from the stored ones. Its *level* is its mean prediction there, less that of
+a task with no rows. An *effect* is how that mean moves when one column is changed in all of them.
+Everything is on the link's scale. The method `task_effects` and `TaskEffectsDisplay` call this.
+"""
+
+import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,181 +15,261 @@ import numpy as np
 
 from skmeta._data.rows import Rows
 from skmeta._grouped.cells import as_numbers, distinct, plain
-from skmeta._grouped.frame import Frame
+from skmeta._grouped.frame import Frame, make_table
 from skmeta._grouped.ids import Ids
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
 
-_N_REFERENCES, _SAMPLE, _MOST_VALUES = 16, 4096, 12
-_ROWS_AT_ONCE = 2**17
+_N_REFERENCES = 16  # more would average a curved model better, and each takes a prediction
+_SAMPLE_SIZE = 4096  # stored rows that show what the columns are like
+_MOST_CATEGORIES = 12  # of one column, so that the result stays readable
+_ROWS_AT_ONCE = 2**17  # it bounds the memory, however many tasks are asked about
+# If this share of neighbouring tasks have the same value, a column does not tell tasks apart.
 _NEARLY_ALL = 0.9
+_NO_WEIGHT = 1e-12  # of a row that is only there because a learner needs one
 
 
 class _Contrast(NamedTuple):
-    """Two changes to a column, and how many of its units lie between them."""
+    """Two settings of one feature. The effect is (outputs at high - outputs at low) / n_units."""
 
     name: str
-    place: int
+    column: int  # the feature's index
     low: Any
     high: Any
-    step: float
-    is_shift: bool
+    n_units: float  # that lie between the two
+    is_shift: bool  # whether a setting is added to the column, or takes its place
 
 
-def task_effects(model: Snapshot, ids: Frame, known: Table) -> dict[str, np.ndarray]:
-    """Columns with a row for each of the `ids`. The `known` rows show what columns are like."""
-    hashed, features = model.layout.hashed(ids), known.features
-    rng, keys = np.random.default_rng(0), hashed.keys()
-    sample = features.take(rng.permutation(features.n_rows)[:_SAMPLE])
+class _Design(NamedTuple):
+    """What every task is asked to predict."""
+
+    references: Frame
+    contrasts: list[_Contrast]
+    task_columns: list[int]  # features that describe a task, where each task keeps its own value
+
+
+def task_effects_table(model: Snapshot, ids: Any) -> Any:
+    """Return the effects for a user's list of ids, in the kind of table that `fit` got."""
+    layout = model.layout
+    stored = model.raw_rows("task_effects")
+    id_frame = layout.id_frame(ids)
+    if not (id_frame.n_rows and len(stored.y)):
+        raise ValueError("task_effects needs at least one id, and a model that holds rows.")
+    effects = task_effects(model, id_frame, known=model.read(layout.table_of(stored.columns)))
+    columns = dict(zip(id_frame.names, id_frame.columns, strict=True)) | effects
+    if layout.library != "numpy":
+        return make_table(layout.library, columns)
+    dtype = [(str(name), column.dtype) for name, column in columns.items()]
+    return np.rec.fromarrays(list(columns.values()), dtype=dtype)
+
+
+def task_effects(model: Snapshot, ids: Frame, *, known: Table) -> dict[str, np.ndarray]:
+    """Return columns with a row for each of the `ids`. The references are drawn from `known`."""
+    hashed = model.layout.hashed(ids)
+    keys = hashed.keys()
+    design = _design(model, known)
+    known_row_of_task = _first_rows(known, keys)
+
+    rows_per_task = _N_REFERENCES * (1 + 2 * len(design.contrasts))
+    tasks_at_once = max(1, _ROWS_AT_ONCE // rows_per_task)
+    blocks = []
+    for tasks in np.array_split(np.arange(len(keys)), math.ceil(len(keys) / tasks_at_once)):
+        features = _references_of_tasks(design, known, known_row_of_task[tasks])
+        task_of_row = tasks.repeat(_N_REFERENCES)
+        table = _as_table(features, ids.take(task_of_row), hashed.take(task_of_row))
+        blocks.append(_measure(model, table, design.contrasts))
+    effects = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    return {"n_rows": model.store.counts(keys)} | effects
+
+
+# Choosing the reference rows and the contrasts.
+
+
+def _design(model: Snapshot, known: Table) -> _Design:
+    rng = np.random.default_rng(0)  # a model always reports the same effects
+    sample = known.features.take(rng.permutation(known.features.n_rows)[:_SAMPLE_SIZE])
     references = sample.take(np.arange(_N_REFERENCES) % sample.n_rows)
     contrasts: list[_Contrast] = []
-    for place, (values, name) in enumerate(zip(sample.columns, sample.names, strict=True)):
-        if (numbers := _numbers(model, place, values)) is None:
-            contrasts += _of_categories(values, name, place)
-        elif len(levels := np.unique(numbers)) > 1:
-            # With the columns' own means, a task's slopes do not leak into its level.
-            some = np.resize(numbers, _N_REFERENCES)
-            references.columns[place] = some + numbers.mean() - some.mean()
-            low, high = levels if len(levels) == 2 else (-numbers.std(), numbers.std())
-            contrasts.append(_Contrast(str(name), place, low, high, high - low, len(levels) > 2))
-    own = _own_rows(known, keys), list(_constant_places(known))
-    step = max(1, _ROWS_AT_ONCE // (_N_REFERENCES * (2 * len(contrasts) + 1)))
-    parts = [
-        _of_tasks(model, _reference_table(known, references, ids, hashed, own, tasks), contrasts)
-        for tasks in np.array_split(np.arange(len(keys)), -(-len(keys) // step))
-    ]
-    found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return {"n_rows": model.store.counts(keys)} | found
+    for column, (name, values) in enumerate(zip(sample.names, sample.columns, strict=True)):
+        numbers = _filled_numbers(model, column, values)
+        if numbers is None:
+            contrasts += _contrasts_of_categories(values, name, column)
+        elif numbers.min() < numbers.max():
+            # The references get the column's own mean, or a task's slope would leak into its level.
+            first_numbers = np.resize(numbers, _N_REFERENCES)
+            references.columns[column] = first_numbers + numbers.mean() - first_numbers.mean()
+            contrasts.append(_contrast_of_numbers(numbers, name, column))
+    return _Design(references, contrasts, task_columns=_columns_that_describe_tasks(known))
 
 
-def _numbers(model: Snapshot, place: int, values: np.ndarray) -> np.ndarray | None:
-    """With the mean for a missing value. None if the column holds no numbers."""
-    encoder, name = model.encoder.table_encoder, model.layout.names[model.layout.features[place]]
-    read = encoder and [encoder.names_[each] for each in encoder.numeric_]
-    if not (name in (read or ()) if encoder else values.dtype.kind in "biuf"):
+def _filled_numbers(model: Snapshot, column: int, values: np.ndarray) -> np.ndarray | None:
+    """Return a feature as numbers, with their mean for a missing one. None if it holds none."""
+    name = model.layout.names[model.layout.features[column]]
+    encoder = model.encoder.table_encoder
+    is_numeric = encoder.reads_as_numbers(name) if encoder else values.dtype.kind in "biuf"
+    if not is_numeric:
         return None
     numbers = as_numbers(values, name)
-    return None if np.isnan(numbers).all() else np.nan_to_num(numbers, nan=np.nanmean(numbers))
+    if np.isnan(numbers).all():
+        return None
+    return np.nan_to_num(numbers, nan=np.nanmean(numbers))
 
 
-def _of_categories(values: np.ndarray, name: Any, place: int) -> Iterator[_Contrast]:
-    """The commonest values, each against the first of them in the alphabet."""
+def _contrast_of_numbers(numbers: np.ndarray, name: Any, column: int) -> _Contrast:
+    """Compare the two values of a binary column. Shift any other by a standard deviation."""
+    values = np.unique(numbers)
+    is_shift = len(values) > 2
+    low, high = (-numbers.std(), numbers.std()) if is_shift else values
+    return _Contrast(str(name), column, low, high, n_units=high - low, is_shift=is_shift)
+
+
+def _contrasts_of_categories(values: np.ndarray, name: Any, column: int) -> list[_Contrast]:
+    """Compare each of the commonest values with the first of them in the alphabet."""
     if values.dtype.kind == "O" and not all(np.ndim(cell) == 0 for cell in values):
-        return
+        return []  # cells with several values, which a user's transformer reads
     counts = Counter(cell for cell in values.tolist() if plain(cell) is not None)
-    common = sorted((cell for cell, _ in counts.most_common(_MOST_VALUES)), key=str)
-    for cell in common[1:]:
-        yield _Contrast(f"{name}_{cell}", place, common[0], cell, 1.0, False)
-
-
-def _own_rows(known: Table, keys: np.ndarray) -> np.ndarray:
-    """A row of each task, or -1."""
-    present, firsts = np.unique(known.keys, return_index=True)
-    places = np.searchsorted(present, keys).clip(max=len(present) - 1)
-    return np.where(present[places] == keys, firsts[places], -1)
-
-
-def _constant_places(known: Table) -> Iterator[int]:
-    """Those of the columns that describe a task, such as its age."""
-    order = np.argsort(known.keys, kind="stable")[:_SAMPLE]
-    is_same_task = np.diff(known.keys[order]) == 0
-    for place, values in enumerate(known.features.columns if is_same_task.any() else ()):
-        codes = distinct(values[order].astype(str), place)[1]
-        is_same = np.diff(codes) == 0
-        if is_same[is_same_task].all() and is_same[~is_same_task].mean() < _NEARLY_ALL:
-            yield place
-
-
-def _reference_table(
-    known: Table, references: Frame, ids: Frame, hashed: Ids, own: tuple, tasks: np.ndarray
-) -> Table:
-    """The reference rows for each of these tasks, with the task's own constant columns."""
-    which, own_rows = tasks.repeat(_N_REFERENCES), own[0][tasks].repeat(_N_REFERENCES)
-    features = references.take(np.tile(np.arange(_N_REFERENCES), len(tasks)))
-    for place in own[1]:
-        values = known.features.columns[place][own_rows].astype(object)
-        features.columns[place] = np.where(
-            own_rows >= 0, values, features.columns[place].astype(object)
-        )
-    hashed = hashed._replace(hashes=[each[which] for each in hashed.hashes])
-    rows = np.arange(len(which))
-    return Table(
-        None,
-        rows,
-        known.feature_places,
-        features,
-        ids.take(which),
-        hashed,
-        hashed.keys(),
-        None,
-        0.0 * rows,
-    )
-
-
-def _encoded(model: Snapshot, table: Table, contrast: _Contrast | None, value: Any) -> np.ndarray:
-    columns = list(table.features.columns)
-    if contrast:
-        base = columns[contrast.place]
-        changed = (
-            as_numbers(base, contrast.name) + value
-            if contrast.is_shift
-            else np.array([value] * len(base))
-        )
-        columns[contrast.place] = changed
-    features = table.features._replace(columns=columns)
-    X = model.layout.features_as_table(features) if columns else None
-    return model.encoder.features(
-        table._replace(X=X, features=features, feature_places=list(range(len(columns))))
-    )
-
-
-def _of_tasks(model: Snapshot, table: Table, contrasts: list[_Contrast]) -> dict[str, np.ndarray]:
-    prior, family, keys = model.prior, model.family, table.keys[::_N_REFERENCES]
-    changes = [
-        (None, None),
-        *((each, value) for each in contrasts for value in (each.low, each.high)),
+    common = sorted((cell for cell, _ in counts.most_common(_MOST_CATEGORIES)), key=str)
+    return [
+        _Contrast(f"{name}_{cell}", column, low=common[0], high=cell, n_units=1.0, is_shift=False)
+        for cell in common[1:]
     ]
-    X = np.stack([_encoded(model, table, *change) for change in changes])
-    X = X.reshape(len(changes), len(keys), _N_REFERENCES, *X.shape[2:]).swapaxes(0, 1)
-    support = model.store.of(keys)
 
-    def as_rows(part: np.ndarray) -> Rows:
-        flat = part.reshape(-1, *X.shape[3:])
-        return Rows(
-            flat, np.zeros(len(flat), support.y.dtype), np.full(len(keys), len(flat) // len(keys))
-        )
 
-    def means(support: Rows, part: np.ndarray) -> np.ndarray:
-        outputs = prior.query_outputs(support, as_rows(part), model.placement)
-        return family.on_link_scale(outputs).reshape(-1, *part.shape[:3]).mean(3)
+def _columns_that_describe_tasks(known: Table) -> list[int]:
+    """The features that differ between tasks but never within one, such as a customer's age."""
+    by_task = np.argsort(known.keys, kind="stable")[:_SAMPLE_SIZE]
+    is_same_task = np.diff(known.keys[by_task]) == 0  # for each row and the next
+    if not is_same_task.any():
+        return []
+    columns = []
+    for column, values in enumerate(known.features.columns):
+        _, codes = distinct(values[by_task].astype(str), column)
+        is_same_value = np.diff(codes) == 0
+        if is_same_value[is_same_task].all() and is_same_value[~is_same_task].mean() < _NEARLY_ALL:
+            columns.append(column)
+    return columns
 
-    own, shared = means(support, X), means(support.first(0), X[:, :1])
-    suffixes = (
-        [f"_{label}" for label in family.decode(np.arange(len(own)))] if len(own) > 1 else [""]
+
+# The reference rows of each task.
+
+
+def _first_rows(known: Table, keys: np.ndarray) -> np.ndarray:
+    """The index of each task's first row in `known`, or -1 if it has none."""
+    known_keys, first_rows = np.unique(known.keys, return_index=True)
+    nearest = np.searchsorted(known_keys, keys).clip(max=len(known_keys) - 1)
+    return np.where(known_keys[nearest] == keys, first_rows[nearest], -1)
+
+
+def _references_of_tasks(design: _Design, known: Table, known_row_of_task: np.ndarray) -> Frame:
+    """Repeat the references for each task, with its own values in the columns that describe it."""
+    features = design.references.take(np.tile(np.arange(_N_REFERENCES), len(known_row_of_task)))
+    known_rows = known_row_of_task.repeat(_N_REFERENCES)
+    for column in design.task_columns:
+        of_task = known.features.columns[column][known_rows].astype(object)
+        of_references = features.columns[column].astype(object)
+        features.columns[column] = np.where(known_rows >= 0, of_task, of_references)
+    return features
+
+
+def _as_table(features: Frame, ids: Frame, hashed: Ids) -> Table:
+    """A table of made-up rows. `_encode` gives it an `X`, which has the features alone."""
+    return Table(
+        X=None,
+        row_numbers=np.arange(features.n_rows),
+        feature_indices=list(range(len(features.columns))),
+        features=features,
+        ids=ids,
+        hashed=hashed,
+        keys=hashed.keys(),
+        clock=None,
+        times=np.zeros(features.n_rows),
     )
-    found = {f"level{end}": own[i, :, 0] - shared[i, :, 0] for i, end in enumerate(suffixes)}
-    stds = prior.learner.level_stds(
-        _never_empty(support, as_rows(X[:, 0])),
-        as_rows(X[:, 0]),
-        prior.runtime(model.placement, support),
-    )
-    found["level_std"] = family.link_unit * stds
+
+
+def _with_setting(features: Frame, contrast: _Contrast, setting: Any) -> Frame:
+    """The features with the contrast's column at its `low` or its `high` setting."""
+    columns = list(features.columns)
+    if contrast.is_shift:
+        columns[contrast.column] = as_numbers(columns[contrast.column], contrast.name) + setting
+    else:
+        columns[contrast.column] = np.array([setting] * features.n_rows)
+    return features._replace(columns=columns)
+
+
+def _encode(model: Snapshot, table: Table, features: Frame) -> np.ndarray:
+    """Encode `features` as the rows of `table`, in the shape (tasks, references, *row)."""
+    X = model.layout.features_as_table(features) if features.columns else None
+    encoded = model.encoder.features(table._replace(X=X, features=features))
+    return encoded.reshape(-1, _N_REFERENCES, *encoded.shape[1:])
+
+
+# Predicting them.
+
+
+def _measure(model: Snapshot, table: Table, contrasts: list[_Contrast]) -> dict[str, np.ndarray]:
+    """Return the level and the effects of the tasks whose reference rows are in `table`."""
+    # The variants are the references as they are, and then each contrast's low and high.
+    variants = [table.features]
+    for contrast in contrasts:
+        variants.append(_with_setting(table.features, contrast, contrast.low))
+        variants.append(_with_setting(table.features, contrast, contrast.high))
+    X = np.stack([_encode(model, table, features) for features in variants], axis=1)
+    X_unchanged = X[:, :1]
+
+    support = model.store.of(table.keys[::_N_REFERENCES])
+    adapted = _mean_outputs(model, support, X)
+    unadapted = _mean_outputs(model, support.first(0), X_unchanged)
+
+    n_outputs = len(adapted)
+    suffixes = [""]
+    if n_outputs > 1:
+        suffixes = [f"_{label}" for label in model.family.decode(np.arange(n_outputs))]
+    columns = {}
+    for suffix, levels in zip(suffixes, adapted[..., 0] - unadapted[..., 0], strict=True):
+        columns[f"level{suffix}"] = levels
+    columns["level_std"] = _level_stds(model, support, _as_query(X_unchanged, support))
+    differences = adapted[..., 2::2] - adapted[..., 1::2]  # (outputs, tasks, contrasts)
     for index, contrast in enumerate(contrasts):
-        effects = (own[..., 2 * index + 2] - own[..., 2 * index + 1]) / contrast.step
-        found |= {f"effect_{contrast.name}{end}": effects[i] for i, end in enumerate(suffixes)}
-    return found
+        for suffix, difference in zip(suffixes, differences[..., index], strict=True):
+            columns[f"effect_{contrast.name}{suffix}"] = difference / contrast.n_units
+    return columns
+
+
+def _as_query(X: np.ndarray, support: Rows) -> Rows:
+    """Make query rows, with dummy targets, of X of shape (tasks, variants, references, *row)."""
+    n_tasks, n_variants, n_references, *row_shape = X.shape
+    flat = X.reshape(-1, *row_shape)
+    sizes = np.full(n_tasks, n_variants * n_references)
+    return Rows(flat, np.zeros(len(flat), dtype=support.y.dtype), sizes)
+
+
+def _mean_outputs(model: Snapshot, support: Rows, X: np.ndarray) -> np.ndarray:
+    """Adapt on `support`, and average over the references, to (outputs, tasks, variants)."""
+    outputs = model.prior.query_outputs(support, _as_query(X, support), model.placement)
+    return model.family.on_link_scale(outputs).reshape(-1, *X.shape[:3]).mean(3)
+
+
+def _level_stds(model: Snapshot, support: Rows, references: Rows) -> np.ndarray:
+    """The standard deviation of each task's level under its posterior."""
+    prior = model.prior
+    runtime = prior.runtime(model.placement, support)
+    stds = prior.learner.level_stds(_never_empty(support, references), references, runtime)
+    return model.family.link_unit * stds
 
 
 def _never_empty(support: Rows, references: Rows) -> Rows:
-    """A task without rows gets one that weighs nothing."""
+    """Give each task that has no support rows one of its references, with next to no weight."""
     if support.sizes.all():
         return support
-    blank = references.first(1 * (support.sizes == 0))
-    zeros = np.zeros(len(blank.y))
-    blank = replace(
-        blank, weight=zeros + 1e-12, time=zeros, offset=None if support.offset is None else zeros
+    fillers = references.first(np.where(support.sizes == 0, 1, 0))
+    zeros = np.zeros(len(fillers.y))
+    fillers = replace(
+        fillers,
+        weight=np.full(len(fillers.y), _NO_WEIGHT),
+        time=zeros,
+        offset=None if support.offset is None else zeros,
     )
-    both = support.followed_by(blank)
-    return both.take(
-        np.argsort(both.task_of_row % support.n_tasks, kind="stable"), np.maximum(support.sizes, 1)
-    )
+    # The fillers follow as tasks of their own, so task n_tasks + i belongs to task i.
+    both = support.followed_by(fillers)
+    by_task = np.argsort(both.task_of_row % support.n_tasks, kind="stable")
+    return both.take(by_task, np.maximum(support.sizes, 1))

@@ -16,10 +16,10 @@ from skmeta._compose.walk import walk
 from skmeta._data import splits
 from skmeta._data.ragged import indices_in_task, task_indices
 from skmeta._estimators.meta import BaseMetaLearner, family_kind_of, fit_on_table
-from skmeta._grouped.encoder import Context, TableEncoder, Training
-from skmeta._grouped.encoder.effects import N_FOLDS
+from skmeta._grouped.encoder import N_FOLDS, RawFeatures, TableEncoder, TrainingTargets
+from skmeta._grouped.layout import Layout
 from skmeta._grouped.row_encoder import RowEncoder, raw_cells_of
-from skmeta._grouped.table import Layout, Table, TaskRuns
+from skmeta._grouped.table import Table, TaskRuns
 from skmeta._prior.training import TrainingTable
 from skmeta._runtime.seeds import Stream, derive, root_seed
 
@@ -128,7 +128,7 @@ def train_estimator(
             seed=derive(seed, Stream.PREPROCESSOR),
         )
     else:
-        users_features = table.own_features()
+        users_features = table.features_as_given()
         encoder = RowEncoder(pipeline)
         X = _fit_users_steps(pipeline, users_features, rows.y)
 
@@ -140,7 +140,7 @@ def train_estimator(
     training_table = TrainingTable(
         X=X,
         y=rows.y,
-        row_numbers=table.numbers,
+        row_numbers=table.row_numbers,
         sizes=rows.sizes,
         time=table.times if table.clock else None,
         offset=table.offsets,
@@ -174,13 +174,21 @@ def _fit_own_encoder(
     Also return the encoded training rows.
     """
     full_encoder = pipeline[0]
-    features = rows.table.features
-    context = Context(folds=rows.folds.repeat(rows.sizes), parents=rows.table.hashed.parents())
+    raw = RawFeatures(
+        frame=rows.table.features,
+        folds=rows.folds.repeat(rows.sizes),
+        parents=rows.table.hashed.parents(),
+    )
     targets = _targets_per_exposure(rows, are_numbers=are_numbers)
-    full_encoder.learn(features, rows.layout.has_names, rows.layout.categorical, context, targets)
-    if pooled_estimator is not None:
-        full_encoder.learn_pooled(pooled_estimator, features, context, targets, seed)
-    pipeline.steps[0] = "encoder", full_encoder.to_share(features, context, targets.tasks)
+    full_encoder.learn(
+        raw,
+        targets,
+        has_names=rows.layout.has_names,
+        categorical=rows.layout.categorical,
+        pooled_estimator=pooled_estimator,
+        seed=seed,
+    )
+    pipeline.steps[0] = "encoder", full_encoder.to_share(raw, targets.task_of_row)
 
     by_key = np.argsort(rows.keys)
     encoder = RowEncoder(
@@ -189,19 +197,19 @@ def _fit_own_encoder(
         training_keys=rows.keys[by_key],
         training_folds=rows.folds[by_key].astype(np.int8),
     )
-    return encoder, full_encoder.encode(features, context)
+    return encoder, full_encoder.encode(raw)
 
 
-def _targets_per_exposure(rows: TrainingRowsOfTable, *, are_numbers: bool) -> Training:
+def _targets_per_exposure(rows: TrainingRowsOfTable, *, are_numbers: bool) -> TrainingTargets:
     """What the encoder learns from. A row with an exposure becomes a rate, weighted by it."""
     table = rows.table
     task_of_row = task_indices(rows.sizes)
     if table.offsets is None:
-        return Training(rows.y, are_numbers, tasks=task_of_row, weights=table.weights)
+        return TrainingTargets(rows.y, are_numbers, task_of_row=task_of_row, weights=table.weights)
     exposures = np.exp(table.offsets)
     weights = exposures if table.weights is None else exposures * table.weights
-    return Training(
-        rows.y / exposures, are_numbers, tasks=task_of_row, weights=weights / weights.mean()
+    return TrainingTargets(
+        rows.y / exposures, are_numbers, task_of_row=task_of_row, weights=weights / weights.mean()
     )
 
 

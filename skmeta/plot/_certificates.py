@@ -1,4 +1,8 @@
-"""Displays of certificates."""
+"""Displays of certificates: what each is made of, and how it changes with the bound or the rows.
+
+The numbers all come from `Certificate` records, so a picture shows nothing that was not certified
+in the usual way. Two displays draw stacked bars, through `_TermBars`, and one draws curves.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,52 +20,74 @@ from skmeta._estimators.unwrap import unwrap
 from skmeta._grouped.base import BaseGrouped
 from skmeta.bounds import Bound
 from skmeta.bounds._names import NAMED_BOUNDS, check_bound
-from skmeta.plot._display import Display, label_rows
+from skmeta.plot._display import BASELINE_LABEL, Display, height_of_bars, label_rows, legend_above
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BASELINE = "best constant answer"
+_LABELS_BY_KIND = {"holdout": "hold-out", "task": "this task", "test": "test rows"}
+# These are in units of the longest bar. A baseline's mark so near a bar's end would hit its text.
+_NEAR_THE_END = 0.1
+_CHARACTERS_PER_BAR = 55
 
 
 class _TermBars(Display):
+    """A bar for each certificate, stacked from its terms, with a mark at its baseline."""
+
     def __init__(self, certificates: Mapping[str, Certificate]) -> None:
         self.certificates = certificates
 
-    def _size(self) -> tuple[float, float]:
-        return 7.5, 1.3 + 0.35 * len(self.certificates)
+    def _figure_size(self) -> tuple[float, float]:
+        return 7.5, height_of_bars(len(self.certificates), margin=1.3)
 
     def _draw(self, ax: "Axes") -> None:
         certificates = list(self.certificates.values())
-        terms, ends = [terms_of(c) for c in certificates], np.zeros(len(certificates))
-        largest = np.array([c.largest for c in certificates])
-        for field, name in TERM_NAMES.items():
-            widths = np.clip([parts[field] for parts in terms], 0, largest - ends)
-            ax.barh(range(len(ends)), widths, left=ends, label=name)
-            ends = ends + widths
-        baselines = np.array([c.baseline for c in certificates], dtype=float)
-        ax.plot(
-            baselines, range(len(ends)), "k|", markersize=18, markeredgewidth=2, label=_BASELINE
-        )
-        # A label must clear the mark of a constant answer that is only just beaten.
-        widest = np.nanmax([*ends, *baselines]) or 1
-        starts = np.where(baselines < ends + 0.1 * widest, np.fmax(ends, baselines), ends)
-        for row, (certificate, start) in enumerate(zip(certificates, starts, strict=True)):
-            text = _verdict(certificate)
-            ax.annotate(text, (start, row), (4, 0), textcoords="offset points", va="center")
+        ends = _draw_terms(ax, certificates)
+        baselines = _baselines(certificates)
+        rows = range(len(certificates))
+        ax.plot(baselines, rows, "k|", markersize=18, markeredgewidth=2, label=BASELINE_LABEL)
+
+        # A verdict stands after its bar, or after the mark of a baseline that is only just beaten.
+        longest_bar = np.nanmax([*ends, *baselines]) or 1
+        is_in_the_way = baselines < ends + _NEAR_THE_END * longest_bar
+        starts = np.where(is_in_the_way, np.fmax(ends, baselines), ends)
+        verdicts = [_verdict(certificate) for certificate in certificates]
+        for row, verdict, start in zip(rows, verdicts, starts, strict=True):
+            ax.annotate(
+                verdict, xy=(start, row), xytext=(4, 0), textcoords="offset points", va="center"
+            )
+        room_for_verdicts = max(map(len, verdicts)) / _CHARACTERS_PER_BAR
+        ax.set_xlim(0, longest_bar * (1.05 + room_for_verdicts))
+
         label_rows(ax, self.certificates)
-        losses = ", ".join(dict.fromkeys(c.loss for c in certificates))
+        losses = ", ".join(dict.fromkeys(certificate.loss for certificate in certificates))
         ax.set_xlabel(f"bound on the {losses}", parse_math=False)
-        longest = max(len(_verdict(c)) for c in certificates)
-        ax.set_xlim(0, widest * (1.05 + longest / 55))
-        ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+        legend_above(ax, n_columns=3)
+
+
+def _draw_terms(ax: "Axes", certificates: list[Certificate]) -> np.ndarray:
+    """Stack each certificate's terms, up to the largest possible loss. Return the bars' ends."""
+    all_terms = [terms_of(certificate) for certificate in certificates]
+    largest_losses = np.array([certificate.largest for certificate in certificates])
+    ends = np.zeros(len(certificates))
+    for field, label in TERM_NAMES.items():
+        widths = np.clip([terms[field] for terms in all_terms], 0, largest_losses - ends)
+        ax.barh(range(len(certificates)), widths, left=ends, label=label)
+        ends = ends + widths
+    return ends
+
+
+def _baselines(certificates: Sequence[Certificate]) -> np.ndarray:
+    """The losses of the best constant answers. A missing one is NaN, which is not drawn."""
+    return np.array([certificate.baseline for certificate in certificates], dtype=float)
 
 
 def _verdict(certificate: Certificate) -> str:
     if certificate.is_vacuous:
         return "vacuous"
-    beaten = certificate.baseline is not None and not certificate.beats_baseline
-    return at_most(certificate) + ", no better than a constant" * beaten
+    if certificate.baseline is not None and not certificate.beats_baseline:
+        return f"{at_most(certificate)}, no better than a constant"
+    return at_most(certificate)
 
 
 class CertificateDisplay(_TermBars):
@@ -86,12 +112,16 @@ class CertificateDisplay(_TermBars):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
         """Draw the certificates of a meta-learner, an adapted model or a grouped estimator."""
-        last = walk(estimator)[0].model
-        if isinstance(last, BaseTaskModel | BaseGrouped):
-            return cls.from_certificate(last.certificate_, ax=ax)
+        model = walk(estimator)[0].model
+        if isinstance(model, BaseTaskModel | BaseGrouped):
+            return cls.from_certificate(model.certificate_, ax=ax)
         meta = unwrap(estimator).model
-        found = [meta.certificate_, meta.holdout_certificate_]
-        return cls({_label(c): c for c in found if c is not None}).plot(ax)
+        certificates = {
+            _label(certificate): certificate
+            for certificate in (meta.certificate_, meta.holdout_certificate_)
+            if certificate is not None
+        }
+        return cls(certificates).plot(ax)
 
     @classmethod
     def from_certificate(cls, certificate: Certificate, *, ax: "Axes | None" = None) -> Self:
@@ -100,8 +130,7 @@ class CertificateDisplay(_TermBars):
 
 
 def _label(certificate: Certificate) -> str:
-    names = {"holdout": "hold-out", "task": "this task", "test": "test rows"}
-    return names.get(certificate.kind, certificate.formula)
+    return _LABELS_BY_KIND.get(certificate.kind, certificate.formula)
 
 
 class BoundComparisonDisplay(_TermBars):
@@ -137,9 +166,10 @@ class BoundComparisonDisplay(_TermBars):
         """Compare `bounds` (by default all named ones) on fresh `tasks`, or the held-out ones."""
         unwrapped = unwrap(estimator)
         measured = unwrapped.model.certificate_ if tasks is None else certify(estimator, tasks)
-        strategies = map(check_bound, NAMED_BOUNDS if bounds is None else bounds)
-        chosen = [unwrapped.engine.defaults.bound(each, each) for each in strategies]
-        return cls.from_certificate(measured, bounds=chosen, ax=ax)
+        # A betting bound that leaves its stake open gets the one that `certify` would use.
+        defaults = unwrapped.engine.defaults
+        completed = [defaults.bound(bound, bound) for bound in _checked(bounds)]
+        return cls.from_certificate(measured, bounds=completed, ax=ax)
 
     @classmethod
     def from_certificate(
@@ -155,12 +185,17 @@ class BoundComparisonDisplay(_TermBars):
                 'This takes the measured terms of a method="bound" certificate, and not a '
                 "prior's. Pass fresh tasks to from_estimator."
             )
-        strategies = map(check_bound, NAMED_BOUNDS if bounds is None else bounds)
-        results = [under_bound(certificate, bound) for bound in strategies]
-        return cls({c.formula: c for c in sorted(results, key=_unclipped)}).plot(ax)
+        results = [under_bound(certificate, bound) for bound in _checked(bounds)]
+        results.sort(key=_unclipped)
+        return cls({result.formula: result for result in results}).plot(ax)
+
+
+def _checked(bounds: Sequence[Bound | str] | None) -> list[Bound]:
+    return [check_bound(bound) for bound in (NAMED_BOUNDS if bounds is None else bounds)]
 
 
 def _unclipped(certificate: Certificate) -> float:
+    """The sum of the terms, which also ranks vacuous bounds. One that does not apply comes last."""
     total = sum(terms_of(certificate).values())
     return total if math.isfinite(total) and certificate.reason is None else math.inf
 
@@ -199,25 +234,22 @@ class SupportCurveDisplay(Display):
     ) -> Self:
         """Adapt to fresh `tasks` on each number of rows in `n_support`, and draw the results."""
         sizes = sorted(n_support)
-        holdout, bound = (
-            [certify(estimator, tasks, method=method, n_support=size) for size in sizes]
-            for method in ("holdout", "bound")
-        )
+        holdout = [certify(estimator, tasks, method="holdout", n_support=size) for size in sizes]
+        bound = [certify(estimator, tasks, method="bound", n_support=size) for size in sizes]
         return cls(sizes, holdout, bound).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:
         curves = {
-            f"certificate from {self.bound[0].formula}": [c.value for c in self.bound],
-            "hold-out certificate": [c.value for c in self.holdout],
-            "measured error": [c.empirical_error for c in self.holdout],
+            f"certificate from {self.bound[0].formula}": [point.value for point in self.bound],
+            "hold-out certificate": [point.value for point in self.holdout],
+            "measured error": [point.empirical_error for point in self.holdout],
         }
         for label, values in curves.items():
             ax.plot(self.n_support, np.array(values, dtype=float), "o-", label=label)
-        baselines = np.array([c.baseline for c in self.holdout], dtype=float)
-        ax.plot(self.n_support, baselines, "k:", label=_BASELINE)
+        ax.plot(self.n_support, _baselines(self.holdout), "k:", label=BASELINE_LABEL)
         ax.set(xlabel="rows of the new task", xscale="log", ylim=(0, None))
         ax.set_ylabel(self.holdout[0].loss, parse_math=False)
         ax.set_xticks(self.n_support, map(str, self.n_support))
         ax.minorticks_off()
         for text in ax.legend(frameon=False).get_texts():
-            text.set_parse_math(False)
+            text.set_parse_math(False)  # the name of a user's bound may have a $

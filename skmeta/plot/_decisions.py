@@ -1,4 +1,8 @@
-"""Displays for deciding: how soon a new task is served well, and where to set a threshold."""
+"""Displays for deciding: how soon a new task is served well, and where to set a threshold.
+
+Both draw what was measured on the way to a certificate: the losses by number of known rows that a
+prequential certificate keeps, and the counts that `certify_threshold` searches.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -7,7 +11,7 @@ from skmeta._certificates.record import Certificate
 from skmeta._certificates.thresholds import GRID
 from skmeta._compose.walk import walk
 from skmeta._estimators.functions import certify
-from skmeta.plot._display import Display, grouped_of
+from skmeta.plot._display import BASELINE_LABEL, Display, grouped_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,24 +45,31 @@ class ColdStartDisplay(Display):
     def from_estimator(cls, estimator: Any, tasks: Any = None, *, ax: "Axes | None" = None) -> Self:
         """Draw a grouped model's held-out tasks, or a meta-learner's fresh `tasks`."""
         if tasks is None:
-            return cls(walk(estimator)[0].model.certificate_).plot(ax)
-        return cls(certify(estimator, tasks, method="holdout", split="prequential")).plot(ax)
+            certificate = walk(estimator)[0].model.certificate_
+        else:
+            certificate = certify(estimator, tasks, method="holdout", split="prequential")
+        return cls(certificate).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:
-        c = self.certificate
-        if not c.by_rows_known:
+        certificate = self.certificate
+        if not certificate.by_rows_known:
             raise ValueError(
                 'This needs a certificate that was measured with split="prequential". Pass a newly '
                 "fitted grouped model with held-out tasks, or a meta-learner and fresh tasks."
             )
-        counts, losses = zip(*c.by_rows_known, strict=True)
+        bin_starts, losses = zip(*certificate.by_rows_known, strict=True)
         ax.plot(losses, "o-", label="measured")
-        ax.axhline(c.value, color="C1", label="certified, over all rows")
-        ax.axhline(c.baseline or 0, color="k", linestyle=":", label="best constant answer")
-        ax.set_xticks(range(len(counts)), [f"{n}" if n < 2 else f"{n}-{2 * n - 1}" for n in counts])
+        ax.axhline(certificate.value, color="C1", label="certified, over all rows")
+        ax.axhline(certificate.baseline or 0, color="k", linestyle=":", label=BASELINE_LABEL)
+        ax.set_xticks(range(len(bin_starts)), [_bin_label(start) for start in bin_starts])
         ax.set(xlabel="rows known", ylim=(0, None))
-        ax.set_ylabel(c.loss, parse_math=False)
+        ax.set_ylabel(certificate.loss, parse_math=False)
         ax.legend(frameon=False)
+
+
+def _bin_label(start: int) -> str:
+    """The bins of the number of known rows double in width: 0, 1, 2-3, 4-7 and so on."""
+    return str(start) if start < 2 else f"{start}-{2 * start - 1}"
 
 
 class ThresholdDisplay(Display):
@@ -104,13 +115,12 @@ class ThresholdDisplay(Display):
         ax: "Axes | None" = None,
     ) -> Self:
         """Draw a `GroupedClassifier`'s held-out tasks, or later rows of its known ones."""
-        search, blank, *_ = grouped_of(estimator)._search(X, y, pos_label, None)
+        classifier = grouped_of(estimator)
+        search, blank, _ = classifier._threshold_search(X, y, pos_label=pos_label, delta=None)
         if search is None:
             raise ValueError(f"There is nothing to draw, as {blank.reason}")
-        precision, recall = (
-            [search.counts.measured(name, place) for place in range(len(GRID))]
-            for name in ("precision", "recall")
-        )
+        precision = [search.counts.measured("precision", index) for index in range(len(GRID))]
+        recall = [search.counts.measured("recall", index) for index in range(len(GRID))]
         return cls(GRID.tolist(), precision, recall, certificate).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:

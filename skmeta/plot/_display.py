@@ -1,4 +1,9 @@
-"""What every display does."""
+"""The base class of the displays, and the helpers that several of them use.
+
+A display is made in two steps, as in scikit-learn. A ``from_...`` class method gathers numbers,
+and the constructor stores them. `Display.plot` then makes the axes, and has the subclass draw.
+matplotlib is imported only there, so that `skmeta.plot` can be imported without it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -13,8 +18,13 @@ from skmeta._runtime.sklearn_private import check_matplotlib_support
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+BASELINE_LABEL = "best constant answer"
+_INCHES_PER_BAR = 0.35  # room for one line of text
+
 
 class Display(ABC):
+    """A picture of stored numbers. A subclass has `_draw`, and may have its own `_figure_size`."""
+
     def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw the picture.
 
@@ -30,25 +40,31 @@ class Display(ABC):
         check_matplotlib_support(f"{type(self).__name__}.plot")
         from matplotlib import pyplot
 
-        self.ax_ = (
-            pyplot.subplots(figsize=self._size(), layout="constrained")[1] if ax is None else ax
-        )
-        self.figure_ = self.ax_.figure
-        self.ax_.spines[["top", "right"]].set_visible(False)
-        self._draw(self.ax_)
+        if ax is None:
+            _, ax = pyplot.subplots(figsize=self._figure_size(), layout="constrained")
+        self.ax_ = ax
+        self.figure_ = ax.figure
+        ax.spines[["top", "right"]].set_visible(False)
+        self._draw(ax)
         return self
 
-    def _size(self) -> tuple[float, float]:
+    def _figure_size(self) -> tuple[float, float]:
+        """The width and the height of a new figure, in inches."""
         return 7, 4
 
     @abstractmethod
     def _draw(self, ax: "Axes") -> None: ...
 
 
+# Finding the model inside a user's estimator.
+
+
 def meta_of(estimator: Any) -> BaseMetaLearner:
     """The fitted meta-learner in a pipeline, a search or a grouped estimator."""
     model = walk(estimator)[0].model
-    meta = unwrap(model.estimator_ if isinstance(model, BaseGrouped) else estimator).model
+    if isinstance(model, BaseGrouped):
+        estimator = model.estimator_
+    meta = unwrap(estimator).model
     if not isinstance(meta, BaseMetaLearner):
         raise TypeError(
             "This needs the meta-learner itself, as its prior has no record of the fit."
@@ -57,10 +73,24 @@ def meta_of(estimator: Any) -> BaseMetaLearner:
 
 
 def grouped_of(estimator: Any) -> Any:
+    """The grouped estimator itself, or the one in a search. It may have no steps in front."""
     part = walk(estimator)[0]
     if part.steps or not isinstance(part.model, BaseGrouped):
         raise TypeError(f"Expected a GroupedClassifier or GroupedRegressor; got {estimator!r}.")
     return part.model
+
+
+# Drawing.
+
+
+def height_of_bars(n_bars: int, *, margin: float) -> float:
+    """The height in inches of a figure of horizontal bars, with `margin` for its labels."""
+    return margin + _INCHES_PER_BAR * n_bars
+
+
+def legend_above(ax: "Axes", *, n_columns: int) -> None:
+    """Put the legend over the axes, where it hides no data."""
+    ax.legend(frameon=False, ncols=n_columns, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
 def label_rows(ax: "Axes", names: Iterable[str]) -> None:

@@ -1,17 +1,23 @@
-"""A display of each task's level and effects."""
+"""A display of each task's level and effects.
+
+The numbers are those of a grouped model's `task_effects`, for the known tasks in a user's table.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from skmeta._families.base import Family
+from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.task_effects import task_effects
-from skmeta.plot._display import Display, grouped_of, label_rows
+from skmeta.plot._display import Display, grouped_of, height_of_bars, label_rows, legend_above
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_TASKS, _MOST_SHOWN = 100, 20
+_MOST_TASKS = 100  # the dots of more would run together
+_MOST_EFFECTS = 20  # so that the figure fits a page
 
 
 class TaskEffectsDisplay(Display):
@@ -52,54 +58,76 @@ class TaskEffectsDisplay(Display):
     def from_estimator(cls, estimator: Any, X: Any, *, ax: "Axes | None" = None) -> Self:
         """Draw up to 100 of the known tasks among the rows X."""
         model = grouped_of(estimator)._model
-        table = model.read(X, with_times=False)
-        firsts = np.sort(np.unique(table.keys, return_index=True)[1])
-        if not len(known := firsts[model.knows(table.keys[firsts])][:_MOST_TASKS]):
-            raise ValueError("X needs rows of a task that the model knows.")
-        stored = model.store.raw_rows()
-        typical = table if stored is None else model.read(model.layout.table_of(stored.columns))
-        found = task_effects(model, table.ids.take(known), typical)
-        by_task = {
-            name.removeprefix("effect_") if name != "effect_level" else name: values.tolist()
-            for name, values in found.items()
-            if name not in ("n_rows", "level_std")
-        }
-        shared, differing = (
-            {k: float(f(v)) for k, v in by_task.items()} for f in (np.mean, np.std)
-        )
-        of_numbers = "the target's units" if model.family.most_lift is None else "logarithms"
+        by_task = _effects_by_task(model, X)
         return cls(
-            shared, differing, of_numbers if model.family.are_numbers else "log-odds", by_task
+            shared={name: float(np.mean(values)) for name, values in by_task.items()},
+            differing={name: float(np.std(values)) for name, values in by_task.items()},
+            unit=_unit_of(model.family),
+            by_task=by_task,
         ).plot(ax)
 
-    def _shown(self) -> list[str]:
-        differing = {name: np.nan_to_num(value) for name, value in self.differing.items()}
-        names = sorted(
-            self.shared, key=lambda n: (n != "level", -abs(self.shared[n]) - differing[n])
+    def _names_to_show(self) -> list[str]:
+        """The level, and then the largest effects, with those that differ most by task on top."""
+        stds = {name: np.nan_to_num(std) for name, std in self.differing.items()}
+        by_size = sorted(
+            self.shared, key=lambda name: (name != "level", -abs(self.shared[name]) - stds[name])
         )
-        return sorted(
-            names[: _MOST_SHOWN + 1], key=lambda name: (name != "level", -differing[name])
-        )
+        largest = by_size[: 1 + _MOST_EFFECTS]
+        return sorted(largest, key=lambda name: (name != "level", -stds[name]))
 
-    def _size(self) -> tuple[float, float]:
-        return 7, 1.2 + 0.35 * len(self._shown())
+    def _figure_size(self) -> tuple[float, float]:
+        return 7, height_of_bars(len(self._names_to_show()), margin=1.2)
 
     def _draw(self, ax: "Axes") -> None:
-        names = self._shown()
-        means, stds = ([each[name] for name in names] for each in (self.shared, self.differing))
+        names = self._names_to_show()
         ax.barh(
             range(len(names)),
-            means,
-            0.6,
-            xerr=stds,
+            [self.shared[name] for name in names],
+            height=0.6,
+            xerr=[self.differing[name] for name in names],
             alpha=0.4,
             label="mean, and deviation between tasks",
         )
-        for row, name in enumerate(names if self.by_task else ()):
-            values = (self.by_task or {})[name]
-            heights = row + np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
-            ax.plot(values, heights, ".", color="C1", alpha=0.6, label=None if row else "one task")
+        if self.by_task:
+            for row, name in enumerate(names):
+                _draw_tasks(ax, self.by_task[name], row)
         ax.axvline(0, color="k", linewidth=0.8)
         label_rows(ax, names)
         ax.set_xlabel(f"effect of one unit of the column, in {self.unit}", parse_math=False)
-        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        legend_above(ax, n_columns=2)
+
+
+def _effects_by_task(model: Snapshot, X: Any) -> dict[str, list[float]]:
+    """The level and each effect, for the first known tasks among the rows X."""
+    table = model.read(X, with_times=False)
+    _, first_rows = np.unique(table.keys, return_index=True)
+    first_rows.sort()
+    first_rows = first_rows[model.knows(table.keys[first_rows])][:_MOST_TASKS]
+    if not len(first_rows):
+        raise ValueError("X needs rows of a task that the model knows.")
+
+    # The stored rows show what the columns are like. X stands in if the model has no raw ones.
+    stored = model.store.raw_rows()
+    known = table if stored is None else model.read(model.layout.table_of(stored.columns))
+    columns = task_effects(model, table.ids.take(first_rows), known=known)
+    del columns["n_rows"], columns["level_std"]
+    return {_short_name(name): values.tolist() for name, values in columns.items()}
+
+
+def _short_name(name: str) -> str:
+    """Drop the prefix of an effect, unless it would then be taken for the task's level."""
+    return name if name == "effect_level" else name.removeprefix("effect_")
+
+
+def _unit_of(family: Family) -> str:
+    if not family.are_numbers:
+        return "log-odds"
+    has_log_link = family.most_lift is not None
+    return "logarithms" if has_log_link else "the target's units"
+
+
+def _draw_tasks(ax: "Axes", values: Sequence[float], row: int) -> None:
+    """Draw a dot for each task, spaced evenly over the bar's height so that none is hidden."""
+    heights = row + np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
+    label = "one task" if row == 0 else None  # the legend needs it only once
+    ax.plot(values, heights, ".", color="C1", alpha=0.6, label=label)

@@ -1,4 +1,7 @@
-"""Displays of what `fit` did."""
+"""Displays of what a meta-learner's `fit` did: how training went, and the prior that came of it.
+
+They read `history_` and `prior_`, and also take a pipeline, a search or a grouped estimator.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -7,11 +10,12 @@ import numpy as np
 import torch
 
 from skmeta._estimators.adapted import MetaPrior
-from skmeta.plot._display import Display, label_rows, meta_of
+from skmeta.plot._display import Display, height_of_bars, label_rows, legend_above, meta_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# The keys of `history_` that are drawn, and their labels.
 _CURVES = {
     "risk": "training risk",
     "bound": "bound on that risk",
@@ -51,11 +55,11 @@ class HistoryDisplay(Display):
         for key, label in _CURVES.items():
             ax.plot(steps, [row[key] for row in self.history], ".-", label=label)
         ax.set(xlabel="step", ylabel="nats", yscale="log")
-        ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        legend_above(ax, n_columns=2)
 
 
 class PriorSpreadDisplay(Display):
-    """The prior's spread, layer by layer. Narrow layers are shared; wide ones adapt.
+    """The prior's standard deviation, layer by layer. Narrow layers are shared; wide ones adapt.
 
     Parameters
     ----------
@@ -86,20 +90,26 @@ class PriorSpreadDisplay(Display):
     def from_prior(cls, prior: MetaPrior, *, ax: "Axes | None" = None) -> Self:
         """Draw a prior on `ax`, or on a new figure."""
         network = prior._learner.network.on(torch.device("cpu"), prior.mean)
-        names = {id(parameter): name for name, parameter in network.module.named_parameters()}
-        variances = prior.std**2 + (prior.factors**2).sum(0)
+        name_by_id = {id(parameter): name for name, parameter in network.module.named_parameters()}
+        # Weights are mean + std * z + z' @ factors, for standard normal z and z'.
+        variances = prior.std**2 + (prior.factors**2).sum(axis=0)
         layers = zip(
             network.parameters.values(),
             np.split(variances, np.cumsum(network.counts)[:-1]),
-            network.unit_stds().tolist(),
+            network.unit_stds().tolist(),  # 1 / sqrt(fan-in)
             strict=True,
         )
-        return cls({names[id(p)]: float(v.mean()) ** 0.5 / unit for p, v, unit in layers}).plot(ax)
+        stds = {
+            name_by_id[id(parameter)]: float(layer_variances.mean()) ** 0.5 / unit_std
+            for parameter, layer_variances, unit_std in layers
+        }
+        return cls(stds).plot(ax)
 
-    def _size(self) -> tuple[float, float]:
-        return 7, 1 + 0.35 * len(self.spreads)
+    def _figure_size(self) -> tuple[float, float]:
+        return 7, height_of_bars(len(self.spreads), margin=1)
 
     def _draw(self, ax: "Axes") -> None:
-        ax.bar_label(ax.barh(range(len(self.spreads)), list(self.spreads.values())), fmt=" %.2f")
+        bars = ax.barh(range(len(self.spreads)), list(self.spreads.values()))
+        ax.bar_label(bars, fmt=" %.2f")
         label_rows(ax, self.spreads)
         ax.set_xlabel("prior's spread, in units of 1 / sqrt(fan-in)")

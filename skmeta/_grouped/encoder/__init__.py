@@ -1,5 +1,19 @@
-"""The table's encoder: from raw columns to rows of numbers."""
+"""The table's encoder: from a table's raw features to rows of numbers.
 
-from skmeta._grouped.encoder.table_encoder import Context, TableEncoder, Training
+A grouped model uses it unless the user's `estimator` has transformers of its own. The rest of
+`_grouped` imports only the names below, and calls only these members of a `TableEncoder`:
 
-__all__ = ["Context", "TableEncoder", "Training"]
+- to fit: `learn`, and `to_share` for the copy in `estimator_`;
+- to transform: `encode`, `get_feature_names_out` and `warn_of_new_values`;
+- to ask about its columns: `has_columns`, `find_columns` and `reads_as_numbers`;
+- to forget tasks: `holds_categories` and `only_of`.
+
+What the encoder learns from targets is cross-fitted. Each training task is in one of `N_FOLDS`
+folds, and its rows are encoded from the other folds alone. Any other task has the fold
+`NEW_TASK_FOLD`, and is encoded from all of them.
+"""
+
+from skmeta._grouped.encoder.effects import N_FOLDS, NEW_TASK_FOLD
+from skmeta._grouped.encoder.table_encoder import RawFeatures, TableEncoder, TrainingTargets
+
+__all__ = ["NEW_TASK_FOLD", "N_FOLDS", "RawFeatures", "TableEncoder", "TrainingTargets"]

@@ -1,74 +1,122 @@
-"""A category with many values as a few numbers: its shrunken mean target, and how common it is."""
+"""A category with many levels as a few numbers: its shrunken mean target, and how common it is.
+
+This is target encoding, with two changes for tasks. It is cross-fitted by task, so that a task's
+labels never reach its own features. And it takes the tasks' own levels out, so that an item that
+only weak pupils were asked does not pass for a hard one. `Categories.fit` calls `effect_tables`.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-N_FOLDS = 10
-NEW = N_FOLDS  # the fold of a task that was not trained on
-_MOST_CLASSES = 8
-_LEAST_RIDGE, _MOST_RIDGE = 1, 100  # in rows
-_ROUNDS = 2
+N_FOLDS = 10  # more would leave each fold's table more rows, and take more tables
+NEW_TASK_FOLD = N_FOLDS  # the fold of a task that was not trained on
+_MOST_CLASSES = 8  # each adds a column to every category of many levels
+_BULK = 0.9  # the share of numeric targets that `as_targets` leaves about linear
+# The ridge is estimated, in rows. These limits hold when the estimate of a variance is near 0.
+_LEAST_RIDGE = 1
+_MOST_RIDGE = 100
+_BACKFITTING_ROUNDS = 2  # of estimating the tasks' levels and the category's effects in turn
+# With fewer levels to a task than this, a column describes the task, as an address does.
+_FEW_LEVELS_PER_TASK = 1.5
+_TINY = 1e-12  # it keeps a divisor above 0
 
 
-class Labelled(NamedTuple):
-    """What a category is judged by, for each training row."""
+class LabelledRows(NamedTuple):
+    """What a category's effects are estimated from. The last axis of each array is the rows."""
 
-    targets: np.ndarray  # (columns, rows), on a scale of about 1
-    tasks: np.ndarray
+    targets: np.ndarray  # from `as_targets`
+    task_of_row: np.ndarray
     folds: np.ndarray
-    weights: np.ndarray
+    weights: np.ndarray  # their mean is 1
 
 
-def as_targets(y: np.ndarray, are_numbers: bool) -> np.ndarray:
-    if are_numbers:  # linear in the bulk, and logarithmic in the tails
-        departures = y - np.median(y)
-        usual = np.quantile(np.abs(departures), 0.9) or np.abs(departures).max() or 1
-        return np.arcsinh(departures / usual)[None]
-    _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-    classes = np.argsort(-counts, kind="stable")[: min(max(len(counts) - 1, 1), _MOST_CLASSES)]
-    return (codes == classes[:, None]) * 1.0
+def as_targets(y: np.ndarray, *, are_numbers: bool) -> np.ndarray:
+    """Return targets of shape (n_targets, n_rows), on a scale of about 1.
 
-
-def effects(codes: np.ndarray, n_levels: int, rows: Labelled) -> np.ndarray:
-    """(folds + 1, levels + 1, outputs). The last level is any unknown one.
-
-    A fold's table comes from the other folds alone, and the last table from all of them.
+    Numbers give one target. Classes give an indicator for each of the commonest, but not for all.
     """
-    pairs, places, n_rows = np.unique(
-        rows.tasks * n_levels + codes, return_inverse=True, return_counts=True
+    if are_numbers:
+        departures = y - np.median(y)
+        scale = np.quantile(np.abs(departures), _BULK) or np.abs(departures).max() or 1
+        return np.arcsinh(departures / scale)[None]  # logarithmic in the tails
+    _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    n_targets = min(max(len(counts) - 1, 1), _MOST_CLASSES)
+    commonest = np.argsort(-counts, kind="stable")[:n_targets]
+    return (codes == commonest[:, None]).astype(float)
+
+
+class _Pairs(NamedTuple):
+    """The rows of one task with one level, as one observation. The last axis is the pairs."""
+
+    tasks: np.ndarray  # in rising order
+    levels: np.ndarray
+    weights: np.ndarray
+    means: np.ndarray  # (n_targets, n_pairs)
+
+
+def effect_tables(codes: np.ndarray, n_levels: int, rows: LabelledRows) -> np.ndarray:
+    """Return each level's effect on each target, and then the logarithm of its count.
+
+    The shape is (N_FOLDS + 1, n_levels + 1, n_targets + 1). A fold's table comes from the other
+    folds alone, and the last table from all of them. The last level is any unknown one, and has 0.
+    """
+    pair_ids, pair_of_row, n_rows = np.unique(
+        rows.task_of_row * n_levels + codes, return_inverse=True, return_counts=True
     )
-    (tasks, levels), weights = np.divmod(pairs, n_levels), np.bincount(places, rows.weights)
-    folds = np.zeros_like(pairs)
-    folds[places] = rows.folds
-    # If a task has one value, as of an address, its level is all that there is to go by.
-    describes_tasks = len(pairs) < 1.5 * (rows.tasks.max() + 1)
-    evidence = weights / np.sqrt(n_rows)  # a task's rows of one value are not independent
-    means = [np.bincount(places, rows.weights * y) / weights for y in rows.targets]
-    tables = np.zeros((N_FOLDS + 1, n_levels + 1, len(means) + 1), dtype=np.float32)
-    for fold, table in enumerate(tables):
-        if not (kept := folds != fold).any():
-            continue
-        level, task, weight = levels[kept], tasks[kept], evidence[kept]
-        table[:-1, -1] = np.log1p(np.bincount(level, weight, n_levels))
-        for column, mean in enumerate(means):
-            y = mean[kept] - np.average(mean[kept], weights=weight)
-            effect = _shrunken_means(level, y, weight, n_levels)
-            for _ in range(0 if describes_tasks else _ROUNDS):
-                of_tasks = _shrunken_means(task, y - effect[level], weight, tasks[-1] + 1)
-                effect = _shrunken_means(level, y - of_tasks[task], weight, n_levels)
-            table[:-1, column] = effect
+    tasks, levels = np.divmod(pair_ids, n_levels)
+    total_weights = np.bincount(pair_of_row, rows.weights)
+    sums = np.stack([np.bincount(pair_of_row, rows.weights * y) for y in rows.targets])
+    # A task's rows of one level are not independent, so n of them count as sqrt(n).
+    pairs = _Pairs(tasks, levels, total_weights / np.sqrt(n_rows), means=sums / total_weights)
+    fold_of_pair = np.zeros_like(pair_ids)
+    fold_of_pair[pair_of_row] = rows.folds
+
+    # If a task has only one level, taking the task's own level out would leave nothing to go by.
+    n_tasks = rows.task_of_row.max() + 1
+    describes_tasks = len(pair_ids) < _FEW_LEVELS_PER_TASK * n_tasks
+    n_rounds = 0 if describes_tasks else _BACKFITTING_ROUNDS
+
+    tables = np.zeros((N_FOLDS + 1, n_levels + 1, len(sums) + 1), dtype=np.float32)
+    for fold in range(N_FOLDS + 1):
+        is_used = fold_of_pair != fold
+        if is_used.any():
+            used = _Pairs(*(array[..., is_used] for array in pairs))
+            tables[fold, :-1] = _table(used, n_levels=n_levels, n_tasks=n_tasks, n_rounds=n_rounds)
     return tables
 
 
-def _shrunken_means(groups: np.ndarray, y: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
-    """The ridge is the noise's variance over the groups', by the method of moments."""
-    counts, totals = np.bincount(groups, weights, n), np.bincount(groups, weights * y, n)
-    n_groups, explained = (
-        int(np.count_nonzero(counts)),
-        totals @ (totals / np.maximum(counts, 1e-12)),
-    )
-    within: float = max(float(weights @ y**2 - explained) / max(len(y) - n_groups, 1), 1e-12)
-    worth = max(float(counts.sum() - counts @ counts / counts.sum()), 1)
-    between: float = max(float(explained - (n_groups - 1) * within) / worth, 1e-12)
+def _table(pairs: _Pairs, *, n_levels: int, n_tasks: int, n_rounds: int) -> np.ndarray:
+    """Fit mean = constant + effect[level] + of_task[task] for each target, by backfitting."""
+    tasks, levels, weights, means = pairs
+    columns = []
+    for mean in means:
+        y = mean - np.average(mean, weights=weights)
+        effects = _shrunken_means(levels, y, weights, n_groups=n_levels)
+        for _ in range(n_rounds):
+            of_tasks = _shrunken_means(tasks, y - effects[levels], weights, n_groups=n_tasks)
+            effects = _shrunken_means(levels, y - of_tasks[tasks], weights, n_groups=n_levels)
+        columns.append(effects)
+    log_counts = np.log1p(np.bincount(levels, weights, minlength=n_levels))
+    return np.column_stack([*columns, log_counts])
+
+
+def _shrunken_means(
+    groups: np.ndarray, y: np.ndarray, weights: np.ndarray, *, n_groups: int
+) -> np.ndarray:
+    """Return each group's total / (count + ridge), for a centred y.
+
+    The ridge is the variance within groups over that between them. Both are the method-of-moments
+    estimates of a one-way analysis of variance.
+    """
+    counts = np.bincount(groups, weights, minlength=n_groups)
+    totals = np.bincount(groups, weights * y, minlength=n_groups)
+    n_present = int(np.count_nonzero(counts))
+    explained = totals @ (totals / np.maximum(counts, _TINY))  # the sum of squares between groups
+
+    # within = (sum of squares - explained) / (observations - groups)
+    within = max(float(weights @ y**2 - explained) / max(len(y) - n_present, 1), _TINY)
+    # between = (explained - (groups - 1) within) / (N - sum(counts^2) / N), for N = sum(counts)
+    effective_count = max(float(counts.sum() - counts @ counts / counts.sum()), 1)
+    between = max(float(explained - (n_present - 1) * within) / effective_count, _TINY)
     return totals / (counts + np.clip(within / between, _LEAST_RIDGE, _MOST_RIDGE))

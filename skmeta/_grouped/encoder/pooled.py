@@ -1,4 +1,9 @@
-"""Any scikit-learn model on the rows of all tasks together, cross-fitted by task."""
+"""A grouped estimator's `pooled_estimator`: any scikit-learn model on the rows of all tasks.
+
+`TableEncoder` fits a few copies of it on the encoded rows, and adds their answer as more columns.
+Each copy leaves some folds of tasks out, and answers those. Otherwise the answers for training
+tasks would be better than any that a new task gets, and the prior would learn to trust them.
+"""
 
 from typing import Any
 
@@ -6,52 +11,64 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
-from skmeta._grouped.encoder.effects import NEW
+from skmeta._grouped.encoder.effects import NEW_TASK_FOLD
 from skmeta._runtime.seeds import seeded_copy
 
-_N_MODELS = 5  # each leaves out two of the encoder's folds
-_SMALLEST_CHANCE = 1e-3
+_N_MODELS = 5  # each leaves out two of the encoder's ten folds, which halves the fits
+_ADDED_PROBABILITY = 1e-3  # it keeps the logarithm of a probability of 0 finite
 
 
-def cross_fitted(
+def cross_fit(
     estimator: Any,
     X: np.ndarray,
     y: np.ndarray,
+    *,
     weights: np.ndarray | None,
     folds: np.ndarray,
     seed: int,
 ) -> list[Any]:
-    if folds.max() < 1:
+    """Fit copies of `estimator`. Copy i leaves out the rows whose fold is i, modulo `_N_MODELS`."""
+    n_folds = folds.max() + 1
+    if n_folds < 2:
         raise ValueError("pooled_estimator needs at least two tasks to train on.")
     if weights is not None and not has_fit_parameter(estimator, "sample_weight"):
         raise ValueError(
             "Rows have weights or exposures, but pooled_estimator takes no sample_weight."
         )
     models = []
-    for fold in range(min(_N_MODELS, folds.max() + 1)):
-        rows = folds % _N_MODELS != fold
-        weighted = {} if weights is None else {"sample_weight": weights[rows]}
-        models.append(seeded_copy(estimator, seed + fold).fit(X[rows], y[rows], **weighted))
+    for index in range(min(_N_MODELS, n_folds)):
+        is_used = folds % _N_MODELS != index
+        fit_params = {} if weights is None else {"sample_weight": weights[is_used]}
+        model = seeded_copy(estimator, seed + index)
+        models.append(model.fit(X[is_used], y[is_used], **fit_params))
     return models
 
 
-def answers(models: list[Any], X: np.ndarray, folds: np.ndarray, n_classes: int) -> np.ndarray:
-    """A training task gets the model that never saw it, and any other task the mean of all."""
-    sums, is_new = np.zeros((len(X), max(n_classes, 1))), folds == NEW
-    for fold, model in enumerate(models):
-        if (rows := is_new | (folds % _N_MODELS == fold)).any():
-            sums[rows] += _outputs(model, X[rows], n_classes)
-    sums[is_new] /= len(models)
-    return sums[:, 1:] - sums[:, :1] if n_classes else sums
+def answers(models: list[Any], X: np.ndarray, *, folds: np.ndarray, n_classes: int) -> np.ndarray:
+    """Answer a training task by the model that never saw it, and any other by the mean of all.
+
+    Regressors, for which `n_classes` is 0, give one column. Classifiers give the score of each
+    class but the first, less that of the first.
+    """
+    is_new_task = folds == NEW_TASK_FOLD
+    scores = np.zeros((len(X), max(n_classes, 1)))
+    for index, model in enumerate(models):
+        is_asked = is_new_task | (folds % _N_MODELS == index)
+        if is_asked.any():
+            scores[is_asked] += _scores(model, X[is_asked], n_classes)
+    scores[is_new_task] /= len(models)
+    return scores[:, 1:] - scores[:, :1] if n_classes else scores
 
 
-def _outputs(model: Any, X: np.ndarray, n_classes: int) -> np.ndarray:
+def _scores(model: Any, X: np.ndarray, n_classes: int) -> np.ndarray:
+    """One model's predictions, log-probabilities or decision values, with a row for each of X."""
     if not is_classifier(model):
         return model.predict(X).reshape(len(X), 1)
-    outputs = np.zeros((len(X), n_classes))  # a fold may lack a class
+    scores = np.zeros((len(X), n_classes))  # the model's own rows may have lacked a class
     if hasattr(model, "predict_proba"):
-        outputs[:, model.classes_] = model.predict_proba(X)
-        return np.log(outputs + _SMALLEST_CHANCE)
-    scores = model.decision_function(X).reshape(len(X), -1)
-    outputs[:, model.classes_[-scores.shape[1] :]] = scores
-    return outputs
+        scores[:, model.classes_] = model.predict_proba(X)
+        return np.log(scores + _ADDED_PROBABILITY)
+    # With two classes there is one decision value, which is that of the second.
+    decisions = model.decision_function(X).reshape(len(X), -1)
+    scores[:, model.classes_[-decisions.shape[1] :]] = decisions
+    return scores

@@ -1,4 +1,9 @@
-"""From a raw table to numbers."""
+"""`TableEncoder`, which turns every column of a raw table into numbers.
+
+`kinds` decides what each column holds. Numbers and dates are imputed here. Each column of
+categories, and each kind of parent of nested ids, gets a `Categories`. A `pooled_estimator` then
+learns from all of that, and adds its answers. The fitted attributes are saved under their names.
+"""
 
 import copy
 from collections.abc import Collection
@@ -13,27 +18,33 @@ from skmeta._data.rounding import shareable
 from skmeta._grouped.cells import as_numbers, distinct, plain
 from skmeta._grouped.encoder import pooled
 from skmeta._grouped.encoder.categories import Categories
-from skmeta._grouped.encoder.effects import NEW, Labelled, as_targets
-from skmeta._grouped.encoder.kinds import kind_of
-from skmeta._grouped.frame import Frame, as_table, find
+from skmeta._grouped.encoder.effects import NEW_TASK_FOLD, LabelledRows, as_targets
+from skmeta._grouped.encoder.kinds import Kind, kind_of
+from skmeta._grouped.frame import Frame, as_table, find_columns
 from skmeta._runtime.warn import warn
 from skmeta._saving.records import State
 from skmeta._saving.versioned import VersionedEstimator
 
-_MANY_ROWS, _NOTABLE_SHARE = 10, 0.05  # of one new value in a batch
+# A new category gets a warning if it has this many rows of a batch, and this share of them.
+# Rarer ones, such as a new address, come all the time.
+_NOTABLE_ROWS = 10
+_NOTABLE_SHARE = 0.05
 
 
-class Context(NamedTuple):
-    """What a grouped model knows of each row's task: its fold, and the keys of its parents."""
+class RawFeatures(NamedTuple):
+    """Rows to encode, with what a grouped model knows of each row's task."""
 
-    folds: np.ndarray
-    parents: list[np.ndarray]
+    frame: Frame
+    folds: np.ndarray  # of shape (n_rows,)
+    parents: list[np.ndarray]  # as `Ids.parents` gives them
 
 
-class Training(NamedTuple):
-    y: np.ndarray  # numbers are per exposure
+class TrainingTargets(NamedTuple):
+    """What the encoder learns from, besides the features. Each array has the shape (n_rows,)."""
+
+    y: np.ndarray  # labels, or numbers per unit of exposure
     are_numbers: bool
-    tasks: np.ndarray
+    task_of_row: np.ndarray
     weights: np.ndarray | None
 
 
@@ -46,191 +57,268 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
 
     _saved_as = "table_encoder"
 
-    names_: list[Any]
-    has_names_: bool
-    numeric_: np.ndarray  # places among the columns
-    medians_: np.ndarray
-    marked_: np.ndarray  # places among the numbers
-    ranges_: np.ndarray  # dates are clipped to about those of training
-    categorical_: np.ndarray
-    categories_: list[Categories]
-    parents_: dict[int, Categories]
-    pooled_: list[Any]
-    n_pooled_classes_: int
+    names_: list[Any]  # of the columns that it takes
+    has_names_: bool  # whether those came from a data frame
+    numeric_: np.ndarray  # the indices of the columns of numbers and dates
+    medians_: np.ndarray  # for each of those, what stands in for a missing value
+    ranges_: np.ndarray  # (2, numeric columns); dates are clipped to about those of training
+    marked_: np.ndarray  # indices into `numeric_`, of the columns whose missing values get a mark
+    categorical_: np.ndarray  # the indices of the columns of categories
+    categories_: list[Categories]  # for each of those
+    parents_: dict[int, Categories]  # by their index into `RawFeatures.parents`
+    pooled_: list[Any]  # the cross-fitted copies of `pooled_estimator`
+    n_pooled_classes_: int  # 0 if those are regressors, or if there are none
 
-    def learn(
-        self,
-        frame: Frame,
-        has_names: bool,
-        categorical: Collection[int],
-        context: Context,
-        training: Training,
-    ) -> Self:
-        self.names_, self.has_names_, self.n_features_in_ = frame.names, has_names, len(frame.names)
-        if has_names and frame.names and all(isinstance(name, str) for name in frame.names):
-            self.feature_names_in_ = np.array(frame.names, dtype=object)
-        kinds = [
-            "categories" if place in categorical else kind_of(*column)
-            for place, column in enumerate(zip(frame.columns, frame.names, strict=True))
-        ]
-        self._learn_numbers(frame, kinds, training.tasks)
-        weights = np.ones(frame.n_rows) if training.weights is None else training.weights
-        targets = as_targets(training.y, training.are_numbers)
-        rows = Labelled(targets, training.tasks, context.folds, weights / weights.mean())
-        found = {
-            place: Categories.fit(frame.columns[place], frame.names[place], rows, False)
-            for place, kind in enumerate(kinds)
-            if kind == "categories"
-        }
-        self.categorical_ = np.array([i for i in found if len(found[i].levels) > 1], dtype=int)
-        self.categories_ = [found[place] for place in self.categorical_]
-        self.parents_ = {
-            place: Categories.fit(keys, None, rows, True)
-            for place, keys in enumerate(context.parents)
-            if 1 < len(np.unique(keys)) <= training.tasks.max()
-        }
-        self.pooled_, self.n_pooled_classes_ = [], 0
-        return self
-
-    def _learn_numbers(self, frame: Frame, kinds: list[Any], tasks: np.ndarray) -> None:
-        self.numeric_ = np.flatnonzero([kind != "categories" for kind in kinds])
-        numbers = self._numbers(frame)
-        is_missing = np.isnan(numbers)
-        low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-        varies = (low < high) | (is_missing.any(0) & ~is_missing.all(0))
-        self.numeric_, self.marked_ = (
-            self.numeric_[varies],
-            np.flatnonzero(is_missing.any(0)[varies]),
-        )
-        self.medians_ = np.zeros(len(self.numeric_))
-        self.ranges_ = np.outer([-np.inf, np.inf], np.ones(len(self.numeric_)))
-        for index, column in enumerate(numbers.T[varies]):
-            self.medians_[index] = shareable(np.nanmedian(column), column, tasks)
-            if kinds[self.numeric_[index]] == "dates":
-                self.ranges_[0, index] = shareable(np.nanmin(column), column, tasks, np.floor)
-                self.ranges_[1, index] = shareable(np.nanmax(column), column, tasks, np.ceil)
-
-    def learn_pooled(
-        self, estimator: Any, frame: Frame, context: Context, training: Training, seed: int
-    ) -> None:
-        y, n_classes = training.y, 0
-        if not training.are_numbers:
-            classes, y = np.unique(y, return_inverse=True)
-            n_classes = len(classes)
-        given = self.encode(frame, context), y, training.weights, context.folds, seed
-        self.pooled_, self.n_pooled_classes_ = pooled.cross_fitted(estimator, *given), n_classes
-
-    def to_share(self, frame: Frame, context: Context, tasks: np.ndarray) -> Self:
-        """A copy that holds no one's record. It is given the rows that this one learned from."""
-        shared = copy.copy(self)
-        shared.categories_ = [
-            each.to_share(frame.columns[place], frame.names[place], tasks)
-            for place, each in zip(self.categorical_, self.categories_, strict=True)
-        ]
-        shared.parents_ = {
-            place: each.to_share(context.parents[place], None, tasks)
-            for place, each in self.parents_.items()
-        }
-        return shared
-
-    def only_of(self, frame: Frame, parents: list[np.ndarray]) -> Self:
-        """A copy that holds no category and no parent besides those of these rows."""
-        rest = copy.copy(self)
-        rest.categories_ = [
-            each.only_of(frame.columns[place], frame.names[place])
-            for place, each in zip(self.categorical_, self.categories_, strict=True)
-        ]
-        rest.parents_ = {
-            place: each.only_of(parents[place], None) for place, each in self.parents_.items()
-        }
-        return rest
+    # Fitting.
 
     def fit(self, X: Any, y: Any = None) -> Self:
         raise TypeError("A TableEncoder needs the tasks' ids. Fit the grouped estimator instead.")
 
-    def transform(self, X: Any) -> np.ndarray:
-        """As for a new task, with no parents."""
-        check_is_fitted(self)
-        X, wanted = as_table(X), range(self.n_features_in_)
-        places = (
-            find(X, self.names_, self.has_names_, wanted, type(self).__name__) if wanted else []
-        )
-        return self.encode(Frame.of(X, places), Context(np.full(X.shape[0], NEW), []))
+    def learn(
+        self,
+        raw: RawFeatures,
+        targets: TrainingTargets,
+        *,
+        has_names: bool,
+        categorical: Collection[int],
+        pooled_estimator: Any,
+        seed: int,
+    ) -> Self:
+        """Fit on the training tasks. The columns at `categorical` are categories in any case."""
+        frame = raw.frame
+        self.names_ = frame.names
+        self.has_names_ = has_names
+        self.n_features_in_ = len(frame.names)
+        if has_names and frame.names and all(isinstance(name, str) for name in frame.names):
+            self.feature_names_in_ = np.array(frame.names, dtype=object)
 
-    def _numbers(self, frame: Frame) -> np.ndarray:
-        numbers = np.empty((frame.n_rows, len(self.numeric_)))
-        for index, place in enumerate(self.numeric_.tolist()):
-            numbers[:, index] = as_numbers(frame.columns[place], frame.names[place])
-        if (is_infinite := np.isinf(numbers).any(0)).any():
-            name = frame.names[self.numeric_[is_infinite.argmax()]]
-            raise ValueError(f"Column {name!r} has an infinite value. Make it missing.")
-        return numbers
-
-    def encode(self, frame: Frame, context: Context) -> np.ndarray:
-        numbers = self._numbers(frame)
-        is_missing, start = np.isnan(numbers), len(self.numeric_) + len(self.marked_)
-        parts = [
-            (each, each.codes(frame.columns[place], frame.names[place]))
-            for place, each in zip(self.categorical_.tolist(), self.categories_, strict=True)
+        kinds: list[Kind] = [
+            "categories" if index in categorical else kind_of(frame.columns[index], name)
+            for index, name in enumerate(frame.names)
         ]
-        for place, each in self.parents_.items():
-            keys = (
-                context.parents[place] if place < len(context.parents) else np.zeros(frame.n_rows)
-            )
-            parts.append((each, each.codes(keys, None)))
-        # With nothing to read, one column of zeros leaves each task its own level.
-        X = np.zeros((frame.n_rows, max(1, start + sum(each.width for each, _ in parts))))
-        X[:, : len(self.numeric_)] = np.where(
-            is_missing, self.medians_, numbers.clip(*self.ranges_)
+        self._learn_numbers(frame, kinds, targets.task_of_row)
+        self._learn_categories(raw, kinds, targets)
+        self.pooled_ = []
+        self.n_pooled_classes_ = 0
+        if pooled_estimator is not None:
+            self._learn_pooled(pooled_estimator, raw, targets, seed=seed)
+        return self
+
+    def _learn_numbers(self, frame: Frame, kinds: list[Kind], task_of_row: np.ndarray) -> None:
+        candidates = np.flatnonzero([kind != "categories" for kind in kinds])
+        numbers = _read_numbers(frame, candidates)
+        is_missing = np.isnan(numbers)
+        has_missing = is_missing.any(axis=0)
+        has_two_values = np.fmin.reduce(numbers) < np.fmax.reduce(numbers)
+        varies = has_two_values | (has_missing & ~is_missing.all(axis=0))
+
+        self.numeric_ = candidates[varies]
+        self.marked_ = np.flatnonzero(has_missing[varies])
+        self.medians_ = np.zeros(len(self.numeric_))
+        self.ranges_ = np.outer([-np.inf, np.inf], np.ones(len(self.numeric_)))
+        for index, column in enumerate(numbers.T[varies]):
+            self.medians_[index] = shareable(np.nanmedian(column), column, task_of_row)
+            # Later rows have later dates, and the prior must not extrapolate a trend to them.
+            if kinds[self.numeric_[index]] == "dates":
+                self.ranges_[0, index] = shareable(np.nanmin(column), column, task_of_row, np.floor)
+                self.ranges_[1, index] = shareable(np.nanmax(column), column, task_of_row, np.ceil)
+
+    def _learn_categories(
+        self, raw: RawFeatures, kinds: list[Kind], targets: TrainingTargets
+    ) -> None:
+        frame = raw.frame
+        weights = np.ones(frame.n_rows) if targets.weights is None else targets.weights
+        rows = LabelledRows(
+            targets=as_targets(targets.y, are_numbers=targets.are_numbers),
+            task_of_row=targets.task_of_row,
+            folds=raw.folds,
+            weights=weights / weights.mean(),
         )
-        X[:, len(self.numeric_) : start] = is_missing[:, self.marked_]
-        for each, codes in parts:
-            each.write(X[:, start : start + each.width], codes, context.folds)
-            start += each.width
+        by_column = {
+            index: Categories.fit(frame.columns[index], frame.names[index], rows, is_parent=False)
+            for index, kind in enumerate(kinds)
+            if kind == "categories"
+        }
+        varying = [index for index, categories in by_column.items() if len(categories.levels) > 1]
+        self.categorical_ = np.array(varying, dtype=int)
+        self.categories_ = [by_column[index] for index in varying]
+
+        # A parent tells nothing if all tasks share it, or if there are as many parents as tasks.
+        n_tasks = targets.task_of_row.max() + 1
+        self.parents_ = {
+            index: Categories.fit(keys, None, rows, is_parent=True)
+            for index, keys in enumerate(raw.parents)
+            if 1 < len(np.unique(keys)) < n_tasks
+        }
+
+    def _learn_pooled(
+        self, estimator: Any, raw: RawFeatures, targets: TrainingTargets, *, seed: int
+    ) -> None:
+        y = targets.y
+        if not targets.are_numbers:
+            classes, y = np.unique(y, return_inverse=True)
+            self.n_pooled_classes_ = len(classes)
+        X = self.encode(raw)  # with no pooled answers, as `pooled_` is still empty
+        self.pooled_ = pooled.cross_fit(
+            estimator, X, y, weights=targets.weights, folds=raw.folds, seed=seed
+        )
+
+    # Copies that hold less.
+
+    def to_share(self, raw: RawFeatures, task_of_row: np.ndarray) -> Self:
+        """A copy that holds no one's record. `raw` are the rows that this one learned from."""
+        shared = copy.copy(self)
+        shared.categories_ = [
+            categories.to_share(raw.frame.columns[index], raw.frame.names[index], task_of_row)
+            for index, categories in self._categorical_columns()
+        ]
+        shared.parents_ = {
+            index: categories.to_share(raw.parents[index], None, task_of_row)
+            for index, categories in self.parents_.items()
+        }
+        return shared
+
+    @property
+    def holds_categories(self) -> bool:
+        """Whether the encoder holds any category or parent, which `only_of` might remove."""
+        return bool(self.categories_ or self.parents_)
+
+    def only_of(self, frame: Frame, parents: list[np.ndarray]) -> Self:
+        """A copy that holds no category and no parent besides those of these rows."""
+        reduced = copy.copy(self)
+        reduced.categories_ = [
+            categories.only_of(frame.columns[index], frame.names[index])
+            for index, categories in self._categorical_columns()
+        ]
+        reduced.parents_ = {
+            index: categories.only_of(parents[index], None)
+            for index, categories in self.parents_.items()
+        }
+        return reduced
+
+    # The columns that it takes.
+
+    def has_columns(self, names: list[Any]) -> bool:
+        """Whether these are the encoder's columns, in its order."""
+        return names == self.names_
+
+    def find_columns(self, X: Any, *, owner: str) -> list[int]:
+        """The indices of the encoder's columns in a user's table. An error names the `owner`."""
+        if not self.names_:
+            return []
+        every_column = range(len(self.names_))
+        return find_columns(X, self.names_, every_column, has_names=self.has_names_, owner=owner)
+
+    def reads_as_numbers(self, name: Any) -> bool:
+        """Whether the column of this name is read as numbers or dates."""
+        return any(self.names_[index] == name for index in self.numeric_)
+
+    def _categorical_columns(self) -> list[tuple[int, Categories]]:
+        return list(zip(self.categorical_.tolist(), self.categories_, strict=True))
+
+    # Transforming.
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Encode rows as those of a new task, with no known parents."""
+        check_is_fitted(self)
+        X = as_table(X)
+        frame = Frame.of(X, self.find_columns(X, owner=type(self).__name__))
+        folds = np.full(frame.n_rows, NEW_TASK_FOLD)
+        return self.encode(RawFeatures(frame, folds=folds, parents=[]))
+
+    def encode(self, raw: RawFeatures) -> np.ndarray:
+        """Encode rows whose columns are in the encoder's order."""
+        numbers = _read_numbers(raw.frame, self.numeric_)
+        is_missing = np.isnan(numbers)
+        coded = self._codes(raw)
+        n_numbers = len(self.numeric_)
+        start = n_numbers + len(self.marked_)
+        width = start + sum(categories.width for categories, _ in coded)
+
+        # With nothing to read, one column of zeros leaves each task its own level.
+        X = np.zeros((raw.frame.n_rows, max(1, width)))
+        X[:, :n_numbers] = np.where(is_missing, self.medians_, numbers.clip(*self.ranges_))
+        X[:, n_numbers:start] = is_missing[:, self.marked_]
+        for categories, codes in coded:
+            categories.write(X[:, start : start + categories.width], codes, raw.folds)
+            start += categories.width
         if not self.pooled_:
             return X
-        return np.hstack(
-            [X, pooled.answers(self.pooled_, X, context.folds, self.n_pooled_classes_)]
-        )
+        answers = pooled.answers(self.pooled_, X, folds=raw.folds, n_classes=self.n_pooled_classes_)
+        return np.hstack([X, answers])
+
+    def _codes(self, raw: RawFeatures) -> list[tuple[Categories, np.ndarray]]:
+        """Each column of categories and then each parent, with its rows' codes."""
+        frame = raw.frame
+        coded = [
+            (categories, categories.codes(frame.columns[index], frame.names[index]))
+            for index, categories in self._categorical_columns()
+        ]
+        for index, categories in self.parents_.items():
+            # Rows that come without their ids get the key 0, which is an unknown parent.
+            keys = raw.parents[index] if index < len(raw.parents) else np.zeros(frame.n_rows)
+            coded.append((categories, categories.codes(keys, None)))
+        return coded
 
     def warn_of_new_values(self, frame: Frame) -> None:
-        for place, each in zip(self.categorical_.tolist(), self.categories_, strict=True):
-            values, name = frame.columns[place], frame.names[place]
-            if len(values) < _MANY_ROWS:
-                return
-            cells, codes = distinct(values[each.codes(values, name) == len(each.levels)], name)
-            counts = np.bincount(codes, minlength=1)
-            if counts.max() >= max(_MANY_ROWS, _NOTABLE_SHARE * len(values)):
+        """Warn of a category that is common in these rows, and that the encoder does not know."""
+        if frame.n_rows < _NOTABLE_ROWS:
+            return
+        for index, categories in self._categorical_columns():
+            values = frame.columns[index]
+            name = frame.names[index]
+            is_unknown = categories.codes(values, name) == categories.unknown_code
+            cells, cell_of_row = distinct(values[is_unknown], name)
+            counts = np.bincount(cell_of_row, minlength=1)
+            if counts.max() >= max(_NOTABLE_ROWS, _NOTABLE_SHARE * frame.n_rows):
                 warn(
                     f"Column {name!r} has {plain(cells[counts.argmax()])!r} in {counts.max():,} "
                     "rows, which the prior has not learned. Call refit() to learn it."
                 )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        numbers = [str(self.names_[place]) for place in self.numeric_]
-        found = numbers + [f"missingindicator_{numbers[place]}" for place in self.marked_]
-        names = [self.names_[place] for place in self.categorical_]
-        names += [f"parent{place}" for place in self.parents_]
-        for name, each in zip(names, [*self.categories_, *self.parents_.values()], strict=True):
-            found += [f"{name}_{suffix}" for suffix in each.suffixes()]
-        n_pooled = max(self.n_pooled_classes_ - 1, 1) if self.pooled_ else 0
-        return np.array((found or ["zero"]) + [f"pooled{i}" for i in range(n_pooled)], dtype=object)
+        numbers = [str(self.names_[index]) for index in self.numeric_]
+        names = numbers + [f"missingindicator_{numbers[index]}" for index in self.marked_]
+        for index, categories in self._categorical_columns():
+            names += [f"{self.names_[index]}_{suffix}" for suffix in categories.suffixes()]
+        for index, categories in self.parents_.items():
+            names += [f"parent{index}_{suffix}" for suffix in categories.suffixes()]
+        names = names or ["zero"]
+        if self.pooled_:
+            n_answers = max(self.n_pooled_classes_ - 1, 1)
+            names += [f"pooled{index}" for index in range(n_answers)]
+        return np.array(names, dtype=object)
+
+    # Saving. Each `Categories` is saved as a dict of its fields.
 
     def _to_state(self) -> State:
-        def plain_data(each: Categories) -> State:
-            return {field.name: getattr(each, field.name) for field in fields(each)}
-
         if not hasattr(self, "names_"):
             return dict(vars(self))
-        parents = {place: plain_data(each) for place, each in self.parents_.items()}
         return vars(self) | {
-            "categories_": [*map(plain_data, self.categories_)],
-            "parents_": parents,
+            "categories_": [_fields_of(categories) for categories in self.categories_],
+            "parents_": {index: _fields_of(parent) for index, parent in self.parents_.items()},
         }
 
     def _from_state(self, state: State) -> State:
         if "numeric_" not in state:
             return state
-        parents = {place: Categories(**each) for place, each in state["parents_"].items()}
-        categories = [Categories(**each) for each in state["categories_"]]
-        return state | {"categories_": categories, "parents_": parents}
+        return state | {
+            "categories_": [Categories(**saved) for saved in state["categories_"]],
+            "parents_": {index: Categories(**saved) for index, saved in state["parents_"].items()},
+        }
+
+
+def _fields_of(categories: Categories) -> State:
+    return {field.name: getattr(categories, field.name) for field in fields(categories)}
+
+
+def _read_numbers(frame: Frame, indices: np.ndarray) -> np.ndarray:
+    """Read these columns as an array of shape (n_rows, len(indices)), with NaN where missing."""
+    numbers = np.empty((frame.n_rows, len(indices)))
+    for position, index in enumerate(indices.tolist()):
+        numbers[:, position] = as_numbers(frame.columns[index], frame.names[index])
+    has_infinity = np.isinf(numbers).any(axis=0)
+    if has_infinity.any():
+        name = frame.names[indices[has_infinity.argmax()]]
+        raise ValueError(f"Column {name!r} has an infinite value. Make it missing.")
+    return numbers

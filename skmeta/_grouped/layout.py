@@ -1,0 +1,242 @@
+"""Which columns of a user's table are the ids, the time, the exposure and the features.
+
+`fit` works the `Layout` out from its table and the estimator's parameters, and the model saves it.
+`Layout.read` then turns that table, and every later one, into a `Table`. The other methods go the
+other way, from the raw columns that the store keeps back to a table like that of `fit`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from skmeta._grouped.cells import as_numbers, plain
+from skmeta._grouped.frame import (
+    Frame,
+    as_table,
+    categorical_indices,
+    find_columns,
+    library_of,
+    make_table,
+    names_of,
+)
+from skmeta._grouped.ids import Ids, id_form, padded_widths
+from skmeta._grouped.table import LOG_OF_ZERO, Table
+from skmeta._runtime.warn import warn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The roles of the columns in the table of `fit`, and what its ids were like."""
+
+    names: tuple[Any, ...]  # of all columns; an array's columns are called by their positions
+    has_names: bool  # whether the table was a data frame
+    library: str = "numpy"  # the module that makes such a table
+
+    # Indices into `names`.
+    ids: tuple[int, ...]
+    time: int | None
+    features: tuple[int, ...]
+    exposure: int | None = None
+    typed_as_categories: tuple[int, ...] = ()  # the columns that had a categorical dtype
+
+    # Indices into `features`, of those that must be read as categories.
+    categorical: tuple[int, ...] = ()
+
+    # For each column of ids: the kinds of value in it, and the length of its zero-padded ids.
+    # With `widths=None`, ids are compared as they are typed. See `keeps_id_types_apart`.
+    id_kinds: tuple[tuple[str, ...], ...] = ()
+    widths: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(
+        cls, X: Any, *, groups: Any, order_by: Any, exposure: Any, categorical_features: Any
+    ) -> "Layout":
+        """Find the columns that the parameters name. `with_ids_of` then completes the layout."""
+        names = names_of(X)
+        groups = [groups] if isinstance(groups, str | Integral) else list(groups)
+        if not 0 < len(groups) <= len(names):
+            raise ValueError("groups must name columns of X. Put the ids in X as a column.")
+        ids = tuple(_index_of(column, names, "groups") for column in groups)
+        time_index = None if order_by is None else _index_of(order_by, names, "order_by")
+        exposure_index = None if exposure is None else _index_of(exposure, names, "exposure")
+        not_features = {*ids, time_index, exposure_index}
+        features = tuple(index for index in range(len(names)) if index not in not_features)
+
+        named_as_categories = _indices_of_categorical_features(categorical_features, names)
+        typed_as_categories = categorical_indices(X)
+        categories = {*named_as_categories, *typed_as_categories}
+        return cls(
+            names=tuple(names),
+            has_names=not isinstance(X, np.ndarray),
+            library=library_of(X),
+            ids=ids,
+            time=time_index,
+            features=features,
+            exposure=exposure_index,
+            typed_as_categories=tuple(typed_as_categories),
+            categorical=tuple(i for i, column in enumerate(features) if column in categories),
+            widths=(),
+        )
+
+    # Ids.
+
+    @property
+    def keeps_id_types_apart(self) -> bool:
+        """Whether 7 and "7" are two ids. Other spellings of an id are then not looked for."""
+        return self.widths is None
+
+    def with_ids_of(self, table: Table) -> "Layout":
+        """Record what the ids in the table of `fit` are like, to compare later ones with."""
+        widths = None if self.keeps_id_types_apart else padded_widths(table.ids)
+        return replace(self, id_kinds=table.hashed.kinds, widths=widths)
+
+    def hashed(self, ids: Frame) -> Ids:
+        """Hash columns of ids. Warn if their type is such that none can match an id of `fit`."""
+        hashed = Ids.of(ids, form=plain if self.keeps_id_types_apart else id_form)
+        if not ids.n_rows:
+            return hashed
+        # While `fit` reads its own table, `id_kinds` is still empty.
+        for name, kinds, kinds_in_fit in zip(ids.names, hashed.kinds, self.id_kinds, strict=False):
+            if not self._can_match(kinds, kinds_in_fit):
+                warn(
+                    f"The ids in column {name!r} are {' and '.join(kinds)}, but in fit they were "
+                    f"{' and '.join(kinds_in_fit)}. So none match, and every task counts as new."
+                )
+        return hashed
+
+    def _can_match(self, kinds: tuple[str, ...], kinds_in_fit: tuple[str, ...]) -> bool:
+        if set(kinds) & set(kinds_in_fit):
+            return True
+        # Text that spells a number is read as that number, so other text is simply another id.
+        return not self.keeps_id_types_apart and "dates" not in kinds + kinds_in_fit
+
+    def id_frame(self, ids: Any) -> Frame:
+        """Make columns of a user's list of ids, which are tuples if there are several columns."""
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            raise ValueError(f"ids must be a list. For one task, pass [{ids!r}].")
+        n_columns = len(self.ids)
+        rows = [(task_id,) for task_id in ids] if n_columns == 1 else list(ids)
+        for row in rows:
+            if not isinstance(row, tuple | list | np.ndarray) or len(row) != n_columns:
+                raise ValueError(
+                    f"Each id must be a tuple with a value for each of the {n_columns} groups."
+                )
+        columns = [
+            np.fromiter((row[index] for row in rows), dtype=object, count=len(rows))
+            for index in range(n_columns)
+        ]
+        return Frame(self._names_of(self.ids), columns, n_rows=len(rows))
+
+    # From a user's table.
+
+    def columns_read(self, *, with_times: bool = True) -> list[int]:
+        """The indices of the columns that `read` takes: ids, features, exposure and time."""
+        indices = [*self.ids, *self.features]
+        if self.exposure is not None:
+            indices.append(self.exposure)
+        if self.time is not None and with_times:
+            indices.append(self.time)
+        return indices
+
+    def read(self, X: Any, *, owner: str, with_times: bool) -> Table:
+        """Sort out the columns of X. `owner` is the estimator's name, for messages."""
+        X = as_table(X)
+        wanted = self.columns_read(with_times=with_times)
+        indices = find_columns(X, self.names, wanted, has_names=self.has_names, owner=owner)
+        frame = Frame.of(X, indices)
+        ids, features = self._ids_and_features(frame)
+        hashed = self.hashed(ids)
+        end_of_features = len(self.ids) + len(self.features)
+
+        clock = None
+        times = np.zeros(frame.n_rows)
+        if self.time is not None and with_times:
+            clock = frame.select([-1])
+            times = _times(frame.columns[-1], frame.names[-1])
+        offsets = None
+        if self.exposure is not None:
+            offsets = _offsets(frame.columns[end_of_features], frame.names[end_of_features])
+        return Table(
+            X=X,
+            row_numbers=np.arange(frame.n_rows),
+            feature_indices=indices[len(self.ids) : end_of_features],
+            features=features,
+            ids=ids,
+            hashed=hashed,
+            keys=hashed.keys(),
+            clock=clock,
+            times=times,
+            offsets=offsets,
+            all_columns=frame,
+        )
+
+    def _ids_and_features(self, frame: Frame) -> tuple[Frame, Frame]:
+        n_ids = len(self.ids)
+        return frame.select(range(n_ids)), frame.select(range(n_ids, n_ids + len(self.features)))
+
+    # From stored columns, which are in the order of `columns_read`.
+
+    def frames_of(self, columns: list[np.ndarray]) -> tuple[Frame, Frame]:
+        """Return the ids and the features among the stored columns."""
+        frame = Frame(self._names_of(self.columns_read()), columns, n_rows=len(columns[0]))
+        return self._ids_and_features(frame)
+
+    def table_of(self, columns: list[np.ndarray]) -> Any:
+        """Put the stored columns together as a table of the kind and the order that `fit` got."""
+        by_index = dict(zip(self.columns_read(), columns, strict=True))
+        by_name = {self.names[index]: by_index[index] for index in sorted(by_index)}
+        categorical = self._names_of(self.typed_as_categories)
+        return make_table(self.library, by_name, categorical=categorical)
+
+    def features_as_table(self, features: Frame) -> Any:
+        """Put the features alone together as a table of the kind that `fit` got."""
+        by_name = dict(zip(self._names_of(self.features), features.columns, strict=True))
+        typed = [index for index in self.typed_as_categories if index in self.features]
+        return make_table(self.library, by_name, categorical=self._names_of(typed))
+
+    def _names_of(self, indices: Iterable[int]) -> list[Any]:
+        return [self.names[index] for index in indices]
+
+
+def _index_of(column: Any, names: list[Any], parameter: str) -> int:
+    """Find a column by its name, or failing that by its position, which may be negative."""
+    if column in names:
+        return names.index(column)
+    if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
+        return int(column) % len(names)
+    raise ValueError(f"{parameter} names the column {column!r}, but X has the columns {names}.")
+
+
+def _indices_of_categorical_features(categorical_features: Any, names: list[Any]) -> list[int]:
+    """The parameter may be None, one column, a list of columns, or a mask over all columns."""
+    if categorical_features is None:
+        return []
+    columns = np.array(categorical_features, dtype=object, ndmin=1).tolist()
+    is_mask = len(columns) == len(names) and all(isinstance(entry, bool) for entry in columns)
+    if is_mask:
+        columns = [name for name, is_chosen in zip(names, columns, strict=True) if is_chosen]
+    return [_index_of(column, names, "categorical_features") for column in columns]
+
+
+def _times(values: np.ndarray, name: Any) -> np.ndarray:
+    times = as_numbers(values, name)
+    is_missing = np.isnan(times)
+    if is_missing.any():
+        raise ValueError(f"Row {is_missing.argmax()} has no time in column {name!r}.")
+    return times
+
+
+def _offsets(values: np.ndarray, name: Any) -> np.ndarray:
+    """Return the logarithms of a column of exposures, which add to the outputs of a log link."""
+    exposures = as_numbers(values, name)
+    is_valid = (exposures >= 0) & (exposures < np.inf)
+    if not is_valid.all():
+        row = is_valid.argmin()
+        raise ValueError(
+            f"Row {row} has the exposure {exposures[row]:g} in column {name!r}. It must be a "
+            "finite number that is not negative."
+        )
+    return np.log(exposures, out=np.full(len(exposures), LOG_OF_ZERO), where=exposures > 0)

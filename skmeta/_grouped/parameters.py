@@ -1,0 +1,68 @@
+"""Checking that a grouped estimator's parameters can work together.
+
+scikit-learn's constraints check each parameter alone. Before any row is read, `BaseGrouped._plan`
+calls these functions, which look inside the parameter `estimator` and compare it with the others.
+"""
+
+from typing import Any
+
+from sklearn.base import is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from skmeta._estimators.meta import BaseMetaLearner, check_for_table, family_kind_of
+from skmeta._estimators.unwrap import unwrap
+
+_NEEDS_SHARED_CLASSES = "One table needs classes that all tasks share: shared_classes=True."
+
+
+def last_step(estimator: Any) -> Any:
+    """Return the end of a pipeline, however deeply nested. Any other estimator is its own end."""
+    while isinstance(estimator, Pipeline):
+        estimator = estimator[-1]
+    return estimator
+
+
+def check_unfitted(meta: Any, meta_class: type[BaseMetaLearner]) -> None:
+    """Refuse a meta-learner that cannot be trained on one table, or that is no `meta_class`."""
+    if not isinstance(meta, meta_class):
+        raise _wrong_estimator(meta, meta_class)
+    if not family_kind_of(meta).are_shared:
+        raise ValueError(_NEEDS_SHARED_CLASSES)
+    check_for_table(meta)
+
+
+def check_frozen(frozen: FrozenEstimator, meta_class: type[BaseMetaLearner], grouped: Any) -> None:
+    """Refuse a frozen estimator that cannot serve the `grouped` one."""
+    unwrapped = unwrap(frozen)
+    family = unwrapped.engine.family
+    if family.are_numbers == is_classifier(grouped):
+        raise _wrong_estimator(unwrapped.model, meta_class)
+    if not family.are_shared:
+        raise ValueError(_NEEDS_SHARED_CLASSES)
+    unwrapped.refuse_without_steps(grouped)
+
+
+def check_encoder_parameters(estimator: Any, grouped: Any) -> None:
+    """Check the parameters of `grouped` that only the table's encoder reads.
+
+    A model has that encoder only if its `estimator` is a meta-learner with no `preprocessor`.
+    """
+    has_table_encoder = isinstance(estimator, BaseMetaLearner) and estimator.preprocessor is None
+    for name in ("categorical_features", "pooled_estimator"):
+        if not has_table_encoder and getattr(grouped, name) is not None:
+            raise ValueError(
+                f"{name} would have no effect, as estimator reads the columns in its own way. "
+                "Leave it out."
+            )
+    pooled = grouped.pooled_estimator
+    if pooled is not None and is_classifier(pooled) != is_classifier(grouped):
+        wanted = "classifier" if is_classifier(grouped) else "regressor"
+        raise ValueError(f"pooled_estimator must be a {wanted}; got {pooled!r}.")
+
+
+def _wrong_estimator(model: Any, meta_class: type[BaseMetaLearner]) -> ValueError:
+    return ValueError(
+        f"estimator must be a {meta_class.__name__}, a pipeline that ends in one, or "
+        f"a FrozenEstimator of either or of a grouped model; got a {type(model).__name__}."
+    )
