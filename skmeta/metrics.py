@@ -1,11 +1,16 @@
-"""Scorers for searches and cross-validation over tasks."""
+"""Scorers for searches and cross-validation over tasks.
+
+scikit-learn's own scorers would judge a meta-learner by `predict`, which has not adapted to any
+task. `make_task_scorer` adapts on some rows of each task first, and applies an ordinary metric to
+the others. `make_bound_scorer` scores by the certificate. Pass either one as ``scoring=``.
+"""
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
@@ -28,13 +33,15 @@ from skmeta.losses import Loss
 
 __all__ = ["make_bound_scorer", "make_task_scorer"]
 
-_MODELS_AT_ONCE = 2**25  # in weights
+# Adapted models are made in batches with at most this many weights in all, to bound the memory.
+_WEIGHTS_AT_ONCE = 2**25
 
 
 class _Scorer(ABC):
-    """Takes a task list, or a long table whose `groups` it asks metadata routing for.
+    """A scorer that takes a task list, or a long table with its `groups`.
 
-    A scorer is saved as a call of the function that made it. Files of format 1 name the classes.
+    A subclass is a dataclass of the arguments of its ``make_...`` function. It is pickled as a call
+    of that function, so that saved searches name nothing private.
     """
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, groups: Any = None) -> float:
@@ -50,9 +57,11 @@ class _Scorer(ABC):
             return self._score(unwrapped, unwrapped.transform(tasks))
 
     @abstractmethod
-    def _score(self, model: Unwrapped, incoming: Incoming) -> float: ...
+    def _score(self, model: Unwrapped, incoming: Incoming) -> float:
+        """Score `model` on tasks that have been through its pipeline's transformers."""
 
     def get_metadata_routing(self) -> MetadataRequest:
+        """Ask scikit-learn's metadata routing for `groups`."""
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="groups", alias=True)
         return request
@@ -61,8 +70,18 @@ class _Scorer(ABC):
         return False
 
 
+class _Episode(NamedTuple):
+    """One split of one task, into the indices of the rows to adapt on and of those to score."""
+
+    task: int  # its index among the tasks
+    support: np.ndarray
+    query: np.ndarray
+
+
 @dataclass(frozen=True)
 class _TaskScorer(_Scorer):
+    """See `make_task_scorer`."""
+
     scoring: str | Callable | None
     n_support: float
     n_repeats: int
@@ -72,41 +91,57 @@ class _TaskScorer(_Scorer):
         return partial(make_task_scorer, **vars(self)), ()
 
     def _score(self, model: Unwrapped, incoming: Incoming) -> float:
-        tasks, is_regressor = incoming.tasks, model.engine.family.are_numbers
-        names, raw, sizes = (
-            list(tasks),
-            list(tasks.values()),
-            model.check(Incoming(tasks)).rows.sizes,
-        )
-        chosen, n_support = (
-            each.repeat(self.n_repeats) for each in splits.scorable(names, sizes, self.n_support)
-        )
-        places = split(sizes[chosen], n_support, np.random.default_rng(self.random_state))
-        counts = n_support, sizes[chosen] - n_support
-        parts = (np.split(each, np.cumsum(n)[:-1]) for each, n in zip(places, counts, strict=True))
-        episodes = list(zip(chosen.tolist(), *parts, strict=True))
-        scoring = self.scoring or ("r2" if is_regressor else "accuracy")
-        scorer = get_scorer(scoring)
+        names = list(incoming.tasks)
+        sizes = model.check(Incoming(incoming.tasks)).rows.sizes
+        episodes = self._episodes(names, sizes)
+        is_regressor = model.engine.family.are_numbers
+        default_scoring = "r2" if is_regressor else "accuracy"
+        scoring = self.scoring or default_scoring
 
-        scores: dict[Any, list[float]] = {names[task]: [] for task, _, _ in episodes}
-        step = max(1, _MODELS_AT_ONCE // len(model.prior.mean))
-        for part in (episodes[start : start + step] for start in range(0, len(episodes), step)):
-            models = model.adapt(
-                Incoming(dict(enumerate(take(raw[i], rows) for i, rows, _ in part)))
-            )
-            for adapted, (task, _, query) in zip(models, part, strict=True):
-                X, y = take(raw[task], query)
-                y = adapted._family.check(y, query)
-                if not np.isnan(score := _apply(with_labels(scorer, adapted), adapted, X, y)):
-                    scores[names[task]].append(score)
-        undefined = np.array([not values for values in scores.values()])
+        scores = _episode_scores(model, list(incoming.tasks.values()), episodes, scoring=scoring)
+        scores_by_task: dict[Any, list[float]] = {names[episode.task]: [] for episode in episodes}
+        for episode, score in zip(episodes, scores, strict=True):
+            if not np.isnan(score):
+                scores_by_task[names[episode.task]].append(score)
+
+        is_undefined = np.array([not task_scores for task_scores in scores_by_task.values()])
         lacking = "the rows" if is_regressor else "a class"
         why = f"lacks {lacking} that {scoring!r} needs among its query rows"
-        splits.report_skipped(list(scores), undefined, why)
-        return float(np.mean([np.mean(values) for values in scores.values() if values]))
+        splits.report_skipped(list(scores_by_task), is_undefined, why)
+        means = [np.mean(task_scores) for task_scores in scores_by_task.values() if task_scores]
+        return float(np.mean(means))
+
+    def _episodes(self, names: list[Any], sizes: np.ndarray) -> list[_Episode]:
+        """Split each task `n_repeats` times. One that is too small is left out, with a warning."""
+        scorable = splits.scorable(names, sizes, self.n_support)
+        tasks = scorable.indices.repeat(self.n_repeats)
+        n_support = scorable.n_support.repeat(self.n_repeats)
+        n_query = sizes[tasks] - n_support
+        indices = split(sizes[tasks], n_support, np.random.default_rng(self.random_state))
+        supports = np.split(indices.support, np.cumsum(n_support)[:-1])
+        queries = np.split(indices.query, np.cumsum(n_query)[:-1])
+        return list(map(_Episode, tasks.tolist(), supports, queries))
 
 
-def _apply(scorer: Callable, model: Any, X: Any, y: np.ndarray) -> float:
+def _episode_scores(
+    model: Unwrapped, tasks: list[Any], episodes: list[_Episode], *, scoring: str | Callable
+) -> Iterator[float]:
+    """Adapt on each episode's support rows, and score its query rows."""
+    scorer = get_scorer(scoring)
+    batch_size = max(1, _WEIGHTS_AT_ONCE // len(model.prior.mean))
+    for start in range(0, len(episodes), batch_size):
+        batch = episodes[start : start + batch_size]
+        supports = [take(tasks[episode.task], episode.support) for episode in batch]
+        adapted_models = model.adapt(Incoming(dict(enumerate(supports))))
+        for adapted, episode in zip(adapted_models, batch, strict=True):
+            X, y = take(tasks[episode.task], episode.query)
+            y = adapted._family.check(y, episode.query)
+            # The query rows may lack a class, so the metric is told all of the model's labels.
+            yield _score_or_nan(with_labels(scorer, adapted), adapted, X, y)
+
+
+def _score_or_nan(scorer: Callable, model: Any, X: Any, y: np.ndarray) -> float:
+    """Apply the scorer, which gives NaN where its metric is undefined."""
     with warnings.catch_warnings():
         # Such splits are skipped, and counted in a single warning.
         warnings.filterwarnings(
@@ -117,6 +152,8 @@ def _apply(scorer: Callable, model: Any, X: Any, y: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class _BoundScorer(_Scorer):
+    """See `make_bound_scorer`. The fields are those of `CertifyOptions`."""
+
     method: str
     bound: Bound | None
     n_support: float | None
