@@ -45,11 +45,16 @@ def test_support_and_query_rows_are_disjoint_and_keep_their_frequencies(meta, mo
 
 
 def test_a_scorer_gets_whole_models(meta, fresh):
+    certificates = []
+
     def minus_certificate(model, X, y):
         assert model.predict_randomized(X).shape == y.shape
+        certificates.append(model.certificate_)
         return -model.certified_bound_
 
-    assert -1 < make_task_scorer(minus_certificate)(meta, fresh) < 0
+    score = make_task_scorer(minus_certificate)(meta, fresh)
+    assert [c.reason for c in certificates] == [None] * len(fresh)
+    assert score == pytest.approx(-np.mean([c.value for c in certificates]))
 
 
 def test_short_tasks_are_skipped_by_name():
@@ -64,8 +69,8 @@ def test_a_task_of_one_class_spoils_neither_auc_nor_log_loss(meta, fresh):
     fresh[4] = fresh[4][0], np.ones(30, dtype=int)
     with pytest.warns(UserWarning, match=r"Skipped 1 of 12 tasks \(4\)"):
         assert make_task_scorer("roc_auc")(meta, fresh) > 0.8
-    for name in ("neg_log_loss", "neg_brier_score"):
-        assert -1 < make_task_scorer(name)(meta, fresh) < 0
+    for name, of_a_coin in (("neg_log_loss", -np.log(2)), ("neg_brier_score", -0.25)):
+        assert make_task_scorer(name)(meta, fresh) > of_a_coin
 
 
 @pytest.mark.parametrize(

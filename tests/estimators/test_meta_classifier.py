@@ -1,6 +1,7 @@
 import copy
 import random
 import signal
+from functools import cache
 
 import joblib
 import numpy as np
@@ -29,6 +30,12 @@ from tests.helpers import long_table, quick
 from tests.network.test_network import Recurrent
 
 
+@cache
+def plain_fit():
+    """A default fit on the `tasks` fixture. Tests must not change it."""
+    return quick().fit(make_linear_tasks(8, 30, random_state=0))
+
+
 def test_the_main_job():
     meta = PACBayesMetaClassifier(max_iter=100, random_state=1).fit(
         load_digits_tasks(random_state=1)
@@ -53,33 +60,39 @@ def test_every_bound_trains_adapts_and_certifies_on_ragged_tasks(bound):
     assert meta.history_[-1, "risk"] < meta.history_[0, "risk"]
     assert meta.adapt(tasks[3]).score(*tasks[3]) > 0.8
     assert meta.adapt(make_linear_tasks(1, 1, random_state=7)[0]).certificate_.sizes == (1,)
-    assert 0 < meta.certify(make_linear_tasks(3, 10, random_state=0)).value <= 1
+    certificate = meta.certify(make_linear_tasks(3, 10, random_state=0), bound=bound)
+    assert certificate.reason is None
+    assert certificate.sizes == (5, 5, 5)
+    assert 0 < certificate.task_term < np.inf
+    assert 0 < certificate.environment_term < np.inf
+    # Even three flawless tasks leave a mean error of 1 - 0.05^(1/3) = 0.63 possible.
+    assert certificate.value > 0.63
 
 
 @pytest.mark.parametrize(
-    ("name", "parameter", "value"),
+    ("name", "changes"),
     [
-        ("fast_rate", "lam_env", 4),
-        ("fast_rate", "lam_task", 4),
-        ("kl", "pooled", False),
-        ("classic", "tight", True),
-        ("power", "k", 5),
-        ("pacoh", "lam", 1.0),
-        ("pacoh", "beta", 1.0),
-        ("liu_lambda", "lam", 0.3),
-        ("guan_lambda", "lam", 0.3),
-        ("guan_classic", "pooled", True),
-        ("guan_quadratic", "pooled", True),
+        ("fast_rate", {"lam_env": 4, "lam_task": 4}),
+        ("kl", {"pooled": False}),
+        ("classic", {"tight": True}),
+        ("power", {"k": 5}),
+        ("pacoh", {"lam": 1.0, "beta": 1.0}),
+        ("liu_lambda", {"lam": 0.3}),
+        ("guan_lambda", {"lam": 0.3}),
+        ("guan_classic", {"pooled": True}),
+        ("guan_quadratic", {"pooled": True}),
     ],
 )
 @pytest.mark.usefixtures("few_steps")
-def test_each_bound_parameter_changes_training(tasks, name, parameter, value):
-    changed = quick(name).set_params(**{f"bound__{parameter}": value}).fit(tasks)
-    assert np.abs(changed.prior_.mean - quick(name).fit(tasks).prior_.mean).max() > 1e-4
+def test_each_bound_parameter_changes_training(tasks, name, changes):
+    usual = quick(name).fit(tasks).prior_.mean
+    for parameter, value in changes.items():
+        changed = quick(name).set_params(**{f"bound__{parameter}": value}).fit(tasks)
+        assert np.abs(changed.prior_.mean - usual).max() > 1e-4, parameter
 
 
 def test_bound_takes_none_a_name_or_an_instance(tasks):
-    assert isinstance(quick().fit(tasks).bound_, KLBound)
+    assert isinstance(plain_fit().bound_, KLBound)
     assert quick().set_params(bound__pooled=False).bound.pooled is False
     assert quick().set_params(bound="fast_rate", bound__lam_env=2).bound.lam_env == 2
     given = FastRateBound(lam_env=2)
@@ -136,7 +149,7 @@ def test_holdout(holdout, n_tasks, expected):
 
 
 def test_a_long_table_is_the_same_as_its_task_list(tasks, fresh):
-    from_list, from_table = quick().fit(tasks), quick().fit(*long_table(tasks))
+    from_list, from_table = plain_fit(), quick().fit(*long_table(tasks))
     np.testing.assert_array_equal(from_list.prior_.mean, from_table.prior_.mean)
     X, y, groups = long_table(fresh)
     assert from_list.score(fresh) == from_table.score(X, y, groups=groups)
@@ -174,7 +187,7 @@ def test_seeds_and_global_random_state(tasks, fresh, seed):
 
 
 def test_torchs_global_modes_do_not_get_in_the_way(tasks, fresh):
-    expected = quick().fit(tasks).adapt(fresh[0]).certificate_
+    expected = plain_fit().adapt(fresh[0]).certificate_
     for mode in (torch.no_grad(), torch.inference_mode(), torch.autocast("cpu")):
         with mode:
             assert quick().fit(tasks).adapt(fresh[0]).certificate_ == expected
@@ -265,7 +278,7 @@ def test_modules_learn_from_rows_of_any_shape(module, shape):
 
 
 def test_history_and_progress(tasks, capsys):
-    quick().fit(tasks)
+    quick(max_iter=1).fit(tasks)
     assert capsys.readouterr() == ("", "")
     meta = quick(max_iter=45, verbose=1).fit(tasks)
     assert "45/45" in capsys.readouterr().err
@@ -326,7 +339,7 @@ def test_a_failed_fit_leaves_everything_as_it_was(tasks, params, error, message)
         meta.adapt(tasks[0])
     assert users_objects() == before
 
-    meta = quick().fit(tasks)
+    meta = copy.deepcopy(plain_fit())
     prior = meta.prior_
     with pytest.raises(error, match=message):
         meta.set_params(**params).fit([(X[:, :3], y) for X, y in tasks])

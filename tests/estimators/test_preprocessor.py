@@ -300,12 +300,14 @@ class CentreWithParameters(CentreWithMixin):
 
 
 @pytest.mark.parametrize("place", ["preprocessor", "pipeline"])
-@pytest.mark.parametrize("kind", [Centre, CentreWithMixin, CentreWithParameters])
-def test_a_transformer_need_not_be_a_base_estimator(kind, place):
-    own, reference = kind(), StandardScaler(with_std=False)
-    fits = [in_front(each, place).fit(TASKS) for each in (own, reference)]
-    answers = [adapt(reloaded(each), FRESH[0]).predict_proba(FRESH[1][0]) for each in fits]
-    np.testing.assert_allclose(*answers, atol=1e-5)
-    assert not hasattr(own, "mean_")
-    if place == "pipeline":  # it counts as learning, and it has seen the held-out tasks
-        assert "taskwise" in fits[0][-1].holdout_certificate_.reason
+def test_a_transformer_need_not_be_a_base_estimator(place):
+    def answers(fitted):
+        return adapt(reloaded(fitted), FRESH[0]).predict_proba(FRESH[1][0])
+
+    expected = answers(in_front(StandardScaler(with_std=False), place).fit(TASKS))
+    for transformer in (Centre(), CentreWithMixin(), CentreWithParameters()):
+        fitted = in_front(transformer, place).fit(TASKS)
+        np.testing.assert_allclose(answers(fitted), expected, atol=1e-5)
+        assert not hasattr(transformer, "mean_")
+        if place == "pipeline":  # it counts as learning, and it has seen the held-out tasks
+            assert "taskwise" in fitted[-1].holdout_certificate_.reason

@@ -3,6 +3,7 @@
 import pickle
 from decimal import Decimal
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -31,24 +32,24 @@ def fitted(layers="last"):
     return quick_regressor(adapt_layers=layers, max_iter=200, adapt_max_iter="auto").fit(TASKS)
 
 
-def errors_and_spreads(meta, n_rows, tasks=LONG):
+def errors_and_stds(meta, n_rows, tasks=LONG):
     models = meta.adapt_many([(X[:n_rows], y[:n_rows]) for X, y in tasks])
     answers = [m.predict(X[10:], return_std=True) for m, (X, _) in zip(models, tasks, strict=True)]
-    means, spreads = np.stack(answers, 1)
-    return means - np.array([y[10:] for _, y in tasks]), spreads
+    means, stds = np.stack(answers, 1)
+    return means - np.array([y[10:] for _, y in tasks]), stds
 
 
 def rmse(meta, tasks=LONG):
-    return np.sqrt(np.mean(errors_and_spreads(meta, 10, tasks)[0] ** 2))
+    return np.sqrt(np.mean(errors_and_stds(meta, 10, tasks)[0] ** 2))
 
 
 @both_learners
 def test_errors_and_intervals_shrink_as_rows_arrive(layers):
     sizes = []
     for n_rows in (0, 2, 10):
-        errors, spreads = errors_and_spreads(fitted(layers), n_rows)
-        assert 0.8 < np.mean(np.abs(errors) < 1.645 * spreads) < 0.97
-        sizes.append([np.sqrt(np.mean(errors**2)), spreads.mean()])
+        errors, stds = errors_and_stds(fitted(layers), n_rows)
+        assert 0.8 < np.mean(np.abs(errors) < 1.645 * stds) < 0.97
+        sizes.append([np.sqrt(np.mean(errors**2)), stds.mean()])
     assert (np.diff(sizes, axis=0) < 0).all()
     assert sizes[-1][0] < {"last": 1.2, "all": 1.6}[layers]
 
@@ -69,7 +70,7 @@ def test_the_default_learns_sine_waves(monkeypatch):
     meta = quick_regressor(hidden_layer_sizes="auto", max_iter="auto").fit(
         make_sine_tasks(random_state=0)
     )
-    errors, _ = errors_and_spreads(meta, 5, make_sine_tasks(100, 40, random_state=1))
+    errors, _ = errors_and_stds(meta, 5, make_sine_tasks(100, 40, random_state=1))
     assert np.sqrt(np.mean(errors**2)) < 0.2
 
 
@@ -94,7 +95,7 @@ def test_every_way_to_a_model_gives_the_same(layers):
 @both_learners
 def test_certificates_are_in_the_targets_units_and_above_the_truth(layers):
     meta = fitted(layers)
-    c, errors = meta.certify(FRESH, method="holdout"), np.abs(errors_and_spreads(meta, 10)[0])
+    c, errors = meta.certify(FRESH, method="holdout"), np.abs(errors_and_stds(meta, 10)[0])
     assert errors.mean() < c.value < 1.8 * errors.mean()
     assert f"counting no miss as more than {c.largest:g}," in words(c)
     assert "the mean error on new tasks is at most" in words(c)
@@ -137,18 +138,14 @@ def test_held_out_tasks_shape_neither_the_scale_nor_the_cap():
     assert "scale, noise and cap" in alone.certificate_.reason
 
 
-@pytest.mark.parametrize(
-    "guise",
-    [lambda X, y: (X, y), lambda X, y: (X, 1.1 * y), lambda X, y: (X[5:], y[5:].astype("f4"))],
-)
-def test_known_tasks_certify_nothing(guise):
-    meta, known = (
-        quick_regressor(max_iter=10, holdout=0).fit(TASKS),
-        [guise(*task) for task in TASKS],
-    )
-    assert all(model.certificate_.is_vacuous for model in meta.adapt_many(known))
-    with pytest.raises(ValueError, match="seen in training"):
-        meta.certify(known, method="holdout")
+def test_known_tasks_certify_nothing():
+    meta = quick_regressor(max_iter=10, holdout=0).fit(TASKS)
+    rescaled = [(X, 1.1 * y) for X, y in TASKS]
+    cut_and_rounded = [(X[5:], y[5:].astype("f4")) for X, y in TASKS]
+    for known in (TASKS, rescaled, cut_and_rounded):
+        assert all(model.certificate_.is_vacuous for model in meta.adapt_many(known))
+        with pytest.raises(ValueError, match="seen in training"):
+            meta.certify(known, method="holdout")
 
 
 def test_from_scratch_on_pure_noise():
@@ -237,7 +234,7 @@ def test_a_constant_target_and_tasks_of_one_row(layers):
 
 
 @both_learners
-def test_one_wild_target_moves_little(layers):
+def test_one_outlying_target_moves_little(layers):
     def spoiled(task):
         return task[0], np.append(-1e12, task[1][1:])
 
@@ -249,13 +246,13 @@ def test_one_wild_target_moves_little(layers):
         assert rmse(plain, list(map(spoiled, LONG))) < 1.1 * rmse(plain)
 
 
-@pytest.mark.parametrize("n_rows", [9, 100])
-@pytest.mark.parametrize("code", [1e9, 1e12, 1e20])
-def test_unscaled_rows_that_are_too_large_to_solve_for_are_refused(n_rows, code):
-    spoiled, meta = X[:n_rows].copy(), quick_regressor(standardize=False, max_iter=10).fit(FRESH)
-    spoiled[::3, 2] = code
-    with pytest.raises(ValueError, match="inputs are too large"):
-        meta.adapt(spoiled, y[:n_rows])
+def test_unscaled_rows_that_are_too_large_to_solve_for_are_refused():
+    meta = quick_regressor(standardize=False, max_iter=10).fit(FRESH)
+    for n_rows, code in product([9, 100], [1e9, 1e12, 1e20]):
+        spoiled = X[:n_rows].copy()
+        spoiled[::3, 2] = code
+        with pytest.raises(ValueError, match="inputs are too large"):
+            meta.adapt(spoiled, y[:n_rows])
 
 
 def test_a_task_that_lies_far_out_as_a_whole_is_believed():

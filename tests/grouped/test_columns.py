@@ -3,6 +3,7 @@
 import copy
 import datetime
 import uuid
+from functools import cache
 
 import joblib
 import numpy as np
@@ -17,26 +18,37 @@ from tests.helpers import DATA, quick_regressor
 DAYS = pd.Series(pd.to_datetime(np.arange(len(X)) % 30, unit="D", origin="2024-01-01"))
 
 
+def encoder_of(table, **params):
+    return grouped(learner(max_iter=1), holdout=0, **params).fit(table, y).estimator_[0]
+
+
 def encoded(table, later=None, **params):
-    model = grouped(learner(max_iter=1), **params).fit(table, y)
-    return model.estimator_[0].transform((table if later is None else later).drop(columns="who"))
+    return encoder_of(table, **params).transform(table if later is None else later)
+
+
+@cache
+def plainly_encoded():
+    return encoded(X)
 
 
 @pytest.mark.parametrize("value", [3.0, np.nan, None, "a"])
 def test_a_column_that_never_varied_has_no_effect(value):
+    encoder = encoder_of(X.assign(idle=value))
     for later in (50, "fifty 5"):
-        same(encoded(X.assign(idle=value), X.assign(idle=later)), encoded(X))
+        same(encoder.transform(X.assign(idle=later)), plainly_encoded())
 
 
 def test_dates_are_not_extrapolated_and_have_many_spellings():
-    clean = encoded(X.assign(day=DAYS))
+    encoder = encoder_of(X.assign(day=DAYS))
+    clean = encoder.transform(X.assign(day=DAYS))
     for days in (DAYS.astype(str), DAYS.dt.to_period("D"), DAYS.dt.strftime("%Y-%m-%dT00:00:00Z")):
         same(encoded(X.assign(day=days)), clean)
-    later = encoded(X.assign(day=DAYS), X.assign(day=DAYS + pd.Timedelta(90, "D")))
+    later = encoder.transform(X.assign(day=DAYS + pd.Timedelta(90, "D")))
     same(later.max(0), clean.max(0))
     hours = np.arange(len(X)) % 24
+    as_numbers = encoded(X.assign(at=hours + 0.5))
     for times in ([datetime.time(h, 30) for h in hours], [f"{h}:30" for h in hours]):
-        same(encoded(X.assign(at=times)), encoded(X.assign(at=hours + 0.5)))
+        same(encoded(X.assign(at=times)), as_numbers)
     with pytest.raises(ValueError, match=r"'day' has dates such as '0./01/2024'"):
         encoded(X.assign(day=DAYS.dt.strftime("%d/%m/%Y")))
 
@@ -56,7 +68,9 @@ def test_numbers_as_text():
     with pytest.warns(UserWarning, match=r"'rooms' is mostly numbers, but it has '5\+'"):
         width = encoded(rooms).shape[1]
     assert (
-        encoded(rooms, categorical_features=["rooms"]).shape[1] == width == encoded(X).shape[1] + 4
+        encoded(rooms, categorical_features=["rooms"]).shape[1]
+        == width
+        == plainly_encoded().shape[1] + 4
     )
 
 

@@ -66,8 +66,22 @@ LIVE = pd.concat([LATER[:40], FRESH[:10]]).sample(frac=1, random_state=0)
 
 
 @cache
-def fitted(layers="last"):
+def fitted_with(layers):
     return grouped(learner(adapt_layers=layers)).fit(X, y)
+
+
+def fitted():
+    return fitted_with("last")
+
+
+@cache
+def fitted_on_polars():
+    return grouped().fit(pl.from_pandas(X), pl.Series(y))
+
+
+@cache
+def fitted_on_an_array():
+    return grouped(groups=1).fit(X.to_numpy(), y == "yes")
 
 
 def same(a, b):
@@ -76,7 +90,7 @@ def same(a, b):
 
 @pytest.mark.parametrize("layers", ["last", "all"])
 def test_each_row_is_answered_by_its_own_tasks_model(layers):
-    model, features = fitted(layers), X.drop(columns="who")
+    model, features = fitted_with(layers), X.drop(columns="who")
     tasks = {who: (features[X["who"] == who], y[X["who"] == who]) for who in LIVE["who"]}
     models = skmeta.adapt_many(model.estimator_, tasks)
     expected = [models[who].predict_proba(LIVE[i : i + 1])[0] for i, who in enumerate(LIVE["who"])]
@@ -105,9 +119,14 @@ IDS = {
 }
 
 
+@cache
+def fitted_with_ids(kind):
+    return grouped().fit(X.assign(who=IDS[kind](X["who"])), y)
+
+
 @pytest.mark.parametrize("kind", IDS)
 def test_ids_of_any_type_give_the_same_model(kind):
-    model = grouped().fit(X.assign(who=IDS[kind](X["who"])), y)
+    model = fitted_with_ids(kind)
     same(model.predict_proba(LIVE.assign(who=IDS[kind](LIVE["who"]))), fitted().predict_proba(LIVE))
     assert model.certified_bound_ == fitted().certified_bound_
 
@@ -133,15 +152,12 @@ def test_other_spellings_of_a_table_give_the_same_answers():
         pl.from_pandas(LIVE),
     ):
         same(fitted().predict_proba(table), expected)
-    same(grouped().fit(pl.from_pandas(X), pl.Series(y)).predict_proba(LIVE), expected)
-    same(
-        grouped(groups=1).fit(X.to_numpy(), y == "yes").predict_proba(LIVE.to_numpy().tolist()),
-        expected,
-    )
+    same(fitted_on_polars().predict_proba(LIVE), expected)
+    same(fitted_on_an_array().predict_proba(LIVE.to_numpy().tolist()), expected)
 
 
 def test_a_date_is_one_id_in_any_container():
-    model = grouped().fit(X.assign(who=IDS["dates"](X["who"])), y)
+    model = fitted_with_ids("dates")
     days = [datetime.date(1970, 1, 1) + datetime.timedelta(int(who)) for who in LIVE["who"]]
     for table in (LIVE.assign(who=days), pl.from_pandas(LIVE).with_columns(who=pl.Series(days))):
         same(model.predict_proba(table), fitted().predict_proba(LIVE))
@@ -187,11 +203,8 @@ def test_partial_fit_in_pieces_or_at_once():
     )
     assert pieces.n_tasks_ == at_once.n_tasks_ == 60 + FRESH[:30]["who"].nunique()
     assert len(pieces._model.store.segments) < 8
-    assert grouped().partial_fit(X, y, classes=["maybe"]).classes_.tolist() == [
-        "maybe",
-        "no",
-        "yes",
-    ]
+    first_call = grouped(learner(max_iter=1)).partial_fit(X, y, classes=["maybe"])
+    assert first_call.classes_.tolist() == ["maybe", "no", "yes"]
 
 
 def test_a_class_that_only_one_held_out_task_has():
@@ -381,10 +394,10 @@ def test_slips_of_a_new_user_are_named():
             fitted().predict(table)
     for ids, what in ((7, "the same"), (range(60), "another")):
         with pytest.warns(UserWarning, match=f"groups='who' has {what} id in every row"):
-            grouped().fit(X[:60].assign(who=ids), y[:60])
+            grouped(learner(max_iter=1)).fit(X[:60].assign(who=ids), y[:60])
     in_cents = X[:20].assign(who=-1, price=1000 + 100 * X["price"][:20])
     with pytest.warns(UserWarning, match=r"columns \['price'\], where they are clipped"):
-        grouped().fit(X, y).partial_fit(in_cents, y[:20])
+        copy.copy(fitted()).partial_fit(in_cents, y[:20])
 
 
 @pytest.mark.parametrize("layers", ["last", "all"])
@@ -404,4 +417,6 @@ def test_the_meta_learner_inside_certifies_nothing_on_its_training_tasks():
     X, y, who = long_table(make_linear_tasks(200, 12, random_state=0))
     meta = quick(adapt_layers="last", standardize=False, preprocessor=FunctionTransformer())
     model = GroupedClassifier(meta, groups=0).fit(np.column_stack([who, X]), y)
-    assert "these very tasks" in model.estimator_[-1].certificate_.reason
+    inner = model.estimator_[-1].certificate_
+    assert inner.is_vacuous
+    assert "part of a grouped model" in inner.reason

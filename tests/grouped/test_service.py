@@ -17,10 +17,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 from skorch.callbacks import Callback
 
-from skmeta import GroupedClassifier, GroupedRegressor, certify
+from skmeta import GroupedRegressor, certify
 from skmeta._grouped import predicting
 from skmeta._learners.last_layer.learner import LastLayerSolver
-from skmeta.datasets import make_linear_tasks
 from tests.grouped.test_grouped import (
     FRESH,
     FRESH_Y,
@@ -29,12 +28,14 @@ from tests.grouped.test_grouped import (
     LIVE,
     X,
     fitted,
+    fitted_on_an_array,
+    fitted_on_polars,
     grouped,
     learner,
     same,
     y,
 )
-from tests.helpers import long_table, quick, quick_regressor
+from tests.helpers import quick_regressor
 
 BOTH = pd.concat([X, FRESH]), np.append(y, FRESH_Y)
 
@@ -135,7 +136,7 @@ def test_a_forgotten_task_is_new_is_not_saved_and_changes_no_other():
 
 def test_ids_of_several_columns_are_forgotten_as_tuples():
     table = X.assign(site=X["who"] // 10)
-    model = grouped(groups=["site", "who"]).fit(table, y)
+    model = grouped(learner(max_iter=1), groups=["site", "who"]).fit(table, y)
     assert model.forget([(1, 12), ("0", 3.0)]).n_tasks_ == 58
     with pytest.raises(ValueError, match="tuple"):
         model.forget([5])
@@ -169,7 +170,7 @@ def test_a_new_class_is_announced_and_then_learned():
 
 
 @pytest.mark.usefixtures("few_steps")
-def test_refit_keeps_a_searchs_price_and_an_outside_reason():
+def test_refit_still_allows_for_a_search_and_for_a_pipeline():
     search = GridSearchCV(grouped(), {"estimator__max_iter": [1, 2]}, cv=2).fit(X, y)
     assert search.best_estimator_.refit().certificate_.n_candidates == 2
     pipe = make_pipeline(OrdinalEncoder(), grouped(groups=1)).fit(X, y)
@@ -196,12 +197,21 @@ def test_a_batch_that_is_sent_twice_gets_a_warning():
 
 
 def test_a_task_is_solved_again_only_when_it_has_changed(monkeypatch):
-    model, solves, solve = copy.deepcopy(fitted()), [], LastLayerSolver._solve
+    solves, solve = [], LastLayerSolver._solve
     monkeypatch.setattr(LastLayerSolver, "_solve", lambda *a: solves.append(1) or solve(*a))
-    first, other = model.predict_proba(X[:1]), X[X["who"] != X["who"][0]][:1]
-    same(model.partial_fit(other, ["no"]).predict_proba(X[:1]), first)
+    cold = copy.deepcopy(fitted()).predict_proba(X[:1])
     assert len(solves) == 1
-    assert model.partial_fit(X[:1], ["no"]).predict_proba(X[:1])[0, 0] > first[0, 0]
+
+    model = copy.deepcopy(fitted())
+    together = model.predict_proba(X)
+    solves.clear()
+    same(np.vstack([model.predict_proba(X[row : row + 1]) for row in range(10)]), together[:10])
+    of_another_task = X[X["who"] != X["who"][0]][:1]
+    same(model.partial_fit(of_another_task, ["no"]).predict_proba(X[:1]), cold)
+    assert not solves
+
+    assert model.partial_fit(X[:1], ["no"]).predict_proba(X[:1])[0, 0] > cold[0, 0]
+    assert len(solves) == 1
 
 
 @pytest.mark.parametrize("layers", ["last", "all"])
@@ -231,27 +241,10 @@ def test_the_effects_come_in_the_kind_of_table_that_fit_got():
     expected = fitted().task_effects([1, 2])
     assert expected["effect_weather_sun"][0] > 0 > expected["effect_weather_sun"][1]
     assert (expected["effect_price"] < 0).all()
-    found = grouped().fit(pl.from_pandas(X), y).task_effects([1, 2])
+    found = fitted_on_polars().task_effects([1, 2])
     assert isinstance(found, pl.DataFrame)
     same(found.to_numpy(), expected.to_numpy())
-    same(grouped(groups=1).fit(X.to_numpy(), y).task_effects([1, 2])["level"], expected["level"])
-
-
-def test_one_row_needs_no_solve_until_its_task_changes(monkeypatch):
-    rows, y, groups = long_table(make_linear_tasks(12, 8, random_state=0))
-    X = np.column_stack([groups, rows])
-    model = GroupedClassifier(quick(adapt_layers="last"), groups=0, random_state=0).fit(X, y)
-    cold, solves, solve = copy.copy(model).predict_proba(X[:1]), [], LastLayerSolver.fixed
-    monkeypatch.setattr(LastLayerSolver, "fixed", lambda *a: solves.append(1) or solve(*a))
-    together = model.predict_proba(X)
-    solves.clear()
-    apart = np.vstack([model.predict_proba(row[None]) for row in X[::8]])
-    assert not solves
-    np.testing.assert_allclose(apart, together[::8], atol=1e-9)
-    np.testing.assert_allclose(apart[:1], cold, atol=1e-9)
-    model.partial_fit(X[:1], y[:1])
-    assert model.predict_proba(X[:1])[0, y[0]] > cold[0, y[0]]
-    assert len(solves) == 1
+    same(fitted_on_an_array().task_effects([1, 2])["level"], expected["level"])
 
 
 def test_the_kept_predictors_stay_within_their_budget(monkeypatch):
