@@ -25,9 +25,9 @@ def test_support_and_query_rows_are_disjoint_and_keep_their_frequencies(meta, mo
     X, y = np.arange(1000.0).reshape(200, 5), np.arange(200) < 10  # 95:5, and sorted
     supports, queries, adapt = [], [], prior.adapt_tasks
 
-    def spy(learner, tasks, *args):
+    def spy(learner, tasks, *args, **kwargs):
         supports.extend(tasks.rows.select([i]) for i in range(tasks.rows.n_tasks))
-        return adapt(learner, tasks, *args)
+        return adapt(learner, tasks, *args, **kwargs)
 
     def record(model, X_query, y_query):
         queries.append((X_query, y_query))
