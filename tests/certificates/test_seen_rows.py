@@ -149,6 +149,14 @@ def test_on_continuous_data_a_saved_prior_catches_every_training_task(n_features
     assert np.mean([m.certificate_.reason is None for m in prior.adapt_many(fresh)]) > 0.97
 
 
+def test_tasks_of_one_row_are_noticed_together():
+    known, fresh = (make_linear_tasks(200, 1, random_state=seed) for seed in (0, 1))
+    meta = saved(quick(holdout=0, max_iter=1).fit(known))
+    assert not meta.certify(fresh, method="holdout", n_support=0).suspects
+    with pytest.raises(ValueError, match="200 of the 200 tasks were seen in training"):
+        meta.certify(known, method="holdout", n_support=0)
+
+
 def test_on_a_survey_only_a_prior_that_was_not_saved_can_check():
     people = survey(40, 20, 1)
     prior, (X, y) = quick(holdout=0).fit(people).prior_, people[0]

@@ -131,7 +131,10 @@ class TrainingRows:
         if rows is not None and self.bits is not None:
             hashes = hash_cells(rows.X[:, self.columns], is_fine=self.is_fine)
             is_hit = _bloom_hits(self.bits, hashes)
-            p_values = _p_values(rows, hashes, is_hit, hit_chance=self._hit_chance(self.bits))
+            hit_chance = self._hit_chance(self.bits)
+            p_values = _p_values(rows, hashes, is_hit, hit_chance=hit_chance)
+            if not each_alone and not tasks.have_ids:
+                p_values[_seen_single_rows(rows, hashes, is_hit, hit_chance=hit_chance)] = 0
         if rows is not None and self.digests is not None:
             is_equal = np.isin(rows.digests, self.digests)
 
@@ -201,6 +204,21 @@ def _p_values(
     n_distinct_hits = Tally.of(hashes[is_hit], hits_by_task).n_distinct
     n_distinct = Tally.of(hashes, rows.sizes).n_distinct
     return binom.sf(n_distinct_hits - 1, n_distinct, hit_chance)
+
+
+def _seen_single_rows(
+    rows: HashedRows, hashes: np.ndarray, is_hit: np.ndarray, *, hit_chance: float
+) -> np.ndarray:
+    """The indices of the tasks of one row that hit, if such tasks clearly hit more often than not.
+
+    One hit is no evidence, so these tasks are tested together.
+    """
+    is_single = rows.sizes[rows.task_of_row] == 1
+    n_hits = len(np.unique(hashes[is_single & is_hit]))
+    n_distinct = len(np.unique(hashes[is_single]))
+    if not is_unusual(n_hits, n_distinct, (1 + hit_chance) / 2):
+        return np.zeros(0, dtype=int)
+    return rows.task_of_row[is_single & is_hit]
 
 
 def _is_of_common_type(rows: HashedRows) -> np.ndarray:
