@@ -84,7 +84,11 @@ def _tied(seed: int) -> Claims:
     table, (X, y) = draw(400, 0), draw(N_FRESH, 400)
     model, in_turn = _classifier(seed, 300).fit(*table), prequential.predict_in_turn
     with patch.object(
-        prequential, "predict_in_turn", lambda a, rows, *b: in_turn(a, replace(rows, time=None), *b)
+        prequential,
+        "predict_in_turn",
+        lambda learner, rows, *args, **kwargs: in_turn(
+            learner, replace(rows, time=None), *args, **kwargs
+        ),
     ):
         untied = _classifier(seed, 300).fit(*table)
     with patch("skmeta._grouped.certifying.bins_for", lambda *_: np.array([0])):

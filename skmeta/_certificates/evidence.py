@@ -90,8 +90,8 @@ class Evidence:
         loss: EncodedLoss,
         y: np.ndarray,
         y_sizes: np.ndarray,
-        task_sizes: np.ndarray | None,
         *,
+        task_sizes: np.ndarray | None,
         summary: Callable[[np.ndarray], Any] | None = None,
     ) -> Certificate:
         """Copy the measurements into `blank`, beside the loss of the best constant answer.

@@ -70,10 +70,10 @@ def forecast(
     defaults: CertifyDefaults,
     rehearsal: tuple[Learner, Rows],
     training: Rows,
+    *,
     n_held_out: int,
     claim: Claim,
     runtime: Runtime,
-    *,
     is_named: bool,
 ) -> CertifyDefaults:
     """Return the `defaults` with the form of the bet and the automatic bound filled in.

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from skmeta._certificates.options import Claim
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import CheckedTasks
 from skmeta._families.base import Family
 from skmeta._families.categorical import UNKNOWN, Classes
 from skmeta._families.costs import CostTable
@@ -42,7 +42,7 @@ def recurring_labels(y: np.ndarray, units: np.ndarray) -> np.ndarray:
     return labels[n_units > 1]
 
 
-def as_unknown(tasks: Offered, late: np.ndarray) -> tuple[Offered, tuple[str, ...]]:
+def as_unknown(tasks: CheckedTasks, late: np.ndarray) -> tuple[CheckedTasks, tuple[str, ...]]:
     """Return the tasks as a model without the `late` classes would get them, and notes to print.
 
     A row with an unknown label teaches the model nothing, and counts as an error.

@@ -21,7 +21,7 @@ from skmeta._certificates.screening import (
     screen_tasks,
     unknown_labels_note,
 )
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import CheckedTasks
 from skmeta._certificates.seen.suspects import why_vacuous
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._families.categorical import NEEDS_ROWS
@@ -38,7 +38,7 @@ _ONE_TASK = (
 
 def certify_tasks(
     learner: Learner,
-    tasks: Offered,
+    tasks: CheckedTasks,
     options: CertifyOptions,
     claim: Claim,
     *,
@@ -105,15 +105,15 @@ def certify_tasks(
             population,
             blank,
             loss,
-            runtime,
-            rng,
+            runtime=runtime,
+            rng=rng,
             bound=bound,
             obstacle=tasks.obstacle,
             measure_anyway=measure_anyway,
         )
     if options.split == "prequential":
         certificate = prequential_certificate(
-            learner, population, blank, loss, runtime, rng, observe=observe
+            learner, population, blank, loss, runtime=runtime, rng=rng, observe=observe
         )
     else:
         certificate = holdout_certificate(

@@ -80,9 +80,9 @@ def prequential_certificate(
     population: Population,
     blank: Certificate,
     loss: EncodedLoss,
+    *,
     runtime: Runtime,
     rng: np.random.Generator,
-    *,
     observe: Callable[[Turns, np.ndarray], None] | None,
 ) -> Certificate:
     """Bound the mean loss over a new task's rows, each predicted from the rows before it.
@@ -92,7 +92,7 @@ def prequential_certificate(
     against the model. It lets the caller certify more without adapting again.
     """
     rows = population.rows
-    turns = predict_in_turn(learner, rows, runtime, rng, blank._is_shuffled)
+    turns = predict_in_turn(learner, rows, runtime, rng, is_shuffled=blank._is_shuffled)
     if observe:
         has_copies = population.n_copies > 0
         observe(turns, population.is_suspect | has_copies)
@@ -146,6 +146,7 @@ def predict_in_turn(
     rows: Rows,
     runtime: Runtime,
     rng: np.random.Generator,
+    *,
     is_shuffled: bool,
     in_full: int | None = None,
 ) -> Turns:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from skmeta._certificates.options import CertifyOptions
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import CheckedTasks
 from skmeta._certificates.seen.suspects import (
     COUNT_AGAINST,
     Suspects,
@@ -43,7 +43,7 @@ class Population(NamedTuple):
 
 
 def screen_tasks(
-    tasks: Offered, training: TrainingRows | None, options: CertifyOptions, *, complain: bool
+    tasks: CheckedTasks, training: TrainingRows | None, options: CertifyOptions, *, complain: bool
 ) -> Population:
     """Leave out the tasks that have too few rows, and find the suspects among the others.
 
@@ -130,12 +130,12 @@ def _cut_tasks(rows: Rows, options: CertifyOptions) -> _Cut:
     return _Cut(asked, n_support, is_short, lack=lack, condition=condition)
 
 
-def is_shuffled(tasks: Offered, options: CertifyOptions) -> bool:
+def is_shuffled(tasks: CheckedTasks, options: CertifyOptions) -> bool:
     """Tell whether rows are predicted in turn in a random order, as a table has no times."""
     return options.split == "prequential" and tasks.have_ids and tasks.rows.time is None
 
 
-def _assumes_independent_rows(tasks: Offered, options: CertifyOptions) -> bool:
+def _assumes_independent_rows(tasks: CheckedTasks, options: CertifyOptions) -> bool:
     """Tell whether copies among a task's rows could make the certificate too low.
 
     They can if rows are split at random, which puts twins on both sides, or if a task gets a limit
@@ -179,7 +179,7 @@ class TestRows(NamedTuple):
             obstacle=self.obstacle or other.obstacle,
         )
 
-    def announced(self) -> Self:
+    def reported(self) -> Self:
         """Warn of rows that are left out or suspect, and return the rows with notes that say so.
 
         It raises if no row is counted, or if most of the counted rows were seen.

@@ -14,7 +14,7 @@ from itertools import compress
 
 import numpy as np
 
-from skmeta._certificates.seen.rows import Tally, n_equal
+from skmeta._certificates.seen.rows import ValueCounts, n_equal
 from skmeta._data.rows import Rows
 from skmeta._learners.base import Learner
 from skmeta._learners.settings import AdaptSettings, hash_examples
@@ -58,7 +58,7 @@ def split_alike(settings: AdaptSettings, rows: Rows) -> np.ndarray:
     task_hashes = sum_by_task(row_hashes, rows.sizes)
     equals_another = n_equal(task_hashes) > 1
 
-    n_distinct_rows = Tally.of(row_hashes, rows.sizes).sum()
+    n_distinct_rows = ValueCounts.of(row_hashes, rows.sizes).sum()
     # If all of a task's rows are the same, every split of them is too.
     does_split_matter = (settings.n_prior_rows(rows.sizes) > 0) & (n_distinct_rows > 1)
     return equals_another & does_split_matter & (n_distinct_rows < _TOO_MANY_ROWS_TO_RECUR)

@@ -16,7 +16,7 @@ from skmeta._certificates.options import Claim
 from skmeta._certificates.record import Certificate, concluded, noted, spendable, voided
 from skmeta._certificates.second_prior import CLASSES_FROM_BOUND_ROWS, reads_classes_from_bound_rows
 from skmeta._certificates.seen.own_rows import OwnRows
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import CheckedTasks
 from skmeta._certificates.seen.suspects import Suspects, copies_note, why_vacuous
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._data.rows import Rows
@@ -55,7 +55,7 @@ class _Measured(NamedTuple):
 
 def adapt_tasks(
     learner: Learner,
-    tasks: Offered,
+    tasks: CheckedTasks,
     claim: Claim,
     *,
     training: TrainingRows | None,
@@ -152,8 +152,8 @@ def task_certificate(
     error: float,
     kl: float,
     n_rows: int,
-    n_passes: float,
     *,
+    n_passes: float,
     baseline: float = 0.0,
     baseline_answer: str | None = None,
     n_copies: int = 0,

@@ -26,7 +26,7 @@ def unseen_rows_certificate(
     """Bound the loss of `predicted`, the answers of `predict` for the `test` rows."""
     loss = claim.loss
     predicted = family.encode(np.asarray(predicted), test.y)[test.is_counted]
-    test = test.announced().take(test.is_counted)
+    test = test.reported().take(test.is_counted)
     by_row = Evidence(
         costs=loss.costs(test.y, predicted),
         totals=loss.members(test.y, predicted),

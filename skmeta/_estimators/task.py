@@ -17,7 +17,7 @@ from skmeta._certificates.options import CERTIFY_CONSTRAINTS, Claim
 from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
 from skmeta._certificates.screening import TestRows, screen_test_rows
 from skmeta._certificates.seen.own_rows import Matches, OwnRows
-from skmeta._certificates.seen.rows import Offered, with_raw
+from skmeta._certificates.seen.rows import CheckedTasks, with_raw
 from skmeta._certificates.seen.suspects import Suspects
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.single_task import Adapted
@@ -126,7 +126,9 @@ class BaseTaskModel(BaseNetworkEstimator):
                 warn_if_vacuous(self.certificate_)
         return self
 
-    def _adapt(self, prior: Prior, task: Offered, surroundings: callers.Surroundings) -> Adapted:
+    def _adapt(
+        self, prior: Prior, task: CheckedTasks, surroundings: callers.Surroundings
+    ) -> Adapted:
         """Adapt, with a certificate that allows for all that has seen the task's rows."""
         claim = prior.claim(n_candidates=surroundings.n_candidates)
         obstacle = surroundings.reason(_USE_TEST_ROWS)
@@ -207,11 +209,11 @@ class BaseTaskModel(BaseNetworkEstimator):
             defaults=replace(prior.defaults, delta=self.delta or prior.defaults.delta),
         )
 
-    def _broad_prior(self, incoming: Incoming) -> tuple[Prior, Offered]:
+    def _broad_prior(self, incoming: Incoming) -> tuple[Prior, CheckedTasks]:
         """Check the task, and make a prior around the module's own weights for it."""
         checker = column_checker(type(self).__name__)
         rows, family = check_training_tasks(incoming.tasks, checker=checker, kind=self._family_kind)
-        task = Offered(with_raw(rows, incoming.raw_cells), names=[None])
+        task = CheckedTasks(with_raw(rows, incoming.raw_cells), names=[None])
         settings = self._overridden(
             AdaptSettings(
                 bound=check_bound(None),

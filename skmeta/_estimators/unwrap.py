@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.record import Certificate
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import CheckedTasks
 from skmeta._compose.steps import Steps
 from skmeta._compose.walk import walk
 from skmeta._estimators.adapted import MetaPrior, adapted_models
@@ -55,7 +55,7 @@ class Unwrapped(NamedTuple):
         self.refuse_without_steps()
         return through_steps(self.steps, tasks)
 
-    def check(self, incoming: Incoming, *, certifying: bool = False) -> Offered:
+    def check(self, incoming: Incoming, *, certifying: bool = False) -> CheckedTasks:
         return self.engine.check_tasks(incoming, owner=self.name, certifying=certifying)
 
     def adapt(self, incoming: Incoming) -> list[Any]:

@@ -31,7 +31,7 @@ from skmeta._estimators.meta import BaseMetaLearner, family_kind_of
 from skmeta._estimators.unwrap import unwrap
 from skmeta._families.base import Family
 from skmeta._grouped import certifying, decisions, fitting, parameters
-from skmeta._grouped.certifying import Given, Lineage
+from skmeta._grouped.certifying import EncodedTable, Lineage
 from skmeta._grouped.fitting import GroupedPlan
 from skmeta._grouped.holder import SnapshotHolder
 from skmeta._grouped.snapshot import Snapshot
@@ -355,7 +355,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         `raw_cells` are the rows as they went into a pipeline around this estimator.
         """
         lineage = self._lineage()
-        labelled = Given.of(lineage.models[0], X, y, self.verbose)
+        labelled = EncodedTable.of(lineage.models[0], X, y, self.verbose)
         return certifying.later_rows(lineage, labelled, raw_cells)
 
     @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
@@ -450,7 +450,9 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
             split=split,
             quantile=quantile,
         )
-        return certifying.on_fresh_tasks(lineage, Given.of(model, X, y, self.verbose), options)
+        return certifying.on_fresh_tasks(
+            lineage, EncodedTable.of(model, X, y, self.verbose), options
+        )
 
     def _certify_later_rows(
         self, X: Any, y: Any, *, delta: float | None, loss: Loss | str | None, unused: dict
@@ -462,7 +464,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
             if value is not None:
                 raise ValueError(f'{name} is for fresh tasks. Use method="holdout" or "bound".')
 
-        labelled = Given.of(model, X, y, self.verbose)
+        labelled = EncodedTable.of(model, X, y, self.verbose)
         family = model.family
         outputs = model.outputs(labelled.table, self.verbose)
         predicted = family.decode(family.decide(outputs)[0].numpy())

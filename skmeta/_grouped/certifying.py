@@ -20,7 +20,7 @@ from skmeta._certificates.prequential import Turns, predict_in_turn
 from skmeta._certificates.record import Certificate, noted
 from skmeta._certificates.screening import TestRows, left_out_note
 from skmeta._certificates.seen.own_rows import find_stored
-from skmeta._certificates.seen.rows import HashedRows, Offered, cell_numbers, with_raw
+from skmeta._certificates.seen.rows import CheckedTasks, HashedRows, cell_numbers, with_raw
 from skmeta._certificates.seen.suspects import refuse_if_mostly_seen
 from skmeta._certificates.thresholds import Counts, HeldOutCounts
 from skmeta._data.rows import Rows
@@ -73,7 +73,7 @@ class Lineage(NamedTuple):
         return tuple(notes)
 
 
-class Given(NamedTuple):
+class EncodedTable(NamedTuple):
     """A table with its tasks and their encoded rows. Methods take `chosen` indices of tasks."""
 
     table: Table
@@ -94,15 +94,15 @@ class Given(NamedTuple):
     def rows_of(self, chosen: np.ndarray) -> Rows:
         """Return the rows of the `chosen` tasks, with times only if the table has them."""
         rows = self.rows.select(chosen)
-        return rows if self.table.clock else replace(rows, time=None)
+        return rows if self.table.time_column else replace(rows, time=None)
 
-    def for_prior(self, model: Snapshot, chosen: np.ndarray) -> Offered:
+    def for_prior(self, model: Snapshot, chosen: np.ndarray) -> CheckedTasks:
         """Return the `chosen` tasks as a prior certifies them, with their ids and raw cells."""
         raw_cells = model.encoder.raw_cells(self.table.take(self.tasks.rows_of(chosen)))
         first_rows = self.tasks.order[self.tasks.starts[chosen]]
-        return Offered(
+        return CheckedTasks(
             with_raw(self.rows_of(chosen), raw_cells),
-            names=self.table.names(first_rows),
+            names=self.table.ids_of(first_rows),
             have_ids=True,
         )
 
@@ -128,7 +128,12 @@ class Given(NamedTuple):
 
 
 def with_certificates(
-    model: Snapshot, data: Given, split: Split, is_known: np.ndarray, notes: tuple[str, ...]
+    model: Snapshot,
+    data: EncodedTable,
+    split: Split,
+    *,
+    is_known: np.ndarray,
+    notes: tuple[str, ...],
 ) -> Snapshot:
     """Return the `model` with all that the held-out tasks of its `fit` can tell.
 
@@ -170,7 +175,7 @@ def with_certificates(
 
 
 def _planning_counts(
-    model: Snapshot, data: Given, split: Split, *, like: Turns
+    model: Snapshot, data: EncodedTable, split: Split, *, like: Turns
 ) -> tuple[Counts, ...]:
     """Predict some training tasks as the held-out ones were in `like`, and count the results.
 
@@ -185,7 +190,7 @@ def _planning_counts(
     rows = data.rows_of(rng.permutation(candidates)[: min(_MOST_PLANNING_TASKS, n_held_out)])
 
     # Thresholds count only each task's first rows. Without times, any rows may come first.
-    is_shuffled = not data.table.clock
+    is_shuffled = not data.table.time_column
     first_rows, _ = rows.episodes(
         np.arange(rows.n_tasks), np.minimum(rows.sizes, like.in_full), rng if is_shuffled else None
     )
@@ -200,7 +205,7 @@ def _planning_counts(
 # Fresh tasks.
 
 
-def on_fresh_tasks(lineage: Lineage, data: Given, options: CertifyOptions) -> Certificate:
+def on_fresh_tasks(lineage: Lineage, data: EncodedTable, options: CertifyOptions) -> Certificate:
     """Certify the prior on the table's tasks, but for those whose ids the `lineage` knows.
 
     Unlike a look at the rows, an id is no outcome, so it is fair to leave a task out for it.
@@ -225,7 +230,9 @@ def _known_ids_note(is_known: np.ndarray) -> tuple[str, ...]:
 # Later rows of known tasks.
 
 
-def later_rows(lineage: Lineage, data: Given, outer_cells: np.ndarray | None = None) -> TestRows:
+def later_rows(
+    lineage: Lineage, data: EncodedTable, outer_cells: np.ndarray | None = None
+) -> TestRows:
     """Screen the table's rows as test rows, and return them in the table's order.
 
     If the model is in a pipeline, `outer_cells` are the table's cells from before that pipeline.

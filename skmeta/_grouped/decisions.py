@@ -18,7 +18,7 @@ from skmeta._certificates.coverage import ScoreLimits
 from skmeta._certificates.record import Certificate, spendable, voided
 from skmeta._certificates.thresholds import MOST_CLASSES, Counts, Search
 from skmeta._certificates.unseen_rows import blank_for
-from skmeta._grouped.certifying import Given, Lineage, later_rows
+from skmeta._grouped.certifying import EncodedTable, Lineage, later_rows
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
 
@@ -138,12 +138,12 @@ def search_held_out(model: Snapshot, positive: PositiveClass, *, delta: float) -
 
 
 def search_later_rows(
-    lineage: Lineage, labelled: Given, positive: PositiveClass, *, delta: float
+    lineage: Lineage, labelled: EncodedTable, positive: PositiveClass, *, delta: float
 ) -> ThresholdSearch:
     """Prepare the search on `labelled`, which are later rows of known tasks."""
     model = lineage.models[0]
     claim = model.prior.claim(delta)
-    test = later_rows(lineage, labelled).announced()
+    test = later_rows(lineage, labelled).reported()
     logits = model.outputs(labelled.table)[0]  # (classes, rows)
     probabilities = logits.softmax(dim=0)[positive.code].numpy()[test.is_counted]
     test = test.take(test.is_counted)

@@ -19,7 +19,7 @@ from skmeta._estimators.unwrap import unwrap
 from skmeta._families.categorical import Classes
 from skmeta._grouped import decisions
 from skmeta._grouped.base import COVERAGE_CONSTRAINTS, SHARE, BaseGrouped
-from skmeta._grouped.certifying import Given
+from skmeta._grouped.certifying import EncodedTable
 from skmeta._grouped.decisions import ThresholdSearch
 from skmeta._grouped.parameters import last_step
 from skmeta._runtime.sklearn_private import validate_params
@@ -244,7 +244,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         positive = decisions.positive_class(model, pos_label)
         if X is None:
             return decisions.search_held_out(model, positive, delta=delta)
-        labelled = Given.of(model, X, y, self.verbose)
+        labelled = EncodedTable.of(model, X, y, self.verbose)
         return decisions.search_later_rows(lineage, labelled, positive, delta=delta)
 
 

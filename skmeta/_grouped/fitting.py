@@ -15,7 +15,7 @@ from skmeta._certificates.of_fit import too_few_tasks
 from skmeta._certificates.record import Certificate, warn_if_vacuous
 from skmeta._compose.callers import Surroundings
 from skmeta._families.base import Family
-from skmeta._grouped.certifying import Given, Lineage, as_one_task, with_certificates
+from skmeta._grouped.certifying import EncodedTable, Lineage, as_one_task, with_certificates
 from skmeta._grouped.frame import as_table
 from skmeta._grouped.layout import Layout
 from skmeta._grouped.row_encoder import RowEncoder
@@ -125,7 +125,11 @@ def fit(
 
     if len(split.held_out):
         model = with_certificates(
-            model, Given(table, tasks, rows), split, is_known, plan.ancestors.notes
+            model,
+            EncodedTable(table, tasks, rows),
+            split,
+            is_known=is_known,
+            notes=plan.ancestors.notes,
         )
     if not surroundings.is_trial and rows.n_tasks > 1:
         warn_if_vacuous(model.certificate)

@@ -13,7 +13,7 @@ import numpy as np
 from skmeta._certificates.screening import TestRows, screen_test_rows
 from skmeta._certificates.seen.design import is_asked_again
 from skmeta._certificates.seen.own_rows import Matches, find_stored
-from skmeta._certificates.seen.rows import HashedRows, Offered
+from skmeta._certificates.seen.rows import CheckedTasks, HashedRows
 from skmeta._certificates.seen.suspects import Suspects
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._data.rows import Rows
@@ -27,7 +27,7 @@ class StoredRows(NamedTuple):
 
 
 def screen_later_rows(
-    tasks: Offered, stores: Sequence[StoredRows], training: TrainingRows | None
+    tasks: CheckedTasks, stores: Sequence[StoredRows], training: TrainingRows | None
 ) -> TestRows:
     """Screen the rows of `tasks` against the `stores` of a model and then of its ancestors."""
     rows = tasks.rows
@@ -72,7 +72,7 @@ def _is_later(rows: Rows, stores: Sequence[StoredRows]) -> np.ndarray:
 
 def _find_in_store(rows: HashedRows, times: np.ndarray | None, stored: StoredRows) -> Matches:
     """Mark the `rows`, which have these `times`, that may be stored ones passed again."""
-    stored_tasks = Offered(stored.rows, names=[])
+    stored_tasks = CheckedTasks(stored.rows, names=[])
     hashed = stored_tasks.encoded
     # Stored rows at different times are different observations, even if they are equal.
     has_copies = not stored.has_times and Suspects(stored_tasks, training=None).n_copies.any()

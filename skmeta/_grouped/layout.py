@@ -151,10 +151,10 @@ class Layout:
         hashed = self.hashed(ids)
         end_of_features = len(self.ids) + len(self.features)
 
-        clock = None
+        time_column = None
         times = np.zeros(frame.n_rows)
         if self.time is not None and with_times:
-            clock = frame.select([-1])
+            time_column = frame.select([-1])
             times = _times(frame.columns[-1], frame.names[-1])
         offsets = None
         if self.exposure is not None:
@@ -167,7 +167,7 @@ class Layout:
             ids=ids,
             hashed=hashed,
             keys=hashed.keys(),
-            clock=clock,
+            time_column=time_column,
             times=times,
             offsets=offsets,
             all_columns=frame,

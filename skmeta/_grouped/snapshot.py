@@ -122,7 +122,7 @@ class Snapshot:
         if self.encoder.table_encoder:
             features = self.encoder.in_fitted_order(table).features
             self.encoder.table_encoder.warn_of_new_values(features)
-        if table.clock:
+        if table.time_column:
             self._warn_of_repeats(table, tasks, rows)
         grown = replace(
             self,

@@ -47,7 +47,7 @@ class Table(NamedTuple):
     ids: Frame
     hashed: Ids  # the ids, column by column
     keys: np.ndarray  # the 64-bit hash that stands for the row's task
-    clock: Frame | None  # the column of `order_by`, if it was read
+    time_column: Frame | None  # the column of `order_by`, if it was read
     times: np.ndarray  # that column as numbers, or else zeros
     offsets: np.ndarray | None = None  # the logarithms of the exposures
     weights: np.ndarray | None = None
@@ -60,7 +60,7 @@ class Table(NamedTuple):
             ids=self.ids.take(rows),
             hashed=self.hashed.take(rows),
             keys=self.keys[rows],
-            clock=None if self.clock is None else self.clock.take(rows),
+            time_column=None if self.time_column is None else self.time_column.take(rows),
             times=self.times[rows],
             offsets=None if self.offsets is None else self.offsets[rows],
             weights=None if self.weights is None else self.weights[rows],
@@ -107,17 +107,17 @@ class Table(NamedTuple):
         rows = safe_indexing(self.X, self.row_numbers)
         return safe_indexing(rows, self.feature_indices, axis=1)
 
-    def names(self, rows: np.ndarray) -> list[Any]:
+    def ids_of(self, rows: np.ndarray) -> list[Any]:
         """The ids of these rows, as messages show them: values, or tuples of them."""
         columns = [column[rows].tolist() for column in self.ids.columns]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
     def period(self, rows: np.ndarray) -> str | None:
         """The first and the last time of these rows, in words. None if they have no times."""
-        if self.clock is None or not len(rows):
+        if self.time_column is None or not len(rows):
             return None
-        [name] = self.clock.names
-        [cells] = self.clock.columns
+        [name] = self.time_column.names
+        [cells] = self.time_column.columns
         times = self.times[rows]
         first = _time_as_text(cells[rows[times.argmin()]])
         last = _time_as_text(cells[rows[times.argmax()]])

@@ -181,7 +181,7 @@ def _as_table(features: Frame, ids: Frame, hashed: Ids) -> Table:
         ids=ids,
         hashed=hashed,
         keys=hashed.keys(),
-        clock=None,
+        time_column=None,
         times=np.zeros(features.n_rows),
     )
 

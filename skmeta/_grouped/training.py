@@ -142,7 +142,7 @@ def train_estimator(
         y=rows.y,
         row_numbers=table.row_numbers,
         sizes=rows.sizes,
-        time=table.times if table.clock else None,
+        time=table.times if table.time_column else None,
         offset=table.offsets,
         weight=table.weights,
         all_targets=rows.all_targets,

@@ -19,7 +19,7 @@ from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CertifyOptions, Claim, make_loss
 from skmeta._certificates.prequential import Turns
 from skmeta._certificates.record import Certificate, noted, voided, without_single_tasks
-from skmeta._certificates.seen.rows import Offered, with_raw
+from skmeta._certificates.seen.rows import CheckedTasks, with_raw
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.single_task import Adapted, adapt_tasks
 from skmeta._compose import callers
@@ -116,7 +116,7 @@ class Prior:
         family: Family | None = None,
         certifying: bool = False,
         allow_empty: bool = False,
-    ) -> Offered:
+    ) -> CheckedTasks:
         """Tasks as the learner and the certificates take them.
 
         `family` encodes the targets in place of the prior's, for a model with classes of its own.
@@ -137,7 +137,7 @@ class Prior:
             certifying=certifying,
             allow_empty=allow_empty,
         )
-        return Offered(
+        return CheckedTasks(
             with_raw(rows, raw_cells), names=list(tasks), obstacle=incoming.obstacle or obstacle
         )
 
@@ -149,7 +149,7 @@ class Prior:
     # Adapting and predicting.
 
     def adapt(
-        self, tasks: Offered, placement: Placement, claim: Claim | None = None
+        self, tasks: CheckedTasks, placement: Placement, claim: Claim | None = None
     ) -> list[Adapted]:
         """Adapt to each task on all of its rows, and certify each result."""
         runtime = self.runtime(placement, tasks.rows)
@@ -179,7 +179,7 @@ class Prior:
         runtime = self.runtime(placement, support, query)
         return self.learner.query_outputs(support, query, runtime, keep=keep)
 
-    def score(self, tasks: Offered, placement: Placement, task_weights: np.ndarray) -> float:
+    def score(self, tasks: CheckedTasks, placement: Placement, task_weights: np.ndarray) -> float:
         """The accuracy or the R² on half of each task's rows, after adapting on the other half."""
         rows = tasks.rows
         scored, n_support = splits.scorable(tasks.names, rows.sizes, n_support=0.5)
@@ -210,7 +210,7 @@ class Prior:
 
     def certify(
         self,
-        tasks: Offered,
+        tasks: CheckedTasks,
         options: CertifyOptions,
         placement: Placement,
         *,

@@ -19,7 +19,7 @@ from skmeta._certificates.forecast import CertifyDefaults, forecast
 from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.record import Certificate, noted, warn_if_vacuous
-from skmeta._certificates.seen.rows import Offered, with_raw
+from skmeta._certificates.seen.rows import CheckedTasks, with_raw
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._compose.callers import Surroundings
 from skmeta._compose.steps import Stage, learns
@@ -114,7 +114,7 @@ class Trained(NamedTuple):
 class _Checked(NamedTuple):
     """All tasks of a fit, after the preprocessor and the checks."""
 
-    tasks: Offered
+    tasks: CheckedTasks
     family: Family
     stages: tuple[Stage, ...]
     feature_names: np.ndarray | None
@@ -200,7 +200,7 @@ def _preprocess_and_check(
         rows, family = check_training_tasks(
             tasks, checker=checker, kind=plan.family_kind, other_targets=other_targets
         )
-        offered = Offered(with_raw(rows, incoming.raw_cells), names=list(range(rows.n_tasks)))
+        offered = CheckedTasks(with_raw(rows, incoming.raw_cells), names=list(range(rows.n_tasks)))
         feature_names = getattr(checker, "feature_names_in_", None)
         return _Checked(offered, family, stages=(), feature_names=feature_names)
 
@@ -220,7 +220,7 @@ def _preprocess_and_check(
     raw_cells = incoming.raw_cells
     if raw_cells is None:
         raw_cells = cells_before(stage.steps, tasks)
-    offered = Offered(
+    offered = CheckedTasks(
         with_raw(rows, raw_cells),
         names=list(range(rows.n_tasks)),
         obstacle=obstacle or stage.obstacle,
@@ -271,16 +271,16 @@ def _learn(
         plan.certify_defaults,
         fit.rehearsal,
         training.rows,
-        n_held_out,
-        prior.claim(n_candidates=surroundings.n_candidates),
-        runtime,
+        n_held_out=n_held_out,
+        claim=prior.claim(n_candidates=surroundings.n_candidates),
+        runtime=runtime,
         is_named=plan.is_bound_named,
     )
     return _Learned(replace(prior, defaults=defaults), fit, surroundings, training_rows, runtime)
 
 
 def _certify(
-    plan: TrainingPlan, learned: _Learned, tasks: Offered, is_held_out: np.ndarray
+    plan: TrainingPlan, learned: _Learned, tasks: CheckedTasks, is_held_out: np.ndarray
 ) -> Trained:
     """Certify on the held-out tasks, or if there are none, on the training tasks."""
     certifier = _Certifier(plan, learned, tasks, is_held_out)
@@ -315,7 +315,7 @@ class _Certifier:
     """The tasks that certify a fit, with all that has seen them."""
 
     def __init__(
-        self, plan: TrainingPlan, learned: _Learned, tasks: Offered, is_held_out: np.ndarray
+        self, plan: TrainingPlan, learned: _Learned, tasks: CheckedTasks, is_held_out: np.ndarray
     ) -> None:
         self._plan = plan
         self._learned = learned

@@ -294,7 +294,7 @@ def test_no_public_call_is_missing_from_this_file():
 
 def test_unguarded_the_network_would_certify_far_too_little(monkeypatch):
     assert np.mean([fitted().score(*task) for task in TASKS]) > 0.9
-    monkeypatch.setattr("skmeta._certificates.seen.rows.Offered.comparable", lambda *_: None)
+    monkeypatch.setattr("skmeta._certificates.seen.rows.CheckedTasks.comparable", lambda *_: None)
     assert fitted().adapt(TASKS[0]).certified_bound_ < 0.4
     assert fitted().certify(TASKS, method="holdout").value < 0.45
 

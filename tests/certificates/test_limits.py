@@ -85,7 +85,9 @@ def test_the_advised_number_of_flawless_units_passes_and_one_less_does_not(level
 
 
 def one_task(error, kl, n_rows=200):
-    return task_certificate(CLAIM.blank("task", "", np.ones(1)), error, kl, n_rows, 50).value
+    return task_certificate(
+        CLAIM.blank("task", "", np.ones(1)), error, kl, n_rows, n_passes=50
+    ).value
 
 
 @pytest.mark.parametrize("bits", [0, 8, 64])

@@ -101,5 +101,7 @@ def test_the_drawn_rows_of_a_long_task_stand_for_all_without_bias():
     learner, sizes = fitted("last")._model.prior.learner, np.full(1500, 6)
     rows = Rows(np.zeros((9000, 1)), np.zeros(9000, dtype=int), sizes)
     runtime = Runtime(CPU)
-    turns = predict_in_turn(learner, rows, runtime, np.random.default_rng(0), False, in_full=1)
+    turns = predict_in_turn(
+        learner, rows, runtime, np.random.default_rng(0), is_shuffled=False, in_full=1
+    )
     assert np.bincount(turns.n_known, turns.shares) / 1500 == pytest.approx([1 / 6] * 6, abs=0.008)

@@ -132,7 +132,7 @@ def test_a_known_task_gets_the_same_model_and_is_told_what_to_do(tasks, monkeypa
     )
     model = meta.adapt(X, y)
     assert "call certify(X_new, y_new) on new rows" in model.certificate_.reason
-    monkeypatch.setattr("skmeta._certificates.seen.rows.Offered.comparable", lambda *_: None)
+    monkeypatch.setattr("skmeta._certificates.seen.rows.CheckedTasks.comparable", lambda *_: None)
     unchecked = meta.adapt(X, y)
     assert not unchecked.certificate_.is_vacuous
     np.testing.assert_array_equal(*(m.predict_randomized(X, 0) for m in (model, unchecked)))

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import skmeta
 from skmeta import GroupedClassifier, GroupedRegressor, TaskWise
-from skmeta._certificates.seen.rows import HashedRows, Offered, hash_cells
+from skmeta._certificates.seen.rows import CheckedTasks, HashedRows, hash_cells
 from skmeta._certificates.seen.training_rows import _bloom_hits
 from skmeta._data.rows import Rows
 from skmeta._training.by_rows import _untrained
@@ -48,7 +48,7 @@ def test_no_answer_of_a_survey_is_in_the_saved_bytes():
 def test_trying_every_answer_sheet_shows_nothing_once_the_prior_is_saved():
     people = survey(30, 8, 1)
     prior, sheets = learner().fit(people).prior_, list(product([0, 1], repeat=8))
-    offered = Offered(Rows.of([(people[0][0], sheet) for sheet in sheets]), sheets)
+    offered = CheckedTasks(Rows.of([(people[0][0], sheet) for sheet in sheets]), sheets)
     caught = prior._engine.training_rows.find(offered, each_alone=True).tasks
     assert {sheets[i] for i in np.flatnonzero(caught)} == {tuple(y) for _, y in people}
     assert not record_of(prior).find(offered, each_alone=True).tasks.any()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binom
 
-from skmeta._certificates.seen.rows import HashedRows, Tally, cell_codes, n_equal
+from skmeta._certificates.seen.rows import HashedRows, ValueCounts, cell_codes, n_equal
 from skmeta._data.ragged import task_indices
 from skmeta._runtime.hashing import mix
 
@@ -39,13 +39,13 @@ def recurrence(hashes: np.ndarray, sizes: np.ndarray) -> float:
     task, each of its rows is left out in turn.
     """
     if len(sizes) > 1:
-        hashes = Tally.of(hashes, sizes).values
+        hashes = ValueCounts.of(hashes, sizes).values
     return float(np.mean(n_equal(hashes) > 1))
 
 
 def chances_from_other_tasks(rows: HashedRows) -> np.ndarray:
     """For each task, the chance that one of its rows has the features of a row of another task."""
-    features = Tally.of(rows.features, rows.sizes)
+    features = ValueCounts.of(rows.features, rows.sizes)
     n_in_other_tasks = n_equal(features.values, weights=features.counts) - features.counts
     n_equal_pairs = features.sum(features.counts * n_in_other_tasks)
     n_pairs = rows.sizes * (rows.sizes.sum() - rows.sizes)
@@ -85,7 +85,9 @@ def sample_of(cells: np.ndarray) -> np.ndarray:
 def is_pool(rows: HashedRows) -> bool:
     """Tell whether tasks share many rows that their columns would not make equal by chance."""
     tasks = rows.distinct_tasks
-    features = Tally.of(tasks.features, tasks.sizes).values  # once for each task that has them
+    features = ValueCounts.of(
+        tasks.features, tasks.sizes
+    ).values  # once for each task that has them
     _, n_tasks_with_row = np.unique(features, return_counts=True)
     n_distinct = len(n_tasks_with_row)
     n_shared = np.count_nonzero(n_tasks_with_row > 1)

@@ -7,7 +7,7 @@ by nature. `Suspects` calls `count_copies` to tell the two apart, task by task.
 import numpy as np
 
 from skmeta._certificates.seen.chance import chances_from_columns, is_unusual, n_tied_pairs
-from skmeta._certificates.seen.rows import HashedRows, Tally, marks_first, within_task
+from skmeta._certificates.seen.rows import HashedRows, ValueCounts, marks_first, within_task
 
 # The chance of an equal pair may be this many times its estimate, since columns are correlated and
 # pools differ in size.
@@ -24,13 +24,13 @@ def count_copies(
     `pair_chance` is the chance that two rows have equal features, as other tasks show it. A task
     with no more such pairs than `pairs_by_design` has no copies.
     """
-    examples = Tally.of(rows.exact_examples, rows.sizes)
+    examples = ValueCounts.of(rows.exact_examples, rows.sizes)
     n_distinct = examples.n_distinct
     n_repeats = rows.sizes - n_distinct
     if not n_repeats.any():
         return n_repeats
 
-    n_equal_features = Tally.of(rows.features, rows.sizes).n_equal_pairs
+    n_equal_features = ValueCounts.of(rows.features, rows.sizes).n_equal_pairs
     has_too_many_matches = (n_repeats > 0) & _are_beyond_chance(
         rows,
         n_equal_features=n_equal_features,
@@ -56,7 +56,7 @@ def _are_beyond_chance(
     """
     n_pairs = rows.sizes * (rows.sizes - 1) // 2
     # Two rows with different labels are not copies, so such pairs show how often features agree.
-    n_with_different_labels = n_pairs - Tally.of(rows.labels, rows.sizes).n_equal_pairs
+    n_with_different_labels = n_pairs - ValueCounts.of(rows.labels, rows.sizes).n_equal_pairs
     from_labels = (n_equal_features - n_equal_examples) / np.maximum(n_with_different_labels, 1)
     chance = np.maximum(pair_chance, from_labels)
     is_beyond = is_unusual(n_equal_features, n_pairs, _SLACK * chance)

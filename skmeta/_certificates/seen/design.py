@@ -9,7 +9,7 @@ A design excuses rows that `copies` or `own_rows` would take for suspects.
 
 import numpy as np
 
-from skmeta._certificates.seen.rows import HashedRows, Tally, n_equal, within_task
+from skmeta._certificates.seen.rows import HashedRows, ValueCounts, n_equal, within_task
 from skmeta._runtime.hashing import mix
 
 # A design takes so many tasks, so that one oversampled task cannot vouch for itself.
@@ -18,10 +18,10 @@ _FEWEST_TASKS = 5
 
 def pairs_by_design(rows: HashedRows) -> int:
     """Return how many pairs of rows with equal features every task has by design, or else 0."""
-    n_pairs = Tally.of(rows.features, rows.sizes).n_equal_pairs
+    n_pairs = ValueCounts.of(rows.features, rows.sizes).n_equal_pairs
     if not n_pairs.any():
         return 0
-    examples = Tally.of(rows.exact_examples, rows.sizes)
+    examples = ValueCounts.of(rows.exact_examples, rows.sizes)
     answers_in_two_ways = examples.n_equal_pairs < n_pairs
     # A task that was pasted in twice is no witness, even if it had differing answers before.
     is_witness = answers_in_two_ways & (examples.common_divisors == 1)

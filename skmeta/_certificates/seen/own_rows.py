@@ -11,7 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from skmeta._certificates.seen.chance import is_unusual
-from skmeta._certificates.seen.rows import EXACT, FLOAT32, HashedRows, Offered, n_equal, within_task
+from skmeta._certificates.seen.rows import (
+    EXACT,
+    FLOAT32,
+    CheckedTasks,
+    HashedRows,
+    n_equal,
+    within_task,
+)
 from skmeta._data.ragged import task_indices
 
 # If at least this share of fresh rows would match by chance, the check says that it cannot tell.
@@ -40,7 +47,7 @@ class OwnRows:
     width: int  # their number of columns
 
     @classmethod
-    def of_each(cls, tasks: Offered, *, has_copies: np.ndarray) -> list[Self]:
+    def of_each(cls, tasks: CheckedTasks, *, has_copies: np.ndarray) -> list[Self]:
         """Make one record for each of the `tasks`."""
         rows = tasks.raw_or_encoded
         by_task = zip(rows.by_task(rows.examples), has_copies.tolist(), strict=True)
@@ -50,7 +57,7 @@ class OwnRows:
             for examples, task_has_copies in by_task
         ]
 
-    def find(self, test: Offered) -> Matches:
+    def find(self, test: CheckedTasks) -> Matches:
         """Look for these rows among the `test` rows, which are one task."""
         rows = test.comparable(self.is_raw, self.width)
         if rows is None:

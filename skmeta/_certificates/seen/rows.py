@@ -1,9 +1,9 @@
 """Users' rows of any kind, as hashes that can be compared.
 
-A prior checks the user's tasks and hands them on as `Offered`. That holds the rows as the network
+A prior checks the user's tasks and hands them on as `CheckedTasks`. That holds the rows as the network
 gets them and, if there are transformers, their *cells* from before those: one number for each entry
 of the user's table. The checks in this folder read either form as `HashedRows`, and count equal
-hashes with `Tally` and `n_equal`.
+hashes with `ValueCounts` and `n_equal`.
 
 Saved priors and models hold these hashes, so their values must never change.
 """
@@ -145,7 +145,7 @@ def marks_first(values: np.ndarray) -> np.ndarray:
     return is_first
 
 
-class Tally(NamedTuple):
+class ValueCounts(NamedTuple):
     """The value counts of each task. The arrays have an entry for each distinct value of a task."""
 
     tasks: np.ndarray  # the index of the task, in rising order
@@ -232,7 +232,7 @@ class HashedRows(Rows):
 
 
 @dataclass(frozen=True, eq=False)
-class Offered:
+class CheckedTasks:
     """A user's tasks after checking, as adapting and certifying take them."""
 
     rows: Rows

@@ -15,7 +15,7 @@ import numpy as np
 
 from skmeta._certificates.seen import chance, copies, design
 from skmeta._certificates.seen.own_rows import Matches
-from skmeta._certificates.seen.rows import Offered
+from skmeta._certificates.seen.rows import CheckedTasks
 from skmeta._certificates.seen.training_rows import InTraining, TrainingRows
 
 # A call is refused if this share of what it passes was seen, as that is surely a mistake.
@@ -48,7 +48,7 @@ class Suspects:
 
     Attributes
     ----------
-    tasks : Offered
+    tasks : CheckedTasks
         The tasks in question. None of them is empty.
     training : TrainingRows or None
         The prior's record of its training rows. None if there is no need to look for them.
@@ -60,7 +60,7 @@ class Suspects:
         certificate are judged together, because among many fresh tasks a few always look seen.
     """
 
-    tasks: Offered
+    tasks: CheckedTasks
     training: TrainingRows | None
     _: KW_ONLY
     adapted_on: Matches | None = None

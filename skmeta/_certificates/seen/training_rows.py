@@ -22,9 +22,9 @@ from skmeta._certificates.seen.chance import SIGNIFICANCE_LEVEL, is_unusual
 from skmeta._certificates.seen.rows import (
     EXACT,
     FLOAT32,
+    CheckedTasks,
     HashedRows,
-    Offered,
-    Tally,
+    ValueCounts,
     cell_codes,
     hash_cells,
     n_equal,
@@ -83,7 +83,7 @@ class TrainingRows:
     digests: np.ndarray | None = field(default=None, metadata={"is_saved": False})
 
     @classmethod
-    def of(cls, training: Offered) -> Self:
+    def of(cls, training: CheckedTasks) -> Self:
         """Make the record of the `training` tasks."""
         rows = training.raw_or_encoded
         # A task that was passed twice must not make its rows look as if they recur by nature.
@@ -112,12 +112,12 @@ class TrainingRows:
             digests=np.unique(rows.digests),
         )
 
-    def can_check(self, tasks: Offered) -> bool:
+    def can_check(self, tasks: CheckedTasks) -> bool:
         """Tell whether `find` would notice a training task among these."""
         has_record = self.bits is not None or self.digests is not None
         return has_record and tasks.comparable(self.is_raw, self.width) is not None
 
-    def find(self, tasks: Offered, *, each_alone: bool) -> InTraining:
+    def find(self, tasks: CheckedTasks, *, each_alone: bool) -> InTraining:
         """Mark the tasks that hit the filter too often or equal a training task, and their rows.
 
         With `each_alone`, a task's mark does not depend on the other tasks. Without it, the few of
@@ -151,7 +151,7 @@ class TrainingRows:
         is_seen_row = is_seen[task_of_row] & (is_hit | is_equal[task_of_row])
         return InTraining(tasks=is_seen, rows=is_seen_row)
 
-    def find_repeats(self, tasks: Offered) -> np.ndarray:
+    def find_repeats(self, tasks: CheckedTasks) -> np.ndarray:
         """Mark the `tasks` that equal an earlier one of them, unless that is a coincidence."""
         # A task finds a twin among k times as many tasks with the chance 1 - (1 - twin_rate)^k.
         times_as_many = max(1, tasks.rows.n_tasks / self.n_tasks)
@@ -165,7 +165,7 @@ class TrainingRows:
         return self.recurrence + (1 - self.recurrence) * share_of_bits_set**_N_HASHES
 
     def _without_coincidences(
-        self, tasks: Offered, is_equal: np.ndarray, *, twin_rate: float
+        self, tasks: CheckedTasks, is_equal: np.ndarray, *, twin_rate: float
     ) -> np.ndarray:
         """Unmark the tasks that may well equal another by chance: small, plain or common ones.
 
@@ -184,15 +184,15 @@ class TrainingRows:
     def _surprisal(self, rows: HashedRows) -> np.ndarray:
         """Estimate, for each task, minus the log of the chance that another task equals it."""
         # Each distinct row must get the same label, which costs the entropy of the task's labels.
-        labels = Tally.of(rows.labels, rows.sizes)
+        labels = ValueCounts.of(rows.labels, rows.sizes)
         entropies = labels.sum(entr(labels.counts / rows.sizes[labels.tasks]))
-        of_labels = entropies * Tally.of(rows.exact_examples, rows.sizes).n_distinct
+        of_labels = entropies * ValueCounts.of(rows.exact_examples, rows.sizes).n_distinct
 
         # Its features must recur as well. Adding one row's share keeps that chance above 0.
         distinct = rows.distinct_tasks
         recurrence = max(self.recurrence, chance.recurrence(distinct.features, distinct.sizes))
         per_row = -math.log(recurrence + 1 / len(rows.y))
-        of_features = per_row * Tally.of(rows.features, rows.sizes).n_distinct
+        of_features = per_row * ValueCounts.of(rows.features, rows.sizes).n_distinct
         return of_labels + of_features
 
 
@@ -201,8 +201,8 @@ def _p_values(
 ) -> np.ndarray:
     """For each task, the chance that at least so many distinct rows of a fresh task would hit."""
     hits_by_task = np.bincount(rows.task_of_row[is_hit], minlength=rows.n_tasks)
-    n_distinct_hits = Tally.of(hashes[is_hit], hits_by_task).n_distinct
-    n_distinct = Tally.of(hashes, rows.sizes).n_distinct
+    n_distinct_hits = ValueCounts.of(hashes[is_hit], hits_by_task).n_distinct
+    n_distinct = ValueCounts.of(hashes, rows.sizes).n_distinct
     return binom.sf(n_distinct_hits - 1, n_distinct, hit_chance)
 
 
