@@ -17,7 +17,8 @@ from skmeta._certificates.options import CERTIFY_CONSTRAINTS, Claim
 from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
 from skmeta._certificates.screening import TestRows, screen_test_rows
 from skmeta._certificates.seen.own_rows import Matches, OwnRows
-from skmeta._certificates.seen.rows import Offered, with_raw
+from skmeta._certificates.seen.rows import CheckedTasks, with_raw
+from skmeta._certificates.seen.suspects import Suspects
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.single_task import Adapted
 from skmeta._certificates.unseen_rows import unseen_rows_certificate
@@ -127,7 +128,9 @@ class BaseTaskModel(BaseNetworkEstimator):
                 warn_if_vacuous(self.certificate_)
         return self
 
-    def _adapt(self, prior: Prior, task: Offered, surroundings: callers.Surroundings) -> Adapted:
+    def _adapt(
+        self, prior: Prior, task: CheckedTasks, surroundings: callers.Surroundings
+    ) -> Adapted:
         """Adapt, with a certificate that allows for all that has seen the task's rows."""
         claim = prior.claim(n_candidates=surroundings.n_candidates)
         obstacle = surroundings.reason(_USE_TEST_ROWS)
@@ -210,11 +213,11 @@ class BaseTaskModel(BaseNetworkEstimator):
             defaults=replace(prior.defaults, delta=self.delta or prior.defaults.delta),
         )
 
-    def _broad_prior(self, incoming: Incoming) -> tuple[Prior, Offered]:
+    def _broad_prior(self, incoming: Incoming) -> tuple[Prior, CheckedTasks]:
         """Check the task, and make a prior around the module's own weights for it."""
         checker = column_checker(type(self).__name__)
         rows, family = check_training_tasks(incoming.tasks, checker=checker, kind=self._family_kind)
-        task = Offered(with_raw(rows, incoming.raw_cells), names=[None])
+        task = CheckedTasks(with_raw(rows, incoming.raw_cells), names=[None])
         settings = self._overridden(
             AdaptSettings(
                 bound=check_bound(None),
@@ -339,13 +342,13 @@ class BaseTaskModel(BaseNetworkEstimator):
         )
         n_support, _ = self.certificate_.n_support
         if self._own_rows is None:
-            no_suspects = np.zeros(len(task.rows.y), dtype=bool)
-            adapted_on = Matches(no_suspects, can_tell=n_support == 0)
+            adapted_on = Matches.none(len(task.rows.y), can_tell=n_support == 0)
         else:
             adapted_on = self._own_rows.find(task)
         # A broad prior has seen nothing but the rows that the model was adapted on.
         training_rows = None if self.prior is None else self._engine.training_rows
-        return screen_test_rows(task, training_rows, adapted_on, np.array([n_support]))
+        suspects = Suspects(task, training_rows, adapted_on=adapted_on)
+        return screen_test_rows(suspects, n_support=np.array([n_support]))
 
     def to_module(self, *, preprocessed: bool = False) -> torch.nn.Module:
         """Export the network behind `predict`, scaling included.

@@ -1,3 +1,5 @@
+"""The limits agree with reference values, and fail no more often than delta allows."""
+
 import math
 
 import numpy as np
@@ -72,8 +74,20 @@ def test_clopper_pearson_is_the_binomial_tail():
     assert limits.clopper_pearson(5, 5, 0.05) == 1
 
 
+@pytest.mark.parametrize("level", [0.1, 0.3])
+def test_the_advised_number_of_flawless_units_passes_and_one_less_does_not(level):
+    def passes(n_units):
+        return limits.margin(np.zeros(n_units), 1, False, level=level, delta=DELTA) >= 0
+
+    n_advised = limits.fewest_to_pass(level, DELTA)
+    assert passes(n_advised)
+    assert not passes(n_advised - 1)
+
+
 def one_task(error, kl, n_rows=200):
-    return task_certificate(CLAIM.blank("task", "", np.ones(1)), error, kl, n_rows, 50).value
+    return task_certificate(
+        CLAIM.blank("task", "", np.ones(1)), error, kl, n_rows, n_passes=50
+    ).value
 
 
 @pytest.mark.parametrize("bits", [0, 8, 64])
