@@ -16,7 +16,7 @@ from tests.bounds.test_coverage import DELTA, LN2, best_of
 from tests.helpers import CASES
 
 TWO = Classes(np.arange(2))
-CLAIM = Claim(TWO.encoded_loss(ErrorRate()), 2, DELTA)
+CLAIM = Claim(TWO.targets.encoded_loss(ErrorRate()), 2, DELTA)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
