@@ -2,7 +2,9 @@
 
 python -m benchmarks.heuristics coupon.csv school.csv deterding.csv omniglot.npz
 
-It uses only training tasks of the other benchmarks, and each seed scores another quarter of them.
+A `Case` is a problem on which some heuristics should matter. Each is taken out in turn, by patching
+a private name in skmeta. Only training tasks of the other benchmarks are used, and each seed scores
+another quarter of them.
 """
 
 import argparse
@@ -10,7 +12,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -29,13 +31,24 @@ from skmeta.nn import Conv4
 
 N_SEEDS = 4
 Split = Callable[[int], list[list[Task]]]  # from a seed to training tasks and test tasks
-last = partial(PACBayesMetaClassifier, adapt_layers="last", holdout=0)
-every = partial(PACBayesMetaClassifier, adapt_layers="all", holdout=0)
-numbers = partial(PACBayesMetaRegressor, adapt_layers="last", holdout=0)
-own = partial(last, shared_classes=False)
+Measure = Callable[[int], float]  # from a seed to a loss
+Patches = dict[str, Any]  # from a dotted name inside skmeta to what replaces it
+
+last_layer = partial(PACBayesMetaClassifier, adapt_layers="last", holdout=0)
+all_layers = partial(PACBayesMetaClassifier, adapt_layers="all", holdout=0)
+regressor = partial(PACBayesMetaRegressor, adapt_layers="last", holdout=0)
 
 
-def _loss_of(model: Any, X: np.ndarray, y: np.ndarray) -> float:
+class Case(NamedTuple):
+    name: str
+    measure: Measure
+    without: dict[str, Patches]  # for each heuristic, the patches that take it out
+
+
+# Losses of one adapted model.
+
+
+def _log_loss(model: Any, X: np.ndarray, y: np.ndarray) -> float:
     if is_regressor(model):
         return -norm.logpdf(y, *model.predict(X, return_std=True)).mean()
     return log_loss(np.searchsorted(model.classes_, y), model.predict_proba(X))
@@ -45,58 +58,83 @@ def _error_rate(model: Any, X: np.ndarray, y: np.ndarray) -> float:
     return 1 - model.score(X, y)
 
 
-def _missed(model: Any, X: np.ndarray, y: np.ndarray) -> float:
+def _share_outside_intervals(model: Any, X: np.ndarray, y: np.ndarray) -> float:
     low, high = model.predict_interval(X).T
     return np.mean((y < low) | (y > high))
 
 
-def after(n_rows: int, make: Callable, split: Split, seed: int, loss: Callable = _loss_of) -> float:
-    """The loss after so many rows of a new task."""
-    training, test = split(seed)
-    meta = make(random_state=seed).fit(training)
-    models = meta.adapt_many([(X[:n_rows], y[:n_rows]) for X, y in test])
-    pairs = zip(models, test, strict=True)
-    return float(np.mean([loss(model, X[n_rows:], y[n_rows:]) for model, (X, y) in pairs]))
+# Measures. `make_meta` makes a meta-learner from a `random_state`.
 
 
-def certificate(options: dict[str, Any], make: Callable, split: Split, seed: int) -> float:
-    training, test = split(seed)
-    return make(random_state=seed).fit(training).certify(test, **options).value
+def loss_after(
+    n_rows: int, make_meta: Callable, split: Split, loss: Callable = _log_loss
+) -> Measure:
+    """The mean loss on test tasks, after adapting on the first `n_rows` of each."""
+
+    def measure(seed: int) -> float:
+        training, test = split(seed)
+        meta = make_meta(random_state=seed).fit(training)
+        models = meta.adapt_many([(X[:n_rows], y[:n_rows]) for X, y in test])
+        pairs = zip(models, test, strict=True)
+        return float(np.mean([loss(model, X[n_rows:], y[n_rows:]) for model, (X, y) in pairs]))
+
+    return measure
 
 
-def alone(n_rows: int, split: Split, seed: int) -> float:
-    """The log loss of a regressor with no prior."""
-    fit = PACBayesRegressor(random_state=seed).fit
-    tasks = [(X, y) for X, y in split(seed)[1] if len(y) > 1.5 * n_rows][:8]
-    return float(
-        np.mean([_loss_of(fit(X[:n_rows], y[:n_rows]), X[n_rows:], y[n_rows:]) for X, y in tasks])
-    )
+def certificate(make_meta: Callable, split: Split, **options: Any) -> Measure:
+    """The value that the test tasks certify, with these `options` of `certify`."""
+
+    def measure(seed: int) -> float:
+        training, test = split(seed)
+        return make_meta(random_state=seed).fit(training).certify(test, **options).value
+
+    return measure
+
+
+def loss_without_prior(n_rows: int, split: Split) -> Measure:
+    """The log loss of a regressor with no prior, on up to 8 test tasks that have rows to spare."""
+
+    def measure(seed: int) -> float:
+        _, test = split(seed)
+        tasks = [(X, y) for X, y in test if len(y) > 1.5 * n_rows][:8]
+        losses = []
+        for X, y in tasks:
+            model = PACBayesRegressor(random_state=seed).fit(X[:n_rows], y[:n_rows])
+            losses.append(_log_loss(model, X[n_rows:], y[n_rows:]))
+        return float(np.mean(losses))
+
+    return measure
+
+
+# Data.
 
 
 def from_table(path: str) -> Split:
+    """Split the tasks on which the other benchmarks train in their first fold."""
     table = pd.read_csv(path).sample(frac=1, random_state=0).sort_values("task", kind="stable")
     tasks = [(X.to_numpy(float), y.to_numpy()) for X, y in split_tasks(table, "label", "task")]
-    first_fold = next(KFold(5, shuffle=True, random_state=0).split(tasks))[0]
-    return lambda seed: train_test_split([tasks[i] for i in first_fold], random_state=seed)
+    training, _ = next(KFold(5, shuffle=True, random_state=0).split(tasks))
+    return lambda seed: train_test_split([tasks[index] for index in training], random_state=seed)
 
 
-def drawn(make: Callable, n_training: int, n_test: int, *sizes: int) -> Split:
-    return lambda s: [
-        make(n, *sizes, random_state=100 + 2 * s + i) for i, n in enumerate((n_training, n_test))
+def drawn(make_tasks: Callable, n_training: int, n_test: int, *task_size: int) -> Split:
+    """Draw new tasks for each seed. Without a `task_size`, `make_tasks` takes its default."""
+    return lambda seed: [
+        make_tasks(n_training, *task_size, random_state=100 + 2 * seed),
+        make_tasks(n_test, *task_size, random_state=101 + 2 * seed),
     ]
 
 
 def profiles(n_tasks: int, random_state: int) -> list[Task]:
-    """Twelve columns describe the task, and one of them matters."""
+    """Tasks of 10 rows. Twelve columns are constant within a task, and one of those matters."""
     rng = np.random.default_rng(random_state)
-    profile, x = rng.normal(size=(n_tasks, 1, 12)), rng.normal(size=(n_tasks, 10, 1))
-    y = (
-        2 * profile[..., 0]
-        + rng.normal(size=(n_tasks, 1))
-        + x[..., 0]
-        + 0.3 * rng.normal(size=x.shape[:2])
-    )
-    return list(zip(np.concatenate([x, profile.repeat(10, 1)], 2), y, strict=True))
+    profile = rng.normal(size=(n_tasks, 1, 12))
+    x = rng.normal(size=(n_tasks, 10, 1))
+    intercept = rng.normal(size=(n_tasks, 1))
+    noise = 0.3 * rng.normal(size=(n_tasks, 10))
+    y = 2 * profile[..., 0] + intercept + x[..., 0] + noise
+    X = np.concatenate([x, profile.repeat(10, axis=1)], axis=2)
+    return list(zip(X, y, strict=True))
 
 
 def characters(path: str) -> Split:
@@ -116,107 +154,198 @@ def characters(path: str) -> Split:
 
 def digits(seed: int) -> list[list[Task]]:
     return [
-        load_digits_tasks(n, 200, subset=s, random_state=seed)
-        for n, s in ((20, "train"), (40, "new"))
+        load_digits_tasks(20, 200, subset="train", random_state=seed),
+        load_digits_tasks(40, 200, subset="new", random_state=seed),
     ]
 
 
-def cases(
-    coupon: Split, school: Split, vowels: Split, drawings: Split
-) -> dict[tuple[str, Callable], dict]:
-    """For each measurement, what to leave out, and what to replace in skmeta to do so."""
-    sines, planes = drawn(make_sine_tasks, 150, 100), drawn(make_linear_tasks, 2000, 200, 20)
-    few_sines = drawn(make_sine_tasks, 20, 100)
-    unrelated = drawn(partial(make_linear_tasks, spread=1.0), 30, 100, 40)
-    like_extremes = partial(make_linear_tasks, n_features=10, spread=1.0, noise=0.1)
-    convolutional = partial(own, module=Conv4, max_iter=100)
-    blind, trainer = "_learners.last_layer.symmetric_head.", "_learners.all_layers.trainer."
-    options = "_training.candidates._OPTIONS_FOR_NUMBERS"
-    widen = "_families.additive._WIDENINGS"
-    ordinary = [partial(candidates.LastLayerTrainer, options=candidates.HeadOptions())]
-    stiff, free = ((one,) for one in candidates._OPTIONS_FOR_NUMBERS)
-    return {
-        ("coupon, 11 rows", partial(after, 11, last, coupon)): {
-            "the last layer's lower price": {
-                "_learners.last_layer.trainer.LastLayerTrainer.largest_kl_coefficient": 10
-            },
-            "training on the validation tasks": {"_training.fitting.VALIDATE_AT": 1.0},
-        },
-        ("30 unrelated planes, no rows", partial(after, 0, last, unrelated)): {
-            "shrinking the prior's own answers": {"_families.noise._SLOPES": np.ones(1)}
-        },
-        (
+# The cases, in the groups of docs/benchmarks.md.
+
+
+def all_layers_cases(vowels: Split) -> list[Case]:
+    unrelated_planes = partial(make_linear_tasks, n_features=10, spread=1.0, noise=0.1)
+    return [
+        Case(
             "vowels, error rate after 20 rows, by default",
-            partial(after, 20, PACBayesMetaClassifier, vowels, loss=_error_rate),
-        ): {"all layers for few tasks": {"_training.candidates.ENOUGH_TASKS": 0}},
-        ("vowels, 20 rows, all layers", partial(after, 20, every, vowels)): {
-            "a floor under the spread": {
-                "_learners.all_layers.hyper_posterior.HyperPosterior._floor": 0
+            loss_after(20, PACBayesMetaClassifier, vowels, loss=_error_rate),
+            {"all layers for few tasks": {"_training.candidates.ENOUGH_TASKS": 0}},
+        ),
+        Case(
+            "vowels, 20 rows, all layers",
+            loss_after(20, all_layers, vowels),
+            {
+                "a floor under the standard deviations": {
+                    "_learners.all_layers.hyper_posterior.HyperPosterior._floor": 0
+                },
             },
-        },
-        (
+        ),
+        Case(
             "50 unrelated planes, 20 rows, all layers",
-            partial(after, 20, every, drawn(like_extremes, 50, 60, 40)),
-        ): {
-            "candidates": {trainer + "AllLayersTrainer._candidates": ((0.1, 0.4),)},
-            "temperatures": {"_families.noise.Noise.temperatures": np.ones(1)},
-        },
-        ("digits, 50 rows, all layers", partial(after, 50, every, digits)): {
-            "a firm hold on the factors": {"_learners.all_layers.hyper_posterior._FACTOR_UNIT": 1},
-            "a lower price": {trainer + "AllLayersTrainer.largest_kl_coefficient": 10},
-        },
-        ("2,000 planes, 10 rows", partial(after, 10, every, planes)): {
-            "letting new tasks catch up": {trainer + "_CATCH_UP_ROUNDS": 0},
-            "the low rank of all layers": {"_learners.sizing._MOST_FACTORS": 0},
-        },
-        ("profiles, 3 rows", partial(after, 3, numbers, drawn(profiles, 100, 200))): {
-            "hiding columns that name a task": {"_learners.task_columns._MOST_HIDDEN": 0.0},
-            "the stiff recipe": {options: free},
-        },
-        ("sines, 5 rows", partial(after, 5, numbers, sines)): {
-            "the free recipe": {options: stiff},
-            "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
-        },
-        ("20 sines, outside 90% intervals", partial(after, 5, numbers, few_sines, loss=_missed)): {
-            "widening": {widen: np.ones(1)},
-        },
-        ("vowels, 20 rows", partial(after, 20, last, vowels)): {
-            "short steps to the sites": {"_families.links.Softmax.step_size": 1.0},
-        },
-        ("sines, alone on 100 rows", partial(alone, 100, drawn(make_sine_tasks, 1, 8, 200))): {
-            "a narrow prior": {"_training.untrained._FIRST_SPREAD": 1.0},
-            "choosing a KL weight": {"_training.untrained._FEWEST_TO_CHOOSE": 10**6},
-        },
-        ("schools, alone on 40 rows", partial(alone, 40, school)): {
-            "a narrow prior": {"_training.untrained._FIRST_SPREAD": 1.0},
-            "choosing a KL weight": {"_training.untrained._FEWEST_TO_CHOOSE": 10**6},
-        },
-        ("unseen characters, 1 shot", partial(after, 10, convolutional, drawings)): {
-            "the ridge for few shots": {"_families.links._SPARE_ROWS": 1e3},
-            "the one-shot loss": {blind + "SymmetricTrainer._one_shot_loss": lambda *_: 0},
-        },
-        ("digits, 10 rows", partial(after, 10, last, digits)): {
-            "the blind head": {"_training.candidates._of_last_layer": lambda family: ordinary},
-            "its steps on few rows": {blind + "_FEWEST_KEPT": 1.0},
-        },
-        (
-            "coupon, hold-out certificate",
-            partial(certificate, {"method": "holdout"}, last, coupon),
-        ): {
-            "several splits": {"_certificates.holdout._MOST_SPLITS": 1},
-            "the steady bet": {"bounds._betting._STEADY_STAKE": 0.0},
-        },
-        ("digits, KLBound", partial(certificate, {"bound": "kl"}, last, digits)): {
-            "the uneven shares of delta": {"bounds._combinators._POOLED_SHARE": 0.5}
-        },
+            loss_after(20, all_layers, drawn(unrelated_planes, 50, 60, 40)),
+            {
+                "candidates": {
+                    "_learners.all_layers.trainer.AllLayersTrainer._candidates": ((0.1, 0.4),)
+                },
+                "temperatures": {"_families.noise.Noise.temperatures": np.ones(1)},
+            },
+        ),
+        Case(
+            "digits, 50 rows, all layers",
+            loss_after(50, all_layers, digits),
+            {
+                "a firm hold on the factors": {
+                    "_learners.all_layers.hyper_posterior._FACTOR_UNIT": 1
+                },
+                "a lower KL coefficient": {
+                    "_learners.all_layers.trainer.AllLayersTrainer.largest_kl_coefficient": 10
+                },
+            },
+        ),
+        Case(
+            "2,000 planes, 10 rows",
+            loss_after(10, all_layers, drawn(make_linear_tasks, 2000, 200, 20)),
+            {
+                "letting new tasks catch up": {"_learners.all_layers.trainer._CATCH_UP_ROUNDS": 0},
+                "the low rank of all layers": {"_learners.sizing._MOST_FACTORS": 0},
+            },
+        ),
+    ]
+
+
+def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
+    unrelated_planes = partial(make_linear_tasks, spread=1.0)
+    stiff, free = candidates._OPTIONS_FOR_NUMBERS
+    ordinary = partial(candidates.LastLayerTrainer, options=candidates.HeadOptions())
+    return [
+        Case(
+            "coupon, 11 rows",
+            loss_after(11, last_layer, coupon),
+            {
+                "the last layer's lower KL coefficient": {
+                    "_learners.last_layer.trainer.LastLayerTrainer.largest_kl_coefficient": 10
+                },
+                "training on the validation tasks": {"_training.fitting.VALIDATE_AT": 1.0},
+            },
+        ),
+        Case(
+            "30 unrelated planes, no rows",
+            loss_after(0, last_layer, drawn(unrelated_planes, 30, 100, 40)),
+            {"shrinking the prior's own answers": {"_families.noise._SLOPES": np.ones(1)}},
+        ),
+        Case(
+            "profiles, 3 rows",
+            loss_after(3, regressor, drawn(profiles, 100, 200)),
+            {
+                "hiding columns that name a task": {"_learners.task_columns._MOST_HIDDEN": 0.0},
+                "the stiff prior": {"_training.candidates._OPTIONS_FOR_NUMBERS": [free]},
+            },
+        ),
+        Case(
+            "sines, 5 rows",
+            loss_after(5, regressor, drawn(make_sine_tasks, 150, 100)),
+            {
+                "the free prior": {"_training.candidates._OPTIONS_FOR_NUMBERS": [stiff]},
+                "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
+            },
+        ),
+        Case(
+            "vowels, 20 rows",
+            loss_after(20, last_layer, vowels),
+            {"short steps to the sites": {"_families.links.Softmax.step_size": 1.0}},
+        ),
+        Case(
+            "digits, 10 rows",
+            loss_after(10, last_layer, digits),
+            {
+                "the class-symmetric head": {
+                    "_training.candidates._of_last_layer": lambda family: [ordinary]
+                },
+                "its steps on few rows": {"_learners.last_layer.symmetric_head._FEWEST_KEPT": 1.0},
+            },
+        ),
+    ]
+
+
+def one_shot_cases(drawings: Split) -> list[Case]:
+    convolutional = partial(last_layer, shared_classes=False, module=Conv4, max_iter=100)
+    one_shot_loss = "_learners.last_layer.symmetric_head.SymmetricTrainer._one_shot_loss"
+    return [
+        Case(
+            "unseen characters, 1 shot",
+            loss_after(10, convolutional, drawings),
+            {
+                "the ridge for few shots": {"_families.links._SPARE_ROWS": 1e3},
+                "the one-shot loss": {one_shot_loss: lambda *_: 0},
+            },
+        )
+    ]
+
+
+def no_prior_cases(school: Split) -> list[Case]:
+    sines = drawn(make_sine_tasks, 1, 8, 200)
+    without: dict[str, Patches] = {
+        "a narrow prior": {"_training.from_scratch._NARROWING": 1.0},
+        "choosing a KL weight": {"_training.from_scratch._MIN_ROWS_TO_CHOOSE": 10**6},
     }
+    return [
+        Case("sines, alone on 100 rows", loss_without_prior(100, sines), without),
+        Case("schools, alone on 40 rows", loss_without_prior(40, school), without),
+    ]
 
 
-def _measure(measure: Callable[[int], float], patches: dict[str, Any]) -> list[float]:
+def guarantee_cases(coupon: Split) -> list[Case]:
+    few_sines = drawn(make_sine_tasks, 20, 100)
+    return [
+        Case(
+            "20 sines, outside 90% intervals",
+            loss_after(5, regressor, few_sines, loss=_share_outside_intervals),
+            {"widening": {"_families.additive._WIDENINGS": np.ones(1)}},
+        ),
+        Case(
+            "coupon, hold-out certificate",
+            certificate(last_layer, coupon, method="holdout"),
+            {
+                "several splits": {"_certificates.holdout._MOST_SPLITS": 1},
+                "the steady bet": {"bounds._betting._STEADY_STAKE": 0.0},
+            },
+        ),
+        Case(
+            "digits, KLBound",
+            certificate(last_layer, digits, bound="kl"),
+            {"the uneven shares of delta": {"bounds._combinators._POOLED_SHARE": 0.5}},
+        ),
+    ]
+
+
+def cases(coupon: Split, school: Split, vowels: Split, drawings: Split) -> list[Case]:
+    return [
+        *all_layers_cases(vowels),
+        *last_layer_cases(coupon, vowels),
+        *one_shot_cases(drawings),
+        *no_prior_cases(school),
+        *guarantee_cases(coupon),
+    ]
+
+
+def _over_seeds(measure: Measure, patches: Patches) -> list[float]:
     with ExitStack() as stack:
         for name, value in patches.items():
             stack.enter_context(patch(f"skmeta.{name}", value))
         return [measure(seed) for seed in range(N_SEEDS)]
+
+
+def _print_rows(case: Case) -> None:
+    """For each heuristic, print the mean change without it, and that mean's standard error."""
+    losses = np.array(remember(f"heuristics-{case.name}", _over_seeds, case.measure, {}))
+    for heuristic, patches in case.without.items():
+        key = f"heuristics-{case.name}-{heuristic}"
+        changes = remember(key, _over_seeds, case.measure, patches) - losses
+        standard_error = changes.std(ddof=1) / N_SEEDS**0.5
+        print(
+            f"| {case.name} | {losses.mean():.3f} | {heuristic} "
+            f"| {changes.mean():+.3f} ± {standard_error:.3f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
@@ -228,14 +357,6 @@ if __name__ == "__main__":
     splits = [*map(from_table, tables), characters(omniglot)]
     warnings.simplefilter("ignore", UserWarning)  # no task is held out
     print("| measurement | as it is | without | change |\n|" + "---|" * 4)
-    for (name, run), variants in cases(*splits).items():
-        if args.only not in name:
-            continue
-        base = np.array(remember(f"heuristics-{name}", _measure, run, {}))
-        for variant, changes in variants.items():
-            change = remember(f"heuristics-{name}-{variant}", _measure, run, changes) - base
-            error = change.std(ddof=1) / N_SEEDS**0.5
-            print(
-                f"| {name} | {base.mean():.3f} | {variant} | {change.mean():+.3f} ± {error:.3f} |",
-                flush=True,
-            )
+    for case in cases(*splits):
+        if args.only in case.name:
+            _print_rows(case)

@@ -49,7 +49,8 @@ from skmeta._prior.preprocessing import Incoming, cells_around
 from skmeta._prior.prior import Prior
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.sklearn_private import validate_params
-from skmeta._training.untrained import LearnerSpec, from_scratch
+from skmeta._training.from_scratch import from_scratch
+from skmeta._training.untrained import LearnerSpec
 from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.bounds._names import check_bound

@@ -251,7 +251,7 @@ def _learn(
     ]
     trainers = plan.trainers(checked.family)
     runtime = plan.placement.for_training(specs[0], training.rows)
-    fit = fit_prior(training.rows, specs, plan.train_settings, trainers, runtime, draw=draw)
+    fit = fit_prior(training.rows, specs, plan.train_settings, trainers, runtime=runtime, draw=draw)
     warn_if_useless(fit, training.rows, runtime)
 
     if n_held_out and not checked.stages:

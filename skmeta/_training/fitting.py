@@ -2,7 +2,7 @@
 
 An estimator calls it with the tasks that are not held out. It sets some aside as validation tasks,
 asks `candidates` which trainers to run, runs each through `skorch_loop`, and returns the best
-learner. The estimator then wraps that learner in a `MetaPrior`, and certifies it.
+learner. The estimator then wraps that learner in a `Prior`, and certifies it.
 """
 
 import math
@@ -38,8 +38,10 @@ class MetaFit(NamedTuple):
 
     learner: Learner
     history: History
-    hyper_kl: float | None  # what certifying on the training tasks costs, if the prior was drawn
-    unpaid: str | None  # why even that would not make such a certificate hold
+    # If the prior was drawn: the term that a certificate on the training tasks must add.
+    hyper_kl: float | None
+    # What training took from those tasks that `hyper_kl` does not cover, in words, if anything.
+    unpaid: str | None
     # A stand-in for new tasks: the validation tasks, with the learner from before they joined.
     # Without any, it is the final learner with the tasks that it was trained on, which flatter it.
     rehearsal: tuple[Learner, Rows]
@@ -50,8 +52,8 @@ def fit_prior(
     specs: Sequence[LearnerSpec],
     settings: TrainSettings,
     trainers: Trainers,
-    runtime: Runtime,
     *,
+    runtime: Runtime,
     draw: bool,
 ) -> MetaFit:
     """Meta-train on `rows`. The prior is a `draw` from the hyper-posterior, or else its centre.
@@ -65,13 +67,13 @@ def fit_prior(
         trainers = candidates.without_validation(trainers, settings.adapt_layers)
         specs = specs[:1]
 
+    # Training sees row weights with a mean of 1. The learner keeps their unit for new tasks.
     unit_weight = 1.0 if rows.weight is None else float(rows.weight.mean())
     rows = replace(specs[0].settings, unit_weight=unit_weight).in_unit_weights(rows)
-    rows = replace(rows, raw=None).take(order_by_size(rows, specs[0].settings.seed), rows.sizes)
-    if specs[0].architecture.module is None:
-        check_width(rows.X[0].size)
-        scaling = specs[0].scaled(rows)
-        specs = [replace(spec, scaling=scaling) for spec in specs]
+    shuffled_in_tasks = order_by_size(rows, specs[0].settings.seed)
+    rows = replace(rows, raw=None).take(shuffled_in_tasks, rows.sizes)
+    if specs[0].architecture.module is None:  # a user's module may turn out to take no scaling
+        specs = _with_scaling(specs, rows)
 
     if len(validation_tasks) and settings.adapt_layers != "all" and _is_large_table(specs[0], rows):
         pooled_specs = _with_pooled_networks(specs, rows, validation_tasks, runtime.device)
@@ -111,6 +113,13 @@ def _validation_tasks(rows: Rows, spec: LearnerSpec, settings: TrainSettings) ->
     return np.zeros(0, dtype=int)
 
 
+def _with_scaling(specs: Sequence[LearnerSpec], rows: Rows) -> list[LearnerSpec]:
+    """Fit the default network's scaling once, for all candidates."""
+    check_width(rows.X[0].size)  # first, as scaling such wide rows would be work for nothing
+    scaling = specs[0].scaling_for(rows)
+    return [replace(spec, scaling=scaling) for spec in specs]
+
+
 def _is_large_table(spec: LearnerSpec, rows: Rows) -> bool:
     """Whether the default network is to train on a table of columns that has many rows."""
     # Only the default network has its scaling yet, and only a table's has a limit per column.
@@ -125,8 +134,14 @@ def _with_pooled_networks(
     for spec in specs:
         seed = derive(spec.settings.seed, Stream.BY_ROWS)
         with full_precision(device):
-            scaling = spec.scaled(rows)
-            pooled = train_by_rows(rows, validation_tasks, scaling, spec.family, seed, device)
+            pooled = train_by_rows(
+                rows,
+                validation_tasks,
+                spec.scaling_for(rows),
+                spec.family,
+                seed=seed,
+                device=device,
+            )
         if pooled is not None:
             architecture = replace(spec.architecture, pooled=pooled)
             pooled_specs.append(replace(spec, architecture=architecture))
@@ -156,6 +171,7 @@ class _Job:
         if len(specs) == len(trainers) == 1:
             return self._train(specs[0], trainers[0]).fit
 
+        # The candidates train with no callbacks.
         unwatched = replace(self, settings=replace(self.settings, callbacks=[]))
         best = unwatched._train(specs[0], trainers[0])
         for spec in specs[1:]:
@@ -215,7 +231,8 @@ class _Job:
 
         def validate() -> Learner:
             trainer.validate(validation)
-            return trainer.finish(draw_seed=None)[0]
+            learner, _ = trainer.finish(draw_seed=None)
+            return learner
 
         def validate_when_due() -> None:
             nonlocal validated_learner

@@ -50,7 +50,7 @@ def test_where_the_first_layer_must_move_it_is_the_papers_learner_exactly():
     np.testing.assert_array_equal(chosen.prior_.mean, named.prior_.mean)
 
 
-def test_permuted_labels_get_the_head_that_is_blind_to_their_names():
+def test_permuted_labels_get_the_class_symmetric_head():
     meta = auto(adapt_layers="last", max_iter=60).fit(load_digits_tasks(10, 100, random_state=0))
     X, y = load_digits_tasks(1, 300, subset="new", random_state=0)[0]
     assert meta.adapt(X[:100], y[:100]).score(X[100:], y[100:]) > 0.85
@@ -87,7 +87,7 @@ def test_callbacks_see_one_run_and_change_no_choice(tasks):
 def test_held_out_tasks_play_no_part_in_the_choice(tasks):
     first = auto(holdout=3, adapt_max_iter=10).fit(tasks).prior_.mean
     others = ([flip(t) if i == index else t for i, t in enumerate(tasks)] for index in range(8))
-    priors = [auto(holdout=3, adapt_max_iter=10).fit(each).prior_.mean for each in others]
+    priors = [auto(holdout=3, adapt_max_iter=10).fit(other).prior_.mean for other in others]
     assert sum(np.array_equal(first, prior) for prior in priors) == 3
 
 
@@ -101,18 +101,19 @@ def test_with_no_task_held_out_the_choice_is_paid_for(tasks, monkeypatch):
 
 
 def runs_of(monkeypatch):
-    """Each trainer that ran, with its last step."""
-    runs, take = {}, Trainer.round
+    """A dict that fits will fill with the name of each trainer that ran, and its last step."""
+    runs = {}
+    take_round = Trainer.round
 
-    def noting(self, n_steps):
+    def recorded_round(self, n_steps):
         runs[type(self).__name__] = self.n_steps + n_steps
-        return take(self, n_steps)
+        return take_round(self, n_steps)
 
-    monkeypatch.setattr(Trainer, "round", noting)
+    monkeypatch.setattr(Trainer, "round", recorded_round)
     return runs
 
 
-def same_names(n_tasks, size):
+def digits_with_true_labels(n_tasks, size):
     X, y = load_digits(return_X_y=True)
     rows = np.random.default_rng(0).integers(len(y), size=(n_tasks, size))
     return list(zip(X[rows], y[rows], strict=True))
@@ -122,7 +123,7 @@ def same_names(n_tasks, size):
     ("tasks", "expected"),
     [
         (load_digits_tasks(10, 100, random_state=0), "SymmetricTrainer"),
-        (same_names(30, 40), "LastLayerTrainer"),
+        (digits_with_true_labels(30, 40), "LastLayerTrainer"),
         (make_linear_tasks(8, 30, random_state=0), "AllLayersTrainer"),
     ],
     ids=["permuted labels", "many small tasks", "few tasks"],

@@ -30,7 +30,7 @@ both_learners = pytest.mark.parametrize("layers", ["all", "last"])
     ],
     ids=lambda callback: type(callback).__name__,
 )
-def test_refusals(tasks, callback):
+def test_a_callback_that_cannot_work_is_refused_by_name(tasks, callback):
     with pytest.raises(ValueError, match=type(callback).__name__):
         quick(callbacks=[("name", callback)]).fit(tasks)
 
@@ -44,8 +44,8 @@ def test_a_checkpoint_is_written(tasks, tmp_path):
 def test_a_scheduler_composes_with_the_decay_and_keeps_nothing(tasks, layers):
     scheduler = skorch.LRScheduler("LambdaLR", lr_lambda=np.ones_like)
     plain, scheduled = (
-        quick(adapt_layers=layers, max_iter=80, kl_weight=1, callbacks=each).fit(tasks)
-        for each in ([], [scheduler])
+        quick(adapt_layers=layers, max_iter=80, kl_weight=1, callbacks=callbacks).fit(tasks)
+        for callbacks in ([], [scheduler])
     )
     np.testing.assert_array_equal(scheduled.prior_.mean, plain.prior_.mean)
     assert b"_rebuild_tensor" not in pickle.dumps(scheduled)
@@ -80,12 +80,12 @@ def test_training_leaves_nothing_for_the_garbage_collector(tasks):
     gc.disable()
     try:
         quick(adapt_layers="auto").fit(tasks)
-        left = [
-            each
-            for each in gc.get_objects()
-            if issubclass(type(each), Trainer | torch.optim.Optimizer)
+        survivors = [
+            instance
+            for instance in gc.get_objects()
+            if issubclass(type(instance), Trainer | torch.optim.Optimizer)
         ]
-        assert not [each for each in left if vars(each)]
+        assert not [survivor for survivor in survivors if vars(survivor)]
     finally:
         gc.enable()
 
@@ -97,7 +97,9 @@ def test_a_callback_may_predict_with_a_model_that_has_another_frozen_backbone(ta
         return quick(module=module, max_iter=10, kl_weight=1, **params)
 
     torch.manual_seed(0)
-    earlier, X, answers = make().fit(tasks), tasks[0][0], []
+    earlier = make().fit(tasks)
+    X, _ = tasks[0]
+    answers = []
 
     class Compare(skorch.Callback):
         def on_train_end(self, net, **kwargs):
