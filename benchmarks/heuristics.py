@@ -312,7 +312,7 @@ def guarantee_cases(coupon: Split) -> list[Case]:
         Case(
             "digits, KLBound",
             certificate(last_layer, digits, bound="kl"),
-            {"the uneven shares of delta": {"bounds._combinators._POOLED_SHARE": 0.5}},
+            {"the uneven shares of delta": {"bounds._combinators._POOLED_TASK_SHARE": 0.5}},
         ),
     ]
 
