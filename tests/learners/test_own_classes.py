@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from skmeta import PACBayesClassifier, plot
 from skmeta._data.rows import Rows
 from skmeta._families.links import few_shot_terms
+from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import classes_across_tasks
 from skmeta.datasets import make_episodes
 from skmeta.metrics import make_task_scorer
@@ -176,6 +177,16 @@ def test_with_one_row_of_each_class_the_answer_is_not_left_to_the_ridge():
     assert extra[:, 0].tolist() == pytest.approx([1 / 0.09, 4.3**-2, 0], abs=1e-4)
     # A class of n equal rows is then predicted as 1, however large the ridge is.
     torch.testing.assert_close((gains * counts / (counts + extra))[counts > 0], torch.ones(8))
+
+
+@pytest.mark.parametrize(("n_features", "is_computed"), [(16, True), (384, False)])
+def test_wide_rows_do_not_pay_for_the_one_shot_loss(n_features, is_computed, monkeypatch):
+    calls = []
+    monkeypatch.setattr(SymmetricTrainer, "_one_shot_loss", lambda *_: calls.append(1) or 0)
+    rows = np.random.default_rng(0).normal(size=(120, n_features))
+    episodes = make_episodes(rows, np.arange(120) % 10, 6, random_state=0)
+    quick(shared_classes=False, max_iter=1, holdout=0).fit(episodes)
+    assert bool(calls) == is_computed
 
 
 def test_classes_are_linked_by_their_labels_or_else_by_their_rows():

@@ -15,10 +15,14 @@ from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import Verdict
 from skmeta._learners.trainer import VALIDATE_AT
 from skmeta._runtime.device import to_device, to_numpy
+from skmeta._runtime.hashing import hash_rows
 from skmeta.nn import SkipMLP
 
 _WAITING, _FEWEST_TO_COMPARE = 0.2, 4  # classes
 _PLAIN_RIDGE = 0.15
+# Rows are wide from so many pairs of features for each distinct row. For embeddings of 384
+# numbers, that is up to about 4,500 rows.
+_WIDE_PAIRS_PER_ROW = 33
 _FIRST_HIDDEN = 0.2  # the standard deviation of the hidden features' weights, beside the row's own
 
 
@@ -30,6 +34,9 @@ class FewShotTrainer(SymmetricTrainer):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        # On wide rows the one-shot loss doubles the time of a fit, and gains nothing on new
+        # classes: the default network has weights enough to learn the training classes by heart.
+        self._adds_one_shot_loss = not self._has_default_network_on_wide_rows()
         classes = unseen_classes.classes_across_tasks(self.tasks)
         self._waiting = unseen_classes.sample_of_classes(self.tasks, classes, _WAITING, self._rng)
         self._verdict: Verdict | None = None
@@ -46,6 +53,13 @@ class FewShotTrainer(SymmetricTrainer):
         is_waiting = np.isin(classes, classes[[rows[0] for rows in self._waiting]])
         if 2 * is_waiting.sum() < len(classes):
             self._row_weights = ~is_waiting
+
+    def _has_default_network_on_wide_rows(self) -> bool:
+        if not isinstance(self.network.trainable[-1], SkipMLP):
+            return False
+        # Episodes reuse one pool of rows, so only the distinct rows count.
+        n_distinct_rows = len(np.unique(hash_rows(to_numpy(self.rows.X))))
+        return self.rows.X[0].numel() ** 2 >= _WIDE_PAIRS_PER_ROW * n_distinct_rows
 
     def _plain_heads(self) -> list[Head]:
         """On the row's features as they are standardised, and in the proportions that they had."""

@@ -23,6 +23,7 @@ class SymmetricTrainer(LastLayerTrainer):
     """It learns from predicting rows by other rows of their task, which has a closed form."""
 
     _ridge_link = OneHot(_FIRST_SCALE, _FIRST_AVERAGING)
+    _adds_one_shot_loss = True
 
     def _settings(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The ridge, the link's scale and averaging, and the scale of the one-shot loss."""
@@ -48,7 +49,9 @@ class SymmetricTrainer(LastLayerTrainer):
             one_hot(y, self.learner.family.targets.n_classes) * (weights > 0)[..., None].float()
         )
         risks, kls = self._left_out_terms(coordinates, y, labels, weights, batch["kept"])
-        loss = risks.mean() + self._one_shot_loss(coordinates, y, labels, weights)
+        loss = risks.mean()
+        if self._adds_one_shot_loss:
+            loss = loss + self._one_shot_loss(coordinates, y, labels, weights)
         return Gradients([loss], None, lambda: [risks, kls])
 
     def _left_out_terms(
