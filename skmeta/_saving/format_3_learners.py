@@ -10,6 +10,7 @@ _RENAMED_FIELDS = {
         "price_scale": "kl_scale",
         "second_price": "second_kl_coefficient",
     },
+    "linear_posterior": {"root": "covariance_factor", "kept": "prior_variance"},
 }
 
 

@@ -6,7 +6,7 @@ import torch
 from skmeta._families.links import Logistic
 from skmeta._learners.last_layer.cholesky import cholesky, invert
 from skmeta._learners.last_layer.newton import Problem
-from skmeta._learners.last_layer.sites import regression
+from skmeta._learners.last_layer.sites import Sites, regression
 from tests.simulated_gpu import DEVICE, pretend_gpu
 
 SOUND = [[4.0, 2.0], [2.0, 3.0]]
@@ -52,7 +52,7 @@ def test_training_solves_a_task_whose_features_swallow_the_prior_in_float32(n_ro
         weights=torch.ones(1, n_rows),
     )
     targets = torch.ones(1, 1, n_rows)
-    posterior = regression(problem, targets, curvatures=torch.ones(1, n_rows))
+    posterior = regression(problem, Sites(targets, hessians=torch.ones(1, n_rows)))
     torch.testing.assert_close(posterior.latents, targets, rtol=0.01, atol=0)
     assert posterior.precision.kls(posterior.shift).isfinite().all()
     assert not posterior.precision.is_accurate  # which is what adapting insists on

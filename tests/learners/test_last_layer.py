@@ -23,7 +23,7 @@ def last(*args, **params):
     return quick(*args, **{"adapt_layers": "last", "adapt_max_iter": "auto"} | params)
 
 
-def family(n_classes, n_tasks, n_rows, seed):
+def linear_tasks(n_classes, n_tasks, n_rows, seed):
     tasks = make_linear_tasks(n_tasks, n_rows, random_state=seed)
     if n_classes == 2:
         return tasks
@@ -32,15 +32,15 @@ def family(n_classes, n_tasks, n_rows, seed):
 
 @cache
 def fitted(n_classes):
-    return last(max_iter=100).fit(family(n_classes, 40, 30, 0))
+    return last(max_iter=100).fit(linear_tasks(n_classes, 40, 30, 0))
 
 
-both = pytest.mark.parametrize("n_classes", [2, 3])
+two_and_three_classes = pytest.mark.parametrize("n_classes", [2, 3])
 
 
-@both
+@two_and_three_classes
 def test_it_learns_adapts_and_certifies(n_classes):
-    meta, fresh = fitted(n_classes), family(n_classes, 60, 60, 1)
+    meta, fresh = fitted(n_classes), linear_tasks(n_classes, 60, 60, 1)
     assert meta.adapt_layers_ == meta.adapt(fresh[0]).adapt_layers_ == "last"
     assert meta.history_[-1, "train_loss"] < meta.history_[0, "train_loss"]
     unadapted = meta.certify(fresh, method="holdout", n_support=0)
@@ -51,22 +51,25 @@ def test_it_learns_adapts_and_certifies(n_classes):
         assert adapted.empirical_error < meta.certify(fresh, bound=bound).value < 0.4
 
 
-@both
+@two_and_three_classes
 @pytest.mark.parametrize("fraction", [0.0, 0.5])
 def test_the_measured_error_is_that_of_predict_randomized(n_classes, fraction, monkeypatch):
     prior = fitted(n_classes).prior_
     monkeypatch.setattr(
         "skmeta._learners.settings.AdaptSettings.row_order", lambda self, tasks: np.arange(60)
     )
-    X, y = family(n_classes, 1, 60, 2)[0]
+    X, y = linear_tasks(n_classes, 1, 60, 2)[0]
     y[::7] = 0
     model = PACBayesClassifier(prior, prior_fraction=fraction).fit(X, y)
-    c, measured = model.certificate_, slice(int(60 * fraction), None)
+    certificate = model.certificate_
+    measured = slice(int(60 * fraction), None)
     drawn = model.predict_randomized(np.tile(X[measured], (1000, 1)), 0)
-    assert c.empirical_error == pytest.approx(
+    assert certificate.empirical_error == pytest.approx(
         np.mean(drawn != np.tile(y[measured], 1000)), abs=0.012
     )
-    assert (c.n_draws == (), c.monte_carlo_term == 0) == (n_classes == 2,) * 2
+    is_exact = n_classes == 2
+    assert (certificate.n_draws == ()) == is_exact
+    assert (certificate.monte_carlo_term == 0) == is_exact
 
 
 def test_the_second_prior_sees_only_the_first_rows_and_the_kl_is_from_it(monkeypatch):
@@ -74,18 +77,19 @@ def test_the_second_prior_sees_only_the_first_rows_and_the_kl_is_from_it(monkeyp
         "skmeta._learners.settings.AdaptSettings.row_order",
         lambda self, tasks: np.arange(len(tasks.y)),
     )
-    X, y = family(2, 1, 40, 2)[0]
-    meta, y[30:] = fitted(2), 1 - y[30:]
+    X, y = linear_tasks(2, 1, 40, 2)[0]
+    y[30:] = 1 - y[30:]
+    meta = fitted(2)
     model, first_half = meta.adapt(X, y), meta.adapt(X[:20], y[:20])
-    moved = (model._gibbs.shift - first_half._fixed.shift) / model._gibbs.kept**0.5
+    moved = (model._gibbs.shift - first_half._fixed.shift) / model._gibbs.prior_variance**0.5
     assert model.certificate_.kls[0] == pytest.approx(np.square(moved).sum() / 2, rel=1e-4)
     assert model.certificate_.kls[0] > 0.001
 
 
-@both
+@two_and_three_classes
 def test_adapt_many_matches_adapt_for_any_size(n_classes):
     meta = fitted(n_classes)
-    new = [family(n_classes, 1, size, 10 + size)[0] for size in (1, 2, 15, 20, 22, 25, 300)]
+    new = [linear_tasks(n_classes, 1, size, 10 + size)[0] for size in (1, 2, 15, 20, 22, 25, 300)]
     for task, model in zip(new, meta.adapt_many(new), strict=True):
         alone = meta.adapt(task)
         np.testing.assert_allclose(
@@ -94,9 +98,9 @@ def test_adapt_many_matches_adapt_for_any_size(n_classes):
         assert model.certified_bound_ == pytest.approx(alone.certified_bound_, abs=1e-3)
 
 
-@both
+@two_and_three_classes
 def test_it_is_safe_on_awkward_tasks(n_classes):
-    meta, (X, y) = fitted(n_classes), family(n_classes, 1, 30_000, 3)[0]
+    meta, (X, y) = fitted(n_classes), linear_tasks(n_classes, 1, 30_000, 3)[0]
     awkward = {
         "separable": (2 * X[:200], y[:200]),
         "one class": (X[y == 1][:50], y[y == 1][:50]),
@@ -108,23 +112,24 @@ def test_it_is_safe_on_awkward_tasks(n_classes):
         model = meta.adapt(rows, labels)
         assert np.isfinite(model.predict_proba(X[:100])).all()
         assert model.score(rows, labels) >= (0.5 if name == "contradicting" else 0.85), name
-    assert model.certified_bound_ < 0.05
+        if name == "huge":
+            assert model.certified_bound_ < 0.05
     np.testing.assert_array_equal(
         meta.adapt([], []).predict_proba(X[:9]), meta.predict_proba(X[:9])
     )
 
 
-@both
+@two_and_three_classes
 @pytest.mark.parametrize("n_rows", [0, 10, 200])
 def test_to_module_gives_predict_proba(n_classes, n_rows):
-    X, y = family(n_classes, 1, 200, 4)[0]
+    X, y = linear_tasks(n_classes, 1, 200, 4)[0]
     model = fitted(n_classes).adapt(X[:n_rows], y[:n_rows])
     logits = model.to_module()(torch.tensor(X))
     np.testing.assert_allclose(logits.softmax(1).detach(), model.predict_proba(X), atol=1e-4)
 
 
-@both
-def test_the_prior_has_spread_in_its_last_layer_alone(n_classes):
+@two_and_three_classes
+def test_the_prior_varies_in_its_last_layer_alone(n_classes):
     prior = fitted(n_classes).prior_
     spreads = plot.PriorSpreadDisplay.from_prior(prior).spreads
     assert {name for name, spread in spreads.items() if spread} == {"last.weight", "last.bias"}
@@ -141,9 +146,9 @@ def test_the_prior_has_spread_in_its_last_layer_alone(n_classes):
     assert np.mean(np.array(answers) == 1) == pytest.approx(np.mean(drawn == 1), abs=0.04)
 
 
-@both
+@two_and_three_classes
 def test_it_is_saved_whole_and_plain(n_classes, tmp_path):
-    meta, task = fitted(n_classes), family(n_classes, 1, 30, 5)[0]
+    meta, task = fitted(n_classes), linear_tasks(n_classes, 1, 30, 5)[0]
     model = meta.adapt(task)
     with (tmp_path / "model").open("wb") as file:
         NoTensors(file).dump((meta, model))
@@ -209,7 +214,9 @@ MODULES = {
 @pytest.mark.parametrize("name", MODULES)
 def test_any_module_that_ends_in_a_linear_layer(name):
     torch.manual_seed(0)
-    (make, shape), rng, y = MODULES[name], np.random.default_rng(0), np.arange(30) % 3
+    make, shape = MODULES[name]
+    rng = np.random.default_rng(0)
+    y = np.arange(30) % 3
     centres = 3 * rng.normal(size=(3, *shape))
     tasks = [(centres[y] + rng.normal(size=(30, *shape)), y) for _ in range(5)]
     model = last(module=make(), max_iter=40).fit(tasks[:4]).adapt(tasks[4])
@@ -230,7 +237,7 @@ def test_any_module_that_ends_in_a_linear_layer(name):
     ],
 )
 def test_other_modules_are_refused(make):
-    tasks = [(X[:, :3], y) for X, y in family(3, 3, 30, 0)]
+    tasks = [(X[:, :3], y) for X, y in linear_tasks(3, 3, 30, 0)]
     with pytest.raises(ValueError, match="ends in a trainable"):
         last(module=make()).fit(tasks)
 
@@ -253,7 +260,7 @@ def test_on_the_training_tasks_it_pays_the_hyper_kl_or_certifies_nothing():
 
 @pytest.mark.parametrize("shared_classes", [True, False])
 def test_it_runs_on_a_device_and_adapts_there_as_here(shared_classes):
-    tasks, (X, y) = family(3, 8, 12, 0), family(3, 1, 12, 1)[0]
+    tasks, (X, y) = linear_tasks(3, 8, 12, 0), linear_tasks(3, 1, 12, 1)[0]
     with pretend_gpu() as gpu:
         meta = last(holdout=2, max_iter=10, shared_classes=shared_classes).fit(tasks)
         there = meta.adapt(X, y)

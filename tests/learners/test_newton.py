@@ -9,7 +9,7 @@ from torch.distributions import MultivariateNormal, kl_divergence
 from skmeta._families.categorical import OwnClasses
 from skmeta._families.links import Logistic, OneHot
 from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
-from skmeta._learners.last_layer.sites import find_sites, regression
+from skmeta._learners.last_layer.sites import Sites, find_sites, regression
 
 LINKS = {
     "two": (Logistic(), 1, 2),
@@ -21,11 +21,10 @@ LINKS = {
 def problem_of(name, n_rows, scale=1.0, offset=1.0):
     torch.manual_seed(0)
     link, n_latents, n_classes = LINKS[name]
-    features, offsets = (
-        torch.randn(2, n_rows, 6).double(),
-        torch.randn(2, n_latents, n_rows).double(),
-    )
-    y, weights = torch.randint(n_classes, (2, n_rows)), torch.rand(2, n_rows).double()
+    features = torch.randn(2, n_rows, 6).double()
+    offsets = torch.randn(2, n_latents, n_rows).double()
+    y = torch.randint(n_classes, (2, n_rows))
+    weights = torch.rand(2, n_rows).double()
     weights[1, n_rows // 2 :] = 0  # padding
     return Problem(link, scale * features, offset * offsets, y, weights)
 
@@ -42,12 +41,17 @@ def test_the_mean_minimises_the_objective(name, n_rows, scale, offset):
         losses = problem.link.losses(problem.latents(shift), problem.y)
         return (losses * problem.weights).sum() + shift.square().sum() / 2
 
-    shift = find_mode(problem, problem.link.max_steps)[0]
+    shift = find_mode(problem, problem.link.max_steps).shift
     best = shift.clone().requires_grad_()
     optimizer = torch.optim.LBFGS([best], max_iter=200, line_search_fn="strong_wolfe")
-    optimizer.step(
-        lambda: (optimizer.zero_grad(), (v := objective(best)).backward(), v.detach())[2]
-    )
+
+    def evaluate():
+        optimizer.zero_grad()
+        value = objective(best)
+        value.backward()
+        return value.detach()
+
+    optimizer.step(evaluate)
     assert objective(shift) - objective(best) < 1e-3
 
 
@@ -56,13 +60,13 @@ def test_the_mean_minimises_the_objective(name, n_rows, scale, offset):
 def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows):
     problem, identity = problem_of(name, n_rows), torch.eye(6).double()
     shift, precision = find_mode(problem, 5)
-    explained = precision.root.mT @ precision.root
-    covariance = identity - explained if precision.is_by_rows else explained
+    square = precision.covariance_factor.mT @ precision.covariance_factor
+    covariance = identity - square if precision.is_by_rows else square
     posterior = MultivariateNormal(shift, covariance[:, None])
     kls = kl_divergence(posterior, MultivariateNormal(0 * identity[0], identity)).sum(1)
     torch.testing.assert_close(precision.kls(shift), kls)
     torch.testing.assert_close(
-        row_variances(problem.features, precision.root, float(precision.is_by_rows)),
+        row_variances(problem.features, precision.covariance_factor, precision.prior_variance),
         ((problem.features @ covariance) * problem.features).sum(2),
     )
 
@@ -76,19 +80,23 @@ def test_for_two_classes_the_covariance_is_laplaces():
         return (losses * problem.weights)[0].sum() + w.square().sum() / 2
 
     hessian = torch.autograd.functional.hessian(objective, shift[0, 0])
-    torch.testing.assert_close((precision.root.mT @ precision.root)[0], hessian.inverse())
+    torch.testing.assert_close(
+        (precision.covariance_factor.mT @ precision.covariance_factor)[0], hessian.inverse()
+    )
 
 
 @pytest.mark.parametrize("n_rows", [4, 30])
 def test_the_written_out_gradient_is_that_of_the_regressions_evidence(n_rows):
     problem = problem_of("two", n_rows)
-    targets, curvatures = torch.randn_like(problem.offsets), torch.rand_like(problem.weights) + 0.1
+    targets = torch.randn_like(problem.offsets)
+    hessians = torch.rand_like(problem.weights) + 0.1
     problem = replace(problem, weights=problem.weights + 0.1)
     features, offsets = (t.clone().requires_grad_() for t in (problem.features, problem.offsets))
-    noise = torch.diag_embed(1 / (problem.weights * curvatures))
+    noise = torch.diag_embed(1 / (problem.weights * hessians))
     evidence = MultivariateNormal(offsets[:, 0], features @ features.mT + noise)
     expected = torch.autograd.grad(evidence.log_prob(targets[:, 0]).sum(), (features, offsets))
-    torch.testing.assert_close(regression(problem, targets, curvatures).gradients(), expected)
+    gradients = regression(problem, Sites(targets, hessians)).gradients()
+    torch.testing.assert_close(tuple(gradients), expected)
 
 
 @pytest.mark.parametrize("n_rows", [4, 30])
@@ -96,11 +104,13 @@ def test_the_written_out_gradient_is_that_of_the_regressions_evidence(n_rows):
 def test_the_sites_lead_to_the_posterior_that_adapting_finds(name, n_rows, monkeypatch):
     problem = problem_of(name, n_rows)
     monkeypatch.setattr(type(problem.link), "training_steps", 60)
-    found = regression(problem, *find_sites(problem, averaged=False))
+    posterior = regression(problem, find_sites(problem, averaged=False))
     shift, precision = find_mode(problem, 60)
-    variances = row_variances(problem.features, precision.root, float(precision.is_by_rows))
+    variances = row_variances(
+        problem.features, precision.covariance_factor, precision.prior_variance
+    )
     torch.testing.assert_close(
-        (found.shift, found.latents, found.variances),
+        (posterior.shift, posterior.latents, posterior.variances),
         (shift, problem.latents(shift), variances),
         atol=3e-3,
         rtol=0,

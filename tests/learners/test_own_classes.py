@@ -204,7 +204,8 @@ def test_from_few_classes_it_stays_with_the_plain_solution_and_is_calibrated():
     meta = quick(shared_classes=False, max_iter=60, holdout=0)
     meta.fit(make_episodes(X[y < 7], y[y < 7], 60, random_state=0))
     for n_shots in (1, 5):
-        n, found = 3 * n_shots, []
+        n = 3 * n_shots
+        results = []
         new = make_episodes(X[y > 6], y[y > 6], 150, n_classes=3, n_per_class=12, random_state=0)
         for model, (rows, labels) in zip(
             meta.adapt_many([(A[:n], b[:n]) for A, b in new]), new, strict=True
@@ -212,8 +213,8 @@ def test_from_few_classes_it_stays_with_the_plain_solution_and_is_calibrated():
             nearest = pairwise_distances_argmin(rows[n:], rows[:n].reshape(-1, 3, 64).mean(0))
             chances = model.predict_proba(rows[n:])
             answers = model.classes_[chances.argmax(1)], labels[nearest]
-            found.append([chances.max(1).mean(), *(np.mean(a == labels[n:]) for a in answers)])
-        confidence, accuracy, of_centroids = np.mean(found, 0)
+            results.append([chances.max(1).mean(), *(np.mean(a == labels[n:]) for a in answers)])
+        confidence, accuracy, of_centroids = np.mean(results, 0)
         assert accuracy > of_centroids - 0.02
         assert confidence == pytest.approx(accuracy, abs=0.06)
 
@@ -227,8 +228,8 @@ def test_score_samples_is_low_for_a_row_of_no_class(meta):
 def test_with_no_prior_and_many_features_it_is_as_good_as_a_linear_model():
     rng, labels = np.random.default_rng(0), np.tile(np.arange(20), 20)
     rows = rng.normal(size=(20, 80))[labels] + 3 * rng.normal(size=(400, 80))
-    ours, theirs = (
+    accuracy, linear_accuracy = (
         model.fit(rows[:160], labels[:160]).score(rows[160:], labels[160:])
         for model in (PACBayesClassifier(random_state=0), LogisticRegression())
     )
-    assert ours > theirs - 0.03
+    assert accuracy > linear_accuracy - 0.03

@@ -2,7 +2,7 @@
 
 `torch.linalg.cholesky` reads its status back to the host, which a graph cannot capture.
 `cholesky_ex` does not, but where it fails it returns a half-finished factor of plausible numbers.
-So this is the only place that calls it.
+So this is the only place that calls it. `newton` and `symmetric_head` factorise through it.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Cholesky(NamedTuple):
 def cholesky(matrices: Tensor) -> Cholesky:
     """Factorise each matrix, with a slightly larger diagonal if rounding has made it indefinite.
 
-    A matrix that fails even then gets a factor of NaN, which spreads to whatever uses it.
+    A matrix that fails even then gets a factor of NaN, and so does whatever uses it.
     """
     factor, status = torch.linalg.cholesky_ex(matrices)
     failed = status != 0

@@ -1,24 +1,60 @@
-"""Cutting a module before its last linear layer, and seeing those features as the prior does."""
+"""Cutting a module before its last linear layer, so that it gives that layer's inputs.
 
-from dataclasses import dataclass
+A trainer calls `find_last_layer` once, and the learner saves the name. Both then put an identity in
+that layer's place. What comes out, with a constant for the bias, are the *features* of a `Head`.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from skmeta._learners.gaussians import WeightPrior
 from skmeta._network.blueprint import move
 from skmeta.nn import Adapter
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
+class _LinearCall(NamedTuple):
+    """One call of a linear layer in a forward pass."""
+
+    name: str
+    output: Tensor
+    output_copy: Tensor  # shows whether a later layer has changed `output` in place
+
+
 def find_last_layer(module: nn.Module, example: Tensor) -> str | None:
-    """The name of the trainable linear layer whose output, as it is, the module returns."""
-    calls: list[tuple[str, Tensor, Tensor]] = []
+    """The name of the trainable linear layer whose output the module returns unchanged, or None.
+
+    The layer must be called once and share its weight with no other layer. Otherwise the module's
+    output would not be linear in that weight.
+    """
+    output, calls = _trace_linear_layers(module, example)
+    if not calls:
+        return None
+    last = calls[-1]
+    if last.output is not output or not torch.equal(last.output_copy, output):
+        return None
+
+    weight = module.get_submodule(last.name).weight
+    parameters = module.named_parameters(remove_duplicate=False)
+    n_uses_of_weight = sum(parameter is weight for _, parameter in parameters)
+    n_calls = sum(call.name == last.name for call in calls)
+    if n_uses_of_weight == 1 and n_calls == 1 and weight.requires_grad:
+        return last.name
+    return None
+
+
+def _trace_linear_layers(module: nn.Module, example: Tensor) -> tuple[Tensor, list[_LinearCall]]:
+    """Run the module, and return its output and the calls of its linear layers, in order."""
+    calls: list[_LinearCall] = []
+
+    def record(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
+        calls.append(_LinearCall(name, output, output.clone()))
+
     hooks = [
-        layer.register_forward_hook(
-            lambda _, __, out, name=name: calls.append((name, out, out.clone()))
-        )
+        layer.register_forward_hook(partial(record, name))
         for name, layer in module.named_modules()
         if type(layer) is nn.Linear
     ]
@@ -26,15 +62,16 @@ def find_last_layer(module: nn.Module, example: Tensor) -> str | None:
         output = module(example)
     for hook in hooks:
         hook.remove()
-    if not calls or calls[-1][1] is not output or not torch.equal(calls[-1][2], output):
-        return None
-    name, weight = calls[-1][0], module.get_submodule(calls[-1][0]).weight
-    uses = [each for _, each in module.named_parameters(remove_duplicate=False) if each is weight]
-    is_alone = len(uses) == [call[0] for call in calls].count(name) == 1
-    return name if is_alone and weight.requires_grad else None
+    return output, calls
+
+
+def name_of_layer(module: nn.Module, layer: nn.Module) -> str:
+    """The name under which `module` holds this very `layer`."""
+    return next(name for name, candidate in module.named_modules() if candidate is layer)
 
 
 def replace_layer(module: nn.Module, name: str, layer: nn.Module) -> nn.Module:
+    """Put `layer` into `module`, in place, and return the result. The name "" is the whole."""
     if not name:
         return layer
     module.set_submodule(name, layer)
@@ -42,50 +79,25 @@ def replace_layer(module: nn.Module, name: str, layer: nn.Module) -> nn.Module:
 
 
 def with_constant(features: Tensor) -> Tensor:
+    """Append a 1 to each row, so that the bias is a weight like any other."""
     return nn.functional.pad(features, (0, 1), value=1.0)
 
 
-class Shared(nn.Module):
-    """The frozen layers before the last. They give its inputs, and a 1 for its bias."""
+class SharedLayers(nn.Module):
+    """The layers before the last, frozen. They map rows to features (rows, inputs)."""
 
     def __init__(self, body: nn.Module, device: torch.device) -> None:
         super().__init__()
-        # float64 keeps rounding from tying a row's answer to its batch. But it slows convolutions
-        # and GPUs, and users' own layers may make float32 tensors.
-        is_plain = all(
-            type(layer).__module__.startswith(("torch.nn.", "skmeta.nn"))
-            and not isinstance(layer, Adapter)
-            and not isinstance(layer, _CONVOLUTIONS)
-            for layer in body.modules()
-        )
-        self.dtype = torch.float64 if is_plain and device.type == "cpu" else torch.float32
+        # float64 keeps rounding from tying a row's answer to its batch. But it slows GPUs.
+        takes_float64 = device.type == "cpu" and all(map(_suits_float64, body.modules()))
+        self.dtype = torch.float64 if takes_float64 else torch.float32
         self.body = move(body.requires_grad_(False), torch.device("cpu"), self.dtype)
 
     def forward(self, X: Tensor) -> Tensor:
         return with_constant(self.body(X.to(self.dtype)))
 
 
-@dataclass(frozen=True)
-class Head:
-    """The prior over one latent's weights. `mean` has a row for each latent.
-
-    With no rows, it is blind to what the classes are called. Its mean is then 0, and each
-    row's coordinates are scaled to length 1.
-    """
-
-    prior: WeightPrior
-
-    @property
-    def is_symmetric(self) -> bool:
-        return not len(self.prior.mean)
-
-    def coordinates(self, features: Tensor) -> Tensor:
-        """Features (..., inputs) in which the prior is standard normal: (..., inputs + rank)."""
-        scaled = torch.cat([features * self.prior.std, features @ self.prior.factors.T], -1)
-        return nn.functional.normalize(scaled, dim=-1) if self.is_symmetric else scaled
-
-    def offsets(self, features: Tensor, n_latents: int) -> Tensor:
-        """The prior's mean latents: (tasks, latents, rows)."""
-        if self.is_symmetric:
-            return features.new_zeros(len(features), n_latents, features.shape[1])
-        return self.prior.mean @ features.mT
+def _suits_float64(layer: nn.Module) -> bool:
+    """Convolutions are slow in float64, and users' own layers may make float32 tensors."""
+    is_from_a_library = type(layer).__module__.startswith(("torch.nn.", "skmeta.nn"))
+    return is_from_a_library and not isinstance(layer, (Adapter, *_CONVOLUTIONS))

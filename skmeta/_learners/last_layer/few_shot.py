@@ -1,108 +1,170 @@
-"""Meta-training for tasks with classes of their own, validated on classes that it has not seen."""
+"""Meta-training for tasks with classes of their own, validated on classes that it has not seen.
+
+Such tasks are often episodes from one pool of classes, so a validation task holds the very classes
+that were trained on. `FewShotTrainer` therefore keeps some classes out of the first steps, and
+scores the head on episodes of them (see `unseen_classes`). That sets the scale of the logits.
+
+The default network also has a *plain solution*: the same ridge regression on the row's own
+features. Training starts from it, and goes back to it unless the validation classes show a gain.
+"""
 
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from skmeta._data.rows import Rows
 from skmeta._families.links import OneHot
 from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.last_layer import unseen_classes
-from skmeta._learners.last_layer.features import Head
+from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
-from skmeta._learners.last_layer.unseen_classes import Verdict
-from skmeta._learners.trainer import VALIDATE_AT
+from skmeta._learners.last_layer.unseen_classes import Score
+from skmeta._learners.settings import TrainSettings
+from skmeta._learners.trainer import VALIDATE_AT, Build
 from skmeta._runtime.device import to_device, to_numpy
 from skmeta._runtime.hashing import hash_rows
+from skmeta._runtime.workers import Runtime
 from skmeta.nn import SkipMLP
 
-_WAITING, _FEWEST_TO_COMPARE = 0.2, 4  # classes
+# The share of the classes that are validation classes.
+_VALIDATION_SHARE = 0.2
+# Fewer validation classes cannot show that training beats the plain solution.
+_MIN_CLASSES_TO_COMPARE = 4
+# The plain solution's ridge, and the standard deviation of its bias, which is next to none.
 _PLAIN_RIDGE = 0.15
+_PLAIN_BIAS_STD = 1e-3
+# Where the hidden features' standard deviations start, beside those of the row's own features.
+_INITIAL_HIDDEN_STD = 0.2
 # Rows are wide from so many pairs of features for each distinct row. For embeddings of 384
 # numbers, that is up to about 4,500 rows.
 _WIDE_PAIRS_PER_ROW = 33
-_FIRST_HIDDEN = 0.2  # the standard deviation of the hidden features' weights, beside the row's own
+# Scoring passes so many rows through the network at once, which bounds its memory.
+_ROWS_PER_BLOCK = 128
+
+
+class _PlainSolution(NamedTuple):
+    head: Head
+    score: Score
 
 
 class FewShotTrainer(SymmetricTrainer):
-    """The default network starts from the plain solution: a regression on the row's own features.
+    """Trains a class-symmetric head for classes that only new tasks will bring."""
 
-    It is kept unless training does better on some classes that wait for their turn.
-    """
+    def __init__(
+        self,
+        build: Build,
+        tasks: Rows,
+        settings: TrainSettings,
+        runtime: Runtime,
+        *,
+        options: HeadOptions,
+    ) -> None:
+        super().__init__(build, tasks, settings, runtime, options=options)
+        has_default_network = isinstance(self.network.trainable[-1], SkipMLP)
+        # On wide rows the one-shot loss doubles the time of a fit, and it gained nothing on
+        # embeddings of texts: the default network can learn their training classes by heart.
+        self._adds_one_shot_loss = not (has_default_network and self._has_wide_rows())
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        # On wide rows the one-shot loss doubles the time of a fit, and gains nothing on new
-        # classes: the default network has weights enough to learn the training classes by heart.
-        self._adds_one_shot_loss = not self._has_default_network_on_wide_rows()
-        classes = unseen_classes.classes_across_tasks(self.tasks)
-        self._waiting = unseen_classes.sample_of_classes(self.tasks, classes, _WAITING, self._rng)
-        self._verdict: Verdict | None = None
-        self._plain: tuple[Head, Verdict] | None = None
-        self._all_weights, self._is_validated = self._row_weights, len(self._waiting) < 2
-        if self._is_validated:
-            return
-        if isinstance(self.network.trainable[-1], SkipMLP):
-            everyone = unseen_classes.sample_of_classes(self.tasks, classes, 1, self._rng)
-            plain = [(head, self._judge(head, everyone)) for head in self._plain_heads()]
-            self._plain = min(plain, key=lambda each: each[1].losses.sum())
-            std = self._plain[0].prior.std / self._plain[0].prior.std.norm()
-            self.hyper.start_from(std.where(std > 0, _FIRST_HIDDEN / len(std) ** 0.5))
-        is_waiting = np.isin(classes, classes[[rows[0] for rows in self._waiting]])
-        if 2 * is_waiting.sum() < len(classes):
-            self._row_weights = ~is_waiting
+        class_of_row = unseen_classes.classes_across_tasks(tasks)
+        # For each validation class, the indices of some of its rows.
+        self._validation_classes = unseen_classes.sample_of_classes(
+            tasks, class_of_row, _VALIDATION_SHARE, self._rng
+        )
+        self._awaits_validation = len(self._validation_classes) >= 2
+        self._trained_score: Score | None = None
+        self._plain: _PlainSolution | None = None  # None if it is not in the running
+        self._row_weights_after_validation = self._row_weights
+        if self._awaits_validation:
+            if has_default_network:
+                self._start_from_plain_solution(class_of_row)
+            self._hold_back_validation_classes(class_of_row)
 
-    def _has_default_network_on_wide_rows(self) -> bool:
-        if not isinstance(self.network.trainable[-1], SkipMLP):
-            return False
+    def _has_wide_rows(self) -> bool:
         # Episodes reuse one pool of rows, so only the distinct rows count.
         n_distinct_rows = len(np.unique(hash_rows(to_numpy(self.rows.X))))
-        return self.rows.X[0].numel() ** 2 >= _WIDE_PAIRS_PER_ROW * n_distinct_rows
+        n_features = self.rows.X[0].numel()
+        return n_features**2 >= _WIDE_PAIRS_PER_ROW * n_distinct_rows
+
+    def _hold_back_validation_classes(self, class_of_row: np.ndarray) -> None:
+        """Give their rows the weight 0, unless they are half of all rows or more."""
+        first_rows = [indices[0] for indices in self._validation_classes]
+        is_held_back = np.isin(class_of_row, class_of_row[first_rows])
+        if 2 * is_held_back.sum() < len(class_of_row):
+            self._row_weights = ~is_held_back
+
+    def _start_from_plain_solution(self, class_of_row: np.ndarray) -> None:
+        """Choose the best plain head, and start the prior at it."""
+        # A plain head has trained on no class, so any class can score it.
+        classes = unseen_classes.sample_of_classes(self.tasks, class_of_row, 1.0, self._rng)
+        solutions = [
+            _PlainSolution(head, self._score(head, classes, ridge=_PLAIN_RIDGE))
+            for head in self._plain_heads()
+        ]
+        self._plain = min(solutions, key=lambda solution: solution.score.losses.sum())
+        plain_std = self._plain.head.prior.std
+        std = plain_std / plain_std.norm()
+        hidden_std = _INITIAL_HIDDEN_STD / len(std) ** 0.5
+        self.hyper.start_from(std.where(std > 0, hidden_std))
 
     def _plain_heads(self) -> list[Head]:
-        """On the row's features as they are standardised, and in the proportions that they had."""
-        prior, n_own = self.hyper.head().prior, self.rows.X[0].numel()
-        scales, found = self.learner.network.scaling.scale, [np.ones(n_own)]
-        if scales.size == n_own > 1 and not self.network.encoder.state_dict():
-            found.append(np.nan_to_num(scales.ravel(), posinf=0))
+        """Heads that see only the row's features: standardised, and in their given proportions."""
+        n_features = self.rows.X[0].numel()
+        proportions = [np.ones(n_features)]
+        # Multiplying by the scales undoes standardising, unless frozen layers come in between.
+        scales = self.learner.network.scaling.scale
+        if scales.size == n_features > 1 and not self.network.encoder.state_dict():
+            proportions.append(np.nan_to_num(scales.ravel(), posinf=0))
+
+        prior = self.hyper.head().prior
         heads = []
-        for own in found:
+        for feature_stds in proportions:
+            # The last layer's inputs are the hidden features, the row's own, and the constant.
             std = np.zeros(len(prior.std), dtype=np.float32)
-            std[-1 - n_own : -1], std[-1] = own / (np.linalg.norm(own) or 1), 1e-3
-            heads.append(
-                Head(WeightPrior(prior.mean, to_device(std, prior.std.device), 0 * prior.factors))
-            )
+            std[-1 - n_features : -1] = feature_stds / (np.linalg.norm(feature_stds) or 1)
+            std[-1] = _PLAIN_BIAS_STD
+            plain = WeightPrior(prior.mean, to_device(std, prior.std.device), 0 * prior.factors)
+            heads.append(Head(plain))
         return heads
 
     @torch.no_grad()
-    def _judge(self, head: Head, classes: list[np.ndarray], is_plain: bool = True) -> Verdict:
+    def _score(self, head: Head, classes: list[np.ndarray], *, ridge: float) -> Score:
+        """Score a head on episodes of `classes`, each of which is given by its rows' indices."""
         X = self.rows.X[to_device(np.concatenate(classes), self.network.device)]
-        features = torch.cat([self.hyper.features(block) for block in X.split(128)])
-        coordinates = to_numpy(head.coordinates(features)).astype(float)
-        sizes = np.array([len(rows) for rows in classes])
-        ridge = _PLAIN_RIDGE if is_plain else self._settings()[0].item()
-        return unseen_classes.judge(coordinates, sizes, ridge, self.learner.settings.seed)
+        features = torch.cat([self.hyper.features(block) for block in X.split(_ROWS_PER_BLOCK)])
+        return unseen_classes.score_on_episodes(
+            coordinates=to_numpy(head.coordinates(features)).astype(float),
+            class_sizes=np.array([len(indices) for indices in classes]),
+            ridge=ridge,
+            seed=self.learner.settings.seed,
+        )
 
-    def _validate(self) -> None:
-        for layer in self.fresh_norms:
-            layer.eval()
-        self._is_validated, self._row_weights = True, self._all_weights
-        self._verdict = self._judge(self.hyper.head(), self._waiting, is_plain=False)
-        if self._plain and len(self._waiting) >= _FEWEST_TO_COMPARE:
-            gains = self._judge(self._plain[0], self._waiting).losses - self._verdict.losses
+    def _validate_on_classes(self) -> None:
+        """Score the trained head, drop the plain one if that is worse, and train on all classes."""
+        self._set_fresh_norms(training=False)
+        self._awaits_validation = False
+        self._row_weights = self._row_weights_after_validation
+
+        classes = self._validation_classes
+        ridge = self._ridge_settings().ridge.item()
+        self._trained_score = self._score(self.hyper.head(), classes, ridge=ridge)
+        if self._plain and len(classes) >= _MIN_CLASSES_TO_COMPARE:
+            plain_score = self._score(self._plain.head, classes, ridge=_PLAIN_RIDGE)
+            gains = plain_score.losses - self._trained_score.losses
             if gains.mean() > 0:
                 self._plain = None
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
-        if not self._is_validated and self.n_steps >= VALIDATE_AT * self.size.n_steps:
-            self._validate()
+        if self._awaits_validation and self.n_steps >= VALIDATE_AT * self.size.n_steps:
+            self._validate_on_classes()
         super()._take_steps(n_steps, pace)
 
     def finish(self, draw_seed: int | None) -> tuple[LastLayerLearner, float | None]:
-        if not self._is_validated:
-            self._validate()
+        if self._awaits_validation:
+            self._validate_on_classes()
         return super().finish(draw_seed)
 
     @property
@@ -113,13 +175,12 @@ class FewShotTrainer(SymmetricTrainer):
         )
 
     def _current_learner(self) -> LastLayerLearner:
-        learner, verdict = super()._current_learner(), self._verdict
+        learner = super()._current_learner()
+        score = self._trained_score
         if self._plain:
-            (head, verdict), kl_scale = (
-                self._plain,
-                learner.kl_scale * _PLAIN_RIDGE / learner.kl_coefficient,
-            )
-            learner = replace(learner, prior=head.prior.stored(), kl_scale=kl_scale)
-        if verdict is None:
+            learner = learner.with_kl_coefficient(_PLAIN_RIDGE)
+            learner = replace(learner, prior=self._plain.head.prior.stored())
+            score = self._plain.score
+        if score is None:
             return learner
-        return replace(learner, ridge_link=OneHot(verdict.scale, calibrates=True))
+        return replace(learner, ridge_link=OneHot(score.scale, calibrates=True))

@@ -1,12 +1,18 @@
-"""The hyper-posterior of the last-layer learner: shared weights, and the prior over the head."""
+"""What meta-training learns for the last-layer learner: shared weights, and the head's prior.
+
+A trainer's optimiser moves the parameters of a `LastLayerHyperPosterior`. Each step reads
+`features` and `head` from it, and hands gradients back to `set_gradients`.
+"""
 
 import copy
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from skmeta._learners.gaussians import WeightPrior, log_density_ratio
-from skmeta._learners.last_layer.features import Head, replace_layer, with_constant
+from skmeta._learners.last_layer.features import name_of_layer, replace_layer, with_constant
+from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.settings import HyperWidths
@@ -14,16 +20,27 @@ from skmeta._network.network import Network, as_channels_last, call_with
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, seeded_normal
 
-_FIRST_LEVEL = 0.7  # the bias's standard deviation
-_NARROW_FACTORS = 0.7
-_FIRST_FACTORS = 0.1  # at 0 they would have no gradient
+# The bias, a task's level, starts with at least this standard deviation, however narrow the rest.
+_USUAL_INITIAL_STD = 0.7
+# After `start_from`, the factors' unit is this part of the standard deviations.
+_NARROW_FACTOR_UNIT = 0.7
+# The factors start as noise of this size, since at 0 they would have no gradient.
+_INITIAL_FACTOR_STD = 0.1
+# The most `log_settings` that any trainer uses.
+_N_SETTINGS = 4
+
+
+class _Part(NamedTuple):
+    """One parameter. Its entries of theta are its values times its stiffness."""
+
+    parameter: Tensor
+    stiffness: float
 
 
 class LastLayerHyperPosterior(nn.Module):
-    """N(theta, kappa_s^2 I) over u, against the hyper-prior N(0, kappa_p^2 I).
+    """N(theta, kappa_s² I) over a vector u, against the hyper-prior N(0, kappa_p² I).
 
-    u has the offsets of the shared weights and of the last layer's mean from the module's own, the
-    log-spreads, the factors, and the logs of whatever settings the link has.
+    u says how far the prior has moved from its start, so all parameters but the factors start at 0.
     Weights are in units of 1 / sqrt(fan-in), where one learning rate suits every layer.
     """
 
@@ -31,98 +48,147 @@ class LastLayerHyperPosterior(nn.Module):
         self,
         network: Network,
         learner: LastLayerLearner,
+        *,
         rank: int,
         widths: HyperWidths,
         options: HeadOptions,
     ) -> None:
+        """`learner` is untrained: its prior has the module's own mean, and a std of one unit."""
         super().__init__()
-        self.widths, self._options, device = widths, options, network.device
-        last = network.module.get_submodule(learner.last_layer)
-        [name] = [name for name, layer in network.trainable.named_modules() if layer is last]
-        units = dict(zip(network.parameters, to_numpy(network.unit_stds()).tolist(), strict=True))
+        self.widths = widths
+        self._options = options
+        self._channels_last = learner.channels_last
+        device = network.device
+
+        # The shared layers, and where their weights start.
+        last_layer = network.module.get_submodule(learner.last_layer)
+        name = name_of_layer(network.trainable, last_layer)
         body = replace_layer(_copy_structure(network.trainable), name, nn.Identity())
-        self._body = (body,)  # in a tuple, or its weights would count as hyper-parameters
-        self._centres = {
-            k: p.detach().clone() for k, p in body.named_parameters() if p.requires_grad
+        self._body = (body,)  # in a tuple, or its weights would count as this module's parameters
+        self._initial_weights = {
+            name: weight.detach().clone()
+            for name, weight in body.named_parameters()
+            if weight.requires_grad
         }
-        self._laid_out = as_channels_last if learner.channels_last else lambda weight: weight
-        self._units = [units[k] for k in self._centres]
-        self._mean = to_device(learner.prior.mean, device)
-        self._unit = to_device(learner.prior.std, device)
-        self._first = options.first_std * self._unit
-        self._first[-1] = max(options.first_std, _FIRST_LEVEL) * self._unit[-1]
-        self._factor_unit = options.first_std / _FIRST_LEVEL * self._unit
-        self.offsets = nn.ParameterList(map(torch.zeros_like, self._centres.values()))
-        self.mean = nn.Parameter(torch.zeros_like(self._mean))
-        self.spreads = nn.Parameter(torch.zeros_like(self._unit))
-        seed = derive(learner.settings.seed, Stream.FACTORS)
-        self.factors = nn.Parameter(
-            _FIRST_FACTORS * seeded_normal((rank, len(self._unit)), seed, device)
+        units = dict(zip(network.parameters, to_numpy(network.unit_stds()).tolist(), strict=True))
+        self._weight_units = [units[name] for name in self._initial_weights]
+
+        # Where the head's prior starts. The mean is (latents, inputs), and the others (inputs,).
+        self._initial_mean = to_device(learner.prior.mean, device)
+        self._head_unit = to_device(learner.prior.std, device)
+        self._initial_std = options.initial_std * self._head_unit
+        self._initial_std[-1] = max(options.initial_std, _USUAL_INITIAL_STD) * self._head_unit[-1]
+        self._factor_unit = options.initial_std / _USUAL_INITIAL_STD * self._head_unit
+
+        # The parts of u.
+        self.weight_offsets = nn.ParameterList(
+            map(torch.zeros_like, self._initial_weights.values())
         )
-        self.overall_spread = nn.Parameter(zeros(1, device=device))
-        self.link_settings = nn.Parameter(zeros(4, device=device))
+        self.mean_offset = nn.Parameter(torch.zeros_like(self._initial_mean))
+        self.log_stds = nn.Parameter(torch.zeros_like(self._head_unit))
+        seed = derive(learner.settings.seed, Stream.FACTORS)
+        noise = seeded_normal((rank, len(self._head_unit)), seed, device)
+        self.factors = nn.Parameter(_INITIAL_FACTOR_STD * noise)
+        self.common_log_std = nn.Parameter(zeros(1, device=device))  # is added to all `log_stds`
+        # The logs of factors on whatever else a trainer learns, such as a ridge.
+        self.log_settings = nn.Parameter(zeros(_N_SETTINGS, device=device))
 
     def start_from(self, std: Tensor) -> None:
-        """Take these standard deviations for the last layer's weights, and narrow factors."""
-        self._first, self._factor_unit = std, _NARROW_FACTORS * std
+        """Start the head's prior from these standard deviations (inputs,), and narrow factors."""
+        self._initial_std = std
+        self._factor_unit = _NARROW_FACTOR_UNIT * std
+
+    # The prior at the parameters' current values.
 
     def shared_weights(self) -> dict[str, Tensor]:
-        parts = zip(self._centres.items(), self.offsets, self._units, strict=True)
-        return {
-            k: self._laid_out(centre.add(offset, alpha=unit)) for (k, centre), offset, unit in parts
-        }
-
-    def fresh_batch_norms(self) -> list[nn.Module]:
-        """Those that have seen no data. With no statistics to freeze, they learn them in `fit`."""
-        layers = self._body[0].modules()
-        norms = (each for each in layers if isinstance(each, nn.modules.batchnorm._BatchNorm))
-        return [norm for norm in norms if not norm.num_batches_tracked]
+        """The weights of the shared layers, by name."""
+        weights = {}
+        for (name, initial), offset, unit in zip(
+            self._initial_weights.items(), self.weight_offsets, self._weight_units, strict=True
+        ):
+            weight = initial.add(offset, alpha=unit)
+            weights[name] = as_channels_last(weight) if self._channels_last else weight
+        return weights
 
     def features(self, X: Tensor) -> Tensor:
-        return with_constant(call_with(self._body[0], self.shared_weights(), X))
+        """Pass rows through the shared layers: (rows, inputs)."""
+        [body] = self._body
+        return with_constant(call_with(body, self.shared_weights(), X))
 
     def head(self) -> Head:
-        std = self._first * (self.spreads + self.overall_spread).exp()
-        mean = self._mean.addcmul(self._unit, self.mean, value=self._options.mean_pace)
+        """The prior over the last layer."""
+        std = self._initial_std * (self.log_stds + self.common_log_std).exp()
+        # initial mean + mean_pace * unit * offset
+        mean = self._initial_mean.addcmul(
+            self._head_unit, self.mean_offset, value=self._options.mean_pace
+        )
         return Head(WeightPrior(mean, std, self._factor_unit * self.factors))
 
-    def _theta(self) -> Tensor:
-        return torch.cat([(unit * part).flatten() for part, unit in self._parts()])
-
-    def _parts(self) -> list[tuple[Tensor, float]]:
+    def fresh_batch_norms(self) -> list[nn.Module]:
+        """The batch norms that have seen no data, and so must learn their statistics in `fit`."""
+        [body] = self._body
         return [
-            *((part, 1.0) for part in (self.mean, self.overall_spread, self.link_settings)),
-            *((part, self._options.covariance_stiffness) for part in (self.spreads, self.factors)),
-            *((part, self._options.shared_stiffness) for part in self.offsets),
+            layer
+            for layer in body.modules()
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm) and not layer.num_batches_tracked
+        ]
+
+    # The hyper-KL. `torch._foreach_*` works on all parameters in one launch.
+
+    def _parts(self) -> list[_Part]:
+        """All parameters, in the order in which they make up theta."""
+        options = self._options
+        return [
+            _Part(self.mean_offset, 1.0),
+            _Part(self.common_log_std, 1.0),
+            _Part(self.log_settings, 1.0),
+            _Part(self.log_stds, options.covariance_stiffness),
+            _Part(self.factors, options.covariance_stiffness),
+            *(_Part(offset, options.shared_stiffness) for offset in self.weight_offsets),
         ]
 
     def trainable_kl(self) -> Tensor:
-        parts, units = zip(*self._parts(), strict=True)
-        lengths = torch.stack(torch._foreach_norm(torch._foreach_mul(parts, units)))
-        return lengths.square().sum() / (2 * self.widths.prior**2)
+        """|theta|² / (2 kappa_p²), the part of the hyper-KL that depends on the parameters."""
+        parameters, stiffnesses = zip(*self._parts(), strict=True)
+        norms = torch.stack(torch._foreach_norm(torch._foreach_mul(parameters, stiffnesses)))
+        return norms.square().sum() / (2 * self.widths.prior**2)
 
-    def set_gradients(self, outputs: list[Tensor], slopes: list[Tensor], price: Tensor) -> None:
-        """Those of a loss with these `slopes` in the `outputs`, plus `price` times the KL."""
-        parts, units = zip(*self._parts(), strict=True)
-        totals = torch._foreach_mul(parts, [(unit / self.widths.prior) ** 2 for unit in units])
-        torch._foreach_mul_(totals, price)
-        found = torch.autograd.grad(outputs, parts, slopes, allow_unused=True)
-        used = [i for i, each in enumerate(found) if each is not None]
-        torch._foreach_add_([totals[i] for i in used], [found[i] for i in used])
-        for part, total in zip(parts, totals, strict=True):
-            part.grad = total
+    def set_gradients(
+        self, outputs: list[Tensor], output_gradients: list[Tensor] | None, kl_coefficient: Tensor
+    ) -> None:
+        """Set each parameter's `grad` to that of a loss plus `kl_coefficient` times the hyper-KL.
+
+        The loss has `output_gradients` in the `outputs`. With None, the one output is the loss.
+        """
+        parameters, stiffnesses = zip(*self._parts(), strict=True)
+        # The gradient of `trainable_kl` is parameter * (stiffness / kappa_p)².
+        precisions = [(stiffness / self.widths.prior) ** 2 for stiffness in stiffnesses]
+        gradients = torch._foreach_mul(parameters, precisions)
+        torch._foreach_mul_(gradients, kl_coefficient)
+
+        of_loss = torch.autograd.grad(outputs, parameters, output_gradients, allow_unused=True)
+        used = [index for index, gradient in enumerate(of_loss) if gradient is not None]
+        torch._foreach_add_([gradients[i] for i in used], [of_loss[i] for i in used])
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient
 
     @torch.no_grad()
     def draw(self, seed: int) -> float:
-        """Move to one draw of u, and return its price, max(0, ln Q(u) - ln P(u))."""
-        theta = self._theta()
-        noise = seeded_normal(theta.shape, seed, theta.device)
+        """Move the parameters to one draw of u, and return what a certificate pays for that draw.
+
+        That is max(0, ln Q(u) - ln P(u)), for the hyper-posterior Q and the hyper-prior P.
+        """
         parts = self._parts()
-        for (part, unit), z in zip(parts, noise.split([p.numel() for p, _ in parts]), strict=True):
-            part.add_(z.view(part.shape), alpha=self.widths.posterior / unit)
+        theta = torch.cat([(part.stiffness * part.parameter).flatten() for part in parts])
+        noise = seeded_normal(theta.shape, seed, theta.device)
+        # u = theta + kappa_s * noise
+        noise_by_part = noise.split([part.parameter.numel() for part in parts])
+        for (parameter, stiffness), z in zip(parts, noise_by_part, strict=True):
+            parameter.add_(z.view(parameter.shape), alpha=self.widths.posterior / stiffness)
         return max(0.0, log_density_ratio(to_float64(theta), to_float64(noise), self.widths))
 
 
 def _copy_structure(module: nn.Module) -> nn.Module:
     """A copy that shares the module's tensors."""
-    return copy.deepcopy(module, {id(t): t for t in (*module.parameters(), *module.buffers())})
+    tensors = (*module.parameters(), *module.buffers())
+    return copy.deepcopy(module, memo={id(tensor): tensor for tensor in tensors})

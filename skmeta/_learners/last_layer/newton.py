@@ -1,12 +1,18 @@
-"""The Gaussian posterior of a linear model, for a stack of tasks.
+"""The Gaussian posterior of a linear model, for a stack of tasks, by Newton's method.
 
-A task's latents are ``offsets + shift @ features.T``, and the prior on `shift` is standard normal.
-The posterior's mean minimises ``sum(weights * losses) + |shift|^2 / 2``. Its covariance is
-Laplace's, the inverse of I + features.T diag(weights * curvatures) features.
+The solver and the trainers state a `Problem`. A task's latents are ``offsets + shift @ F.T``, where
+F holds its rows' features, and the prior on `shift` is standard normal.
+
+- The posterior's mean minimises ``sum(weights * losses) + |shift|² / 2``. `find_mode` finds it.
+- Its covariance is Laplace's, the inverse of ``I + F.T diag(weights * hessians) F``.
+  All latents of a task share it, as the link gives one second derivative for each row.
+
+F is (rows, coordinates). Every matrix that is factorised here has the smaller of those two sizes.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,163 +20,261 @@ from torch import Tensor
 from skmeta._families.links import Link
 from skmeta._learners.last_layer.cholesky import cholesky
 
+# The line search tries all these parts of a step at once. With 0, it never makes a task worse.
 _STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.005, 0.0)
-_CONVERGED = 1e-7  # twice the nats that one more step would gain
-_SMALLEST_PIVOT = 1e-14  # of its diagonal entry; rounding in float64 is then 2% of it
+# A task is solved once Newton's decrement, twice the nats that one more step would gain, is less.
+_CONVERGED_DECREMENT = 1e-7
+# A squared pivot as a part of its diagonal entry. Rounding in float64 is then 2% of the pivot.
+_SMALLEST_PIVOT = 1e-14
+# Keeps a divisor, and the argument of a square root that needs a gradient, away from 0.
+_TINY = 1e-30
+# A variance that is a difference can round to below 0, and callers divide by its square root.
+_SMALLEST_VARIANCE = 1e-12
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`features` are (tasks, rows, coordinates). Padding has the weight 0."""
+    """The rows of a stack of tasks. A shift or a gradient is (tasks, latents, coordinates)."""
 
     link: Link
-    features: Tensor
-    offsets: Tensor
-    y: Tensor
-    weights: Tensor
+    features: Tensor  # (tasks, rows, coordinates)
+    offsets: Tensor  # (tasks, latents, rows): the latents at a shift of 0
+    y: Tensor  # (tasks, rows)
+    weights: Tensor  # (tasks, rows): the nats that a unit of loss is, and 0 for padding
 
     @property
     def is_by_rows(self) -> bool:
-        """Whether there are fewer of them than coordinates, so that it is solved in their space."""
-        return self.features.shape[1] <= self.features.shape[2]
+        """Whether rows do not outnumber coordinates, so that matrices are (rows, rows)."""
+        _, n_rows, n_coordinates = self.features.shape
+        return n_rows <= n_coordinates
 
     @cached_property
     def gram(self) -> Tensor:
+        """The inner products of each task's rows: (tasks, rows, rows)."""
         return self.features @ self.features.mT
 
     @cached_property
     def identity(self) -> Tensor:
+        """The identity matrix in the smaller of rows and coordinates."""
         features = self.features
         return torch.eye(min(features.shape[1:]), dtype=features.dtype, device=features.device)
 
-    def linearise(self, shift: Tensor) -> tuple[Tensor, Tensor, "Precision"]:
-        """The latents at `shift`, and the objective's gradient and precision there."""
-        latents = self.latents(shift)
-        slopes, curvatures = self.link.gradient_hessian(latents, self.y)
-        gradient = shift + self.from_rows(slopes * self.weights[:, None])
-        return latents, gradient, Precision(self, curvatures)
-
-    def latents(self, shift: Tensor) -> Tensor:
-        return self.offsets + self.on_rows(shift)
-
-    def dot(self, a: Tensor, b: Tensor) -> Tensor:
-        return (a * b).sum((1, 2), keepdim=True)
-
-    def on_rows(self, shift: Tensor) -> Tensor:
-        return shift @ self.features.mT
-
-    def from_rows(self, values: Tensor) -> Tensor:
-        return values @ self.features
-
-    def step(self, shift: Tensor, latents: Tensor, gradient: Tensor, direction: Tensor) -> Tensor:
-        """Move along `direction`. A whole step can overshoot where the loss is nearly straight."""
-        along, squared = self.on_rows(direction), self.dot(direction, direction)
-        lengths = self._lengths
-        if not self.link.hessian_is_exact:
-            bend = (self.link.hessian_along(latents, along) * self.weights).sum(1)
-            bend = bend[:, None, None] + squared + 1e-30
-            lengths = lengths * -self.dot(gradient, direction) / bend
-        risks = (self.link.losses(latents + lengths * along, self.y) * self.weights).sum(2)
-        penalties = lengths * (self.dot(shift, direction) + lengths * squared / 2)
-        best = (risks[..., None, None] + penalties).argmin(0, keepdim=True)
-        return shift + lengths.expand(-1, len(shift), -1, -1).gather(0, best)[0] * direction
-
     @cached_property
-    def _lengths(self) -> Tensor:
+    def step_lengths(self) -> Tensor:
+        """The lengths that the line search tries: (lengths, 1, 1, 1)."""
         features = self.features
         lengths = torch.tensor(_STEP_LENGTHS, dtype=features.dtype, device=features.device)
         return lengths.view(-1, 1, 1, 1)
 
+    def latents(self, shift: Tensor) -> Tensor:
+        """The rows' latents at `shift`: (tasks, latents, rows)."""
+        return self.offsets + self.on_rows(shift)
+
+    # The solver touches a shift only through these three, so `_DualProblem` can store it otherwise.
+
+    def dot(self, first: Tensor, second: Tensor) -> Tensor:
+        """Each task's inner product of two shifts: (tasks, 1, 1)."""
+        return (first * second).sum(dim=(1, 2), keepdim=True)
+
+    def on_rows(self, shift: Tensor) -> Tensor:
+        """What a shift adds to the rows' latents: (tasks, latents, rows)."""
+        return shift @ self.features.mT
+
+    def from_rows(self, coefficients: Tensor) -> Tensor:
+        """The shift that sums the rows' features, with coefficients (tasks, latents, rows)."""
+        return coefficients @ self.features
+
 
 @dataclass(frozen=True)
 class _DualProblem(Problem):
-    """A shift is given by its coefficients on the rows' features, as there are fewer rows."""
+    """A problem with few rows, in which a shift ``a @ F`` is stored as a: (tasks, latents, rows).
 
-    def dot(self, a: Tensor, b: Tensor) -> Tensor:
-        return super().dot(self.on_rows(a), b)
+    Newton's steps from 0 never leave the span of the rows' features, so nothing is lost.
+    """
+
+    def dot(self, first: Tensor, second: Tensor) -> Tensor:
+        return super().dot(self.on_rows(first), second)
 
     def on_rows(self, shift: Tensor) -> Tensor:
         return shift @ self.gram
 
-    def from_rows(self, values: Tensor) -> Tensor:
-        return values
+    def from_rows(self, coefficients: Tensor) -> Tensor:
+        return coefficients
 
 
 class Precision:
-    """The posterior's inverse covariance, factorised in the smaller of rows and coordinates."""
+    """The posterior's inverse covariance, ``I + F.T S² F``, with S² = diag(weights * hessians).
 
-    def __init__(self, problem: Problem, curvatures: Tensor) -> None:
-        self._problem, self.is_by_rows = problem, problem.is_by_rows
-        # Of the rows' precisions, as (tasks, 1, rows). At 0 a root would have no gradient.
-        self.roots = (problem.weights * curvatures).clamp(min=1e-30).sqrt()[:, None]
+    By coordinates, that matrix is factorised as L L.T. By rows, ``I + S F F.T S`` is, and
+    Woodbury's identity gives the covariance as ``I - F.T S inv(L L.T) S F``.
+    """
+
+    def __init__(self, problem: Problem, hessians: Tensor) -> None:
+        """`hessians` (tasks, rows) are the second derivatives of the rows' losses."""
+        self._problem = problem
+        self.is_by_rows = problem.is_by_rows
+        # The diagonal of S: (tasks, 1, rows).
+        self.row_scales = (problem.weights * hessians).clamp(min=_TINY).sqrt()[:, None]
         if self.is_by_rows:
-            self._matrix = problem.identity.addcmul(self.roots.mT * problem.gram, self.roots)
+            scaled_gram = self.row_scales.mT * problem.gram
+            self._matrix = problem.identity.addcmul(scaled_gram, self.row_scales)
         else:
-            scaled = problem.features * self.roots.mT
-            self._matrix = problem.identity.baddbmm(scaled.mT, scaled)
+            scaled_features = problem.features * self.row_scales.mT
+            self._matrix = problem.identity.baddbmm(scaled_features.mT, scaled_features)
         self._factor, self._needed_jitter = cholesky(self._matrix)
 
     @property
     def is_accurate(self) -> bool:
         """False if the features are so large that rounding has swallowed the prior."""
-        pivots, entries = (each.diagonal(dim1=1, dim2=2) for each in (self._factor, self._matrix))
+        pivots = self._factor.diagonal(dim1=1, dim2=2)
+        entries = self._matrix.diagonal(dim1=1, dim2=2)
         has_clear_pivots = (pivots.square() > _SMALLEST_PIVOT * entries).all()
         return bool(has_clear_pivots & ~self._needed_jitter.any())
 
     def solve(self, gradient: Tensor) -> Tensor:
+        """The covariance times `gradient`, which is Newton's step with the opposite sign."""
         if not self.is_by_rows:
-            return self._divided(gradient)
-        solved = self._divided(self.roots * self._problem.on_rows(gradient))
-        return gradient - self._problem.from_rows(self.roots * solved)
+            return self._solve_factorised(gradient)
+        # g - F.T S inv(L L.T) S F g
+        solved = self._solve_factorised(self.row_scales * self._problem.on_rows(gradient))
+        return gradient - self._problem.from_rows(self.row_scales * solved)
 
-    def _divided(self, values: Tensor) -> Tensor:
+    def _solve_factorised(self, vectors: Tensor) -> Tensor:
+        """Multiply each latent's vector by inv(L L.T)."""
         # `cholesky_solve` has no kernel on MPS, and no batched one on CUDA.
-        half = torch.linalg.solve_triangular(self._factor, values.mT, upper=False)
-        return torch.linalg.solve_triangular(self._factor.mT, half, upper=True).mT
+        halfway = torch.linalg.solve_triangular(self._factor, vectors.mT, upper=False)
+        return torch.linalg.solve_triangular(self._factor.mT, halfway, upper=True).mT
 
     @cached_property
     def inverse_factor(self) -> Tensor:
+        """inv(L): (tasks, n, n), where n is the smaller of rows and coordinates."""
         return torch.linalg.solve_triangular(self._factor, self._problem.identity, upper=False)
 
     @property
-    def root(self) -> Tensor:
-        """The covariance is I - root.T @ root if `is_by_rows`, and root.T @ root otherwise."""
+    def covariance_factor(self) -> Tensor:
+        """The factor (tasks, n, coordinates) of the covariance, as `row_variances` takes it."""
         if not self.is_by_rows:
             return self.inverse_factor
-        return (self.inverse_factor * self.roots) @ self._problem.features
+        # inv(L) S F
+        return (self.inverse_factor * self.row_scales) @ self._problem.features
+
+    @property
+    def prior_variance(self) -> float:
+        """The variance that the square of `covariance_factor` is subtracted from, or 0 for none."""
+        return 1.0 if self.is_by_rows else 0.0
 
     def kls(self, shift: Tensor) -> Tensor:
-        """Each task's KL from the prior. The same formula holds by rows and by coordinates."""
-        trace = self.inverse_factor.square().sum((1, 2)) - self._factor.shape[1]
-        log_determinant = 2 * self._factor.diagonal(dim1=1, dim2=2).log().sum(1)
-        return (shift.square().sum((1, 2)) + shift.shape[1] * (trace + log_determinant)) / 2
+        """Each task's KL from the prior, for a mean (tasks, latents, coordinates): (tasks,)."""
+        # With the covariance C, one latent's KL is (|shift|² + tr(C - I) - ln det C) / 2.
+        # The matrices by rows and by coordinates have the same eigenvalues, but for some that are
+        # 1 and add nothing to either term. So inv(L L.T) can stand for C in both cases.
+        trace = self.inverse_factor.square().sum(dim=(1, 2)) - self._factor.shape[1]
+        log_determinant = 2 * self._factor.diagonal(dim1=1, dim2=2).log().sum(dim=1)
+        n_latents = shift.shape[1]
+        return (shift.square().sum(dim=(1, 2)) + n_latents * (trace + log_determinant)) / 2
 
 
-def row_variances(features: Tensor, root: Tensor, kept: float) -> Tensor:
-    """Each row's, under the covariance kept I - root.T @ root, or root.T @ root if `kept` is 0."""
-    explained = (features @ root.mT).square().sum(2)
-    return (kept * features.square().sum(2) - explained if kept else explained).clamp(min=1e-12)
+def row_variances(features: Tensor, covariance_factor: Tensor, prior_variance: float) -> Tensor:
+    """The variance (tasks, rows) of the latents of rows with features (tasks, rows, coordinates).
+
+    With R for `covariance_factor`, the covariance is ``prior_variance * I - R.T @ R``. If
+    `prior_variance` is 0, the covariance is ``R.T @ R`` instead. The first form suits a task with
+    few rows, as R then needs only one row for each of them.
+    """
+    variances = (features @ covariance_factor.mT).square().sum(dim=2)
+    if prior_variance:
+        variances = prior_variance * features.square().sum(dim=2) - variances
+    return variances.clamp(min=_SMALLEST_VARIANCE)
 
 
-def find_mode(problem: Problem, n_steps: int) -> tuple[Tensor, Precision]:
-    """Newton's method. If the curvature is inexact, it preconditions conjugate gradients."""
+class Mode(NamedTuple):
+    """The posterior's mean (tasks, latents, coordinates), and its inverse covariance."""
+
+    shift: Tensor
+    precision: Precision
+
+
+class _Iterate(NamedTuple):
+    """A point on the way to the mode, with the objective's derivatives there."""
+
+    shift: Tensor
+    latents: Tensor  # (tasks, latents, rows)
+    gradient: Tensor
+    precision: Precision
+    newton_step: Tensor  # the covariance times the gradient; the step goes against it
+    decrement: Tensor  # (tasks, 1, 1): the gradient times `newton_step`
+
+
+def find_mode(problem: Problem, n_steps: int) -> Mode:
+    """Minimise each task's objective in at most `n_steps` steps.
+
+    If the link's Hessian is exact, this is Newton's method with a line search. If it is not,
+    Newton's step preconditions conjugate gradients, which still reach the exact mode.
+    """
     if problem.is_by_rows:
-        problem = _DualProblem(*(getattr(problem, field.name) for field in fields(problem)))
-    shift = problem.offsets.new_zeros(*problem.offsets.shape[:2], len(problem.identity))
+        problem = _DualProblem(
+            problem.link, problem.features, problem.offsets, problem.y, problem.weights
+        )
+    n_tasks, n_latents, _ = problem.offsets.shape
+    shift = problem.offsets.new_zeros(n_tasks, n_latents, len(problem.identity))
+    direction = torch.zeros_like(shift)
     previous = None
     for _ in range(n_steps):
-        latents, gradient, precision = problem.linearise(shift)
-        newton = precision.solve(gradient)
-        decrement = problem.dot(gradient, newton)
-        is_done = decrement < _CONVERGED
+        current = _iterate_at(problem, shift)
+        is_done = current.decrement < _CONVERGED_DECREMENT
         if is_done.all():
             break
-        direction = -newton
-        if previous is not None and not problem.link.hessian_is_exact:
-            last_direction, last_gradient, last_decrement = previous
-            momentum = (decrement - problem.dot(last_gradient, newton)) / (last_decrement + 1e-30)
-            direction = direction + momentum.clamp(0, 1) * last_direction
-        previous = direction, gradient, decrement
+        if previous is None or problem.link.hessian_is_exact:
+            direction = -current.newton_step
+        else:
+            direction = -current.newton_step + _momentum(problem, current, previous) * direction
         # A task that is done stays put, so that its answer does not depend on its stack.
-        shift = shift.where(is_done, problem.step(shift, latents, gradient, direction))
-    return shift @ problem.features if precision.is_by_rows else shift, precision
+        shift = torch.where(is_done, shift, _line_search(problem, current, direction))
+        previous = current
+
+    if problem.is_by_rows:
+        shift = shift @ problem.features
+    return Mode(shift, current.precision)
+
+
+def _iterate_at(problem: Problem, shift: Tensor) -> _Iterate:
+    latents = problem.latents(shift)
+    loss_gradients, hessians = problem.link.gradient_hessian(latents, problem.y)
+    # The gradient of |shift|² / 2 + sum(weights * losses).
+    gradient = shift + problem.from_rows(loss_gradients * problem.weights[:, None])
+    precision = Precision(problem, hessians)
+    newton_step = precision.solve(gradient)
+    decrement = problem.dot(gradient, newton_step)
+    return _Iterate(shift, latents, gradient, precision, newton_step, decrement)
+
+
+def _momentum(problem: Problem, current: _Iterate, previous: _Iterate) -> Tensor:
+    """How much of the previous direction to keep, by Polak and Ribière's rule: (tasks, 1, 1)."""
+    # (g - g_previous) C g / (g_previous C_previous g_previous), for gradients g and covariances C.
+    change = current.decrement - problem.dot(previous.gradient, current.newton_step)
+    return (change / (previous.decrement + _TINY)).clamp(0, 1)
+
+
+def _line_search(problem: Problem, start: _Iterate, direction: Tensor) -> Tensor:
+    """The best of a few shifts along `direction`, for each task.
+
+    A whole step can overshoot where the loss is nearly straight.
+    """
+    link, weights = problem.link, problem.weights
+    latent_moves = problem.on_rows(direction)  # (tasks, latents, rows)
+    squared_norm = problem.dot(direction, direction)  # (tasks, 1, 1)
+    lengths = problem.step_lengths  # (lengths, 1 or tasks, 1, 1)
+    if not link.hessian_is_exact:
+        # The direction has no natural length. So a whole step is the one to the minimum of the
+        # true parabola along it: -(first derivative) / (second derivative).
+        of_losses = (link.hessian_along(start.latents, latent_moves) * weights).sum(dim=1)
+        second_derivative = of_losses[:, None, None] + squared_norm + _TINY
+        lengths = lengths * -problem.dot(start.gradient, direction) / second_derivative
+
+    losses = link.losses(start.latents + lengths * latent_moves, problem.y)
+    summed_losses = (losses * weights).sum(dim=2)  # (lengths, tasks)
+    # (|shift + t d|² - |shift|²) / 2 = t (shift d + t |d|² / 2), for a length t and a direction d.
+    penalties = lengths * (problem.dot(start.shift, direction) + lengths * squared_norm / 2)
+    best = (summed_losses[..., None, None] + penalties).argmin(dim=0, keepdim=True)
+    best_lengths = lengths.expand(-1, len(direction), -1, -1).gather(0, best)[0]
+    return start.shift + best_lengths * direction

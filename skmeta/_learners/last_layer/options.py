@@ -1,17 +1,21 @@
-"""The settings by which one way of training the last layer's prior differs from another.
+"""The options by which one way of training the last layer's prior differs from another.
 
-`_training.candidates` says which are tried for which family.
+`_training.candidates` says which are tried for which family, and passes them to a trainer.
 """
 
 from typing import NamedTuple
 
 
 class HeadOptions(NamedTuple):
-    """A stiffness divides the hyper-prior's width, so a stiffer part stays nearer its start."""
+    """How freely, and for how long, a `LastLayerTrainer` moves the prior."""
 
-    shared_stiffness: float = 1.0  # of the shared layers
-    covariance_stiffness: float = 1.0  # of the prior's covariance
+    # A stiffness divides the hyper-prior's width, so a stiffer part stays nearer its start.
+    shared_stiffness: float = 1.0  # of the shared layers' weights
+    covariance_stiffness: float = 1.0  # of the covariance of the last layer's prior
+    # The limits on the number of steps, if `max_iter` is "auto".
     fewest_steps: int = 250
     most_steps: int = 2000
-    first_std: float = 0.7  # of the weights but the bias, in units of 1 / sqrt(fan-in)
-    mean_pace: float = 1.0  # the learning rate of the prior's mean, as a part of the usual one
+    # The prior's standard deviation at the start, in units of 1 / sqrt(fan-in).
+    initial_std: float = 0.7
+    # The learning rate of the prior's mean, as a part of the usual one.
+    mean_pace: float = 1.0

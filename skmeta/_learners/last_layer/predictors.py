@@ -1,4 +1,9 @@
-"""Predictors that have a Gaussian over the last layer for each task."""
+"""Predictors that have a Gaussian posterior over the last layer for each task.
+
+The solver returns a `LinearStack`, which predicts for many tasks on a device. It serves both as the
+fixed predictor, which averages over the posterior, and as the randomised one, which draws from it.
+An adapted model saves its own task's part as a `LinearPosterior`.
+"""
 
 from dataclasses import dataclass
 
@@ -8,13 +13,9 @@ from torch import Tensor
 
 from skmeta._families.links import Link
 from skmeta._families.noise import Shrinkage
-from skmeta._learners.last_layer.features import Head
+from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.newton import row_variances
-from skmeta._learners.predictors import (
-    FixedStack,
-    GibbsStack,
-    RowCosts,
-)
+from skmeta._learners.predictors import FixedStack, GibbsStack, RowCosts
 from skmeta._learners.rows import TaskRows, of_tasks
 from skmeta._network.network import Network
 from skmeta._runtime.device import to_float64, to_numpy
@@ -23,45 +24,54 @@ from skmeta._runtime.seeds import normal
 
 @dataclass(frozen=True, eq=False)
 class LinearPosterior:
-    """One task of a `LinearStack`."""
+    """One task's Gaussian over the last layer, in the coordinates of the `Head`.
 
-    shift: np.ndarray
-    root: np.ndarray
-    kept: float
+    All latents have the same covariance. With R for `covariance_factor`, it is
+    ``prior_variance * I - R.T @ R``, or ``R.T @ R`` if `prior_variance` is 0.
+    """
+
+    shift: np.ndarray  # (latents, coordinates): the mean
+    covariance_factor: np.ndarray  # (at most as many rows as coordinates, coordinates)
+    prior_variance: float
+    # (latents,): where tasks have their own classes, those that have rows. No other is predicted.
     present: np.ndarray | None = None
-    shrinkage: Shrinkage | None = None
-    centroids: np.ndarray | None = None  # of its own classes, in the head's coordinates
+    shrinkage: Shrinkage | None = None  # only for a task with no rows
+    centroids: np.ndarray | None = None  # (present classes, coordinates): their rows' means
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LinearStack(FixedStack, GibbsStack):
-    """Each task's latent weights are Gaussian in the head's coordinates, around its `shift`.
+    """The fields of several tasks' `LinearPosterior`, each padded and with a first axis of tasks.
 
-    `root` and `kept` give the covariance, as in `row_variances`. Only the first `n_root_rows` of a
-    task's root are not padding. A class that is not `present` is never the answer.
+    Its methods take some of the stack's `tasks`, and their rows' features X (tasks, rows, inputs).
     """
 
     network: Network
     head: Head
     link: Link
     shift: Tensor
-    root: Tensor
-    n_root_rows: np.ndarray
-    kept: float
+    covariance_factor: Tensor
+    n_factor_rows: np.ndarray  # (tasks,): the rows of `covariance_factor` that are not padding
+    prior_variance: float
     present: Tensor | None = None
     shrinkage: Shrinkage | None = None
-    centroids: Tensor | None = None
+    centroids: Tensor | None = None  # (tasks, latents, coordinates), for absent classes too
 
     def _moments(self, tasks: np.ndarray, X: Tensor) -> tuple[Tensor, Tensor]:
+        """The means (tasks, latents, rows) and the variances (tasks, rows) of the rows' latents."""
         features = to_float64(X)
-        coordinates, shift = self.head.coordinates(features), of_tasks(self.shift, tasks)
-        means = self.head.offsets(features, shift.shape[1]) + shift @ coordinates.mT
+        coordinates = self.head.coordinates(features)
+        shift = of_tasks(self.shift, tasks)
+        means = self.head.offsets(features, n_classes=shift.shape[1]) + shift @ coordinates.mT
         if self.present is not None:
-            means = means.masked_fill(~of_tasks(self.present, tasks)[..., None], -torch.inf)
-        return means, row_variances(coordinates, of_tasks(self.root, tasks), self.kept)
+            is_absent = ~of_tasks(self.present, tasks)
+            means = means.masked_fill(is_absent[..., None], -torch.inf)
+        covariance_factor = of_tasks(self.covariance_factor, tasks)
+        return means, row_variances(coordinates, covariance_factor, self.prior_variance)
 
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
-        outputs = self.link.predictive(*self._moments(tasks, X))
+        means, variances = self._moments(tasks, X)
+        outputs = self.link.predictive(means, variances)
         return outputs if self.shrinkage is None else self.shrinkage(outputs)
 
     def draw_outputs(
@@ -69,39 +79,63 @@ class LinearStack(FixedStack, GibbsStack):
     ) -> Tensor:
         # The latents are linear in the weights, so drawing them is drawing the weights.
         means, variances = self._moments(tasks, X)
-        shape = (1 if share_draws else len(tasks), X.shape[1])
-        # One array for each latent, so that a task's draws do not depend on the widest task's.
-        seeds = torch.randint(2**62, (1,), generator=generator, device=generator.device).item()
-        own = torch.Generator(generator.device).manual_seed(int(seeds))
-        noise = torch.stack([normal(shape, own, X.device) for _ in range(means.shape[1])], 1)
+        n_tasks, n_latents, n_rows = means.shape
+        # A task's draws must not depend on how many classes the stack's widest task has. So
+        # `generator` gives just one seed, and the latents then take their noise one after another.
+        seed = torch.randint(2**62, (1,), generator=generator, device=generator.device).item()
+        noise_generator = torch.Generator(generator.device).manual_seed(int(seed))
+        shape = (1 if share_draws else n_tasks, n_rows)
+        noise = torch.stack(
+            [normal(shape, noise_generator, X.device) for _ in range(n_latents)], dim=1
+        )
         return self.link.outputs(means + variances.sqrt()[:, None] * to_float64(noise))
 
     def risks(
         self, rows: TaskRows, costs: RowCosts, generator: torch.Generator, share_draws: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        sums = np.zeros(len(rows))
+        """Each task's mean cost, exactly if the link knows each answer's probability.
+
+        An exact mean counts as infinitely many passes over the rows. Other links are sampled.
+        """
+        summed_costs = np.zeros(len(rows))
         for block in rows.each_once(self.network):
-            chances = self.link.answer_probabilities(*self._moments(block.tasks, block.X))
-            if chances is None:
+            means, variances = self._moments(block.tasks, block.X)
+            # (tasks, classes, rows)
+            probabilities = self.link.answer_probabilities(means, variances)
+            if probabilities is None:
                 return super().risks(rows, costs, generator, share_draws)
-            for answer, outputs in enumerate(torch.eye(chances.shape[1], device="cpu")):
-                cost = costs(block.rows, outputs[:, None].expand(chances.shape))
-                sums[block.tasks] += (cost * to_numpy(chances[:, answer]) * block.counted).sum(1)
-        return (sums / rows.sizes).clip(max=1), np.full(len(rows), np.inf)
+            # `costs` takes outputs, and one-hot outputs stand for each answer in turn.
+            for answer, outputs in enumerate(torch.eye(probabilities.shape[1], device="cpu")):
+                answer_costs = costs(block.rows, outputs[:, None].expand(probabilities.shape))
+                expected_costs = answer_costs * to_numpy(probabilities[:, answer])
+                summed_costs[block.tasks] += (expected_costs * block.counted).sum(axis=1)
+        risks = (summed_costs / rows.sizes).clip(max=1)
+        return risks, np.full(len(rows), np.inf)
 
     def unstack(self) -> list[LinearPosterior]:
-        shifts, roots, posteriors = to_numpy(self.shift), to_numpy(self.root), []
-        presences, centres = (
-            [None] * len(shifts) if each is None else to_numpy(each)
-            for each in (self.present, self.centroids)
-        )
-        for shift, root, n_rows, present, centroids in zip(
-            shifts, roots, self.n_root_rows, presences, centres, strict=True
-        ):
-            if present is not None:  # leave out the padding, up to the task with the most classes
-                centroids = None if centroids is None else centroids[present].astype(np.float32)
-                present = present[: np.flatnonzero(present)[-1] + 1].copy()
-                shift = shift[: len(present)]
-            parts = shift.copy(), root[:n_rows].copy(), self.kept, present
-            posteriors.append(LinearPosterior(*parts, centroids=centroids))
+        """Each task's posterior without padding, in copies that do not keep the stack alive."""
+        shifts = to_numpy(self.shift)
+        factors = to_numpy(self.covariance_factor)
+        all_present = None if self.present is None else to_numpy(self.present)
+        all_centroids = None if self.centroids is None else to_numpy(self.centroids)
+
+        posteriors = []
+        for task, shift in enumerate(shifts):
+            present = None if all_present is None else all_present[task]
+            centroids = None if all_centroids is None else all_centroids[task]
+            if present is not None:
+                if centroids is not None:
+                    centroids = centroids[present].astype(np.float32)
+                # Latents after the task's last class are padding.
+                n_latents = np.flatnonzero(present)[-1] + 1
+                present = present[:n_latents].copy()
+                shift = shift[:n_latents]
+            posterior = LinearPosterior(
+                shift=shift.copy(),
+                covariance_factor=factors[task, : self.n_factor_rows[task]].copy(),
+                prior_variance=self.prior_variance,
+                present=present,
+                centroids=centroids,
+            )
+            posteriors.append(posterior)
         return posteriors

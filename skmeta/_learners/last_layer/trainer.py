@@ -1,4 +1,10 @@
-"""Meta-training for the last-layer learner: each task's posterior has a closed form."""
+"""Meta-training for the last-layer learner, in which each task's posterior has a closed form.
+
+`fit_prior` drives a `LastLayerTrainer` as `Trainer` describes. The host draws the rows of a round's
+minibatches at once (`_draw`). Each `step` then solves one minibatch on the device, takes the
+bound's gradient from `sites` (`_gradients`), and moves the hyper-posterior. The other trainers of
+this folder override those two methods, and `_current_learner`.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,93 +25,134 @@ from skmeta._learners.last_layer.newton import Problem
 from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.sites import find_sites, regression
 from skmeta._learners.optimizer import Adam
+from skmeta._learners.settings import TrainSettings
 from skmeta._learners.sizing import JobSize, LastLayerJobSize
 from skmeta._learners.tangent import loss_per_nat
-from skmeta._learners.trainer import Trainer
+from skmeta._learners.trainer import Build, Trainer
 from skmeta._learners.validation import FEWEST_ROWS, fit_shrinkage, targets_of, validation_episodes
 from skmeta._network.blueprint import Blueprint
 from skmeta._runtime.cuda_graph import GraphedStep
 from skmeta._runtime.device import to_numpy, zeros
 from skmeta._runtime.feed import Feed
+from skmeta._runtime.workers import Runtime
 
-Batch = dict[str, Tensor]  # the rows' "places" and "weights", the tasks' "parts", and more
+# One step's arrays by name, as a `Feed` takes and gives them. Subclasses add more.
+#   "indices" (tasks, rows): where each row is in the trainer's `rows`.
+#   "weights" (tasks, rows): each row's weight, which is 0 for padding.
+#   "row_shares" (tasks,): the share of one row of each task in the step's mean risk.
+#   "hidden" (tasks, 1, columns): the columns that `TaskColumns` hides, if there are any.
+HostBatch = dict[str, np.ndarray]
+Batch = dict[str, Tensor]
 
 
 class Gradients(NamedTuple):
-    """A loss's, in some `outputs` of the hyper-posterior."""
+    """A step's loss, given by its gradients in some tensors that the hyper-posterior computed."""
 
     outputs: list[Tensor]
-    slopes: Any
-    report: Callable[[], list[Tensor]]  # each task's risk and KL, which few steps are asked for
+    output_gradients: list[Tensor] | None  # None if the one output is the loss itself
+    # Computes each task's risk and KL. Only a round's last step is asked for them.
+    report: Callable[[], list[Tensor]]
 
 
-def task_means(losses: Tensor, weights: Tensor, parts: Tensor) -> Tensor:
-    return (losses * weights).sum(1) * parts * len(parts)
+def task_means(losses: Tensor, weights: Tensor, row_shares: Tensor) -> Tensor:
+    """Each task's weighted mean of `losses` (tasks, rows), with the arrays of a `Batch`."""
+    n_tasks = len(row_shares)
+    return (losses * weights).sum(dim=1) * row_shares * n_tasks
 
 
-class NoLastLayer(ValueError):
-    pass
+class NoLastLayerError(ValueError):
+    """The module does not end in a linear layer that can be solved for."""
+
+
+NoLastLayer = NoLastLayerError
 
 
 class LastLayerTrainer(Trainer):
     """Each step solves a fresh minibatch of tasks, so no posterior is kept between steps."""
 
-    shares_layers, largest_kl_coefficient = True, 1.1
+    shares_layers = True
+    largest_kl_coefficient = 1.1
     hyper: LastLayerHyperPosterior
     learner: LastLayerLearner
+    # The link that the head starts with, if it is class-symmetric.
     _ridge_link: ClassVar[OneHot | None] = None
 
-    def __init__(self, *arguments: Any, options: HeadOptions) -> None:
+    def __init__(
+        self,
+        build: Build,
+        tasks: Rows,
+        settings: TrainSettings,
+        runtime: Runtime,
+        *,
+        options: HeadOptions,
+    ) -> None:
         self._options = options
-        super().__init__(*arguments)
-        network, size, settings = self.network, self.size, self.settings
-        sizes = np.minimum(self.tasks.sizes, size.rows_per_task)
-        self.learner = learner = self._untrained(int(np.median(sizes)))
-        self._validation: Rows | None = None
-        self.hyper = LastLayerHyperPosterior(network, learner, size.rank, settings.widths, options)
-        self.optimizer = Adam(self.hyper.parameters(), settings.learning_rate)
-        self._row_weights = None if self.rows.weights is None else to_numpy(self.rows.weights)
-        # What changes between rounds, or is summed over one, stays where a graph can refer to it.
-        self._worth, self._kl_price, self._noise_sum = zeros(3, device=network.device)
-        self._sums_noise, self._width = False, int(sizes.max())
-        self.fresh_norms = self.hyper.fresh_batch_norms()
+        super().__init__(build, tasks, settings, runtime)
+        batch_sizes = np.minimum(tasks.sizes, self.size.rows_per_task)
+        self._batch_width = int(batch_sizes.max())
         # The bound sees a large task as one minibatch, but all its rows are evidence for the prior.
-        self._seen_at_once = sizes.sum() / self.tasks.sizes.sum()
-        self._sizes = np.full(size.tasks_per_step, learner.usual_size)
-        self._kls = torch.ones(size.tasks_per_step, dtype=torch.float64, device="cpu")
+        # So the hyper-KL counts only by this share.
+        self._share_of_rows_seen = batch_sizes.sum() / tasks.sizes.sum()
+        self._row_weights = None if self.rows.weights is None else to_numpy(self.rows.weights)
+        self._validation_tasks: Rows | None = None
+
+        self.learner = self._untrained_learner(usual_size=int(np.median(batch_sizes)))
+        self.hyper = LastLayerHyperPosterior(
+            self.network, self.learner, rank=self.size.rank, widths=settings.widths, options=options
+        )
+        self.optimizer = Adam(self.hyper.parameters(), settings.learning_rate)
+        self._fresh_norms = self.hyper.fresh_batch_norms()
+
+        # What changes between rounds, or is summed over one, stays where a graph can refer to it.
+        device = self.network.device
+        self._nats_per_loss = zeros(device=device)
+        self._hyper_kl_coefficient = zeros(device=device)
+        self._noise_loss_sum = zeros(device=device)
+        self._has_noise_losses = False
+
+        # Until a round has run, the bound is taken at tasks that guess, and have a KL of 1.
+        self._sizes = np.full(self.size.tasks_per_step, self.learner.usual_size)
+        self._kls = torch.ones(self.size.tasks_per_step, dtype=torch.float64, device="cpu")
         self._risks = self.family.chance_risk * self._kls
         if settings.kl_weight is None:
-            # It comes from the bound and the sizes alone, so it adds nothing to the hyper-KL.
-            own = learner.settings
-            price = self._tangent()[0].kl_coefficients.mean().item() * learner.usual_size
-            weight = price / loss_per_nat(own.bound, learner.usual_size, own.delta)
-            self.learner = replace(learner, settings=replace(own, kl_weight=weight))
+            automatic = replace(self.learner.settings, kl_weight=self._automatic_kl_weight())
+            self.learner = replace(self.learner, settings=automatic)
 
     def _job_size(self) -> JobSize:
-        given = self.settings, self.tasks.sizes, self.learner.settings.batch_size, self.network
-        return LastLayerJobSize(*given, self._options.fewest_steps, self._options.most_steps)
+        return LastLayerJobSize(
+            self.settings,
+            self.tasks.sizes,
+            self.learner.settings.batch_size,
+            self.network,
+            self._options.fewest_steps,
+            self._options.most_steps,
+        )
 
-    def _untrained(self, usual_size: int) -> LastLayerLearner:
-        """A learner whose head has the mean of the module's last layer, and spreads of one unit."""
+    def _untrained_learner(self, usual_size: int) -> LastLayerLearner:
+        """A learner whose head has the mean of the module's last layer, and a std of one unit."""
         start, network = self.learner, self.network
         example = zeros(2, *start.network.row_shape, device=network.device)
-        if (name := find_last_layer(network.module, example)) is None:
-            raise NoLastLayer(
+        name = find_last_layer(network.module, example)
+        if name is None:
+            raise NoLastLayerError(
                 'adapt_layers="last" needs a module that ends in a trainable torch.nn.Linear, '
                 'which it uses once and whose output it returns as it is. Use adapt_layers="all".'
             )
-        last: Any = network.module.get_submodule(name)
-        weight, has_bias = to_numpy(last.weight), last.bias is not None
-        weights = np.column_stack([weight, to_numpy(last.bias) if has_bias else 0 * weight[:, 0]])
-        mean = (self._ridge_link or self.family.link).latent_weights(weights)
+        layer: Any = network.module.get_submodule(name)
+        weight = to_numpy(layer.weight)  # (outputs, fan-in)
+        bias = 0 * weight[:, 0] if layer.bias is None else to_numpy(layer.bias)
+        link = self._ridge_link or self.family.link
+        mean = link.latent_weights(np.column_stack([weight, bias]))  # (latents, inputs)
+
+        fan_in = weight.shape[1]
+        unit = np.full(fan_in + 1, fan_in**-0.5, dtype=np.float32)
         # The constant feature has the size of a whole layer's output, unless its bias is fixed.
-        unit = np.full(weight.shape[1] + 1, weight.shape[1] ** -0.5, dtype=np.float32)
-        unit[-1] = has_bias and last.bias.requires_grad
+        unit[-1] = 1.0 if _has_trainable_bias(layer) else 0.0
         return LastLayerLearner(
-            start.network,
-            start.family,
-            StoredPrior(mean, unit, mean[:0]),
-            start.settings,
+            network=start.network,
+            family=start.family,
+            prior=StoredPrior(mean=mean, std=unit, factors=mean[:0]),
+            settings=start.settings,
             weights=start.prior.mean,
             last_layer=name,
             usual_size=usual_size,
@@ -113,156 +160,222 @@ class LastLayerTrainer(Trainer):
             channels_last=network.can_use_channels_last,
         )
 
+    def _automatic_kl_weight(self) -> float:
+        """The `kl_weight` under which adapting has the KL coefficient that "auto" trains with.
+
+        It comes from the bound and the tasks' sizes alone, so it adds nothing to the hyper-KL.
+        """
+        settings, usual_size = self.learner.settings, self.learner.usual_size
+        tangent, _ = self._tangent()
+        # The tangent's coefficients go with a task's mean loss, and the learner's with its sum.
+        kl_coefficient = tangent.kl_coefficients.mean().item() * usual_size
+        return kl_coefficient / loss_per_nat(settings.bound, usual_size, settings.delta)
+
+    # Rounds, on the host.
+
     def train_on(self, pool: np.ndarray) -> None:
         super().train_on(pool)
         self._feed = Feed(self.network.device)
-        self._step = GraphedStep(self.step, self.network.device, self.runtime.cuda_graph)
+        self._graphed_step = GraphedStep(self.step, self.network.device, self.runtime.cuda_graph)
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
-        self._kl_price.fill_(self._seen_at_once * self._tangent()[0].hyper_kl_coefficient)
-        self._worth.fill_(1 / (self.learner.kl_coefficient * self.family.noise.dispersion))
+        tangent, _ = self._tangent()
+        self._hyper_kl_coefficient.fill_(self._share_of_rows_seen * tangent.hyper_kl_coefficient)
+        self._nats_per_loss.fill_(1 / (self.learner.kl_coefficient * self.family.noise.dispersion))
         self._feed.load([self._draw() for _ in range(n_steps)])
-        self._noise_sum.zero_()
-        for layer in self.fresh_norms:
-            layer.train()
+        self._noise_loss_sum.zero_()
+
+        self._set_fresh_norms(training=True)
         for _ in range(n_steps):
-            self._step()
-        for layer in self.fresh_norms:
-            layer.eval()
-        self._n_summed = n_steps
+            self._graphed_step()
+        self._set_fresh_norms(training=False)
+        self._n_steps_in_round = n_steps
         self._risks, self._kls = torch.stack(self._report()).detach().cpu().double()
 
+    def _set_fresh_norms(self, *, training: bool) -> None:
+        for layer in self._fresh_norms:
+            layer.train(training)
+
+    def _draw(self) -> HostBatch:
+        """Draw one step's batch: the next tasks in a shuffled queue, and some rows of each."""
+        n_tasks = min(self.size.tasks_per_step, len(self._pool))
+        if len(self._queue) < n_tasks:
+            self._queue = self._rng.permutation(self._pool)
+        tasks = self._queue[:n_tasks]
+        self._queue = self._queue[n_tasks:]
+
+        # A task's rows are in random order. Its batch starts at a random one, and wraps round.
+        task_sizes = self.rows.sizes[tasks]
+        positions = np.arange(self._batch_width)
+        first_rows = self._rng.integers(task_sizes)
+        indices_in_task = (first_rows[:, None] + positions) % task_sizes[:, None]
+        self._sizes = np.minimum(task_sizes, self._batch_width)
+        batch = self._host_batch(
+            indices=self.rows.starts[tasks, None] + indices_in_task,
+            is_counted=positions < self._sizes[:, None],
+            n_scored_rows=self._sizes,
+        )
+        if self._task_columns:
+            batch["hidden"] = self._task_columns.draw(n_tasks, self._rng)
+        return batch
+
+    def _host_batch(
+        self, *, indices: np.ndarray, is_counted: np.ndarray, n_scored_rows: np.ndarray
+    ) -> HostBatch:
+        """A batch of the rows at `indices` (tasks, rows). Those not counted are padding."""
+        weights = is_counted
+        if self._row_weights is not None:
+            weights = is_counted * self._row_weights[indices]
+        row_shares = 1 / (len(indices) * n_scored_rows)
+        return {
+            "indices": indices,
+            "weights": weights.astype(np.float32),
+            "row_shares": row_shares.astype(np.float32),
+        }
+
+    def _noise_risk(self) -> float:
+        if self._has_noise_losses:
+            return self._noise_loss_sum.item() / self._n_steps_in_round
+        return super()._noise_risk()
+
+    # Steps, on the device.
+
     def step(self) -> None:
-        """It reads nothing from the host, and nothing back."""
+        """Take one step. It moves nothing to or from the host, so a CUDA graph can replay it."""
         with torch.enable_grad():
-            outputs, slopes, self._report = self._slopes(next(self._feed))
-        self.hyper.set_gradients(outputs, slopes, self._kl_price)
+            outputs, output_gradients, self._report = self._gradients(next(self._feed))
+        self.hyper.set_gradients(outputs, output_gradients, self._hyper_kl_coefficient)
         self.after_gradients()
         self.optimizer.step()
 
-    def _draw(self) -> dict[str, np.ndarray]:
-        """The `Batch` of one step. Padding has the weight 0."""
-        count, rows = min(self.size.tasks_per_step, len(self._pool)), self.rows
-        if len(self._queue) < count:
-            self._queue = self._rng.permutation(self._pool)
-        tasks, self._queue = self._queue[:count], self._queue[count:]
-        self._sizes, columns = np.minimum(rows.sizes[tasks], self._width), np.arange(self._width)
-        shifted = self._rng.integers(rows.sizes[tasks])[:, None] + columns
-        places = rows.starts[tasks, None] + shifted % rows.sizes[tasks, None]
-        batch = self._batch(places, columns < self._sizes[:, None], self._sizes)
-        if self._task_columns:
-            batch["hidden"] = self._task_columns.draw(count, self._rng)
-        return batch
-
-    def _batch(
-        self, places: np.ndarray, counted: np.ndarray, sizes: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        weights = counted if self._row_weights is None else counted * self._row_weights[places]
-        parts = (1 / (len(sizes) * sizes)).astype(np.float32)  # of a row, in the step's mean
-        return {"places": places, "weights": weights.astype(np.float32), "parts": parts}
-
-    def _rows_of(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Features (tasks, rows, inputs), and targets."""
-        places = batch["places"]
-        X, y = (each.index_select(0, places.flatten()) for each in (self.rows.X, self.rows.y))
+    def _features_and_targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The batch's features (tasks, rows, inputs) and targets (tasks, rows)."""
+        indices = batch["indices"]
+        X = self.rows.X.index_select(0, indices.flatten())
+        y = self.rows.y.index_select(0, indices.flatten())
         if "hidden" in batch:
-            X = self._task_columns.hide(X.unflatten(0, places.shape), batch["hidden"]).flatten(0, 1)
-        return self.hyper.features(X).unflatten(0, places.shape), y.view_as(places)
+            X_by_task = X.unflatten(0, indices.shape)
+            X = self._task_columns.hide(X_by_task, batch["hidden"]).flatten(0, 1)
+        return self.hyper.features(X).unflatten(0, indices.shape), y.view_as(indices)
 
-    def _slopes(self, batch: Batch) -> Gradients:
-        (features, y), head, link = self._rows_of(batch), self.hyper.head(), self.learner.link
-        coordinates, offsets = head.coordinates(features), head.offsets(features, 0)
-        weights, parts = batch["weights"], batch["parts"]
+    def _gradients(self, batch: Batch) -> Gradients:
+        """The gradients of the tasks' mean of risk + KL coefficient * KL, at their posteriors."""
+        weights, row_shares = batch["weights"], batch["row_shares"]
+        link = self.learner.link
+        features, y = self._features_and_targets(batch)
+        head = self.hyper.head()
+        coordinates = head.coordinates(features)
+        offsets = head.offsets(features)
+
         with torch.no_grad():
-            problem = Problem(link, coordinates, offsets, y, self._worth * weights)
-            found = regression(problem, *find_sites(problem, averaged=True))
-            factors = -self.learner.kl_coefficient * parts[:, None, None]
-            slopes = [factors * each for each in found.gradients()]
-            of_noise = self.family.noise.solved_row_losses(
-                lambda: (found.latents, found.variances), y, problem.weights
+            problem = Problem(link, coordinates, offsets, y, weights=self._nats_per_loss * weights)
+            posterior = regression(problem, find_sites(problem, averaged=True))
+            # A task's summed loss + kl_coefficient * KL has the gradient of
+            # -kl_coefficient * log evidence.
+            scales = -self.learner.kl_coefficient * row_shares[:, None, None]
+            of_evidence = posterior.gradients()
+            output_gradients = [scales * of_evidence.features, scales * of_evidence.offsets]
+            noise_losses = self.family.noise.solved_row_losses(
+                lambda: (posterior.latents, posterior.variances), y, problem.weights
             )
-            self._add_noise(of_noise, weights, parts)
+            self._add_noise_losses(noise_losses, weights, row_shares)
 
         def report() -> list[Tensor]:
-            losses = link.expected_losses(found.latents, found.variances, y)
-            return [task_means(losses, weights, parts), found.precision.kls(found.shift)]
+            losses = link.expected_losses(posterior.latents, posterior.variances, y)
+            risks = task_means(losses, weights, row_shares)
+            return [risks, posterior.precision.kls(posterior.shift)]
 
-        return Gradients([coordinates, offsets], slopes, report)
+        return Gradients([coordinates, offsets], output_gradients, report)
 
-    def _add_noise(self, losses: Tensor | None, weights: Tensor, parts: Tensor) -> None:
+    def _add_noise_losses(self, losses: Tensor | None, weights: Tensor, row_shares: Tensor) -> None:
+        """Add the step's mean of `losses` (tasks, rows) to the sum that the noise is refit to."""
         if losses is not None:
-            self._noise_sum += (losses * weights).sum() / parts.reciprocal().mean()
-            self._sums_noise = True
+            n_rows = row_shares.reciprocal().mean()  # of all the step's tasks together
+            self._noise_loss_sum += (losses * weights).sum() / n_rows
+            self._has_noise_losses = True
 
-    def _noise_risk(self) -> float:
-        return (
-            self._noise_sum.item() / self._n_summed if self._sums_noise else super()._noise_risk()
-        )
+    # Validating and finishing.
 
     def validate(self, tasks: Rows) -> None:
-        self._validation = tasks
+        self._validation_tasks = tasks
         self.learner = replace(self.learner, shrinkage=self._calibrate(tasks))
 
-    def _widened_learner(self, tasks: Rows) -> LastLayerLearner:
-        """The current learner, with a family that is as wide as these tasks call for."""
+    def _calibrate(self, validation_tasks: Rows) -> Shrinkage:
+        """Widen `family` to suit these tasks, and return the shrinkage for a task with no rows."""
         learner = self._current_learner()
-        if not self.family.noise.is_learned:
-            return learner
-        levels = validation_episodes(tasks, learner, self.network, fewest=FEWEST_ROWS[:2])
-        outputs = torch.cat([learner.query_outputs(*level, self.runtime) for level in levels], 2)
-        query = Rows.followed_by(*(level.query for level in levels))
-        return replace(
-            learner, family=self.family.noise.widened(outputs, *targets_of(query, self.family))
-        )
+        if self.family.noise.is_learned:
+            self._widen_noise(learner, validation_tasks)
+            learner = replace(learner, family=self.family)
+        return fit_shrinkage(learner, self.tasks, validation_tasks, self.runtime.device)
 
-    def _calibrate(self, tasks: Rows) -> Shrinkage:
-        """Widen the family, and give the prior's own shrinkage."""
-        learner = self._widened_learner(tasks)
-        self.family = learner.family
-        return fit_shrinkage(learner, self.tasks, tasks, self.runtime.device)
+    def _widen_noise(self, learner: LastLayerLearner, validation_tasks: Rows) -> None:
+        """Make `family` as wide as the learner's errors ask, after few rows and after many."""
+        episodes = validation_episodes(
+            validation_tasks, learner, self.network, fewest=FEWEST_ROWS[:2]
+        )
+        outputs = [learner.query_outputs(e.support, e.query, self.runtime) for e in episodes]
+        query_rows = Rows.followed_by(*(e.query for e in episodes))
+        y, weights = targets_of(query_rows, self.family)
+        self.family = self.family.noise.widened(torch.cat(outputs, dim=2), y, weights)
 
     def finish(self, draw_seed: int | None) -> tuple[LastLayerLearner, float | None]:
-        shrinkage, is_done = self.learner.shrinkage, self.n_steps == self.size.n_steps
-        if self.family.noise.is_learned and shrinkage and self._validation and is_done:
-            # The prior may since have narrowed. It now knows these tasks, so they only widen it.
-            of_mean, widths = np.split(shrinkage.slopes, [self.family.n_outputs])
-            now = self._calibrate(self._validation).slopes[len(of_mean) :]
-            shrinkage = replace(shrinkage, slopes=np.append(of_mean, np.maximum(widths, now)))
+        shrinkage = self.learner.shrinkage
+        is_trained = self.n_steps == self.size.n_steps
+        if is_trained and shrinkage and self._validation_tasks and self.family.noise.is_learned:
+            shrinkage = self._widened_again(shrinkage, self._validation_tasks)
         hyper_kl = None if draw_seed is None else self.hyper.draw(draw_seed)
         learner = self._current_learner()
         if self.family.targets.are_shared and not shrinkage:
+            # There were no validation tasks, so the training tasks stand in.
             shrinkage = fit_shrinkage(learner, self.tasks, self.tasks, self.runtime.device)
         return replace(learner, shrinkage=shrinkage), hyper_kl
 
+    def _widened_again(self, shrinkage: Shrinkage, validation_tasks: Rows) -> Shrinkage:
+        """Calibrate once more, as the prior may have narrowed since `validate`.
+
+        The prior has trained on these tasks meanwhile, so they may only widen its predictions.
+        """
+        # The first predictive outputs are the mean, and the others say how wide a prediction is.
+        n_outputs = self.family.n_outputs
+        of_mean, of_width = np.split(shrinkage.slopes, [n_outputs])
+        of_width_now = self._calibrate(validation_tasks).slopes[n_outputs:]
+        return replace(shrinkage, slopes=np.append(of_mean, np.maximum(of_width, of_width_now)))
+
     @property
     def unpaid(self) -> str | None:
-        return (
-            "batch norm took its statistics from the tasks that would certify"
-            if self.fresh_norms
-            else None
-        )
+        if self._fresh_norms:
+            return "batch norm took its statistics from the tasks that would certify"
+        return None
 
     def _current_learner(self) -> LastLayerLearner:
-        """The learner at the hyper-posterior's current centre."""
-        for layer in self.fresh_norms:  # a callback may have stopped training within a round
-            layer.eval()
-        learner, prior, module = self.learner, self.hyper.head().prior, self.network.module
+        """The learner at the hyper-posterior's current parameters."""
+        self._set_fresh_norms(training=False)  # a callback may have stopped a round halfway
+        prior = self.hyper.head().prior
+        module = self.network.module
+
+        # The module takes the prior's mean, so that its weights can be saved as one vector.
         for name, weight in self.hyper.shared_weights().items():
             self.network.parameters[name].copy_(weight)
-        last: Any = module.get_submodule(learner.last_layer)
-        rows = learner.link.outputs(prior.mean) if len(prior.mean) else 0 * prior.std[None]
-        last.weight.copy_(rows[:, :-1])
-        if last.bias is not None and last.bias.requires_grad:
-            last.bias.copy_(rows[:, -1])
-        stored = (
-            replace(learner.network, blueprint=Blueprint.of(module))
-            if self.fresh_norms
-            else learner.network
-        )
+        if len(prior.mean):
+            mean_weights = self.learner.link.outputs(prior.mean)  # (outputs, inputs)
+        else:  # a class-symmetric head
+            mean_weights = 0 * prior.std[None]
+        layer: Any = module.get_submodule(self.learner.last_layer)
+        layer.weight.copy_(mean_weights[:, :-1])
+        if _has_trainable_bias(layer):
+            layer.bias.copy_(mean_weights[:, -1])
+
+        stored_network = self.learner.network
+        if self._fresh_norms:  # their statistics are not weights, and are saved in the blueprint
+            stored_network = replace(stored_network, blueprint=Blueprint.of(module))
         return replace(
-            learner,
-            network=stored,
+            self.learner,
+            network=stored_network,
             family=self.family,
             prior=prior.stored(),
             weights=to_numpy(self.network.current_weights()),
         )
+
+
+def _has_trainable_bias(layer: torch.nn.Linear) -> bool:
+    return layer.bias is not None and layer.bias.requires_grad

@@ -1,4 +1,9 @@
-"""Episodes of classes that training has not seen, for tasks that have classes of their own."""
+"""Episodes of classes that training has not seen, for tasks that have classes of their own.
+
+`FewShotTrainer` calls the three public functions in turn. They find which classes recur across
+tasks, draw some as validation classes, and score a class-symmetric head on episodes of those. An
+episode has some classes (*ways*), and for each of them some support rows (*shots*) and a query row.
+"""
 
 from typing import NamedTuple
 
@@ -11,76 +16,146 @@ from skmeta._data.rows import Rows
 from skmeta._families.links import extra_ridge
 from skmeta._runtime.hashing import hash_rows
 
-_MOST_CLASSES, _MOST_ROWS = 64, 12
-_MOST_WAYS, _SHOTS, _ANSWERS = 20, 5, 2000
-_SCALES, _STANDARD_ERRORS = np.geomspace(1, 400, 60), 3
+# These five limit the cost of scoring. The first two bound a sample, and the others its episodes.
+_MAX_CLASSES = 64
+_MAX_ROWS_PER_CLASS = 12
+_MAX_WAYS = 20
+_MAX_SHOTS = 5
+_SUPPORT_ROWS_IN_ALL = 2000
+# The scales of the logits that are tried.
+_SCALES = np.geomspace(1, 400, 60)
+# A scale is judged by its mean loss over classes, plus so many standard errors.
+_STANDARD_ERRORS = 3
 
 
 def classes_across_tasks(rows: Rows) -> np.ndarray:
-    """Each row's class. Those of two tasks are one if they share a row, or a telling label.
+    """Number the classes of all tasks together, and return each row's number.
 
-    Labels tell if there are more of them than any task has, so that they are not just numbered.
+    Classes of two tasks are one if they have the same label. But if there are no more labels than
+    one task has, tasks just number their classes, and two classes are one if they share a row.
     """
-    own = np.unique(rows.task_of_row * (rows.y.max() + 1) + rows.y, return_inverse=True)[1]
-    links = [np.unique(hash_rows(rows.X), return_inverse=True)[1]]
-    if rows.label is not None and len(np.unique(rows.label)) > rows.y.max() + 1:
-        links.insert(0, rows.label)
-    for link in links:
-        ends = own, own.max() + 1 + link
-        graph = sparse.coo_array((np.ones(len(own)), ends), shape=(ends[1].max() + 1,) * 2)
-        classes = connected_components(graph, directed=False)[1][own]
-        if len(np.unique(classes)) > rows.y.max():  # or equal rows have merged different classes
+    most_classes = rows.y.max() + 1  # in any one task
+    _, task_classes = np.unique(rows.task_of_row * most_classes + rows.y, return_inverse=True)
+    _, row_ids = np.unique(hash_rows(rows.X), return_inverse=True)
+    keys_to_try = [row_ids]
+    if rows.label is not None and len(np.unique(rows.label)) > most_classes:
+        keys_to_try.insert(0, rows.label)
+
+    for keys in keys_to_try:
+        classes = _merged_by_key(task_classes, keys)
+        # Fewer classes than one task has would mean that equal rows have merged different classes.
+        if len(np.unique(classes)) >= most_classes:
             return classes
-    return own
+    return task_classes
+
+
+def _merged_by_key(classes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each row's class, once classes whose rows have a key in common are merged."""
+    # The graph has a node for each class and for each key, and an edge for each row.
+    key_nodes = classes.max() + 1 + keys
+    n_nodes = key_nodes.max() + 1
+    edges = np.ones(len(classes))
+    graph = sparse.coo_array((edges, (classes, key_nodes)), shape=(n_nodes, n_nodes))
+    _, component_of_node = connected_components(graph, directed=False)
+    return component_of_node[classes]
 
 
 def sample_of_classes(
-    rows: Rows, classes: np.ndarray, share: float, rng: np.random.Generator
+    rows: Rows, class_of_row: np.ndarray, share: float, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """For a `share` of the classes that have two distinct rows: the places of some of those."""
-    distinct = rng.permutation(
-        np.unique(hash_rows(rows.X) + classes.astype(np.uint64), return_index=True)[1]
-    )
-    counts = np.bincount(classes[distinct])
-    usable = rng.permutation(np.flatnonzero(counts > 1))
-    chosen = usable[: min(max(round(share * len(usable)), 2), _MOST_CLASSES)]
-    return [distinct[classes[distinct] == each][:_MOST_ROWS] for each in chosen]
+    """Draw a `share` of the classes, and return the indices of some distinct rows of each.
+
+    Only classes with two distinct rows can be drawn, as an episode needs a support and a query row.
+    """
+    example_hashes = hash_rows(rows.X) + class_of_row.astype(np.uint64)
+    _, distinct_rows = np.unique(example_hashes, return_index=True)
+    distinct_rows = rng.permutation(distinct_rows)
+    their_classes = class_of_row[distinct_rows]
+
+    usable_classes = rng.permutation(np.flatnonzero(np.bincount(their_classes) > 1))
+    n_classes = np.clip(round(share * len(usable_classes)), 2, _MAX_CLASSES)
+    return [
+        distinct_rows[their_classes == drawn_class][:_MAX_ROWS_PER_CLASS]
+        for drawn_class in usable_classes[:n_classes]
+    ]
 
 
-class Verdict(NamedTuple):
-    """The best scale of a blind head's logits, and each class's log loss under it."""
+class Score(NamedTuple):
+    """The best scale of a class-symmetric head's logits, and each class's log loss under it."""
 
     scale: float
-    losses: np.ndarray
+    losses: np.ndarray  # (classes,)
 
 
-def judge(coordinates: np.ndarray, sizes: np.ndarray, ridge: float, seed: int) -> Verdict:
-    """From the rows of classes of these `sizes`, one class after another.
+def score_on_episodes(
+    coordinates: np.ndarray, class_sizes: np.ndarray, *, ridge: float, seed: int
+) -> Score:
+    """Score a head by its rows' `coordinates` (rows, coordinates), which come class by class.
 
-    The scale is for one row of each class, as a task with more can correct it.
+    The losses add up those after one shot and after a few. The scale is the one for one shot, as a
+    task with more rows can correct it.
     """
-    gram, n_shots = coordinates @ coordinates.T, int(min(_SHOTS, np.sort(sizes)[-2] - 1))
-    one_shot, few_shot = (_best(gram, sizes, n, ridge, seed) for n in (1, n_shots))
-    return Verdict(one_shot.scale, one_shot.losses + few_shot.losses)
+    gram = coordinates @ coordinates.T
+    # Two classes at least must have a row left over as the query.
+    most_shots = int(min(_MAX_SHOTS, np.sort(class_sizes)[-2] - 1))
+
+    def score_after(n_shots: int) -> Score:
+        episodes = _draw_episodes(class_sizes, n_shots, seed)
+        latents = _query_latents(gram, episodes, ridge)
+        return _best_scale(latents, episodes.classes, n_classes=len(class_sizes))
+
+    one_shot = score_after(1)
+    few_shot = score_after(most_shots)
+    return Score(one_shot.scale, one_shot.losses + few_shot.losses)
 
 
-def _best(gram: np.ndarray, sizes: np.ndarray, n_shots: int, ridge: float, seed: int) -> Verdict:
-    rng, usable = np.random.default_rng(seed), np.flatnonzero(sizes > n_shots)
-    n_ways = min(len(usable), _MOST_WAYS)
-    n_episodes = _ANSWERS // (n_ways * n_shots)
-    classes = rng.permuted(np.tile(usable, (n_episodes, 1)), axis=1)[:, :n_ways]
-    is_padding = np.arange(sizes.max()) >= sizes[classes, None]
-    drawn = (rng.random(is_padding.shape) + is_padding).argsort(2)[..., : n_shots + 1]
-    places = (np.cumsum(sizes) - sizes)[classes, None] + drawn
-    query, support = places[..., 0], places[..., 1:].reshape(n_episodes, -1)
-    labels, extra = np.eye(n_ways).repeat(n_shots, 0), extra_ridge(n_shots - 1)
-    within, across = (gram[rows[:, :, None], support[:, None]] for rows in (support, query))
-    duals = np.linalg.solve(within + (ridge + extra) * np.eye(len(labels)), labels)
-    latents, found = (1 + extra / n_shots) * across @ duals, []
-    counts = np.bincount(classes.ravel(), minlength=len(sizes)).clip(min=1)
+class _Episodes(NamedTuple):
+    classes: np.ndarray  # (episodes, ways)
+    query: np.ndarray  # (episodes, ways): the index of each class's query row
+    support: np.ndarray  # (episodes, ways, shots): the indices of its support rows
+
+
+def _draw_episodes(class_sizes: np.ndarray, n_shots: int, seed: int) -> _Episodes:
+    rng = np.random.default_rng(seed)
+    usable_classes = np.flatnonzero(class_sizes > n_shots)
+    n_ways = min(len(usable_classes), _MAX_WAYS)
+    n_episodes = _SUPPORT_ROWS_IN_ALL // (n_ways * n_shots)
+    classes = rng.permuted(np.tile(usable_classes, (n_episodes, 1)), axis=1)[:, :n_ways]
+
+    # Sorting random keys shuffles each class's rows. Keys of padding are above 1, and come last.
+    is_padding = np.arange(class_sizes.max()) >= class_sizes[classes, None]
+    keys = rng.random(is_padding.shape) + np.where(is_padding, 1, 0)
+    indices_in_class = keys.argsort(axis=2)[..., : n_shots + 1]
+    class_starts = np.cumsum(class_sizes) - class_sizes
+    indices = class_starts[classes, None] + indices_in_class
+    return _Episodes(classes, query=indices[..., 0], support=indices[..., 1:])
+
+
+def _query_latents(gram: np.ndarray, episodes: _Episodes, ridge: float) -> np.ndarray:
+    """What the head predicts for the query rows: (episodes, query rows, classes)."""
+    n_episodes, n_ways, n_shots = episodes.support.shape
+    support = episodes.support.reshape(n_episodes, -1)
+    labels = np.eye(n_ways).repeat(n_shots, axis=0)  # (support rows, ways)
+    support_gram = gram[support[:, :, None], support[:, None]]
+    query_gram = gram[episodes.query[:, :, None], support[:, None]]
+
+    # Ridge regression on one-hot labels, with the extra ridge and the gain of `few_shot_terms`.
+    extra = extra_ridge(n_shots - 1)
+    gain = 1 + extra / n_shots
+    duals = np.linalg.solve(support_gram + (ridge + extra) * np.eye(len(labels)), labels)
+    return gain * query_gram @ duals
+
+
+def _best_scale(latents: np.ndarray, classes: np.ndarray, *, n_classes: int) -> Score:
+    """The scale of `latents` that suits query rows of these `classes` (episodes, ways) best."""
+    query_classes = classes.ravel()
+    n_queries = np.bincount(query_classes, minlength=n_classes).clip(min=1)
+    scores = []
     for scale in _SCALES.tolist():
-        losses = -log_softmax(scale * latents, 2).diagonal(0, 1, 2).ravel()
-        found.append(Verdict(scale, np.bincount(classes.ravel(), losses, len(sizes)) / counts))
+        # An episode's i-th query row is of its i-th class.
+        losses = -log_softmax(scale * latents, axis=2).diagonal(axis1=1, axis2=2).ravel()
+        summed_losses = np.bincount(query_classes, weights=losses, minlength=n_classes)
+        scores.append(Score(scale, summed_losses / n_queries))
     # New classes may be harder than these, the more so the fewer these are.
-    margin = _STANDARD_ERRORS / len(sizes) ** 0.5
-    return min(found, key=lambda each: each.losses.mean() + margin * each.losses.std())
+    margin = _STANDARD_ERRORS / n_classes**0.5
+    return min(scores, key=lambda score: score.losses.mean() + margin * score.losses.std())

@@ -1,0 +1,60 @@
+"""The *head*: the last layer, seen through the Gaussian prior over its weights.
+
+One latent's weights are ``mean + std * z[:n_inputs] + z[n_inputs:] @ factors``, with z standard
+normal. A row's latent is therefore ``offset + coordinates @ z``. The solver and the trainers ask a
+`Head` for those two, and from then on work with z alone.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from skmeta._learners.gaussians import WeightPrior
+
+
+@dataclass(frozen=True)
+class Head:
+    """The prior over the last layer's weights. All latents have the same covariance.
+
+    `prior.mean` is (latents, inputs), `prior.std` is (inputs,), and `prior.factors` is
+    (rank, inputs).
+    """
+
+    prior: WeightPrior
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether the head treats all classes alike, which a `prior.mean` with no rows stands for.
+
+        Such a head has the mean 0, and serves any number of classes.
+        """
+        return not len(self.prior.mean)
+
+    def coordinates(self, features: Tensor) -> Tensor:
+        """Map features (..., inputs) to the coordinates (..., inputs + rank) that z multiplies.
+
+        A class-symmetric head scales each row's coordinates to length 1.
+        """
+        along_inputs = features * self.prior.std
+        along_factors = features @ self.prior.factors.T
+        coordinates = torch.cat([along_inputs, along_factors], dim=-1)
+        if self.is_symmetric:
+            return nn.functional.normalize(coordinates, dim=-1)
+        return coordinates
+
+    def offsets(self, features: Tensor, *, n_classes: int = 0) -> Tensor:
+        """The prior's mean latents (tasks, latents, rows) for features (tasks, rows, inputs).
+
+        Only a class-symmetric head needs `n_classes`. It has one latent for each.
+        """
+        if self.is_symmetric:
+            n_tasks, n_rows, _ = features.shape
+            return features.new_zeros(n_tasks, n_classes, n_rows)
+        return self.prior.mean @ features.mT
+
+    def weight_changes(self, z: Tensor) -> Tensor:
+        """What z (..., coordinates) adds to the prior's mean weights: (..., inputs)."""
+        rank, n_inputs = self.prior.factors.shape
+        along_inputs, along_factors = z.split([n_inputs, rank], dim=-1)
+        return along_inputs * self.prior.std + along_factors @ self.prior.factors

@@ -1,0 +1,242 @@
+"""Adapting the last layer to a stack of tasks.
+
+`LastLayerLearner.solver` makes a `LastLayerSolver`, and `Learner.adapt` hands it rows that have
+been through the shared layers. It states them as a `newton.Problem`, solves that, and returns a
+`LinearStack`. Certificates rest on the KLs that `gibbs` returns.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skmeta._families.links import Link, OneHot, few_shot_terms
+from skmeta._learners.base import Solver
+from skmeta._learners.last_layer.head import Head
+from skmeta._learners.last_layer.newton import Mode, Problem, find_mode, row_variances
+from skmeta._learners.last_layer.predictors import LinearStack
+from skmeta._learners.rows import TaskRows
+from skmeta._runtime.device import to_device, to_float64, to_numpy
+from skmeta._runtime.memory import require_memory
+
+# For the estimate of memory: the copies of each kind of array at the peak of the line search.
+_COPIES_OF_FEATURES = 4
+_COPIES_OF_LATENTS = 24
+_COPIES_OF_PRECISION = 5
+
+# The logs of the factors that a task may put on its logits, and their prior's standard deviation.
+_LOG_CORRECTIONS = np.linspace(-2, 2, 21)
+_LOG_CORRECTION_STD = 0.4
+# Leaving a row out divides by 1 - leverage.
+_MAX_LEVERAGE = 0.999
+# The logit of a class with no rows. It is finite, as its log probability is multiplied by 0.
+_ABSENT_LOGIT = -1e9
+
+
+@dataclass(frozen=True, kw_only=True)
+class LastLayerSolver(Solver):
+    """A `LastLayerLearner` on a device. The fields are that learner's."""
+
+    head: Head  # in float64
+    link: Link
+    max_newton_steps: int
+    kl_coefficient: float  # what one nat of KL costs in summed loss
+    second_kl_coefficient: float  # the same for the KL from the second prior
+    narrowing: float  # the second prior's standard deviation, as a part of the first's
+
+    def fixed(self, rows: TaskRows) -> LinearStack:
+        calibrate = isinstance(self.link, OneHot) and self.link.calibrates
+        stack, _ = self._posterior(rows, calibrate=calibrate)
+        return stack
+
+    def gibbs(self, rows: TaskRows) -> tuple[LinearStack, np.ndarray]:
+        n_prior_rows = self.learner.settings.n_prior_rows(rows.sizes)
+        if n_prior_rows.any():
+            return self._from_second_prior(rows.first(n_prior_rows), rows.after(n_prior_rows))
+        # The KL is that of the stack's own mean, which has a class-symmetric head's gains in it.
+        stack, mode = self._posterior(rows)
+        return stack, to_numpy(mode.precision.kls(stack.shift).clamp(min=0))
+
+    def _from_second_prior(
+        self, first_rows: TaskRows, later_rows: TaskRows
+    ) -> tuple[LinearStack, np.ndarray]:
+        """The posteriors and their KLs, from a second prior that has seen only the `first_rows`.
+
+        That prior is N(first shift, narrowing² I): a narrow copy of the first prior, around the
+        first rows' solution. The posterior moves only its mean, as so narrow a covariance has
+        little to learn from the later rows.
+        """
+        narrowing = self.narrowing
+        first, _ = self._posterior(first_rows)
+
+        # With shift = first shift + narrowing * z, the second prior on z is standard normal.
+        later = self._problem(later_rows, n_latents=first.shift.shape[1])
+        problem_in_z = replace(
+            later,
+            features=narrowing * later.features,
+            offsets=later.latents(first.shift),
+            weights=later.weights * (self.kl_coefficient / self.second_kl_coefficient),
+        )
+        z = self._solve(problem_in_z).shift  # (tasks, latents, coordinates)
+        if first.present is not None:
+            # A class that the first rows lack is never predicted, so moving it would waste KL.
+            z *= first.present[..., None]
+
+        stack = replace(
+            first,
+            shift=first.shift + narrowing * z,
+            covariance_factor=first.covariance_factor[:, :0],
+            n_factor_rows=np.zeros(len(first_rows), dtype=int),
+            prior_variance=narrowing**2,
+        )
+        # KL(N(z, I) || N(0, I)) = |z|² / 2
+        return stack, to_numpy(z.square().sum(dim=(1, 2)) / 2)
+
+    def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
+        stack = self.fixed(rows)
+        # A latent is linear in the coordinates, so its mean over rows is that of their mean row.
+        mean_row = self.head.coordinates(to_float64(X)).mean(dim=1, keepdim=True)
+        stds = row_variances(mean_row, stack.covariance_factor, stack.prior_variance).sqrt()
+        # (tasks, outputs, 1). Of two classes, only the second output is the latent.
+        output_stds = self.link.outputs(stds[:, None])
+        return output_stds.amax(dim=1)[:, 0]
+
+    def _posterior(self, rows: TaskRows, *, calibrate: bool = False) -> tuple[LinearStack, Mode]:
+        """The tasks' posteriors from the learner's prior, and the mode that they come from."""
+        if self.head.is_symmetric:
+            return self._symmetric_posterior(rows, calibrate=calibrate)
+        mode = self._solve(self._problem(rows, n_latents=len(self.head.prior.mean)))
+        return self._as_stack(mode, rows), mode
+
+    def _symmetric_posterior(self, rows: TaskRows, *, calibrate: bool) -> tuple[LinearStack, Mode]:
+        """Ridge regression on one-hot labels, with more ridge where classes have few rows.
+
+        With `calibrate`, each task corrects the scale of its logits, and keeps its centroids.
+        """
+        targets = self.learner.family.targets
+        n_classes = targets.n_classes if targets.are_shared else int(rows.host.y.max()) + 1
+        problem = self._problem(rows, n_latents=n_classes)
+        labels = _one_hot_labels(problem)  # (tasks, classes, rows)
+        counts = labels.sum(dim=2)  # (tasks, classes)
+
+        # A row's weight is 1 / ridge, and the KL coefficient is the ridge that is in it so far.
+        extra_ridge, gains = few_shot_terms(counts)
+        ridge_growth = 1 + extra_ridge / self.kl_coefficient
+        problem = replace(problem, weights=problem.weights / ridge_growth)
+        mode = self._solve(problem)
+        stack = self._as_stack(mode, rows)
+
+        centroids = None
+        if calibrate:
+            gains = gains * _scale_corrections(problem, stack, labels, gains)
+            centroids = labels @ problem.features / counts.clamp(min=1)[..., None]
+        stack = replace(
+            stack,
+            shift=mode.shift * gains[..., None],
+            present=None if targets.are_shared else counts > 0,
+            centroids=centroids,
+        )
+        return stack, mode
+
+    def _problem(self, rows: TaskRows, *, n_latents: int) -> Problem:
+        """The tasks' rows in the head's coordinates, padded to the largest task."""
+        self._check_memory(rows, n_latents)
+        [block] = rows.blocks(rows.sizes, rows.sizes.max())
+        features = to_float64(block.X)  # (tasks, rows, inputs)
+        device = features.device
+        indices = to_device(block.rows, rows.y.device)
+
+        # Minimising losses / dispersion + kl_coefficient * KL is minimising weights * losses + KL.
+        dispersion = self.learner.family.noise.dispersion
+        weights = to_device(block.counted / self.kl_coefficient / dispersion, device)
+        if rows.weights is not None:
+            weights *= rows.weights[indices].to(device)
+        return Problem(
+            self.link,
+            features=self.head.coordinates(features),
+            offsets=self.head.offsets(features, n_classes=n_latents),
+            y=rows.y[indices].to(device),
+            weights=weights,
+        )
+
+    def _check_memory(self, rows: TaskRows, n_latents: int) -> None:
+        n_rows = int(rows.sizes.max())
+        n_coordinates = self.head.prior.n_coordinates
+        numbers_per_task = (
+            _COPIES_OF_FEATURES * n_rows * n_coordinates
+            + _COPIES_OF_LATENTS * n_rows * n_latents
+            + _COPIES_OF_PRECISION * min(n_rows, n_coordinates) ** 2
+        )
+        require_memory(
+            torch.float64.itemsize * len(rows) * numbers_per_task,
+            f"Adapting on {n_rows:,} rows with {n_coordinates:,} features and "
+            f"{n_latents:,} outputs",
+            "Use a sample of the task's rows, or fewer columns or classes.",
+            rows.y.device,
+        )
+
+    def _solve(self, problem: Problem) -> Mode:
+        """Find the mode, and refuse one that rounding has spoilt, as its KL could be too low."""
+        mode = find_mode(problem, self.max_newton_steps)
+        if not (mode.precision.is_accurate and mode.shift.isfinite().all()):
+            raise ValueError(
+                "A task's last layer cannot be solved, as its inputs are too large or not finite. "
+                "Keep standardize=True, check X for codes that stand for missing values, and check "
+                "the module's outputs. A tiny kl_weight can also cause this."
+            )
+        return mode
+
+    def _as_stack(self, mode: Mode, rows: TaskRows) -> LinearStack:
+        factor = mode.precision.covariance_factor
+        # By rows, the factor has a row for each of a task's rows, and then padding.
+        is_padded = mode.precision.is_by_rows
+        return LinearStack(
+            network=self.network,
+            head=self.head,
+            link=self.link,
+            shift=mode.shift,
+            covariance_factor=factor,
+            n_factor_rows=rows.sizes if is_padded else np.full(len(rows), factor.shape[1]),
+            prior_variance=mode.precision.prior_variance,
+        )
+
+
+def _one_hot_labels(problem: Problem) -> Tensor:
+    """1 where a row is of a class, and 0 elsewhere and for padding: (tasks, classes, rows)."""
+    n_classes = problem.offsets.shape[1]
+    is_counted = problem.weights > 0
+    labels = nn.functional.one_hot(problem.y, n_classes).mT * is_counted[:, None]
+    return labels.to(problem.weights.dtype)
+
+
+def _scale_corrections(
+    problem: Problem, ridge_fit: LinearStack, labels: Tensor, gains: Tensor
+) -> Tensor:
+    """A factor near 1 for each task's logits, under which its rows predict each other best.
+
+    `labels` are (tasks, classes, rows), `gains` are (tasks, classes), and the result is (tasks, 1).
+    """
+    # Without a row, a ridge regression predicts (fit - leverage * label) / (1 - leverage) for it.
+    variances = row_variances(
+        problem.features, ridge_fit.covariance_factor, ridge_fit.prior_variance
+    )
+    leverages = (problem.weights * variances).clamp(max=_MAX_LEVERAGE)[:, None]
+    left_out_latents = (problem.latents(ridge_fit.shift) - leverages * labels) / (1 - leverages)
+    counts = labels.sum(dim=2, keepdim=True)
+    logits = problem.link.outputs(gains[..., None] * left_out_latents)
+    logits = logits.masked_fill(counts == 0, _ABSENT_LOGIT)
+
+    # No other row can predict the only row of a class, so that one is not scored.
+    scored_labels = labels * (counts > 1)
+    log_corrections = to_device(_LOG_CORRECTIONS, logits.device)
+    log_likelihoods = torch.stack(  # (tasks, corrections)
+        [
+            ((log_correction.exp() * logits).log_softmax(dim=1) * scored_labels).sum(dim=(1, 2))
+            for log_correction in log_corrections
+        ],
+        dim=1,
+    )
+    # The posterior mean of the log correction, on its grid, under a Gaussian prior around 0.
+    log_posterior = log_likelihoods - (log_corrections / _LOG_CORRECTION_STD).square() / 2
+    return (log_posterior.softmax(dim=1) @ log_corrections).exp()[:, None]
