@@ -1,8 +1,15 @@
-"""The learner: one fixed procedure from a prior and a task's rows to its predictors.
+"""`Learner`, one fixed procedure from a prior and a task's rows to its predictors, and `Solver`.
+
+A learner works on the host: it cuts tasks into stacks, and puts their results together. A solver is
+the learner on a device, and does the arithmetic for one stack. `all_layers` and `last_layer`
+subclass both.
 
 Users' `adapt`, the scorers and every certificate go through `Learner.adapt`, which is what makes a
 certificate true of the model that a user gets. A task's result depends on the prior, the seed and
 its own rows, and (up to rounding) not on the tasks that are stacked with it.
+
+*Support* rows are adapted on, and *query* rows are then predicted. *Predictive outputs* are the
+network's outputs after calibration; see `skmeta._families.base`.
 """
 
 import copy
@@ -10,7 +17,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -33,10 +40,14 @@ from skmeta._runtime.seeds import generator
 from skmeta._runtime.workers import Runtime
 from skmeta.nn import ExportedNetwork
 
-Fit = Callable[["Solver", np.ndarray, Rows], FixedStack]  # from a stack's indices and its rows
+# Adapts one stack, given a solver, the indices of the stack's tasks, and their support rows.
+Fit = Callable[["Solver", np.ndarray, Rows], FixedStack]
+# Receives a task's index and its fixed predictor.
 Keep = Callable[[int, Any], None]
 
+# Copies of a weighted row cost time, so a larger weight is shared among this many.
 _MOST_COPIES = 8
+# The task indices of a stack that holds one task.
 _ONLY_TASK = np.zeros(1, dtype=int)
 
 
@@ -44,17 +55,19 @@ _ONLY_TASK = np.zeros(1, dtype=int)
 class Learner(ABC):
     """All that adaptation needs, with no tensor, no training row and no task posterior."""
 
-    network: StoredNetwork
-    family: Family
-    prior: StoredPrior
+    network: StoredNetwork  # the module, and the scaling of its inputs
+    family: Family  # the likelihood of a target
+    prior: StoredPrior  # over the weights that adapt
     settings: AdaptSettings
-    shrinkage: Shrinkage | None = None
+    shrinkage: Shrinkage | None = None  # calibrates the predictions for a task with no rows
 
-    layers: ClassVar[str]  # its name, as a value of `adapt_layers`
+    layers: ClassVar[str]  # the learner's name, as a value of `adapt_layers`
+
+    # What a subclass writes.
 
     @abstractmethod
     def solver(self, runtime: Runtime) -> "Solver":
-        """This learner on a device."""
+        """This learner on the runtime's device."""
 
     @abstractmethod
     def stacks(self, sizes: np.ndarray, network: Network) -> Iterator[np.ndarray]:
@@ -67,19 +80,21 @@ class Learner(ABC):
     @property
     @abstractmethod
     def unadapted(self) -> tuple[Any, Any]:
-        """The prior's own predictors: the fixed one, with its `shrinkage`, and the random one."""
+        """The predictors of a task with no rows: the fixed one, with `shrinkage`, and the Gibbs."""
 
     @abstractmethod
     def stack(self, predictor: Any, network: Network) -> Any:
-        """A stack of one task's predictor."""
+        """One task's predictor on the network's device, as a `FixedStack` or a `GibbsStack`."""
 
     @abstractmethod
     def as_module(self, predictor: Any, order: np.ndarray | slice) -> tuple[nn.Module, float]:
-        """A fixed predictor with its outputs in `order`, and its temperature."""
+        """A fixed predictor as a module with its outputs in `order`, and its temperature."""
 
     @abstractmethod
     def model_bytes(self, sizes: np.ndarray) -> int:
-        """What the stored predictors of tasks of these sizes take."""
+        """The memory that the stored predictors of tasks of these sizes take."""
+
+    # What a subclass may override.
 
     @property
     def flat_prior(self) -> StoredPrior:
@@ -93,157 +108,151 @@ class Learner(ABC):
     def weighed(self, rows: Rows) -> Rows:
         """Rows whose weights are ready to adapt on. A small whole weight becomes so many copies."""
         if rows.weight is not None:
-            copies = rows.weight.clip(1, _MOST_COPIES).astype(int)
-            rows = replace(rows, weight=rows.weight / copies).take(task_indices(copies))
+            n_copies = rows.weight.clip(1, _MOST_COPIES).astype(int)
+            rows = replace(rows, weight=rows.weight / n_copies).take(task_indices(n_copies))
         return self.settings.in_unit_weights(rows)
+
+    def likeness(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
+        """How much each row is like one of the task's own classes, on the host.
+
+        Only a learner for tasks with their own classes has this.
+        """
+        raise NotImplementedError
+
+    # Adapting to many tasks.
 
     def adapt(
         self, job: Callable[..., Any], runtime: Runtime, support: Rows, *others: Rows
     ) -> list[tuple[np.ndarray, Any]]:
-        """Each stack of the tasks that have rows, with the result of `job` on it.
+        """Run `job` on each stack of the tasks that have support rows.
 
-        `job` gets a solver, the stack's indices, and its part of `support` and the `others`. Stacks
-        do not depend on the number of workers.
+        The call is ``job(solver, task_indices, support, *others)``, with only that stack's tasks in
+        the rows. It may run in a worker, but the stacks do not depend on the number of workers.
+        Returns each stack's task indices, paired with the job's result.
         """
-        some = np.flatnonzero(support.sizes)
-        stacks = [some][: len(some)]
-        if len(some) > 1:
-            network = self.network_on(runtime.device)
-            stacks = [some[stack] for stack in self.stacks(support.sizes[some], network)]
-        calls = ((self, job, s, *(rows.select(s) for rows in (support, *others))) for s in stacks)
-        return list(zip(stacks, runtime.map(_with_solver, calls, len(stacks)), strict=True))
+        stacks = self._stacks_with_rows(support.sizes, runtime.device)
+        calls = (
+            (self, job, stack, *(rows.select(stack) for rows in (support, *others)))
+            for stack in stacks
+        )
+        results = runtime.map(_run_job, calls, len(stacks))
+        return list(zip(stacks, results, strict=True))
+
+    def _stacks_with_rows(self, sizes: np.ndarray, device: torch.device) -> list[np.ndarray]:
+        """The task indices of each stack. Tasks of size 0 are in none."""
+        with_rows = np.flatnonzero(sizes)
+        if len(with_rows) == 0:
+            return []
+        if len(with_rows) == 1:
+            return [with_rows]
+        stacks = self.stacks(sizes[with_rows], self.network_on(device))
+        return [with_rows[stack] for stack in stacks]
 
     def query_outputs(
         self,
         support: Rows,
         query: Rows,
         runtime: Runtime,
+        *,
         fit: Fit | None = None,
         keep: Keep | None = None,
     ) -> Tensor:
-        """The `outputs` for all query rows, each after adapting on its task's support rows.
+        """Adapt to each task's support rows, and predict its query rows.
 
-        `keep` is given each task's index and its fixed predictor.
+        Returns the predictive outputs of all query rows, (1, outputs, rows), on the host. `fit`
+        replaces `Solver.fixed`. `keep` is called for each task that was adapted.
         """
-        job, support, parts = partial(_query_outputs, fit, bool(keep)), self._ready(support), []
-        for stack, (part, predictors) in self.adapt(job, runtime, support, query):
-            parts.append((query.row_indices(stack), part))
-            for pair in zip(stack.tolist(), predictors, strict=False):
-                keep(*pair)  # type: ignore[misc]
-        if len(places := query.row_indices(support.sizes == 0)):
-            outputs = self.outputs(self.unadapted[0], query.X[places], runtime.device)
-            parts.append((places, outputs[0]))
-        # Where tasks have their own classes, some have fewer.
-        shape = 1, max(len(part) for _, part in parts), len(query.y)
-        whole = parts[0][1].new_full(shape, -torch.inf)
-        for places, part in parts:
-            whole[0, : len(part), places] = part
-        return self.family.offset(whole, None if query.offset is None else query.offset[None])
+        support = self._ready_to_adapt(support)
+        job = partial(_query_outputs_job, fit=fit, with_predictors=keep is not None)
+
+        # Pairs of indices into the query rows, and those rows' outputs, (outputs, rows).
+        parts: list[tuple[np.ndarray, Tensor]] = []
+        for stack, result in self.adapt(job, runtime, support, query):
+            parts.append((query.row_indices(stack), result.outputs))
+            if keep is not None:
+                for task, predictor in zip(stack.tolist(), result.predictors, strict=True):
+                    keep(task, predictor)
+
+        unadapted_rows = query.row_indices(support.sizes == 0)
+        if len(unadapted_rows):
+            prior_predictor, _ = self.unadapted
+            prior_outputs = self.outputs(prior_predictor, query.X[unadapted_rows], runtime.device)
+            parts.append((unadapted_rows, prior_outputs[0]))
+
+        outputs = _in_row_order(parts, n_rows=len(query.y))
+        return self.family.offset(outputs, None if query.offset is None else query.offset[None])
 
     def query_answers(self, support: Rows, query: Rows, runtime: Runtime) -> np.ndarray:
-        """What `predict` gives for all query rows, encoded."""
+        """What `predict` gives for all query rows, encoded: (rows,)."""
         return self.family.decide(self.query_outputs(support, query, runtime))[0].numpy()
 
     def query_risks(
         self, support: Rows, query: Rows, loss: EncodedLoss, runtime: Runtime
     ) -> np.ndarray:
-        """The mean cost of `predict` on each task's query rows: (tasks, groups)."""
+        """The mean cost of `predict` on each task's query rows: (tasks, the loss's groups)."""
         answers = self.query_answers(support, query, runtime)
         return mean_by_task(loss.costs(query.y, answers), query.sizes)
 
     def predictors(self, support: Rows, runtime: Runtime) -> list[Any]:
         """Each task's fixed predictor, which gives what `query_outputs` would."""
-        found = [self.unadapted[0]] * support.n_tasks
-        for stack, fixed in self.adapt(_predictors, runtime, self._ready(support)):
-            for task, predictor in zip(stack.tolist(), fixed, strict=True):
-                found[task] = predictor
-        return found
+        prior_predictor, _ = self.unadapted
+        predictors = [prior_predictor] * support.n_tasks
+        for stack, adapted in self.adapt(_predictors_job, runtime, self._ready_to_adapt(support)):
+            for task, predictor in zip(stack.tolist(), adapted, strict=True):
+                predictors[task] = predictor
+        return predictors
 
     def level_stds(self, support: Rows, query: Rows, runtime: Runtime) -> np.ndarray:
-        """The posterior deviation of each task's mean latent over its query rows.
+        """The posterior standard deviation of each task's level: (tasks,).
 
-        All tasks have as many of those, and at least one support row.
+        A task's level is its mean latent over its query rows. All tasks must have the same number
+        of query rows, and at least one support row.
         """
         stds = np.empty(support.n_tasks)
-        for stack, found in self.adapt(_level_stds, runtime, self.weighed(support), query):
-            stds[stack] = found
+        for stack, stack_stds in self.adapt(_level_stds_job, runtime, self.weighed(support), query):
+            stds[stack] = stack_stds
         return stds
 
-    def _ready(self, support: Rows) -> Rows:
-        # `adapt` takes no label that the model lacks, so a user would adapt on the other rows.
+    def _ready_to_adapt(self, support: Rows) -> Rows:
+        # `adapt` refuses a label that the model lacks, so a user would adapt on the other rows.
         is_known = self.family.targets.is_known(support.y)
         return self.weighed(support if is_known.all() else support.take(is_known))
 
+    # Using one task's predictor.
+
     def outputs(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
-        """The predictive outputs (1, outputs, rows) for one task's rows, on the host."""
+        """A fixed predictor's predictive outputs, (1, outputs, rows), on the host."""
         network = self.network_on(device)
         stack = self.stack(predictor, network)
         blocks = self.network.encoded(X, network, network.rows_at_once())
-        return _gathered((stack.outputs(_ONLY_TASK, block) for block in blocks), len(X))
-
-    def likeness(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
-        """How much each row is like one of the task's own classes, on the host."""
-        raise NotImplementedError
+        return _concatenated((stack.outputs(_ONLY_TASK, block) for block in blocks), n_rows=len(X))
 
     def predict_randomized(
         self, predictor: Any, X: np.ndarray, device: torch.device, seed: int
     ) -> np.ndarray:
-        """Encoded predictions for one task's rows, each from its own draw of the weights."""
-        network, draws = self.network_on(device), generator(seed, device)
+        """A Gibbs predictor's encoded answers, (rows,), each from its own draw of the weights."""
+        network = self.network_on(device)
+        rng = generator(seed, device)
         stack = self.stack(predictor, network)
-        blocks = self.network.encoded(X, network, stack.draws[0])
-        outputs = (stack.draw_outputs(_ONLY_TASK, block, draws) for block in blocks)
-        return _gathered(map(self.family.decide, outputs), len(X))[0].numpy()
+        blocks = self.network.encoded(X, network, stack.draws.at_once)
+        outputs = (stack.draw_outputs(_ONLY_TASK, block, rng) for block in blocks)
+        return _concatenated(map(self.family.decide, outputs), n_rows=len(X))[0].numpy()
 
     def export(self, predictor: Any, order: np.ndarray | slice) -> ExportedNetwork:
-        """A module on the CPU that gives the predictor's outputs from raw rows."""
-        (module, temperature), scaling = self.as_module(predictor, order), self.network.scaling
+        """A module on the CPU that gives a fixed predictor's outputs, in `order`, from raw rows."""
+        module, temperature = self.as_module(predictor, order)
+        scaling = self.network.scaling
         calibration = self.family.noise.exported(temperature, predictor.shrinkage)
-        is_log = self.family.link.max_log_shift is not None
+        has_log_link = self.family.link.max_log_shift is not None
         return ExportedNetwork(
             copy.deepcopy(module),
             scaling.center,
             scaling.scale,
             scaling.limit,
-            *calibration,
-            is_log,
+            temperature=calibration.divisor,
+            offsets=calibration.offsets,
+            log_link=has_log_link,
         ).eval()
-
-
-def _gathered(blocks: Iterator[Tensor], n_rows: int) -> Tensor:
-    """Joined along the last axis. Small results between large temporaries would pin the heap."""
-    whole, start = torch.empty(0, device="cpu"), 0
-    for block in blocks:
-        if not start:
-            whole = torch.empty(*block.shape[:-1], n_rows, dtype=block.dtype, device="cpu")
-        whole[..., start : start + block.shape[-1]] = block.cpu()
-        start += block.shape[-1]
-    return whole
-
-
-def _with_solver(runtime: Runtime, learner: Learner, job: Any, *arguments: Any) -> Any:
-    return job(learner.solver(runtime), *arguments)
-
-
-def _predictors(solver: "Solver", stack: np.ndarray, support: Rows) -> list[Any]:
-    return solver.fixed(solver.support_rows(support)).unstack()
-
-
-def _level_stds(solver: "Solver", stack: np.ndarray, support: Rows, query: Rows) -> np.ndarray:
-    X = solver.on_device(query).X.unflatten(0, (query.n_tasks, -1))
-    return to_numpy(solver.level_stds(solver.support_rows(support), X))
-
-
-def _query_outputs(
-    fit: Fit | None, keeps: bool, solver: "Solver", stack: np.ndarray, support: Rows, query: Rows
-) -> tuple[Any, list[Any]]:
-    fixed = fit(solver, stack, support) if fit else solver.fixed(solver.support_rows(support))
-    whole = None
-    for tasks, X, places, counted in solver.on_device(query).each_once(solver.network):
-        part = fixed.outputs(tasks, X).cpu().movedim(1, 0)[:, counted]
-        whole = part.new_empty(len(part), len(query.y)) if whole is None else whole
-        whole[:, places[counted]] = part
-    return whole, fixed.unstack() if keeps else []
 
 
 @dataclass(frozen=True)
@@ -259,43 +268,52 @@ class Solver(ABC):
 
     @abstractmethod
     def gibbs(self, rows: TaskRows) -> tuple[GibbsStack, np.ndarray]:
-        """The predictors behind `predict_randomized`, and their KLs in float64.
+        """The predictors behind `predict_randomized`, and their KLs, (tasks,), in float64.
 
-        Each KL is from a prior that has seen only the task's first `n_prior_rows`.
+        Each KL is from a prior that has seen only the task's first `AdaptSettings.n_prior_rows`.
         """
 
+    def both(self, rows: TaskRows) -> tuple[FixedStack, GibbsStack, np.ndarray]:
+        """The results of `fixed` and `gibbs`. A subclass may share work between the two."""
+        fixed = self.fixed(rows)
+        gibbs, kls = self.gibbs(rows)
+        return fixed, gibbs, kls
+
     def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
-        """See `Learner.level_stds`. `X` is (tasks, rows, ...)."""
+        """`Learner.level_stds` for one stack, whose query rows `X` are (tasks, rows, ...)."""
         raise NotImplementedError
 
-    def both(self, rows: TaskRows) -> tuple[FixedStack, GibbsStack, np.ndarray]:
-        """`fixed` and `gibbs`, for a learner that can share work between them."""
-        return self.fixed(rows), *self.gibbs(rows)
-
     def on_device(self, rows: Rows) -> TaskRows:
+        """The rows, scaled and on the device, in the order that they have."""
         return TaskRows.of(rows, self.learner.network.scaling, self.learner.family, self.network)
 
     def support_rows(self, rows: Rows) -> TaskRows:
-        """Rows to adapt on, in the learner's order."""
-        return self.on_device(rows.take(self.learner.settings.row_order(rows), rows.sizes))
+        """The rows on the device, in the order in which the learner adapts on them."""
+        order = self.learner.settings.row_order(rows)
+        return self.on_device(rows.take(order, rows.sizes))
 
     def gibbs_risks(
-        self, gibbs: GibbsStack, rows: TaskRows, loss: EncodedLoss, seed: int, share_draws: bool
+        self, gibbs: GibbsStack, rows: TaskRows, loss: EncodedLoss, seed: int, *, share_draws: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`GibbsStack.risks` on the support rows that did not move the prior."""
+        """`GibbsStack.risks` on the support rows that did not move the prior.
 
-        family, y, offset = self.learner.family, rows.host.y, rows.host.offset
+        A bound holds only for rows that the prior has not seen.
+        """
+        family = self.learner.family
+        y = rows.host.y
+        offset = rows.host.offset
 
-        def costs(places: np.ndarray, outputs: Tensor) -> np.ndarray:
-            outputs = family.offset(outputs, None if offset is None else offset[places])
-            return loss.costs(y[places], to_numpy(family.decide(outputs)))[..., 0]
+        def costs(indices: np.ndarray, outputs: Tensor) -> np.ndarray:
+            outputs = family.offset(outputs, None if offset is None else offset[indices])
+            answers = to_numpy(family.decide(outputs))
+            return loss.costs(y[indices], answers)[..., 0]
 
-        measured = rows.after(self.learner.settings.n_prior_rows(rows.sizes))
-        return gibbs.risks(measured, costs, generator(seed, self.network.device), share_draws)
+        unseen_rows = rows.after(self.learner.settings.n_prior_rows(rows.sizes))
+        return gibbs.risks(unseen_rows, costs, generator(seed, self.network.device), share_draws)
 
 
 class Diverged(ValueError):
-    pass
+    """Training or adapting gave a risk that is not finite, or far worse than guessing."""
 
 
 def diverged() -> Diverged:
@@ -303,3 +321,74 @@ def diverged() -> Diverged:
         "Training diverged. Lower learning_rate, keep standardize=True, and check that the "
         "module gives finite outputs."
     )
+
+
+# The jobs that `Learner` passes to its `adapt`. They are functions, so that a worker can get them.
+
+
+def _run_job(runtime: Runtime, learner: Learner, job: Callable[..., Any], *arguments: Any) -> Any:
+    return job(learner.solver(runtime), *arguments)
+
+
+def _predictors_job(solver: Solver, stack: np.ndarray, support: Rows) -> list[Any]:
+    return solver.fixed(solver.support_rows(support)).unstack()
+
+
+def _level_stds_job(solver: Solver, stack: np.ndarray, support: Rows, query: Rows) -> np.ndarray:
+    X = solver.on_device(query).X.unflatten(0, (query.n_tasks, -1))
+    return to_numpy(solver.level_stds(solver.support_rows(support), X))
+
+
+class _QueryResult(NamedTuple):
+    outputs: Tensor | None  # (outputs, the stack's query rows), on the host
+    predictors: list[Any]  # one for each task, or empty if they were not asked for
+
+
+def _query_outputs_job(
+    solver: Solver,
+    stack: np.ndarray,
+    support: Rows,
+    query: Rows,
+    *,
+    fit: Fit | None,
+    with_predictors: bool,
+) -> _QueryResult:
+    fixed = fit(solver, stack, support) if fit else solver.fixed(solver.support_rows(support))
+    outputs = None
+    for block in solver.on_device(query).each_once(solver.network):
+        padded = fixed.outputs(block.tasks, block.X).cpu()  # (tasks, outputs, rows)
+        block_outputs = padded.movedim(1, 0)[:, block.counted]  # (outputs, counted rows)
+        if outputs is None:
+            outputs = block_outputs.new_empty(len(block_outputs), len(query.y))
+        outputs[:, block.rows[block.counted]] = block_outputs
+    return _QueryResult(outputs, fixed.unstack() if with_predictors else [])
+
+
+# Putting results together.
+
+
+def _in_row_order(parts: list[tuple[np.ndarray, Tensor]], n_rows: int) -> Tensor:
+    """Pairs of row indices and those rows' outputs, as one tensor of (1, outputs, n_rows)."""
+    # Where tasks have their own classes, some have fewer. A logit of -inf is a probability of 0.
+    n_outputs = max(len(outputs) for _, outputs in parts)
+    _, first_outputs = parts[0]
+    all_outputs = first_outputs.new_full((1, n_outputs, n_rows), -torch.inf)
+    for indices, outputs in parts:
+        all_outputs[0, : len(outputs), indices] = outputs
+    return all_outputs
+
+
+def _concatenated(blocks: Iterator[Tensor], n_rows: int) -> Tensor:
+    """The blocks joined along their last axis, on the host.
+
+    Each is copied out as it comes, as small results between large temporaries would pin the heap.
+    """
+    joined = torch.empty(0, device="cpu")
+    start = 0
+    for block in blocks:
+        if start == 0:
+            joined = torch.empty(*block.shape[:-1], n_rows, dtype=block.dtype, device="cpu")
+        stop = start + block.shape[-1]
+        joined[..., start:stop] = block.cpu()
+        start = stop
+    return joined

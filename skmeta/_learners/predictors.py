@@ -1,12 +1,15 @@
-"""What a learner returns: a fixed predictor for `predict`, and a randomised (Gibbs) one.
+"""What adapting gives: a fixed predictor for `predict`, and a Gibbs one that draws its weights.
 
-A stack holds the predictors of many tasks on a device. `unstack` gives each task's as a dataclass
-of numpy arrays, which is what an adapted model keeps, and `Learner.stack` goes back.
+A `Solver` returns them as a *stack*, which holds the predictors of many tasks on a device.
+`unstack` gives each task's as a dataclass of numpy arrays, which is what an adapted model keeps,
+and `Learner.stack` goes back. Each learner's folder has its own subclasses.
+
+Here `tasks` are rising indices into the stack, and `X` has their rows: (tasks, rows, ...).
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,46 +17,70 @@ from torch import Tensor
 
 from skmeta._learners.rows import TaskRows
 
-# From places in a `TaskRows` (tasks, rows) and outputs (tasks, outputs, rows) to each row's cost.
+# Takes indices into a `TaskRows`, (tasks, rows), and those rows' outputs, (tasks, outputs, rows).
+# Gives each row's cost, (tasks, rows).
 RowCosts = Callable[[np.ndarray, Tensor], np.ndarray]
-DRAWS_PER_BLOCK, DRAWS_PER_TASK = 256, 10**5
-_FEWEST_PASSES, _MOST_PASSES = 4, 50
+
+# A Gibbs risk is estimated from draws. More draws tighten a certificate, and take longer.
+DRAWS_PER_TASK = 10**5
+_FEWEST_PASSES = 4  # through a task's rows, however large it is
+_MOST_PASSES = 50  # however small it is
+DRAWS_PER_BLOCK = 256  # bounds the memory
+
+
+class DrawBudget(NamedTuple):
+    """How many draws a Gibbs predictor makes for one task. Each row takes one."""
+
+    at_once: int
+    in_all: int  # roughly, to measure the task's risk
 
 
 class FixedStack(ABC):
-    @abstractmethod
-    def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
-        """Predictive outputs (tasks, outputs, rows) of some of the stack's `tasks`, in float64."""
+    """The deterministic predictors of a stack's tasks."""
 
     @abstractmethod
-    def unstack(self) -> list[Any]: ...
+    def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
+        """The predictive outputs, (tasks, outputs, rows), in float64."""
+
+    @abstractmethod
+    def unstack(self) -> list[Any]:
+        """Each task's predictor, as numpy data."""
 
 
 class GibbsStack(ABC):
+    """The predictors of a stack's tasks that draw new weights from the posterior for each row."""
+
     @abstractmethod
     def draw_outputs(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
     ) -> Tensor:
-        """Outputs with new weights for each row. Tasks may `share_draws` of the noise."""
+        """The outputs, (tasks, outputs, rows), with new weights for each row.
+
+        With `share_draws`, all tasks get the same noise, so that a task's result does not depend on
+        its stack. A bound that averages over tasks needs their draws to be independent.
+        """
 
     @abstractmethod
-    def unstack(self) -> list[Any]: ...
+    def unstack(self) -> list[Any]:
+        """Each task's predictor, as numpy data."""
 
     @property
-    def draws(self) -> tuple[int, int]:
-        """How many to make for a task at once, and about how many in all to measure its risk."""
-        return DRAWS_PER_BLOCK, DRAWS_PER_TASK
+    def draws(self) -> DrawBudget:
+        return DrawBudget(at_once=DRAWS_PER_BLOCK, in_all=DRAWS_PER_TASK)
 
     def risks(
         self, rows: TaskRows, costs: RowCosts, generator: torch.Generator, share_draws: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each task's mean cost over whole passes through its rows, and how many passes.
+        """Each task's mean cost over whole passes through its rows, and its number of passes.
 
-        The number depends on sizes alone. It is infinite where the mean is exact.
+        Both are (tasks,). The number of passes depends on the sizes alone, and never on the costs.
+        A subclass that computes the mean exactly gives infinitely many.
         """
-        (at_once, in_all), sums = self.draws, np.zeros(len(rows))
-        passes = np.clip(in_all // rows.sizes, _FEWEST_PASSES, _MOST_PASSES)
-        for block in rows.blocks(passes * rows.sizes, at_once):
+        budget = self.draws
+        n_passes = np.clip(budget.in_all // rows.sizes, _FEWEST_PASSES, _MOST_PASSES)
+        n_draws = n_passes * rows.sizes
+        cost_sums = np.zeros(len(rows))
+        for block in rows.blocks(n_draws, budget.at_once):
             outputs = self.draw_outputs(block.tasks, block.X, generator, share_draws)
-            sums[block.tasks] += (costs(block.rows, outputs) * block.counted).sum(1)
-        return sums / (passes * rows.sizes), passes
+            cost_sums[block.tasks] += (costs(block.rows, outputs) * block.counted).sum(axis=1)
+        return cost_sums / n_draws, n_passes

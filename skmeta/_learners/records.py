@@ -1,6 +1,8 @@
 """The dataclasses that a saved learner or adapted model is made of, under their saved names.
 
-`_saving.records` says how they are saved. A new learner lists its dataclasses here.
+`skmeta._prior.records` adds this table to its own, and `skmeta._saving.records` saves each object
+under the name that it has here. So a class may move or be renamed, but a name in this table must
+stay. A new learner lists its dataclasses here.
 """
 
 from skmeta._data.scaling import Scaling

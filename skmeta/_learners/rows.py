@@ -1,4 +1,8 @@
-"""`Rows` on the device, without padding."""
+"""`TaskRows`: many tasks' rows on a device, as solvers and trainers read them.
+
+The rows lie task after task with no padding, so one huge task makes no other larger. Code that
+needs a rectangle of (tasks, rows) gathers one `Block` at a time.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,129 +22,110 @@ from skmeta._runtime.device import to_device
 
 
 class Block(NamedTuple):
-    """Some rows of the `tasks` that still have any. The others are (tasks, rows, ...)."""
+    """The same number of rows from each of some tasks. A short task is padded with its own rows."""
 
-    tasks: np.ndarray
-    X: Tensor
-    rows: np.ndarray  # their places in the `TaskRows`
-    counted: np.ndarray
+    tasks: np.ndarray  # (tasks,): rising indices of the tasks that have rows in this block
+    X: Tensor  # (tasks, rows, ...)
+    rows: np.ndarray  # (tasks, rows): indices into the arrays of the `TaskRows`
+    counted: np.ndarray  # (tasks, rows): False for padding
 
 
 @dataclass(frozen=True)
 class TaskRows:
-    """Task i owns rows ``starts[i]`` to ``starts[i] + sizes[i]`` of `X` and `y`.
+    """Task i has the rows from ``starts[i]`` up to ``starts[i] + sizes[i]``.
 
-    Selecting tasks or parts of tasks changes only `starts` and `sizes`, which stay on the
-    host. The rows are never copied. `y` and `weights` are for training; losses are counted
-    against the targets of `host`.
+    Selecting tasks or parts of tasks changes only `starts` and `sizes`, which stay on the host. The
+    rows are never copied.
     """
 
-    X: Tensor
-    y: Tensor
-    weights: Tensor | None
+    X: Tensor  # (rows, ...): scaled, and passed through the network's frozen layers
+    y: Tensor  # (rows,): the targets as training takes them, which the family may have altered
+    weights: Tensor | None  # (rows,): each row's weight in training, or None if all are 1
     family: Family
-    host: Rows
-    starts: np.ndarray
-    sizes: np.ndarray
-    trust: np.ndarray | None = None  # in the rows' features
+    host: Rows  # the rows without their features. Certificates count losses on these targets
+    starts: np.ndarray  # (tasks,)
+    sizes: np.ndarray  # (tasks,)
+    outlier_weights: np.ndarray | None = None  # (rows,): the factor in `weights` that `X` decides
 
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling, family: Family, network: Network) -> "TaskRows":
         """Scale the rows, move them to the device, and pass them through the frozen layers."""
-        (y, own), trust = family.for_training(rows), scaling.outlier_weights(rows.X)
-        weights = combined(own, trust, rows.weight)
-        on_device = None if weights is None else to_device(weights, network.device)
-        X, y_there = encode(rows.X, scaling, network), to_device(y, network.device)
-        host = replace(rows, X=np.empty((len(y), 0)), raw=None)
-        return cls(X, y_there, on_device, family, host, rows.starts, rows.sizes, trust)
+        y, target_weights = family.for_training(rows)
+        outlier_weights = scaling.outlier_weights(rows.X)
+        weights = combined(target_weights, outlier_weights, rows.weight)
+        return cls(
+            X=encode(rows.X, scaling, network),
+            y=to_device(y, network.device),
+            weights=None if weights is None else to_device(weights, network.device),
+            family=family,
+            host=replace(rows, X=np.empty((len(y), 0)), raw=None),
+            starts=rows.starts,
+            sizes=rows.sizes,
+            outlier_weights=outlier_weights,
+        )
 
     def __len__(self) -> int:
+        """The number of tasks."""
         return len(self.sizes)
 
     def __getitem__(self, tasks: np.ndarray | slice) -> "TaskRows":
         return replace(self, starts=self.starts[tasks], sizes=self.sizes[tasks])
 
     def first(self, counts: np.ndarray) -> "TaskRows":
-        """Each task's first rows, with weights that do not depend on its others."""
-        part = replace(self, sizes=counts)
-        if self.weights is None:
-            return part
-        weights, places = np.zeros(len(self.host.y), dtype=np.float32), part.places()
-        rows, trust = self.host.take(places, counts), self.trust
-        own = self.family.for_training(rows)[1]
-        own = combined(own, None if trust is None else trust[places], rows.weight)
-        weights[places] = 1 if own is None else own
-        return replace(part, weights=to_device(weights, self.y.device))
+        """The first `counts` rows of each task, with weights that do not depend on its other rows.
 
-    def places(self) -> np.ndarray:
-        """Where the tasks' rows are, task by task."""
-        return joined_ranges(self.starts, self.sizes)
+        A family may weigh a row by its task's other targets. A prior that is moved by the first
+        rows must learn nothing of the later ones, so the weights are computed again without them.
+        """
+        first_rows = replace(self, sizes=counts)
+        if self.weights is None:
+            return first_rows
+        indices = first_rows.places()
+        host = self.host.take(indices, counts)
+        _, target_weights = self.family.for_training(host)
+        outlier_weights = None if self.outlier_weights is None else self.outlier_weights[indices]
+        first_weights = combined(target_weights, outlier_weights, host.weight)
+
+        weights = np.zeros(len(self.host.y), dtype=np.float32)
+        weights[indices] = 1 if first_weights is None else first_weights
+        return replace(first_rows, weights=to_device(weights, self.y.device))
 
     def after(self, counts: np.ndarray) -> "TaskRows":
+        """All but the first `counts` rows of each task."""
         return replace(self, starts=self.starts + counts, sizes=self.sizes - counts)
 
-    def on_device(self) -> tuple[Tensor, Tensor]:
-        """`starts` and `sizes` as columns."""
-        starts, sizes = torch.as_tensor(
-            np.stack([self.starts, self.sizes])[..., None], device="cpu"
-        ).to(self.y.device)
-        return starts, sizes
+    def places(self) -> np.ndarray:
+        """The indices of the tasks' rows in `X`, `y` and `host`, task after task."""
+        return joined_ranges(self.starts, self.sizes)
 
     def blocks(self, counts: np.ndarray, width: int) -> Iterator[Block]:
-        """Walk `counts` rows of each task, wrapping round, `width` at a time."""
+        """Walk through `counts` rows of each task, `width` at a time.
+
+        A task whose count exceeds its size starts again from its first row.
+        """
         for start in range(0, counts.max(), width):
-            tasks, columns = np.flatnonzero(counts > start), np.arange(start, start + width)
-            rows = self.starts[tasks, None] + columns % self.sizes[tasks, None]
-            X = self.X[to_device(rows, self.X.device)]
-            yield Block(tasks, X, rows, columns < counts[tasks, None])
+            tasks = np.flatnonzero(counts > start)
+            positions = np.arange(start, start + width)
+            indices = self.starts[tasks, None] + positions % self.sizes[tasks, None]
+            X = self.X[to_device(indices, self.X.device)]
+            yield Block(tasks, X, rows=indices, counted=positions < counts[tasks, None])
 
     def each_once(self, network: Network) -> Iterator[Block]:
-        return self.blocks(self.sizes, int(min(network.rows_at_once(len(self)), self.sizes.max())))
+        """Blocks that count every row once, and are as wide as the network can take."""
+        width = min(network.rows_at_once(len(self)), self.sizes.max())
+        return self.blocks(self.sizes, int(width))
 
 
 def combined(*weights: np.ndarray | None) -> np.ndarray | None:
-    """The product of rows' weights, where None stands for all 1."""
-    given = [each for each in weights if each is not None]
-    return np.prod(given, axis=0).astype(np.float32) if given else None
+    """The product of several kinds of row weights, where None stands for all 1."""
+    factors = [factor for factor in weights if factor is not None]
+    if not factors:
+        return None
+    return np.prod(factors, axis=0).astype(np.float32)
 
 
 def of_tasks(values: Tensor, tasks: np.ndarray) -> Tensor:
-    """The rows of `values` for some distinct `tasks` in rising order, with no copy if all."""
+    """``values[tasks]`` for distinct `tasks` in rising order, with no copy if they are all."""
     if len(tasks) == len(values):
         return values
     return values[torch.as_tensor(tasks, device=values.device)]
-
-
-class Minibatches:
-    """Cycles through each task's rows, which were shuffled beforehand.
-
-    A task's batches do not depend on the other tasks. One that has fewer rows than the
-    batch gives all of them, and the padding gets no weight.
-    """
-
-    def __init__(self, rows: TaskRows, batch_size: int) -> None:
-        self._rows = rows
-        self._width = int(min(batch_size, rows.sizes.max()))
-        self._positions = torch.arange(self._width, device=rows.y.device)
-        self._starts, self._sizes = rows.on_device()
-        self._row_weights = self._weigh()
-
-    def _weigh(self) -> Tensor:
-        columns = torch.arange(self._width, device=self._sizes.device)
-        return (columns < self._sizes).float() / self._sizes.clamp(max=self._width)
-
-    def switch_to(self, rows: TaskRows) -> None:
-        """Serve as many other tasks from the same buffers, which a CUDA graph refers to."""
-        for buffer, values in zip((self._starts, self._sizes), rows.on_device(), strict=True):
-            buffer.copy_(values)
-        self._row_weights.copy_(self._weigh())
-
-    def __next__(self) -> tuple[Tensor, Tensor, Tensor]:
-        """X (tasks, rows, ...), y (tasks, rows), and each row's weight in its task's risk."""
-        index = (self._starts + self._positions % self._sizes).flatten()
-        self._positions += self._width
-        X, y = self._rows.X.index_select(0, index), self._rows.y.index_select(0, index)
-        weights = self._row_weights
-        if self._rows.weights is not None:
-            weights = weights * self._rows.weights.index_select(0, index).view_as(weights)
-        return X.unflatten(0, weights.shape), y.view_as(weights), weights

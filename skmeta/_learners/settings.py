@@ -1,4 +1,9 @@
-"""The settings that users choose: those of adapting, and those that only training reads."""
+"""The settings that users choose, as the learners get them from the estimators.
+
+`AdaptSettings` say how one task is adapted, and stay with the prior. `TrainSettings` are read only
+during meta-training. The order in which a learner uses a task's rows is also defined here, as the
+settings' seed decides it.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -11,71 +16,85 @@ from skmeta._runtime.hashing import hash_rows, mix, sum_by_task
 from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import Bound
 
-DEFAULT_KL_WEIGHT = 0.05  # where there is no validation task
+# What `kl_weight="auto"` falls back on, where there is no validation task to choose by.
+DEFAULT_KL_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
 class AdaptSettings:
-    """They are saved with the prior. `max_iter=None` goes by each task's size."""
+    """How a learner adapts to one task. They are saved with the prior."""
 
-    bound: Bound
-    delta: float
-    kl_weight: float
-    prior_fraction: float
-    max_iter: int | None
-    batch_size: int
-    seed: int
-    shuffle_by: Literal["rows", "size"] = "rows"  # see `row_order`; format 1 has "size"
+    bound: Bound  # adapting minimises its task-level part
+    delta: float  # the probability with which that bound may fail
+    kl_weight: float  # a factor on what the bound charges for a nat of KL
+    prior_fraction: float  # of a task's rows, which move the Gibbs predictor's prior
+    max_iter: int | None  # the optimiser's steps. None goes by each task's size
+    batch_size: int  # a task's rows in one gradient step
+    seed: int  # of the rows' order, and of the noise in the steps
+    shuffle_by: Literal["rows", "size"] = "rows"  # what seeds a task's shuffle; see `row_order`
     unit_weight: float = 1.0  # the training rows' mean weight, which counts as one row
 
     def in_unit_weights(self, rows: Rows) -> Rows:
-        return rows if rows.weight is None else replace(rows, weight=rows.weight / self.unit_weight)
+        """The rows, with weights in which 1 stands for one ordinary row."""
+        if rows.weight is None:
+            return rows
+        return replace(rows, weight=rows.weight / self.unit_weight)
 
     def n_prior_rows(self, sizes: np.ndarray) -> np.ndarray:
         """How many of each task's first rows move the prior. At least one row is left."""
         return np.minimum((self.prior_fraction * sizes).astype(int), sizes - 1)
 
     def row_order(self, rows: Rows) -> np.ndarray:
-        """The order in which the learner uses the rows. Each task's stay together.
+        """Row indices in the order in which the learner uses them. Each task's stay together.
 
-        It is a shuffle seeded by the rows themselves. So it does not depend on how they were
-        stored, and different tasks are split independently, as the bounds assume.
+        A task's shuffle is seeded by its rows themselves. So it does not depend on how they were
+        stored, and different tasks are split independently, as the bounds assume. With
+        ``shuffle_by="size"`` it is `order_by_size` instead.
         """
         if self.shuffle_by == "size":
             return order_by_size(rows, self.seed)
-        sizes, task = rows.sizes, rows.task_of_row
-        hashes, seed = hash_examples(rows), np.uint64(derive(self.seed, Stream.ROW_ORDER))
-        keys = mix(mix(sum_by_task(hashes, sizes) + seed)[task] + indices_in_task(sizes))
-        return np.lexsort((hashes, task))[np.lexsort((keys, task))]
+        task_of_row = rows.task_of_row
+        hashes = hash_examples(rows)
+        # Sorting by hash undoes the order in which the rows came.
+        canonical_order = np.lexsort((hashes, task_of_row))
+
+        # A sum of hashes does not depend on that order either.
+        seed = np.uint64(derive(self.seed, Stream.ROW_ORDER))
+        task_seeds = mix(sum_by_task(hashes, rows.sizes) + seed)
+        random_keys = mix(task_seeds[task_of_row] + indices_in_task(rows.sizes))
+        shuffle = np.lexsort((random_keys, task_of_row))
+        return canonical_order[shuffle]
 
 
 def hash_examples(rows: Rows) -> np.ndarray:
+    """A 64-bit hash of each row's features and target together: (rows,)."""
     return mix(hash_rows(rows.X) ^ mix(hash_rows(rows.y)))
 
 
 def order_by_size(rows: Rows, seed: int) -> np.ndarray:
-    """One shuffle for all the tasks of a size. Meta-training uses it."""
-    orders = {
+    """Row indices that shuffle each task, with one permutation for all the tasks of a size.
+
+    Meta-training uses this order.
+    """
+    permutations = {
         size: np.random.default_rng(derive(seed, Stream.ROW_ORDER, size)).permutation(size)
         for size in np.unique(rows.sizes).tolist()
     }
-    return (
-        np.concatenate([orders[size] for size in rows.sizes.tolist()])
-        + rows.starts[rows.task_of_row]
-    )
+    within_tasks = np.concatenate([permutations[size] for size in rows.sizes.tolist()])
+    return within_tasks + rows.starts[rows.task_of_row]
 
 
 @dataclass(frozen=True)
 class HyperWidths:
-    """kappa_p and kappa_s, as standard deviations."""
+    """The standard deviations of the two Gaussians over priors."""
 
-    prior: float
-    posterior: float
+    prior: float  # of the hyper-prior: the paper's κ_p
+    posterior: float  # of the hyper-posterior: the paper's κ_s
 
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """The estimator's parameters of the same names, with None for "auto". They are not saved."""
+    """The meta-learner's parameters of the same names, with None for "auto". They are not saved."""
 
     adapt_layers: str
     kl_weight: float | None

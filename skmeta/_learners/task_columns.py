@@ -1,8 +1,9 @@
 """Columns that are constant within a task, such as a customer's age.
 
-They have only as many samples as there are tasks, and together they name a task. A prior that
-learns its tasks by such names needs no spread, and then fails on new ones. So meta-training hides
-each of them from a task now and then.
+They have only as many samples as there are tasks, and together they identify a task. A prior that
+memorises its tasks through them needs no variance, and then fails on new tasks. So meta-training
+hides each of them from a task now and then: a trainer calls `TaskColumns.draw` on the host, and
+`TaskColumns.hide` in its step. Adapting always sees every column.
 """
 
 import numpy as np
@@ -12,36 +13,53 @@ from torch import Tensor
 from skmeta._learners.rows import TaskRows
 from skmeta._runtime.device import to_numpy
 
-_MOST_HIDDEN = 0.4
-_TASKS_PER_COLUMN = 10  # with more, there is less to fear and less is hidden
-_NEARLY_ALL = 0.9
-_MOST_TASKS, _MOST_ROWS = 512, 32
+_MOST_HIDDEN = 0.4  # the chance that such a column is hidden from a task, where tasks are few
+_TASKS_PER_COLUMN = 10  # more tasks are harder to memorise, so the chance falls in proportion
+_NEARLY_ALL = 0.9  # of the tasks, in which such a column must be constant
+# The columns are found on a sample of this size.
+_MOST_TASKS = 512
+_MOST_ROWS = 32
 
 
 class TaskColumns:
-    """Hides those columns by putting their mean in their place."""
+    """Finds those columns, and hides them by putting their mean in their place.
+
+    The object is false if there is nothing to hide.
+    """
 
     def __init__(self, rows: TaskRows, enabled: bool = True) -> None:
-        self._chances = np.zeros(0)
-        some = rows[np.flatnonzero(rows.sizes > 1)[:_MOST_TASKS]]
-        if not enabled or rows.X.ndim != 2 or len(some) < 2:
+        self._chances = np.zeros(0)  # (columns,): of being hidden. Empty if no column ever is
+        # In a task of one row, every column is constant.
+        sample = rows[np.flatnonzero(rows.sizes > 1)[:_MOST_TASKS]]
+        is_table = rows.X.ndim == 2
+        if not enabled or not is_table or len(sample) < 2:
             return
-        X = next(some.blocks(some.sizes, min(_MOST_ROWS, some.sizes.max()))).X
-        constant, firsts = to_numpy((X[:, :1] == X).all(1)), to_numpy(X[:, 0])
-        values = np.ma.masked_array(firsts, ~constant)
-        found = (constant.mean(0) >= _NEARLY_ALL) & (values.ptp(0) > 0).filled(False)
-        if found.any():
-            self._chances = (
-                found * _MOST_HIDDEN * min(1, _TASKS_PER_COLUMN * found.sum() / len(rows))
-            )
-            self.means = X[:, 0].mean(0)
+
+        width = min(_MOST_ROWS, sample.sizes.max())
+        X = next(sample.blocks(sample.sizes, width)).X
+        is_task_column = _find_task_columns(X)
+        if is_task_column.any():
+            scarcity = min(1, _TASKS_PER_COLUMN * is_task_column.sum() / len(rows))
+            self._chances = np.where(is_task_column, _MOST_HIDDEN * scarcity, 0.0)
+            self._means = X[:, 0].mean(dim=0)  # (columns,), with each task counted once
 
     def __bool__(self) -> bool:
-        return bool(len(self._chances))
+        return len(self._chances) > 0
 
     def draw(self, n_tasks: int, rng: np.random.Generator) -> np.ndarray:
-        """Marks the columns to hide: (tasks, 1, columns)."""
+        """A random mask of the columns to hide from each task: (tasks, 1, columns)."""
         return rng.random((n_tasks, 1, len(self._chances))) < self._chances
 
     def hide(self, X: Tensor, hidden: Tensor) -> Tensor:
-        return torch.where(hidden, self.means, X)
+        """`X`, (tasks, rows, columns), with means in the columns of a mask from `draw`."""
+        return torch.where(hidden, self._means, X)
+
+
+def _find_task_columns(X: Tensor) -> np.ndarray:
+    """Mark the columns of `X`, (tasks, rows, columns), that differ only between tasks."""
+    is_constant = to_numpy((X[:, :1] == X).all(dim=1))  # (tasks, columns)
+    is_nearly_always_constant = is_constant.mean(axis=0) >= _NEARLY_ALL
+    # A rare indicator is also constant in most tasks, but it is the same 0 in all of those.
+    constants = np.ma.masked_array(to_numpy(X[:, 0]), mask=~is_constant)
+    differs_between_tasks = (constants.ptp(axis=0) > 0).filled(False)
+    return is_nearly_always_constant & differs_between_tasks

@@ -1,6 +1,8 @@
-"""What meta-training asks of a learner's trainer.
+"""`Trainer`: what meta-training asks of each learner, and the part that all of them share.
 
-`skmeta._training.candidates` says which trainers run, and `fit_prior` runs each of them.
+Meta-training learns a *hyper-posterior*, a narrow Gaussian over priors, by minimising a PAC-Bayes
+bound on many tasks. `skmeta._training.candidates` says which trainers run, and `fit_prior` runs
+each of them. What a trainer leaves behind is a `Learner`.
 """
 
 from abc import ABC, abstractmethod
@@ -25,18 +27,20 @@ from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds import Terms
 
-# Builds a learner with a broad prior, and its network: with shared layers, or without.
+# Builds an untrained learner with a broad prior, and its network. It takes `Trainer.shares_layers`.
 Build = Callable[[bool], tuple[Any, Network]]
 
-_DIVERGED = 20  # times the risk of guessing
-_STEPS_PER_ROUND = 10
-VALIDATE_AT = 0.7  # of the steps; what has waited trains for the rest
+# The fraction of the steps after which the validation tasks are scored, and then join training.
+VALIDATE_AT = 0.7
+_DIVERGED = 20  # a final risk of so many times that of guessing counts as divergence
+_STEPS_PER_ROUND = 10  # longer rounds wait less for the device, but follow a staler tangent
 
 
 class Trainer(ABC):
-    """Trains the hyper-posterior in rounds of a few steps, between which the host has its say.
+    """Trains the hyper-posterior in rounds of a few steps.
 
-    `fit_prior` makes a trainer, and calls these in turn:
+    A round runs on the device. Between rounds, the host takes a new tangent of the bound, which
+    gives the KL coefficients for the next one. `fit_prior` makes a trainer, and calls in turn:
 
     1. `train_on`, with all but the validation tasks.
     2. `round`, for each entry of `rounds`, until `VALIDATE_AT` of the steps are taken.
@@ -44,114 +48,148 @@ class Trainer(ABC):
        So training must be able to go on after `finish(None)`, and leave that learner unchanged.
     4. `round` for the remaining entries, `check_converged`, `unpaid`, `finish` and `close`.
 
-    A subclass sets `largest_kl_coefficient`, `hyper` and `optimizer`, and writes `_take_steps`, `validate` and
-    `finish`. Its `_take_steps` calls `after_gradients` before each step of the optimiser, and
-    leaves `_risks`, `_kls` and `_sizes` behind.
+    A subclass sets `largest_kl_coefficient`, `hyper` and `optimizer`, and writes `_take_steps`,
+    `validate` and `finish`.
     """
 
-    shares_layers: ClassVar[bool] = False  # between tasks, with no spread
+    # Whether all tasks use the same weights in every layer but the last.
+    shares_layers: ClassVar[bool] = False
+    # Whether to hide columns that are constant within a task; see `task_columns`.
     hides_task_columns: ClassVar[bool] = True
-    largest_kl_coefficient: ClassVar[float]  # see `meta_tangent`
-    hyper: Any  # a module with a `trainable_kl`
-    optimizer: torch.optim.Optimizer
-    # Of the latest tasks, on the host. The risks are not yet divided by the dispersion.
-    _risks: Tensor
+    # The limit of `kl_weight="auto"`, in units of 1 / task size; see `meta_tangent`.
+    largest_kl_coefficient: ClassVar[float]
+
+    hyper: Any  # the hyper-posterior: a module with a method `trainable_kl`
+    optimizer: torch.optim.Optimizer  # of the hyper-posterior's parameters
+
+    # These describe the latest minibatch of tasks. Each is (tasks,), and on the host.
+    _risks: Tensor  # mean losses, not yet divided by the noise's dispersion
     _kls: Tensor
     _sizes: np.ndarray
 
     def __init__(
         self, build: Build, tasks: Rows, settings: TrainSettings, runtime: Runtime
     ) -> None:
-        """`tasks` have their rows in random order."""
-        self.tasks, self.settings, self.runtime = tasks, settings, runtime
+        """Build the network, and move the `tasks` to the device. Their rows are in random order."""
+        self.tasks = tasks
+        self.settings = settings
+        self.runtime = runtime
         self.learner, self.network = build(self.shares_layers)
-        self.family, self.size, self.n_steps = self.learner.family, self._job_size(), 0
-        self.size.check_memory(tasks.X.shape[1:])
+        self.family = self.learner.family  # its noise is refitted after each round
+
+        self.size = self._job_size()
+        self.size.check_memory(row_shape=tasks.X.shape[1:])
         self.rounds = in_rounds(self.size.n_steps, _STEPS_PER_ROUND)
+        self.n_steps = 0  # taken so far
+
         scaling = self.learner.network.scaling
         self.rows = TaskRows.of(tasks, scaling, self.family.for_prior, self.network)
-        self.after_gradients: Callable[[], None] = lambda: None
-        hides = self.hides_task_columns and not has_embeddings(self.network.trainable)
-        self._task_columns = TaskColumns(self.rows, hides)
+        # An embedding looks its column up, so it cannot take the column's mean.
+        may_hide = self.hides_task_columns and not has_embeddings(self.network.trainable)
+        self._task_columns = TaskColumns(self.rows, enabled=may_hide)
+
+        self.after_gradients: Callable[[], None] = lambda: None  # runs users' callbacks
         self._rng = np.random.default_rng(derive(self.learner.settings.seed, Stream.META_TRAINING))
-        self._pool = np.arange(tasks.n_tasks)
-        self._rate = zeros(device=runtime.device)  # a CUDA graph refers to it
+        self._pool = np.arange(tasks.n_tasks)  # the tasks that minibatches are drawn from
+        # A CUDA graph would freeze a plain number, so it reads the learning rate from a tensor.
+        self._rate_on_device = zeros(device=runtime.device)
 
     def _job_size(self) -> JobSize:
-        return JobSize(
-            self.settings, self.tasks.sizes, self.learner.settings.batch_size, self.network
-        )
+        batch_size = self.learner.settings.batch_size
+        return JobSize(self.settings, self.tasks.sizes, batch_size, self.network)
 
     def train_on(self, pool: np.ndarray) -> None:
-        """From now on, draw minibatches from these tasks."""
-        self._pool, self._queue = pool, pool[:0]
-
-    @abstractmethod
-    def _take_steps(self, n_steps: int, pace: float) -> None:
-        """`pace` falls from 1 to 0."""
-
-    @abstractmethod
-    def validate(self, tasks: Rows) -> None:
-        """Choose settings on these tasks, which training has not yet seen."""
-
-    @abstractmethod
-    def finish(self, draw_seed: int | None) -> tuple[Learner, float | None]:
-        """The learner at the hyper-posterior's centre, or at one draw and with that one's price."""
-
-    def _tangent(self) -> tuple[Tangent, float]:
-        """The bound's, at the latest tasks, and the hyper-KL."""
-        hyper_kl, settings = (
-            self.hyper.trainable_kl().detach().cpu().double(),
-            self.learner.settings,
-        )
-        if not (hyper_kl + self._risks.sum() + self._kls.sum()).isfinite():
-            raise diverged()
-        sizes, risks = (
-            torch.tensor(self._sizes, device="cpu").double(),
-            self._risks / self.family.noise.dispersion,
-        )
-        terms = Terms(
-            risks, self._kls, sizes, hyper_kl, sizes.new_tensor(len(self._pool)), settings.delta
-        )
-        tangent = meta_tangent(
-            settings.bound, terms, self.settings.kl_weight, self.largest_kl_coefficient
-        )
-        return tangent, hyper_kl.item()
-
-    @property
-    def unpaid(self) -> str | None:
-        """What the learner took from the tasks that the price of a draw leaves out."""
-        return None
+        """From now on, draw minibatches from the tasks with these indices."""
+        self._pool = pool
+        self._queue = pool[:0]  # the tasks that are still to come in this pass through the pool
 
     def round(self, n_steps: int) -> dict[str, float]:
-        """Take `n_steps`, and report on the latest tasks."""
-        decay = min(1.0, 2 * (1 - self.n_steps / self.size.n_steps))
-        # The rate is put back afterwards, so that users' schedulers find the number that they left.
+        """Take `n_steps`, and return an entry for the history, about the latest tasks."""
+        # The pace is 1 for the first half of training, and then falls in a line to 0.
+        pace = min(1.0, 2 * (1 - self.n_steps / self.size.n_steps))
         [group] = self.optimizer.param_groups
-        rate = group["lr"]
-        group["lr"] = self._rate.fill_(rate * decay) if self.runtime.cuda_graph else rate * decay
-        self._take_steps(n_steps, decay)
+        full_rate = group["lr"]
+        rate = full_rate * pace
+        group["lr"] = self._rate_on_device.fill_(rate) if self.runtime.cuda_graph else rate
+        self._take_steps(n_steps, pace)
         tangent, hyper_kl = self._tangent()
-        group["lr"] = rate
+        # The rate is put back, so that users' schedulers find the number that they left.
+        group["lr"] = full_rate
         self.n_steps += n_steps
+
         risks = self._risks / self.family.noise.dispersion
+        task_loss = tangent.task_weights @ (risks + tangent.kl_coefficients * self._kls)
         self.family = self.family.noise.refit(self._noise_risk())
-        loss = tangent.task_weights @ (risks + tangent.kl_coefficients * self._kls)
         return {
-            "train_loss": loss.item() + tangent.hyper_kl_coefficient * hyper_kl,
+            "train_loss": task_loss.item() + tangent.hyper_kl_coefficient * hyper_kl,
             "risk": self._risks.mean().item(),
             "kl": self._kls.mean().item(),
             "hyper_kl": hyper_kl,
             "bound": tangent.value,
         }
 
+    @abstractmethod
+    def _take_steps(self, n_steps: int, pace: float) -> None:
+        """Take one round's steps, and leave `_risks`, `_kls` and `_sizes` behind.
+
+        Call `after_gradients` before each step of the optimiser. `pace` is the factor that its
+        learning rate already has, for any other step size that should fall with it.
+        """
+
+    def _tangent(self) -> tuple[Tangent, float]:
+        """The bound's tangent at the latest tasks, and the hyper-KL at which it was taken."""
+        hyper_kl = self.hyper.trainable_kl().detach().cpu().double()
+        if not (hyper_kl + self._risks.sum() + self._kls.sum()).isfinite():
+            raise diverged()
+        sizes = torch.tensor(self._sizes, device="cpu").double()
+        terms = Terms(
+            risks=self._risks / self.family.noise.dispersion,
+            kls=self._kls,
+            sizes=sizes,
+            hyper_kl=hyper_kl,
+            n_tasks=sizes.new_tensor(len(self._pool)),
+            delta=self.learner.settings.delta,
+        )
+        tangent = meta_tangent(
+            self.learner.settings.bound,
+            terms,
+            kl_weight=self.settings.kl_weight,
+            largest_kl_coefficient=self.largest_kl_coefficient,
+        )
+        return tangent, hyper_kl.item()
+
     def _noise_risk(self) -> float:
+        """The mean loss from which the size of the noise is estimated after a round."""
         return self._risks.mean().item()
 
-    def close(self) -> None:
-        """Free the rows and the weights now. Its steps refer back to it, so nothing else would."""
-        vars(self).clear()
+    @abstractmethod
+    def validate(self, tasks: Rows) -> None:
+        """Choose settings on these tasks, which training has not yet seen."""
 
     def check_converged(self, first_risk: float) -> None:
+        """Raise `Diverged` if the risk has risen since the start, and is far above guessing."""
         if self._risks.mean() > max(first_risk, _DIVERGED * self.family.chance_risk):
             raise diverged()
+
+    @property
+    def unpaid(self) -> str | None:
+        """A phrase for anything learned from the tasks that the hyper-KL of `finish` leaves out.
+
+        If there is one, the training tasks cannot certify the learner.
+        """
+        return None
+
+    @abstractmethod
+    def finish(self, draw_seed: int | None) -> tuple[Learner, float | None]:
+        """The trained learner, and the nats that a certificate counts as its hyper-KL.
+
+        With a `draw_seed`, the prior is one draw from the hyper-posterior. Without one, it is the
+        hyper-posterior's centre, for which there is no such number.
+        """
+
+    def close(self) -> None:
+        """Free the rows and the weights now.
+
+        A trainer's step refers back to the trainer, so they would wait for the garbage collector.
+        """
+        vars(self).clear()

@@ -1,3 +1,5 @@
+"""The KLs, the posteriors' optimiser and the hyper-gradients, against exact values."""
+
 import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
@@ -24,14 +26,12 @@ def test_the_task_kl_is_28_corrected():
     assert kl.item() == pytest.approx(1.7765735902799724, abs=1e-12)
 
 
-@pytest.mark.parametrize("n_layers", [1, 5])
-def test_ten_weights_moved_by_one_cost_five_nats(n_layers):
-    per_layer = 10 // n_layers
-    layers = (
-        [torch.nn.Linear(per_layer, 1, bias=False)]
-        if n_layers == 1
-        else [torch.nn.Linear(1, 1) for _ in range(5)]
-    )
+@pytest.mark.parametrize(
+    "layers",
+    [[torch.nn.Linear(10, 1, bias=False)], [torch.nn.Linear(1, 1) for _ in range(5)]],
+    ids=["one layer", "five layers"],
+)
+def test_ten_weights_moved_by_one_cost_five_nats(layers):
     network = Network(torch.nn.Sequential(*layers), torch.zeros(2, layers[0].in_features))
     posteriors = Posteriors(1, network.n_weights, CPU, DescentConstants())
     posteriors.restart(1.0, 1.0)
@@ -48,14 +48,14 @@ def test_the_mean_density_ratio_is_27_corrected():
 
 
 def test_posteriors_converge_to_the_exact_optimum_of_a_quadratic_risk():
-    # risk = curvature (z - 2)^2 / 2, at the rate 0.1: a conjugate Gaussian.
-    curvature, generator = torch.tensor([0.0, 0.1, 0.9]), torch.Generator().manual_seed(0)
+    # risk = hessian (z - 2)^2 / 2, at the KL coefficient 0.1: a conjugate Gaussian.
+    hessian, generator = torch.tensor([0.0, 0.1, 0.9]), torch.Generator().manual_seed(0)
     posteriors = Posteriors(200, 3, CPU, DescentConstants())
     for step in range(400):
         posteriors.set_pace(torch.full((200,), 0.1), 0.7, 1 - step / 400)
         noise = torch.randn(200, 3, generator=generator)
-        posteriors.step(curvature * (posteriors.sample(noise) - 2), noise)
-    precision = 1 + curvature / 0.1
+        posteriors.step(hessian * (posteriors.sample(noise) - 2), noise)
+    precision = 1 + hessian / 0.1
     best = Normal(2 * (1 - 1 / precision), precision**-0.5)
     assert kl_divergence(Normal(posteriors.shift, posteriors.scale), best).sum(1).mean() < 0.05
 
@@ -67,16 +67,22 @@ def test_the_hyper_gradients_match_finite_differences(kind):
     hyper = kind(network, 2, HyperWidths(0.7, 0.01), seed=0)
     for part in hyper.parameters():
         part.data = 0.3 * torch.randn_like(part).double()
-    z, slopes = (
-        torch.randn(3, network.n_weights + 2).double(),
-        torch.randn(3, network.n_weights).double(),
-    )
-    shares, rate = torch.tensor([0.2, 0.3, 0.5]).double(), torch.tensor(0.4).double()
+    z = torch.randn(3, network.n_weights + 2).double()
+    gradients = torch.randn(3, network.n_weights).double()
+    task_weights = torch.tensor([0.2, 0.3, 0.5]).double()
+    coefficient = torch.tensor(0.4).double()
 
     def objective():
-        return shares @ (hyper.prior().weights(z) * slopes).sum(1) + rate * hyper.trainable_kl()
+        risks = (hyper.prior().weights(z) * gradients).sum(1)
+        return task_weights @ risks + coefficient * hyper.trainable_kl()
 
-    hyper.set_gradients(hyper.prior(), z.clone(), slopes, shares, rate)
+    hyper.set_gradients(
+        hyper.prior(),
+        z.clone(),
+        gradients,
+        task_weights=task_weights,
+        hyper_kl_coefficient=coefficient,
+    )
     for part in hyper.parameters():
         direction, before = torch.randn_like(part), objective()
         part.data += 1e-7 * direction

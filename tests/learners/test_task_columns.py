@@ -1,3 +1,5 @@
+"""Columns that are constant within a task are hidden in training, and still put to use."""
+
 import numpy as np
 import torch
 
@@ -9,9 +11,19 @@ from tests.helpers import quick_regressor
 def test_only_columns_that_name_tasks_are_hidden():
     rng = np.random.default_rng(0)
     X = np.zeros((20, 8, 4))
-    X[..., 0], X[..., 1], X[0, 0, 2] = rng.normal(size=(20, 8)), rng.normal(size=(20, 1)), 1
+    X[..., 0] = rng.normal(size=(20, 8))  # varies within tasks
+    X[..., 1] = rng.normal(size=(20, 1))  # names the task
+    X[0, 0, 2] = 1  # a rare indicator. The last column is 0 throughout
     X, sizes = torch.tensor(X), np.full(20, 8)
-    rows = TaskRows(X.flatten(0, 1), torch.zeros(160), None, None, None, 8 * np.arange(20), sizes)
+    rows = TaskRows(
+        X.flatten(0, 1),
+        torch.zeros(160),
+        weights=None,
+        family=None,
+        host=None,
+        starts=8 * np.arange(20),
+        sizes=sizes,
+    )
     columns = TaskColumns(rows)
     changed = (columns.hide(X, torch.tensor(columns.draw(20, rng))) != X).float()
     assert changed.sum((0, 1)).nonzero().tolist() == [[1]]
@@ -22,8 +34,8 @@ def test_a_telling_column_helps_and_idle_ones_do_not_hurt():
     def draw(n_tasks, seed):
         rng = np.random.default_rng(seed)
         profile, x = rng.normal(size=(n_tasks, 1, 12)), rng.normal(size=(n_tasks, 10, 1))
-        own = 2 * profile[..., 0] + rng.normal(size=(n_tasks, 1))
-        y = own + x[..., 0] + 0.3 * rng.normal(size=(n_tasks, 10))
+        level = 2 * profile[..., 0] + rng.normal(size=(n_tasks, 1))
+        y = level + x[..., 0] + 0.3 * rng.normal(size=(n_tasks, 10))
         return list(zip(np.concatenate([x, profile.repeat(10, 1)], 2), y, strict=True))
 
     meta = quick_regressor(holdout=0, hidden_layer_sizes="auto", max_iter=150).fit(draw(100, 0))

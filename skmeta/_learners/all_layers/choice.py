@@ -1,7 +1,8 @@
-"""Choose how boldly to adapt, by adapting to validation tasks.
+"""Choose how far a new task may move from the prior, by adapting to validation tasks.
 
-Given few tasks, the prior's mean can memorise them. They then need no spread, but new
-tasks do, and only validation tasks can show how much.
+Given few tasks, the prior's mean can memorise them. They then need no variance, but new tasks do,
+and only tasks that the prior has not seen can show how much. `choose` tries a few `CANDIDATES`, and
+fits the temperatures of the best. `AllLayersTrainer` calls it, and so does a fit with no prior.
 """
 
 from collections.abc import Sequence
@@ -27,75 +28,118 @@ from skmeta._learners.validation import (
 from skmeta._network.network import Network
 from skmeta._runtime.workers import Runtime
 
-# Pairs of a KL weight and a spread to add to every weight's, in units of 1 / sqrt(fan-in).
-CANDIDATES = (
-    *((1.0, 0.0), (0.1, 0.0)),
-    *((0.4, 0.4), (0.1, 0.4), (0.015, 0.4)),
-    (0.07, 1.2),  # so wide that little of what was learned is left: for tasks that share nothing
-)
+
+class Candidate(NamedTuple):
+    kl_weight: float  # for adapting; see `AdaptSettings`
+    extra_std: float  # widens the prior; see `widened`
+
+
+# Any pairs in the order of a `Candidate`'s fields.
 Candidates = Sequence[tuple[float, float]]
+
+# Each candidate costs time, and a certificate pays the log of their number.
+CANDIDATES = (
+    Candidate(kl_weight=1.0, extra_std=0.0),
+    Candidate(kl_weight=0.1, extra_std=0.0),
+    Candidate(kl_weight=0.4, extra_std=0.4),
+    Candidate(kl_weight=0.1, extra_std=0.4),
+    Candidate(kl_weight=0.015, extra_std=0.4),
+    # So wide that little of what was learned is left: for tasks that share nothing.
+    Candidate(kl_weight=0.07, extra_std=1.2),
+)
 
 
 class Choice(NamedTuple):
+    """A candidate, with the calibration that suits it."""
+
     kl_weight: float
     extra_std: float
     temperatures: Temperatures
-    family: Family | None = None  # with the shape of its noise
+    family: Family | None = None  # with the shape of its noise fitted. None if nothing was tried
 
     @classmethod
     def assumed(cls, kl_weight: float, n_tasks: int) -> "Choice":
-        """With no validation task: the fewer tasks there were, the more a new one may differ."""
-        return cls(kl_weight, 0.5 / n_tasks**0.5, Temperatures())
+        """The choice with no validation task: the fewer tasks, the more a new one may differ."""
+        return cls(kl_weight, extra_std=0.5 / n_tasks**0.5, temperatures=Temperatures())
 
 
 def widened(prior: WeightPrior, network: Network, extra_std: float) -> WeightPrior:
-    extra = extra_std * network.per_weight(network.unit_stds())
-    return replace(prior, std=prior.std.hypot(extra))
+    """The prior with independent noise of `extra_std` / sqrt(fan-in) added to every weight."""
+    extra_stds = extra_std * network.per_weight(network.unit_stds())  # (weights,)
+    return replace(prior, std=prior.std.hypot(extra_stds))
 
 
 def choose(
     learner: AllLayersLearner, rows: Rows, candidates: Candidates, runtime: Runtime
 ) -> Choice:
-    """The candidate with the lowest log loss, over few and many support rows."""
-    family = learner.family
-    levels = partial(validation_episodes, rows, learner, learner.network_on(runtime.device))
-    if family.noise.has_shape:
-        support, query = levels()[-1]
-        outputs = learner.query_outputs(support, query, runtime)
-        family = family.noise.widened(outputs, *targets_of(query, family))
-        learner = replace(learner, family=family)
-    losses = {level.size: _losses(learner, level, candidates, runtime) for level in levels()}
-    best = int(np.min(list(losses.values()), axis=2).sum(0).argmin())
-    at_best = {size: each[best] for size, each in losses.items()}
-    if family.noise.is_learned:  # an interval's width changes most over the first rows
-        for level in levels(fewest=FEWEST_ROWS)[: -len(losses)]:
-            [at_best[level.size]] = _losses(learner, level, [candidates[best]], runtime)
-    sizes = tuple(sorted(at_best))
-    values = tuple(family.noise.temperatures[[at_best[size].argmin() for size in sizes]].tolist())
-    return Choice(*candidates[best], Temperatures(sizes, values), family)
+    """The candidate with the lowest log loss on the tasks in `rows`, after few and many rows."""
+    network = learner.network_on(runtime.device)
+    levels = validation_episodes(rows, learner, network)  # one for each support size
+    if learner.family.noise.has_shape:
+        learner = _with_fitted_noise(learner, levels[-1], runtime)
+    noise = learner.family.noise
+
+    # For each support size: (candidates, temperatures).
+    losses = {level.size: _mean_losses(learner, level, candidates, runtime) for level in levels}
+    # A candidate is judged at its best temperature for each size.
+    totals = np.min(list(losses.values()), axis=2).sum(axis=0)
+    best = int(totals.argmin())
+
+    # For each support size: (temperatures,).
+    losses_of_best = {size: table[best] for size, table in losses.items()}
+    if noise.is_learned:
+        # The temperature then sets an interval's width, which changes most over the first rows.
+        all_levels = validation_episodes(rows, learner, network, fewest=FEWEST_ROWS)
+        for level in all_levels[: -len(losses)]:
+            [losses_of_best[level.size]] = _mean_losses(learner, level, [candidates[best]], runtime)
+
+    sizes = tuple(sorted(losses_of_best))
+    values = tuple(noise.temperatures[losses_of_best[size].argmin()].item() for size in sizes)
+    kl_weight, extra_std = candidates[best]
+    return Choice(kl_weight, extra_std, Temperatures(sizes, values), learner.family)
 
 
-def _losses(
-    learner: AllLayersLearner, level: Episodes, candidates: Candidates, runtime: Runtime
+def _with_fitted_noise(
+    learner: AllLayersLearner, episodes: Episodes, runtime: Runtime
+) -> AllLayersLearner:
+    """The learner with its noise fitted to its errors on these episodes."""
+    outputs = learner.query_outputs(episodes.support, episodes.query, runtime)
+    y, weights = targets_of(episodes.query, learner.family)
+    return replace(learner, family=learner.family.noise.widened(outputs, y, weights))
+
+
+def _mean_losses(
+    learner: AllLayersLearner, episodes: Episodes, candidates: Candidates, runtime: Runtime
 ) -> np.ndarray:
-    """Mean log loss over the episodes, for each candidate and temperature."""
-    family, n_episodes = learner.family, level.support.n_tasks
-    kl_weights, spreads = np.array(candidates).T
-    losses = np.zeros((len(candidates), len(family.noise.temperatures)))
-    for spread in np.unique(spreads).tolist():
-        alike = np.flatnonzero(spreads == spread)  # these share their steps
-        support, query = (rows.select(np.tile(range(n_episodes), len(alike))) for rows in level)
-        fit = partial(_fit, spread, kl_weights[alike].repeat(n_episodes))
-        outputs = learner.query_outputs(support, query, runtime, fit)[:, : family.n_outputs]
-        found = log_losses(
-            (family.noise.tempered(outputs, t) for t in family.noise.temperatures), query, family
-        )
-        losses[alike] = found.reshape(len(alike), n_episodes, -1).mean(1)
+    """The mean log loss over the episodes: (candidates, the family's temperatures)."""
+    family = learner.family
+    temperatures = family.noise.temperatures
+    n_episodes = episodes.support.n_tasks
+    kl_weights, extra_stds = np.array(candidates).T
+    losses = np.zeros((len(candidates), len(temperatures)))
+
+    # A stack has one prior, but each of its tasks may have its own KL weight. So the candidates of
+    # one width adapt together, each on its own copy of the episodes.
+    for extra_std in np.unique(extra_stds).tolist():
+        group = np.flatnonzero(extra_stds == extra_std)
+        copies = np.tile(range(n_episodes), len(group))
+        support = episodes.support.select(copies)
+        query = episodes.query.select(copies)
+        fit = partial(_fit, extra_std=extra_std, kl_weights=kl_weights[group].repeat(n_episodes))
+
+        # Only the network's own outputs are tempered, without any that say how sure it is.
+        outputs = learner.query_outputs(support, query, runtime, fit=fit)[:, : family.n_outputs]
+        tempered = (family.noise.tempered(outputs, temperature) for temperature in temperatures)
+        by_copy = log_losses(tempered, query, family)  # (group * episodes, temperatures)
+        losses[group] = by_copy.reshape(len(group), n_episodes, -1).mean(axis=1)
     return losses
 
 
 def _fit(
-    spread: float, kl_weights: np.ndarray, solver: Any, stack: np.ndarray, rows: Rows
+    solver: Any, stack: np.ndarray, support: Rows, *, extra_std: float, kl_weights: np.ndarray
 ) -> FixedStack:
-    wider = replace(solver, prior=widened(solver.prior, solver.network, spread))
-    return wider.fixed(solver.on_device(rows), torch.tensor(kl_weights[stack], device="cpu"))
+    """Adapt one stack with an `AllLayersSolver`, under a wider prior and each task's KL weight."""
+    wider_solver = replace(solver, prior=widened(solver.prior, solver.network, extra_std))
+    stack_kl_weights = torch.tensor(kl_weights[stack], device="cpu")
+    # Validation tasks' rows are already in random order.
+    return wider_solver.fixed(solver.on_device(support), stack_kl_weights)

@@ -1,4 +1,4 @@
-"""The tuned constants of gradient adaptation."""
+"""The tuned constants of adapting by gradient descent, which `Posteriors` and the learner read."""
 
 from dataclasses import dataclass
 
@@ -9,29 +9,36 @@ from skmeta._learners.tangent import in_rounds
 
 @dataclass(frozen=True)
 class DescentConstants:
-    """They are saved with each prior, so a new default changes new fits alone."""
+    """Each prior is saved with its constants, so a new default changes new fits alone.
 
-    # The optimiser. Lengths are in the prior's standard deviations.
-    momentum: float = 0.9
-    step_length: float = 0.06  # as a part of the furthest that an optimum can lie
-    std_step: float = 0.3
-    longest_factor_step: float = 2.5
-    smallest_std: float = 1e-4
-    smallest_risk: float = 1e-4  # square roots have no tangent at 0
-    noise_slack: int = 2**16
+    Lengths and standard deviations are in units of the prior's standard deviation.
+    """
 
-    # The schedule. There are only a few counts, so that tasks of different sizes can be stacked.
-    steps_per_round: int = 10
+    # The optimiser.
+    momentum: float = 0.9  # the decay of the running means of the gradient and of its squared norm
+    step_length: float = 0.06  # as a fraction of the furthest that an optimum can lie
+    std_step: float = 0.3  # the step size of the standard deviations, relative to the means'
+    longest_factor_step: float = 2.5  # caps the step length along the prior's factors
+    smallest_std: float = 1e-4  # of a posterior, which keeps the KL finite
+    smallest_risk: float = 1e-4  # at which a bound's tangent is taken: square roots have none at 0
+    noise_slack: int = 2**16  # how many different windows the noise has; see `TrainingNoise`
+
+    # The schedule.
+    steps_per_round: int = 10  # between two tangents of the bound
+    # A task takes one of these. They are few, so that tasks of different sizes can be stacked.
     step_counts: tuple[int, ...] = (100, 200, 400)
-    epochs: int = 6
+    epochs: int = 6  # the passes through a task's rows that its count should allow
 
-    # The second prior, which `prior_fraction` of the rows make.
-    narrowing: float = 0.1
-    second_stage_steps: int = 20
+    # The Gibbs predictor's second prior, which is fitted on `prior_fraction` of the rows.
+    narrowing: float = 0.1  # its standard deviations, relative to those of that fit
+    second_stage_steps: int = 20  # of the posterior under it
 
     def n_steps(self, sizes: np.ndarray, batch_size: int) -> np.ndarray:
+        """For each task size, the smallest count that allows `epochs`, or else the largest."""
         counts = np.array(self.step_counts)
-        return counts[np.searchsorted(counts[:-1], self.epochs * sizes / batch_size)]
+        wanted = self.epochs * sizes / batch_size
+        return counts[np.searchsorted(counts[:-1], wanted)]
 
     def rounds(self, n_steps: int) -> list[int]:
+        """The number of steps in each round."""
         return in_rounds(n_steps, self.steps_per_round)

@@ -1,4 +1,9 @@
-"""The inner loop: a stack of tasks, each fitting its posterior under a prior."""
+"""The inner loop: a stack of tasks, each fitting its posterior under a prior by gradient steps.
+
+`AllLayersSolver` runs it under a fixed prior. `AllLayersTrainer` passes a new prior to each step,
+and uses the same gradients to move it. Between rounds of steps, both give the posteriors new KL
+coefficients.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,26 +13,28 @@ from torch import Tensor
 
 from skmeta._families.base import Family
 from skmeta._learners.all_layers.constants import DescentConstants
+from skmeta._learners.all_layers.minibatches import Minibatches
 from skmeta._learners.all_layers.noise import TrainingNoise
 from skmeta._learners.all_layers.posteriors import Posteriors
 from skmeta._learners.base import diverged
 from skmeta._learners.gaussians import WeightPrior
-from skmeta._learners.rows import Minibatches, TaskRows
+from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network
 from skmeta._runtime.device import zeros
 
+# Receives a step's draws z, (tasks, coordinates), and the risks' gradients, (tasks, weights).
+Observer = Callable[[Tensor, Tensor], None]
+
 
 class Descent:
-    """The buffers and the step that meta-training and adaptation share.
-
-    A step reads nothing back from the device.
-    """
+    """The buffers and the step of one stack. A step reads nothing back from the device."""
 
     def __init__(
         self,
         network: Network,
         rows: TaskRows,
         noise: TrainingNoise,
+        *,
         family: Family,
         batch_size: int,
         constants: DescentConstants,
@@ -35,31 +42,32 @@ class Descent:
         self.network = network
         self.noise = noise
         self.batches = Minibatches(rows, batch_size)
-        self.posteriors = Posteriors(
-            len(rows), noise.size, network.device, constants, noise.size - network.n_weights
-        )
-        self.hide_columns: Callable[[Tensor], Tensor] = lambda X: X
+        # The noise has one number for each coordinate: the weights, and then the factors.
+        rank = noise.size - network.n_weights
+        self.posteriors = Posteriors(len(rows), noise.size, network.device, constants, rank=rank)
+        self.hide_columns: Callable[[Tensor], Tensor] = lambda X: X  # the trainer may replace it
         self._family = family
-        self._risk_sums = zeros(len(rows), device=network.device)
+        self._risk_sums = zeros(len(rows), device=network.device)  # (tasks,), over a round
 
-    def step(
-        self, prior: WeightPrior, observe: Callable[[Tensor, Tensor], None] | None = None
-    ) -> None:
-        """Move the posteriors. `observe` sees the drawn z and the gradients in the weights."""
+    def step(self, prior: WeightPrior, observe: Observer | None = None) -> None:
+        """Draw weights from each task's posterior, and move it against a minibatch's gradient."""
         noise = next(self.noise)
         z = self.posteriors.sample(noise)
-        X, y, row_weights = next(self.batches)
-        loss = partial(self._family.risks_and_gradient, y=y, row_weights=row_weights)
+        batch = next(self.batches)
+        loss = partial(self._family.risks_and_gradient, y=batch.y, row_weights=batch.row_weights)
         risks, gradients = self.network.risks_and_gradients(
-            prior.weights(z), self.hide_columns(X), loss
+            prior.weights(z), self.hide_columns(batch.X), loss
         )
         self._risk_sums += risks
-        if observe is not None:
+        if observe is not None:  # before `pull_back` overwrites the gradients
             observe(z, gradients)
         self.posteriors.step(prior.pull_back(gradients), noise)
 
     def run(self, step: Callable[[], None], n_steps: int) -> tuple[Tensor, Tensor]:
-        """Call `step` for one round, and bring its mean risks and the KLs to the host."""
+        """Take one round of steps. `step` wraps `Descent.step`, for instance in a CUDA graph.
+
+        Returns the round's mean risks and the final KLs, each (tasks,), on the host in float64.
+        """
         self._risk_sums.zero_()
         for _ in range(n_steps):
             step()

@@ -1,38 +1,49 @@
-"""The paper's prior, (23) to (25), with none of the guards against a collapsing spread."""
+"""The paper's prior exactly, (23) to (25), which `plain_prior=True` asks for.
+
+The default all-layers learner guards against standard deviations that collapse: they have a floor
+and a common part in each layer, they are widened after training, and columns that identify a task
+are hidden. The two subclasses here take those guards out, so that the paper can be reproduced.
+"""
 
 import math
 
 import torch
 from torch import Tensor
 
-from skmeta._learners.all_layers.choice import CANDIDATES, Choice
+from skmeta._learners.all_layers.choice import CANDIDATES, Candidate, Choice
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.settings import HyperWidths
 from skmeta._network.network import Network
 
-_FIRST_SPREAD = 0.3  # where the guarded prior starts too
+_FIRST_STD = 0.3  # in units of 1 / sqrt(fan-in). The guarded prior starts there too
 
 
 class PlainHyperPosterior(HyperPosterior):
-    """u is each weight's mean and log-variance, and the hyper-prior is centred on 0."""
+    """Here u is each weight's mean and log-variance, and the hyper-prior is centred on 0.
+
+    The parameters still start at 0, as in the base class. So theta is the base class's theta plus
+    the first means and log-variances.
+    """
 
     _floor = 0.0
 
     def __init__(self, network: Network, rank: int, widths: HyperWidths, seed: int) -> None:
         super().__init__(network, rank, widths, seed)
-        self._first_log_variances = 2 * (_FIRST_SPREAD * self._unit).log()
+        self._first_log_variances = 2 * (_FIRST_STD * self._unit).log()  # (weights,)
 
-    def _log_spreads(self, of_layers: Tensor, of_weights: Tensor) -> Tensor:
-        return of_weights + math.log(_FIRST_SPREAD)
+    def _log_stds_above_floor(self, layer_log_stds: Tensor, weight_log_stds: Tensor) -> Tensor:
+        return weight_log_stds + math.log(_FIRST_STD)
 
     def _sum_by_layer(self, values: Tensor) -> Tensor:
+        """An empty tensor, since no layer has a parameter of its own."""
         return values.new_zeros(0)
 
     def _theta(self) -> Tensor:
-        start = [self._centre, self._first_log_variances, torch.zeros_like(self.factors).flatten()]
-        return super()._theta() + torch.cat(start)
+        for_factors = torch.zeros_like(self.factors).flatten()
+        start = torch.cat([self._first_weights, self._first_log_variances, for_factors])
+        return super()._theta() + start
 
     @torch.no_grad()
     def set_gradients(
@@ -40,19 +51,33 @@ class PlainHyperPosterior(HyperPosterior):
         prior: WeightPrior,
         z: Tensor,
         gradients: Tensor,
+        *,
         task_weights: Tensor,
         hyper_kl_coefficient: Tensor,
     ) -> None:
-        super().set_gradients(prior, z, gradients, task_weights, hyper_kl_coefficient)
+        super().set_gradients(
+            prior,
+            z,
+            gradients,
+            task_weights=task_weights,
+            hyper_kl_coefficient=hyper_kl_coefficient,
+        )
+        # With theta = scale * parameter + start, the hyper-KL's gradient in the parameter gains
+        # scale * start / κ_p². The scale is `unit` for the offset, and 2 for the log-deviations.
         pull = hyper_kl_coefficient / self.widths.prior**2
-        self.offset.grad += pull * self._unit * self._centre  # type: ignore[operator]
-        self.weight_stds.grad += pull * 2 * self._first_log_variances  # type: ignore[operator]
+        self.offset.grad += pull * self._unit * self._first_weights  # type: ignore[operator]
+        self.weight_log_stds.grad += pull * 2 * self._first_log_variances  # type: ignore[operator]
 
 
 class PlainTrainer(AllLayersTrainer):
+    """Trains a `PlainHyperPosterior`, hides no column, and never widens the prior."""
+
     hides_task_columns = False
     _hyper_class = PlainHyperPosterior
-    _candidates = tuple(dict.fromkeys((kl_weight, 0.0) for kl_weight, _ in CANDIDATES))
+    # The usual candidates' distinct KL weights, in their order.
+    _candidates = tuple(
+        dict.fromkeys(Candidate(candidate.kl_weight, extra_std=0.0) for candidate in CANDIDATES)
+    )
 
-    def _assumed(self) -> Choice:
-        return super()._assumed()._replace(extra_std=0.0)
+    def _assumed_choice(self) -> Choice:
+        return super()._assumed_choice()._replace(extra_std=0.0)

@@ -1,4 +1,8 @@
-"""Factorised Gaussian posteriors, written relative to the prior, and their optimiser."""
+"""The posteriors of a stack of tasks, and the optimiser that fits them. `Descent` drives it.
+
+A posterior is a factorised Gaussian over the prior's coordinates z, in which the prior is N(0, I).
+So nothing here needs the prior or the network: only the risks' gradients in z.
+"""
 
 import torch
 from torch import Tensor
@@ -7,13 +11,18 @@ from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.gaussians import gaussian_kl
 from skmeta._runtime.device import zeros
 
+_EPSILON = 1e-8  # keeps the step size finite where the gradient is 0
+
 
 class Posteriors:
-    """One N(shift, scale^2) over the prior's z for each task, and the optimiser for them.
+    """One N(shift, scale²) for each task, which minimises ``risk + kl_coefficient * KL``.
 
-    Each task minimises its risk + price * KL. The risk gets a momentum step of a set
-    length: one normaliser per task, where Adam's one per weight would pay KL for noise in
-    every idle weight. The KL gets an exact proximal step, which is stable at any price.
+    The risk gets a momentum step of a set length. It has one normaliser for each task, where Adam's
+    one for each weight would move weights whose gradient is only noise, and so raise the KL. The KL
+    gets an exact proximal step, which is stable for any coefficient.
+
+    The last `rank` coordinates are those of the prior's factors. All tensors change in place, so
+    that a CUDA graph can replay a step.
     """
 
     def __init__(
@@ -22,60 +31,92 @@ class Posteriors:
         n_coordinates: int,
         device: torch.device,
         constants: DescentConstants,
+        *,
         rank: int = 0,
     ) -> None:
         self._constants = constants
         self._rank = rank
+        # These three are (tasks, coordinates). The posteriors start as the prior.
         self.shift = zeros(n_tasks, n_coordinates, device=device)
         self.scale = torch.ones_like(self.shift)
-        self._velocity = torch.zeros_like(self.shift)
-        self._squares, self._count, self._price, self._length = zeros(4, n_tasks, 1, device=device)
+        self._velocity = torch.zeros_like(self.shift)  # the running mean of the gradients
+        # A decaying sum of the gradients' squared norms, and the sum of its terms' weights.
+        self._squared_norms, self._n_terms = zeros(2, n_tasks, 1, device=device)
+        # `set_pace` fills these.
+        self._kl_coefficients, self._step_lengths = zeros(2, n_tasks, 1, device=device)
 
     def restart(self, shift: Tensor | float, scale: Tensor | float) -> None:
-        """Continue from other posteriors, in the same buffers."""
-        self.shift[:], self.scale[:] = shift, scale
-        for memory in (self._velocity, self._squares, self._count):
-            memory.zero_()
+        """Continue from other posteriors, and forget the gradients so far."""
+        self.shift[:] = shift
+        self.scale[:] = scale
+        for running_sum in (self._velocity, self._squared_norms, self._n_terms):
+            running_sum.zero_()
 
     def set_pace(self, kl_coefficients: Tensor, chance_risk: float, pace: float) -> None:
-        """Set each task's price of a nat, and with it the length of its steps."""
-        self._price.copy_(kl_coefficients[:, None].float())
-        # No optimum lies further out than this, where the KL alone costs as much as guessing.
-        radius = (2 * chance_risk / self._price).sqrt()
-        self._length.copy_(self._constants.step_length * pace * radius)
+        """Set the tasks' KL coefficients, (tasks,), and with them the lengths of their steps.
+
+        `chance_risk` is the risk of guessing, and `pace` is a factor on all the lengths.
+        """
+        self._kl_coefficients.copy_(kl_coefficients[:, None].float())
+        # No optimum lies further out than where the KL alone costs as much as guessing:
+        # kl_coefficient * radius² / 2 = chance_risk
+        radius = (2 * chance_risk / self._kl_coefficients).sqrt()
+        self._step_lengths.copy_(self._constants.step_length * pace * radius)
 
     def sample(self, noise: Tensor) -> Tensor:
+        """The draws z = shift + scale * noise, (tasks, coordinates), for standard normal noise."""
         return torch.addcmul(self.shift, self.scale, noise)
 
     def kls(self) -> Tensor:
+        """Each posterior's KL from the prior: (tasks,)."""
         return gaussian_kl(self.shift, self.scale)
 
     def step(self, gradients: Tensor, noise: Tensor) -> None:
-        """Take a step, given the risks' gradients at ``sample(noise)``. It overwrites them."""
+        """Take a step, given the risks' gradients at ``sample(noise)``, which are overwritten."""
         momentum = self._constants.momentum
-        norm = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
-        self._squares.mul_(momentum).addcmul_(norm, norm)
-        self._count.mul_(momentum).add_(1)
-        step = self._length / (self._squares / self._count).sqrt_().add_(1e-8)
+        norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)  # (tasks, 1)
+        self._squared_norms.mul_(momentum).addcmul_(norms, norms)
+        self._n_terms.mul_(momentum).add_(1)
+        # step size = step length / the root mean square of the recent gradients' norms
+        typical_norms = (self._squared_norms / self._n_terms).sqrt_().add_(_EPSILON)
+        step_sizes = self._step_lengths / typical_norms
         self._velocity.lerp_(gradients, 1 - momentum)
-        arrays = self.shift, self.scale, self._velocity, gradients.mul_(noise)
+        # z = shift + scale * noise, so the gradient in the scale is that in z times the noise.
+        scale_gradients = gradients.mul_(noise)
+
         if not self._rank:
-            return self._proximal_step(step, *arrays)
-        self._proximal_step(step, *(array[:, : -self._rank] for array in arrays))
-        # A large task takes long steps, which are meant to spread over many weights. One
+            self._proximal_step(step_sizes, scale_gradients)
+            return
+        self._proximal_step(step_sizes, scale_gradients, slice(None, -self._rank))
+        # A large task takes long steps, which are meant to be shared among many weights. One
         # factor's coordinate moves all the weights at once, and must not take a whole step.
-        step = step * (self._constants.longest_factor_step / self._length).clamp_(max=1)
-        return self._proximal_step(step, *(array[:, -self._rank :] for array in arrays))
+        shortening = (self._constants.longest_factor_step / self._step_lengths).clamp_(max=1)
+        self._proximal_step(step_sizes * shortening, scale_gradients, slice(-self._rank, None))
 
     def _proximal_step(
-        self, step: Tensor, shift: Tensor, scale: Tensor, by_shift: Tensor, by_scale: Tensor
+        self, step_sizes: Tensor, scale_gradients: Tensor, coordinates: slice | None = None
     ) -> None:
-        """Move `shift` and `scale` in place, against their gradients. It overwrites `by_scale`."""
-        pull, std_step = step * self._price, self._constants.std_step
-        shift.addcmul_(by_shift, step, value=-1).div_(1 + pull)
+        """Step against the risk's gradient, and then take the KL's proximal point.
 
-        # The proximal point solves (1 + pull) s^2 - moved s - pull = 0.
+        That point minimises ``|x - moved|² / 2 + pull * KL(x)``, where `pull` is the step size
+        times the KL coefficient. Only `coordinates` move, or all of them if that is None.
+        """
+        shift, scale, velocity = self.shift, self.scale, self._velocity
+        if coordinates is not None:
+            shift, scale, velocity, scale_gradients = (
+                tensor[:, coordinates] for tensor in (shift, scale, velocity, scale_gradients)
+            )
+
+        # The KL has shift² / 2, so: shift = (shift - step size * velocity) / (1 + pull)
+        pull = step_sizes * self._kl_coefficients  # (tasks, 1)
+        shift.addcmul_(velocity, step_sizes, value=-1).div_(1 + pull)
+
+        # The KL has scale² / 2 - ln scale, so the new scale s solves
+        # (1 + pull) s² - moved s - pull = 0, whose positive solution is
+        # s = half + sqrt(half² + pull / (1 + pull)), with half = moved / (2 + 2 pull).
+        std_step = self._constants.std_step
         pull = std_step * pull
-        half = scale.addcmul_(by_scale, step, value=-std_step).div_(2 + 2 * pull)
-        root = torch.addcmul(pull / (1 + pull), half, half, out=by_scale).sqrt_()
-        half.add_(root).clamp_(min=self._constants.smallest_std)
+        # `half` is `scale` itself, changed in place, and the spent gradients serve as a buffer.
+        half = scale.addcmul_(scale_gradients, step_sizes, value=-std_step).div_(2 + 2 * pull)
+        square_root = torch.addcmul(pull / (1 + pull), half, half, out=scale_gradients).sqrt_()
+        half.add_(square_root).clamp_(min=self._constants.smallest_std)

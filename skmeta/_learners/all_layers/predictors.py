@@ -1,4 +1,12 @@
-"""Predictors that have a whole network's weights for each task."""
+"""The all-layers learner's predictors, which have a whole network's weights for each task.
+
+`AllLayersSolver` returns stacks, which hold many tasks on a device. An adapted model keeps one task
+of each, as numpy data, and is saved with it:
+
+    for                    stack            one task
+    `predict`              `WeightStack`    `FixedWeights`
+    `predict_randomized`   `GaussianStack`  `RandomWeights`
+"""
 
 from dataclasses import dataclass
 
@@ -9,35 +17,44 @@ from torch import Tensor
 from skmeta._families.base import Family
 from skmeta._families.noise import Shrinkage
 from skmeta._learners.gaussians import WeightPrior
-from skmeta._learners.predictors import FixedStack, GibbsStack
+from skmeta._learners.predictors import DrawBudget, FixedStack, GibbsStack
 from skmeta._learners.rows import of_tasks
 from skmeta._network.network import Network
 from skmeta._runtime.device import to_device, to_float64, to_numpy
 from skmeta._runtime.precision import full_precision
 from skmeta._runtime.seeds import normal
 
+# Limits on a task's draws times the network's weights, which bound the time for a Gibbs risk.
+_MOST_WORK_DRAWING_OUTPUTS = 10**10
+_MOST_WORK_DRAWING_WEIGHTS = 10**8  # lower, as each row then needs a random number for each weight
+
 
 @dataclass(frozen=True, eq=False)
 class FixedWeights:
-    """The outputs of `weights`, at a temperature, and with any `shrinkage`."""
+    """One task of a `WeightStack`."""
 
-    weights: np.ndarray
-    temperature: float = 1.0
-    shrinkage: Shrinkage | None = None
+    weights: np.ndarray  # (weights,): the posterior's mean
+    temperature: float = 1.0  # the higher, the less confident the outputs; see `Noise.tempered`
+    shrinkage: Shrinkage | None = None  # applied last. Only a task with no rows has one
 
 
 @dataclass(frozen=True)
 class WeightStack(FixedStack):
+    """The network at one vector of weights for each task, with its outputs calibrated."""
+
     network: Network
     family: Family
-    weights: Tensor
-    temperatures: np.ndarray
+    weights: Tensor  # (tasks, weights)
+    temperatures: np.ndarray  # (tasks,)
     shrinkage: Shrinkage | None = None
 
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
-        network, weights = self.network, of_tasks(self.weights, tasks)
+        network = self.network
+        weights = of_tasks(self.weights, tasks)
         if network.dense is not None and network.device.type == "cpu":
-            weights, X = weights.double(), X.double()  # or rounding ties an answer to its batch
+            # In float32, rounding would tie a row's answer to the other rows of its batch.
+            weights = weights.double()
+            X = X.double()
         with full_precision(network.device):
             outputs = to_float64(network.outputs(weights, X))
         temperatures = to_device(self.temperatures[tasks, None, None], outputs.device)
@@ -45,75 +62,114 @@ class WeightStack(FixedStack):
         return outputs if self.shrinkage is None else self.shrinkage(outputs)
 
     def unstack(self) -> list[FixedWeights]:
+        # Each task gets a copy, as a view would keep the whole stack in memory.
         pairs = zip(to_numpy(self.weights), self.temperatures.tolist(), strict=True)
         return [FixedWeights(weights.copy(), temperature) for weights, temperature in pairs]
 
 
 @dataclass(frozen=True, eq=False)
 class RandomWeights:
-    """One task of a `GaussianStack`. An empty `factor_scale` leaves the prior's factors out."""
+    """One task of a `GaussianStack`. The factors are the prior's, so they are not kept here."""
 
-    mean: np.ndarray
-    std: np.ndarray
-    factor_scale: np.ndarray
+    mean: np.ndarray  # (weights,)
+    std: np.ndarray  # (weights,): of each weight's own noise
+    factor_scale: np.ndarray  # (rank,): of the noise along each factor. Empty leaves them all out
 
 
 @dataclass(frozen=True)
 class GaussianStack(GibbsStack):
-    """For each task, weights ``mean + std * z + (factor_scale * z') @ factors``."""
+    """Each task's weights are ``mean + std * z + (factor_scale * factor_z) @ factors``.
+
+    Both z and factor_z are standard normal, and are drawn anew for each row.
+    """
 
     network: Network
-    mean: Tensor
-    std: Tensor
-    factor_scale: Tensor
-    factors: Tensor
+    mean: Tensor  # (tasks, weights)
+    std: Tensor  # (tasks, weights)
+    factor_scale: Tensor  # (tasks, rank)
+    factors: Tensor  # (rank, weights)
 
     @classmethod
     def of(
         cls, network: Network, prior: WeightPrior, shift: Tensor, scale: Tensor
     ) -> "GaussianStack":
-        scale, factor_scale = scale.split(prior.factors.shape[::-1], 1)
-        return cls(network, prior.weights(shift), prior.std * scale, factor_scale, prior.factors)
+        """The posteriors N(shift, scale²) over the prior's coordinates, as ones over weights."""
+        rank, n_weights = prior.factors.shape
+        weight_scale, factor_scale = scale.split([n_weights, rank], dim=1)
+        return cls(
+            network,
+            mean=prior.weights(shift),
+            std=prior.std * weight_scale,
+            factor_scale=factor_scale,
+            factors=prior.factors,
+        )
 
     @property
-    def _draws_outputs(self) -> bool:
-        # Anywhere else, convolutions above all, drawing outputs is not drawing weights.
+    def _can_draw_outputs(self) -> bool:
+        """Whether to draw each layer's outputs, which is cheaper than drawing its weights.
+
+        The two have the same distribution only in a chain of linear layers with independent
+        weights. Anywhere else, convolutions above all, the certificate would be of another model.
+        """
         return self.network.dense is not None and not len(self.factors)
 
     @property
-    def draws(self) -> tuple[int, int]:
-        (at_once, in_all), n_weights = super().draws, self.network.n_weights
-        if self._draws_outputs:
-            return at_once, min(in_all, 10**10 // n_weights)
-        return min(at_once, self.network.tasks_at_once(1)), min(in_all, 10**8 // n_weights)
+    def draws(self) -> DrawBudget:
+        at_once, in_all = super().draws
+        most_work = _MOST_WORK_DRAWING_OUTPUTS
+        if not self._can_draw_outputs:
+            # Each row then runs as a task of its own.
+            at_once = min(at_once, self.network.tasks_at_once(n_rows=1))
+            most_work = _MOST_WORK_DRAWING_WEIGHTS
+        return DrawBudget(at_once, in_all=min(in_all, most_work // self.network.n_weights))
 
     def draw_outputs(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
     ) -> Tensor:
-        def noise(*shape: int) -> Tensor:
-            return normal(shape, generator, X.device)
+        dense = self.network.dense
+        with full_precision(self.network.device):
+            if dense is None or not self._can_draw_outputs:
+                return self._outputs_of_drawn_weights(tasks, X, generator, share_draws)
+            n_noises = 1 if share_draws else len(tasks)
+            noise = normal((n_noises, dense.n_units, X.shape[1]), generator, X.device)
+            variance = of_tasks(self.std, tasks).square()
+            return dense.sampled_outputs(of_tasks(self.mean, tasks), variance, X, noise)
 
-        network, n_rows, rank = self.network, X.shape[1], len(self.factors)
-        with full_precision(network.device):
-            if network.dense is not None and self._draws_outputs:
-                z = noise(1 if share_draws else len(tasks), network.dense.n_units, n_rows)
-                mean, std = of_tasks(self.mean, tasks), of_tasks(self.std, tasks)
-                return network.dense.sampled_outputs(mean, std.square(), X, z)
-            outputs: list[Tensor] = []
-            count = max(1, network.tasks_at_once(1) // n_rows)
-            given = (
-                of_tasks(each, tasks)[:, None] for each in (self.mean, self.std, self.factor_scale)
-            )
-            for mean, std, scale, rows in zip(*(t.split(count) for t in (*given, X)), strict=True):
-                if not outputs or not share_draws:
-                    shape = 1 if share_draws else len(rows), n_rows
-                    z, factor_z = noise(*shape, network.n_weights), noise(*shape, rank)
-                weights = torch.addcmul(mean, std, z).flatten(0, 1)
-                weights.addmm_((factor_z * scale).flatten(0, 1), self.factors)
-                found = network.outputs(weights, rows.flatten(0, 1)[:, None])
-                outputs.append(found[..., 0].unflatten(0, (-1, n_rows)).mT)
-            return torch.cat(outputs)
+    def _outputs_of_drawn_weights(
+        self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool
+    ) -> Tensor:
+        """`draw_outputs` by a whole vector of weights for each row, a few tasks at a time."""
+        network = self.network
+        n_rows = X.shape[1]
+        rank = len(self.factors)
+        tasks_per_chunk = max(1, network.tasks_at_once(n_rows=1) // n_rows)
+        # The new axis is for the rows.
+        means = of_tasks(self.mean, tasks)[:, None]  # (tasks, 1, weights)
+        stds = of_tasks(self.std, tasks)[:, None]  # (tasks, 1, weights)
+        factor_scales = of_tasks(self.factor_scale, tasks)[:, None]  # (tasks, 1, rank)
+
+        outputs = []
+        for start in range(0, len(tasks), tasks_per_chunk):
+            chunk = slice(start, start + tasks_per_chunk)
+            if start == 0 or not share_draws:
+                n_noises = 1 if share_draws else len(X[chunk])
+                z = normal((n_noises, n_rows, network.n_weights), generator, X.device)
+                factor_z = normal((n_noises, n_rows, rank), generator, X.device)
+            weights = torch.addcmul(means[chunk], stds[chunk], z).flatten(0, 1)
+            weights.addmm_((factor_z * factor_scales[chunk]).flatten(0, 1), self.factors)
+
+            # To the network, each row is a task of one row.
+            single_rows = X[chunk].flatten(0, 1)[:, None]  # (tasks * rows, 1, ...)
+            by_row = network.outputs(weights, single_rows)[..., 0]  # (tasks * rows, outputs)
+            outputs.append(by_row.unflatten(0, (-1, n_rows)).mT)
+        return torch.cat(outputs)
 
     def unstack(self) -> list[RandomWeights]:
-        parts = map(to_numpy, (self.mean, self.std, self.factor_scale))
-        return [RandomWeights(*map(np.copy, task)) for task in zip(*parts, strict=True)]
+        # Each task gets copies, as views would keep the whole stack in memory.
+        by_task = zip(
+            to_numpy(self.mean), to_numpy(self.std), to_numpy(self.factor_scale), strict=True
+        )
+        return [
+            RandomWeights(mean.copy(), std.copy(), factor_scale.copy())
+            for mean, std, factor_scale in by_task
+        ]
