@@ -25,6 +25,7 @@ from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.trainer import LastLayerTrainer
 from skmeta._learners.trainer import Trainer
+from skmeta._runtime.hashing import hash_rows
 from skmeta._training.selection import ENOUGH_TASKS
 from skmeta._training.untrained import LearnerSpec
 
@@ -42,7 +43,8 @@ _OPTIONS_FOR_NUMBERS = (
     HeadOptions(shared_stiffness=1.0, covariance_stiffness=3.0, fewest_steps=500),
 )
 
-# Up to this many rows, a task is too small to gain from moving the default network's hidden layer.
+# Up to this many distinct rows, a task does not gain from moving the default network's hidden
+# layer. Its last layer alone has a weight for each such row.
 _SMALL_TASK_ROWS = 64
 # Class centres are compared on a sample, whose size these three limit.
 _MAX_SAMPLED_TASKS = 16
@@ -106,10 +108,16 @@ def shortlist(
         # So few tasks can hardly tell classifiers apart, and shared layers memorise the few others.
         # The rule leaves numbers out, as on 20 sine waves the last layer is far better.
         return all_layers
-    if spec.architecture.module is None and np.median(rows.sizes) <= _SMALL_TASK_ROWS:
+    if spec.architecture.module is None and _median_distinct_rows(rows) <= _SMALL_TASK_ROWS:
         # The default network's last layer also sees the row itself, which a module's may not.
         return [trainer for trainer in trainers if trainer not in all_layers]
     return trainers
+
+
+def _median_distinct_rows(rows: Rows) -> float:
+    """The median number of distinct rows of X in a task. A table of categories repeats many."""
+    hashes_by_task = rows.by_task(hash_rows(rows.X))
+    return float(np.median([len(np.unique(hashes)) for hashes in hashes_by_task]))
 
 
 def _of_class(trainers: Trainers, trainer_class: type[Trainer]) -> Trainers:

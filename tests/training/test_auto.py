@@ -119,14 +119,19 @@ def digits_with_true_labels(n_tasks, size):
     return list(zip(X[rows], y[rows], strict=True))
 
 
+def with_binary_columns(tasks):
+    return [(X > 0, y) for X, y in tasks]
+
+
 @pytest.mark.parametrize(
     ("tasks", "expected"),
     [
         (load_digits_tasks(10, 100, random_state=0), "SymmetricTrainer"),
         (digits_with_true_labels(30, 40), "LastLayerTrainer"),
+        (with_binary_columns(make_linear_tasks(30, 80, random_state=0)), "LastLayerTrainer"),
         (make_linear_tasks(8, 30, random_state=0), "AllLayersTrainer"),
     ],
-    ids=["permuted labels", "many small tasks", "few tasks"],
+    ids=["permuted labels", "many small tasks", "few distinct rows", "few tasks"],
 )
 def test_the_shape_of_the_data_rules_learners_out(tasks, expected, monkeypatch):
     runs = runs_of(monkeypatch)
