@@ -49,13 +49,13 @@ _PACKAGES = ("torch", "scikit-learn", "skorch", "numpy", "scipy", "pandas", "tra
 _SECONDS_TO_LOAD = 90
 
 
-class CheckFailed(AssertionError):
+class CheckFailedError(AssertionError):
     pass
 
 
 def require(condition: Any, complaint: str) -> None:
     if not condition:
-        raise CheckFailed(complaint)
+        raise CheckFailedError(complaint)
 
 
 def gap(found: np.ndarray, expected: np.ndarray) -> float:

@@ -260,7 +260,9 @@ def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
                 "the class-symmetric head": {
                     "_training.candidates._of_last_layer": lambda family: [ordinary]
                 },
-                "its steps on few rows": {"_learners.last_layer.symmetric_head._FEWEST_KEPT": 1.0},
+                "its steps on few rows": {
+                    "_learners.last_layer.symmetric_head._MIN_SUPPORT_CHANCE": 1.0
+                },
             },
         ),
     ]

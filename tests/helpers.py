@@ -44,8 +44,8 @@ def quick_regressor(*args, **params):
 def cap_steps(monkeypatch, to_train, to_adapt):
     size, steps = JobSize.__init__, AllLayersLearner.n_steps
 
-    def capped(self, *arguments):
-        size(self, *arguments)
+    def capped(self, *arguments, **limits):
+        size(self, *arguments, **limits)
         self.n_steps = min(self.n_steps, to_train)
 
     monkeypatch.setattr(JobSize, "__init__", capped)

@@ -124,7 +124,7 @@ def _measure(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -
     # The first rows moved the prior, so the bound is taken on the others.
     bound_rows = support.after(settings.n_prior_rows(rows.sizes))
     answers, baselines = loss.own_constants(
-        bound_rows.host.y[bound_rows.places()], bound_rows.sizes
+        bound_rows.host.y[bound_rows.indices()], bound_rows.sizes
     )
     by_task = zip(
         fixed.unstack(),

@@ -312,12 +312,12 @@ class Solver(ABC):
         return gibbs.risks(unseen_rows, costs, generator(seed, self.network.device), share_draws)
 
 
-class Diverged(ValueError):
+class DivergedError(ValueError):
     """Training or adapting gave a risk that is not finite, or far worse than guessing."""
 
 
-def diverged() -> Diverged:
-    return Diverged(
+def diverged() -> DivergedError:
+    return DivergedError(
         "Training diverged. Lower learning_rate, keep standardize=True, and check that the "
         "module gives finite outputs."
     )

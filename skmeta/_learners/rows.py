@@ -80,7 +80,7 @@ class TaskRows:
         first_rows = replace(self, sizes=counts)
         if self.weights is None:
             return first_rows
-        indices = first_rows.places()
+        indices = first_rows.indices()
         host = self.host.take(indices, counts)
         _, target_weights = self.family.for_training(host)
         outlier_weights = None if self.outlier_weights is None else self.outlier_weights[indices]
@@ -94,7 +94,7 @@ class TaskRows:
         """All but the first `counts` rows of each task."""
         return replace(self, starts=self.starts + counts, sizes=self.sizes - counts)
 
-    def places(self) -> np.ndarray:
+    def indices(self) -> np.ndarray:
         """The indices of the tasks' rows in `X`, `y` and `host`, task after task."""
         return joined_ranges(self.starts, self.sizes)
 

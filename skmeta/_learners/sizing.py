@@ -54,6 +54,7 @@ class JobSize:
         sizes: np.ndarray,
         batch_size: int,
         network: Network,
+        *,
         fewest_steps: int = 400,
         most_steps: int = 2000,
     ) -> None:

@@ -167,7 +167,7 @@ class Trainer(ABC):
         """Choose settings on these tasks, which training has not yet seen."""
 
     def check_converged(self, first_risk: float) -> None:
-        """Raise `Diverged` if the risk has risen since the start, and is far above guessing."""
+        """Raise `DivergedError` if the risk has risen since the start and is far above guessing."""
         if self._risks.mean() > max(first_risk, _DIVERGED * self.family.chance_risk):
             raise diverged()
 

@@ -17,8 +17,8 @@ import torch
 from skorch.history import History
 
 from skmeta._data.rows import Rows
-from skmeta._learners.base import Diverged, Learner
-from skmeta._learners.last_layer.trainer import NoLastLayer
+from skmeta._learners.base import DivergedError, Learner
+from skmeta._learners.last_layer.trainer import NoLastLayerError
 from skmeta._learners.settings import TrainSettings, order_by_size
 from skmeta._learners.trainer import VALIDATE_AT, Trainer
 from skmeta._learners.validation import pick_validation_tasks
@@ -87,7 +87,7 @@ def fit_prior(
     )
     try:
         fit = job.train_best(specs, shortlisted)
-    except NoLastLayer:
+    except NoLastLayerError:
         remaining = candidates.without_last_layer(trainers)
         if not remaining:
             raise
@@ -186,7 +186,7 @@ class _Job:
 
     def _challenge(self, best: _Run, spec: LearnerSpec, make_trainer: MakeTrainer) -> _Run:
         """Train one more candidate, and return the better run. A candidate that diverges loses."""
-        with suppress(Diverged):
+        with suppress(DivergedError):
             challenger = self._train(spec, make_trainer)
             # The learners are compared as they were before the validation tasks joined training.
             new_learner, validation = challenger.fit.rehearsal

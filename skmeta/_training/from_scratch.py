@@ -20,7 +20,7 @@ import torch
 from skmeta._data.rows import Rows
 from skmeta._learners.all_layers.choice import choose
 from skmeta._learners.all_layers.learner import AllLayersLearner
-from skmeta._learners.base import Diverged, Learner
+from skmeta._learners.base import DivergedError, Learner
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
@@ -151,7 +151,7 @@ def _best_regressor(
 
     best = tuned(specs[0])
     for spec in specs[1:]:
-        with suppress(Diverged):  # a later family that diverges just loses
+        with suppress(DivergedError):  # a later family that diverges just loses
             challenger = tuned(spec)
             if is_clearly_better(challenger, best, shuffled_rows, runtime):
                 best = challenger

@@ -79,7 +79,7 @@ class Terms:
     _suspects: ArrayLike = False
 
     @classmethod
-    def of(
+    def of(  # noqa: PLR0917 (public, so users may pass these by position)
         cls, risks: ArrayLike, kls: ArrayLike, sizes: ArrayLike, hyper_kl: float, delta: float
     ) -> "Terms":
         """Check measured numbers, with one value for each task, and wrap them."""

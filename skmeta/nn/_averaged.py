@@ -44,7 +44,7 @@ class AveragedLinear(nn.Module):
     scales: Tensor
     most_lift: float | None = None  # for a layer that was saved without this attribute
 
-    def __init__(
+    def __init__(  # noqa: PLR0917 (public, so users may pass these by position)
         self,
         weight: Tensor,
         covariance: Tensor,

@@ -46,7 +46,7 @@ class ExportedNetwork(nn.Module):
     limit: Any  # a number, or a buffer with the lower and the upper limits
     log_link = False  # for a network that was saved without this attribute
 
-    def __init__(
+    def __init__(  # noqa: PLR0917 (public, so users may pass these by position)
         self,
         module: nn.Module,
         center: ArrayLike,

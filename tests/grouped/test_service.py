@@ -19,7 +19,7 @@ from skorch.callbacks import Callback
 
 from skmeta import GroupedRegressor, certify
 from skmeta._grouped import predicting
-from skmeta._learners.last_layer.learner import LastLayerSolver
+from skmeta._learners.last_layer.solver import LastLayerSolver
 from tests.grouped.test_grouped import (
     FRESH,
     FRESH_Y,

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 from benchmarks import gpu
-from benchmarks.gpu_checks import CheckFailed, Checks
+from benchmarks.gpu_checks import CheckFailedError, Checks
 
 UNRULY = "tests.runtime.unruly_checks"
 NEEDS_THE_ENCODER = ("pretrained encoder", "embeddings")
@@ -29,16 +29,16 @@ def test_every_check_passes(device, tmp_path, monkeypatch):
 def test_a_fit_that_stays_on_the_cpu_fails(tmp_path, monkeypatch):
     checks = Checks("cpu", small=True, scratch=tmp_path)
     monkeypatch.setattr(checks.device, "is_accelerator", True)
-    with pytest.raises(CheckFailed, match="Only 0 operations ran on the device"):
+    with pytest.raises(CheckFailedError, match="Only 0 operations ran on the device"):
         checks.by_name()["PACBayesClassifier"]()
-    with pytest.raises(CheckFailed, match="none to load"):
+    with pytest.raises(CheckFailedError, match="none to load"):
         checks.load_with_the_card_hidden()
 
 
 def test_a_device_that_computes_otherwise_fails(tmp_path, monkeypatch):
     monkeypatch.setattr("skmeta._learners.last_layer.predictors.to_float64", wrong_on_the_device)
     checks = Checks("simulated", small=True, scratch=tmp_path)
-    with pytest.raises(CheckFailed, match="of those of the CPU"):
+    with pytest.raises(CheckFailedError, match="of those of the CPU"):
         checks.by_name()["meta-classifier, last layer"]()
 
 

@@ -23,7 +23,7 @@ _INITIAL_RIDGE = 0.1
 _INITIAL_SCALE = 15.0
 _INITIAL_AVERAGING = 5.0
 # The smallest chance for a task's rows to be support rows in a step.
-_FEWEST_KEPT = 0.15
+_MIN_SUPPORT_CHANCE = 0.15
 # The ridge of a row that is not a support row. It is so large that the row teaches nothing.
 _IGNORING_RIDGE = 1e3
 # The one-shot loss takes each class's first, second and third row in turn as its example.
@@ -72,7 +72,7 @@ class SymmetricTrainer(LastLayerTrainer):
         batch = super()._draw()
         weights = batch["weights"]
         # For half of the tasks the chance is below 1, so that the probabilities suit few rows too.
-        chances = self._rng.uniform(0, 2, size=(len(weights), 1)).clip(min=_FEWEST_KEPT)
+        chances = self._rng.uniform(0, 2, size=(len(weights), 1)).clip(min=_MIN_SUPPORT_CHANCE)
         is_drawn = self._rng.random(weights.shape) < chances
         return batch | {"is_support": is_drawn & (weights > 0)}
 

@@ -64,9 +64,6 @@ class NoLastLayerError(ValueError):
     """The module does not end in a linear layer that can be solved for."""
 
 
-NoLastLayer = NoLastLayerError
-
-
 class LastLayerTrainer(Trainer):
     """Each step solves a fresh minibatch of tasks, so no posterior is kept between steps."""
 
@@ -124,8 +121,8 @@ class LastLayerTrainer(Trainer):
             self.tasks.sizes,
             self.learner.settings.batch_size,
             self.network,
-            self._options.fewest_steps,
-            self._options.most_steps,
+            fewest_steps=self._options.fewest_steps,
+            most_steps=self._options.most_steps,
         )
 
     def _untrained_learner(self, usual_size: int) -> LastLayerLearner:
