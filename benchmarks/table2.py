@@ -26,7 +26,7 @@ PAPER = {  # test error in percent
     "fast_rate": {"pixels": 25.2, "labels": 9.77},
 }
 SHORT_FIT = 600
-RECIPE = {  # as in docs/bounds.md, but the pixels need scaling
+PAPERS_METHOD = {  # as in docs/bounds.md, but the pixels need scaling
     "bound": "classic",
     "plain_prior": True,
     "prior_rank": 0,
@@ -113,7 +113,7 @@ def _fine_tuned(experiment: mnist.Experiment, problem: str) -> dict[str, Any]:
 ROWS = {
     "kl (the default)": _meta,
     **{name: partial(_meta, bound=name, max_iter=SHORT_FIT) for name in PAPER},
-    "the paper's recipe": partial(_meta, max_iter=SHORT_FIT, **RECIPE),
+    "the paper's method": partial(_meta, max_iter=SHORT_FIT, **PAPERS_METHOD),
     "kl, the default MLP": partial(_meta, own_network=True),
     "from scratch": _scratch,
     "pooled, fine-tuned": _fine_tuned,

@@ -23,7 +23,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     """Learn a prior over network weights from related tasks, and certify how it transfers.
 
     `adapt` turns the prior and a few rows of a new task into a classifier. `predict` and
-    `predict_proba` on this estimator are for a task without rows.
+    `predict_proba` on this estimator are for a task without rows. "The paper" below is Rezazadeh,
+    "A General framework for PAC-Bayes Bounds for Meta-Learning".
 
     Parameters
     ----------
@@ -32,9 +33,9 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         "fast_rate". None is ``KLBound()``.
     certificate_bound : Bound, str or "auto", default="auto"
         The bound that `certificate_` and `certify` evaluate. "auto" takes `KLBound` or
-        `BettingBound`, whichever a forecast from the training tasks puts lower. It keeps a `bound`
-        that you named, unless that would be both clearly worse and no use. With no task held out
-        it is always `bound`.
+        `BettingBound`, whichever is lower in a trial on the training tasks. It keeps a `bound` that
+        you named, unless in that trial it is over 0.05 higher and does not clearly beat a constant
+        answer. With no task held out it is always `bound`.
     preprocessor : transformer, default=None
         Turns raw rows into numbers. A copy is fitted on the training tasks alone, so certificates
         stand, and it travels in the prior. Any `random_state` of it that is None follows this
@@ -50,11 +51,13 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         `module`.
     adapt_layers : {"all", "last", "auto"}, default="auto"
         "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
-        every layer but the last, and solves that one in closed form, which is much faster. It
-        needs a module that ends in a linear layer. "auto" takes "all" for a classifier with 20
-        training tasks or fewer, and "last" for the default network on tasks of up to 64 rows.
-        Otherwise it trains both, and takes "all" if it is clearly better on validation tasks.
-        A numeric `kl_weight` leaves no such tasks, and then it is "all".
+        every layer but the last, and solves that one by a few Newton steps, which is much faster.
+        It needs a module that ends in a linear layer.
+
+        "auto" takes "last" with ``shared_classes=False``. Otherwise a classifier takes "all" if it
+        has a numeric `kl_weight`, or 20 training tasks or fewer. The default network takes "last"
+        on tasks of up to 64 distinct rows. In any other case both are trained, and "all" is taken
+        if it is clearly better on validation tasks.
     shared_classes : bool, default=True
         With False, each task brings its own labels, in any number, and what they are called
         does not matter. An adapted model's `classes_` are its own. This estimator then has no
@@ -66,26 +69,27 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         quarter from 20 tasks on, and none below. 0 is the paper's setting.
     kl_weight : float > 0 or "auto", default="auto"
         Weight of the KL in training; certificates always pay it in full. 1 minimises the
-        bound itself. "auto" discounts it in `fit`. It then adapts to validation tasks, which
-        are training tasks that join late, to pick the weight for `adapt`, a wider prior if
-        that helps, and the sharpness of the probabilities.
+        bound itself. "auto" trains with a lower weight, and leaves some training tasks out of the
+        first 70% of the steps. On those validation tasks it picks the weight for `adapt`, a wider
+        prior if that helps, and a temperature for the probabilities.
     prior_fraction : float in [0, 1), default=0.5
-        Share of a task's rows that move the prior before a bound is taken on the others.
-        It makes certificates much smaller, and does not change `predict`.
+        For a PAC-Bayes bound, this share of a task's rows first makes a prior for that task alone,
+        and the bound is taken on the other rows. It makes certificates much smaller, and does not
+        change `predict`.
     prior_rank : int or "auto", default="auto"
         Number of directions along which the prior lets weights vary together. "auto" is
         one for every ten training tasks, up to 8, or for the last layer one for every four,
         up to 16. 0 is the paper's factorised prior.
     plain_prior : bool, default=False
         Learn the prior as the paper does: a mean and a log-variance for each weight, under a
-        hyper-prior that is centred on 0. The spread then has no floor and is not widened after
-        training, no column is hidden from a task, and all layers adapt. It is for reproducing
-        the paper, and as a rule less accurate.
+        hyper-prior that is centred on 0. The standard deviations then have no floor and are not
+        widened after training, columns that are constant within each task are never masked in
+        training, and all layers adapt. It is for reproducing the paper, and usually less accurate.
     hyper_prior_std : float > 0, default=10.0
         The paper's kappa_p. A smaller value holds the prior closer to the module's weights.
     hyper_posterior_std : float > 0, default=0.001
-        The paper's kappa_s: the noise on the prior's parameters. If only the last layer adapts,
-        it needs ``holdout=0``.
+        The paper's kappa_s: the noise on the prior's parameters. With ``adapt_layers="last"``
+        it has an effect only if ``holdout=0``, and otherwise another value is refused.
     standardize : bool, default=True
         Centre and scale each column, or each channel of an image, using the training tasks.
     class_weight : dict, "balanced" or None, default=None
@@ -276,8 +280,8 @@ class PACBayesMetaRegressor(BaseMetaLearner[PACBayesRegressor], Regression):
         Maps a batch of rows to one number each, in shape (rows, 1). That number stands for the
         target after it has been centred and scaled, or with a log link for its logarithm.
     kl_weight : float > 0 or "auto", default="auto"
-        Weight of the KL in training. Whatever it is, some training tasks join late, to calibrate
-        the intervals and to choose the learner.
+        Weight of the KL in training. Whatever it is, some training tasks first serve as
+        validation tasks, to calibrate the intervals and to choose the learner.
     bound, certificate_bound, hidden_layer_sizes, adapt_layers, delta, holdout, \
 preprocessor, prior_fraction, prior_rank, \
 hyper_prior_std, hyper_posterior_std, standardize, max_iter, adapt_max_iter, learning_rate, \
@@ -289,7 +293,8 @@ batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state
     ----------
     certificate_, training_bound_certificate_, holdout_certificate_ : Certificate
         As in `PACBayesMetaClassifier`, but of `skmeta.losses.AbsoluteError`. Its cap comes from
-        the training tasks, and is the certificates' `largest`. They need held-out tasks.
+        the training tasks, and is the certificates' `largest`. With no task held out,
+        the first two are vacuous and the last is None.
     family_ : {"gaussian", "poisson", "gamma"}
         The family that was fitted.
     history_ : skorch.history.History

@@ -21,7 +21,7 @@ _MOST_ROWS_NAMED = 4  # in one warning
 _MOST_TASKS = 64
 _MOST_ROWS = 200
 _FEWEST_ROWS = 20  # in all tasks together. With fewer, chance would decide the comparison
-_NO_BETTER = 0.99  # as a part of the constant's loss
+_NO_BETTER = 0.99  # as a fraction of the constant's loss
 
 
 def row_namer(tasks: dict[Any, RawTask], rows: Rows) -> Callable[[int], str]:
@@ -31,7 +31,7 @@ def row_namer(tasks: dict[Any, RawTask], rows: Rows) -> Callable[[int], str]:
         task_index = rows.task_of_row[index]
         task_name, task = list(tasks.items())[task_index]
         row = index - rows.starts[task_index]
-        if hasattr(task, "rows"):  # the task was cut from one long table
+        if hasattr(task, "rows"):  # a pair that remembers its rows' numbers in a long table
             return f"row {rows_in_table(task)[row]} of the table"
         return f"row {row}" if task_name is None else f"row {row} of task {task_name!r}"
 
@@ -44,6 +44,7 @@ def warn_of_targets(
     """Name the rows, `among` those marked, whose targets adapting will not take as they are."""
     if not len(rows.y):
         return
+    # A `treatment` ends the sentence, such as "is negative, ... so it is learned as 0".
     for is_doubted, treatment in family.doubts(rows):
         doubted = np.flatnonzero(is_doubted & among)
         if not len(doubted):
@@ -59,6 +60,7 @@ def warn_of_targets(
 
 def warn_if_useless(fit: MetaFit, training: Rows, runtime: Runtime) -> None:
     """Warn if adapting does no better on the validation tasks than the best constant answer."""
+    # The learner as it was before the validation tasks joined training, and those tasks.
     learner, rows = fit.rehearsal
     family = learner.family
     tasks = np.flatnonzero(rows.sizes > 1)[:_MOST_TASKS]
@@ -67,9 +69,11 @@ def warn_if_useless(fit: MetaFit, training: Rows, runtime: Runtime) -> None:
     if not family.targets.are_shared or halves.sum() < _FEWEST_ROWS:
         return
     support, query = rows.episodes(tasks, halves, np.random.default_rng(0))
-    query = query.first(halves)
+    query = query.first(halves)  # as many query rows as support rows
+    # A family of numbers adds an output for the uncertainty, which the loss does not take.
     outputs = learner.query_outputs(support, query, runtime)[:, : family.n_outputs]
 
+    # With exposures, the constant is fitted per unit of exposure, and then scaled to each row's.
     training_y, training_weights = targets_of(training, family, are_offset=False)
     constant = family.best_constant(training_y.flatten(), training_weights.flatten())
     offsets = None if query.offset is None else query.offset[None]
@@ -78,7 +82,7 @@ def warn_if_useless(fit: MetaFit, training: Rows, runtime: Runtime) -> None:
     y, weights = targets_of(query, family)
     model_loss = (family.losses(outputs, y) * weights).sum()
     constant_loss = (family.losses(constant_outputs, y) * weights).sum()
-    if constant_loss > 0 and model_loss >= _NO_BETTER * constant_loss:
+    if constant_loss > 0 and not model_loss < _NO_BETTER * constant_loss:  # NaN warns too
         warn(
             "The model is hardly better than a constant answer: on some of the training tasks, its "
             f"loss is {model_loss / constant_loss:.0%} of a constant's. Perhaps the columns say "

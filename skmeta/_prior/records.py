@@ -1,4 +1,6 @@
-"""Every private dataclass that a saved prior or estimator may hold, under its saved name.
+"""The saved names of the private dataclasses that a prior or an estimator may hold.
+
+Those inside a learner, the families among them, come from `_learners.records`.
 
 When a public object is pickled, `RECORDS` turns these dataclasses into plain dicts, and it turns
 them back on loading. A file holds only the short names below, so a class can be moved or renamed
@@ -18,14 +20,14 @@ from skmeta._saving.records import Records
 RECORDS = Records(
     {
         **LEARNER_RECORDS,
-        "bin": Bin,
+        "bin": Bin,  # the calibration of sets or intervals, for tasks with a like number of rows
         "certify_defaults": CertifyDefaults,
-        "counts": Counts,
+        "counts": Counts,  # right and wrong answers above each threshold
         "coverage": Coverage,
-        "engine": Prior,
+        "engine": Prior,  # `MetaPrior` holds it as its `_engine`
         "held_out_counts": HeldOutCounts,
-        "own_rows": OwnRows,
-        "stage": Stage,
+        "own_rows": OwnRows,  # hashes of the rows that a model was adapted on
+        "stage": Stage,  # fitted transformers
         "training_rows": TrainingRows,
     }
 )

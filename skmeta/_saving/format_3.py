@@ -19,15 +19,15 @@ _ENGINE_FIELDS = {
     "_feature_names": "feature_names",
     "_training_rows": "training_rows",
     "_defaults": "defaults",
-    "_front": "stages",
-    "_behind": "missing_steps",
+    "_front": "stages",  # the transformers that the prior carries
+    "_behind": "missing_steps",  # the names of a pipeline's steps that it does not carry
 }
 _NO_SUCH_CERTIFICATE = (
     "this was saved by a release that kept no such certificate. Call certify on fresh tasks."
 )
 _MAY_BE_TOO_LOW = (
-    "This was made by a release that took a task's later rows to be independent, and the largest "
-    "visit that it saw to be the largest there is. It may be too low. Certify again."
+    "This was made by a release that took a task's later rows to be independent, and assumed that "
+    "no task has more of them than the largest one it saw. It may be too low. Certify again."
 )
 
 
@@ -39,7 +39,9 @@ def _prior(state: State) -> State:
     """Move the attributes of a `MetaPrior` into one record, its engine."""
     fields = _with_upgraded_records(state)
     format_version = fields.pop("format_version", 3)
-    if not fields:  # the empty prior that is loaded first, to check the format
+    # A file starts with an empty prior, so that a format that is too new is refused before
+    # anything else in it is unpickled.
+    if not fields:
         return {}
     engine = record("engine", **{_ENGINE_FIELDS[name]: value for name, value in fields.items()})
     return {"_engine": engine, "format_version": format_version}
@@ -55,6 +57,7 @@ def _estimator(state: State) -> State:
         return state
     certificate = state["certificate_"]
     formula = " ".join(repr(state["bound_"]).split())  # as a certificate names its bound
+    # If the texts differ for any other reason, the result is vacuous, which is the safe side.
     if certificate.formula != formula:
         certificate = replace(
             certificate,
@@ -74,6 +77,8 @@ def _grouped(state: State) -> State:
     if "_snapshot" not in state:  # it was not fitted
         return state
     snapshot = dict(state["_snapshot"])
+    # Format 3 saved the fields of `RowEncoder` as a tuple, under "server". One that was upgraded
+    # from format 2 has only the first, and the others keep their defaults.
     encoder_fields = ("estimator", "full_encoder", "training_keys", "training_folds")
     snapshot["encoder"] = dict(zip(encoder_fields, snapshot.pop("server"), strict=False))
     snapshot["store"] = _store(snapshot["store"], ledger=snapshot.pop("ledger", None))
@@ -85,7 +90,8 @@ def _grouped(state: State) -> State:
 def _store(old_segments: list[tuple], ledger: list[tuple] | None) -> State:
     """Join the encoded rows in `old_segments` with their raw rows, if the model has those.
 
-    Format 3 held the raw rows apart, in a `ledger` with one batch for each segment.
+    A segment is a batch of rows that is sorted by task, and `shape` is the shape of one row. Format
+    3 held the raw rows apart, in a `ledger` with one batch for each segment.
     """
     segments = []
     n_arrived = 0
@@ -116,13 +122,17 @@ def _raw_rows(batch: tuple, first_arrival: int) -> State:
         "arrival": first_arrival + by_key,
         "y": y[by_key],
         "weights": None if weights is None else weights[by_key],
-        # A column is saved as values, and each row's index among them.
+        # A column is saved as some values, and each row's index among them. Here the values are
+        # all rows as they arrived, so the order that sorts them is that index.
         "columns": [(values[codes], by_key) for values, codes in columns],
     }
 
 
 def _certificate(state: State) -> State:
-    """Add a warning to a certificate from later rows, which took those to be independent."""
+    """Add a warning to a certificate that took the rows of a table with times to be independent.
+
+    That is one from test rows (of kind "test") that has a `period`: rows that came after `fit`.
+    """
     is_on_later_rows = state["kind"] == "test" and state.get("period")
     if not is_on_later_rows:
         return state

@@ -11,11 +11,11 @@ from typing import Any
 
 
 class _Shell:
-    """Unpickling fills it with the attributes of a private class, which `format_1` then reads."""
+    """Unpickling fills it with the attributes of a private class, which `format_1.py` reads."""
 
 
 class _Tasks(list):
-    """A list of tasks that also held fingerprints. It is saved again as a plain list."""
+    """A list of tasks that also held hashes of their rows. Saving it again drops those."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
@@ -52,17 +52,21 @@ _GONE: dict[str, dict[str, Any]] = {
 
 
 def install(package: ModuleType) -> None:
-    """Make each old module importable. Those of `bounds` and `nn` have not moved."""
+    """Make each old module importable. Those of `bounds` and `nn` have not moved.
+
+    `skmeta/__init__.py` calls this last. It must be last, or a stand-in could hide a real module
+    of the same name that has not been imported yet.
+    """
     for module, paths in _PUBLIC.items():
         _define(module, {name: attrgetter(path)(package) for name, path in paths.items()})
     for module, stand_ins in _GONE.items():
         _define(module, stand_ins)
-    # A prior was opened by a function, which checked the format.
+    # Old files create a prior by calling this. `Versioned.__setstate__` then checks the format.
     _define("_prior", {"_open": lambda format_version: object.__new__(package.MetaPrior)})
 
 
 def _define(module: str, names: dict[str, Any]) -> None:
-    """Add the names to a module of skmeta. It is made first, unless one by that name is in use."""
+    """Put the names into this module of skmeta, which may be a real one or a new stand-in."""
     folder = module.partition(".")[0]
     for path in (f"skmeta.{folder}", f"skmeta.{module}"):
         sys.modules.setdefault(path, ModuleType(path))
