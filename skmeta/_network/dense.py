@@ -42,13 +42,25 @@ def is_dense(chain: nn.Sequential, example: Tensor) -> bool:
     )
 
 
+def has_hooks(layer: nn.Module) -> bool:
+    """Whether `layer` itself has forward or backward hooks, which run only if it is called."""
+    return bool(layer._forward_pre_hooks or layer._forward_hooks) or has_backward_hooks(layer)
+
+
+def has_backward_hooks(layer: nn.Module) -> bool:
+    return bool(layer._backward_pre_hooks or layer._backward_hooks)
+
+
 def _is_supported(layer: nn.Module) -> bool:
-    if layer._forward_hooks or layer._forward_pre_hooks:  # the fast path would skip them
+    if has_hooks(layer):  # the fast path would skip them
         return False
+    parameter_names = [name for name, _ in layer.named_parameters()]
     if type(layer) is nn.Linear:  # a subclass may compute something else
-        return layer.bias is not None
+        # A weight vector is read in this order. `prune.remove`, for one, puts the bias first.
+        return parameter_names == ["weight", "bias"]
     # Working in place would overwrite the input that the backward pass needs.
-    return type(layer) in _BACKWARD and not getattr(layer, "inplace", False)
+    works_in_place = getattr(layer, "inplace", False)
+    return type(layer) in _BACKWARD and not parameter_names and not works_in_place
 
 
 class _Linear(NamedTuple):

@@ -17,7 +17,7 @@ from torch.func import functional_call, vmap
 from torch.nn.utils import parameters_to_vector
 
 from skmeta._network.blueprint import move
-from skmeta._network.dense import DenseLayers, StackLoss, is_dense
+from skmeta._network.dense import DenseLayers, StackLoss, has_backward_hooks, has_hooks, is_dense
 from skmeta._runtime.device import working_set
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -103,14 +103,18 @@ class Network:
     def unit_stds(self) -> Tensor:
         """Return 1 / sqrt(fan-in) for each parameter, the unit of its standard deviation.
 
-        Noise of that size on all of a layer's weights moves its outputs by about 1. A bias or a
-        gain takes the value of the matrix before it.
+        Noise of that size on all of a layer's weights moves its outputs by about 1. A bias takes
+        the value of its layer's matrix. Any other vector, such as a gain, takes that of the matrix
+        before it.
         """
         fan_in = self._encoded_example[0].numel()
         units = []
-        for parameter in self.parameters.values():
-            if parameter.ndim > 1:
-                fan_in = parameter[0].numel()
+        for name, parameter in self.parameters.items():
+            matrix = parameter
+            if name.endswith(".bias") and parameter.ndim == 1:  # it may come before its matrix
+                matrix = self.parameters.get(name.removesuffix("bias") + "weight", parameter)
+            if matrix.ndim > 1:
+                fan_in = matrix[0].numel()
             units.append(fan_in**-0.5)
         return torch.tensor(units, dtype=torch.float32, device=self.device)
 
@@ -196,6 +200,8 @@ class Network:
         Recurrent layers and branches on the data fail. So does an operation for which torch would
         fall back on a loop, because that fallback is turned off for the trial.
         """
+        if any(map(has_backward_hooks, self.trainable.modules())):
+            return False  # vmap would skip them, and raise no error
         weights = self.current_weights().expand(2, -1).requires_grad_()
         X = torch.stack([self._encoded_example] * 2)
         with _VMAP_TRIAL_LOCK, torch.enable_grad():
@@ -272,8 +278,7 @@ def split_frozen(module: nn.Module, example: Tensor) -> tuple[nn.Sequential, nn.
 
 def _layers_in_turn(module: nn.Module) -> Iterator[nn.Module]:
     """Yield the layers that `module` runs one after another, looking inside plain Sequentials."""
-    has_hooks = module._forward_hooks or module._forward_pre_hooks
-    if type(module).forward is nn.Sequential.forward and not has_hooks:
+    if type(module).forward is nn.Sequential.forward and not has_hooks(module):
         # `children()` would skip the second use of a layer.
         for child in module._modules.values():
             yield from _layers_in_turn(child)  # type: ignore[arg-type]

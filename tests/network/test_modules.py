@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 from skmeta import PACBayesClassifier
 from skmeta.datasets import make_linear_tasks
@@ -51,6 +52,16 @@ def zeroed(layer):
 def test_any_mixing_of_rows_is_refused(make):
     with pytest.raises(ValueError, match="changes with the other rows"):
         quick(module=make()).fit(TASKS)
+
+
+@both_learners
+def test_a_layer_may_list_its_bias_before_its_weight(layers):
+    module = nn.Sequential(nn.Linear(5, 4), nn.ReLU(), nn.Linear(4, 2))
+    for layer in module[::2]:
+        prune.remove(prune.l1_unstructured(layer, "weight", 0.0), "weight")
+    model = quick(module=module, adapt_layers=layers).fit(TASKS).adapt(X, y)
+    exported = model.to_module()(torch.tensor(X).float()).softmax(dim=1).detach()
+    np.testing.assert_allclose(exported, model.predict_proba(X), atol=1e-4)
 
 
 def twice():

@@ -8,9 +8,12 @@ import pytest
 import torch
 from scipy.stats import norm
 from torch import nn
+from torch.nn.utils import prune
 
 from skmeta._families.categorical import OwnClasses
 from skmeta._learners.all_layers.predictors import GaussianStack
+from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.last_layer.export import prior_over_all_weights
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.network import Network
 from skmeta.nn import MLP, ConvNet
@@ -49,7 +52,26 @@ def partly_frozen():
     return nn.Sequential(frozen[0], nn.Linear(4, 4), nn.BatchNorm1d(4), frozen[1], nn.Linear(4, 3))
 
 
+def bias_first(n_features=3):
+    """Making a pruning permanent registers a layer's weight again, after its bias."""
+    chain = nn.Sequential(nn.Linear(n_features, 4), nn.ReLU(), nn.Linear(4, 3))
+    for layer in chain[::2]:
+        prune.remove(prune.l1_unstructured(layer, "weight", 0.0), "weight")
+    return chain
+
+
+def backward_hook(on_chain):
+    chain = nn.Sequential(nn.Linear(3, 3), nn.Sequential(nn.Tanh(), nn.Linear(3, 3)))
+    hooked = chain[1] if on_chain else chain[1][0]
+    hooked.register_full_backward_hook(lambda _, grad_input, __: (-grad_input[0],))
+    return chain
+
+
 MODULES = {
+    "bias_first": (bias_first, (3,)),
+    "bias_first_one_feature": (partial(bias_first, 1), (1,)),
+    "backward_hook_on_layer": (partial(backward_hook, False), (3,)),
+    "backward_hook_on_chain": (partial(backward_hook, True), (3,)),
     "mlp": (lambda: MLP(6, 3, (5, 4)), (2, 3)),
     "convnet": (lambda: ConvNet(3, (1, 16, 17)), (272,)),
     "recurrent": (Recurrent, (5, 2)),
@@ -94,6 +116,24 @@ def test_only_plain_chains_take_the_fast_path():
         "dropout",
         "activations",
     }
+
+
+def test_a_bias_has_the_unit_of_its_own_layer_whichever_comes_first():
+    units = Network(bias_first(), torch.zeros(2, 3)).unit_stds()
+    torch.testing.assert_close(units, torch.tensor([3.0, 3, 4, 4]).rsqrt())
+
+
+@pytest.mark.parametrize("has_scalar", [False, True])
+def test_the_last_layers_prior_is_laid_out_as_its_parameters_are(has_scalar):
+    module = bias_first()
+    if has_scalar:
+        module.gain = nn.Parameter(torch.tensor(1.0))
+    weights = nn.utils.parameters_to_vector(module.parameters()).detach().numpy()
+    head = StoredPrior(np.zeros((3, 5)), std=np.arange(1.0, 6), factors=np.zeros((0, 5)))
+    std = prior_over_all_weights(head, weights, module, "2").std
+    nn.utils.vector_to_parameters(torch.tensor(std), module.parameters())
+    assert module[2].weight.tolist() == [[1, 2, 3, 4]] * 3
+    assert module[2].bias.tolist() == [5] * 3
 
 
 def share_of_ones(network, mean, std, X):

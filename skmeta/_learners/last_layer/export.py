@@ -82,13 +82,17 @@ def prior_over_all_weights(
 
 
 def _weight_indices(module: nn.Module, layer_name: str) -> np.ndarray:
-    """Where a linear layer's weights lie among all trainable ones: (outputs, inputs)."""
+    """Where a linear layer's weights lie among all trainable ones: (outputs, inputs).
+
+    The last column is the bias, if that is trainable, in whichever order the layer lists the two.
+    """
     indices = {}
     start = 0
     for parameter in module.parameters():
         if parameter.requires_grad:
             end = start + parameter.numel()
-            indices[id(parameter)] = np.arange(start, end).reshape(len(parameter), -1)
+            indices[id(parameter)] = np.arange(start, end).reshape(parameter.shape)
             start = end
-    weight_and_bias = module.get_submodule(layer_name).parameters()
-    return np.hstack([indices[id(part)] for part in weight_and_bias if part.requires_grad])
+    layer = module.get_submodule(layer_name)
+    weight_and_bias = id(layer.weight), id(layer.bias)
+    return np.column_stack([indices[key] for key in weight_and_bias if key in indices])
