@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 from skmeta import PACBayesClassifier, plot
 from skmeta._data.rows import Rows
+from skmeta._families.categorical import OwnClasses
 from skmeta._families.links import few_shot_terms
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import classes_across_tasks
@@ -187,6 +188,27 @@ def test_wide_rows_do_not_pay_for_the_one_shot_loss(n_features, is_computed, mon
     episodes = make_episodes(rows, np.arange(120) % 10, 6, random_state=0)
     quick(shared_classes=False, max_iter=1, holdout=0).fit(episodes)
     assert bool(calls) == is_computed
+
+
+def test_rows_keep_their_weights_while_the_validation_classes_wait(monkeypatch):
+    weights_of_batches = []
+    draw = SymmetricTrainer._draw
+
+    def spy(trainer):
+        assert trainer._awaits_validation
+        batch = draw(trainer)
+        weights_of_batches.append(batch["weights"])
+        return batch
+
+    def with_weights(rows, **options):
+        y, _ = for_training(rows, **options)
+        return y, np.full(len(y), 0.25)
+
+    for_training = OwnClasses(5).for_training
+    monkeypatch.setattr(OwnClasses, "for_training", staticmethod(with_weights))
+    monkeypatch.setattr(SymmetricTrainer, "_draw", spy)
+    quick(shared_classes=False, max_iter=1, holdout=0).fit(TRAINING)
+    assert np.unique(weights_of_batches).tolist() == [0, 0.25]
 
 
 def test_classes_are_linked_by_their_labels_or_else_by_their_rows():

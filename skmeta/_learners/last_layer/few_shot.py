@@ -23,6 +23,7 @@ from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import Score
+from skmeta._learners.rows import combined
 from skmeta._learners.settings import TrainSettings
 from skmeta._learners.trainer import VALIDATE_AT, Build
 from skmeta._runtime.device import to_device, to_numpy
@@ -94,7 +95,7 @@ class FewShotTrainer(SymmetricTrainer):
         first_rows = [indices[0] for indices in self._validation_classes]
         is_held_back = np.isin(class_of_row, class_of_row[first_rows])
         if 2 * is_held_back.sum() < len(class_of_row):
-            self._row_weights = ~is_held_back
+            self._row_weights = combined(self._row_weights, ~is_held_back)
 
     def _start_from_plain_solution(self, class_of_row: np.ndarray) -> None:
         """Choose the best plain head, and start the prior at it."""
