@@ -57,9 +57,10 @@ def test_the_mean_minimises_the_objective(name, n_rows, scale, offset):
 
 @pytest.mark.parametrize("n_rows", [4, 30])
 @pytest.mark.parametrize("name", LINKS)
-def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows):
+@pytest.mark.parametrize("n_steps", [1, 25], ids=["cut short", "converged"])
+def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows, n_steps):
     problem, identity = problem_of(name, n_rows), torch.eye(6).double()
-    shift, precision = find_mode(problem, 5)
+    shift, precision = find_mode(problem, n_steps)
     square = precision.covariance_factor.mT @ precision.covariance_factor
     covariance = identity - square if precision.is_by_rows else square
     posterior = MultivariateNormal(shift, covariance[:, None])
@@ -69,6 +70,11 @@ def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows)
         row_variances(problem.features, precision.covariance_factor, precision.prior_variance),
         ((problem.features @ covariance) * problem.features).sum(2),
     )
+
+
+def test_it_takes_at_least_one_step():
+    with pytest.raises(ValueError, match="at least one step"):
+        find_mode(problem_of("two", 4), 0)
 
 
 def test_for_two_classes_the_covariance_is_laplaces():

@@ -131,13 +131,16 @@ class Precision:
         has_clear_pivots = (pivots.square() > _SMALLEST_PIVOT * entries).all()
         return bool(has_clear_pivots & ~self._needed_jitter.any())
 
-    def solve(self, gradient: Tensor) -> Tensor:
-        """The covariance times `gradient`, which is Newton's step with the opposite sign."""
+    def solve(self, gradient: Tensor, problem: Problem) -> Tensor:
+        """The covariance times `gradient`, which is Newton's step with the opposite sign.
+
+        `gradient` and the result are stored as `problem` stores a shift; see `_DualProblem`.
+        """
         if not self.is_by_rows:
             return self._solve_factorised(gradient)
         # g - F.T S inv(L L.T) S F g
-        solved = self._solve_factorised(self.row_scales * self._problem.on_rows(gradient))
-        return gradient - self._problem.from_rows(self.row_scales * solved)
+        solved = self._solve_factorised(self.row_scales * problem.on_rows(gradient))
+        return gradient - problem.from_rows(self.row_scales * solved)
 
     def _solve_factorised(self, vectors: Tensor) -> Tensor:
         """Multiply each latent's vector by inv(L L.T)."""
@@ -188,7 +191,13 @@ def row_variances(features: Tensor, covariance_factor: Tensor, prior_variance: f
 
 
 class Mode(NamedTuple):
-    """The posterior's mean (tasks, latents, coordinates), and its inverse covariance."""
+    """The posterior's mean (tasks, latents, coordinates), and its inverse covariance.
+
+    If `find_mode` runs out of steps, `precision` is from the point before the last step. That is
+    exact under a squared loss, whose Hessian is constant. Under any loss the two still define one
+    Gaussian, and the solver takes both its predictions and its KL from that Gaussian. A PAC-Bayes
+    bound holds for every posterior, so a certificate does not need the search to converge.
+    """
 
     shift: Tensor
     precision: Precision
@@ -211,6 +220,8 @@ def find_mode(problem: Problem, n_steps: int) -> Mode:
     If the link's Hessian is exact, this is Newton's method with a line search. If it is not,
     Newton's step preconditions conjugate gradients, which still reach the exact mode.
     """
+    if n_steps < 1:
+        raise ValueError(f"Newton's method needs at least one step; got {n_steps}.")
     if problem.is_by_rows:
         problem = _DualProblem(
             problem.link, problem.features, problem.offsets, problem.y, problem.weights
@@ -243,7 +254,7 @@ def _iterate_at(problem: Problem, shift: Tensor) -> _Iterate:
     # The gradient of |shift|² / 2 + sum(weights * losses).
     gradient = shift + problem.from_rows(loss_gradients * problem.weights[:, None])
     precision = Precision(problem, hessians)
-    newton_step = precision.solve(gradient)
+    newton_step = precision.solve(gradient, problem)
     decrement = problem.dot(gradient, newton_step)
     return _Iterate(shift, latents, gradient, precision, newton_step, decrement)
 
@@ -275,6 +286,8 @@ def _line_search(problem: Problem, start: _Iterate, direction: Tensor) -> Tensor
     summed_losses = (losses * weights).sum(dim=2)  # (lengths, tasks)
     # (|shift + t d|² - |shift|²) / 2 = t (shift d + t |d|² / 2), for a length t and a direction d.
     penalties = lengths * (problem.dot(start.shift, direction) + lengths * squared_norm / 2)
+    # `argmin` would pick a NaN. But the links cap their exponentials, so an overshoot has a finite
+    # loss. A NaN comes from the direction or the rows, and the solver refuses that task's result.
     best = (summed_losses[..., None, None] + penalties).argmin(dim=0, keepdim=True)
     best_lengths = lengths.expand(-1, len(direction), -1, -1).gather(0, best)[0]
     return start.shift + best_lengths * direction
