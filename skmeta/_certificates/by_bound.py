@@ -148,8 +148,14 @@ def _n_bound_rows(learner: Learner, sizes: np.ndarray) -> np.ndarray:
 
 
 def under_bound(measured: Certificate, bound: Bound) -> Certificate:
-    """Return the certificate that `bound` makes of the terms in a `measured` one."""
-    measured = replace(measured, formula=name_of(bound), _named_bound=None)
+    """Return the certificate that `bound` makes of the terms in a `measured` one.
+
+    `measured` must be of the kind "bound", and list the terms of its tasks. If it was voided it
+    stays so: its reason may be one that no bound gets round, and that the terms do not show.
+    """
+    measured = _relabelled(measured, bound)
+    if measured.reason:
+        return measured
     sizes = np.array(measured.sizes)
     risks = np.divide(measured.risks, measured.largest).clip(max=1)
     terms = _terms(measured, risks, np.array(measured.kls), sizes)
@@ -183,10 +189,21 @@ def under_other_bound(certificate: Certificate, bound: Bound) -> Certificate:
 
     This adds to `under_bound` the check that `bound_certificate` makes before it measures.
     """
-    certificate = replace(certificate, formula=name_of(bound))
+    certificate = _relabelled(certificate, bound)
+    if certificate.reason:
+        return certificate
     if reason := _why_hopeless(certificate, bound, np.array(certificate.sizes)):
         return voided(certificate, reason)
     return under_bound(certificate, bound)
+
+
+def _relabelled(certificate: Certificate, bound: Bound) -> Certificate:
+    """Return the certificate with `bound` as its formula.
+
+    `_named_bound` prints the line "Your bound, ..., gives ...". That line compares the training
+    bound with the one that certified before, and so does not belong under another bound.
+    """
+    return replace(certificate, formula=name_of(bound), _named_bound=None)
 
 
 def name_of(bound: Bound) -> str:

@@ -1,6 +1,7 @@
 """A prior carries its guarantee, and the bound that the user named is in view."""
 
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import joblib
@@ -12,7 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skmeta import GroupedClassifier, PACBayesClassifier, TaskWise, extract_prior
-from skmeta.bounds import BettingBound, FastRateBound, KLBound
+from skmeta._certificates.by_bound import under_bound, under_other_bound
+from skmeta._certificates.record import voided
+from skmeta.bounds import BettingBound, FastRateBound, KLBound, MLAPBound
 from skmeta.datasets import make_linear_tasks
 from skmeta.plot import BoundComparisonDisplay
 from tests.helpers import DATA, lines, long_table, quick, quick_regressor, words
@@ -105,6 +108,19 @@ def test_the_named_bound_is_shown_beside_the_one_that_certifies(layers):
     line = f"Your bound, KLBound(pooled=False), gives {shown}, at a delta of its own."
     assert line in words(other.certificate_)
     assert line in words(other.prior_.certificate_)
+
+
+@pytest.mark.parametrize("evaluate", [under_bound, under_other_bound])
+def test_another_bound_neither_revives_a_certificate_nor_keeps_its_comparison(
+    evaluate, meta, fresh
+):
+    sound = replace(meta.certify(fresh), _named_bound=("PowerBound()", 0.5))
+    assert not evaluate(sound, KLBound()).is_vacuous
+    still_void = evaluate(voided(sound, "an obstacle"), KLBound())
+    assert (still_void.value, still_void.reason) == (1, "an obstacle")
+    undefined = evaluate(replace(sound, sizes=(1,) * sound.n_tasks), MLAPBound())
+    assert undefined.is_vacuous
+    assert undefined._named_bound is None
 
 
 def test_the_headline_is_never_the_lower_of_the_two():
