@@ -248,8 +248,12 @@ class Bound(VersionedEstimator, ABC):
 
     @property
     def _needs_each_risk(self) -> bool:
-        """Whether the formula reads the risks one by one, rather than only their mean."""
-        return False
+        """Whether the formula may read the risks one by one, rather than only their mean.
+
+        True is always valid. False gives a smaller Monte-Carlo term, which is valid only if the
+        formula's value stays the same when every risk is replaced by the mean risk.
+        """
+        return True
 
     @property
     def _tighter_suggestion(self) -> str | None:

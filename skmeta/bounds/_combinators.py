@@ -98,6 +98,10 @@ class Joint(LevelledBound):
         """How often B counts H. Once is enough, but (22) and (67) are printed with twice."""
         return 1
 
+    @property
+    def _needs_each_risk(self) -> bool:
+        return False
+
     def _levels(self, terms: Terms) -> Levels:
         environment, task = self._comparators()
         if terms.n_tasks < 2:  # the proof's Hoelder step needs 2 / N <= 1

@@ -62,6 +62,10 @@ class PACOHBound(LevelledBound):
     def _comparators(self) -> tuple[Comparator, Comparator]:
         return LinearComparator(self.lam), LinearComparator(self.beta)
 
+    @property
+    def _needs_each_risk(self) -> bool:
+        return False
+
     def _levels(self, terms: Terms) -> Levels:
         # Linear comparators can be negative, which `Joint` forbids. But they simply add up:
         #     R <= e + (1/lam + 1/(N beta)) (H + ln(1/delta)) + K/beta + lam/8N + (beta/8) avg 1/M_i

@@ -8,7 +8,7 @@ import torch
 from sklearn.base import clone
 
 from skmeta import bounds
-from skmeta.bounds._base import Terms
+from skmeta.bounds._base import LevelledBound, Levels, Terms
 from skmeta.bounds._names import NAMED_BOUNDS
 from tests.bounds.conftest import BOUNDS
 from tests.helpers import CASES, HalfSquared, named_bounds
@@ -128,3 +128,20 @@ def test_invalid_strategies_are_refused(strategy, message):
 def test_invalid_terms_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
         bounds.MLAPBound().evaluate(**{"risks": [0, 0], "kls": [0, 0], "sizes": [5, 5]} | change)
+
+
+class WorstTask(LevelledBound):
+    """A new bound that reads the risks one by one, and does not say so."""
+
+    def _levels(self, terms):
+        return Levels(terms.risks.max(), terms.risks.max() + 0.1)
+
+
+@pytest.mark.parametrize("kind", [*NAMED_BOUNDS.values(), WorstTask])
+def test_only_a_formula_of_the_mean_risk_gets_one_monte_carlo_limit(kind):
+    bound = kind()
+    if not bound._needs_each_risk:
+        averaged = TERMS | {"risks": [np.mean(TERMS["risks"])] * 60}
+        assert bound.evaluate(**averaged) == pytest.approx(bound.evaluate(**TERMS))
+    terms = Terms.of(**TERMS, hyper_kl=0, delta=0.05)
+    assert bound._certify(terms, n_draws=np.full(60, 1e5)).transfer >= bound.evaluate(**TERMS)
