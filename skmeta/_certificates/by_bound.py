@@ -262,6 +262,8 @@ def _why_hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | 
     zeros = np.zeros(len(sizes))
     best_value = float(bound.formula(_terms(blank, risks=zeros, kls=zeros, sizes=sizes)))
     if not math.isfinite(best_value):
+        if sizes.min() >= 2:
+            return f"the formula of {name_of(bound)} gives {best_value} for tasks of these sizes."
         return (
             "this bound needs at least 2 rows of every task, besides those that move the "
             "prior. Use KLBound(), or tasks with more rows."

@@ -97,6 +97,10 @@ class Terms:
             raise ValueError("kls must be finite and not negative.")
         if not np.all(np.isfinite(sizes) & (sizes >= 1) & (sizes == np.floor(sizes))):
             raise ValueError("sizes must be whole numbers of rows, at least 1.")
+        if not hyper_kl >= 0:
+            raise ValueError(f"hyper_kl must not be negative; got {hyper_kl}.")
+        if not 0 < delta < 1:
+            raise ValueError(f"delta must lie strictly between 0 and 1; got {delta}.")
         return cls(
             risks=float64_tensor(risks),
             kls=float64_tensor(kls),
@@ -218,13 +222,16 @@ class Bound(VersionedEstimator, ABC):
             The bound, not clipped at 1.
         """
         self._check()
-        value = float(self.formula(Terms.of(risks, kls, sizes, hyper_kl, delta)))
-        if not math.isfinite(value):
+        terms = Terms.of(risks, kls, sizes, hyper_kl, delta)
+        value = float(self.formula(terms))
+        if math.isfinite(value):
+            return value
+        if terms.n_tasks < 2 or terms.sizes.min() < 2:
             raise ValueError(
-                f"{self!r} is not defined for these tasks. A bound with a squared comparator "
-                "needs at least 2 tasks of at least 2 rows; KLBound has no such limit."
+                f"{self!r} is not defined for these tasks. Some bounds need at least 2 tasks of "
+                "at least 2 rows; KLBound has no such limit."
             )
-        return value
+        raise ValueError(f"{self!r} is not defined for these tasks: its formula gave {value}.")
 
     def _check(self) -> None:
         """Refuse invalid parameters."""

@@ -18,6 +18,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 from torch import Tensor
 
 from skmeta._runtime.sklearn_private import Interval
@@ -178,6 +179,8 @@ def catoni(
     c = np.asarray(c, dtype=np.float64)
     # c_t = -t ln(1 - c / t). The floor gives its limit, c, for infinitely many passes.
     c_per_pass = np.maximum(c / n_passes, 1e-100)
+    if c_per_pass.max() >= 1:
+        raise ValueError(f"Catoni's bound needs more than c={c} passes; got {n_passes}.")
     c_t = -c * np.log1p(-c_per_pass) / c_per_pass
     # (1 - exp(-c_t error - nats / n_rows)) / (1 - exp(-c))
     return np.expm1(-c_t * error - np.divide(nats, n_rows)) / np.expm1(-c)
@@ -282,7 +285,7 @@ class BettingBound(LevelledBound):
             terms, c=float64_tensor(c_grid)[:, None], stakes=float64_tensor(_STAKE_GRID)
         )
         c_index, stake_index = divmod(int(levels.transfer.argmin()), len(_STAKE_GRID))
-        return BettingBound(c=c_grid[c_index], stake=_STAKE_GRID[stake_index])
+        return clone(self).set_params(c=c_grid[c_index], stake=_STAKE_GRID[stake_index])
 
     def _comparators(self) -> tuple[Comparator, _CatoniTangent]:
         return KLComparator(), _CatoniTangent(self.c)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
+from skmeta._learners.predictors import _FEWEST_PASSES
 from skmeta.bounds import BettingBound, Terms
 from skmeta.bounds._betting import betting_limit, fixed_stake_limit
 
@@ -88,3 +89,19 @@ def test_the_bound_is_the_bet_on_the_scores():
 def test_a_stake_needs_one_c():
     with pytest.raises(ValueError, match="one c for all tasks"):
         BettingBound(stake=0.5).evaluate([0.1], [0], [5])
+
+
+def test_too_few_passes_are_refused_and_a_certificate_makes_enough():
+    terms = Terms.of([0.05] * 5, [1] * 5, [4] * 5, hyper_kl=0, delta=0.05)
+    with pytest.raises(ValueError, match="passes"):
+        BettingBound()._certify(terms, n_draws=np.full(5, 4.0))
+    with pytest.raises(ValueError, match="'c' parameter"):
+        BettingBound(c=_FEWEST_PASSES)._check()
+
+
+def test_choosing_the_constants_keeps_a_subclass():
+    class Subclass(BettingBound):
+        pass
+
+    terms = Terms.of([0.25] * 5, [0.01] * 5, [10] * 5, hyper_kl=0, delta=0.05)
+    assert type(Subclass()._best_in_expectation(terms)) is Subclass

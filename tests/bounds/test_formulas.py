@@ -145,3 +145,9 @@ def test_only_a_formula_of_the_mean_risk_gets_one_monte_carlo_limit(kind):
         assert bound.evaluate(**averaged) == pytest.approx(bound.evaluate(**TERMS))
     terms = Terms.of(**TERMS, hyper_kl=0, delta=0.05)
     assert bound._certify(terms, n_draws=np.full(60, 1e5)).transfer >= bound.evaluate(**TERMS)
+
+
+@pytest.mark.parametrize(("hyper_kl", "delta"), [(-1, 0.05), (np.nan, 0.05), (0, 5), (0, 0)])
+def test_terms_refuse_an_impossible_hyper_kl_or_delta(hyper_kl, delta):
+    with pytest.raises(ValueError, match=r"(hyper_kl|delta) must"):
+        Terms.of(**TERMS, hyper_kl=hyper_kl, delta=delta)

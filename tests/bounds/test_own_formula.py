@@ -72,3 +72,13 @@ def test_one_without_a_gradient_cannot_train(tasks):
 
     with pytest.raises(ValueError, match="cannot train"):
         quick(Plain()).fit(tasks)
+
+
+def test_an_undefined_formula_is_not_blamed_on_small_tasks(meta, fresh):
+    class Undefined(Bound):
+        def formula(self, terms):
+            return terms.risks.mean() * math.nan
+
+    with pytest.raises(ValueError, match="its formula gave nan"):
+        Undefined().evaluate([0.1] * 5, [1] * 5, [20] * 5)
+    assert "Undefined() gives nan" in meta.certify(fresh, bound=Undefined()).reason
