@@ -5,7 +5,8 @@ in float64 and scaled to [0, 1], and each result is too low with a chance of at 
 search for a limit always returns its upper end, which is the safe one.
 
 The callers measure an `Evidence`, take a limit here, and write it into the certificate. The bets
-are in `bounds/_betting.py`. The proofs are under "How each is computed" in docs/certificates.md.
+are in `bounds/_betting_limits.py`. The proofs are under "How each is computed" in
+docs/certificates.md.
 """
 
 import math
@@ -16,7 +17,7 @@ from scipy.special import betainccinv
 from scipy.stats import binom
 
 from skmeta._certificates.evidence import Evidence
-from skmeta.bounds._betting import betting_limit, log_wealth
+from skmeta.bounds._betting_limits import betting_limit, log_wealth
 from skmeta.bounds._binary_kl import kl_inverse
 
 # In a limit on a quantile, each task's own limit fails with this chance. A smaller one would raise

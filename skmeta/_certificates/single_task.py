@@ -25,7 +25,7 @@ from skmeta._learners.base import Learner, Solver
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
-from skmeta.bounds._betting import catoni
+from skmeta.bounds._catoni import catoni
 
 _FORMULA = "Catoni's PAC-Bayes bound"
 _NO_ROWS = "the model was adapted on no rows. Call certify(X, y) on rows of the task."

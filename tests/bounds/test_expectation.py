@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from skmeta._learners.predictors import _FEWEST_PASSES
 from skmeta.bounds import BettingBound, Terms
-from skmeta.bounds._betting import betting_limit, fixed_stake_limit
+from skmeta.bounds._betting_limits import betting_limit, fixed_stake_limit
 
 
 def problems(count):

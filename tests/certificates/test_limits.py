@@ -10,7 +10,7 @@ from skmeta._certificates import limits
 from skmeta._certificates.options import Claim
 from skmeta._certificates.single_task import task_certificate
 from skmeta._families.categorical import Classes
-from skmeta.bounds._betting import catoni
+from skmeta.bounds._catoni import catoni
 from skmeta.losses import ErrorRate
 from tests.bounds.test_coverage import DELTA, LN2, best_of
 from tests.helpers import CASES
