@@ -76,14 +76,19 @@ class Loss(VersionedEstimator, ABC):
 
     @property
     def _proviso(self) -> str | None:
-        """A clause that a certificate prints after its number, which is then no percentage."""
+        """A clause that qualifies the certified number, such as "counting no miss as more than 5".
+
+        A loss that has one is printed as a plain number, even if `largest` is 1.
+        """
         return None
 
     def _groups(self, labels: np.ndarray) -> np.ndarray | None:
         """Return the groups of classes within which the loss is a rate, or None for all rows.
 
         `labels` are the model's classes. The result is a mask of shape (n_groups, n_classes). The
-        loss is the mean over the groups of the mean cost of each group's rows.
+        loss is the mean over the groups of the mean cost of each group's rows. For the classes
+        [0, 1], the false-negative rate has the one group [[False, True]], and the balanced error
+        has the two groups [[True, False], [False, True]].
         """
         return None
 

@@ -91,7 +91,7 @@ def by_betting(evidence: Evidence, delta: float, totals_are_known: bool = False)
             delta / n_groups,
             totals,
             suspects=evidence.is_suspect,
-            effective_pairs=totals @ totals if totals_are_known else None,
+            n_effective=totals @ totals if totals_are_known else None,
         )
         for costs, totals in zip(evidence.costs.T, evidence.totals.T, strict=True)
     ]
@@ -131,7 +131,7 @@ def margin(
     log_wealths = []
     for share in shares:
         log_wealth_against = log_wealth(
-            scores, delta, totals, suspects, repeats=repeats, effective_pairs=share * len(scores)
+            scores, delta, totals, suspects, repeats=repeats, n_effective=share * len(scores)
         )
         log_wealths.append(log_wealth_against(np.array([level]))[0])
     # ln(mean of the wealths) - ln(1 / delta)

@@ -8,6 +8,16 @@ A bound never sees a network or a row. It has three callers:
 
 The paper's bounds have two levels. The *task level* goes from the rows of the observed tasks to
 those tasks' true risks. The *environment level* goes from there to the risk on a new task.
+
+What to override
+----------------
+- A user's bound subclasses `Bound`, and writes `formula` alone. Certificates treat that as a black
+  box, and every private method has a default that is valid for one.
+- A bound of this package usually subclasses `LevelledBound`, and writes `_levels` in place of
+  `formula`. It overrides `_delta_shares` if it divides delta among several events, and
+  `_needs_each_risk` if it reads only the mean risk.
+- `_has_custom_formula` tells those two kinds apart, and `_reported_delta_shares` acts on that.
+  Neither is meant to be overridden.
 """
 
 import math
@@ -28,7 +38,7 @@ from skmeta.bounds._comparators import Comparator, KLComparator
 
 # The values that a parameter `delta` may take, as a constraint for scikit-learn's validation.
 DELTA = Interval(Real, 0, 1, closed="neither")
-# The part of delta that is spent on estimating the risks. It is small because more draws of the
+# The fraction of delta that is spent on estimating the risks. It is small because more draws of the
 # weights are cheap, while more rows and tasks are not to be had.
 _MONTE_CARLO_SHARE = 0.1
 # With this many times the tasks, a formula is as good as at its limit for infinitely many.
@@ -51,7 +61,8 @@ class Terms:
     hyper_kl : Tensor
         The KL of the hyper-posterior from the hyper-prior, in nats. It is 0 for a fixed prior.
     n_tasks : Tensor
-        The number of tasks. In training and in forecasts, the vectors hold only a sample of them.
+        The number of tasks. The vectors may hold only a sample of them: in training, and where a
+        certificate is predicted from a few tasks.
     delta : float
         The probability with which the formula may fail.
     training : bool
@@ -120,7 +131,11 @@ class Terms:
         return 1 / (1 / self.sizes).mean() if self.training else self.sizes.min()
 
     def invert(self, comparator: Comparator, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
-        """Call the comparator's `invert`, or in training its `surrogate`, which has a gradient."""
+        """Call the comparator's `invert`, or in training its `surrogate`, which has a gradient.
+
+        `risk` is a mean of `n` losses. `budget` is the value in nats that the comparator stays
+        below with high probability: a KL, plus ln(1 / delta), plus its `log_moment`.
+        """
         if self.training:
             return comparator.surrogate(risk, budget, n)
         return comparator.invert(risk, budget, n)
@@ -137,8 +152,8 @@ class Certified(NamedTuple):
     """A bound's value from estimated risks, with the parts that a certificate prints."""
 
     monte_carlo: float  # what was added because the risks are estimates
-    observed: float  # as in `Levels`
-    transfer: float  # as in `Levels`
+    observed: float  # an upper bound on the mean true risk of the observed tasks
+    transfer: float  # an upper bound on the expected risk of a new task: the bound's value
     events: dict[str, float]  # the name of each event that may fail, and its share of delta
 
 
@@ -281,47 +296,54 @@ class Bound(VersionedEstimator, ABC):
         """Compute the bound from risks that are Monte-Carlo estimates.
 
         `n_draws` has, for each task, the number of independent draws of the weights behind its
-        risk, or infinity if the risk is exact. A part of delta buys upper limits on the exact
-        risks, and the formula gets those limits and the rest of delta.
+        risk, or infinity if the risk is exact. A tenth of delta is spent on upper limits on the
+        exact risks, and the formula gets those limits and the rest of delta.
         """
         if np.isinf(n_draws).all():
-            observed, transfer = self._split(terms)
-            return Certified(0.0, observed, transfer, events=self._events(terms))
+            observed, transfer = self._level_values(terms)
+            return Certified(0.0, observed, transfer, events=self._reported_delta_shares(terms))
 
         monte_carlo_delta = _MONTE_CARLO_SHARE * terms.delta
         risk_limits = self._risk_limits(terms, float64_tensor(n_draws), monte_carlo_delta)
         safe_terms = replace(terms, risks=risk_limits, delta=terms.delta - monte_carlo_delta)
-        observed, transfer = self._split(safe_terms)
+        observed, transfer = self._level_values(safe_terms)
         return Certified(
             monte_carlo=float(risk_limits.mean() - terms.risks.mean()),
             observed=observed,
             transfer=transfer,
-            events={"Monte Carlo": monte_carlo_delta} | self._events(safe_terms),
+            events={"Monte Carlo": monte_carlo_delta} | self._reported_delta_shares(safe_terms),
         )
 
     def _risk_limits(self, terms: Terms, n_draws: Tensor, delta: float) -> Tensor:
-        """Return Chernoff's upper limits on the exact risks, which fail with chance `delta`."""
+        """Return Chernoff's upper limits on the exact risks, which fail with chance `delta`.
+
+        Below, klinv is `kl_inverse`, e_i is the exact risk of task i, and e is their mean.
+        """
         if self._has_custom_formula or self._needs_each_risk:
             # A union over the N tasks: e_i <= klinv(estimate_i, ln(N / delta) / draws_i).
             return kl_inverse(terms.risks, (terms.n_tasks / delta).log() / n_draws)
         # One limit on the mean is tighter: e <= klinv(estimate, ln(1 / delta) / (N min draws_i)).
-        budget = -math.log(delta) / (terms.n_tasks * n_draws.min())
-        return kl_inverse(terms.risks.mean(), budget).expand_as(terms.risks)
+        nats_per_draw = -math.log(delta) / (terms.n_tasks * n_draws.min())
+        return kl_inverse(terms.risks.mean(), nats_per_draw).expand_as(terms.risks)
 
-    def _split(self, terms: Terms) -> tuple[float, float]:
-        """Return the part of the bound that more tasks would not remove, and the whole bound.
+    def _level_values(self, terms: Terms) -> tuple[float, float]:
+        """Return the values of `Levels.observed` and `Levels.transfer`.
 
-        For a formula whose levels are unknown, the first stands in for `Levels.observed`. It only
-        says how a certificate divides its value into terms, and does not change that value.
+        A black box has no levels. Its value for infinitely many tasks stands in for `observed`.
+        That only affects how a certificate divides its value into terms, and not the value.
         """
         value = float(self.formula(terms))
         many_tasks = replace(terms, n_tasks=_MANY_MORE_TASKS * terms.n_tasks)
         value_at_many_tasks = float(self.formula(many_tasks))
         mean_risk = float(terms.risks.mean())
-        return min(max(mean_risk, value_at_many_tasks), value), value
+        # A certificate prints the gaps from the mean risk to `observed`, and from there to the
+        # value. Keeping `observed` between the two keeps those gaps from being negative.
+        observed = max(value_at_many_tasks, mean_risk)
+        observed = min(observed, value)
+        return observed, value
 
-    def _events(self, terms: Terms) -> dict[str, float]:
-        """Return the shares of delta that a certificate reports for the formula."""
+    def _reported_delta_shares(self, terms: Terms) -> dict[str, float]:
+        """Return `_delta_shares`, or one event with all of delta if the formula is a black box."""
         if self._has_custom_formula:
             return {"the formula": terms.delta}
         return self._delta_shares(terms)
@@ -341,8 +363,8 @@ class LevelledBound(Bound):
     def _levels(self, terms: Terms) -> Levels:
         """Bound the true risk of the observed tasks, and from there that of a new task."""
 
-    def _split(self, terms: Terms) -> tuple[float, float]:
+    def _level_values(self, terms: Terms) -> tuple[float, float]:
         if self._has_custom_formula:
-            return super()._split(terms)
+            return super()._level_values(terms)
         levels = self._levels(terms)
         return float(levels.observed), float(levels.transfer)

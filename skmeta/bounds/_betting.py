@@ -1,12 +1,19 @@
-"""Upper limits on a mean by betting against it, and `BettingBound`, which is built on them.
+"""`BettingBound`, a bound on the risk of a new task, from tasks that the prior has not seen.
 
-A gambler starts with a wealth of 1, and bets on each score in turn that it falls below a candidate
-mean m. If m is the true mean, the bets are fair, and by Markov's inequality the wealth reaches
-1 / delta with a chance of at most delta. So the smallest m at which it does is an upper limit.
+It gives each task a *score* in [0, 1], made from the task's empirical risk and KL by Catoni's
+inequality (see `_catoni`). The scores are independent, so `_betting_limits` gives an upper limit on
+their expectation, and that limit becomes a bound on the risk. All of delta goes to that one limit.
 
-Certificates on held-out rows call `betting_limit` and `log_wealth` directly, and the certificate
-of a single task calls `catoni`. `BettingBound` joins the two: it scores each task by Catoni's
-bound, and bets on the scores. docs/bounds.md has its proofs.
+There are two forms, which differ in the score:
+
+- The *per-task form* scores a task by Catoni's bound on its risk, with ln(1 / delta) left out. It
+  makes up for that with an added term that shrinks with the rows, so it suits large tasks.
+- The *form in expectation* first takes the expectation of Catoni's inequality over the draw of a
+  task and its rows, and so bounds no single task. It has no added term, and suits small tasks.
+
+`_certificates/forecast.py` chooses between them on training tasks. The proofs are under "The
+betting bound" in docs/bounds.md. As there, task i has M_i rows, the empirical risk e_i and the KL
+K_i. R is the expected risk of a new task, and F(r) = -ln(1 - r (1 - exp(-c))).
 """
 
 import math
@@ -26,16 +33,18 @@ from skmeta.bounds._betting_limits import betting_limit, fixed_stake_limit
 from skmeta.bounds._catoni import catoni
 from skmeta.bounds._comparators import Comparator, KLComparator
 
-# The values of c and of the stake among which the form in expectation is chosen. The choice is made
-# on training tasks, so a finer grid would cost time but none of delta.
+# The values of Catoni's constant c and of the bet's stake that the form in expectation chooses
+# from. The choice is made on training tasks, so a finer grid would cost time but none of delta.
 _C_GRID = (0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _STAKE_GRID = (0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 0.95)
 
 
 class _CatoniTangent(Comparator):
-    """Catoni's bound with x in place of 1 - exp(-x), which keeps its gradient. It is for training.
+    """The task level of the per-task form, in a shape that training can differentiate.
 
-    That tangent lies above the bound, so it is a valid comparator too.
+    Catoni's bound is (1 - exp(-x)) / (1 - exp(-c)) with x = c e + K / M, whose gradient vanishes
+    for a large x. This has the tangent x in place of 1 - exp(-x). The tangent lies above the curve,
+    so it is a valid comparator too.
     """
 
     def __init__(self, c: float | None) -> None:
@@ -60,8 +69,14 @@ def _levels_in_expectation(terms: Terms, c: Tensor, stakes: Tensor) -> Levels:
 
     The scores are linear in the risks, so the risks may be unbiased estimates.
     """
-    # Z_i = (e_i + K_i / (c M_i)) / 2 if K_i / M_i <= c, and 1 otherwise, for a task of M_i rows
-    # with the risk e_i and the KL K_i. Clipping a large KL instead would be wrong.
+    # Jensen's inequality turns Catoni's into F(R) <= E[c e_i + K_i / M_i], for any learner. A bet
+    # needs bounded scores, but K_i has no bound. So apply that to a stand-in learner, which keeps
+    # the prior wherever K_i / M_i > c. There the stand-in has c e + K / M <= c, and the real
+    # learner's F(r) exceeds the stand-in's by at most F(1) = c. Such a task thus counts 2 c, which
+    # no other task exceeds. Dividing by 2 c gives scores in [0, 1], with F(R) <= 2 c E Z_i:
+    #     Z_i = (e_i + K_i / (c M_i)) / 2 if K_i / M_i <= c, and 1 otherwise.
+    # Merely clipping c e_i + K_i / M_i at c would leave out the second c, and can give too low a
+    # bound. tests/bounds/test_expectation.py shows that by enumeration.
     kl_terms = terms.kls / terms.sizes / c[..., None]
     scores = torch.where(kl_terms <= 1, (terms.risks + kl_terms) / 2, 1)
 
@@ -71,7 +86,7 @@ def _levels_in_expectation(terms: Terms, c: Tensor, stakes: Tensor) -> Levels:
     )
 
     def risk_at(mean_score: Tensor) -> Tensor:
-        # R <= (1 - exp(-2 c E Z)) / (1 - exp(-c))
+        # F(R) <= 2 c E Z, solved for R: R <= (1 - exp(-2 c E Z)) / (1 - exp(-c))
         return (-2 * c * mean_score).expm1() / (-c).expm1()
 
     return Levels(
@@ -83,18 +98,19 @@ class BettingBound(LevelledBound):
     """Score each task by Catoni's bound without its delta, and bet on the mean of the scores.
 
     It is usually the tightest bound. It needs tasks that the prior has not seen, so it takes no
-    hyper-KL. Of its two forms, one suits low errors and tasks of a hundred rows or more. The other,
-    "in expectation", suits small tasks.
+    hyper-KL. It has two forms. The *per-task form* suits low errors and tasks of a hundred rows or
+    more. The *form in expectation* averages Catoni's inequality over tasks, and suits small tasks.
 
     Parameters
     ----------
     c : float in (0, 4), default=None
-        Catoni's constant, fixed before seeing the data. In the first form, None is 5 / sqrt(rows),
-        up to 2, which suits an error near 5% and a small KL.
+        Catoni's constant, fixed before seeing the data. In the per-task form, None is
+        5 / sqrt(rows), up to 2, which suits an error near 5% and a small KL.
     stake : float in (0, 1), default=None
-        A number asks for the form in expectation, with this stake, and then `c` is needed too.
-        With None, a meta-learner picks the form, the stake and a missing `c` on its training
-        tasks. `evaluate` has none, and takes the first form.
+        The fraction of its wealth that the bet risks on each task. A number selects the form in
+        expectation, and then `c` is needed too. With None, a meta-learner picks the form, the stake
+        and a missing `c` on its training tasks. `evaluate` has no such tasks, and takes the
+        per-task form.
 
     Examples
     --------
@@ -107,6 +123,7 @@ class BettingBound(LevelledBound):
     """
 
     _parameter_constraints: ClassVar[dict] = {
+        # `catoni` needs c below the number of passes over the rows, of which there are at least 4.
         "c": [Interval(Real, 0, 4, closed="neither"), None],
         "stake": [Interval(Real, 0, 1, closed="neither"), None],
     }
@@ -139,11 +156,12 @@ class BettingBound(LevelledBound):
     def _levels(self, terms: Terms) -> Levels:
         if not terms.training:
             return self._bet(terms, n_passes=math.inf)
-        # A bet has no gradient, so training takes the relaxed kl inverse in its place.
+        # A betting limit has no gradient. So for both forms, training takes Chernoff's limit on the
+        # mean score, kl(observed, R) <= nats / N, in `KLComparator`'s "quadratic" relaxation.
         environment, task = self._comparators()
         observed = task.invert(terms.risks, terms.kls, terms.sizes).mean()
-        budget = terms.hyper_kl - math.log(terms.delta)
-        return Levels(observed, environment.surrogate(observed, budget, terms.n_tasks))
+        nats = terms.hyper_kl - math.log(terms.delta)
+        return Levels(observed, environment.surrogate(observed, nats, terms.n_tasks))
 
     def _bet(self, terms: Terms, n_passes: ArrayLike) -> Levels:
         """Compute the bound, from risks that were measured in `n_passes` over each task's rows."""
@@ -151,20 +169,26 @@ class BettingBound(LevelledBound):
             raise ValueError("BettingBound holds only for unseen tasks, so hyper_kl must be 0.")
         if self.stake is not None:
             return _levels_in_expectation(terms, float64_tensor(self.c), float64_tensor(self.stake))
+        return self._per_task_levels(terms, n_passes)
 
+    def _per_task_levels(self, terms: Terms, n_passes: ArrayLike) -> Levels:
+        """Compute the per-task form: a betting limit on Catoni's bounds, plus their shortfall."""
         _, task = self._comparators()
         c = task.constants(terms.sizes).numpy()
         sizes = terms.sizes.numpy()
         scores = catoni(terms.risks.numpy(), terms.kls.numpy(), sizes, c=c, n_passes=n_passes)
         scores = scores.clip(max=1)
-        # Without ln(1 / delta), a score can fall short of its task's true risk. On average it does
-        # so by at most exp(-1) / (rows (1 - exp(-c))).
-        slack = (1 / (math.e * sizes * -np.expm1(-c))).max()
-        # In a forecast, the scores are those of a sample of the tasks.
+        # Without ln(1 / delta), a score can fall short of its task's true risk r. Catoni's
+        # inequality is E exp(V) <= 1 for V = M F(r) - c M e - K. As max(v, 0) <= exp(v - 1),
+        # E max(V, 0) <= exp(-1). The inverse of F has a derivative of at most 1 / (1 - exp(-c)), so
+        # the expected shortfall is at most exp(-1) / (M (1 - exp(-c))).
+        shortfall = (1 / (math.e * sizes * -np.expm1(-c))).max()
+        # This is 1 in a certificate. To predict one, a few tasks stand in for `n_tasks` of them.
         repeats = float(terms.n_tasks) / len(scores)
         limit = betting_limit(scores, terms.delta, suspects=terms._suspects, repeats=repeats)
         return Levels(
-            observed=float64_tensor(scores.mean() + slack), transfer=float64_tensor(limit + slack)
+            observed=float64_tensor(scores.mean() + shortfall),
+            transfer=float64_tensor(limit + shortfall),
         )
 
     def _with_suspects(self, terms: Terms, suspects: np.ndarray) -> Terms:

@@ -1,4 +1,43 @@
-"""Upper confidence limits on a mean, by betting against it."""
+"""Upper confidence limits on the mean of independent scores, by betting against it.
+
+`_certificates/limits.py` calls these on the losses of held-out tasks or rows, and `BettingBound`
+on scores that it computes for each task. The proof is under "holdout" in docs/certificates.md.
+
+The idea
+--------
+Each *unit*, a task or a row, has a score x in [0, 1]. A gambler starts with a wealth of 1, and
+bets on each unit in turn that x falls below a candidate mean m. The *stake* s is the fraction of
+the wealth that is lost if x = 1. Each unit multiplies the wealth by the factor
+
+    1 + s (m - x) / (1 - m)  =  (1 - s) + s (1 - x) / (1 - m).
+
+If m is the true mean, and s was fixed without seeing the scores, each factor has the expectation 1.
+By Markov's inequality, the final wealth then reaches 1 / delta with a chance of at most delta. An m
+at which it does is *rejected*. The wealth rises with m, so the smallest rejected m is an upper
+limit on the true mean.
+
+The two bets
+------------
+The *steady bet* has a large, fixed stake. That wins most on scores that vary little. The right side
+above shows that its factor rises with m.
+
+The *coin bet* suits scores of 0 or 1. It is Kelly's bet for a coin with a rate q < m: the one that
+maximises the expected logarithm of the wealth. Its stake is s = 1 - q / m, which makes the factor
+
+    x q / m + (1 - x) (1 - q) / (1 - m).
+
+On n such coins the log of the wealth is about n kl(q, m). So q is taken to solve
+n kl(q, m) = ln(1 / delta), which is the highest rate at which m can still be rejected.
+Differentiating that equation shows that dq/dm is the logarithmic mean of q / m and
+(1 - q) / (1 - m), and so lies between them. Hence both ratios rise with m, and so does the factor.
+
+Ratios
+------
+A rate such as the false-negative rate is E score / E total. For a task, the total is then the
+fraction of its rows that are positive, and the score the fraction that are positive and missed. The
+factor becomes 1 + s (m total - score) / (1 - m). That is (1 - total) plus total times the factor
+above at x = score / total, so it too rises with m, and has the expectation 1 at the true ratio.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,14 +47,14 @@ from numpy.typing import ArrayLike
 
 from skmeta.bounds._binary_kl import bisect, kl_inverse_below
 
-# The part of its wealth that the steady bet risks on each score. The rest survives a score of 1.
+# The stake of the steady bet. With a stake of 1, a single score of 1 would take all of its wealth.
 _STEADY_STAKE = 0.9
 # `betting_limit` cuts an interval into this many cells, and goes on in one of them.
 _SEARCH_CELLS = 128
 # So many rounds find the limit to within 128^-6 = 2^-42.
 _SEARCH_ROUNDS = 6
-# `log_wealth` takes this many distinct pairs at a time, which limits its memory.
-_PAIRS_PER_BLOCK = 2**14
+# `log_wealth` takes this many distinct units at a time, which limits its memory.
+_UNITS_PER_BLOCK = 2**14
 
 
 def betting_limit(
@@ -24,53 +63,52 @@ def betting_limit(
     totals: ArrayLike = 1.0,
     *,
     suspects: ArrayLike = False,
-    steady: float = 0.5,
+    steady_weight: float = 0.5,
     repeats: float = 1.0,
-    effective_pairs: float | None = None,
+    n_effective: float | None = None,
 ) -> float:
     """Compute an upper limit on E score / E total, which fails with a chance of at most `delta`.
 
-    Against a candidate m, a bet with the stake s multiplies its wealth by 1 + s (m total - score)
-    for each pair. The wealth is split between two bets, whose stakes do not depend on the data.
-    The *coin bet* suits scores of 0 or 1. The *steady bet* risks nearly everything, which suits
-    scores that vary little.
+    The wealth is divided between the coin bet and the steady bet of the module's docstring, and
+    the limit is the smallest candidate that their summed wealth rejects.
 
     Parameters
     ----------
-    scores : array-like of shape (n_pairs,)
+    scores : array-like of shape (n_units,)
         Independent of each other, with 0 <= score <= total.
     delta : float
         The chance that the limit is too low.
-    totals : float or array-like of shape (n_pairs,)
+    totals : float or array-like of shape (n_units,)
         At most 1. With the default, the limit is on the mean score.
-    suspects : bool or array-like of shape (n_pairs,)
-        Marks the pairs that the model may have seen. They can lose wealth but not gain any. So the
-        wealth is at most that of the unseen pairs, whichever of the suspects are among those.
-    steady : float
-        The part of the first wealth that goes to the steady bet.
+    suspects : bool or array-like of shape (n_units,)
+        Marks the units that the model may have seen. They can lose wealth but not gain any. So the
+        wealth is at most that of the unseen units, whichever of the suspects are among those.
+    steady_weight : float
+        The fraction of the starting wealth that goes to the steady bet. The coin bet gets the rest.
     repeats : float
-        How often each pair counts, where the pairs are a sample that stands for more.
-    effective_pairs : float, optional
-        The effective number of pairs, for which the coin bet is tuned: how many pairs with a total
-        of 1 these amount to. It must not depend on the scores. The default is their number.
+        How often each unit counts. Only 1 gives a confidence limit. A larger number predicts what
+        the limit would be on so many times as many units like these.
+    n_effective : float, optional
+        The n for which the coin bet is tuned: how many units with a total of 1 these amount to. It
+        must not depend on the scores. The default is the number of units.
     """
     log_wealth_against = log_wealth(
         scores,
         delta,
         totals,
         suspects=suspects,
-        steady=steady,
+        steady_weight=steady_weight,
         repeats=repeats,
-        effective_pairs=effective_pairs,
+        n_effective=n_effective,
     )
-    # The wealth rises with m, so the candidates that fall short come first. This is a bisection
-    # with many cells, as many candidates at a time cost no more than one would.
+    # The wealth rises with m, so the candidates that are not rejected come first. This is a
+    # bisection with many cells, as numpy evaluates many candidates about as fast as one.
     low, high = 0.0, 1.0
     for _ in range(_SEARCH_ROUNDS):
         edges = np.linspace(low, high, _SEARCH_CELLS + 1)
         is_rejected = log_wealth_against(edges[1:-1]) >= -math.log(delta)
-        n_short = np.count_nonzero(~is_rejected)  # NaN falls short too, which is the safe side
-        low, high = edges[n_short : n_short + 2].tolist()
+        n_accepted = np.count_nonzero(~is_rejected)  # NaN rejects nothing, which is safe
+        low, high = edges[n_accepted : n_accepted + 2].tolist()
     return high
 
 
@@ -80,37 +118,39 @@ def log_wealth(
     totals: ArrayLike = 1.0,
     suspects: ArrayLike = False,
     *,
-    steady: float = 0.5,
+    steady_weight: float = 0.5,
     repeats: float = 1.0,
-    effective_pairs: float | None = None,
+    n_effective: float | None = None,
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return the function from a vector of candidate means to the log of the final wealth.
 
-    `betting_limit` describes the bets and the parameters.
+    The candidates must lie strictly between 0 and 1. `betting_limit` describes the parameters.
     """
-    # Equal pairs have equal factors, and scores of 0 or 1 leave only a few distinct pairs.
-    pairs = np.stack(np.broadcast_arrays(scores, totals, suspects), axis=1).astype(float)
-    distinct_pairs, counts = np.unique(pairs, axis=0, return_counts=True)
-    effective_size = repeats * (effective_pairs or len(pairs))
-    nats_per_pair = -math.log(delta) / effective_size
+    # A unit is a row (score, total, is_suspect). Equal units have equal factors, and scores of 0 or
+    # 1 leave only a few distinct units.
+    units = np.stack(np.broadcast_arrays(scores, totals, suspects), axis=1).astype(float)
+    distinct_units, counts = np.unique(units, axis=0, return_counts=True)
+    effective_size = repeats * (n_effective or len(units))
+    nats_per_unit = -math.log(delta) / effective_size
 
     @np.errstate(divide="ignore")  # a bet may start with nothing, or lose everything
     def log_wealth_against(means: np.ndarray) -> np.ndarray:
-        # The coin bet expects the rate q < m that Chernoff's bound could just tell from m.
-        expected_rates = kl_inverse_below(means, nats_per_pair)
-        parts_at_risk = np.stack([1 - expected_rates / means, np.full_like(means, _STEADY_STAKE)])
-        # A pair takes at most s (1 - m) of the wealth.
-        stakes = parts_at_risk / (1 - means)  # (2 bets, n_means)
+        # The coin bet's q < m solves kl(q, m) = ln(1 / delta) / n, and its stake is 1 - q / m.
+        coin_rates = kl_inverse_below(means, nats_per_unit)
+        stakes = np.stack([1 - coin_rates / means, np.full_like(means, _STEADY_STAKE)])
+        # factor = 1 + gain, where gain = s / (1 - m) * (m total - score)
+        multipliers = stakes / (1 - means)  # (2 bets, n_means)
 
-        log_wealths = np.log([[1 - steady], [steady]])
-        for start in range(0, len(counts), _PAIRS_PER_BLOCK):
-            block = slice(start, start + _PAIRS_PER_BLOCK)
-            score, total, suspect_flag = distinct_pairs[block].T
-            gains = stakes[..., None] * (means[:, None] * total - score)  # (2, n_means, n_pairs)
+        log_wealths = np.log([[1 - steady_weight], [steady_weight]])
+        for start in range(0, len(counts), _UNITS_PER_BLOCK):
+            block = slice(start, start + _UNITS_PER_BLOCK)
+            score, total, suspect_flag = distinct_units[block].T
+            # The gains have the shape (2 bets, n_means, n_units).
+            gains = multipliers[..., None] * (means[:, None] * total - score)
             log_factors = _log_factors(gains, is_suspect=suspect_flag > 0)
             log_wealths = log_wealths + repeats * log_factors @ counts[block]
-        of_coin_bet, of_steady_bet = log_wealths
-        return np.logaddexp(of_coin_bet, of_steady_bet)
+        coin_log_wealth, steady_log_wealth = log_wealths
+        return np.logaddexp(coin_log_wealth, steady_log_wealth)
 
     return log_wealth_against
 
@@ -124,10 +164,10 @@ def _log_factors(gains: np.ndarray, is_suspect: ArrayLike) -> np.ndarray:
 def fixed_stake_limit(
     scores: np.ndarray, stakes: np.ndarray, nats_per_score: float, suspects: ArrayLike = False
 ) -> np.ndarray:
-    """Compute upper limits on a mean score, each by one bet that risks a fixed part of its wealth.
+    """Compute upper limits on a mean score, each by a single bet with a fixed stake.
 
     Independent `scores` in [0, 1] lie along the last axis. The other axes broadcast against
-    `stakes`, the parts at risk. `nats_per_score` is ln(1 / delta) over the number of scores.
+    `stakes`, which lie in (0, 1). `nats_per_score` is ln(1 / delta) over the number of scores.
     """
 
     @np.errstate(all="ignore")

@@ -1,8 +1,9 @@
 """The KL divergence between two coins, its inverses and its exponential moment.
 
 kl(q, p) = q ln(q / p) + (1 - q) ln((1 - q) / (1 - p)), for a measured rate q and a true rate p.
-Most limits in the package have the form "kl(q, p) <= budget, so p <= kl_inverse(q, budget)". The
-comparators, the Monte-Carlo step and the certificates' limits all take that step here.
+Most limits in the package have the form "kl(q, p) <= max_kl, so p <= kl_inverse(q, max_kl)". For a
+mean of n losses, max_kl is a number of nats divided by n. The comparators, the Monte-Carlo step and
+the certificates' limits all take that step here.
 """
 
 import math
@@ -49,10 +50,10 @@ def bisect(
     return high
 
 
-def kl_inverse(q: ArrayLike, budget: ArrayLike) -> Tensor:
-    """Find the largest p with kl(q, p) <= budget, rounded up. The result has no gradient."""
-    rates, budgets = np.broadcast_arrays(np.minimum(_as_array(q), 1), _as_array(budget))
-    limits = bisect(lambda p: binary_kl(rates, p) > budgets, low=rates, high=np.ones_like(rates))
+def kl_inverse(q: ArrayLike, max_kl: ArrayLike) -> Tensor:
+    """Find the largest p with kl(q, p) <= max_kl, rounded up. The result has no gradient."""
+    rates, max_kls = np.broadcast_arrays(np.minimum(_as_array(q), 1), _as_array(max_kl))
+    limits = bisect(lambda p: binary_kl(rates, p) > max_kls, low=rates, high=np.ones_like(rates))
     return torch.tensor(limits, device="cpu")
 
 
@@ -61,20 +62,21 @@ def _as_array(values: ArrayLike) -> np.ndarray:
     return torch.as_tensor(values, dtype=torch.float64, device="cpu").numpy(force=True)
 
 
-def kl_inverse_below(p: np.ndarray, budget: float) -> np.ndarray:
-    """Find the smallest q with kl(q, p) <= budget, for 0 < p < 1.
+def kl_inverse_below(p: np.ndarray, max_kl: float) -> np.ndarray:
+    """Find the smallest q with kl(q, p) <= max_kl, for 0 < p < 1.
 
-    The result may be rounded either way, so it suits choosing a bet's stake, but not a limit.
+    The result is near 0 if even q = 0 is within `max_kl`. It may be rounded either way, so it
+    suits tuning a bet in `_betting_limits`, but is no confidence limit.
     """
     # At q = 0 the derivative is infinite, so stay just above it.
     floor = p * 2.0**-_BISECTIONS
     # kl(q, p) >= (p - q)^2 / 2p for q < p, so this start is below the solution. As kl is convex in
     # q, Newton's steps rise from there without overshooting.
-    q = np.maximum(p - np.sqrt(2 * p * budget), floor)
+    q = np.maximum(p - np.sqrt(2 * p * max_kl), floor)
     for _ in range(_NEWTON_STEPS):
         # -d kl / dq = ln(p (1 - q) / (q (1 - p)))
         negative_derivative = np.log1p((p - q) / (q * (1 - p)))
-        q = np.maximum(q + (binary_kl(q, p) - budget) / negative_derivative, floor)
+        q = np.maximum(q + (binary_kl(q, p) - max_kl) / negative_derivative, floor)
     return q
 
 

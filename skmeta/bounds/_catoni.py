@@ -1,4 +1,22 @@
-"""Catoni's bound on one task."""
+"""Catoni's PAC-Bayes bound on the true risk of one task, from an estimate of its empirical risk.
+
+`_certificates/single_task.py` certifies an adapted model with it, and `BettingBound` scores each
+task with it. See "task" in docs/certificates.md.
+
+Take a task of M rows, and a posterior with the true risk r, the empirical risk e and the KL K. For
+a constant c > 0 that is fixed in advance, let F(r) = -ln(1 - r (1 - exp(-c))). Catoni's inequality
+says that, over the draw of the rows,
+
+    E exp(M F(r) - c M e - K) <= 1.
+
+Markov's inequality turns that into F(r) <= c e + (K + ln(1 / delta)) / M, which `catoni` solves
+for r.
+
+Usually e is not known, but estimated as ê from t passes over the rows, with a fresh draw of the
+weights for every row. Let c_t = -t ln(1 - c / t), which is a little larger than c. Given the rows,
+E exp(-c_t M ê) <= exp(-c M e). So the inequality above stays true with c_t ê in place of c e.
+Markov's inequality is still applied only once, and so the estimate costs no share of delta.
+"""
 
 import math
 
@@ -16,9 +34,8 @@ def catoni(
 ) -> np.ndarray:
     """Compute Catoni's bound on one task's true risk, for a `c` that was fixed in advance.
 
-    `nats` is KL + ln(1 / delta). `error` is measured in t = `n_passes` > c passes over the rows,
-    with a fresh draw of the weights for every row. Raising c to c_t in front of the error allows
-    for that estimate, with no share of delta.
+    `error` is the estimate ê, and `nats` is K + ln(1 / delta). `n_passes` is t, which must be above
+    `c`, and is infinite if the error is exact. All arguments broadcast. The result can exceed 1.
     """
     c = np.asarray(c, dtype=np.float64)
     # c_t = -t ln(1 - c / t). The floor gives its limit, c, for infinitely many passes.

@@ -6,7 +6,8 @@ forms, which take the comparators as parameters. docs/bounds.md has the proofs.
 
 The formulas here are for N tasks. Task i has M_i rows, the empirical risk e_i and the KL K_i, and
 e and K are their means. H is the hyper-KL, and m(n) is a comparator's `log_moment`. A *budget* is
-the value that a comparator's F stays below with high probability. `invert` makes a risk of it.
+the value that a comparator's F stays below with high probability. `invert` solves F <= budget
+for the true risk. R is the expected risk of a new task, and avg is a mean over the tasks.
 """
 
 import math
@@ -18,10 +19,10 @@ from torch import Tensor
 from skmeta.bounds._base import LevelledBound, Levels, Terms
 from skmeta.bounds._comparators import Comparator, KLComparator, SquaredComparator
 
-# The cells of `Joint`'s grid. Any number gives a valid bound; more are tighter and slower.
+# The cells of `_share_on_grid`. Any number gives a valid bound; more are tighter and slower.
 _CERTIFYING_CELLS = 8192
 _TRAINING_CELLS = 64
-# The task level's part of delta, where `TwoStep._delta_shares` does not halve it.
+# The task level's fraction of delta, where `TwoStep._delta_shares` does not halve it.
 _POOLED_TASK_SHARE = 0.1
 
 
@@ -68,8 +69,9 @@ class TwoStep(LevelledBound):
         return terms.prior_is_fixed and type(environment) is KLComparator
 
     def _delta_shares(self, terms: Terms) -> dict[str, float]:
-        # The paper gives each level half. But a nat is spread over far more pooled rows than
-        # tasks, so the task level can do with less.
+        # Corollary 3.2 gives each level half. But ln(1 / delta) is divided by the number of tasks
+        # at one level, and by the far larger number of pooled rows at the other. So a small delta
+        # costs the task level little.
         share = _POOLED_TASK_SHARE if self.pooled and self._can_use_chernoff(terms) else 0.5
         return {"task level": share * terms.delta, "environment level": (1 - share) * terms.delta}
 
@@ -95,7 +97,7 @@ class Joint(LevelledBound):
 
     @property
     def _hyper_kl_charges(self) -> int:
-        """How often B counts H. Once is enough, but (22) and (67) are printed with twice."""
+        """The factor of H in B. 1 is enough, but (22) and (67) are printed with 2."""
         return 1
 
     @property
@@ -129,7 +131,10 @@ def _is_squared(comparator: Comparator) -> TypeGuard[SquaredComparator]:
 def _share_in_closed_form(
     environment: SquaredComparator, task: SquaredComparator, terms: Terms, nats: Tensor
 ) -> Levels:
-    """Find the worst way for two squared comparators to share the budget, by (20) and (21)."""
+    """Find the worst way for two squared comparators to share the budget, by (20) and (21).
+
+    `nats` is the budget without the task level's moment. s and s_i are the comparators' strengths.
+    """
     budget = nats + task.log_moment(terms.sizes).mean()
     # R <= e + sqrt(B [avg 1 / (2 s_i M_i) + 1 / (s N)])
     task_rate = task._rate(terms.sizes).mean()
@@ -146,6 +151,7 @@ def _share_on_grid(environment: Comparator, task: Comparator, terms: Terms, nats
 
     If the task level takes the share t, then R <= invert_environment(invert_task(e, t B),
     2 (1 - t) B). The share is unknown, so the bound is the largest value over t in [0, 1].
+    `nats` is the budget B without the task level's moment.
     """
     size = terms.common_size
     budget = nats + task.log_moment(size)

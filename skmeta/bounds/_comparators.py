@@ -203,12 +203,15 @@ class CatoniComparator(Comparator):
 class KLComparator(Comparator):
     """F = n kl(measured, true), inverted exactly or through a relaxation.
 
+    kl is the KL divergence between two coins with those rates. A relaxation is an upper bound on
+    its inverse that has a closed form.
+
     Parameters
     ----------
     relaxation : {"pinsker", "refined", "quadratic", "lambda"}, default=None
         With e the measured risk and x = budget / n, the true risk is at most
 
-        - None: the exact inverse, which trains through "quadratic" because it saturates;
+        - None: the exact inverse. Training takes "quadratic" instead, as this levels off at 1;
         - "pinsker": e + sqrt(x/2);
         - "refined": e + sqrt(2 e x) + 2 x;
         - "quadratic": (sqrt(e + x/2) + sqrt(x/2))^2;
@@ -260,6 +263,8 @@ class KLComparator(Comparator):
         return self.surrogate(risk, budget, n)
 
     def surrogate(self, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
+        # Each case solves a lower bound on kl(e, p) for p > e: 2 (p - e)^2 for "pinsker", and
+        # (p - e)^2 / 2p for "quadratic". "refined" and "lambda" are upper bounds on the latter.
         x = budget / n  # as in the formulas of the class's docstring
         match self.relaxation:
             case "pinsker":

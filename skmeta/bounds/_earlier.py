@@ -67,7 +67,8 @@ class PACOHBound(LevelledBound):
         return False
 
     def _levels(self, terms: Terms) -> Levels:
-        # Linear comparators can be negative, which `Joint` forbids. But they simply add up:
+        # Linear comparators can be negative, which `Joint` forbids. But both are linear in the
+        # risks, so their gaps add up (the proof is in docs/bounds.md, at (47)):
         #     R <= e + (1/lam + 1/(N beta)) (H + ln(1/delta)) + K/beta + lam/8N + (beta/8) avg 1/M_i
         # for N tasks of M_i rows, with the mean risk e, the mean KL K and the hyper-KL H.
         environment, task = self._comparators()

@@ -45,8 +45,9 @@ class KLBound(TwoStep):
 class FastRateBound(TwoStep):
     """The fast-rate bound, Theorem 5.1 (19).
 
-    The lambdas must be fixed before seeing the data; the paper's minimum over them is
-    unproved. None takes that minimum at a level and adds the kl comparator's moment for it.
+    The lambdas must be fixed before seeing the data. (19) is printed with a minimum over them,
+    which its proof does not cover. A lambda of None takes that minimum at its level, and pays for
+    it with the kl comparator's moment, ln xi(n).
 
     Parameters
     ----------

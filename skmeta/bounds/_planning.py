@@ -51,7 +51,7 @@ def required_tasks(
     target : float in (0, 1)
         The wanted certificate.
     n_rows : int
-        Rows of each task that enter the bound: those that `prior_fraction` leaves.
+        Rows of each task that enter the bound. With ``prior_fraction=0.5``, that is half of them.
     risk, kl, hyper_kl : float, default=0.0
         The assumed terms. The defaults are a perfect learner's, so the answer is a floor.
     delta : float, default=0.05
@@ -154,7 +154,8 @@ def _smallest_count(
 
     `counted` and `fixed` are words for the error: what is being counted, and what is not.
     """
-    # A union over tasks makes some bounds rise again, so walk up before bisecting.
+    # Some bounds have a term ln(n_tasks), and rise again for very many tasks. A bisection over all
+    # counts could miss their dip, so coarse counts are tried in rising order first.
     coarse_counts = np.unique(np.geomspace(1, _LARGEST_COUNT, _N_COARSE_COUNTS).astype(int))
     too_few = 0
     lowest_value = np.inf

@@ -80,7 +80,7 @@ def test_the_bet_is_too_low_at_most_delta_of_the_time(stake):
 def test_the_bound_is_the_bet_on_the_scores():
     rng, c = np.random.default_rng(0), 0.05
     risks, kls, sizes = rng.random(50) / 2, rng.exponential(0.2, 50), rng.integers(5, 30, 50)
-    limit = betting_limit(written_out(risks, kls, sizes, c) / (2 * c), 0.05, steady=1)
+    limit = betting_limit(written_out(risks, kls, sizes, c) / (2 * c), 0.05, steady_weight=1)
     assert BettingBound(c, 0.9).evaluate(risks, kls, sizes) == pytest.approx(
         np.expm1(-2 * c * limit) / np.expm1(-c)
     )

@@ -28,7 +28,7 @@ def test_reference_values(case):
         {
             "catoni_last_task_50_passes": min(1, of_last),
             "chernoff": float(limits.chernoff(np.mean(risks), len(risks), delta)),
-            "betting": limits.betting_limit(risks, delta, steady=0),
+            "betting": limits.betting_limit(risks, delta, steady_weight=0),
         },
         abs=1e-9,
     )
@@ -40,9 +40,9 @@ def worst_failure_rate(limit, n, bits=0.0):
     return best_of(bits, binom.cdf(np.arange(n // 2), n, values)).max()
 
 
-def bet(delta, n=20, rows=1, steady=0):
+def bet(delta, n=20, rows=1, steady_weight=0):
     return lambda count: limits.betting_limit(
-        np.repeat(np.arange(n) < count, rows), delta, steady=steady
+        np.repeat(np.arange(n) < count, rows), delta, steady_weight=steady_weight
     )
 
 
@@ -63,7 +63,7 @@ def test_the_bet_is_between_the_mean_and_chernoff():
         scores = rng.beta(2, 9, n)
         assert (
             scores.mean()
-            < limits.betting_limit(scores, DELTA, steady=0)
+            < limits.betting_limit(scores, DELTA, steady_weight=0)
             <= limits.chernoff(scores.mean(), n, DELTA)
         )
     assert limits.betting_limit(np.ones(5), DELTA) == 1

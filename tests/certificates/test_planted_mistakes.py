@@ -16,9 +16,12 @@ from tests.helpers import CASES
 
 
 def test_the_bet_for_steady_scores_covers_coins_and_costs_them_little():
-    assert worst_failure_rate(bet(DELTA, steady=0.5), 20) <= DELTA
+    assert worst_failure_rate(bet(DELTA, steady_weight=0.5), 20) <= DELTA
     coins = np.arange(100) < 10
-    assert limits.betting_limit(coins, 0.05) < limits.betting_limit(coins, 0.05, steady=0) + 0.015
+    assert (
+        limits.betting_limit(coins, 0.05)
+        < limits.betting_limit(coins, 0.05, steady_weight=0) + 0.015
+    )
 
 
 def test_it_nearly_reaches_the_floor_on_steady_scores():
