@@ -5,6 +5,14 @@ learner that users get, and measures the randomised predictor's risk and its KL 
 adapted on. `under_bound` puts those terms into a `Bound`. The certificate keeps the terms, so `fit`
 and the displays can try other bounds on them without adapting again.
 
+Two things about a task's rows matter here:
+
+- Adapting splits them in two. The first part (`prior_fraction` of them) *moves the prior*: it
+  recentres the learned prior on this task, which makes the KL small. The bound is taken only on the
+  other part, the *bound rows*, which that second prior has not seen.
+- That split is pseudo-random, and seeded by the rows themselves. So two tasks with the same rows
+  are *split alike*, and not independently as the proof needs. The module `second_prior` checks it.
+
 The formulas are in `skmeta.bounds`, and the proof is under "bound" in docs/certificates.md.
 """
 
@@ -29,8 +37,8 @@ from skmeta.bounds import Bound, Terms
 
 # A bound this high counts as vacuous. Bounds that invert the kl only approach 1.
 _AS_GOOD_AS_VACUOUS = 0.999
-# A pooled bound counts every task as the smallest. If the largest has over this many times its
-# rows, a poor certificate suggests the bound that does not pool.
+# A bound with ``pooled=True`` counts every task as having the rows of the smallest. If the largest
+# has over this many times as many, a poor certificate suggests the bound that does not pool.
 _UNEQUAL_SIZE_RATIO = 4
 
 _SPLIT_ALIKE_NOTE = (
@@ -64,7 +72,7 @@ def bound_certificate(
     population : Population
         The screened tasks, and how many rows of each to adapt on.
     blank : Certificate
-        What is asked.
+        The claim, with no measurement yet.
     loss : EncodedLoss
         What is measured.
     runtime : Runtime
@@ -85,7 +93,9 @@ def bound_certificate(
         return voided(blank, reason)
 
     support, _ = rows.episodes(np.arange(rows.n_tasks), n_support, rng)
-    evidence = measure(learner, support, loss, runtime).with_copies(population.n_copies)
+    evidence = measure(learner, support, loss, runtime)
+    # Rows that are copies of their task's other rows, as after oversampling, count as errors.
+    evidence = evidence.with_copies(population.n_copies)
     # Tasks that are split alike are not independent, so they count at the largest loss.
     is_alike = second_prior.split_alike(learner.settings, support)
     costs = np.where(is_alike[:, None], 1, evidence.costs)
@@ -121,6 +131,7 @@ def measure(learner: Learner, rows: Rows, loss: EncodedLoss, runtime: Runtime) -
     n_bound_rows = _n_bound_rows(learner, rows.sizes)
     return Evidence(
         costs=risks[:, None],
+        # The loss is a mean over all rows, so it has one group of rows, which is the whole task.
         totals=np.ones((rows.n_tasks, 1)),
         sizes=n_bound_rows,
         is_suspect=np.zeros(rows.n_tasks, dtype=bool),
@@ -170,6 +181,8 @@ def under_bound(measured: Certificate, bound: Bound) -> Certificate:
     n_draws = np.array(measured.n_draws or [math.inf] * len(risks), dtype=float)
     certified = bound._certify(terms, n_draws)
 
+    # `observed` bounds the mean true risk of the measured tasks, and `transfer` the risk of a new
+    # task. `events` names each way in which the bound can fail, with its share of delta.
     added_terms = AddedTerms(
         monte_carlo=certified.monte_carlo,
         task=certified.observed - certified.monte_carlo - risks.mean(),
@@ -211,10 +224,14 @@ def name_of(bound: Bound) -> str:
     return " ".join(repr(bound).split())
 
 
-def _terms(blank: Certificate, risks: np.ndarray, kls: np.ndarray, sizes: np.ndarray) -> Terms:
-    """Join the terms of each task to those that the certificate has for all tasks."""
-    terms = Terms.of(risks, kls, sizes, hyper_kl=blank.hyper_kl, delta=spendable(blank))
-    return replace(terms, prior_is_fixed=blank._prior_is_fixed)
+def _terms(
+    certificate: Certificate, risks: np.ndarray, kls: np.ndarray, sizes: np.ndarray
+) -> Terms:
+    """Join each task's terms to the hyper-KL and the delta of a blank or measured certificate."""
+    # If a search compared several candidates on these tasks, each has only its share of delta.
+    delta = spendable(certificate)
+    terms = Terms.of(risks, kls, sizes, hyper_kl=certificate.hyper_kl, delta=delta)
+    return replace(terms, prior_is_fixed=certificate._prior_is_fixed)
 
 
 def _tighter_bound(bound: Bound, sizes: np.ndarray) -> str | None:
@@ -246,21 +263,21 @@ def _why_not_before_measuring(
     return reason
 
 
-def _why_only_for_unseen_tasks(blank: Certificate, bound: Bound) -> str | None:
+def _why_only_for_unseen_tasks(certificate: Certificate, bound: Bound) -> str | None:
     """Give a reason if the prior has seen the measured tasks, and `bound` cannot allow for that."""
-    if bound._needs_fixed_prior and not blank._prior_is_fixed:
+    if bound._needs_fixed_prior and not certificate._prior_is_fixed:
         return (
             f"{name_of(bound)} holds only for tasks that the prior has not seen. {_KEEP_TASKS_OUT}"
         )
     return None
 
 
-def _why_hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | None:
+def _why_hopeless(certificate: Certificate, bound: Bound, sizes: np.ndarray) -> str | None:
     """Say why even a learner with no loss and no KL could not be certified, if that is so."""
-    if reason := _why_only_for_unseen_tasks(blank, bound):
+    if reason := _why_only_for_unseen_tasks(certificate, bound):
         return reason
     zeros = np.zeros(len(sizes))
-    best_value = float(bound.formula(_terms(blank, risks=zeros, kls=zeros, sizes=sizes)))
+    best_value = float(bound.formula(_terms(certificate, risks=zeros, kls=zeros, sizes=sizes)))
     if not math.isfinite(best_value):
         if sizes.min() >= 2:
             return f"the formula of {name_of(bound)} gives {best_value} for tasks of these sizes."
@@ -268,7 +285,7 @@ def _why_hopeless(blank: Certificate, bound: Bound, sizes: np.ndarray) -> str | 
             "this bound needs at least 2 rows of every task, besides those that move the "
             "prior. Use KLBound(), or tasks with more rows."
         )
-    if blank.hyper_kl > 0 and best_value >= _AS_GOOD_AS_VACUOUS:
+    if certificate.hyper_kl > 0 and best_value >= _AS_GOOD_AS_VACUOUS:
         return (
             f"the prior was learned on these same {len(sizes):,} tasks, and paying for that takes "
             f"far more of them. {_KEEP_TASKS_OUT} To certify on the training tasks, as the paper "

@@ -21,7 +21,7 @@ from skmeta.bounds import Bound, Comparator, Terms
 _TRIAL_DELTAS = (0.5, 0.05, 1e-4)
 # It is tried at up to this many counts of errors, evenly spaced. More would only take longer.
 _MAX_TRIAL_COUNTS = 65
-# A formula is tried with these shares of the tasks failing.
+# A formula is tried with these fractions of the tasks failing, that is, having a risk of 1.
 _FAILING_SHARES = (0, 0.1, 0.3)
 # A right bound can meet the exact limit, and then falls short of it by its rounding.
 _ROUNDING = 1e-9
@@ -41,8 +41,9 @@ def why_wrong(bound: Bound, terms: Terms) -> str | None:
 def refutation(comparator: Comparator, n: int) -> str | None:
     """Say why the comparator is wrong for `n` samples, if that can be shown.
 
-    By Markov's inequality, a right comparator's inverse at the budget log_moment + ln(1 / delta)
-    is a confidence limit on a binomial rate.
+    A right comparator F has E exp(F) <= exp(log_moment). By Markov's inequality, F then stays below
+    the *budget* log_moment + ln(1 / delta) with confidence 1 - delta. `invert` solves that for the
+    true risk, and so must give a confidence limit on a binomial rate.
     """
     error_counts = np.unique(np.linspace(0, n, _MAX_TRIAL_COUNTS).round())
     risks = torch.tensor(error_counts / n, device="cpu")

@@ -1,4 +1,7 @@
-"""Sets and intervals that hold a level on new tasks, however many of their rows are known.
+"""Conformal sets and intervals for new tasks, calibrated on held-out tasks.
+
+The *level* is the fraction of targets that the sets should contain, on average over tasks. A row's
+*known rows* are the earlier rows of its task, which the model had adapted on when it predicted.
 
 A row's *score* says how far its target is from what was predicted, and a set holds every answer
 whose score is at most a threshold. For classes the score is 1 - p(y). For numbers it is the error
@@ -110,7 +113,7 @@ def _predictions_and_reaches(family: Any, outputs: torch.Tensor) -> tuple[np.nda
 
 
 class _ScoredRows(NamedTuple):
-    """The scores of some `Turns`. A target that no set can hold has an infinite one."""
+    """The scores of predicted rows. A target that no set can contain has an infinite score."""
 
     scores: np.ndarray  # (n_rows,)
     # What tells the size of each row's set. For numbers, the interval's width at a threshold of 1,
@@ -137,8 +140,8 @@ def _score_classes(family: Family, turns: Turns) -> _ScoredRows:
 def bins_for(training_sizes: np.ndarray, n_held_out: int) -> np.ndarray:
     """Choose the edges of the bins: the fewest known rows of each.
 
-    The bins must be fixed without the held-out tasks. So the sizes of the training tasks forecast
-    how many of those will reach an edge.
+    The bins must be fixed without the held-out tasks. So the sizes of the training tasks are used
+    to estimate how many held-out tasks will have more rows than an edge.
     """
     n_training = max(len(training_sizes), 1)
     edges = [0, 1]
@@ -167,7 +170,7 @@ class Bin:
     tasks : ndarray of shape (n_rows,)
         Each row's task, numbered among the tasks of this bin.
     shares : ndarray of shape (n_rows,)
-        The part of its task's rows in this bin that each row stands for.
+        The fraction of its task's rows in this bin that each row stands for.
     is_suspect : ndarray of shape (n_tasks,)
         Marks the tasks that may only count against the model.
     spans : ndarray
@@ -191,9 +194,9 @@ class Bin:
         if spans.ndim == 1:
             spans = np.array(spans.sum() / max(len(spans), 1))
         else:
-            spans = np.sort(
-                spans, axis=0
-            )  # `mean_size` only counts them, so no row need stay whole
+            # `mean_size` only counts the scores below a threshold. So each column is sorted on its
+            # own, and no row's probabilities are saved together.
+            spans = np.sort(spans, axis=0)
 
         rows = rows[np.argsort(scored.scores[rows])]
         tasks, lowest_rows, task_of_row = np.unique(
@@ -227,8 +230,8 @@ class Bin:
         missed_shares = np.where(self.scores > threshold, self.shares, 0.0)
         return np.bincount(self.tasks, weights=missed_shares, minlength=self.n_tasks).clip(max=1)
 
-    def threshold(self, miss: float, delta: float | None) -> float:
-        """Find the smallest threshold at which new tasks miss a share of at most `miss`.
+    def threshold(self, max_miss_rate: float, delta: float | None) -> float:
+        """Find the smallest threshold at which new tasks miss at most `max_miss_rate`.
 
         That holds with confidence 1 - delta, or if `delta` is None, on average over the draw of the
         held-out tasks. The result is NaN if no threshold can be shown to do so.
@@ -238,20 +241,21 @@ class Bin:
         candidates = self.scores[np.isfinite(self.scores)]
         # Misses fall as the threshold rises, so the candidates that fail come first.
         index = bisect.bisect_left(
-            candidates, True, key=lambda candidate: self._holds(candidate, miss, delta)
+            candidates, True, key=lambda candidate: self._holds(candidate, max_miss_rate, delta)
         )
         return float(candidates[index]) if index < len(candidates) else math.nan
 
-    def _holds(self, threshold: float, miss: float, delta: float | None) -> bool:
+    def _holds(self, threshold: float, max_miss_rate: float, delta: float | None) -> bool:
         misses = self.misses(threshold)
         if delta is None:
-            # (sum_i L_i + 1) / (n + 1) <= miss, for the misses L_i of n tasks (Angelopoulos et al.
-            # 2024). A suspect counts as missing every row.
+            # (sum_i L_i + 1) / (n + 1) <= max_miss_rate, for the misses L_i of n tasks
+            # (Angelopoulos et al. 2024). A suspect counts as missing every row.
             total_misses = np.maximum(misses, self.is_suspect).sum()
-            return total_misses + 1 <= miss * (self.n_tasks + 1) + _ROUNDING
-        # The smallest threshold whose upper limit is at most `miss` holds with that limit's
-        # confidence, however many were tried (Bates et al. 2021).
-        return limits.margin(misses, 1, self.is_suspect, level=miss, delta=delta) >= 0
+            return total_misses + 1 <= max_miss_rate * (self.n_tasks + 1) + _ROUNDING
+        # A margin of 0 or more says that the betting limit on the misses is at most the rate. The
+        # smallest such threshold holds with that limit's confidence, however many were tried
+        # (Bates et al. 2021).
+        return limits.margin(misses, 1, self.is_suspect, level=max_miss_rate, delta=delta) >= 0
 
     def mean_size(self, threshold: float) -> float:
         """Measure the mean width of an interval, or the mean number of classes in a set."""

@@ -23,12 +23,15 @@ class Evidence:
     one group with all rows, the false-negative rate one with the positives, and the balanced error
     one for each class. See `EncodedLoss`.
 
+    For example, take a task of 10 rows, of which 4 are positive and 1 of those is missed. Under the
+    false-negative rate it has the cost 0.1 and the total 0.4. Under the error rate its total is 1.
+
     Attributes
     ----------
     costs : ndarray of shape (n_units, n_groups)
         The mean over the unit's rows of their cost in the group. It lies between 0 and the total.
     totals : ndarray of shape (n_units, n_groups)
-        The share of the unit's rows that are in the group.
+        The fraction of the unit's rows that are in the group.
     sizes : ndarray of shape (n_units,)
         The number of rows that were measured.
     is_suspect : ndarray of shape (n_units,)
@@ -63,17 +66,18 @@ class Evidence:
     def with_copies(self, n_copies: np.ndarray) -> Self:
         """Raise the costs as if all of each task's copies had been measured, at the largest loss.
 
-        A copy is a suspect inside a unit, so no bet can single it out. A higher cost keeps every
-        bound true, whether or not the rows were independent after all.
+        `n_copies` counts each task's rows that duplicate its other rows, as after oversampling. The
+        model may know those by heart. Only a whole unit can be marked as a suspect, so their cost
+        is added instead. A higher cost keeps every bound true, even if the rows were no copies.
         """
         raised = self.costs + (n_copies / self.sizes)[:, None]
         ceiling = np.maximum(self.costs, self.totals)  # so that no cost can fall
         return replace(self, costs=np.minimum(raised, ceiling))
 
     def mean_by(self, units: np.ndarray) -> "Evidence":
-        """Join rows into larger `units`, each of which weighs the same whatever its size.
+        """Average single rows into larger units, such as tasks, which then all weigh the same.
 
-        A unit is a suspect if any of its rows is.
+        `units` has the id of each row's unit. A unit is a suspect if any of its rows is.
         """
         _, unit_of_row, sizes = np.unique(units, return_inverse=True, return_counts=True)
 
@@ -105,7 +109,8 @@ class Evidence:
 
         answers, constant_costs = loss.constant_risks(y, y_sizes)  # (n_answers, n_units, n_groups)
         if loss.is_among_answers:
-            # The group goes by the answer, as for precision, so a constant puts every row into it.
+            # A row's group depends on its prediction, as for precision, which counts the rows that
+            # are predicted positive. A constant answer puts every row into that group.
             baselines = constant_costs.mean(axis=(1, 2))
         else:
             baselines = summary(constant_costs)
@@ -113,7 +118,7 @@ class Evidence:
         row_error = None
         if task_sizes is not None and task_sizes.min() < task_sizes.max():
             row_error = largest * float(self.loss(weights=task_sizes))
-        # Each unit's part in the loss, scaled so that their mean is the loss.
+        # Each unit's contribution to the loss, scaled so that their mean is the loss.
         risks = (self.costs / self.totals.mean(axis=0)).mean(axis=1)
         n_draws = np.zeros(0) if self.n_draws is None else self.n_draws
         return replace(

@@ -7,6 +7,10 @@ The fields have a class of their own so that `wording` need not import `record`,
 from dataclasses import dataclass
 from typing import Literal
 
+# "bound" and "holdout" speak of new tasks, and "task" and "test" of a model that is already
+# adapted. "bound" and "task" are PAC-Bayes bounds, and the other two are measured on query rows.
+Kind = Literal["bound", "holdout", "task", "test"]
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CertificateFacts:
@@ -22,7 +26,7 @@ class CertificateFacts:
     # The promise, and what it is about.
     value: float
     delta: float
-    kind: Literal["bound", "holdout", "task", "test"]
+    kind: Kind
     formula: str
     n_classes: int
     n_tasks: int

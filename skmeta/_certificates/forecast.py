@@ -1,9 +1,13 @@
 """Choosing the bound that certifies, from tasks that it will not be measured on.
 
 Which bound is lowest depends on the tasks, but choosing it on the held-out ones would cost a share
-of delta for each candidate. So after training, `_prior/training.py` calls `forecast`, which tries
-the bounds on some training tasks. A poor forecast can cost tightness, never truth. The prior saves
-the choice as its `CertifyDefaults`. See "The bound that certifies" in docs/bounds.md.
+of delta for each candidate. So after training, `_prior/training.py` calls `forecast`. A bound's
+*forecast* is the certificate that it would give, predicted from a sample of training tasks. A poor
+forecast can make the certificate looser, but never invalid. The prior saves the choice as its
+`CertifyDefaults`. See "The bound that certifies" in docs/bounds.md.
+
+`BettingBound` has two forms: the per-task form, and the form in expectation, which has a `stake`.
+One without a stake is called *open* here, since it leaves the choice of its form to the forecast.
 """
 
 from dataclasses import dataclass, replace
@@ -44,12 +48,12 @@ class CertifyDefaults:
         `BettingBound` that leaves its form open gets the forecast's, unless it has another `c`.
         """
         bound = asked or self.given or self.automatic or trained
-        if self.bet and _is_open_bet(bound) and bound.c in (None, self.bet.c):
+        if self.bet and _is_open_betting_bound(bound) and bound.c in (None, self.bet.c):
             return self.bet
         return bound
 
 
-def _is_open_bet(bound: Bound | None) -> TypeGuard[BettingBound]:
+def _is_open_betting_bound(bound: Bound | None) -> TypeGuard[BettingBound]:
     """Whether `bound` is a `BettingBound` that leaves the choice of its form to the forecast."""
     return type(bound) is BettingBound and bound.stake is None
 
@@ -83,7 +87,9 @@ def forecast(
     defaults : CertifyDefaults
         What the user has set.
     rehearsal : (Learner, Rows)
-        A learner like the final one, and training tasks to try it on. See `MetaFit.rehearsal`.
+        A learner, and tasks to try it on. If there are validation tasks, these are those and the
+        learner from before it trained on them. Otherwise they are the final learner and its
+        training tasks, which flatter it.
     training : Rows
         All training tasks.
     n_held_out : int
@@ -93,19 +99,19 @@ def forecast(
     runtime : Runtime
         Where the tasks adapt.
     is_named : bool
-        Whether the user chose the bound that trained. It then certifies too, unless it is both
-        useless and clearly worse than another.
+        Whether the user chose the bound that trained. It then certifies too, unless it is clearly
+        worse than another, and also does not clearly beat the best constant answer.
     """
     learner, _ = rehearsal
     trained = learner.settings.bound
     wanted = defaults.given or trained
-    if not n_held_out and not _is_open_bet(wanted):
+    if not n_held_out and not _is_open_betting_bound(wanted):
         return defaults
     sample = _measure_sample(rehearsal, claim, runtime, n_tasks=n_held_out or training.n_tasks)
 
-    first_form = wanted if _is_open_bet(wanted) else BettingBound()
-    form_in_expectation = first_form._best_in_expectation(sample.terms)
-    defaults = replace(defaults, bet=min(first_form, form_in_expectation, key=sample.value))
+    per_task_form = wanted if _is_open_betting_bound(wanted) else BettingBound()
+    form_in_expectation = per_task_form._best_in_expectation(sample.terms)
+    defaults = replace(defaults, bet=min(per_task_form, form_in_expectation, key=sample.value))
     if not n_held_out:
         return defaults
 
@@ -113,11 +119,12 @@ def forecast(
     lowest = min(KLBound(), best_bet, key=sample.value)
     if is_named:
         named_value = sample.value(defaults.bound(asked=trained, trained=trained))
-        # Without the standard error, luck kept a useless bound in 3 of 7 fits on a survey.
+        # The sample is small, so a bound that does not beat a constant answer can seem to. Without
+        # the standard error, that kept such a bound in 3 of 7 fits on a survey.
         cautious_value = named_value + sample.standard_error
-        is_of_use = cautious_value <= _best_constant_loss(claim, training) - _CLEAR_GAP
+        beats_constant = cautious_value <= _best_constant_loss(claim, training) - _CLEAR_GAP
         is_nearly_lowest = named_value <= sample.value(lowest) + _CLEAR_GAP
-        if is_of_use or is_nearly_lowest:
+        if beats_constant or is_nearly_lowest:
             return defaults
     return replace(defaults, automatic=lowest)
 

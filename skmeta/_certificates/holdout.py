@@ -1,8 +1,8 @@
 """The hold-out certificate: adapt on some rows of each task, and score `predict` on the others.
 
-`certify_tasks` calls `holdout_certificate` with the screened tasks. Each task's score is one
-independent value in [0, 1], so the limits treat the learner as a black box. docs/certificates.md
-derives them under "holdout".
+`certify_tasks` calls `holdout_certificate` with the screened tasks. A task's *score* is its mean
+loss on the query rows. The scores are independent values in [0, 1], so the confidence limits on
+them treat the learner as a black box. docs/certificates.md derives them under "holdout".
 """
 
 from typing import NamedTuple
@@ -11,17 +11,18 @@ import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.evidence import Evidence
-from skmeta._certificates.record import Certificate, concluded, spendable, voided
+from skmeta._certificates.record import AddedTerms, Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import Population
 from skmeta._families.costs import EncodedLoss, mean_by_task
 from skmeta._learners.base import Learner
 from skmeta._runtime.workers import Runtime
 
-# The betting limit is lower for steadier scores, so a task with few query rows is scored on several
-# random splits, until about so many rows are scored. On the coupon tasks, of 10 to 22 rows, that
-# brings the limit 0.006 nearer to the measured loss, and on linear tasks of 4 or 10 rows 0.010.
+# The betting limit is lower if the scores vary less. So a task with few query rows is scored on
+# several random splits, until about this many rows are scored. On the coupon benchmark, with tasks
+# of 10 to 22 rows, that brings the limit 0.006 nearer to the measured loss, and
+# on linear tasks of 4 or 10 rows 0.010.
 _ENOUGH_QUERY_ROWS = 64
-# Each split takes another adaptation, so this trades the steadiness against time.
+# Each split takes another adaptation, so this trades that variance against time.
 _MOST_SPLITS = 6
 
 
@@ -53,7 +54,7 @@ def holdout_certificate(
     support, query = rows.episodes(
         task_of_split,
         population.n_support[task_of_split],
-        rng if blank.split == "random" else None,
+        rng if blank.split == "random" else None,  # None adapts on each task's first rows
     )
     answers = learner.query_answers(support, query, runtime)
 
@@ -104,7 +105,9 @@ def _limit_on_mean(
     value = limits.by_betting(evidence, delta)
     measured = evidence.recorded(blank, loss, scores.y, scores.n_scored, task_sizes=task_sizes)
     environment_term = value - evidence.loss()
-    return concluded(measured, value, {"environment level": delta}, (0, 0, environment_term))
+    return concluded(
+        measured, value, {"environment level": delta}, AddedTerms(environment=environment_term)
+    )
 
 
 def _limit_on_quantile(
@@ -121,12 +124,13 @@ def _limit_on_quantile(
     task_limits = limits.of_each_task(evidence, loss.is_zero_or_one)
     value = limits.quantile_limit(task_limits, quantile, limits.TASK_FAILURE, delta)
 
-    # The quantile of the tasks' limits parts what few rows cost from what few tasks cost.
+    # The gap from the quantile of the scores to that of the tasks' limits is due to having few
+    # rows. The gap from there to the value is due to having few tasks.
     quantile_of_limits = min(value, float(at_quantile(task_limits[:, None])))
     task_term = quantile_of_limits - at_quantile(evidence.costs)
     environment_term = value - quantile_of_limits
     measured = evidence.recorded(
         blank, loss, scores.y, scores.n_scored, task_sizes=None, summary=at_quantile
     )
-    terms = (0, task_term, environment_term)
+    terms = AddedTerms(task=task_term, environment=environment_term)
     return concluded(measured, value, {"environment level": delta}, terms)

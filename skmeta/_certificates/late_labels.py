@@ -2,7 +2,8 @@
 
 `fit` gives the model a class for every label that it finds. But a limit needs the classes fixed
 before the measured rows are seen: if each task has a label of its own, the model has those of the
-measured tasks, and never that of a new one. So a certificate counts such a late label as an error.
+measured tasks, and never that of a new one. A label that only the measured rows have is called
+*late*, and a certificate counts its rows as errors.
 
 Before it certifies, an estimator's `fit` finds them with `late_labels`. It then passes them to
 `as_unknown` for a certificate of new tasks, or to `as_errors` for that of one adapted model.
@@ -23,8 +24,8 @@ from skmeta._families.labels import UNKNOWN
 def late_labels(family: Family, earlier: np.ndarray) -> np.ndarray:
     """Return the codes of the model's classes that are missing from the `earlier` targets.
 
-    Those are the encoded targets of the rows that are not measured. Only classes that all tasks
-    share can be late, so the result is empty for any other family.
+    `earlier` has the encoded targets of the rows that are not measured, such as the training rows.
+    Only classes that all tasks share can be late, so the result is empty for any other family.
     """
     if not isinstance(family, Classes):
         return np.zeros(0, dtype=int)

@@ -1,8 +1,12 @@
 """Upper confidence limits on a loss that was measured on independent units.
 
-These are the mathematics of every certificate that needs no PAC-Bayes bound. They see only numbers,
-in float64 and scaled to [0, 1], and each result is too low with a chance of at most `delta`. A
-search for a limit always returns its upper end, which is the safe one.
+A *unit* is a task or a single row. The functions see only numbers, in float64 and scaled to [0, 1].
+Each limit is too low with a chance of at most `delta`, and a numerical search for one returns the
+upper end of its last interval, which is the safe side. The file also has the test behind certified
+thresholds and sets (`margin`), and the grid of constants for the bound of a single task.
+
+A *bet* against a candidate mean multiplies a wealth by a factor for each unit, which is above 1 if
+the unit's loss is below the candidate. A large final wealth is evidence that the mean is lower.
 
 The callers measure an `Evidence`, take a limit here, and write it into the certificate. The bets
 are in `bounds/_betting_limits.py`. The proofs are under "How each is computed" in
@@ -26,7 +30,8 @@ TASK_FAILURE = 0.2
 
 # Catoni's bound divides by 1 - exp(-c), which is within 2% of 1 here. A larger c gains little.
 _MAX_C = 4.0
-# The bound needs c below the number of passes t, and its factor -t ln(1 - c / t) soars near t.
+# The error is estimated in t passes over the rows, with new random weights in each.
+# The bound needs c below t, and its factor -t ln(1 - c / t) soars near t.
 _MAX_C_PER_PASS = 0.6
 # Each c of the grid is this many times the one before. A finer grid would come closer to the best
 # c, but leave each value a smaller share of delta.
@@ -81,8 +86,9 @@ def by_betting(evidence: Evidence, delta: float, totals_are_known: bool = False)
     which it does. A suspect can lose wealth but gain none. See "holdout" in docs/certificates.md.
 
     Each of the loss's groups of rows gets a limit of its own, with an equal share of delta, and the
-    result is their mean. `totals_are_known` lets the stakes depend on the totals, which is sound
-    only if the units are single rows.
+    result is their mean. `totals_are_known` tunes the bet to the number of rows in the group, such
+    as the number of positives. That is sound only if the units are single rows: given which rows
+    are in the group, their costs are still independent.
     """
     n_groups = evidence.costs.shape[1]
     group_limits = [
@@ -109,7 +115,7 @@ def margin(
     level: float,
     delta: float,
     repeats: float = 1,
-    shares: tuple[float, ...] = (1.0,),
+    active_fractions: tuple[float, ...] = (1.0,),
 ) -> float:
     """Bet that E score / E total is below `level`, and return the nats by which the bet passes.
 
@@ -123,23 +129,24 @@ def margin(
         As in `betting_limit`, with one score for each unit.
     level : float
         The ratio to bet against.
-    shares : tuple of float
-        Guesses at the share of the units whose total is not 0. The best stake depends on that
-        share, but must be fixed before the units are seen. So the wealth is divided equally among
-        one bet for each guess.
+    active_fractions : tuple of float
+        Guesses at the fraction of the units whose total is not 0, such as the tasks that have a
+        positive row. How much is best to risk on each unit depends on that fraction, but must be
+        fixed before the units are seen. So the wealth is divided equally among one bet for each
+        guess.
     """
     log_wealths = []
-    for share in shares:
+    for fraction in active_fractions:
         log_wealth_against = log_wealth(
-            scores, delta, totals, suspects, repeats=repeats, n_effective=share * len(scores)
+            scores, delta, totals, suspects, repeats=repeats, n_effective=fraction * len(scores)
         )
         log_wealths.append(log_wealth_against(np.array([level]))[0])
     # ln(mean of the wealths) - ln(1 / delta)
-    return float(np.logaddexp.reduce(log_wealths)) + math.log(delta / len(shares))
+    return float(np.logaddexp.reduce(log_wealths)) + math.log(delta / len(active_fractions))
 
 
 def fewest_to_pass(level: float, delta: float) -> int:
-    """Return how many flawless units with a total of 1 pass the bet of `margin`, to within 2%."""
+    """Return how many units with no loss and a total of 1 pass `margin`'s bet, to within 2%."""
     # No test can pass on fewer units than make (1 - level)^n <= delta, so the search starts there.
     n_units = math.ceil(math.log(delta) / math.log1p(-level))
     flawless = np.zeros(1)

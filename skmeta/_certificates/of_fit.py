@@ -1,9 +1,10 @@
 """What has seen the tasks of a meta-learner's `fit`, and whether they can still certify it.
 
 `_prior/training.py` asks here after it has trained. Held-out tasks can certify unless a step of a
-pipeline has learned from them, and `without_scalers` excuses the steps that leave no trace. With no
-task held out, the training tasks themselves certify. The hyper-KL then pays for the prior having
-seen them, but for nothing else that `fit` read from them.
+pipeline has learned from them, and `without_scalers` excuses the scalers that the prior's own
+scaling undoes. With no task held out, the training tasks themselves certify. The hyper-KL in the
+bound then accounts for the prior having seen them, but for nothing else that `fit` read from them,
+such as the scale of the features.
 
 The reasons are clauses that follow "Why: " in the printed certificate, and end with a remedy.
 """
@@ -33,7 +34,8 @@ def without_scalers(surroundings: Surroundings, training: Rows, learner: Learner
 
     `training` has the training tasks as they came out of those steps.
     """
-    # The check fits the steps again on these rows, so the rows must be all that the steps gave.
+    # `fronts` has one entry for each enclosing pipeline with steps before the estimator. The check
+    # fits those steps again on these rows, so the rows must be just what the steps gave.
     gets_rows_directly = bool(surroundings.fronts) and surroundings.fronts[0].is_direct
     if gets_rows_directly and scalers_cancel(surroundings.steps, training, learner):
         return surroundings._replace(fronts=())
@@ -61,7 +63,8 @@ def why_not_on_training_tasks(
     is_balanced : bool
         Whether the weights of the classes were computed from the tasks.
     unpaid : str or None
-        A clause in which the trainer names anything else of this kind.
+        A clause in which the trainer names anything else that it read from the tasks, and that the
+        hyper-KL does not account for.
 
     Returns
     -------

@@ -1,7 +1,9 @@
-"""From tasks and the arguments of `certify` to a certificate of the whole procedure.
+"""From tasks and the arguments of `certify` to a certificate of the loss on new tasks.
 
-`Prior.certify` and meta-training call `certify_tasks`. It screens the tasks, and hands those that
-count to one of three ways to measure them: `by_bound`, `holdout` or `prequential`.
+`Prior.certify` and meta-training call `certify_tasks`. It *screens* the tasks: it leaves out those
+with too few rows, and marks the suspects. It hands them to one of three ways to measure them:
+`by_bound`, `holdout` or `prequential`. An *obstacle* is a known reason why the proof does not
+apply, such as a transformer that was fitted on these tasks. It makes the certificate vacuous.
 """
 
 from collections.abc import Callable
@@ -57,11 +59,13 @@ def certify_tasks(
     training : TrainingRows or None
         The record by which training tasks are noticed. None if they need not be.
     defaults : CertifyDefaults
-        Chooses the bound, if `options` names none.
+        The bounds that `fit` saved. They choose the bound if `options` names none.
     complain : bool
-        Whether to warn of tasks that are too short or suspect, and to refuse if most are.
+        Whether to warn of tasks that are too short or suspect. It then also raises if every task is
+        too short, or if most were seen in training.
     hyper_kl : float or None
-        For the training tasks, what it costs to certify on them. None for unseen tasks.
+        None says that the prior has not seen these tasks. A number, even 0, says that they are its
+        training tasks, and is the hyper-KL that a bound must pay for that.
     measure_anyway : bool
         Whether to measure a bound's terms even if it is already known to be vacuous.
     observe : callable or None
@@ -73,13 +77,13 @@ def certify_tasks(
         raise ValueError(NEEDS_ROWS)
 
     population = screen_tasks(tasks, training, options, complain=complain)
-    of_labels = unknown_labels_note(learner.family, population.rows.y)
+    label_notes = unknown_labels_note(learner.family, population.rows.y)
     blank = claim.blank(
         options.method,
         "an order statistic of the tasks' limits" if options.quantile else "a betting limit",
         population.n_support,
         conditions=population.conditions,
-        notes=population.left_out + population.notes + of_labels,
+        notes=population.left_out + population.notes + label_notes,
         split=options.split,
         quantile=options.quantile,
         _is_shuffled=is_shuffled(tasks, options),

@@ -1,16 +1,18 @@
 """What the user asks to have certified. This is the first step of every certificate.
 
-The `certify` methods and the scorers check each argument against `CERTIFY_CONSTRAINTS`, and gather
-them in a `CertifyOptions`, which refuses the combinations that have no proof. The prior resolves
-the loss and delta into a `Claim`, which makes the blank certificate that the later steps fill in.
+The `certify` methods and the scorers check their arguments against `CERTIFY_CONSTRAINTS`, and
+gather them in a `CertifyOptions`, which refuses the combinations that have no proof. Only `bound`
+is checked later, by `check_bound` in `of_tasks`. The prior resolves the loss and delta into a
+`Claim`, which makes the blank certificate that the later steps fill in.
 """
 
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from skmeta._certificates.facts import Kind
 from skmeta._certificates.record import Certificate
 from skmeta._data.splits import N_SUPPORT
 from skmeta._families.costs import EncodedLoss
@@ -19,7 +21,7 @@ from skmeta.bounds import Bound
 from skmeta.bounds._base import DELTA
 from skmeta.losses import _NAMED_LOSSES, Loss
 
-# The values that each argument of `certify` may take, for scikit-learn's `validate_params`.
+# The values that the arguments of `certify` may take, for scikit-learn's `validate_params`.
 CERTIFY_CONSTRAINTS = {
     "method": [StrOptions({"bound", "holdout"})],
     "n_support": [*N_SUPPORT, None],
@@ -45,10 +47,13 @@ class CertifyOptions:
 
     method: str = "bound"
     bound: Bound | str | None = None
+    # How many of each task's rows to adapt on: an int is a count, and a float a fraction.
     n_support: float | None = None
     delta: float | None = None
     loss: Loss | str | None = None
     split: str = "random"
+    # A quantile of the new tasks' losses: 0.9 asks for a bound that 90% of tasks stay within. None
+    # asks for a bound on their mean.
     quantile: float | None = None
 
     def __post_init__(self) -> None:
@@ -83,7 +88,10 @@ class CertifyOptions:
             raise _needs_holdout("n_support=0", because="is taken on the rows that were adapted on")
 
     def check_loss(self, loss: EncodedLoss) -> None:
-        """Refuse a rate among some of the rows where only a mean over all rows has a proof.
+        """Refuse a conditional loss where only a mean over all rows has a proof.
+
+        A conditional loss is a rate among some of the rows. For example, the false-negative rate is
+        the error among the positive rows only.
 
         This check comes later than the others, as it takes the model's classes to encode the loss.
         """
@@ -100,7 +108,10 @@ class CertifyOptions:
             )
 
     def only_about_tasks(self) -> list[str]:
-        """Name the arguments that the user set, and that mean nothing for one adapted model."""
+        """List the names of the arguments that the user set, and that only apply across tasks.
+
+        For example, ["split"]. The caller refuses them when it certifies one adapted model.
+        """
         changed = [f.name for f in fields(self) if getattr(self, f.name) != f.default]
         return [name for name in changed if name not in ("delta", "loss")]
 
@@ -119,19 +130,22 @@ class Claim:
     loss: EncodedLoss
     n_classes: int  # 0 for a regressor
     delta: float
-    n_candidates: int = 1  # the settings that a search compared on the data. They share `delta`.
+    # The number of settings that a search compared on the data. `delta` is the whole for all of
+    # them: each formula gets delta / n_candidates, from `record.spendable`.
+    n_candidates: int = 1
 
-    def blank(self, kind: Any, formula: str, n_support: np.ndarray, **details: Any) -> Certificate:
+    def blank(self, kind: str, formula: str, n_support: np.ndarray, **details: Any) -> Certificate:
         """Return a certificate of this claim that has no measurement and promises nothing yet.
 
-        `n_support`, of shape (n_tasks,), has the number of rows that each task is adapted on.
-        `kind`, `formula` and the `details` are fields of the certificate.
+        `n_support`, of shape (n_tasks,), has the number of rows that each task is adapted on. The
+        certificate's field of that name keeps only their range, as (fewest, most). `kind` is one of
+        the values of `Kind`. It, `formula` and the `details` are fields of the certificate.
         """
         support_range = (int(n_support.min()), int(n_support.max())) if len(n_support) else (0, 0)
         return Certificate(
             value=float(self.loss.largest),
             delta=self.delta,
-            kind=kind,
+            kind=cast(Kind, kind),
             formula=formula,
             n_classes=self.n_classes,
             n_tasks=len(n_support),

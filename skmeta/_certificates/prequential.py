@@ -1,12 +1,13 @@
 """Predict each row from its task's earlier rows, and then learn it (Dawid 1984).
 
 That is how a grouped model works in service, so this is its own certificate, and any meta-learner's
-with split="prequential". `of_tasks` calls `prequential_certificate`, which bets on each task's mean
-loss. The predictions come from `predict_in_turn`, and a grouped model passes them on to `coverage`
-and `thresholds`.
+with split="prequential". `of_tasks` calls `prequential_certificate`, which takes a betting limit
+on the tasks' mean losses. The predictions come from `predict_in_turn`, and a grouped model passes
+them on to `coverage` and `thresholds`. A row's *known rows* are the earlier rows of its task.
 
-Each prediction takes an adaptation of its own. So only a task's first rows are all scored, and a
-few drawn rows stand for its later ones. See "Row by row" in docs/certificates.md.
+Each prediction takes an adaptation of its own. So only a task's first `in_full` rows are all
+*scored*, that is, predicted and given a loss. A few rows are drawn to stand for its later ones.
+See "Row by row" in docs/certificates.md.
 """
 
 from collections.abc import Callable
@@ -50,7 +51,7 @@ class Turns(NamedTuple):
     n_known : ndarray of shape (n_scored,)
         The number of the task's rows that came strictly earlier, and were adapted on.
     shares : ndarray of shape (n_scored,)
-        The part of its task that each row stands for. A task's shares add up to 1.
+        The fraction of its task that each row stands for. A task's shares add up to 1.
     y : ndarray of shape (n_scored,)
         The encoded targets.
     outputs : Tensor
@@ -201,6 +202,7 @@ def _put_in_sequence(rows: Rows, rng: np.random.Generator, is_shuffled: bool) ->
 
 
 def _affordable_in_full(learner: Learner, n_tasks: int) -> int:
+    """Return how many of each task's first rows are all scored, by how fast the learner adapts."""
     if learner.layers != "last":
         return MIN_IN_FULL
     return int(np.clip(_CHEAP_ADAPTATIONS // n_tasks, MIN_IN_FULL, _MAX_IN_FULL))
@@ -219,8 +221,8 @@ def _draw_scored_rows(
     is_long = n_later > _N_DRAWN  # by task; the others are scored in full
     n_represented = np.where(is_later & is_long[task_of_row], 0.0, 1.0)
 
-    # One point from each quarter of [0, 1). Quarters of the rows would differ in size, and so give
-    # some rows a higher chance than others.
+    # Stratified sampling: one point from each of `_N_DRAWN` equal parts of [0, 1), scaled to a row.
+    # Cutting the rows themselves into parts would give some rows a higher chance than others.
     points = (np.arange(_N_DRAWN) + rng.random((is_long.sum(), _N_DRAWN))) / _N_DRAWN
     first_later = rows.starts + rows.sizes - n_later
     offsets = (points * n_later[is_long, None]).astype(int)

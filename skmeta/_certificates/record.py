@@ -52,7 +52,7 @@ class Certificate(CertificateFacts, Versioned):
         for having few tasks. They add up to the bound before it is clipped. The error is
         None if nothing was measured, and the others are None if the proof does not apply.
     risks, kls, sizes, n_draws : tuple
-        For each task: its part in the measured loss, the KL in nats, and the rows and the
+        For each task: its contribution to the measured loss, the KL in nats, and the rows and the
         independent weight draws behind it. Certificates of `predict` have no KLs, and no
         exact measurement has draws. Those of a `MetaPrior` have none of the four.
     hyper_kl : float
@@ -79,7 +79,7 @@ class Certificate(CertificateFacts, Versioned):
     split : {"random", "ordered", "prequential"}
         How each task's rows to adapt on were chosen.
     quantile : float or None
-        The part of new tasks on which the bound holds. None is a bound on their average.
+        The fraction of new tasks on which the bound holds. None is a bound on their average.
     suspects : tuple of int
         The indices in `risks` of the tasks that may have been seen, and so only count against.
     row_error : float or None
@@ -138,7 +138,7 @@ def round_up(value: float) -> float:
 
 
 def spendable(blank: Certificate) -> float:
-    """Return the delta that a formula may use.
+    """Return the delta that a formula may use: one candidate's share.
 
     A search keeps the candidate that looks best on the measured data. With an equal share of delta
     each, the certificates of all candidates hold together, and so the winner's does.
@@ -165,7 +165,8 @@ def concluded(
     value : float
         The bound on the loss, on the scale of [0, 1].
     events : dict of str to float
-        Each event that would make the bound wrong, and its chance. They share `spendable`'s delta.
+        Each event that would make the bound wrong, and its chance. The chances add up to
+        `spendable(measured)`.
     terms : AddedTerms, or three numbers in its order
         How the gap between the measured loss and `value` divides.
     **fields

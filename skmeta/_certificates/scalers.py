@@ -55,7 +55,8 @@ def scalers_cancel(steps: Sequence[tuple[str, Any]], training: Rows, learner: Le
 
     # `Scaling.fit` may read only a sample, so the rows need the order that training gave them.
     X = training.X[order_by_size(training, learner.settings.seed)]
-    # Both maps are affine in each column, so two rows that differ in every column decide.
+    # Both maps are affine in each column, so they agree everywhere if they agree on two
+    # *probes*: rows that differ in every column.
     ranges = np.ptp(X, axis=0).astype(np.float64)
     probes = np.stack([X[0], X[0] + np.where(ranges > 0, ranges, 1)])
     clean_probes, clean_rows = _through_refitted_scalers(scalers, probes, X)
@@ -104,17 +105,18 @@ def _find_scalers(steps: Steps, columns: np.ndarray) -> list[_ColumnScaler] | No
     can be shown to cancel, and the result is None.
     """
     transformers = (step for _, step in leaves(steps, thaw=False))
-    from_first_learner = dropwhile(lambda step: not learns(step), transformers)
+    from_first_fitted = dropwhile(lambda step: not learns(step), transformers)
     scalers = []
-    for position, step in enumerate(from_first_learner):
+    for position, step in enumerate(from_first_fitted):
         if type(step) in _AFFINE_SCALERS and not getattr(step, "clip", False):
             scalers.append(_ColumnScaler(step, columns))
         elif position == 0 and _only_routes_columns(step):
-            # It must come first: it moves columns, so an earlier scaler's could not be told.
-            of_parts = _find_scalers_in_parts(step, columns)
-            if of_parts is None:
+            # It must come first. It reorders columns, so the indices of an earlier scaler's columns
+            # would be unknown.
+            nested_scalers = _find_scalers_in_parts(step, columns)
+            if nested_scalers is None:
                 return None
-            scalers += of_parts
+            scalers += nested_scalers
         else:
             return None
     return scalers
@@ -129,10 +131,10 @@ def _find_scalers_in_parts(
         part_columns = columns[router.output_indices_[name]]
         if not len(part_columns):
             continue
-        of_part = _find_scalers([(name, part)], part_columns)
-        if of_part is None:
+        part_scalers = _find_scalers([(name, part)], part_columns)
+        if part_scalers is None:
             return None
-        scalers += of_part
+        scalers += part_scalers
     return scalers
 
 

@@ -1,7 +1,8 @@
 """Which tasks and rows a certificate measures, and what it must say about them.
 
-Screening comes before measuring. `screen_tasks` gives the `Population` for a certificate across
-tasks, and `screen_test_rows` gives the `TestRows` for a certificate of one fixed predictor.
+To *screen* is to leave out what is too short or too early to measure, and to mark the suspects.
+It comes before measuring. `screen_tasks` gives the `Population` for a certificate across tasks,
+and `screen_test_rows` gives the `TestRows` for a certificate of one fixed predictor.
 
 Sizes, ids and times alone decide what is measured. What is in the rows can only make a suspect,
 which is measured too, and counts against the model and never for it. See `seen.suspects`.
@@ -67,20 +68,20 @@ def screen_tasks(
 
     suspects = Suspects(tasks, training)
     is_suspect = suspects.seen_tasks | suspects.repeated_tasks
-    of_suspects = suspects_note(
+    suspect_notes = suspects_note(
         is_suspect, noun="tasks", why="may have been seen in training, or repeat another"
     )
     if complain:
         is_seen = suspects.seen_tasks[tasks.raw_or_encoded.is_first_task]
         refuse_if_mostly_seen(is_seen, noun="tasks", remedy="Use fresh ones.")
-        _warn_of(of_suspects)
+        _warn_of(suspect_notes)
     if _assumes_independent_rows(tasks, options):
         n_copies = suspects.n_copies
 
     conditions = [cut.condition] if cut.is_short.any() else []
-    if suspects.are_from_a_pool:
+    if suspects.are_from_a_pool:  # all tasks were sampled from one finite set of rows
         conditions.append("from the same pool of rows")
-    of_copies = copies_note(n_copies.sum(), len(tasks.rows.y))
+    copy_notes = copies_note(n_copies.sum(), len(tasks.rows.y))
     return Population(
         rows=tasks.rows,
         n_support=n_support,
@@ -88,7 +89,7 @@ def screen_tasks(
         is_suspect=is_suspect,
         conditions=tuple(conditions),
         left_out=left_out,
-        notes=of_suspects + suspects.unchecked_notes + of_copies,
+        notes=suspect_notes + suspects.unchecked_notes + copy_notes,
     )
 
 
@@ -119,6 +120,7 @@ def _cut_tasks(rows: Rows, options: CertifyOptions) -> _Cut:
     if options.split == "prequential":
         n_support = sizes - 1  # the most that any row is predicted from
     elif options.split == "ordered" and rows.time is not None:
+        # Rows of one time must stay on one side, so the cut moves to where the time changes.
         n_support = splits.between_times(
             n_support, sizes, rows.time, may_shrink=isinstance(asked, float)
         )
@@ -138,8 +140,8 @@ def is_shuffled(tasks: CheckedTasks, options: CertifyOptions) -> bool:
 def _assumes_independent_rows(tasks: CheckedTasks, options: CertifyOptions) -> bool:
     """Tell whether copies among a task's rows could make the certificate too low.
 
-    They can if rows are split at random, which puts twins on both sides, or if a task gets a limit
-    of its own, which counts each row as evidence.
+    They can if rows are split at random, which can put a row in the support and its copy in the
+    query. They also can if a task gets a limit of its own, which counts each row as evidence.
     """
     if options.split == "prequential":
         return is_shuffled(tasks, options)
@@ -195,10 +197,10 @@ class TestRows(NamedTuple):
         left_out = left_out_note(
             ~self.is_counted, noun="rows", why="are no later than their task's last stored row"
         )
-        of_suspects = suspects_note(is_seen, noun="rows", why="may have been seen in training")
-        _warn_of(left_out + of_suspects)
-        of_copies = copies_note(int(self.is_copy.sum()), n_rows, consequence=COUNT_AGAINST)
-        return self._replace(notes=left_out + of_suspects + self.notes + of_copies)
+        suspect_notes = suspects_note(is_seen, noun="rows", why="may have been seen in training")
+        _warn_of(left_out + suspect_notes)
+        copy_notes = copies_note(int(self.is_copy.sum()), n_rows, consequence=COUNT_AGAINST)
+        return self._replace(notes=left_out + suspect_notes + self.notes + copy_notes)
 
 
 def screen_test_rows(suspects: Suspects, *, n_support: np.ndarray) -> TestRows:

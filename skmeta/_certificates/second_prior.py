@@ -1,7 +1,8 @@
 """When the rows that move the prior are not a fair sample of their task.
 
-`adapt` splits a task's rows in two. The first part moves the prior to a *second prior*, and the
-bound is taken on the other part. See "Moving the prior" in docs/certificates.md.
+`adapt` splits a task's rows in two. The first part *moves the prior*: a posterior is fitted to it,
+and a narrow Gaussian around that becomes the *second prior*, which makes the KL small. The bound is
+taken on the other part, the *bound rows*. See "Moving the prior" in docs/certificates.md.
 
 A bound over many tasks needs each task split at random, independently of the others. But `adapt`
 must be repeatable, so its split is a fixed function of what it gets. `by_bound` asks here whether
@@ -58,7 +59,7 @@ def split_alike(settings: AdaptSettings, rows: Rows) -> np.ndarray:
     task_hashes = sum_by_task(row_hashes, rows.sizes)
     equals_another = n_equal(task_hashes) > 1
 
-    n_distinct_rows = ValueCounts.of(row_hashes, rows.sizes).sum()
+    n_distinct_rows = ValueCounts.of(row_hashes, rows.sizes).n_distinct
     # If all of a task's rows are the same, every split of them is too.
     does_split_matter = (settings.n_prior_rows(rows.sizes) > 0) & (n_distinct_rows > 1)
     return equals_another & does_split_matter & (n_distinct_rows < _TOO_MANY_ROWS_TO_RECUR)
@@ -70,8 +71,8 @@ def unfair_split(settings: AdaptSettings, rows: Rows, is_alike: np.ndarray) -> s
     `is_alike` is the result of `split_alike`.
     """
     is_split = settings.n_prior_rows(rows.sizes) > 0
-    # A shuffle by size sends the same positions of every task to the prior. That is a random split
-    # only if the rows come in a random order.
+    # With ``shuffle_by="size"``, a task's size alone seeds its shuffle, so the same positions of
+    # every task move the prior. That is a random split only if the rows come in a random order.
     if settings.shuffle_by == "size":
         labels_of_split_tasks = compress(rows.by_task(rows.y), is_split)
         if _labels_are_ordered(labels_of_split_tasks):

@@ -3,6 +3,10 @@
 `Prior.adapt` calls `adapt_tasks`, and the estimators wrap its results. Each certificate is Catoni's
 PAC-Bayes bound on the task's own rows, and assumes nothing about other tasks. docs/certificates.md
 derives it under "task".
+
+The first part of a task's rows *moves the prior*, that is, recentres it on the task. The bound is
+taken on the other rows (see `second_prior`). It has a constant c, and `bounds/_catoni.py` has the
+formula.
 """
 
 import math
@@ -13,7 +17,7 @@ import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.options import Claim
-from skmeta._certificates.record import Certificate, concluded, noted, spendable, voided
+from skmeta._certificates.record import AddedTerms, Certificate, concluded, noted, spendable, voided
 from skmeta._certificates.second_prior import CLASSES_FROM_BOUND_ROWS, reads_classes_from_bound_rows
 from skmeta._certificates.seen.own_rows import OwnRows
 from skmeta._certificates.seen.rows import CheckedTasks
@@ -37,7 +41,7 @@ class Adapted(NamedTuple):
     fixed: Any  # the predictor behind `predict`
     gibbs: Any  # the predictor behind `predict_randomized`, which the certificate covers
     certificate: Certificate
-    own_rows: OwnRows | None  # None if the task had no rows
+    own_rows: OwnRows | None  # hashes of the rows adapted on, or None if the task had none
 
 
 class _Measured(NamedTuple):
@@ -162,7 +166,8 @@ def task_certificate(
 
     `error` is the randomised predictor's mean loss in [0, 1] on `n_rows` rows, estimated in
     `n_passes` passes over them. `n_passes` is infinite if the loss has a formula. `kl` is from the
-    posterior to the prior, and `baseline` is the loss of the best constant answer.
+    posterior to the prior, and `baseline` is the loss of the best constant answer. `n_copies`
+    counts the rows that duplicate others of the task, as after oversampling.
     """
     # As if every copy were among the measured rows, and had the largest loss.
     error = min(1, error + n_copies / n_rows)
@@ -184,7 +189,7 @@ def task_certificate(
         blank,
         value,
         delta_shares,
-        (monte_carlo_term, task_term, 0),
+        AddedTerms(monte_carlo=monte_carlo_term, task=task_term),
         empirical_error=blank.largest * error,
         risks=(blank.largest * error,),
         kls=(kl,),

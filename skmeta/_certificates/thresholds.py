@@ -9,6 +9,9 @@ of its held-out tasks, and later rows can give others.
 thresholds by `limits.margin`, in an order that keeps luck from picking one. Throughout, a `measure`
 is "precision" or "recall", and an `index` is that of a threshold in the grid. See "Thresholds" in
 docs/certificates.md.
+
+A *unit* is a task or a single row. The test is a bet that the units' error rate is below
+1 - target. Its *margin* is ln(final wealth) - ln(1 / delta). It passes at 0 or more.
 """
 
 import bisect
@@ -33,12 +36,13 @@ MOST_CLASSES = 20
 # No new task counts for more rows than this quantile of the other tasks has. A higher cap would
 # come closer to counting every row once, but would shrink all smaller tasks, and weaken the bet.
 _CAP_QUANTILE = 0.9
-# Guesses at the share of the units that have flagged or positive rows. A rare class needs a bolder
-# bet. See `limits.margin`.
-_SHARE_GUESSES = (1 / 2, 1 / 16, 1 / 128)
+# Guesses at the fraction of the units that have flagged or positive rows. For a rare class, the
+# bet must risk more on each of them. See `limits.margin`.
+_ACTIVE_FRACTIONS = (1 / 2, 1 / 16, 1 / 128)
 # To find where a search should start, every so many thresholds are tried, which saves time.
 _START_STRIDE = 4
-# The start leaves the target itself only for a threshold that wins by this many nats more.
+# A search starts at the threshold that equals the target, unless another has a margin that is
+# larger by this many nats.
 _CLEAR_NATS = 1
 # The estimate of how much more data it would take doubles the units at most this often.
 _MAX_DOUBLINGS = 20
@@ -58,12 +62,16 @@ class Counts:
 
     @classmethod
     def of(
-        cls, units: np.ndarray, chances: np.ndarray, is_positive: np.ndarray, is_suspect: np.ndarray
+        cls,
+        units: np.ndarray,
+        probabilities: np.ndarray,
+        is_positive: np.ndarray,
+        is_suspect: np.ndarray,
     ) -> "Counts":
         """Count rows, from each one's unit, its probability of the class, and whether it has it."""
         n_units = len(is_suspect)
-        flagged = _count_flagged(units, chances, n_units)
-        hits = _count_flagged(units[is_positive], chances[is_positive], n_units)
+        flagged = _count_flagged(units, probabilities, n_units)
+        hits = _count_flagged(units[is_positive], probabilities[is_positive], n_units)
         # Units are sorted by their counts, so that nothing leads back to their ids.
         order = np.lexsort((flagged.sum(axis=1), hits.sum(axis=1)))
         dtype = np.min_scalar_type(flagged.max())
@@ -99,9 +107,9 @@ class Counts:
         return float(self.hits[:, index].sum() / n_rows) if n_rows else math.nan
 
 
-def _count_flagged(units: np.ndarray, chances: np.ndarray, n_units: int) -> np.ndarray:
+def _count_flagged(units: np.ndarray, probabilities: np.ndarray, n_units: int) -> np.ndarray:
     """Count each unit's rows that reach each threshold, in the shape (n_units, len(GRID))."""
-    highest_reached = np.searchsorted(GRID, chances, side="right") - 1
+    highest_reached = np.searchsorted(GRID, probabilities, side="right") - 1
     cells = units * len(GRID) + highest_reached
     histogram = np.bincount(cells, minlength=n_units * len(GRID)).reshape(n_units, len(GRID))
     # A row also reaches every threshold below its highest, so the sums run from the top down.
@@ -132,8 +140,8 @@ class Search(NamedTuple):
     counts : Counts
         Those of the units that certify.
     others : Counts or None
-        Those of other tasks. They give what must be fixed without the units that certify: the cap
-        on a task's rows, and the threshold at which the search starts.
+        Those of some training tasks. They give what must be fixed without the units that certify:
+        the cap on a task's rows, and the threshold at which the search starts.
     first_rows : int or None
         If the units are new tasks, how many of each task's first rows were counted. With None, the
         units are later rows, or known tasks with their later rows.
@@ -219,7 +227,12 @@ class Search(NamedTuple):
         errors, totals = self._errors_and_totals(measure, index)
         suspects = self.counts.is_suspect
         return limits.margin(
-            errors, totals, suspects, level=1 - target, delta=delta, shares=_SHARE_GUESSES
+            errors,
+            totals,
+            suspects,
+            level=1 - target,
+            delta=delta,
+            active_fractions=_ACTIVE_FRACTIONS,
         )
 
     def _errors_and_totals(self, measure: str, index: int) -> tuple[np.ndarray, np.ndarray]:
@@ -245,8 +258,9 @@ class Search(NamedTuple):
     def _start(self, target: float, delta: float) -> int:
         """Choose the index at which the search for a precision starts, from the other tasks alone.
 
-        If the probabilities are true, a threshold at the target itself has that precision. Another
-        is taken if the other tasks win clearly more there.
+        If the probabilities are calibrated, the rows flagged at a threshold of 0.8 have a precision
+        of at least 0.8. So the start is the threshold that equals the target, unless the other
+        tasks have a clearly larger margin at another.
         """
         at_target = min(int(np.searchsorted(GRID, target)), len(GRID) - 1)
         if self.others is None:
@@ -336,7 +350,7 @@ def _repeats_to_pass(errors: np.ndarray, totals: np.ndarray, *, level: float, de
             level=level,
             delta=delta,
             repeats=repeats,
-            shares=_SHARE_GUESSES,
+            active_fractions=_ACTIVE_FRACTIONS,
         )
         if margin >= 0:
             return repeats

@@ -4,7 +4,7 @@ The estimators screen the rows into `TestRows`, predict them, and call `unseen_r
 docs/certificates.md derives its limits under "test".
 
 A limit needs independent units. Rows without times are taken to be such units. Rows with times are
-not, as their task may have moved since `fit`, so then each task is one unit.
+not, as a drift in their task since `fit` affects them all, so then each task is one unit.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ import numpy as np
 from skmeta._certificates import limits
 from skmeta._certificates.evidence import Evidence
 from skmeta._certificates.options import Claim
-from skmeta._certificates.record import Certificate, concluded, spendable, voided
+from skmeta._certificates.record import AddedTerms, Certificate, concluded, spendable, voided
 from skmeta._certificates.screening import TestRows, unknown_labels_note
 from skmeta._families.base import Family
 from skmeta._families.costs import EncodedLoss
@@ -26,6 +26,7 @@ def unseen_rows_certificate(
     """Bound the loss of `predicted`, the answers of `predict` for the `test` rows."""
     loss = claim.loss
     predicted = family.targets.encode(np.asarray(predicted), test.y)[test.is_counted]
+    # `reported` warns of suspects and of rows that are left out, and raises if most were seen.
     test = test.reported().take(test.is_counted)
     by_row = Evidence(
         costs=loss.costs(test.y, predicted),
@@ -71,8 +72,9 @@ def _from_rows(
         formula = blank.formula
         value = limits.by_betting(as_if_fresh, delta, totals_are_known=True)
     if by_row.is_suspect.any():
-        # Only a bet can hold suspects against the model. What is in the rows makes a suspect, so
-        # the limit must not fall when there is one, and the larger of the two is taken.
+        # Only the betting limit can count suspects against the model. But whether there is a
+        # suspect depends on the rows, so switching to a limit that may be lower would be a choice
+        # made on the data. The larger of the two is valid either way.
         formula = blank.formula
         value = max(value, limits.by_betting(by_row, delta, totals_are_known=True))
 
@@ -86,7 +88,7 @@ def _from_rows(
     blank = replace(blank, formula=formula)
     measured = all_rows.recorded(blank, loss, y, np.array([len(y)]), task_sizes=None)
     task_term = value - by_row.loss()
-    return concluded(measured, value, {"test rows": delta}, (0, task_term, 0))
+    return concluded(measured, value, {"test rows": delta}, AddedTerms(task=task_term))
 
 
 def _from_tasks(
@@ -103,4 +105,4 @@ def _from_tasks(
     y_by_task = y[np.argsort(tasks, kind="stable")]
     measured = by_task.recorded(blank, loss, y_by_task, by_task.sizes, task_sizes=by_task.sizes)
     environment_term = value - by_task.loss()
-    return concluded(measured, value, {"tasks": delta}, (0, 0, environment_term))
+    return concluded(measured, value, {"tasks": delta}, AddedTerms(environment=environment_term))

@@ -5,6 +5,9 @@
 
 The text is a headline, which is true when read alone, and then details: what is covered, what the
 value is made of, and what is assumed. The file has the same order, after the helpers for numbers.
+
+A *decision* is a certified threshold, or certified sets or intervals. Its maker has worded its
+promise already, in `_statement`. The *units* are what was taken to be independent: tasks or rows.
 """
 
 import math

@@ -41,7 +41,7 @@ def catoni(
     # c_t = -t ln(1 - c / t). The floor gives its limit, c, for infinitely many passes.
     c_per_pass = np.maximum(c / n_passes, 1e-100)
     if c_per_pass.max() >= 1:
-        raise ValueError(f"Catoni's bound needs more than c={c} passes; got {n_passes}.")
+        raise ValueError(f"Catoni's bound needs more than c={c} passes; got {n_passes!r}.")
     c_t = -c * np.log1p(-c_per_pass) / c_per_pass
     # (1 - exp(-c_t error - nats / n_rows)) / (1 - exp(-c))
     return np.expm1(-c_t * error - np.divide(nats, n_rows)) / np.expm1(-c)

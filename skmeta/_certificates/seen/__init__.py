@@ -6,8 +6,10 @@
 - `own_rows`: is a test row one that the model was adapted on?
 - `copies`: is a row a copy of another row of its task?
 
-Equal rows are often innocent. `chance` estimates how often rows are equal by nature, and `design`
-recognises rows that repeat on purpose. `rows` turns users' data into the hashes that all compare.
+Equal rows are often innocent. `chance` estimates how often rows are equal although nothing was
+copied, and `design` recognises rows that repeat on purpose, as in a questionnaire. `rows` turns
+users' data into the hashes that all compare.
 
-A check can raise a certificate or warn, but never lower one.
+A check can make a certificate's value higher, warn or refuse, but never make the value lower. The
+checks are heuristics: they catch common mistakes, and do not prove that rows are fresh.
 """

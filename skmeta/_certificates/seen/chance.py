@@ -1,8 +1,9 @@
-"""How often rows are equal by nature.
+"""How often rows are equal *by nature*, that is, although nothing was copied.
 
-Rows can be equal although nothing was copied: their columns have few values, or all tasks draw on
-one pool. So the checks of this folder first estimate the chance of a match with the functions here,
-and then ask `is_unusual` whether there are more matches than that chance explains.
+That happens if their columns have few values, or if all tasks are sampled from one *pool*, a finite
+set of rows such as the images of one data set. So the checks of this folder first estimate the
+chance of a match with the functions here, and then ask `is_unusual` whether there are more matches
+than that chance explains. *Cells* are the entries of a table, as numbers.
 """
 
 import numpy as np
@@ -20,7 +21,7 @@ _MOST_QUESTIONS = 100
 # A pool shows in at least so many rows that several tasks have, and in this share of all rows.
 _FEWEST_SHARED_ROWS = 3
 _LEAST_SHARED_FRACTION = 0.01
-# In a pool, chance explains less than this part of the shared rows.
+# In a pool, chance explains less than this fraction of the shared rows.
 _MOST_EXPLAINED_FRACTION = 0.01
 # A sample of about so many cells shows what the columns are like, and is quick to sort.
 _CELLS_IN_SAMPLE = 2**20
@@ -85,9 +86,8 @@ def sample_of(cells: np.ndarray) -> np.ndarray:
 def is_pool(rows: HashedRows) -> bool:
     """Tell whether tasks share many rows that their columns would not make equal by chance."""
     tasks = rows.distinct_tasks
-    features = ValueCounts.of(
-        tasks.features, tasks.sizes
-    ).values  # once for each task that has them
+    # Each row's hash is listed once for each task that has it.
+    features = ValueCounts.of(tasks.features, tasks.sizes).values
     _, n_tasks_with_row = np.unique(features, return_counts=True)
     n_distinct = len(n_tasks_with_row)
     n_shared = np.count_nonzero(n_tasks_with_row > 1)
@@ -99,5 +99,6 @@ def is_pool(rows: HashedRows) -> bool:
     sample = sample_of(rows.X)
     as_one_task = np.array([len(sample)])
     [chance] = chances_from_columns(n_tied_pairs(sample, as_one_task), as_one_task)
+    # n rows make about n^2 / 2 pairs, each of which is equal with that chance.
     n_expected = chance * len(features) ** 2 / 2
     return bool(n_expected < _MOST_EXPLAINED_FRACTION * n_shared)

@@ -1,7 +1,8 @@
 """Rows that are copies of other rows of their task, as after oversampling.
 
 A model gets a copy of a training row right by heart, so a copy is no evidence. But rows also repeat
-by nature. `Suspects` calls `count_copies` to tell the two apart, task by task.
+*by nature*, as when their columns have few values. `Suspects` calls `count_copies` to tell the two
+apart, task by task. An *example* is a row's features together with its label.
 """
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from skmeta._certificates.seen.chance import chances_from_columns, is_unusual, n_tied_pairs
 from skmeta._certificates.seen.rows import HashedRows, ValueCounts, marks_first, within_task
 
-# The chance of an equal pair may be this many times its estimate, since columns are correlated and
-# pools differ in size.
+# The chance of an equal pair may be this many times its estimate, since columns are correlated, and
+# some tasks draw on fewer distinct rows than others.
 _SLACK = 3
 # Chance gives so many distinct rows an even count each only once in a thousand times.
 _FEWEST_DISTINCT_ROWS = 10
@@ -21,8 +22,9 @@ def count_copies(
 ) -> np.ndarray:
     """Count each task's copies: its rows that equal an earlier one, unless that is natural.
 
-    `pair_chance` is the chance that two rows have equal features, as other tasks show it. A task
-    with no more such pairs than `pairs_by_design` has no copies.
+    `pair_chance` is the chance that two rows have equal features, as other tasks show it.
+    `pairs_by_design` is the number of such pairs that every task has on purpose, as when a survey
+    asks each question twice. A task with no more pairs than that has no copies.
     """
     examples = ValueCounts.of(rows.exact_examples, rows.sizes)
     n_distinct = examples.n_distinct
@@ -53,6 +55,8 @@ def _are_beyond_chance(
     """Mark the tasks with more equal pairs of rows than any of three estimates of chance explains.
 
     The counts are of each task's pairs with equal features, and of those with equal labels too.
+    The estimates come from other tasks (`pair_chance`), from the task's pairs with different
+    labels, and from its columns taken as independent.
     """
     n_pairs = rows.sizes * (rows.sizes - 1) // 2
     # Two rows with different labels are not copies, so such pairs show how often features agree.

@@ -17,7 +17,10 @@ _FEWEST_TASKS = 5
 
 
 def pairs_by_design(rows: HashedRows) -> int:
-    """Return how many pairs of rows with equal features every task has by design, or else 0."""
+    """Return how many pairs of rows with equal features every task has by design, or else 0.
+
+    For example, a survey that asks each of 10 questions twice gives 10.
+    """
     n_pairs = ValueCounts.of(rows.features, rows.sizes).n_equal_pairs
     if not n_pairs.any():
         return 0
@@ -31,7 +34,9 @@ def pairs_by_design(rows: HashedRows) -> int:
 def is_asked_again(new: HashedRows, stored: HashedRows, times: np.ndarray | None) -> bool:
     """Tell whether the `new` rows are another round of the questions in the `stored` rows.
 
-    Both have the same tasks in the same order. `times` are those of the new rows, if they have any.
+    A *question* is a row's features, its *answer* is the label, and a *round* is one time.
+    Both sets of rows have the same tasks in the same order. `times` are those of the new rows, if
+    they have any.
     """
 
     def sum_by_task(values: np.ndarray) -> np.ndarray:

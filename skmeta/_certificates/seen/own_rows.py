@@ -3,6 +3,9 @@
 An adapted model keeps hashes of its task's rows in an `OwnRows`. A grouped model stores the rows
 themselves, and calls `find_stored` directly. Either way the result is a `Matches`, which goes into
 `Suspects` beside what the prior knows.
+
+Each row has two hashes of its features and label, its `examples`: one of the values as they are
+(`EXACT`), and one of them rounded to `FLOAT32`. A *twin* is an equal row of the same task.
 """
 
 from dataclasses import dataclass
@@ -102,7 +105,7 @@ class _StoredRows:
         self.keys = within_task(examples, self.task_of_row[:, None])
 
     def contain(self, rows: HashedRows, *, task_of_row: np.ndarray) -> np.ndarray:
-        """Mark the `rows` that are stored for these tasks, or of which one side is in float32."""
+        """Mark the `rows` that equal a stored row of these tasks, or do once one is in float32."""
         keys = within_task(rows.examples, task_of_row[:, None])
         # The two sides are never both rounded, as rows that differ could then be equal.
         is_stored = np.isin(keys[:, EXACT], self.keys)
@@ -115,7 +118,8 @@ class _StoredRows:
         n_twins = np.bincount(self.task_of_row, weights=has_twin, minlength=len(self.sizes))
         # A stored row has one row fewer to match than a new row has.
         chances = n_twins / np.maximum(self.sizes - 1, 1)
-        # A lone stored row has none. Its task is excused if any rows are seen to recur by nature.
+        # A task with one stored row gives no estimate. Its matches count as chance if equal rows
+        # occur elsewhere: among the stored rows, or among the new rows that match none.
         unmatched = rows.exact_examples[~is_match]
         if _has_repeats(self.examples[:, EXACT]) or _has_repeats(unmatched):
             chances[self.sizes == 1] = 1

@@ -265,7 +265,10 @@ class CheckedTasks:
         return self.encoded if rows.raw is None else HashedRows(rows.raw, rows.y, rows.sizes)
 
     def comparable(self, is_raw: bool, width: int) -> HashedRows | None:
-        """Return the rows in the form that a record was made from, or None if that is not here."""
+        """Return the rows in the form that some saved hashes were made from, or None if absent.
+
+        Those were of rows with `width` columns, and from before any transformer if `is_raw`.
+        """
         if is_raw and not self.has_raw:
             return None
         rows = self.raw_or_encoded if is_raw else self.encoded

@@ -2,8 +2,8 @@
 
 Every certificate asks it by making a `Suspects` of the tasks that it is about to measure. A suspect
 is never left out, since it may only look like a seen one, as hard tasks often do. It counts against
-the model and never for it: a bet may lose on it but not win, and every other limit takes it at the
-largest loss. `Evidence` carries the marks to the limits.
+the model and never for it: in a betting limit it can raise the limit but not lower it, and every
+other limit takes it at the largest loss. `Evidence` carries the marks to the limits.
 
 The functions at the end turn the same marks into what the user is told.
 """
@@ -112,7 +112,8 @@ class Suspects:
         """Marks the rows that `n_copies` counts, in the shape (n_rows,)."""
         return copies.mark_copies(self.tasks.raw_or_encoded, has_copies=self.n_copies > 0)
 
-    # What the marks cannot show. Where tasks have ids, those vouch that they are not training's.
+    # What the marks cannot show. Tasks with ids need no note about training, since their ids
+    # already show that they are not training tasks.
 
     @property
     def unchecked_notes(self) -> tuple[str, ...]:
@@ -135,6 +136,7 @@ class Suspects:
     def are_from_a_pool(self) -> bool:
         """Whether these tasks, or the training tasks, were cut from one pool of rows.
 
+        A pool is a finite set of rows that all tasks sample from, such as one data set's images.
         A shared row then makes no suspect, as the tasks are independent draws given the pool. The
         certificate is true, but only of that pool, and has to say so.
         """

@@ -2,11 +2,15 @@
 
 Training makes a `TrainingRows`, and `Suspects` asks it about new tasks. It has two ways to answer.
 
-- A Bloom filter of the rows' features says "no" or "perhaps" about a row. It holds no label and no
-  grouping, so it is saved. Where rows recur so often that a hit would mean nothing, as in a survey,
-  there is no filter.
-- Digests of whole tasks catch the mistake even there. But a person's answers could be found by
-  trying all answers against them, so they are never saved.
+- A Bloom filter of the rows' features says "no" or "perhaps" about a row, and "perhaps" is a *hit*.
+  It holds no label and no grouping, so it is saved. Where rows recur so often that a hit would mean
+  nothing, as in a survey, there is no filter.
+- *Digests*, which are hashes of whole tasks, notice a training task even there. But a person's
+  answers could be found by trying all answers against them, so they are never saved.
+
+Rows or tasks are equal *by nature* if nothing was copied, as when columns have few values. A task's
+*twin* is another task with the same rows, and a *pool* is a finite set of rows that all tasks
+sample from.
 """
 
 import math
@@ -186,14 +190,14 @@ class TrainingRows:
         # Each distinct row must get the same label, which costs the entropy of the task's labels.
         labels = ValueCounts.of(rows.labels, rows.sizes)
         entropies = labels.sum(entr(labels.counts / rows.sizes[labels.tasks]))
-        of_labels = entropies * ValueCounts.of(rows.exact_examples, rows.sizes).n_distinct
+        label_nats = entropies * ValueCounts.of(rows.exact_examples, rows.sizes).n_distinct
 
         # Its features must recur as well. Adding one row's share keeps that chance above 0.
         distinct = rows.distinct_tasks
         recurrence = max(self.recurrence, chance.recurrence(distinct.features, distinct.sizes))
-        per_row = -math.log(recurrence + 1 / len(rows.y))
-        of_features = per_row * ValueCounts.of(rows.features, rows.sizes).n_distinct
-        return of_labels + of_features
+        nats_per_row = -math.log(recurrence + 1 / len(rows.y))
+        feature_nats = nats_per_row * ValueCounts.of(rows.features, rows.sizes).n_distinct
+        return label_nats + feature_nats
 
 
 def _p_values(
