@@ -62,6 +62,7 @@ class Layout:
         ids = tuple(_index_of(column, names, "groups") for column in groups)
         time_index = None if order_by is None else _index_of(order_by, names, "order_by")
         exposure_index = None if exposure is None else _index_of(exposure, names, "exposure")
+        _refuse_senseless_roles(names, ids, time=time_index, exposure=exposure_index)
         not_features = {*ids, time_index, exposure_index}
         features = tuple(index for index in range(len(names)) if index not in not_features)
 
@@ -203,6 +204,11 @@ class Layout:
 
 def _index_of(column: Any, names: list[Any], parameter: str) -> int:
     """Find a column by its name, or failing that by its position, which may be negative."""
+    # Python takes True for 1, so a mask would otherwise be read as the columns 0 and 1.
+    if _is_truth_value(column) and not any(map(_is_truth_value, names)):
+        raise ValueError(
+            f"{parameter} has the truth value {column}, where a column's name or position belongs."
+        )
     if column in names:
         return names.index(column)
     if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
@@ -215,10 +221,39 @@ def _indices_of_categorical_features(categorical_features: Any, names: list[Any]
     if categorical_features is None:
         return []
     columns = np.array(categorical_features, dtype=object, ndmin=1).tolist()
-    is_mask = len(columns) == len(names) and all(isinstance(entry, bool) for entry in columns)
-    if is_mask:
-        columns = [name for name, is_chosen in zip(names, columns, strict=True) if is_chosen]
-    return [_index_of(column, names, "categorical_features") for column in columns]
+    is_mask = bool(columns) and all(map(_is_truth_value, columns))
+    if not is_mask:
+        return [_index_of(column, names, "categorical_features") for column in columns]
+    if len(columns) != len(names):
+        raise ValueError(
+            f"categorical_features is a mask of {len(columns)} entries, but X has {len(names)} "
+            "columns. Give it an entry for every column, the ids included, or list the names."
+        )
+    return np.flatnonzero(columns).tolist()
+
+
+def _is_truth_value(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+def _refuse_senseless_roles(
+    names: list[Any], id_indices: tuple[int, ...], *, time: int | None, exposure: int | None
+) -> None:
+    """Refuse a column that has two roles which contradict each other.
+
+    Other pairs make sense. The days since opening may be both the time and the exposure, and a
+    pack's size may be both the exposure and one part of an id.
+    """
+    if time in id_indices:
+        raise ValueError(
+            f"The column {names[time]!r} is in both groups and order_by. All rows of a task then "
+            "have one value in it, so it cannot put them in order."
+        )
+    if set(id_indices) == {exposure}:
+        raise ValueError(
+            f"The column {names[id_indices[0]]!r} is both the tasks' id and the exposure. An id is "
+            "only a name, and an exposure is an amount, such as days open."
+        )
 
 
 def _times(values: np.ndarray, name: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 from sklearn.base import is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from skmeta._estimators.meta import BaseMetaLearner, check_for_table, family_kind_of
 from skmeta._estimators.unwrap import unwrap
@@ -55,10 +56,19 @@ def check_encoder_parameters(estimator: Any, grouped: Any) -> None:
                 f"{name} would have no effect, as estimator reads the columns in its own way. "
                 "Leave it out."
             )
-    pooled = grouped.pooled_estimator
-    if pooled is not None and is_classifier(pooled) != is_classifier(grouped):
-        wanted = "classifier" if is_classifier(grouped) else "regressor"
-        raise ValueError(f"pooled_estimator must be a {wanted}; got {pooled!r}.")
+    if grouped.pooled_estimator is not None:
+        _check_pooled_estimator(grouped.pooled_estimator, needs_classifier=is_classifier(grouped))
+
+
+def _check_pooled_estimator(pooled: Any, *, needs_classifier: bool) -> None:
+    """Refuse a `pooled_estimator` that does not predict the grouped estimator's kind of target.
+
+    That is the user's model for the rows of all tasks together, whose answer becomes a feature.
+    """
+    # A user's own regressor often declares no type. A clusterer has `predict` too, but says so.
+    allowed_types = ("classifier",) if needs_classifier else ("regressor", None)
+    if get_tags(pooled).estimator_type not in allowed_types:
+        raise ValueError(f"pooled_estimator must be a {allowed_types[0]}; got {pooled!r}.")
 
 
 def _wrong_estimator(model: Any, meta_class: type[BaseMetaLearner]) -> ValueError:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.cluster import KMeans
 
 from skmeta import GroupedRegressor
 from tests.grouped.test_grouped import LIVE, X, fitted, grouped, learner, same, y
@@ -173,3 +174,36 @@ def test_a_table_of_ids_gives_shrunken_means(frame):
     model = GroupedRegressor(quick_regressor(max_iter=100), groups="who").fit(table, targets)
     slope = np.polyfit(targets.reshape(4, 200).mean(0), model.predict(table[:200]), 1)[0]
     assert slope == pytest.approx(0.5, abs=0.17)
+
+
+@pytest.mark.parametrize("container", [np.array, list, pd.Series])
+def test_a_mask_of_categorical_features_may_come_in_any_container(container):
+    mask = container(X.columns == "age")
+    same(encoded(X, categorical_features=mask), encoded(X, categorical_features=["age"]))
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"categorical_features": [False, True]}, "mask of 2 entries, but X has 5 columns"),
+        ({"categorical_features": [True, "age"]}, "categorical_features has the truth value True"),
+        ({"groups": list(X.columns == "who")}, "groups has the truth value False"),
+        ({"order_by": True}, "order_by has the truth value True"),
+        ({"order_by": "who"}, "'who' is in both groups and order_by"),
+        ({"groups": ["who", "member"], "order_by": 3}, "'member' is in both groups and order_by"),
+        ({"exposure": "who"}, "'who' is both the tasks' id and the exposure"),
+        ({"pooled_estimator": KMeans()}, "pooled_estimator must be a regressor"),
+    ],
+)
+def test_a_senseless_role_is_refused(params, message):
+    model = GroupedRegressor(quick_regressor(max_iter=1), groups="who", family="poisson")
+    with pytest.raises(ValueError, match=message):
+        model.set_params(**params).fit(X, X["who"] % 3)
+
+
+def test_the_time_may_also_be_the_exposure():
+    model = GroupedRegressor(quick_regressor(max_iter=1), groups="who", family="poisson", holdout=0)
+    table = X.assign(days=1 + X.index % 9)
+    model.set_params(order_by="days", exposure="days").fit(table, X["who"] % 3).refit()
+    once, twice = (model.predict(table.assign(days=days)) for days in (1, 2))
+    np.testing.assert_allclose(twice, 2 * once, rtol=1e-5)
