@@ -207,3 +207,12 @@ def test_the_time_may_also_be_the_exposure():
     model.set_params(order_by="days", exposure="days").fit(table, X["who"] % 3).refit()
     once, twice = (model.predict(table.assign(days=days)) for days in (1, 2))
     np.testing.assert_allclose(twice, 2 * once, rtol=1e-5)
+
+
+def test_no_two_encoded_columns_have_one_name():
+    levels = np.array(["count", "count_2", "effect0", *"abcdefghijklmnopq"])
+    table = X.assign(c=levels[X.index % 20], c_a=X["price"] ** 2)
+    encoder = encoder_of(table)
+    names = encoder.get_feature_names_out().tolist()
+    assert len(set(names)) == len(names) == encoder.transform(table).shape[1]
+    same(encoder.transform(table)[:, names.index("c_count_2")], table["c"] == "count_2")

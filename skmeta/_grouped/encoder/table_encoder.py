@@ -6,6 +6,7 @@ learns from all of that, and adds its answers. The fitted attributes are saved u
 """
 
 import copy
+import itertools
 from collections.abc import Collection
 from dataclasses import fields
 from typing import Any, NamedTuple, Self
@@ -287,7 +288,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         if self.pooled_:
             n_answers = max(self.n_pooled_classes_ - 1, 1)
             names += [f"pooled{index}" for index in range(n_answers)]
-        return np.array(names, dtype=object)
+        return np.array(_made_unique(names), dtype=object)
 
     # Saving. Each `Categories` is saved as a dict of its fields.
 
@@ -306,6 +307,25 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             "categories_": [Categories(**saved) for saved in state["categories_"]],
             "parents_": {index: Categories(**saved) for index, saved in state["parents_"].items()},
         }
+
+
+def _made_unique(names: list[str]) -> list[str]:
+    """Number each repeat of a name: "c_count" and "c_count" become "c_count" and "c_count_2".
+
+    Names are put together from the user's columns and categories, so any of them can repeat.
+    """
+    taken = set(names)
+    seen = set()
+    unique_names = []
+    for name in names:
+        unique_name = name
+        if name in seen:
+            numbered = (f"{name}_{number}" for number in itertools.count(2))
+            unique_name = next(candidate for candidate in numbered if candidate not in taken)
+            taken.add(unique_name)
+        seen.add(name)
+        unique_names.append(unique_name)
+    return unique_names
 
 
 def _fields_of(categories: Categories) -> State:
