@@ -68,9 +68,13 @@ def is_task(item: Any) -> bool:
             return _n_axes(y) <= n_table_axes
         return _n_axes(y) < n_table_axes
 
-    holds_documents = _n_axes(X) == 1 and len(X) > 0 and is_document(X[0])
-    holds_rows = _n_axes(X) >= 2 or holds_documents
-    return (holds_rows and _n_axes(y) == 1) or is_empty(X, y)
+    return (_holds_rows(X) and _n_axes(y) == 1) or is_empty(X, y)
+
+
+def _holds_rows(X: Any) -> bool:
+    """Return whether X is a table: rows of numbers, or one axis of texts, paths or images."""
+    n_axes = _n_axes(X)
+    return n_axes >= 2 or (n_axes == 1 and is_document(next(iter(X), None)))
 
 
 def _n_axes(values: Any) -> int:
@@ -135,9 +139,32 @@ def as_tasks(X: Any, y: Any = None, groups: Any = None) -> dict[Any, RawTask]:
             "This requires y to be passed, but the target y is None. Pass a non-empty list "
             "of (X, y) tasks, as split_tasks makes, or a table X with y and groups."
         )
+    if _are_tables_and_their_labels(X, y):
+        raise ValueError(
+            "X seems to hold a table for each task, and y the labels of each. Pass them as one "
+            "list of (X, y) pairs, such as list(zip(X, y)), and leave y out."
+        )
     if groups is None:
         return {None: (X, y)}
     return _split_long_table(X, y, groups)
+
+
+def _are_tables_and_their_labels(X: Any, y: Any) -> bool:
+    """Return whether X holds several tables, and y holds a label for each row of each of them."""
+    if isinstance(X, Mapping) and isinstance(y, Mapping):
+        X = list(X.values())
+        y = list(y.values())
+    are_sequences = all(isinstance(part, list | tuple | np.ndarray) for part in (X, y))
+    if not are_sequences or not _n_axes(X) or not _n_axes(y) or len(X) != len(y):
+        return False
+    most_rows = 0
+    for table, labels in zip(X, y, strict=True):
+        if _n_axes(labels) != 1 or not _holds_rows(table):
+            return False
+        if num_samples(table) != num_samples(labels):
+            return False
+        most_rows = max(most_rows, num_samples(table))
+    return most_rows > 1  # images with one channel and a column of labels look like one-row tasks
 
 
 def _named_pairs(task_list: Any) -> dict[Any, RawTask]:

@@ -235,3 +235,10 @@ def test_a_row_without_a_task_id_is_named(groups):
 
 def test_ids_that_only_look_alike_stay_apart():
     assert len(split_tasks(sparse.eye_array(3), [0, 1, 0], [1, "1", 1])) == 2
+
+
+@pytest.mark.parametrize("container", [list, np.array, lambda parts: dict(enumerate(parts))])
+def test_tables_and_labels_in_two_lists_are_told_to_come_in_pairs(container):
+    tables, labels = zip(*CLEAN, strict=True)
+    with pytest.raises(ValueError, match=r"list of \(X, y\) pairs"):
+        quick().fit(container(tables), container(labels))
