@@ -141,6 +141,17 @@ def test_no_ones_date_of_birth_is_kept_but_a_date_that_many_have_is_exact():
     assert encoder.ranges_[:, 2].tolist() == [101, 105]
 
 
+@pytest.mark.parametrize("lone_days", [(19_999, 20_011), (-23_457, 31_111)], ids=["near", "far"])
+def test_nor_is_a_lone_date_among_dates_that_lie_close_together(lone_days):
+    X, y = people(40, 10)
+    days = 20_000 + np.arange(400) // 40
+    days[[7, 8]] = lone_days
+    X["day"] = pd.to_datetime(days, unit="D")
+    encoder = GroupedClassifier(learner(), groups="who", holdout=0).fit(X, y > 0).estimator_[0]
+    for limit, lone_day in zip(encoder.ranges_[:, 1], lone_days, strict=True):
+        assert abs(limit - lone_day) >= max(1, abs(lone_day - 20_005) / 200)
+
+
 @pytest.mark.parametrize("family", ["gaussian", "gamma"])
 def test_the_largest_target_cannot_be_worked_out(family):
     X, y = people()
