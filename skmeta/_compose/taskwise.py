@@ -5,6 +5,7 @@ then transforms each task. `TaskWise` does this as a step of a user's pipeline, 
 does it for its `preprocessor` with the functions at the end of this module.
 """
 
+import copy
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, ClassVar, Self
@@ -16,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmeta._compose import callers
 from skmeta._compose.steps import Steps, learns, learns_from_labels, parts_of, tags_of, transform
-from skmeta._data.forms import RawTask, as_tasks, in_form_of, is_task_list, naming
+from skmeta._data.forms import RawTask, as_tasks, in_form_of, is_task_list, naming, with_table
 from skmeta._data.tables import check_same_columns, concatenate, cut_like, have_one_schema
 from skmeta._runtime.caches import caching_embeddings
-from skmeta._runtime.sklearn_private import HasMethods
+from skmeta._runtime.sklearn_private import HasMethods, output_container, remember_output_container
 from skmeta._runtime.warn import warn
 from skmeta._saving.versioned import VersionedEstimator
 
@@ -77,23 +78,26 @@ class TaskWise(
         -------
         self
         """
-        self._begin_fit()
+        transformer = self._copy_to_fit()
         if is_task_list(X):
             tasks = aligned_for_pooling(as_tasks(X, y))
             X, y = pooled(tasks.values())
-        self.transformer_.fit(X, y)
+        transformer.fit(X, y)
+        self.transformer_ = transformer
         return self
 
-    def _begin_fit(self) -> None:
-        """Check the parameters, and make `transformer_` an unfitted copy of the transformer."""
+    def _copy_to_fit(self) -> Any:
+        """Check the parameters, and return an unfitted copy of the transformer."""
         self._validate_params()
-        self.transformer_ = clone(self.transformer, safe=False)  # a copy, if it has no parameters
         if learns_from_labels(self.transformer) and callers.is_by_hand():
             warn(
                 "This TaskWise learns from labels, outside a pipeline. Certificates on its output "
                 "do not hold for the rows that it is fitted on. Pass the transformer as a "
                 "meta-learner's preprocessor= instead, or certify only on other rows."
             )
+        transformer = clone(self.transformer, safe=False)  # a deep copy, if it has no `get_params`
+        container = output_container(self)
+        return transformer if container is None else _with_output(transformer, container)
 
     @property
     def _wrapped(self) -> Any:
@@ -127,13 +131,16 @@ class TaskWise(
 
         # A transformer's `fit_transform` can differ from `transform` on purpose, as the
         # cross-fitting of `TargetEncoder` does. So it is called, on the pooled rows.
-        self._begin_fit()
+        transformer = self._copy_to_fit()
         if not is_task_list(X):
-            return self.transformer_.fit_transform(X, y)
+            output = transformer.fit_transform(X, y)
+            self.transformer_ = transformer
+            return output
         tasks = aligned_for_pooling(as_tasks(X, y)).values()
         X_pooled, y_pooled = pooled(tasks)
-        pooled_output = self.transformer_.fit_transform(X_pooled, y_pooled)
+        pooled_output = transformer.fit_transform(X_pooled, y_pooled)
         outputs = cut_like(pooled_output, [table for table, _ in tasks])
+        self.transformer_ = transformer
         labels = [task_labels for _, task_labels in tasks]
         return in_form_of(X, zip(outputs, labels, strict=True))
 
@@ -144,8 +151,12 @@ class TaskWise(
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Set the container of the transformer's output, as in scikit-learn."""
-        for transformer in (self.transformer, self._wrapped):
-            transformer.set_output(transform=transform)
+        if transform is None:
+            return self
+        configured = _with_output(self._wrapped, transform)  # this raises if it cannot be done
+        if hasattr(self, "transformer_"):
+            self.transformer_ = configured
+        remember_output_container(self, transform)
         return self
 
     @property
@@ -166,6 +177,19 @@ class TaskWise(
         return tags
 
 
+def _with_output(transformer: Any, container: str) -> Any:
+    """Return a copy of the transformer whose output is in this `container`, such as "pandas"."""
+    if not hasattr(transformer, "set_output"):
+        raise ValueError(
+            f"{type(transformer).__name__} has no set_output, so TaskWise cannot give its output "
+            f"as {container!r}."
+        )
+    # Even a clone may hold the user's own objects, as a `FrozenEstimator` is its own clone.
+    configured = copy.deepcopy(transformer)
+    configured.set_output(transform=container)
+    return configured
+
+
 def aligned_for_pooling(tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
     """Check that the tasks can be pooled, and give each the pooled table's column order and types.
 
@@ -180,7 +204,10 @@ def aligned_for_pooling(tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
     if have_one_schema(tables):
         return tasks
     aligned_tables = cut_like(concatenate(tables), tables)
-    return {name: (X, y) for X, (name, (_, y)) in zip(aligned_tables, tasks.items(), strict=True)}
+    return {
+        name: with_table(task, X)
+        for (name, task), X in zip(tasks.items(), aligned_tables, strict=True)
+    }
 
 
 def pooled(tasks: Collection[RawTask]) -> RawTask:
@@ -197,8 +224,11 @@ def transform_each(steps: Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask
             # at once, and the loop finds them in the cache. An error recurs there, with its task.
             with suppress(ValueError, TypeError):
                 transform(steps, concatenate([X for X, _ in tasks.values()]))
-        for name, (X, y) in tasks.items():
-            with naming(name):
+        for name, task in tasks.items():
+            X, y = task
+            with naming(name, task):
+                # A plain pair, even if `task` knows its rows in a long table. The next step of a
+                # pipeline would take such numbers for indices into the pipeline's own input.
                 transformed[name] = transform(steps, X), y
     return transformed
 

@@ -47,6 +47,14 @@ def part_of_table(X: Any, y: Any, rows: np.ndarray, group: Any = None) -> RawTas
     return task
 
 
+def with_table(task: RawTask, X: Any) -> RawTask:
+    """Return the task with X, which has the same rows, as its table. It keeps any row numbers."""
+    _, y = task
+    if isinstance(task, _TaskFromTable):
+        return part_of_table(X, y, task.rows, task.group)
+    return X, y
+
+
 def rows_in_table(task: RawTask) -> np.ndarray:
     """Return the indices of a task's rows in the long table that the task was cut from."""
     return cast(_TaskFromTable, task).rows
@@ -204,15 +212,24 @@ def naming(name: Any, task: Any = None) -> Iterator[None]:
         message = str(error)
         if isinstance(task, _TaskFromTable):
             name = task.group
-            message = _ROW_NUMBER.sub(
-                lambda match: f"row {task.rows[int(match[1])]} of the table", message
-            )
+            message = _with_rows_of_table(message, task.rows)
         elif name is None:
             raise
         if name is not None:
             message = f"In task {name!r}: {message}"
         error_type = TypeError if isinstance(error, TypeError) else ValueError
         raise error_type(message) from error
+
+
+def _with_rows_of_table(message: str, rows: np.ndarray) -> str:
+    """Rewrite "row 2", counted within a task, as "row 57 of the table" if ``rows[2]`` is 57."""
+
+    def renumbered(match: re.Match[str]) -> str:
+        row = int(match[1])
+        # A user's transformer may mean something else by a row.
+        return f"row {rows[row]} of the table" if row < len(rows) else match[0]
+
+    return _ROW_NUMBER.sub(renumbered, message)
 
 
 def take(task: RawTask, rows: np.ndarray) -> RawTask:

@@ -63,6 +63,16 @@ def with_labels(scorer: Any, model: Any) -> Any:
     return scorer
 
 
+def remember_output_container(transformer: Any, container: str) -> None:
+    """Record a call of `set_output` under the one attribute that `clone` carries over for it."""
+    transformer._sklearn_output_config = {"transform": container}
+
+
+def output_container(transformer: Any) -> str | None:
+    """Return what `remember_output_container` recorded, such as "pandas", or None."""
+    return getattr(transformer, "_sklearn_output_config", {}).get("transform")
+
+
 def input_indices_read(step: ColumnTransformer) -> list[int]:
     """Return the indices of the input columns that the fitted `step` does not drop."""
     indices_by_name = step._transformer_to_input_indices

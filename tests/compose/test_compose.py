@@ -11,6 +11,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -130,6 +131,50 @@ def test_taskwise_pools_integer_columns_with_float_ones_and_series_of_text(libra
 def test_taskwise_can_keep_column_names():
     pipe = make_pipeline(TaskWise(StandardScaler()), quick()).set_output(transform="pandas")
     assert pipe.fit(frames(make_linear_tasks(3, random_state=0)))[-1].feature_names_in_[0] == "x0"
+
+
+@pytest.mark.parametrize("wrap", [lambda scaler: scaler, FrozenEstimator], ids=["plain", "frozen"])
+def test_set_output_reaches_clones_and_leaves_the_users_transformer_alone(wrap):
+    X = np.eye(3)
+    scaler = StandardScaler().fit(X)
+    before_fit = clone(TaskWise(wrap(scaler)).set_output(transform="pandas")).fit(X)
+    after_fit = TaskWise(wrap(scaler)).fit(X).set_output(transform="pandas")
+    for step in (before_fit, after_fit):
+        assert isinstance(step.transform(X), pd.DataFrame)
+    assert isinstance(scaler.transform(X), np.ndarray)
+
+
+def test_set_output_names_a_transformer_that_lacks_it():
+    step = TaskWise(CountVectorizer()).set_output(transform=None)
+    with pytest.raises(ValueError, match="CountVectorizer has no set_output"):
+        step.set_output(transform="pandas")
+
+
+@pytest.mark.parametrize("method", ["fit", "fit_transform"])
+def test_a_failed_fit_leaves_taskwise_as_it_was(method):
+    step = TaskWise(StandardScaler())
+    with pytest.raises(ValueError, match="could not convert"):
+        getattr(step, method)([["text"]])
+    with pytest.raises(NotFittedError, match="TaskWise"):
+        step.transform([[1.0]])
+    step.fit([[1.0], [3.0]])
+    with pytest.raises(ValueError, match="could not convert"):
+        getattr(step, method)([["text"]])
+    assert step.transform([[3.0]]) == 1
+
+
+@pytest.mark.parametrize("dtype", [float, int], ids=["one schema", "two schemas"])
+def test_a_transformers_error_names_the_id_and_the_row_in_the_long_table(dtype):
+    def refuse_fours(X):
+        if (X == 4).any():
+            raise ValueError(f"It fails in row {np.argmax(X == 4)}.")
+        return X
+
+    X = np.arange(6)[:, None]
+    first, _ = split_tasks(X * 1.0, np.zeros(6), groups=list("aaabbb"))
+    _, second = split_tasks(X.astype(dtype), np.zeros(6), groups=list("aaabbb"))
+    with pytest.raises(ValueError, match="In task 'b': It fails in row 4 of the table"):
+        TaskWise(FunctionTransformer(refuse_fours)).fit_transform([first, second])
 
 
 SIX_GROUPS = long_table(make_linear_tasks(6, 20, random_state=0))
