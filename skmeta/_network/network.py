@@ -2,8 +2,8 @@
 
 The learners treat a network's trainable weights as one flat vector, and work on a *stack* of tasks
 that each have their own. `Network` turns such vectors and the tasks' rows into outputs and
-gradients. It takes the fastest way that the module allows: the batched products of `dense`, else
-`vmap`, else a loop over the tasks. Its rows come from `encoding.encode`.
+gradients. It takes the fastest way that the module allows: the batched products of `linear_chain`,
+else `vmap`, else a loop over the tasks. Its rows come from `encoding.encode`.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,13 @@ from torch.func import functional_call, vmap
 from torch.nn.utils import parameters_to_vector
 
 from skmeta._network.blueprint import move
-from skmeta._network.dense import DenseLayers, StackLoss, has_backward_hooks, has_hooks, is_dense
+from skmeta._network.linear_chain import (
+    LinearChain,
+    StackLoss,
+    has_backward_hooks,
+    has_hooks,
+    is_linear_chain,
+)
 from skmeta._runtime.device import working_set
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -60,7 +66,7 @@ class Network:
         The trainable parameters by name, in the order of a weight vector.
     counts : list of int
         The number of weights in each of those parameters. Their sum is `n_weights`.
-    dense : DenseLayers or None
+    linear_chain : LinearChain or None
         The fast path, if the trainable layers allow it.
     """
 
@@ -88,8 +94,8 @@ class Network:
         self.counts = [parameter.numel() for parameter in self.parameters.values()]
         self.n_weights = sum(self.counts)
 
-        has_fast_path = is_dense(self.trainable, self._encoded_example)
-        self.dense = DenseLayers(self.trainable) if has_fast_path else None
+        has_fast_path = is_linear_chain(self.trainable, self._encoded_example)
+        self.linear_chain = LinearChain(self.trainable) if has_fast_path else None
         self._has_convolutions = any(
             isinstance(layer, _CONVOLUTIONS) for layer in self.trainable.modules()
         )
@@ -156,8 +162,8 @@ class Network:
         `weights` is (n_tasks, n_weights) and `X` is (n_tasks, n_rows, ...). The result is
         (n_tasks, n_outputs, n_rows).
         """
-        if self.dense is not None:
-            return self.dense.outputs(weights, X)
+        if self.linear_chain is not None:
+            return self.linear_chain.outputs(weights, X)
         loop_is_faster = (
             self._has_convolutions and self.device.type == "cpu" and X.shape[1] >= _MIN_ROWS_TO_LOOP
         )
@@ -173,8 +179,8 @@ class Network:
         self, weights: Tensor, X: Tensor, loss: StackLoss
     ) -> tuple[Tensor, Tensor]:
         """Return each task's risk, and its gradient in the task's weights."""
-        if self.dense is not None:
-            return self.dense.risks_and_gradients(weights, X, loss)
+        if self.linear_chain is not None:
+            return self.linear_chain.risks_and_gradients(weights, X, loss)
         with torch.enable_grad():
             weights = weights.detach().requires_grad_()
             outputs = self.outputs(weights, X)

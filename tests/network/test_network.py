@@ -111,7 +111,7 @@ def test_only_plain_chains_take_the_fast_path():
     networks = {
         name: Network(make(), torch.zeros(2, *shape)) for name, (make, shape) in MODULES.items()
     }
-    assert {name for name, network in networks.items() if network.dense} == {
+    assert {name for name, network in networks.items() if network.linear_chain} == {
         "mlp",
         "dropout",
         "activations",
@@ -156,12 +156,12 @@ def test_a_convolution_draws_its_filter_once_for_all_positions():
     assert 1 - share == pytest.approx(norm.cdf(-1), abs=0.01)
 
 
-def test_drawing_a_dense_chains_outputs_equals_drawing_its_weights():
+def test_drawing_a_linear_chains_outputs_equals_drawing_its_weights():
     torch.manual_seed(1)
     network = Network(MLP(3, 2, (4,)), torch.zeros(2, 3))
     mean, std, row = torch.randn(network.n_weights), torch.rand(network.n_weights), torch.randn(3)
     by_drawn_outputs = share_of_ones(network, mean, std, row)
-    network.dense = None
+    network.linear_chain = None
     by_drawn_weights = share_of_ones(network, mean, std, row)
     assert 0.05 < by_drawn_outputs < 0.95
     np.testing.assert_allclose(by_drawn_outputs, by_drawn_weights, atol=0.015)

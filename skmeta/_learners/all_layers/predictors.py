@@ -51,7 +51,7 @@ class WeightStack(FixedStack):
     def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
         network = self.network
         weights = of_tasks(self.weights, tasks)
-        if network.dense is not None and network.device.type == "cpu":
+        if network.linear_chain is not None and network.device.type == "cpu":
             # In float32, rounding would tie a row's answer to the other rows of its batch.
             weights = weights.double()
             X = X.double()
@@ -111,7 +111,7 @@ class GaussianStack(GibbsStack):
         The two have the same distribution only in a chain of linear layers with independent
         weights. Anywhere else, convolutions above all, the certificate would be of another model.
         """
-        return self.network.dense is not None and not len(self.factors)
+        return self.network.linear_chain is not None and not len(self.factors)
 
     @property
     def draws(self) -> DrawBudget:
@@ -126,14 +126,14 @@ class GaussianStack(GibbsStack):
     def draw_outputs(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
     ) -> Tensor:
-        dense = self.network.dense
+        chain = self.network.linear_chain
         with full_precision(self.network.device):
-            if dense is None or not self._can_draw_outputs:
+            if chain is None or not self._can_draw_outputs:
                 return self._outputs_of_drawn_weights(tasks, X, generator, share_draws)
             n_noises = 1 if share_draws else len(tasks)
-            noise = normal((n_noises, dense.n_units, X.shape[1]), generator, X.device)
+            noise = normal((n_noises, chain.n_units, X.shape[1]), generator, X.device)
             variance = of_tasks(self.std, tasks).square()
-            return dense.sampled_outputs(of_tasks(self.mean, tasks), variance, X, noise)
+            return chain.sampled_outputs(of_tasks(self.mean, tasks), variance, X, noise)
 
     def _outputs_of_drawn_weights(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool

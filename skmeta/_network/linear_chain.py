@@ -1,6 +1,6 @@
 """The fast path for a chain of linear layers and element-wise activations.
 
-`Network` hands its work to `DenseLayers` if `is_dense` says that its trainable part is such a
+`Network` hands its work to `LinearChain` if `is_linear_chain` says that its trainable part is such a
 chain, as the default networks are. A linear layer then runs for a whole stack of tasks as one
 batched matrix product, with neither `vmap` nor autograd.
 """
@@ -30,8 +30,8 @@ _BACKWARD: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
 StackLoss = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-def is_dense(chain: nn.Sequential, example: Tensor) -> bool:
-    """Whether `DenseLayers` computes exactly what `chain` does, on rows like those of `example`."""
+def is_linear_chain(chain: nn.Sequential, example: Tensor) -> bool:
+    """Whether `LinearChain` computes exactly what `chain` does, on rows like those of `example`."""
     parameters = [parameter for layer in chain for parameter in layer.parameters()]
     has_tied_weights = len(parameters) != len(set(parameters))
     return (
@@ -73,7 +73,7 @@ class _Linear(NamedTuple):
         return torch.bmm(self.matrix, hidden).add_(self.bias)
 
 
-class DenseLayers:
+class LinearChain:
     """A chain of layers, run for a stack of tasks that each have their own weights.
 
     In all methods, weights are (n_tasks, n_weights), `X` is (n_tasks, n_rows, n_features), and
