@@ -45,7 +45,7 @@ Fit = Callable[["Solver", np.ndarray, Rows], FixedStack]
 # Receives a task's index and its fixed predictor.
 Keep = Callable[[int, Any], None]
 
-# Copies of a weighted row cost time, so a larger weight is shared among this many.
+# `weighed` copies a row at most this many times, as copies take time. A weight of 80 gives 8 of 10.
 _MOST_COPIES = 8
 # The task indices of a stack that holds one task.
 _ONLY_TASK = np.zeros(1, dtype=int)
@@ -59,7 +59,8 @@ class Learner(ABC):
     family: Family  # the likelihood of a target
     prior: StoredPrior  # over the weights that adapt
     settings: AdaptSettings
-    shrinkage: Shrinkage | None = None  # calibrates the predictions for a task with no rows
+    # For a task with no rows: pulls the prior's own outputs towards a constant prediction.
+    shrinkage: Shrinkage | None = None
 
     layers: ClassVar[str]  # the learner's name, as a value of `adapt_layers`
 
@@ -106,14 +107,18 @@ class Learner(ABC):
         return self.network.on(device, self.prior.mean)
 
     def weighed(self, rows: Rows) -> Rows:
-        """Rows whose weights are ready to adapt on. A small whole weight becomes so many copies."""
+        """The rows, with row weights in the form that adapting takes.
+
+        A row of weight 3 becomes 3 copies of weight 1, so that minibatches treat it as they would
+        repeated rows. Weights are then divided by the training rows' mean weight.
+        """
         if rows.weight is not None:
             n_copies = rows.weight.clip(1, _MOST_COPIES).astype(int)
             rows = replace(rows, weight=rows.weight / n_copies).take(task_indices(n_copies))
         return self.settings.in_unit_weights(rows)
 
     def likeness(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
-        """How much each row is like one of the task's own classes, on the host.
+        """A score, (rows,), on the host, that is higher for a row near one of the task's classes.
 
         Only a learner for tasks with their own classes has this.
         """
@@ -205,7 +210,7 @@ class Learner(ABC):
     def level_stds(self, support: Rows, query: Rows, runtime: Runtime) -> np.ndarray:
         """The posterior standard deviation of each task's level: (tasks,).
 
-        A task's level is its mean latent over its query rows. All tasks must have the same number
+        A task's *level* is its mean latent over its query rows. All tasks must have the same number
         of query rows, and at least one support row.
         """
         stds = np.empty(support.n_tasks)
@@ -214,7 +219,8 @@ class Learner(ABC):
         return stds
 
     def _ready_to_adapt(self, support: Rows) -> Rows:
-        # `adapt` refuses a label that the model lacks, so a user would adapt on the other rows.
+        """The `weighed` rows, without those whose label the model does not know."""
+        # An estimator's `adapt` refuses such a label, so a user would adapt on the other rows.
         is_known = self.family.targets.is_known(support.y)
         return self.weighed(support if is_known.all() else support.take(is_known))
 
@@ -234,7 +240,7 @@ class Learner(ABC):
         network = self.network_on(device)
         rng = generator(seed, device)
         stack = self.stack(predictor, network)
-        blocks = self.network.encoded(X, network, stack.draws.at_once)
+        blocks = self.network.encoded(X, network, stack.draw_limits.per_block)
         outputs = (stack.draw_outputs(_ONLY_TASK, block, rng) for block in blocks)
         return _concatenated(map(self.family.decide, outputs), n_rows=len(X))[0].numpy()
 
@@ -297,7 +303,8 @@ class Solver(ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """`GibbsStack.risks` on the support rows that did not move the prior.
 
-        A bound holds only for rows that the prior has not seen.
+        A bound holds only for rows that the prior has not seen. `GibbsStack.draw_outputs` says
+        which certificates may `share_draws`.
         """
         family = self.learner.family
         y = rows.host.y
@@ -381,7 +388,8 @@ def _in_row_order(parts: list[tuple[np.ndarray, Tensor]], n_rows: int) -> Tensor
 def _concatenated(blocks: Iterator[Tensor], n_rows: int) -> Tensor:
     """The blocks joined along their last axis, on the host.
 
-    Each is copied out as it comes, as small results between large temporaries would pin the heap.
+    Each block is copied into the result as it comes. Small blocks that stayed alive between large
+    temporary tensors would fragment the heap, so that freed memory could not be used again.
     """
     joined = torch.empty(0, device="cpu")
     start = 0

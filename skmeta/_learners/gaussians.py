@@ -62,9 +62,10 @@ class WeightPrior:
         return weights
 
     def pull_back(self, gradients: Tensor) -> Tensor:
-        """Gradients in the weights, (tasks, weights), as gradients in z, (tasks, coordinates).
+        """Turn gradients with respect to the weights into gradients with respect to z.
 
-        This is the chain rule through `weights`. The argument is overwritten.
+        This is the chain rule through `weights`, from (tasks, weights) to (tasks, coordinates). The
+        argument is overwritten.
         """
         if not len(self.factors):
             return gradients.mul_(self.std)
@@ -73,7 +74,7 @@ class WeightPrior:
 
 
 def gaussian_kl(shift: Tensor, scale: Tensor) -> Tensor:
-    """KL(N(shift, scale²) || N(0, 1)), summed over the last axis: (28) corrected."""
+    """KL(N(shift, scale²) || N(0, 1)), summed over the last axis: the paper's (28), corrected."""
     # KL = Σ (-2 ln scale + scale² - 1 + shift²) / 2
     terms = scale.log().mul_(-2).addcmul_(scale, scale).sub_(1).addcmul_(shift, shift)
     return terms.sum(dim=-1) / 2
@@ -83,7 +84,7 @@ def log_density_ratio(theta: Tensor, z: Tensor, widths: HyperWidths) -> float:
     """ln Q(u) - ln P(u) at u = theta + κ_s z, where `theta` and `z` are vectors of one length.
 
     Q = N(theta, κ_s² I) is the hyper-posterior, and P = N(0, κ_p² I) is the hyper-prior. The mean
-    of this ratio over a standard normal z is the hyper-KL, (27) corrected.
+    of this ratio over a standard normal z is the hyper-KL: the paper's (27), corrected.
     """
     u = theta + widths.posterior * z
     # ln Q(u) - ln P(u) = (|u / κ_p|² - |z|²) / 2 + len(u) ln(κ_p / κ_s)

@@ -4,7 +4,8 @@ A `Solver` returns them as a *stack*, which holds the predictors of many tasks o
 `unstack` gives each task's as a dataclass of numpy arrays, which is what an adapted model keeps,
 and `Learner.stack` goes back. Each learner's folder has its own subclasses.
 
-Here `tasks` are rising indices into the stack, and `X` has their rows: (tasks, rows, ...).
+Here `tasks` are rising indices into the stack, and `X` has their rows: (tasks, rows, ...). There
+must be at least one task and one row.
 """
 
 from abc import ABC, abstractmethod
@@ -28,11 +29,13 @@ _MOST_PASSES = 50  # however small it is
 DRAWS_PER_BLOCK = 256  # bounds the memory
 
 
-class DrawBudget(NamedTuple):
-    """How many draws a Gibbs predictor makes for one task. Each row takes one."""
+class DrawLimits(NamedTuple):
+    """Limits on a Gibbs predictor's draws for one task. A draw is one row under new weights."""
 
-    at_once: int
-    in_all: int  # roughly, to measure the task's risk
+    per_block: int  # the draws in one call of `draw_outputs`, which bounds the memory
+    # The draws to aim for in measuring the task's risk, which bounds the time. `GibbsStack.risks`
+    # makes at least `_FEWEST_PASSES` through the rows, even if this is 0.
+    per_task: int
 
 
 class FixedStack(ABC):
@@ -57,7 +60,8 @@ class GibbsStack(ABC):
         """The outputs, (tasks, outputs, rows), with new weights for each row.
 
         With `share_draws`, all tasks get the same noise, so that a task's result does not depend on
-        its stack. A bound that averages over tasks needs their draws to be independent.
+        its stack. Rows still get independent draws, so the certificate of a single task may use it.
+        A bound that averages over tasks must not, as it needs their draws to be independent.
         """
 
     @abstractmethod
@@ -65,8 +69,8 @@ class GibbsStack(ABC):
         """Each task's predictor, as numpy data."""
 
     @property
-    def draws(self) -> DrawBudget:
-        return DrawBudget(at_once=DRAWS_PER_BLOCK, in_all=DRAWS_PER_TASK)
+    def draw_limits(self) -> DrawLimits:
+        return DrawLimits(per_block=DRAWS_PER_BLOCK, per_task=DRAWS_PER_TASK)
 
     def risks(
         self, rows: TaskRows, costs: RowCosts, generator: torch.Generator, share_draws: bool
@@ -74,13 +78,13 @@ class GibbsStack(ABC):
         """Each task's mean cost over whole passes through its rows, and its number of passes.
 
         Both are (tasks,). The number of passes depends on the sizes alone, and never on the costs.
-        A subclass that computes the mean exactly gives infinitely many.
+        A subclass that computes the mean exactly gives infinitely many. No task may be empty.
         """
-        budget = self.draws
-        n_passes = np.clip(budget.in_all // rows.sizes, _FEWEST_PASSES, _MOST_PASSES)
+        limits = self.draw_limits
+        n_passes = np.clip(limits.per_task // rows.sizes, _FEWEST_PASSES, _MOST_PASSES)
         n_draws = n_passes * rows.sizes
         cost_sums = np.zeros(len(rows))
-        for block in rows.blocks(n_draws, budget.at_once):
+        for block in rows.blocks(n_draws, limits.per_block):
             outputs = self.draw_outputs(block.tasks, block.X, generator, share_draws)
             cost_sums[block.tasks] += (costs(block.rows, outputs) * block.counted).sum(axis=1)
         return cost_sums / n_draws, n_passes

@@ -45,7 +45,7 @@ class TaskRows:
     host: Rows  # the rows without their features. Certificates count losses on these targets
     starts: np.ndarray  # (tasks,)
     sizes: np.ndarray  # (tasks,)
-    outlier_weights: np.ndarray | None = None  # (rows,): the factor in `weights` that `X` decides
+    outlier_weights: np.ndarray | None = None  # (rows,): below 1 for extreme rows; in `weights`
 
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling, family: Family, network: Network) -> "TaskRows":
@@ -101,7 +101,8 @@ class TaskRows:
     def blocks(self, counts: np.ndarray, width: int) -> Iterator[Block]:
         """Walk through `counts` rows of each task, `width` at a time.
 
-        A task whose count exceeds its size starts again from its first row.
+        A task whose count exceeds its size starts again from its first row. A task with no rows
+        must have a count of 0.
         """
         for start in range(0, counts.max(), width):
             tasks = np.flatnonzero(counts > start)
@@ -125,7 +126,10 @@ def combined(*weights: np.ndarray | None) -> np.ndarray | None:
 
 
 def of_tasks(values: Tensor, tasks: np.ndarray) -> Tensor:
-    """``values[tasks]`` for distinct `tasks` in rising order, with no copy if they are all."""
+    """``values[tasks]``, with no copy if that selects every task.
+
+    `tasks` must be distinct and in rising order, as only their number is looked at to tell that.
+    """
     if len(tasks) == len(values):
         return values
     return values[torch.as_tensor(tasks, device=values.device)]

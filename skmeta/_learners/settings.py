@@ -26,9 +26,11 @@ class AdaptSettings:
 
     bound: Bound  # adapting minimises its task-level part
     delta: float  # the probability with which that bound may fail
-    kl_weight: float  # a factor on what the bound charges for a nat of KL
-    prior_fraction: float  # of a task's rows, which move the Gibbs predictor's prior
-    max_iter: int | None  # the optimiser's steps. None goes by each task's size
+    kl_weight: float  # multiplies the KL coefficient that the bound gives
+    # The fraction of a task's rows on which the Gibbs predictor fits a second, narrower prior. The
+    # certificate is then on the other rows. With 0 there is no second prior.
+    prior_fraction: float
+    max_iter: int | None  # the optimiser's steps. None is "auto", which the learner decides
     batch_size: int  # a task's rows in one gradient step
     seed: int  # of the rows' order, and of the noise in the steps
     shuffle_by: Literal["rows", "size"] = "rows"  # what seeds a task's shuffle; see `row_order`
@@ -41,7 +43,7 @@ class AdaptSettings:
         return replace(rows, weight=rows.weight / self.unit_weight)
 
     def n_prior_rows(self, sizes: np.ndarray) -> np.ndarray:
-        """How many of each task's first rows move the prior. At least one row is left."""
+        """How many of each task's first rows fit the second prior. At least one row is left."""
         return np.minimum((self.prior_fraction * sizes).astype(int), sizes - 1)
 
     def row_order(self, rows: Rows) -> np.ndarray:

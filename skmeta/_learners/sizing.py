@@ -17,26 +17,27 @@ from skmeta._runtime.memory import require_memory
 # The prior's rank. A factor is learned from how tasks differ, so more tasks support more factors.
 _TASKS_PER_FACTOR = 10
 _MOST_FACTORS = 8
+# The same two for a prior over the last layer alone.
 _TASKS_PER_HEAD_FACTOR = 4
 _MOST_HEAD_FACTORS = 16
 
 # The number of steps.
 _EPOCHS = 12  # passes through a typical task's rows
-_STEP_MULTIPLE = 10  # so that the trainer's rounds are all whole
+_STEP_MULTIPLE = 10  # a trainer takes its steps in rounds of this many
 
 # The tasks in a step. More of them steady the prior's gradient, and make the step slower.
 _FEWEST_TASKS_PER_STEP = 8
 _MOST_TASKS_PER_STEP = 128
-# The last layer's step is sized by its rows.
+# For the last-layer learner, the tasks in a step follow from these limits on the step's rows.
 _ACTIVATIONS_PER_STEP = 2**21
 _FEWEST_ROWS_PER_STEP = 128
 _MOST_ROWS_PER_STEP = 1024
-_MOST_SOLVED_TASKS = 32
+_MOST_SOLVED_TASKS = 32  # in one step
 
-# Rough counts of the numbers that training holds for each of the network's weights.
+# For the estimate of memory: how many numbers training holds for each of the network's weights.
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
-_COPIES_PER_FACTOR = 6
-_COPIES_PER_TASK = 8
+_COPIES_PER_FACTOR = 6  # further ones, for each of the prior's factors
+_COPIES_PER_TASK = 8  # further ones, for each task in a step
 _COPIES_PER_SHARED_WEIGHT = 12  # a weight that has no posterior
 _BYTES_PER_NUMBER = 4  # float32
 

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from skmeta.bounds import Bound, Comparator, Terms
 
-# A bound that charges this much, in units of 1 / size, gets half the largest automatic coefficient.
+# A bound whose own KL coefficient is this number over the task's size gets half the largest
+# coefficient under `kl_weight="auto"`. `meta_tangent` has the formula.
 _HALF_SATURATION = 0.25
 _SMALLEST_RISK = 1e-4  # square roots have no tangent at 0
 _SMALLEST_COUNT = 2  # of rows or tasks: squared comparators are infinite at 1
@@ -47,11 +48,13 @@ def meta_tangent(
 ) -> Tangent:
     """The tangent for meta-training, with the coefficients of all KLs multiplied by `kl_weight`.
 
-    None chooses that weight. For a task of M rows, Bayes' rule has the coefficient 1 / M, and
-    bounds have anything from half to hundreds of times that. Above about 1 / M, tasks stop moving
-    away from the prior, and its standard deviations collapse for good. So the chosen weight brings
-    the coefficient below ``largest_kl_coefficient / M``. A bound that penalises the KL more than
-    another still does so afterwards.
+    A `kl_weight` of None stands for "auto", and the weight is then chosen here.
+
+    For a task of M rows, Bayes' rule has the coefficient 1 / M, and bounds have anything from half
+    to hundreds of times that. Above about 1 / M, tasks stop moving away from the prior, and its
+    standard deviations collapse for good. So the chosen weight brings the coefficient below
+    ``largest_kl_coefficient / M``. A bound that penalises the KL more than another still does so
+    afterwards.
     """
     risks = _variable(terms.risks, smallest=_SMALLEST_RISK)
     kls = _variable(terms.kls, smallest=0)
@@ -102,6 +105,7 @@ def task_kl_coefficients(
     kls = _variable(kls, smallest=0)
     sizes = sizes.clamp(min=_SMALLEST_COUNT)
     nats = kls + comparator.log_moment(sizes) - math.log(delta)
+    # The surrogate is the comparator's bound on the true risk, in a form that has a gradient.
     bounds = comparator.surrogate(risks, nats, sizes)
     # Each bound depends on one task alone, so the sum's gradient has each one's derivative.
     risk_gradient, kl_gradient = _positive_gradients(bounds.sum(), risks, kls)
@@ -129,7 +133,7 @@ def _variable(values: Tensor, *, smallest: float) -> Tensor:
 
 
 def _positive_gradients(value: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
-    """The gradient of a bound's `value` in each input. A user's bound may lack a usable one."""
+    """The gradients of a bound's `value` with respect to the `inputs`, checked to be positive."""
     if isinstance(value, Tensor) and value.requires_grad:
         gradients = torch.autograd.grad(value, inputs, materialize_grads=True)
         if all(((gradient > 0) & gradient.isfinite()).all() for gradient in gradients):

@@ -22,9 +22,9 @@ _MOST_ROWS = 32
 
 
 class TaskColumns:
-    """Finds those columns, and hides them by putting their mean in their place.
+    """Finds the columns that are constant within tasks, and hides them behind their means.
 
-    The object is false if there is nothing to hide.
+    `draw` and `hide` may be called only if `hides_any` is true.
     """
 
     def __init__(self, rows: TaskRows, enabled: bool = True) -> None:
@@ -43,7 +43,9 @@ class TaskColumns:
             self._chances = np.where(is_task_column, _MOST_HIDDEN * scarcity, 0.0)
             self._means = X[:, 0].mean(dim=0)  # (columns,), with each task counted once
 
-    def __bool__(self) -> bool:
+    @property
+    def hides_any(self) -> bool:
+        """Whether there is any column to hide."""
         return len(self._chances) > 0
 
     def draw(self, n_tasks: int, rng: np.random.Generator) -> np.ndarray:

@@ -30,7 +30,7 @@ from skmeta.bounds import Terms
 # Builds an untrained learner with a broad prior, and its network. It takes `Trainer.shares_layers`.
 Build = Callable[[bool], tuple[Any, Network]]
 
-# The fraction of the steps after which the validation tasks are scored, and then join training.
+# After this fraction of the steps, the validation tasks are scored. From then on they train too.
 VALIDATE_AT = 0.7
 _DIVERGED = 20  # a final risk of so many times that of guessing counts as divergence
 _STEPS_PER_ROUND = 10  # longer rounds wait less for the device, but follow a staler tangent
@@ -39,8 +39,9 @@ _STEPS_PER_ROUND = 10  # longer rounds wait less for the device, but follow a st
 class Trainer(ABC):
     """Trains the hyper-posterior in rounds of a few steps.
 
-    A round runs on the device. Between rounds, the host takes a new tangent of the bound, which
-    gives the KL coefficients for the next one. `fit_prior` makes a trainer, and calls in turn:
+    A round runs on the device. Between rounds, the host takes a new *tangent* of the bound: its
+    linear approximation at the latest risks and KLs, which gives the KL coefficients for the next
+    round. `fit_prior` makes a trainer, and calls in turn:
 
     1. `train_on`, with all but the validation tasks.
     2. `round`, for each entry of `rounds`, until `VALIDATE_AT` of the steps are taken.
@@ -63,7 +64,7 @@ class Trainer(ABC):
     optimizer: torch.optim.Optimizer  # of the hyper-posterior's parameters
 
     # These describe the latest minibatch of tasks. Each is (tasks,), and on the host.
-    _risks: Tensor  # mean losses, not yet divided by the noise's dispersion
+    _risks: Tensor  # mean losses, not yet divided by the dispersion (the noise's variance)
     _kls: Tensor
     _sizes: np.ndarray
 
@@ -173,9 +174,10 @@ class Trainer(ABC):
 
     @property
     def unpaid(self) -> str | None:
-        """A phrase for anything learned from the tasks that the hyper-KL of `finish` leaves out.
+        """Why the training tasks cannot certify the learner, as a phrase for users, or None.
 
-        If there is one, the training tasks cannot certify the learner.
+        A bound on the training tasks holds only if the hyper-KL of `finish` accounts for ("pays
+        for") all that was learned from them. Batch norm's statistics, for example, are not in it.
         """
         return None
 

@@ -1,7 +1,7 @@
 """Tools for calibrating and comparing learners on validation tasks.
 
-Validation tasks are training tasks that the prior has not yet seen, and they join training
-afterwards. Their rows are in random order, and each has at least two. Trainers cut them into
+Validation tasks are training tasks that the first 70% of the steps leave out, and the other steps
+include. Their rows are in random order, and each task has at least two. Trainers cut them into
 `Episodes` to choose their settings, and `skmeta._training` does so to choose among learners.
 """
 
@@ -77,9 +77,12 @@ def validation_episodes(
 ) -> list[Episodes]:
     """One `Episodes` for each of several support sizes, from the smallest to the largest.
 
-    The largest is half a task. Before it come a few rows, if half a task is at least twice as many.
-    `always_few` lowers that number to suit small tasks. Before those come the sizes in `fewest`
-    that are at most half as large again.
+    The largest size is half a task. Before it comes a size of "few" rows, usually 20, if half a
+    task is at least twice that. `always_few` lowers "few" to suit small tasks. First come those
+    sizes in `fewest` that are at most half of the smallest size so far.
+
+    For example, tasks of 200 rows give the sizes 20 and 100, and with ``fewest=(1, 3, 9)`` they
+    give 1, 3, 9, 20 and 100.
     """
     half_sizes = np.minimum(rows.sizes // 2, _MOST_ROWS)  # (tasks,)
     typical_half = np.median(half_sizes)
@@ -96,15 +99,17 @@ def validation_episodes(
     else:
         few = max(_FEW_ROWS, _FEW_ROWS_PER_OUTPUT * learner.family.n_outputs)
 
-    # A level has a support size for each task.
-    levels = [half_sizes]
+    # Each entry is an array with a support size for each task, and gives one `Episodes`.
+    support_size_sets = [half_sizes]
     if typical_half >= 2 * few and n_affordable(few) >= _FEWEST_EPISODES:
-        levels.insert(0, np.minimum(half_sizes, few))
-    smallest_so_far = np.median(levels[0])
-    tiny_levels = [np.minimum(half_sizes, size) for size in fewest if 2 * size <= smallest_so_far]
+        support_size_sets.insert(0, np.minimum(half_sizes, few))
+    smallest_so_far = np.median(support_size_sets[0])
+    tiny_size_sets = [
+        np.minimum(half_sizes, size) for size in fewest if 2 * size <= smallest_so_far
+    ]
     return [
         _cut_episodes(rows, support_sizes, limit=n_affordable(support_sizes.max()))
-        for support_sizes in tiny_levels + levels
+        for support_sizes in tiny_size_sets + support_size_sets
     ]
 
 

@@ -19,7 +19,8 @@ def has_embeddings(module: nn.Module) -> bool:
 def takes_codes(module: nn.Module, rows: Tensor) -> bool:
     """Whether some of the rows' values are looked up in an embedding, so must not be scaled.
 
-    Having an embedding is not enough, as one of positions looks up the same for any rows.
+    Such values are *codes*, like the ids of tokens. Having an embedding is not enough, because a
+    positional embedding looks up the same indices for any rows.
     """
     if not has_embeddings(module):
         return False
@@ -47,7 +48,7 @@ def _embedding_lookups(module: nn.Module, rows: Tensor) -> list[Tensor]:
 def with_adapter(module: nn.Module, rows: Tensor) -> nn.Module:
     """Return the module, inside an `Adapter` if it needs one. `rows` are unscaled user's rows.
 
-    A `Sequential` that ends in a softmax loses it, in place.
+    If the module is a `Sequential` that ends in a softmax, that layer is removed, in place.
     """
     takes_integers = False
     try:

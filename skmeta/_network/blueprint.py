@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# What stands in a blueprint where a tensor stood. Its keys are part of the saved format:
+# A *slot* stands in a blueprint where a tensor stood. Its keys are part of the saved format:
 # - "shape";
 # - "values", an array, or None for a trainable parameter, whose values the prior holds;
 # - "is_parameter", which is False for a buffer or a plain tensor.
@@ -79,7 +79,10 @@ class Blueprint:
         return cls(skeleton, tuple(slot_of_tensor.values()))
 
     def build(self) -> nn.Module:
-        """Build a module on the CPU, with zeros to train. It shares the frozen values' memory."""
+        """Build a module on the CPU, whose trainable parameters are zeros for the caller to fill.
+
+        Its frozen tensors share memory with the blueprint, so they must not be changed in place.
+        """
         tensor_of_slot = {id(slot): _to_tensor(slot) for slot in self.slots}
         return copy.deepcopy(self.skeleton, memo=tensor_of_slot)
 

@@ -1,8 +1,9 @@
 """Encoding rows: from users' arrays to the tensors that a network's trainable layers get.
 
 The learners call `encode`, which scales the rows and runs them through the network's frozen
-layers. A pretrained backbone can cost more than all the rest, and one `fit` meets the same rows
-several times. So the estimators work inside `each_row_once`, which remembers its outputs.
+layers. The *backbone* is the layers that the user froze at the start of the module. A pretrained
+one can cost more than all the rest, and one `fit` meets the same rows several times. So the
+estimators work inside `each_row_once`, which caches the backbone's outputs.
 """
 
 from collections.abc import Iterator
@@ -42,7 +43,10 @@ def each_row_once(enabled: bool = True) -> Iterator[None]:
 
 
 def encode(X: np.ndarray, scaling: Scaling, network: Network) -> Tensor:
-    """Scale the rows and run them through the network's encoder, in blocks that fit its device."""
+    """Scale the rows and run them through the network's encoder, in blocks that fit its device.
+
+    `X` must have at least one row.
+    """
     rows_per_block = max(1, working_set(network.device) // 2 // X[0].size)
     encoded_blocks = []
     with full_precision(network.device):

@@ -1,8 +1,8 @@
 """The fast path for a chain of linear layers and element-wise activations.
 
-`Network` hands its work to `LinearChain` if `is_linear_chain` says that its trainable part is such a
-chain, as the default networks are. A linear layer then runs for a whole stack of tasks as one
-batched matrix product, with neither `vmap` nor autograd.
+`Network` hands its work to `LinearChain` if `is_linear_chain` says that its trainable part is such
+a chain, as `skmeta.nn.MLP` is. A linear layer then runs for a whole stack of tasks as one batched
+matrix product, with neither `vmap` nor autograd.
 """
 
 from collections.abc import Callable
@@ -13,12 +13,20 @@ from torch import Tensor, nn
 
 _aten = torch.ops.aten
 
-# For each activation: the gradient in its input x, from the layer, the gradient in its output
-# and x. These are the kernels that autograd would call.
+
+def _elu_backward(layer: nn.ELU, grad_output: Tensor, x: Tensor) -> Tensor:
+    # The kernel also serves SELU and CELU, which scale the output or the input. ELU scales neither.
+    return _aten.elu_backward(
+        grad_output, layer.alpha, scale=1, input_scale=1, is_result=False, self_or_result=x
+    )
+
+
+# Each activation's backward pass, as a function (layer, grad_output, x) -> grad_input. Here x is
+# the layer's input, and the two gradients are those of the risk with respect to the layer's output
+# and to x. The kernels are those that autograd would call.
 _BACKWARD: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
-    # After alpha come the scale, the input's scale, and whether x is the result.
-    nn.ELU: lambda layer, grad, x: _aten.elu_backward(grad, layer.alpha, 1, 1, False, x),
-    nn.ReLU: lambda layer, grad, x: _aten.threshold_backward(grad, x, 0),
+    nn.ELU: _elu_backward,
+    nn.ReLU: lambda layer, grad, x: _aten.threshold_backward(grad, x, threshold=0),
     nn.GELU: lambda layer, grad, x: _aten.gelu_backward(grad, x, approximate=layer.approximate),
     nn.SiLU: lambda layer, grad, x: _aten.silu_backward(grad, x),
     nn.Tanh: lambda layer, grad, x: _aten.tanh_backward(grad, x.tanh()),
@@ -26,7 +34,8 @@ _BACKWARD: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
     nn.Identity: lambda layer, grad, x: grad,
 }
 
-# From outputs (n_tasks, n_outputs, n_rows) to each task's risk, and its gradient in those outputs.
+# A function outputs -> (risks, gradient). The risks are (n_tasks,). The outputs, and the gradient
+# of each task's risk with respect to them, are (n_tasks, n_outputs, n_rows).
 StackLoss = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
@@ -79,6 +88,8 @@ class LinearChain:
     In all methods, weights are (n_tasks, n_weights), `X` is (n_tasks, n_rows, n_features), and
     outputs are (n_tasks, n_outputs, n_rows). The hidden activations have the rows last too, so
     that no weight or gradient has to be transposed.
+
+    The chain must pass `is_linear_chain`, be in eval mode, and have at least one linear layer.
     """
 
     def __init__(self, chain: nn.Sequential) -> None:
@@ -90,7 +101,7 @@ class LinearChain:
             for index, layer in enumerate(chain)
             if isinstance(layer, nn.Linear)
         }
-        self.n_units = sum(self._widths.values())
+        self.n_units = sum(self._widths.values())  # the outputs of all linear layers together
 
     def _unpack(self, weights: Tensor) -> dict[int, _Linear]:
         """Return views of the weights for each linear layer, by its index in the chain."""
@@ -113,7 +124,7 @@ class LinearChain:
     def risks_and_gradients(
         self, weights: Tensor, X: Tensor, loss: StackLoss
     ) -> tuple[Tensor, Tensor]:
-        """Return each task's risk, and its gradient in the task's weights.
+        """Return each task's risk, and its gradient with respect to the task's weights.
 
         Backpropagation is written out, because on small tasks autograd's bookkeeping would take
         most of the time.
@@ -126,7 +137,7 @@ class LinearChain:
             hidden = linears[index].apply(hidden) if index in linears else layer.forward(hidden)
         risks, gradient = loss(hidden)
 
-        # On the way back, `gradient` is that in the output of the layer at hand.
+        # On the way back, `gradient` is with respect to the output of the layer at hand.
         first_linear = min(linears)
         weight_gradients: list[Tensor] = []
         for index in reversed(range(first_linear, len(self._layers))):
@@ -137,16 +148,17 @@ class LinearChain:
             matrix_gradient = torch.bmm(gradient, layer_inputs[index].mT).flatten(1)
             bias_gradient = gradient.sum(dim=2)
             weight_gradients = [matrix_gradient, bias_gradient, *weight_gradients]
-            if index > first_linear:  # nothing needs the gradient in the rows
+            if index > first_linear:  # nothing needs the gradient with respect to the rows
                 gradient = torch.bmm(linears[index].matrix.mT, gradient)
         return risks, torch.cat(weight_gradients, dim=1)
 
     def sampled_outputs(self, mean: Tensor, variance: Tensor, X: Tensor, noise: Tensor) -> Tensor:
         """Return outputs as if each row had its own draw of independent Gaussian weights.
 
-        Given its inputs, a linear layer's outputs are then Gaussian too, so they are drawn in place
-        of the weights. That is exact for a layer that is used once. `noise` is standard normal,
-        of shape (n_tasks or 1, n_units, n_rows).
+        This is the local reparameterisation trick. Given its inputs, a linear layer's outputs are
+        Gaussian too, so they are drawn in place of the weights. That is exact for a layer that is
+        used once. `mean` and `variance` are those of the weights. `noise` is standard normal, of
+        shape (n_tasks, n_units, n_rows), or with a first axis of 1 if all tasks share it.
         """
         means = self._unpack(mean)
         variances = self._unpack(variance)

@@ -67,10 +67,11 @@ class Network:
     counts : list of int
         The number of weights in each of those parameters. Their sum is `n_weights`.
     linear_chain : LinearChain or None
-        The fast path, if the trainable layers allow it.
+        The fast path, if the trainable layers are only linear layers and activations. With None,
+        the module itself is called.
     """
 
-    def __init__(self, module: nn.Module, example: Tensor, n_learner_layers: int = 0) -> None:
+    def __init__(self, module: nn.Module, example: Tensor, *, n_learner_layers: int = 0) -> None:
         self.device = example.device
         self.module = move(module, self.device).eval()
         for layer in self.module.modules():
@@ -125,7 +126,10 @@ class Network:
         return torch.tensor(units, dtype=torch.float32, device=self.device)
 
     def per_weight(self, values: Tensor) -> Tensor:
-        """Repeat one value per parameter into one per weight."""
+        """Repeat one value per parameter tensor into one per weight: (n_weights,).
+
+        For a matrix of 6 weights and a bias of 2, [a, b] becomes [a, a, a, a, a, a, b, b].
+        """
         return torch.cat(
             [value.expand(count) for value, count in zip(values, self.counts, strict=True)]
         )
@@ -148,7 +152,10 @@ class Network:
         return sum(sizes_per_row)
 
     def tasks_at_once(self, n_rows: int, device: torch.device | None = None) -> int:
-        """Return how many tasks of `n_rows` fit in a stack, by default on the network's device."""
+        """Return how many tasks of `n_rows` fit in a stack, by default on the network's device.
+
+        The limit is the device's `working_set`, the numbers that one batch of work may hold.
+        """
         numbers_per_task = self.n_weights + n_rows * self.row_cost
         return max(1, working_set(device or self.device) // numbers_per_task)
 
@@ -178,7 +185,7 @@ class Network:
     def risks_and_gradients(
         self, weights: Tensor, X: Tensor, loss: StackLoss
     ) -> tuple[Tensor, Tensor]:
-        """Return each task's risk, and its gradient in the task's weights."""
+        """Return each task's risk, and its gradient with respect to the task's weights."""
         if self.linear_chain is not None:
             return self.linear_chain.risks_and_gradients(weights, X, loss)
         with torch.enable_grad():

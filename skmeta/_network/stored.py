@@ -1,7 +1,8 @@
 """A network as a prior saves it: no tensors, and no device.
 
 A learner holds a `StoredNetwork`, and the trainable weights apart from it. To adapt or predict,
-it asks for a `Network` on some device, and for a task's rows encoded for that network.
+it asks for a `Network` on some device, and for a task's rows *encoded* for that network: scaled,
+and passed through its frozen first layers.
 """
 
 import math

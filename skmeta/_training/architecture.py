@@ -54,7 +54,9 @@ class Architecture:
     hidden_layer_sizes: Sequence[int] | int | str
     standardize: bool
     is_table: bool = False  # if so, rows are never taken for images, whatever their values
-    pooled: Pooled | None = None  # trained by `by_rows`, to stand in front of the default network
+    # For a large table: a fixed network that `by_rows` trained on the rows of all tasks together.
+    # It runs first, and appends its outputs to each row for the default network.
+    pooled: Pooled | None = None
 
     def build(
         self,
@@ -101,7 +103,7 @@ class Architecture:
     def _mlp_maker(
         self, n_features: int, family: Family, device: torch.device, skip_connection: bool
     ) -> MakeModule:
-        """What makes the default network. One that is too large is refused before it is made."""
+        """A function that makes the default network. One that is too large is refused first."""
         check_width(n_features)
         hidden_sizes = self._hidden_sizes(n_features, family, skip_connection)
         widths = map(int, [n_features, *hidden_sizes, family.n_outputs])
@@ -120,7 +122,7 @@ class Architecture:
     ) -> tuple[int, ...]:
         """`hidden_layer_sizes` as a checked tuple, with "auto" resolved."""
         sizes = self.hidden_layer_sizes
-        if isinstance(sizes, str):
+        if isinstance(sizes, str):  # "auto" is the only string that the estimators accept
             if n_features > _WIDE_INPUT and family.targets.are_shared:
                 return (400, 400)
             return (64,) if skip_connection else (128,)

@@ -5,7 +5,7 @@ A step on a minibatch of rows is far cheaper than one through each task's solver
 answers become features of the last layer, which is meta-trained behind it (see `architecture`).
 
 The network's answers are *latents*: its outputs in the form that `family.link` takes. Its weights
-are averaged as training goes, and training stops when tasks that were left out no longer gain.
+are averaged as training goes, and training stops when the risk of left-out tasks stops falling.
 """
 
 from dataclasses import dataclass
@@ -29,7 +29,8 @@ from skmeta.nn import Pooled
 
 # A table is large from this many rows on.
 _FEWEST_ROWS = 16_000
-# If most tasks have fewer rows than this, a solver has little to go by, and half as many will do.
+# If most tasks have fewer rows than this, each says little alone, and half of `_FEWEST_ROWS` counts
+# as large.
 _TINY_TASK_ROWS = 8
 
 # The sizes of the hidden layers.
@@ -46,15 +47,15 @@ _WEIGHT_DECAY = 0.1
 # The averaged weights follow the trained ones at a rate that falls to this: over about 200 steps.
 _MIN_AVERAGING_RATE = 0.005
 
-# The share of tasks that is left out to say when to stop, unless the validation tasks are more.
-_LEFT_OUT_SHARE = 0.08
+# The fraction of tasks that is left out for early stopping, unless the validation tasks are more.
+_LEFT_OUT_FRACTION = 0.08
 _STEPS_PER_CHECK = 50
 # Training stops after this many checks in a row without progress.
 _PATIENCE = 4
-# Progress is a fall in the left-out risk by this share.
+# Progress is a fall in the left-out risk by this fraction.
 _MIN_PROGRESS = 1e-4
 _MOST_STEPS = 4000
-# The network is used only if its left-out risk is below a constant's by this share.
+# The network is used only if its left-out risk is below a constant's by this fraction.
 _LEAST_GAIN = 0.005
 
 
@@ -147,7 +148,7 @@ def _split_by_task(rows: Rows, validation_tasks: np.ndarray, rng: np.random.Gene
     """Leave out the validation tasks, and then random others if those are too few."""
     other_tasks = np.setdiff1d(np.arange(rows.n_tasks), validation_tasks)
     tasks = np.append(validation_tasks, rng.permutation(other_tasks))
-    n_left_out = max(len(validation_tasks), int(_LEFT_OUT_SHARE * rows.n_tasks))
+    n_left_out = max(len(validation_tasks), int(_LEFT_OUT_FRACTION * rows.n_tasks))
     return _Split(
         training=rows.row_indices(tasks[n_left_out:]), left_out=rows.row_indices(tasks[:n_left_out])
     )
@@ -224,7 +225,7 @@ class _Bins(NamedTuple):
 
 
 def _quantile_bins(sample: np.ndarray) -> _Bins:
-    """Cut each column of more than two values into bins that hold equal shares of the `sample`."""
+    """Cut each column of more than two values into bins that hold equal numbers of its rows."""
     ordered = np.sort(sample, axis=0)
     n_distinct = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
     binned_columns = np.flatnonzero(n_distinct > 2)
@@ -240,7 +241,10 @@ def _quantile_bins(sample: np.ndarray) -> _Bins:
 
 
 def _rounded_edges(quantiles: np.ndarray) -> np.ndarray:
-    """Round `quantiles` (columns, edges), or a saved prior would show the values of single rows."""
+    """Round `quantiles` (columns, edges), so that a saved prior shows no single row's value.
+
+    Each edge goes to a grid whose spacing follows from its distance to the nearest other edge.
+    """
     distances = np.abs(quantiles[:, :, None] - quantiles[:, None, :])  # (columns, edges, edges)
     to_nearest_edge = np.where(distances > 0, distances, np.inf).min(axis=2, initial=np.inf)
     return on_grid(quantiles, widths=to_nearest_edge).astype(np.float32)

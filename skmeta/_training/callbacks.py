@@ -1,4 +1,4 @@
-"""Which of skorch's callbacks can work in meta-training, and what they may keep of it.
+"""Refusing the skorch callbacks that cannot work in meta-training, and cleaning up after the rest.
 
 Each function takes the estimator's parameter `callbacks` as the user gave it. `fit_prior` calls
 `check` and `watch_gradients` before training, and `skorch_loop` calls `release` after it.

@@ -33,7 +33,8 @@ from skmeta._training.untrained import LearnerSpec
 MakeTrainer = Callable[..., Trainer]
 Trainers = Sequence[MakeTrainer]
 
-# What trains the last layer behind the pooled network of a large table (see `by_rows`).
+# A large table first trains one *pooled network* on the rows of all tasks (see `by_rows`). These
+# train the last layer behind it.
 BEHIND_POOLED_NETWORK: Trainers = (ForwardTrainer,)
 
 _OPTIONS_FOR_NUMBERS = (
@@ -57,7 +58,10 @@ _TINY = 1e-12
 
 
 def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trainers:
-    """The trainers that the estimator's parameters allow, quickest first."""
+    """The trainers that the estimator's parameters allow, quickest first.
+
+    `layers` is its `adapt_layers`: "last", "all" or "auto".
+    """
     if plain_prior:
         return [PlainTrainer]
     if not family.targets.are_shared:
@@ -80,7 +84,10 @@ def _of_last_layer(family: Family) -> Trainers:
 
 
 def without_validation(trainers: Trainers, layers: str) -> Trainers:
-    """The one trainer to run if there are no validation tasks. "auto" takes the paper's learner."""
+    """The one trainer to run if there are no validation tasks to compare several on.
+
+    For "auto" that is the all-layers trainer, which `trainers_for` lists last.
+    """
     return trainers[-1:] if layers == "auto" else trainers[:1]
 
 
@@ -92,7 +99,7 @@ def without_last_layer(trainers: Trainers) -> Trainers:
 def shortlist(
     trainers: Trainers, spec: LearnerSpec, rows: Rows, *, n_validation_tasks: int
 ) -> Trainers:
-    """The `trainers` that can win on these training `rows`, in the same order."""
+    """The `trainers` worth running on these training `rows`, by rules of thumb, in their order."""
     if len(trainers) == 1:
         return trainers
 
@@ -105,8 +112,9 @@ def shortlist(
 
     all_layers = _of_class(trainers, AllLayersTrainer)
     if all_layers and n_validation_tasks < ENOUGH_TASKS and not spec.family.targets.are_numbers:
-        # So few tasks can hardly tell classifiers apart, and shared layers memorise the few others.
-        # The rule leaves numbers out, as on 20 sine waves the last layer is far better.
+        # So few validation tasks can hardly tell classifiers apart, and the last-layer learner's
+        # shared layers would memorise the few training tasks. The rule does not apply to
+        # regression, as on 20 sine waves the last-layer learner is far better.
         return all_layers
     if spec.architecture.module is None and _median_distinct_rows(rows) <= _SMALL_TASK_ROWS:
         # The default network's last layer also sees the row itself, which a module's may not.
@@ -121,6 +129,7 @@ def _median_distinct_rows(rows: Rows) -> float:
 
 
 def _of_class(trainers: Trainers, trainer_class: type[Trainer]) -> Trainers:
+    """The `trainers` of exactly this class, not of a subclass. A `partial` has it as `func`."""
     return [make for make in trainers if getattr(make, "func", make) is trainer_class]
 
 
@@ -144,7 +153,7 @@ class _Similarity(NamedTuple):
 
 class _ClassCentres(NamedTuple):
     labels: np.ndarray  # (classes,)
-    directions: np.ndarray  # (classes, features): from the task's mean to each class's, of length 1
+    directions: np.ndarray  # (classes, features): unit vectors from the task's mean to each class's
 
 
 def _similarity_of_classes(rows: Rows) -> _Similarity:

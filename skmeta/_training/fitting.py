@@ -38,12 +38,16 @@ class MetaFit(NamedTuple):
 
     learner: Learner
     history: History
-    # If the prior was drawn: the term that a certificate on the training tasks must add.
+    # The nats that a certificate on the training tasks must count as its hyper-KL. None if the
+    # prior is the hyper-posterior's centre and not a draw from it.
     hyper_kl: float | None
-    # What training took from those tasks that `hyper_kl` does not cover, in words, if anything.
+    # Why the training tasks cannot certify the learner, as a phrase for users: something was
+    # learned from them that `hyper_kl` does not account for. None if they can.
     unpaid: str | None
-    # A stand-in for new tasks: the validation tasks, with the learner from before they joined.
-    # Without any, it is the final learner with the tasks that it was trained on, which flatter it.
+    # A learner and some tasks on which to estimate how the final learner will do on new tasks,
+    # without using held-out ones. They are the validation tasks, and the learner as it was before
+    # it trained on them. Candidates are compared on this pair, and diagnostics read it. With no
+    # validation tasks it is the final learner and all training tasks, so estimates are optimistic.
     rehearsal: tuple[Learner, Rows]
 
 
@@ -56,7 +60,10 @@ def fit_prior(
     runtime: Runtime,
     draw: bool,
 ) -> MetaFit:
-    """Meta-train on `rows`. The prior is a `draw` from the hyper-posterior, or else its centre.
+    """Meta-train on `rows`, and return the best learner.
+
+    With `draw`, the prior is one random draw from the hyper-posterior, as a certificate on the
+    training tasks needs. Otherwise it is the hyper-posterior's centre.
 
     The `specs` differ only in their families. Both they and the `trainers` are in order of
     preference: a later one must do clearly better on the validation tasks.
@@ -67,7 +74,7 @@ def fit_prior(
         trainers = candidates.without_validation(trainers, settings.adapt_layers)
         specs = specs[:1]
 
-    # Training sees row weights with a mean of 1. The learner keeps their unit for new tasks.
+    # Row weights are divided by their mean. The learner keeps that mean, to divide new tasks' by.
     unit_weight = 1.0 if rows.weight is None else float(rows.weight.mean())
     rows = replace(specs[0].settings, unit_weight=unit_weight).in_unit_weights(rows)
     shuffled_in_tasks = order_by_size(rows, specs[0].settings.seed)
@@ -106,7 +113,11 @@ def fit_prior(
 
 
 def _validation_tasks(rows: Rows, spec: LearnerSpec, settings: TrainSettings) -> np.ndarray:
-    """The indices of the tasks that join training late. Only something to tune calls for any."""
+    """The indices of the validation tasks, which the first `VALIDATE_AT` of the steps leave out.
+
+    There are none unless something is to be tuned on them: `kl_weight="auto"`, which is None here,
+    or a regression's noise. Tasks with their own classes validate on classes instead.
+    """
     has_something_to_tune = settings.kl_weight is None or spec.family.noise.is_learned
     if has_something_to_tune and spec.family.targets.are_shared:
         return pick_validation_tasks(rows.sizes, spec.settings.seed)
@@ -122,14 +133,18 @@ def _with_scaling(specs: Sequence[LearnerSpec], rows: Rows) -> list[LearnerSpec]
 
 def _is_large_table(spec: LearnerSpec, rows: Rows) -> bool:
     """Whether the default network is to train on a table of columns that has many rows."""
-    # Only the default network has its scaling yet, and only a table's has a limit per column.
+    # `_with_scaling` has run only for the default network, so None means a user's module. A table
+    # gets a clipping limit for each column, where images get one number.
     return is_large(rows) and spec.scaling is not None and np.ndim(spec.scaling.limit) > 0
 
 
 def _with_pooled_networks(
     specs: Sequence[LearnerSpec], rows: Rows, validation_tasks: np.ndarray, device: torch.device
 ) -> list[LearnerSpec]:
-    """Train a pooled network for each spec, and return the specs where it beats a constant."""
+    """Train a pooled network for each spec, and return the specs where it beats a constant.
+
+    A pooled network is one for the rows of all tasks together; see `by_rows`.
+    """
     pooled_specs = []
     for spec in specs:
         seed = derive(spec.settings.seed, Stream.BY_ROWS)
@@ -188,7 +203,7 @@ class _Job:
         """Train one more candidate, and return the better run. A candidate that diverges loses."""
         with suppress(DivergedError):
             challenger = self._train(spec, make_trainer)
-            # The learners are compared as they were before the validation tasks joined training.
+            # The learners are compared as they were before they trained on the validation tasks.
             new_learner, validation = challenger.fit.rehearsal
             best_learner, _ = best.fit.rehearsal
             if is_clearly_better(new_learner, best_learner, validation, self.runtime):

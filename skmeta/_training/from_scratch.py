@@ -3,10 +3,12 @@
 `PACBayesClassifier` and `PACBayesRegressor` call `from_scratch`, and then adapt the learner that it
 returns as they would a meta-trained one.
 
-Adapting splits a task: its *prior rows* move the prior, and the other rows are the certificate's
-evidence. So the scaling, and every choice that changes the certified predictor, may see only the
-prior rows. If a task has no prior rows, all its rows stand in for them, and a scaling that is
-fitted to those voids the certificate.
+Adapting splits a task by `prior_fraction`. Its *prior rows* fit a second, narrower prior, and the
+certificate measures the risk on the other rows.
+
+So the scaling, and every choice that changes the certified predictor, may see only the prior rows.
+If a task has no prior rows, all its rows stand in for them, and a scaling that is fitted to those
+voids the certificate.
 """
 
 import math
@@ -32,12 +34,13 @@ from skmeta._training.untrained import LearnerSpec
 _MIN_FEATURES_FOR_LINEAR = 64
 # The standard deviations of that model's logits under its prior, in order of preference.
 _LOGIT_STDS = (5.0, 1.5, 15.0)
-# A regressor does not know its noise, and one of these KL weights stands in for the variance.
+# The noise's variance would multiply the KL coefficient, but a regressor does not know it yet. So
+# it tries these KL weights in its place.
 _KL_WEIGHTS = (0.3, 0.05, 0.01, 0.002)
 # With fewer prior rows than this, a regressor chooses neither a KL weight nor a family.
 _MIN_ROWS_TO_CHOOSE = 8
 # A regressor's prior is narrowed by this factor. Weights that are drawn from a broad prior blur
-# the fit, which classes forgive but numbers do not.
+# the fit. That seldom changes which class is the likeliest, but it adds to every squared error.
 _NARROWING = 0.3
 
 
@@ -64,7 +67,8 @@ def from_scratch(
         learner = _best_regressor(specs, prior_rows, runtime, choose_kl_weight=choose_kl_weight)
         # With the KL weight fixed, this only fits the noise, and so it may see all rows.
         return _calibrated(learner, task.take(order), [learner.settings.kl_weight], runtime)
-    if not is_regression and n_prior_rows:  # or the choice would see the certificate's rows
+    # Without prior rows, choosing a classifier would see the rows that the certificate is on.
+    if not is_regression and n_prior_rows:
         return _best_classifier(specs[0], _shuffled(prior_rows, settings), runtime)
     return _broad_learner(specs[0], prior_rows, device)
 
@@ -97,7 +101,7 @@ def _best_classifier(spec: LearnerSpec, prior_rows: Rows, runtime: Runtime) -> L
 
 
 def _is_linear_worth_trying(spec: LearnerSpec, prior_rows: Rows) -> bool:
-    """Whether the user left the network open, and a class has no more rows than features."""
+    """Whether the network is left at "auto", and rows per class are few beside the features."""
     architecture = spec.architecture
     if architecture.module is not None or not isinstance(architecture.hidden_layer_sizes, str):
         return False

@@ -1,4 +1,4 @@
-"""Whether one learner is clearly better than another, on tasks that neither has trained on.
+"""Whether one learner is clearly better than another, on rows that neither has adapted on.
 
 `fit_prior` and `from_scratch` go through their candidates in order, and keep the earlier of two
 unless `is_clearly_better` says so of the later one. Both learners adapt on the same episodes, and
@@ -27,7 +27,7 @@ _FAMILY_MARGIN = 2
 # A family is refused if its squared error is this many times the other's. One exploding
 # prediction raises the standard error too, so that a margin alone would not catch it.
 _MAX_ERROR_RATIO = 1.5
-# The shares of targets that the intervals which compare families are meant to hold.
+# Families are compared on intervals that are meant to hold these fractions of the targets.
 _COVERAGES = (0.5, 0.9)
 # Keeps a task with a score of 0 from a division by 0.
 _TINY = 1e-300
@@ -38,25 +38,30 @@ def is_clearly_better(challenger: Learner, best: Learner, tasks: Rows, runtime: 
     # The challenger is the slower learner, so its network says how many episodes are affordable.
     network = challenger.network_on(runtime.device)
     # Learners differ most with few support rows, where some classes may be missing altogether.
-    levels = validation_episodes(tasks, challenger, network, always_few=True)
+    episode_sets = validation_episodes(tasks, challenger, network, always_few=True)
     if type(challenger.family) is type(best.family):
-        return _has_lower_log_loss(challenger, best, levels, runtime)
-    return _has_better_family(challenger, best, levels, runtime)
+        return _has_lower_log_loss(challenger, best, episode_sets, runtime)
+    return _has_better_family(challenger, best, episode_sets, runtime)
 
 
-def _query_outputs(learner: Learner, level: Episodes, runtime: Runtime) -> Tensor:
-    return learner.query_outputs(level.support, level.query, runtime)
+def _query_outputs(learner: Learner, episodes: Episodes, runtime: Runtime) -> Tensor:
+    return learner.query_outputs(episodes.support, episodes.query, runtime)
 
 
 def _has_lower_log_loss(
-    challenger: Learner, best: Learner, levels: list[Episodes], runtime: Runtime
+    challenger: Learner, best: Learner, episode_sets: list[Episodes], runtime: Runtime
 ) -> bool:
-    """Compare the log losses, summed over the `levels`, which differ in their support sizes."""
+    """Compare the log losses, summed over the `episode_sets`: one for each support size."""
 
-    def episode_losses(learner: Learner, level: Episodes) -> np.ndarray:
-        return log_losses([_query_outputs(learner, level, runtime)], level.query, learner.family)
+    def episode_losses(learner: Learner, episodes: Episodes) -> np.ndarray:
+        return log_losses(
+            [_query_outputs(learner, episodes, runtime)], episodes.query, learner.family
+        )
 
-    gains = [episode_losses(best, level) - episode_losses(challenger, level) for level in levels]
+    gains = [
+        episode_losses(best, episodes) - episode_losses(challenger, episodes)
+        for episodes in episode_sets
+    ]
     total_gain = sum(gain.mean() for gain in gains)
     standard_error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
     return bool(total_gain > _LEARNER_MARGIN * standard_error)
@@ -71,16 +76,16 @@ class _RowScores(NamedTuple):
 
 
 def _has_better_family(
-    challenger: Learner, best: Learner, levels: list[Episodes], runtime: Runtime
+    challenger: Learner, best: Learner, episode_sets: list[Episodes], runtime: Runtime
 ) -> bool:
     """Compare intervals and errors, as the log loss of a count and of an amount do not compare.
 
     The challenger needs clearly better intervals, and a squared error that is not clearly worse.
     """
-    query = Rows.followed_by(*(level.query for level in levels))
+    query = Rows.followed_by(*(episodes.query for episodes in episode_sets))
     weights = targets_of(query, best.family)[1][0].numpy()
-    new = _row_scores(challenger, levels, query.y, runtime)
-    old = _row_scores(best, levels, query.y, runtime)
+    new = _row_scores(challenger, episode_sets, query.y, runtime)
+    old = _row_scores(best, episode_sets, query.y, runtime)
 
     new_errors = weights * new.squared_errors
     old_errors = weights * old.squared_errors
@@ -100,12 +105,14 @@ def _has_better_family(
 
 
 def _row_scores(
-    learner: Learner, levels: list[Episodes], y: np.ndarray, runtime: Runtime
+    learner: Learner, episode_sets: list[Episodes], y: np.ndarray, runtime: Runtime
 ) -> _RowScores:
-    """Score the query rows of all `levels`, one level after another. `y` has their targets."""
+    """Score the query rows of all `episode_sets`, one set after another. `y` has the targets."""
     family = learner.family
     assert isinstance(family, Numbers)
-    outputs = torch.cat([_query_outputs(learner, level, runtime) for level in levels], dim=2)
+    outputs = torch.cat(
+        [_query_outputs(learner, episodes, runtime) for episodes in episode_sets], dim=2
+    )
     interval_scores = np.zeros(len(y))
     for coverage in _COVERAGES:
         low, high = family.noise.intervals(outputs, coverage).T
@@ -117,7 +124,10 @@ def _row_scores(
 
 
 def _mean_exceeds(values: np.ndarray, n_standard_errors: float, query: Rows) -> bool:
-    """Whether the mean of `values`, one for each query row, is above so many standard errors."""
+    """Whether the mean of `values`, one for each query row, is above so many standard errors.
+
+    The standard error is taken between episodes, or between rows if there are too few episodes.
+    """
     if query.n_tasks >= ENOUGH_TASKS:
         values = mean_by_task(values[:, None], query.sizes)
     return bool(values.mean() > n_standard_errors * values.std() / len(values) ** 0.5)

@@ -36,7 +36,10 @@ _Batch = tuple[torch.Tensor, None]
 
 
 def run(trainer: Trainer, before_round: Callable[[], None]) -> History:
-    """Take all of the trainer's rounds, unless a callback stops it sooner."""
+    """Take all of the trainer's rounds, unless a callback stops it sooner.
+
+    `before_round` is called before each round. `fit_prior` scores the validation tasks in it.
+    """
     settings = trainer.settings
     steps_per_round = trainer.rounds[0]
     with tqdm(
@@ -97,7 +100,8 @@ class _MetaNet(NeuralNet):
         return [("epoch_timer", EpochTimer())]
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
-        # A fit remembers its frozen backbone's outputs, but a callback may run another backbone.
+        # A fit caches the outputs of the module's frozen layers by row. A callback may run another
+        # module, so the cache is off while it runs.
         with each_row_once(enabled=False):
             super().notify(method_name, **kwargs)
 

@@ -36,7 +36,10 @@ class LearnerSpec:
     is_behind_steps: bool = False  # whether the rows come out of a user's pipeline
 
     def scaling_for(self, rows: Rows, *, are_all_rows: bool = True) -> Scaling:
-        """The scaling of the network's inputs. `Scaling.fit` explains `are_all_rows`."""
+        """The scaling of the network's inputs, fitted to `rows` unless the spec has one already.
+
+        `are_all_rows` is False if `rows` are only some of those that the model will train on.
+        """
         if not self.architecture.standardize:
             return Scaling.none()
         if self.scaling is not None:
@@ -70,7 +73,9 @@ class LearnerSpec:
     ) -> tuple[AllLayersLearner, Network]:
         """A learner with a broad prior around the module's own weights, and its network.
 
-        The `rows` give the network's input shape and its scaling.
+        The `rows` give the network's input shape and its scaling. With a `skip_connection`, the
+        default network's last layer also sees the row itself. The last-layer trainers ask for that,
+        and convert the result to their own kind of learner.
         """
         trial_rows = _trial_rows(rows)
         network, blueprint, standardize = self.architecture.build(

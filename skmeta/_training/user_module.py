@@ -2,7 +2,7 @@
 
 `Architecture.build` makes the module with `maker`, and hands it to `prepare` with a few rows. A
 module is refused if it could not be saved, if it does not fit the rows or the targets, or if a
-row's output is not a fixed function of that row, which every certificate assumes.
+trial shows that a row's output is not a fixed function of that row, as certificates assume.
 """
 
 import copy
@@ -22,7 +22,7 @@ from skmeta._runtime.hashing import as_float32
 from skmeta._runtime.seeds import generator
 from skmeta.nn import SkipMLP
 
-# Rounding may differ with the batch, so outputs count as equal within this share of the largest.
+# Rounding may differ with the batch, so outputs count as equal within this fraction of the largest.
 _RELATIVE_TOLERANCE = 1e-4
 _USE_THE_ENCODER = (
     "For a Hugging Face model, pass preprocessor=skmeta.PretrainedEncoder(name) instead."
@@ -39,7 +39,7 @@ class PreparedModule(NamedTuple):
 def maker(
     module: nn.Module | type[nn.Module], module_params: Mapping[str, Any]
 ) -> Callable[[], nn.Module]:
-    """What makes a new module from the user's class, or a copy of the user's instance."""
+    """A function that makes a new module from the user's class, or copies the user's instance."""
     if not isinstance(module, type):
         _refuse_computed_weights(module)  # or the copying would fail, with no advice
         return partial(copy.deepcopy, module)
@@ -105,7 +105,10 @@ def _refuse_batch_statistics(module: nn.Module) -> None:
 
 
 def _rows_to_try(module: nn.Module, trial_rows: np.ndarray) -> Tensor:
-    """Random rows, as the user's may be alike and show less. Only an embedding needs real ones."""
+    """Random rows of the user's shape, or the user's own for an embedding, which needs valid ids.
+
+    The user's first rows may be equal, and would then hide that the module mixes rows.
+    """
     rows = torch.tensor(as_float32(trial_rows), device="cpu")
     if has_embeddings(module):
         return rows

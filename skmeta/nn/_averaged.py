@@ -27,7 +27,8 @@ class AveragedLinear(nn.Module):
         For a log link, under which uncertainty raises the mean. If it is given, the layer computes
         ``weight @ z + min(z @ covariance @ z, most_lift)`` instead.
     factors : Tensor of shape (rank, n_inputs + 1), default=None
-        The covariance's other part, ``factors.T @ diag(scales) @ factors``.
+        The covariance's other part, ``factors.T @ diag(scales) @ factors``. It is left out unless
+        `scales` is given too.
     scales : Tensor of shape (rank,), default=None
         The weight of each factor, which may be negative.
 
@@ -76,7 +77,7 @@ class AveragedLinear(nn.Module):
         is_full_matrix = self.covariance.dim() == 2
         product = z @ self.covariance if is_full_matrix else z * self.covariance
         variances = (product * z).sum(dim=1)
-        if hasattr(self, "factors"):
+        if hasattr(self, "factors"):  # the buffer exists only if `factors` and `scales` were given
             variances = variances + (z @ self.factors.T).square() @ self.scales
         # With negative scales, rounding can take a small variance below 0.
         return variances.clamp(min=0)

@@ -77,7 +77,7 @@ class ExportedNetwork(nn.Module):
         else:
             clipped = scaled.clamp(min=-self.limit, max=self.limit)
         outputs = self.module(clipped.to(self.center.dtype)) / self.temperature
-        if hasattr(self, "offsets"):
+        if hasattr(self, "offsets"):  # the buffer exists only if `offsets` were given
             outputs = outputs + self.offsets
         return outputs.exp() if self.log_link else outputs
 

@@ -18,7 +18,8 @@ class Pooled(nn.Module):
     """A ReLU network with a linear skip connection, which appends its outputs to each row.
 
     Besides the row, its first layer gets *ramps*. A ramp follows one column: it is flat below a
-    bin, rises linearly across the bin, and is flat above it.
+    bin, rises linearly across the bin, and is flat above it. For the bin from 1 to 3, the values
+    0, 2 and 9 give -0.3, 0 and 0.3.
 
     Parameters
     ----------
@@ -50,8 +51,8 @@ class Pooled(nn.Module):
 
     def inputs(self, X: Tensor) -> Tensor:
         """Compute what the first layer gets, of shape (n_rows, n_features + n_ramps)."""
-        parts_of_bin = (X.index_select(1, self.columns) - self.starts).div_(self.widths)
-        ramps = parts_of_bin.clamp_(0, 1).sub_(0.5).mul_(_RAMP_HEIGHT)
+        fractions_of_bin = (X.index_select(1, self.columns) - self.starts).div_(self.widths)
+        ramps = fractions_of_bin.clamp_(0, 1).sub_(0.5).mul_(_RAMP_HEIGHT)
         return torch.cat([X.clamp(-_INPUT_LIMIT, _INPUT_LIMIT), ramps], dim=1)
 
     @staticmethod

@@ -62,7 +62,7 @@ def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows,
     problem, identity = problem_of(name, n_rows), torch.eye(6).double()
     shift, precision = find_mode(problem, n_steps)
     square = precision.covariance_factor.mT @ precision.covariance_factor
-    covariance = identity - square if precision.is_by_rows else square
+    covariance = identity - square if precision.uses_dual_form else square
     posterior = MultivariateNormal(shift, covariance[:, None])
     kls = kl_divergence(posterior, MultivariateNormal(0 * identity[0], identity)).sum(1)
     torch.testing.assert_close(precision.kls(shift), kls)

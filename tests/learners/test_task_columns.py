@@ -25,6 +25,7 @@ def test_only_columns_that_name_tasks_are_hidden():
         sizes=sizes,
     )
     columns = TaskColumns(rows)
+    assert columns.hides_any
     changed = (columns.hide(X, torch.tensor(columns.draw(20, rng))) != X).float()
     assert changed.sum((0, 1)).nonzero().tolist() == [[1]]
     assert set(changed[..., 1].mean(1).tolist()) == {0, 1}

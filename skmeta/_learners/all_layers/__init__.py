@@ -1,6 +1,6 @@
 """The paper's learner, which moves every trainable weight by gradient descent.
 
-A task's posterior is a factorised Gaussian over the prior's coordinates z, which
+A task's posterior is a factorised Gaussian over the whitened coordinates z, which
 `gaussians.WeightPrior` maps to weights. Adapting and meta-training share one inner loop:
 
 - `descent` takes the steps. It reads `minibatches` and `noise`, and moves the `posteriors`, whose

@@ -2,7 +2,8 @@
 
 Given few tasks, the prior's mean can memorise them. They then need no variance, but new tasks do,
 and only tasks that the prior has not seen can show how much. `choose` tries a few `CANDIDATES`, and
-fits the temperatures of the best. `AllLayersTrainer` calls it, and so does a fit with no prior.
+fits the *temperatures* of the best: how much its predictions must be softened, after few support
+rows and after many. `AllLayersTrainer` calls it, and so does a fit with no prior.
 """
 
 from collections.abc import Sequence
@@ -30,14 +31,14 @@ from skmeta._runtime.workers import Runtime
 
 
 class Candidate(NamedTuple):
-    kl_weight: float  # for adapting; see `AdaptSettings`
+    kl_weight: float  # multiplies the KL coefficient in adapting: the lower, the further tasks move
     extra_std: float  # widens the prior; see `widened`
 
 
 # Any pairs in the order of a `Candidate`'s fields.
 Candidates = Sequence[tuple[float, float]]
 
-# Each candidate costs time, and a certificate pays the log of their number.
+# Each candidate takes time, and the log of their number is added to a certificate's hyper-KL.
 CANDIDATES = (
     Candidate(kl_weight=1.0, extra_std=0.0),
     Candidate(kl_weight=0.1, extra_std=0.0),
@@ -74,13 +75,16 @@ def choose(
 ) -> Choice:
     """The candidate with the lowest log loss on the tasks in `rows`, after few and many rows."""
     network = learner.network_on(runtime.device)
-    levels = validation_episodes(rows, learner, network)  # one for each support size
-    if learner.family.noise.has_shape:
-        learner = _with_fitted_noise(learner, levels[-1], runtime)
+    episode_sets = validation_episodes(rows, learner, network)  # one for each support size
+    if learner.family.noise.has_shape:  # the noise has more to fit than a temperature can set
+        learner = _with_fitted_noise(learner, episode_sets[-1], runtime)
     noise = learner.family.noise
 
     # For each support size: (candidates, temperatures).
-    losses = {level.size: _mean_losses(learner, level, candidates, runtime) for level in levels}
+    losses = {
+        episodes.size: _mean_losses(learner, episodes, candidates, runtime)
+        for episodes in episode_sets
+    }
     # A candidate is judged at its best temperature for each size.
     totals = np.min(list(losses.values()), axis=2).sum(axis=0)
     best = int(totals.argmin())
@@ -89,9 +93,11 @@ def choose(
     losses_of_best = {size: table[best] for size, table in losses.items()}
     if noise.is_learned:
         # The temperature then sets an interval's width, which changes most over the first rows.
-        all_levels = validation_episodes(rows, learner, network, fewest=FEWEST_ROWS)
-        for level in all_levels[: -len(losses)]:
-            [losses_of_best[level.size]] = _mean_losses(learner, level, [candidates[best]], runtime)
+        all_episode_sets = validation_episodes(rows, learner, network, fewest=FEWEST_ROWS)
+        for episodes in all_episode_sets[: -len(losses)]:
+            [losses_of_best[episodes.size]] = _mean_losses(
+                learner, episodes, [candidates[best]], runtime
+            )
 
     sizes = tuple(sorted(losses_of_best))
     values = tuple(noise.temperatures[losses_of_best[size].argmin()].item() for size in sizes)

@@ -16,16 +16,20 @@ class DescentConstants:
 
     # The optimiser.
     momentum: float = 0.9  # the decay of the running means of the gradient and of its squared norm
-    step_length: float = 0.06  # as a fraction of the furthest that an optimum can lie
+    # A step's length, as a fraction of the largest distance at which an optimum can lie from the
+    # prior. `Posteriors.set_pace` derives that distance.
+    step_length: float = 0.06
     std_step: float = 0.3  # the step size of the standard deviations, relative to the means'
     longest_factor_step: float = 2.5  # caps the step length along the prior's factors
     smallest_std: float = 1e-4  # of a posterior, which keeps the KL finite
-    smallest_risk: float = 1e-4  # at which a bound's tangent is taken: square roots have none at 0
-    noise_slack: int = 2**16  # how many different windows the noise has; see `TrainingNoise`
+    # A floor on the risk at which a bound is linearised, as a square root has no slope at 0.
+    smallest_risk: float = 1e-4
+    noise_slack: int = 2**16  # the number of offsets into the pool of `TrainingNoise`
 
     # The schedule.
-    steps_per_round: int = 10  # between two tangents of the bound
-    # A task takes one of these. They are few, so that tasks of different sizes can be stacked.
+    steps_per_round: int = 10  # after which the bound gives new KL coefficients
+    # A task takes one of these numbers of steps. They are few, so that tasks of different sizes
+    # often have the same number, and can be stacked.
     step_counts: tuple[int, ...] = (100, 200, 400)
     epochs: int = 6  # the passes through a task's rows that its count should allow
 

@@ -22,7 +22,8 @@ from skmeta._learners.rows import TaskRows
 from skmeta._network.network import Network
 from skmeta._runtime.device import zeros
 
-# Receives a step's draws z, (tasks, coordinates), and the risks' gradients, (tasks, weights).
+# Receives a step's draws z in whitened coordinates, (tasks, coordinates), and the gradients of the
+# risks with respect to the weights, (tasks, weights).
 Observer = Callable[[Tensor, Tensor], None]
 
 
@@ -45,7 +46,8 @@ class Descent:
         # The noise has one number for each coordinate: the weights, and then the factors.
         rank = noise.size - network.n_weights
         self.posteriors = Posteriors(len(rows), noise.size, network.device, constants, rank=rank)
-        self.hide_columns: Callable[[Tensor], Tensor] = lambda X: X  # the trainer may replace it
+        # The trainer may replace this, to mask columns that identify a task; see `task_columns`.
+        self.hide_columns: Callable[[Tensor], Tensor] = lambda X: X
         self._family = family
         self._risk_sums = zeros(len(rows), device=network.device)  # (tasks,), over a round
 
@@ -61,6 +63,7 @@ class Descent:
         self._risk_sums += risks
         if observe is not None:  # before `pull_back` overwrites the gradients
             observe(z, gradients)
+        # `pull_back` is the chain rule from the weights to z.
         self.posteriors.step(prior.pull_back(gradients), noise)
 
     def run(self, step: Callable[[], None], n_steps: int) -> tuple[Tensor, Tensor]:

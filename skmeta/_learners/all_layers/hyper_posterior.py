@@ -2,7 +2,8 @@
 
 Its centre is what `AllLayersTrainer` learns. In each step the trainer draws a `prior`, lets the
 tasks take a step under it, and hands their gradients to `set_gradients`. At the end, `draw` gives
-the one prior that a certificate is about.
+the one prior that a certificate is about. κ_p and κ_s are the standard deviations of the
+hyper-prior and the hyper-posterior, which `HyperWidths` holds.
 """
 
 import math
@@ -18,7 +19,8 @@ from skmeta._runtime.device import to_float64, zeros
 from skmeta._runtime.seeds import seeded_normal
 
 # The first three are in a weight's `unit`, 1 / sqrt(fan-in). Without a floor, a standard deviation
-# that collapsed early in training would have no gradient to grow back with.
+# that collapsed early in training would have no gradient to grow back with. In this file's names,
+# "first" means before training.
 _STD_FLOOR = 0.1
 _FIRST_STD_ABOVE_FLOOR = 0.2
 _FIRST_FACTOR_STD = 0.03  # factors start at random, or they would all learn the same direction
@@ -121,9 +123,10 @@ class HyperPosterior(nn.Module):
     ) -> None:
         """Set each `grad` to that of ``task_weights @ risks + hyper_kl_coefficient * hyper-KL``.
 
-        The tasks drew their weights as ``prior.weights(z)``, and `gradients` are their risks' in
-        those weights, (tasks, weights). `z` is (tasks, coordinates), and is overwritten. The tasks'
-        KLs add nothing, because their posteriors are over z, and so do not involve the prior.
+        The tasks drew their weights as ``prior.weights(z)``. `gradients`, (tasks, weights), are
+        those of their risks with respect to these weights. `z` is (tasks, coordinates), and is
+        overwritten. `task_weights`, (tasks,), say how much each task counts in the bound. The
+        tasks' KLs add nothing, because their posteriors are over z, and do not involve the prior.
         """
         # The chain rule, through weights = mean + std * weight_z + factor_z @ factors.
         n_weights = len(self._unit)
@@ -150,7 +153,10 @@ class HyperPosterior(nn.Module):
         return torch.cat([(part.detach() * scale).flatten() for part, scale in pairs])
 
     def trainable_kl(self) -> Tensor:
-        """|theta|² / (2 κ_p²): the part of the hyper-KL, (27) corrected, that depends on theta."""
+        """|theta|² / (2 κ_p²): the part of the hyper-KL that depends on theta.
+
+        The hyper-KL is the paper's (27), as corrected in docs/bounds.md.
+        """
         return self._theta().square().sum() / (2 * self.widths.prior**2)
 
     def draw(self, seed: int) -> tuple[WeightPrior, float]:

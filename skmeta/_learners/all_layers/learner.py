@@ -146,7 +146,8 @@ class _DescentPlan(NamedTuple):
 class AllLayersSolver(Solver):
     """An `AllLayersLearner` on a device.
 
-    A `shift` and a `scale` are (tasks, coordinates), and describe posteriors as `Posteriors` does.
+    A `shift` and a `scale`, each (tasks, coordinates), are the posteriors' means and standard
+    deviations in whitened coordinates, where the prior has 0 and 1.
     """
 
     learner: AllLayersLearner
@@ -154,7 +155,7 @@ class AllLayersSolver(Solver):
     cuda_graph: bool = False
 
     def fixed(self, rows: TaskRows, kl_weights: Tensor | None = None) -> WeightStack:
-        """`kl_weights`, (tasks,), replace the learner's own, so that several can be compared."""
+        """The fixed predictors. `kl_weights`, (tasks,), replace the learner's one KL weight."""
         posteriors = self._posteriors(rows, kl_weights)
         return self._tempered(self.prior.weights(posteriors.shift), rows)
 
@@ -198,6 +199,7 @@ class AllLayersSolver(Solver):
         return has_room and n_steps(n_prior_rows)[0] == n_steps(rows.sizes)[0]
 
     def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
+        """The standard deviation of each task's mean latent over `X`, from draws of its weights."""
         posteriors = self._posteriors(rows)
         device = self.network.device
         rng = generator(derive(self.learner.settings.seed, Stream.PREDICTION), device)
@@ -260,7 +262,10 @@ class AllLayersSolver(Solver):
         return self._descend(self.prior, rows, plan)
 
     def _descend(self, prior: WeightPrior, rows: TaskRows, plan: _DescentPlan) -> Posteriors:
-        """Minimise the task-level part of the bound, along a new tangent in each round."""
+        """Minimise the task-level part of the bound, in rounds of a few steps.
+
+        A round minimises ``risk + kl_coefficient * KL``, the bound's tangent at the latest values.
+        """
         settings = self.learner.settings
         constants = self.learner.constants
         family = self.learner.family
@@ -292,7 +297,8 @@ class AllLayersSolver(Solver):
         rounds = constants.rounds(plan.n_steps)
         for index, n_steps in enumerate(rounds):
             # The bound takes risks in nats, while the steps work on the family's losses. Those are
-            # nats times the dispersion, so the coefficients are multiplied by it too.
+            # nats times the dispersion (the noise's variance, or 1 for classes), so the
+            # coefficients are multiplied by it too.
             in_nats = task_kl_coefficients(
                 task_comparator,
                 risks / dispersion,
@@ -302,7 +308,7 @@ class AllLayersSolver(Solver):
                 smallest_risk=constants.smallest_risk,
             )
             kl_coefficients = (plan.kl_weights * dispersion) * in_nats
-            pace = 1 - index / len(rounds)
+            pace = 1 - index / len(rounds)  # multiplies the step lengths, and falls towards 0
             descent.posteriors.set_pace(kl_coefficients, family.chance_risk, pace)
             risks, kls = descent.run(step, n_steps)
         return descent.posteriors

@@ -40,7 +40,11 @@ class Minibatches:
         return is_counted.float() / self._sizes.clamp(max=self._width)
 
     def switch_to(self, rows: TaskRows) -> None:
-        """Serve other tasks from the same buffers. They must be as many, and from the same rows."""
+        """Serve other tasks from the same buffers.
+
+        `rows` must select as many tasks as before, from the same `TaskRows`. The batch keeps its
+        width, so the first tasks should have been the largest.
+        """
         starts, sizes = _starts_and_sizes(rows)
         self._starts.copy_(starts)
         self._sizes.copy_(sizes)

@@ -2,8 +2,8 @@
 
 On the CPU, drawing the numbers costs more than the rest of a step on a wide network. So they are
 drawn once, into a pool, and each step takes a window on that pool at a random offset. Any one
-window is exactly standard normal. Different windows are shifted copies, which a gradient does not
-mind. They are not independent, though, so never measure a certificate's risk with them.
+window is exactly standard normal, which is enough for an estimate of a gradient. But windows
+overlap, and so are not independent. Never measure a certificate's risk with them.
 """
 
 import numpy as np
@@ -47,7 +47,7 @@ class AdaptationNoise(TrainingNoise):
     """The noise for `n_steps` of adapting: (1, size), which all the tasks of a stack share.
 
     So a task's result does not depend on its stack. The numbers are the CPU's on every device, so
-    that all devices run the same learner.
+    that all devices run the same learner. `next` may be called at most `n_steps` times.
     """
 
     def __init__(

@@ -24,7 +24,7 @@ class PlainHyperPosterior(HyperPosterior):
     """Here u is each weight's mean and log-variance, and the hyper-prior is centred on 0.
 
     The parameters still start at 0, as in the base class. So theta is the base class's theta plus
-    the first means and log-variances.
+    the initial means and log-variances. κ_p is the hyper-prior's standard deviation.
     """
 
     _floor = 0.0
@@ -62,7 +62,7 @@ class PlainHyperPosterior(HyperPosterior):
             task_weights=task_weights,
             hyper_kl_coefficient=hyper_kl_coefficient,
         )
-        # With theta = scale * parameter + start, the hyper-KL's gradient in the parameter gains
+        # With theta = scale * parameter + start, d hyper-KL / d parameter has the further term
         # scale * start / κ_p². The scale is `unit` for the offset, and 2 for the log-deviations.
         pull = hyper_kl_coefficient / self.widths.prior**2
         self.offset.grad += pull * self._unit * self._first_weights  # type: ignore[operator]

@@ -1,7 +1,8 @@
 """The posteriors of a stack of tasks, and the optimiser that fits them. `Descent` drives it.
 
 A posterior is a factorised Gaussian over the prior's coordinates z, in which the prior is N(0, I).
-So nothing here needs the prior or the network: only the risks' gradients in z.
+Its means are `shift`, and its standard deviations `scale`. So nothing here needs the prior or the
+network: only the risks' gradients with respect to z.
 """
 
 import torch
@@ -17,9 +18,10 @@ _EPSILON = 1e-8  # keeps the step size finite where the gradient is 0
 class Posteriors:
     """One N(shift, scale²) for each task, which minimises ``risk + kl_coefficient * KL``.
 
-    The risk gets a momentum step of a set length. It has one normaliser for each task, where Adam's
-    one for each weight would move weights whose gradient is only noise, and so raise the KL. The KL
-    gets an exact proximal step, which is stable for any coefficient.
+    The risk gets a momentum step, divided by the norm of the task's whole gradient. Adam would
+    normalise each weight on its own, which moves even weights whose gradient is only noise, and so
+    raises the KL. The KL gets an exact proximal step, which is stable for any coefficient.
+    `set_pace` must be called before the first `step`.
 
     The last `rank` coordinates are those of the prior's factors. All tensors change in place, so
     that a CUDA graph can replay a step.
@@ -81,7 +83,7 @@ class Posteriors:
         typical_norms = (self._squared_norms / self._n_terms).sqrt_().add_(_EPSILON)
         step_sizes = self._step_lengths / typical_norms
         self._velocity.lerp_(gradients, 1 - momentum)
-        # z = shift + scale * noise, so the gradient in the scale is that in z times the noise.
+        # z = shift + scale * noise, so d risk / d scale = noise * d risk / d z.
         scale_gradients = gradients.mul_(noise)
 
         if not self._rank:

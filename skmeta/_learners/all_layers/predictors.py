@@ -17,14 +17,15 @@ from torch import Tensor
 from skmeta._families.base import Family
 from skmeta._families.noise import Shrinkage
 from skmeta._learners.gaussians import WeightPrior
-from skmeta._learners.predictors import DrawBudget, FixedStack, GibbsStack
+from skmeta._learners.predictors import DrawLimits, FixedStack, GibbsStack
 from skmeta._learners.rows import of_tasks
 from skmeta._network.network import Network
 from skmeta._runtime.device import to_device, to_float64, to_numpy
 from skmeta._runtime.precision import full_precision
 from skmeta._runtime.seeds import normal
 
-# Limits on a task's draws times the network's weights, which bound the time for a Gibbs risk.
+# A draw is one row under newly drawn weights. The work of measuring a task's Gibbs risk is its
+# number of draws times the network's number of weights, and these limit that product.
 _MOST_WORK_DRAWING_OUTPUTS = 10**10
 _MOST_WORK_DRAWING_WEIGHTS = 10**8  # lower, as each row then needs a random number for each weight
 
@@ -35,7 +36,9 @@ class FixedWeights:
 
     weights: np.ndarray  # (weights,): the posterior's mean
     temperature: float = 1.0  # the higher, the less confident the outputs; see `Noise.tempered`
-    shrinkage: Shrinkage | None = None  # applied last. Only a task with no rows has one
+    # Only a task with no rows has this. It pulls the tempered outputs, which are then the prior's
+    # own, towards a constant prediction.
+    shrinkage: Shrinkage | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,9 @@ class WeightStack(FixedStack):
         network = self.network
         weights = of_tasks(self.weights, tasks)
         if network.linear_chain is not None and network.device.type == "cpu":
-            # In float32, rounding would tie a row's answer to the other rows of its batch.
+            # A matrix product rounds differently for different batch sizes, so in float32 a row's
+            # answer would visibly depend on its batch. Elsewhere float32 stays: a GPU is slow in
+            # float64, and any other module may hold or make float32 tensors of its own.
             weights = weights.double()
             X = X.double()
         with full_precision(network.device):
@@ -64,7 +69,10 @@ class WeightStack(FixedStack):
     def unstack(self) -> list[FixedWeights]:
         # Each task gets a copy, as a view would keep the whole stack in memory.
         pairs = zip(to_numpy(self.weights), self.temperatures.tolist(), strict=True)
-        return [FixedWeights(weights.copy(), temperature) for weights, temperature in pairs]
+        return [
+            FixedWeights(weights.copy(), temperature, self.shrinkage)
+            for weights, temperature in pairs
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +80,10 @@ class RandomWeights:
     """One task of a `GaussianStack`. The factors are the prior's, so they are not kept here."""
 
     mean: np.ndarray  # (weights,)
-    std: np.ndarray  # (weights,): of each weight's own noise
-    factor_scale: np.ndarray  # (rank,): of the noise along each factor. Empty leaves them all out
+    std: np.ndarray  # (weights,): the standard deviation of each weight's independent noise
+    # (rank,): the standard deviation of the noise along each of the prior's factors. It has length
+    # 0 if the posterior uses no factor, as under the second prior that `prior_fraction` makes.
+    factor_scale: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,7 @@ class GaussianStack(GibbsStack):
     def of(
         cls, network: Network, prior: WeightPrior, shift: Tensor, scale: Tensor
     ) -> "GaussianStack":
-        """The posteriors N(shift, scale²) over the prior's coordinates, as ones over weights."""
+        """Turn posteriors N(shift, scale²) in whitened coordinates into Gaussians over weights."""
         rank, n_weights = prior.factors.shape
         weight_scale, factor_scale = scale.split([n_weights, rank], dim=1)
         return cls(
@@ -108,24 +118,31 @@ class GaussianStack(GibbsStack):
     def _can_draw_outputs(self) -> bool:
         """Whether to draw each layer's outputs, which is cheaper than drawing its weights.
 
-        The two have the same distribution only in a chain of linear layers with independent
-        weights. Anywhere else, convolutions above all, the certificate would be of another model.
+        This is the local reparameterisation trick. The two give the same distribution only in a
+        chain of linear layers with independent weights. A convolution, for one, uses a weight at
+        many positions, so drawing its outputs independently would certify another model.
         """
         return self.network.linear_chain is not None and not len(self.factors)
 
     @property
-    def draws(self) -> DrawBudget:
-        at_once, in_all = super().draws
+    def draw_limits(self) -> DrawLimits:
+        per_block, per_task = super().draw_limits
         most_work = _MOST_WORK_DRAWING_OUTPUTS
         if not self._can_draw_outputs:
             # Each row then runs as a task of its own.
-            at_once = min(at_once, self.network.tasks_at_once(n_rows=1))
+            per_block = min(per_block, self.network.tasks_at_once(n_rows=1))
             most_work = _MOST_WORK_DRAWING_WEIGHTS
-        return DrawBudget(at_once, in_all=min(in_all, most_work // self.network.n_weights))
+        # A huge network can get 0 here, and `risks` then makes its fewest passes through the rows.
+        return DrawLimits(per_block, per_task=min(per_task, most_work // self.network.n_weights))
 
     def draw_outputs(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
     ) -> Tensor:
+        """The outputs, (tasks, outputs, rows), for `X` of at least one row, with new weights each.
+
+        `share_draws` gives all tasks the same noise, so that a task's result does not depend on its
+        stack. One task's certificate may use that, but not a bound that averages over tasks.
+        """
         chain = self.network.linear_chain
         with full_precision(self.network.device):
             if chain is None or not self._can_draw_outputs:

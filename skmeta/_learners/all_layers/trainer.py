@@ -2,8 +2,12 @@
 
 The hyper-posterior and the tasks' posteriors are trained together. In each step, a minibatch of
 tasks moves its posteriors under one draw of the prior, and the same gradients move the
-hyper-posterior. The minibatch changes between rounds. `skmeta._learners.trainer.Trainer` says in
-which order `fit_prior` calls the methods.
+hyper-posterior. `skmeta._learners.trainer.Trainer` says in which order `fit_prior` calls the
+methods.
+
+A *round* is a few steps on one minibatch. Between rounds the minibatch changes, and the bound's
+*tangent*, its linear approximation at the latest risks and KLs, gives new KL coefficients. The
+*pool* is the tasks that minibatches are drawn from.
 """
 
 import math
@@ -40,13 +44,14 @@ from skmeta._runtime.workers import Runtime
 
 POSTERIOR_BYTES = 2**29  # the memory that all the tasks' posteriors may take: 512 MiB
 _BYTES_PER_COORDINATE = 8  # a shift and a scale, in float32
-_CATCH_UP_ROUNDS = 3  # that a task with no posterior takes before it may move the prior
+_CATCH_UP_ROUNDS = 3  # the rounds that a task with no posterior takes before it may move the prior
 
 
 class _WaitingPosteriors:
     """The posteriors of the tasks that are not in the current minibatch.
 
-    If they would outgrow `POSTERIOR_BYTES`, none is stored, and every visit starts from the prior.
+    If they would outgrow `POSTERIOR_BYTES`, none is stored. A task then starts again from the
+    prior whenever it enters a minibatch.
     """
 
     def __init__(self, n_tasks: int, n_coordinates: int, device: torch.device) -> None:
@@ -126,7 +131,7 @@ class AllLayersTrainer(Trainer):
             batch_size=self.learner.settings.batch_size,
             constants=self.learner.constants,
         )
-        if self._task_columns:
+        if self._task_columns.hides_any:
             self._hidden = to_device(self._task_columns.draw(n_tasks, self._rng), device)
             self._descent.hide_columns = partial(self._task_columns.hide, hidden=self._hidden)
         self._task_weights = zeros(n_tasks, device=device)
@@ -155,7 +160,7 @@ class AllLayersTrainer(Trainer):
         # A minibatch that holds the whole pool stays where it is.
         if len(self._minibatch) < len(self._pool):
             self._load_next_minibatch()
-        if self._task_columns:
+        if self._task_columns.hides_any:
             hidden = self._task_columns.draw(len(self._hidden), self._rng)
             self._hidden.copy_(torch.from_numpy(hidden))
         self._follow_tangent(pace)
@@ -164,7 +169,8 @@ class AllLayersTrainer(Trainer):
     def _follow_tangent(self, pace: float) -> None:
         """Give the next steps their coefficients, from the bound's tangent at the latest tasks."""
         tangent, _ = self._tangent()
-        # The tangent is for risks in nats, but the steps' losses are nats times the dispersion.
+        # The tangent is for risks in nats, but the steps' losses are nats times the dispersion,
+        # which is the noise's variance, or 1 for classes.
         dispersion = self.family.noise.dispersion
         self._descent.posteriors.set_pace(
             dispersion * tangent.kl_coefficients, self.family.chance_risk, pace
@@ -215,7 +221,7 @@ class AllLayersTrainer(Trainer):
 
     def validate(self, tasks: Rows) -> None:
         candidates = self._candidates
-        if self.settings.kl_weight is not None:
+        if self.settings.kl_weight is not None:  # the user gave a number, and not "auto"
             # Only the temperatures are then left to fit.
             assumed = self._assumed_choice()
             candidates = [Candidate(assumed.kl_weight, assumed.extra_std)]
@@ -226,7 +232,7 @@ class AllLayersTrainer(Trainer):
         self._shrinkage = fit_shrinkage(self.learner, self.tasks, tasks, self.runtime.device)
 
     def finish(self, draw_seed: int | None) -> tuple[AllLayersLearner, float | None]:
-        if self._choice is not None:
+        if self._choice is not None:  # `validate` has run
             learner = self.learner
             choice = self._choice
             shrinkage = self._shrinkage

@@ -1,4 +1,4 @@
-"""The learner that shares every layer but the last, and solves that one in closed form.
+"""The learner that shares every layer but the last, and solves that one by Newton's method.
 
 Adapting to a task:
 

@@ -2,7 +2,7 @@
 
 `torch.linalg.cholesky` reads its status back to the host, which a graph cannot capture.
 `cholesky_ex` does not, but where it fails it returns a half-finished factor of plausible numbers.
-So this is the only place that calls it. `newton` and `symmetric_head` factorise through it.
+So `newton` and `symmetric_head` call it only through this file, which handles that failure.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# As a share of each diagonal entry. It is about the rounding error of 1,000 sums in float32.
+# Jitter is added to the diagonal of a matrix that fails, as this fraction of each entry. It is
+# about the rounding error of 1,000 sums in float32.
 _JITTER = 1e-4
 
 

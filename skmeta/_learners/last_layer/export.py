@@ -1,7 +1,7 @@
 """The last layer's Gaussians in terms of the network's own weights, as users get them.
 
-The learner works in the head's coordinates. It calls `averaged_layer` for a model's `to_module`,
-and `prior_over_all_weights` for a prior's `mean`, `std` and `factors`.
+The learner works in whitened coordinates (see `head`). It calls `averaged_layer` for a model's
+`to_module`, and `prior_over_all_weights` for a prior's `mean`, `std` and `factors`.
 """
 
 import numpy as np
@@ -33,13 +33,14 @@ def averaged_layer(
         mean_weights = head.prior.mean + mean_weights
 
     # For a row with coordinates c, the link divides the logits by sqrt(1 + averaging * variance).
-    # The variance is prior_variance |c|² - |R c|², or |R c|² alone, for the covariance's factor R.
+    # For the covariance's factor R, the variance is prior_variance |c|² - |R c|². A prior_variance
+    # of 0 marks that it is +|R c|² instead (see `LinearPosterior`).
     # So the term under the square root is floor + prior_scale |c|² + factor_scale |R c|².
     floor = 1.0
     prior_scale = link.averaging * posterior.prior_variance
     factor_scale = -link.averaging if posterior.prior_variance else link.averaging
     if head.is_symmetric:
-        # This head first divides c by its length, which turns the 1 under the root into |c|².
+        # This head first divides c by its norm, which turns the 1 under the square root into |c|².
         floor = 0.0
         prior_scale += 1
 

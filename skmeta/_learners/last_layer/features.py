@@ -88,7 +88,8 @@ class SharedLayers(nn.Module):
 
     def __init__(self, body: nn.Module, device: torch.device) -> None:
         super().__init__()
-        # float64 keeps rounding from tying a row's answer to its batch. But it slows GPUs.
+        # A matrix product rounds differently for different batch sizes, so in float32 a row's
+        # answer would visibly depend on its batch. float64 hides that, but is slow on a GPU.
         takes_float64 = device.type == "cpu" and all(map(_suits_float64, body.modules()))
         self.dtype = torch.float64 if takes_float64 else torch.float32
         self.body = move(body.requires_grad_(False), torch.device("cpu"), self.dtype)
@@ -99,5 +100,5 @@ class SharedLayers(nn.Module):
 
 def _suits_float64(layer: nn.Module) -> bool:
     """Convolutions are slow in float64, and users' own layers may make float32 tensors."""
-    is_from_a_library = type(layer).__module__.startswith(("torch.nn.", "skmeta.nn"))
-    return is_from_a_library and not isinstance(layer, (Adapter, *_CONVOLUTIONS))
+    is_from_torch_or_skmeta = type(layer).__module__.startswith(("torch.nn.", "skmeta.nn"))
+    return is_from_torch_or_skmeta and not isinstance(layer, (Adapter, *_CONVOLUTIONS))

@@ -1,11 +1,13 @@
 """Meta-training for tasks with classes of their own, validated on classes that it has not seen.
 
 Such tasks are often episodes from one pool of classes, so a validation task holds the very classes
-that were trained on. `FewShotTrainer` therefore keeps some classes out of the first steps, and
-scores the head on episodes of them (see `unseen_classes`). That sets the scale of the logits.
+that were trained on. `FewShotTrainer` therefore keeps some *validation classes* out of the first
+steps, and scores the head on episodes of them (see `unseen_classes`). That sets the scale of the
+logits. The head is class-symmetric: a ridge regression on one-hot labels (see `symmetric_head`).
 
 The default network also has a *plain solution*: the same ridge regression on the row's own
-features. Training starts from it, and goes back to it unless the validation classes show a gain.
+features, with no hidden layer. Training starts from it, and goes back to it unless the validation
+classes show that the trained head is better.
 """
 
 from dataclasses import replace
@@ -31,8 +33,8 @@ from skmeta._runtime.hashing import hash_rows
 from skmeta._runtime.workers import Runtime
 from skmeta.nn import SkipMLP
 
-# The share of the classes that are validation classes.
-_VALIDATION_SHARE = 0.2
+# The fraction of the classes that are validation classes.
+_VALIDATION_FRACTION = 0.2
 # Fewer validation classes cannot show that training beats the plain solution.
 _MIN_CLASSES_TO_COMPARE = 4
 # The plain solution's ridge, and the standard deviation of its bias, which is next to none.
@@ -40,8 +42,8 @@ _PLAIN_RIDGE = 0.15
 _PLAIN_BIAS_STD = 1e-3
 # Where the hidden features' standard deviations start, beside those of the row's own features.
 _INITIAL_HIDDEN_STD = 0.2
-# Rows are wide from so many pairs of features for each distinct row. For embeddings of 384
-# numbers, that is up to about 4,500 rows.
+# Rows count as wide if n_features² is at least this many times the number of distinct rows. For
+# embeddings of 384 numbers, that holds up to about 4,500 rows.
 _WIDE_PAIRS_PER_ROW = 33
 # Scoring passes so many rows through the network at once, which bounds its memory.
 _ROWS_PER_BLOCK = 128
@@ -73,11 +75,11 @@ class FewShotTrainer(SymmetricTrainer):
         class_of_row = unseen_classes.classes_across_tasks(tasks)
         # For each validation class, the indices of some of its rows.
         self._validation_classes = unseen_classes.sample_of_classes(
-            tasks, class_of_row, _VALIDATION_SHARE, self._rng
+            tasks, class_of_row, _VALIDATION_FRACTION, self._rng
         )
         self._awaits_validation = len(self._validation_classes) >= 2
         self._trained_score: Score | None = None
-        self._plain: _PlainSolution | None = None  # None if it is not in the running
+        self._plain: _PlainSolution | None = None  # None if there is none, or training beat it
         self._row_weights_after_validation = self._row_weights
         if self._awaits_validation:
             if has_default_network:
@@ -91,7 +93,7 @@ class FewShotTrainer(SymmetricTrainer):
         return n_features**2 >= _WIDE_PAIRS_PER_ROW * n_distinct_rows
 
     def _hold_back_validation_classes(self, class_of_row: np.ndarray) -> None:
-        """Give their rows the weight 0, unless they are half of all rows or more."""
+        """Give the validation classes' rows the weight 0, unless they are half of all or more."""
         first_rows = [indices[0] for indices in self._validation_classes]
         is_held_back = np.isin(class_of_row, class_of_row[first_rows])
         if 2 * is_held_back.sum() < len(class_of_row):
@@ -145,7 +147,7 @@ class FewShotTrainer(SymmetricTrainer):
 
     def _validate_on_classes(self) -> None:
         """Score the trained head, drop the plain one if that is worse, and train on all classes."""
-        self._set_fresh_norms(training=False)
+        self._set_batch_norm_mode(training=False)
         self._awaits_validation = False
         self._row_weights = self._row_weights_after_validation
 
@@ -154,8 +156,8 @@ class FewShotTrainer(SymmetricTrainer):
         self._trained_score = self._score(self.hyper.head(), classes, ridge=ridge)
         if self._plain and len(classes) >= _MIN_CLASSES_TO_COMPARE:
             plain_score = self._score(self._plain.head, classes, ridge=_PLAIN_RIDGE)
-            gains = plain_score.losses - self._trained_score.losses
-            if gains.mean() > 0:
+            improvements = plain_score.losses - self._trained_score.losses
+            if improvements.mean() > 0:
                 self._plain = None
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
@@ -170,6 +172,7 @@ class FewShotTrainer(SymmetricTrainer):
 
     @property
     def unpaid(self) -> str | None:
+        """Never None, as the hyper-KL does not cover the choices made on validation classes."""
         return (
             super().unpaid
             or "the last layer's settings were chosen on the tasks that would certify"

@@ -1,8 +1,11 @@
 """Meta-training behind a pooled network: a task's earlier rows predict its next ones.
 
-On large tables, tasks drift, repeat their rows, or have just one. The risk on the rows that were
-adapted on then flatters a wide prior. So each step cuts tasks at a random row, adapts on the
-*support* rows before the cut, and is scored on the *query* rows after it.
+On a large table, `fit_prior` first trains a *pooled network* on the rows of all tasks together, and
+fixes it. `ForwardTrainer` then trains the prior of a last layer that gets its outputs as features.
+
+On such tables, tasks drift, repeat their rows, or have just one. The risk on the rows that were
+adapted on then makes a wide prior look too good. So each step cuts tasks at a random row, adapts on
+a *window* of support rows before the cut, and is scored on the query rows after it.
 """
 
 from dataclasses import replace
@@ -36,14 +39,16 @@ _OPTIONS = HeadOptions(
     initial_std=0.25,
     mean_pace=0.07,
 )
-# The window of support rows holds the whole task of this share of the rows, if a batch allows.
+# The window is long enough that this fraction of all rows lie in tasks that fit into it whole,
+# unless that would exceed `batch_size`.
 _WINDOW_QUANTILE = 0.9
 # The query rows are half as many as the window's, but at least so many.
 _MIN_QUERY_ROWS = 4
 # A step takes tasks until it has about so many support rows, or so many tasks.
 _SUPPORT_ROWS_PER_STEP = 1024
 _MAX_TASKS_PER_STEP = 256
-# Where the two settings of `fading_weights` start.
+# A row that n later rows have followed gets the weight (1 + n / scale) ** -power. Both numbers are
+# learned, from these initial values.
 _INITIAL_FADING_SCALE = 20.0
 _INITIAL_FADING_POWER = 0.5
 
@@ -52,7 +57,8 @@ class ForwardTrainer(LastLayerTrainer):
     """Trains the prior to predict forward in time. If rows have times, it learns how they fade.
 
     Rows without times are taken in their random order. A *position* is an index into the rows as
-    sorted by task and then by time. A *visit* is the rows of one task at one time.
+    sorted by task and then by time. A *visit* is all the rows of one task that have the same time,
+    such as the items of one order.
     """
 
     hides_task_columns = False
@@ -85,8 +91,8 @@ class ForwardTrainer(LastLayerTrainer):
 
     def _fading_settings(self) -> tuple[Tensor, Tensor]:
         """The current scale and power of `fading_weights`."""
-        scale_factor, power_factor = (2 * self.hyper.log_settings[:2]).exp()
-        return _INITIAL_FADING_SCALE * scale_factor, _INITIAL_FADING_POWER * power_factor
+        scale_multiplier, power_multiplier = (2 * self.hyper.log_multipliers[:2]).exp()
+        return _INITIAL_FADING_SCALE * scale_multiplier, _INITIAL_FADING_POWER * power_multiplier
 
     def _draw(self) -> HostBatch:
         """Draw cuts. Each gives a batch's task: `_window` support rows, and then query rows.
@@ -136,7 +142,8 @@ class ForwardTrainer(LastLayerTrainer):
             y=y[:, support],
             weights=support_weights,
         )
-        # The search gets a copy, or it would cache a Gram matrix that carries no gradient.
+        # `find_sites` replaces each row by a Gaussian observation, without autograd. It gets a copy
+        # of the problem, or it would cache a Gram matrix there that carries no gradient.
         sites = find_sites(replace(problem), averaged=False)
         posterior = regression(problem, sites)
         shift, precision = posterior.shift, posterior.precision
@@ -149,16 +156,16 @@ class ForwardTrainer(LastLayerTrainer):
             query_coordinates, precision.covariance_factor, precision.prior_variance
         )
         outputs = link.predictive(means, variances)[:, : family.n_outputs]
-        risks = task_means(family.losses(outputs, query_y), query_weights, batch["row_shares"])
+        risks = task_means(family.losses(outputs, query_y), query_weights, batch["row_fractions"])
         with torch.no_grad():
             noise_losses = family.noise.new_row_losses(
                 means, variances, query_y, self._nats_per_loss * query_weights
             )
-            self._add_noise_losses(noise_losses, query_weights, batch["row_shares"])
+            self._add_noise_losses(noise_losses, query_weights, batch["row_fractions"])
 
         # The mean risk over the dispersion, as kl_coefficient * nats_per_loss = 1 / dispersion.
         loss = self.learner.kl_coefficient * self._nats_per_loss * risks.mean()
-        return Gradients([loss], None, report=lambda: [risks, precision.kls(shift).clamp(min=0)])
+        return Gradients.of_loss(loss, report=lambda: [risks, precision.kls(shift).clamp(min=0)])
 
     def _current_learner(self) -> LastLayerLearner:
         learner = super()._current_learner()

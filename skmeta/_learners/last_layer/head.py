@@ -1,8 +1,10 @@
 """The *head*: the last layer, seen through the Gaussian prior over its weights.
 
 One latent's weights are ``mean + std * z[:n_inputs] + z[n_inputs:] @ factors``, with z standard
-normal. A row's latent is therefore ``offset + coordinates @ z``. The solver and the trainers ask a
-`Head` for those two, and from then on work with z alone.
+normal. For a row with the features x, the latent is therefore ``offset + coordinates @ z``, where
+``offset = mean @ x`` and ``coordinates = [std * x, factors @ x]``. This is the whitening. The
+solver and the trainers ask a `Head` for those two, and from then on work with z alone. (This offset
+is the prior's mean latent, and has nothing to do with an exposure.)
 """
 
 from dataclasses import dataclass
@@ -34,7 +36,7 @@ class Head:
     def coordinates(self, features: Tensor) -> Tensor:
         """Map features (..., inputs) to the coordinates (..., inputs + rank) that z multiplies.
 
-        A class-symmetric head scales each row's coordinates to length 1.
+        A class-symmetric head scales each row's coordinates to a Euclidean norm of 1.
         """
         along_inputs = features * self.prior.std
         along_factors = features @ self.prior.factors.T

@@ -20,18 +20,22 @@ from skmeta._network.network import Network, as_channels_last, call_with
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, seeded_normal
 
-# The bias, a task's level, starts with at least this standard deviation, however narrow the rest.
+# The default `initial_std`. The bias starts with at least this standard deviation, however narrow
+# the rest, as it lets all of a task's outputs move up or down together.
 _USUAL_INITIAL_STD = 0.7
-# After `start_from`, the factors' unit is this part of the standard deviations.
+# After `start_from`, the factors' unit is this fraction of the standard deviations.
 _NARROW_FACTOR_UNIT = 0.7
 # The factors start as noise of this size, since at 0 they would have no gradient.
 _INITIAL_FACTOR_STD = 0.1
-# The most `log_settings` that any trainer uses.
-_N_SETTINGS = 4
+# The most `log_multipliers` that any trainer uses.
+_N_MULTIPLIERS = 4
 
 
 class _Part(NamedTuple):
-    """One parameter. Its entries of theta are its values times its stiffness."""
+    """One parameter. Its entries of theta are its values times its stiffness.
+
+    So a stiffness of 10 makes the hyper-prior 10 times narrower for that parameter.
+    """
 
     parameter: Tensor
     stiffness: float
@@ -40,7 +44,8 @@ class _Part(NamedTuple):
 class LastLayerHyperPosterior(nn.Module):
     """N(theta, kappa_s² I) over a vector u, against the hyper-prior N(0, kappa_p² I).
 
-    u says how far the prior has moved from its start, so all parameters but the factors start at 0.
+    These are the paper's (24) and (23), and `widths` has kappa_s and kappa_p. Here u says how far
+    the prior has moved from its start, so all parameters but the factors start at 0.
     Weights are in units of 1 / sqrt(fan-in), where one learning rate suits every layer.
     """
 
@@ -53,7 +58,7 @@ class LastLayerHyperPosterior(nn.Module):
         widths: HyperWidths,
         options: HeadOptions,
     ) -> None:
-        """`learner` is untrained: its prior has the module's own mean, and a std of one unit."""
+        """`learner` is untrained: its prior is the module's own last layer, with unit stds."""
         super().__init__()
         self.widths = widths
         self._options = options
@@ -90,8 +95,9 @@ class LastLayerHyperPosterior(nn.Module):
         noise = seeded_normal((rank, len(self._head_unit)), seed, device)
         self.factors = nn.Parameter(_INITIAL_FACTOR_STD * noise)
         self.common_log_std = nn.Parameter(zeros(1, device=device))  # is added to all `log_stds`
-        # The logs of factors on whatever else a trainer learns, such as a ridge.
-        self.log_settings = nn.Parameter(zeros(_N_SETTINGS, device=device))
+        # Free parameters for whatever else a trainer learns. `SymmetricTrainer`, for example, takes
+        # its ridge to be an initial value times exp(log_multipliers[0]).
+        self.log_multipliers = nn.Parameter(zeros(_N_MULTIPLIERS, device=device))
 
     def start_from(self, std: Tensor) -> None:
         """Start the head's prior from these standard deviations (inputs,), and narrow factors."""
@@ -124,7 +130,7 @@ class LastLayerHyperPosterior(nn.Module):
         )
         return Head(WeightPrior(mean, std, self._factor_unit * self.factors))
 
-    def fresh_batch_norms(self) -> list[nn.Module]:
+    def untrained_batch_norms(self) -> list[nn.Module]:
         """The batch norms that have seen no data, and so must learn their statistics in `fit`."""
         [body] = self._body
         return [
@@ -141,7 +147,7 @@ class LastLayerHyperPosterior(nn.Module):
         return [
             _Part(self.mean_offset, 1.0),
             _Part(self.common_log_std, 1.0),
-            _Part(self.log_settings, 1.0),
+            _Part(self.log_multipliers, 1.0),
             _Part(self.log_stds, options.covariance_stiffness),
             _Part(self.factors, options.covariance_stiffness),
             *(_Part(offset, options.shared_stiffness) for offset in self.weight_offsets),
@@ -158,7 +164,8 @@ class LastLayerHyperPosterior(nn.Module):
     ) -> None:
         """Set each parameter's `grad` to that of a loss plus `kl_coefficient` times the hyper-KL.
 
-        The loss has `output_gradients` in the `outputs`. With None, the one output is the loss.
+        `output_gradients` are the loss's gradients with respect to the `outputs`. None means that
+        the one output is the loss itself.
         """
         parameters, stiffnesses = zip(*self._parts(), strict=True)
         # The gradient of `trainable_kl` is parameter * (stiffness / kappa_p)².
@@ -166,9 +173,11 @@ class LastLayerHyperPosterior(nn.Module):
         gradients = torch._foreach_mul(parameters, precisions)
         torch._foreach_mul_(gradients, kl_coefficient)
 
-        of_loss = torch.autograd.grad(outputs, parameters, output_gradients, allow_unused=True)
-        used = [index for index, gradient in enumerate(of_loss) if gradient is not None]
-        torch._foreach_add_([gradients[i] for i in used], [of_loss[i] for i in used])
+        loss_gradients = torch.autograd.grad(
+            outputs, parameters, output_gradients, allow_unused=True
+        )
+        used = [index for index, gradient in enumerate(loss_gradients) if gradient is not None]
+        torch._foreach_add_([gradients[i] for i in used], [loss_gradients[i] for i in used])
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
 

@@ -34,7 +34,9 @@ _MAX_SIZE_RATIO = 2
 
 
 def fading_weights(n_later_rows: Any, scale: Any, power: Any) -> Any:
-    """The weights of rows that so many later rows of their task have followed.
+    """The weight of a row that `n_later_rows` of its task have followed, so that old rows fade.
+
+    With a scale of 20 and a power of 0.5, the latest row has 1, and one 60 rows back has 0.5.
 
     Adapting calls it with arrays, and training with tensors.
     """
@@ -56,9 +58,10 @@ class LastLayerLearner(Learner):
     kl_scale: float = 1.0  # a factor on `kl_coefficient`, through which training sets a ridge
 
     # For the randomised predictor, a task's first rows make a second prior (see `solver`).
-    # This is its standard deviation, as a part of the first prior's.
+    # This is its standard deviation, as a fraction of the first prior's.
     narrowing: float = 0.1
-    # The KL from it has a high coefficient, as moving gains little and the bound pays in full.
+    # The KL from the second prior has a high coefficient. Moving away from that prior lowers the
+    # risk little, and every nat of this KL goes into the certificate.
     second_kl_coefficient: float = 4.0
 
     # The scale and the power of `fading_weights`, if rows have times and old ones count less.
@@ -82,8 +85,8 @@ class LastLayerLearner(Learner):
         It starts from the bound's own coefficient for a task of `usual_size`.
         """
         settings = self.settings
-        of_bound = loss_per_nat(settings.bound, self.usual_size, settings.delta)
-        return self.kl_scale * settings.kl_weight * of_bound
+        bound_coefficient = loss_per_nat(settings.bound, self.usual_size, settings.delta)
+        return self.kl_scale * settings.kl_weight * bound_coefficient
 
     def with_kl_coefficient(self, kl_coefficient: float) -> "LastLayerLearner":
         """A copy with this `kl_coefficient`, which a later change of `kl_weight` still scales."""
@@ -92,7 +95,7 @@ class LastLayerLearner(Learner):
     @property
     def max_newton_steps(self) -> int:
         limit = self.link.max_steps
-        return min(self.settings.max_iter or limit, limit)
+        return min(self.settings.max_iter or limit, limit)  # None is "auto"
 
     # On a device.
 
@@ -150,7 +153,7 @@ class LastLayerLearner(Learner):
         return np.full_like(sizes, self.max_newton_steps)
 
     def stacks(self, sizes: np.ndarray, network: Network) -> Iterator[np.ndarray]:
-        """Tasks of like sizes, largest first. All tasks of a stack have a second prior, or none."""
+        """Tasks of similar size, largest first. A stack's tasks all have a second prior or none."""
         numbers_per_row = self.n_coordinates + self.family.n_outputs
         has_second_prior = self.settings.n_prior_rows(sizes) > 0
         remaining = np.argsort(-sizes, kind="stable")
@@ -174,6 +177,7 @@ class LastLayerLearner(Learner):
 
     @property
     def unadapted(self) -> tuple[LinearPosterior, LinearPosterior]:
+        # A class-symmetric head has a mean with no rows, and one latent for each output.
         n_latents = len(self.prior.mean) or self.family.n_outputs
         standard_normal = LinearPosterior(
             shift=np.zeros((n_latents, self.n_coordinates)),
@@ -203,7 +207,7 @@ class LastLayerLearner(Learner):
         head = self.head_on(device)
         network = self.network_on(device)
         if predictor.centroids is None:
-            # Each class's weights point towards its rows, which have length 1.
+            # Each class's weights point towards its rows, which have a norm of 1.
             weights = to_device(predictor.shift, head.prior.std.device).double()
             centres = nn.functional.normalize(weights)
         else:

@@ -1,13 +1,15 @@
 """The Gaussian posterior of a linear model, for a stack of tasks, by Newton's method.
 
-The solver and the trainers state a `Problem`. A task's latents are ``offsets + shift @ F.T``, where
-F holds its rows' features, and the prior on `shift` is standard normal.
+The solver and the trainers state a `Problem` in whitened coordinates. `head.Head` has absorbed the
+prior's mean into `offsets`, and its covariance into the rows' features F. So a task's latents are
+``offsets + shift @ F.T``, and the prior on the unknown `shift` is standard normal.
 
 - The posterior's mean minimises ``sum(weights * losses) + |shift|² / 2``. `find_mode` finds it.
 - Its covariance is Laplace's, the inverse of ``I + F.T diag(weights * hessians) F``.
   All latents of a task share it, as the link gives one second derivative for each row.
 
-F is (rows, coordinates). Every matrix that is factorised here has the smaller of those two sizes.
+F is (rows, coordinates). Every matrix that is factorised here has the smaller of those two sizes:
+(coordinates, coordinates) in the *primal form*, and (rows, rows) in the *dual form*.
 """
 
 from dataclasses import dataclass
@@ -20,11 +22,14 @@ from torch import Tensor
 from skmeta._families.links import Link
 from skmeta._learners.last_layer.cholesky import cholesky
 
-# The line search tries all these parts of a step at once. With 0, it never makes a task worse.
+# The line search tries all these fractions of Newton's step at once, and keeps the best. As 0 is
+# among them, a task's objective never rises.
 _STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.005, 0.0)
-# A task is solved once Newton's decrement, twice the nats that one more step would gain, is less.
+# A task is solved once its Newton decrement, gradient @ covariance @ gradient, is below this. One
+# more step would lower the objective by about half the decrement, in nats.
 _CONVERGED_DECREMENT = 1e-7
-# A squared pivot as a part of its diagonal entry. Rounding in float64 is then 2% of the pivot.
+# A Cholesky factor L of a matrix A is trusted if every L[i, i]² is above this fraction of A[i, i].
+# L[i, i]² is A[i, i] minus a sum, so at this limit float64's rounding of 2e-16 is 2% of it.
 _SMALLEST_PIVOT = 1e-14
 # Keeps a divisor, and the argument of a square root that needs a gradient, away from 0.
 _TINY = 1e-30
@@ -40,11 +45,13 @@ class Problem:
     features: Tensor  # (tasks, rows, coordinates)
     offsets: Tensor  # (tasks, latents, rows): the latents at a shift of 0
     y: Tensor  # (tasks, rows)
-    weights: Tensor  # (tasks, rows): the nats that a unit of loss is, and 0 for padding
+    # (tasks, rows): the factor on each row's loss in the objective, and 0 for padding. Callers
+    # pass row weight / (KL coefficient * dispersion), which leaves the KL with a factor of 1.
+    weights: Tensor
 
     @property
-    def is_by_rows(self) -> bool:
-        """Whether rows do not outnumber coordinates, so that matrices are (rows, rows)."""
+    def uses_dual_form(self) -> bool:
+        """Whether to factorise (rows, rows) matrices, as rows do not outnumber coordinates."""
         _, n_rows, n_coordinates = self.features.shape
         return n_rows <= n_coordinates
 
@@ -105,17 +112,17 @@ class _DualProblem(Problem):
 class Precision:
     """The posterior's inverse covariance, ``I + F.T S² F``, with S² = diag(weights * hessians).
 
-    By coordinates, that matrix is factorised as L L.T. By rows, ``I + S F F.T S`` is, and
-    Woodbury's identity gives the covariance as ``I - F.T S inv(L L.T) S F``.
+    The primal form factorises that matrix as L L.T. The dual form factorises ``I + S F F.T S``
+    instead, and Woodbury's identity gives the covariance as ``I - F.T S inv(L L.T) S F``.
     """
 
     def __init__(self, problem: Problem, hessians: Tensor) -> None:
         """`hessians` (tasks, rows) are the second derivatives of the rows' losses."""
         self._problem = problem
-        self.is_by_rows = problem.is_by_rows
+        self.uses_dual_form = problem.uses_dual_form
         # The diagonal of S: (tasks, 1, rows).
         self.row_scales = (problem.weights * hessians).clamp(min=_TINY).sqrt()[:, None]
-        if self.is_by_rows:
+        if self.uses_dual_form:
             scaled_gram = self.row_scales.mT * problem.gram
             self._matrix = problem.identity.addcmul(scaled_gram, self.row_scales)
         else:
@@ -136,7 +143,7 @@ class Precision:
 
         `gradient` and the result are stored as `problem` stores a shift; see `_DualProblem`.
         """
-        if not self.is_by_rows:
+        if not self.uses_dual_form:
             return self._solve_factorised(gradient)
         # g - F.T S inv(L L.T) S F g
         solved = self._solve_factorised(self.row_scales * problem.on_rows(gradient))
@@ -156,20 +163,24 @@ class Precision:
     @property
     def covariance_factor(self) -> Tensor:
         """The factor (tasks, n, coordinates) of the covariance, as `row_variances` takes it."""
-        if not self.is_by_rows:
+        if not self.uses_dual_form:
             return self.inverse_factor
         # inv(L) S F
         return (self.inverse_factor * self.row_scales) @ self._problem.features
 
     @property
     def prior_variance(self) -> float:
-        """The variance that the square of `covariance_factor` is subtracted from, or 0 for none."""
-        return 1.0 if self.is_by_rows else 0.0
+        """The value that tells `row_variances` how to read R, the `covariance_factor`.
+
+        It is 1 in the dual form, where the covariance is ``1 * I - R.T @ R``. In the primal form
+        it is 0, which is no variance but a marker: the covariance is ``R.T @ R``.
+        """
+        return 1.0 if self.uses_dual_form else 0.0
 
     def kls(self, shift: Tensor) -> Tensor:
         """Each task's KL from the prior, for a mean (tasks, latents, coordinates): (tasks,)."""
         # With the covariance C, one latent's KL is (|shift|² + tr(C - I) - ln det C) / 2.
-        # The matrices by rows and by coordinates have the same eigenvalues, but for some that are
+        # The dual and the primal matrix have the same eigenvalues, but for some that are
         # 1 and add nothing to either term. So inv(L L.T) can stand for C in both cases.
         trace = self.inverse_factor.square().sum(dim=(1, 2)) - self._factor.shape[1]
         log_determinant = 2 * self._factor.diagonal(dim1=1, dim2=2).log().sum(dim=1)
@@ -180,12 +191,15 @@ class Precision:
 def row_variances(features: Tensor, covariance_factor: Tensor, prior_variance: float) -> Tensor:
     """The variance (tasks, rows) of the latents of rows with features (tasks, rows, coordinates).
 
-    With R for `covariance_factor`, the covariance is ``prior_variance * I - R.T @ R``. If
-    `prior_variance` is 0, the covariance is ``R.T @ R`` instead. The first form suits a task with
-    few rows, as R then needs only one row for each of them.
+    `prior_variance` selects one of two ways to store a covariance. With R for `covariance_factor`:
+
+    - Above 0, the covariance is ``prior_variance * I - R.T @ R``. That suits a task with few rows,
+      as R then needs only one row for each of them.
+    - Exactly 0 marks that the covariance is ``R.T @ R``, with a plus sign.
     """
     variances = (features @ covariance_factor.mT).square().sum(dim=2)
-    if prior_variance:
+    is_subtracted_from_prior = prior_variance > 0
+    if is_subtracted_from_prior:
         variances = prior_variance * features.square().sum(dim=2) - variances
     return variances.clamp(min=_SMALLEST_VARIANCE)
 
@@ -217,12 +231,13 @@ class _Iterate(NamedTuple):
 def find_mode(problem: Problem, n_steps: int) -> Mode:
     """Minimise each task's objective in at most `n_steps` steps.
 
-    If the link's Hessian is exact, this is Newton's method with a line search. If it is not,
-    Newton's step preconditions conjugate gradients, which still reach the exact mode.
+    If the link's Hessian is exact, this is Newton's method with a line search. It is not exact for
+    a softmax over several latents, where one number stands for a row's (classes, classes) Hessian.
+    Newton's step then preconditions conjugate gradients, which still converge to the exact mode.
     """
     if n_steps < 1:
         raise ValueError(f"Newton's method needs at least one step; got {n_steps}.")
-    if problem.is_by_rows:
+    if problem.uses_dual_form:
         problem = _DualProblem(
             problem.link, problem.features, problem.offsets, problem.y, problem.weights
         )
@@ -243,7 +258,7 @@ def find_mode(problem: Problem, n_steps: int) -> Mode:
         shift = torch.where(is_done, shift, _line_search(problem, current, direction))
         previous = current
 
-    if problem.is_by_rows:
+    if problem.uses_dual_form:  # from one coefficient for each row to the shift itself
         shift = shift @ problem.features
     return Mode(shift, current.precision)
 
@@ -278,8 +293,11 @@ def _line_search(problem: Problem, start: _Iterate, direction: Tensor) -> Tensor
     if not link.hessian_is_exact:
         # The direction has no natural length. So a whole step is the one to the minimum of the
         # true parabola along it: -(first derivative) / (second derivative).
-        of_losses = (link.hessian_along(start.latents, latent_moves) * weights).sum(dim=1)
-        second_derivative = of_losses[:, None, None] + squared_norm + _TINY
+        losses_second_derivative = (link.hessian_along(start.latents, latent_moves) * weights).sum(
+            dim=1
+        )
+        # The penalty |shift|² / 2 adds the direction's squared norm.
+        second_derivative = losses_second_derivative[:, None, None] + squared_norm + _TINY
         lengths = lengths * -problem.dot(start.gradient, direction) / second_derivative
 
     losses = link.losses(start.latents + lengths * latent_moves, problem.y)

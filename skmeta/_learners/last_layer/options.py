@@ -9,7 +9,7 @@ from typing import NamedTuple
 class HeadOptions(NamedTuple):
     """How freely, and for how long, a `LastLayerTrainer` moves the prior."""
 
-    # A stiffness divides the hyper-prior's width, so a stiffer part stays nearer its start.
+    # A stiffness divides the hyper-prior's width, so stiffer parameters stay nearer their start.
     shared_stiffness: float = 1.0  # of the shared layers' weights
     covariance_stiffness: float = 1.0  # of the covariance of the last layer's prior
     # The limits on the number of steps, if `max_iter` is "auto".
@@ -17,5 +17,5 @@ class HeadOptions(NamedTuple):
     most_steps: int = 2000
     # The prior's standard deviation at the start, in units of 1 / sqrt(fan-in).
     initial_std: float = 0.7
-    # The learning rate of the prior's mean, as a part of the usual one.
+    # The learning rate of the prior's mean, as a fraction of the usual one.
     mean_pace: float = 1.0

@@ -24,10 +24,11 @@ from skmeta._runtime.seeds import normal
 
 @dataclass(frozen=True, eq=False)
 class LinearPosterior:
-    """One task's Gaussian over the last layer, in the coordinates of the `Head`.
+    """One task's Gaussian over the last layer, in the whitened coordinates of the `Head`.
 
     All latents have the same covariance. With R for `covariance_factor`, it is
-    ``prior_variance * I - R.T @ R``, or ``R.T @ R`` if `prior_variance` is 0.
+    ``prior_variance * I - R.T @ R``. A `prior_variance` of 0 is a marker for the other form that
+    `newton` gives, in which the covariance is ``R.T @ R``.
     """
 
     shift: np.ndarray  # (latents, coordinates): the mean
@@ -35,7 +36,8 @@ class LinearPosterior:
     prior_variance: float
     # (latents,): where tasks have their own classes, those that have rows. No other is predicted.
     present: np.ndarray | None = None
-    shrinkage: Shrinkage | None = None  # only for a task with no rows
+    # Only a task with no rows has this. It pulls the prior's outputs towards a constant prediction.
+    shrinkage: Shrinkage | None = None
     centroids: np.ndarray | None = None  # (present classes, coordinates): their rows' means
 
 
@@ -95,7 +97,9 @@ class LinearStack(FixedStack, GibbsStack):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each task's mean cost, exactly if the link knows each answer's probability.
 
-        An exact mean counts as infinitely many passes over the rows. Other links are sampled.
+        The second result is each task's number of passes over its rows, from which a certificate
+        allows for sampling error. An exact mean has none, so it counts as infinitely many passes.
+        For other links, `GibbsStack.risks` samples.
         """
         summed_costs = np.zeros(len(rows))
         for block in rows.each_once(self.network):
@@ -135,6 +139,7 @@ class LinearStack(FixedStack, GibbsStack):
                 covariance_factor=factors[task, : self.n_factor_rows[task]].copy(),
                 prior_variance=self.prior_variance,
                 present=present,
+                shrinkage=self.shrinkage,
                 centroids=centroids,
             )
             posteriors.append(posterior)

@@ -5,8 +5,9 @@ linear regression on them, and the gradient of a task's bound is that of the reg
 So no gradient has to pass through the solver.
 
 A trainer calls `find_sites`, and then `regression`. Formulas here use the letters of
-`newton.Precision`: F for the features, S for the rows' scales, and L for the Cholesky factor. The
-residuals r are S (targets - offsets), with one row for each latent.
+`newton.Precision`: F for the rows' features in whitened coordinates, S for the diagonal matrix of
+sqrt(weights * hessians), and L for the Cholesky factor. The residuals r are S (targets - offsets),
+with one row for each latent.
 """
 
 from abc import ABC, abstractmethod
@@ -69,8 +70,8 @@ class Regression(ABC):
     def gradients(self) -> EvidenceGradients:
         """The gradients of the log evidence, with the sites held fixed.
 
-        With the duals ``a = (targets - offsets) inv(K)``, the one in the offsets is a, and the one
-        in F is ``(a.T a - n inv(K)) F`` for n free latents.
+        Let the duals be ``a = (targets - offsets) inv(K)``. The gradient with respect to the
+        offsets is a, and that with respect to F is ``(a.T a - n inv(K)) F`` for n free latents.
         """
 
     @property
@@ -79,8 +80,8 @@ class Regression(ABC):
         return max(self._residuals.shape[1] - 1, 1)
 
 
-class _ByRows(Regression):
-    """For few rows. Here L L.T = S K S."""
+class _DualRegression(Regression):
+    """The dual form, for no more rows than coordinates. Here L L.T = S K S."""
 
     @cached_property
     def _whitening(self) -> Tensor:
@@ -115,8 +116,8 @@ class _ByRows(Regression):
         return EvidenceGradients(features=bracket.bmm(self.problem.features), offsets=duals)
 
 
-class _ByCoordinates(Regression):
-    """For many rows. Here L L.T is the posterior's precision."""
+class _PrimalRegression(Regression):
+    """The primal form, for more rows than coordinates. Here L L.T is the posterior's precision."""
 
     @cached_property
     def _whitened_features(self) -> Tensor:
@@ -154,9 +155,9 @@ class _ByCoordinates(Regression):
 
 def regression(problem: Problem, sites: Sites) -> Regression:
     """The posterior given the sites, computed in the smaller of rows and coordinates."""
-    if problem.is_by_rows:
-        return _ByRows(problem, sites)
-    return _ByCoordinates(problem, sites)
+    if problem.uses_dual_form:
+        return _DualRegression(problem, sites)
+    return _PrimalRegression(problem, sites)
 
 
 @torch.no_grad()
@@ -165,6 +166,8 @@ def find_sites(problem: Problem, *, averaged: bool) -> Sites:
 
     If `averaged`, they are the sites of the losses' means under the posterior, as a bound has them.
     Otherwise they are those of the losses at the posterior's mode, as adapting has them.
+
+    The number of steps is fixed, so that a CUDA graph can replay them. The sites are approximate.
     """
     link, y = problem.link, problem.y
     latents = problem.offsets

@@ -3,6 +3,11 @@
 `LastLayerLearner.solver` makes a `LastLayerSolver`, and `Learner.adapt` hands it rows that have
 been through the shared layers. It states them as a `newton.Problem`, solves that, and returns a
 `LinearStack`. Certificates rest on the KLs that `gibbs` returns.
+
+Two variants appear below. With a `prior_fraction`, a task's first rows make a narrow *second prior*
+for the Gibbs predictor. A *class-symmetric head* has the prior mean 0, and is a ridge regression on
+one-hot labels. Its *gains* are one factor for each class, on that class's latent, which undoes the
+shrinking by the extra ridge that classes with few rows get.
 """
 
 from dataclasses import dataclass, replace
@@ -25,10 +30,12 @@ _COPIES_OF_FEATURES = 4
 _COPIES_OF_LATENTS = 24
 _COPIES_OF_PRECISION = 5
 
-# The logs of the factors that a task may put on its logits, and their prior's standard deviation.
+# A task may multiply its logits by a correction (see `_scale_corrections`). These are the logs of
+# the corrections that are tried, and the standard deviation of the prior over those logs.
 _LOG_CORRECTIONS = np.linspace(-2, 2, 21)
 _LOG_CORRECTION_STD = 0.4
-# Leaving a row out divides by 1 - leverage.
+# A row's leverage is how much its own label counts in its fitted value, from 0 to 1. Leaving the
+# row out divides by 1 - leverage, which this limit keeps above 0.
 _MAX_LEVERAGE = 0.999
 # The logit of a class with no rows. It is finite, as its log probability is multiplied by 0.
 _ABSENT_LOGIT = -1e9
@@ -43,7 +50,7 @@ class LastLayerSolver(Solver):
     max_newton_steps: int
     kl_coefficient: float  # what one nat of KL costs in summed loss
     second_kl_coefficient: float  # the same for the KL from the second prior
-    narrowing: float  # the second prior's standard deviation, as a part of the first's
+    narrowing: float  # the second prior's standard deviation, as a fraction of the first's
 
     def fixed(self, rows: TaskRows) -> LinearStack:
         calibrate = isinstance(self.link, OneHot) and self.link.calibrates
@@ -51,6 +58,7 @@ class LastLayerSolver(Solver):
         return stack
 
     def gibbs(self, rows: TaskRows) -> tuple[LinearStack, np.ndarray]:
+        # `LastLayerLearner.stacks` ensures that all of a stack's tasks have such rows, or none has.
         n_prior_rows = self.learner.settings.n_prior_rows(rows.sizes)
         if n_prior_rows.any():
             return self._from_second_prior(rows.first(n_prior_rows), rows.after(n_prior_rows))
@@ -83,6 +91,7 @@ class LastLayerSolver(Solver):
             # A class that the first rows lack is never predicted, so moving it would waste KL.
             z *= first.present[..., None]
 
+        # A factor with no rows makes the covariance narrowing² I.
         stack = replace(
             first,
             shift=first.shift + narrowing * z,
@@ -112,7 +121,8 @@ class LastLayerSolver(Solver):
     def _symmetric_posterior(self, rows: TaskRows, *, calibrate: bool) -> tuple[LinearStack, Mode]:
         """Ridge regression on one-hot labels, with more ridge where classes have few rows.
 
-        With `calibrate`, each task corrects the scale of its logits, and keeps its centroids.
+        With `calibrate`, each task corrects the scale of its logits. It also keeps its centroids,
+        the mean coordinates of each class's rows, for `LastLayerLearner.likeness`.
         """
         targets = self.learner.family.targets
         n_classes = targets.n_classes if targets.are_shared else int(rows.host.y.max()) + 1
@@ -120,7 +130,8 @@ class LastLayerSolver(Solver):
         labels = _one_hot_labels(problem)  # (tasks, classes, rows)
         counts = labels.sum(dim=2)  # (tasks, classes)
 
-        # A row's weight is 1 / ridge, and the KL coefficient is the ridge that is in it so far.
+        # Under a squared loss the KL coefficient is the ridge, and `_problem` has divided the
+        # weights by it. Dividing them by `ridge_growth` makes that kl_coefficient + extra_ridge.
         extra_ridge, gains = few_shot_terms(counts)
         ridge_growth = 1 + extra_ridge / self.kl_coefficient
         problem = replace(problem, weights=problem.weights / ridge_growth)
@@ -189,8 +200,8 @@ class LastLayerSolver(Solver):
 
     def _as_stack(self, mode: Mode, rows: TaskRows) -> LinearStack:
         factor = mode.precision.covariance_factor
-        # By rows, the factor has a row for each of a task's rows, and then padding.
-        is_padded = mode.precision.is_by_rows
+        # In the dual form, the factor has a row for each of a task's rows, and then padding.
+        is_padded = mode.precision.uses_dual_form
         return LinearStack(
             network=self.network,
             head=self.head,

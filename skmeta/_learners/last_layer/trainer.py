@@ -1,9 +1,13 @@
-"""Meta-training for the last-layer learner, in which each task's posterior has a closed form.
+"""Meta-training for the last-layer learner, which solves for each task's posterior in every step.
 
 `fit_prior` drives a `LastLayerTrainer` as `Trainer` describes. The host draws the rows of a round's
 minibatches at once (`_draw`). Each `step` then solves one minibatch on the device, takes the
 bound's gradient from `sites` (`_gradients`), and moves the hyper-posterior. The other trainers of
 this folder override those two methods, and `_current_learner`.
+
+A *round* is a few steps on the device. Between rounds the trainer takes the bound's
+*tangent*, its linear approximation, which gives the KL coefficients for the next round. The
+*dispersion* is the variance of a regression's noise, and 1 for classes.
 """
 
 from collections.abc import Callable
@@ -39,25 +43,34 @@ from skmeta._runtime.workers import Runtime
 # One step's arrays by name, as a `Feed` takes and gives them. Subclasses add more.
 #   "indices" (tasks, rows): where each row is in the trainer's `rows`.
 #   "weights" (tasks, rows): each row's weight, which is 0 for padding.
-#   "row_shares" (tasks,): the share of one row of each task in the step's mean risk.
+#   "row_fractions" (tasks,): 1 / (tasks * the task's scored rows), a row's weight in the mean risk.
 #   "hidden" (tasks, 1, columns): the columns that `TaskColumns` hides, if there are any.
 HostBatch = dict[str, np.ndarray]
 Batch = dict[str, Tensor]
 
 
 class Gradients(NamedTuple):
-    """A step's loss, given by its gradients in some tensors that the hyper-posterior computed."""
+    """Where backpropagation starts in a step, as `torch.autograd.grad` takes it.
+
+    `outputs` are tensors that the hyper-posterior computed, and `output_gradients` are the
+    gradients of the step's loss with respect to them.
+    """
 
     outputs: list[Tensor]
     output_gradients: list[Tensor] | None  # None if the one output is the loss itself
     # Computes each task's risk and KL. Only a round's last step is asked for them.
     report: Callable[[], list[Tensor]]
 
+    @classmethod
+    def of_loss(cls, loss: Tensor, *, report: Callable[[], list[Tensor]]) -> "Gradients":
+        """Start from the scalar loss itself, and leave all of the gradient to autograd."""
+        return cls(outputs=[loss], output_gradients=None, report=report)
 
-def task_means(losses: Tensor, weights: Tensor, row_shares: Tensor) -> Tensor:
+
+def task_means(losses: Tensor, weights: Tensor, row_fractions: Tensor) -> Tensor:
     """Each task's weighted mean of `losses` (tasks, rows), with the arrays of a `Batch`."""
-    n_tasks = len(row_shares)
-    return (losses * weights).sum(dim=1) * row_shares * n_tasks
+    n_tasks = len(row_fractions)
+    return (losses * weights).sum(dim=1) * row_fractions * n_tasks
 
 
 class NoLastLayerError(ValueError):
@@ -71,8 +84,8 @@ class LastLayerTrainer(Trainer):
     largest_kl_coefficient = 1.1
     hyper: LastLayerHyperPosterior
     learner: LastLayerLearner
-    # The link that the head starts with, if it is class-symmetric.
-    _ridge_link: ClassVar[OneHot | None] = None
+    # A subclass sets this link to train a class-symmetric head. None means the family's own link.
+    _initial_ridge_link: ClassVar[OneHot | None] = None
 
     def __init__(
         self,
@@ -88,8 +101,8 @@ class LastLayerTrainer(Trainer):
         batch_sizes = np.minimum(tasks.sizes, self.size.rows_per_task)
         self._batch_width = int(batch_sizes.max())
         # The bound sees a large task as one minibatch, but all its rows are evidence for the prior.
-        # So the hyper-KL counts only by this share.
-        self._share_of_rows_seen = batch_sizes.sum() / tasks.sizes.sum()
+        # So the hyper-KL counts only by this fraction.
+        self._fraction_of_rows_seen = batch_sizes.sum() / tasks.sizes.sum()
         self._row_weights = None if self.rows.weights is None else to_numpy(self.rows.weights)
         self._validation_tasks: Rows | None = None
 
@@ -98,20 +111,20 @@ class LastLayerTrainer(Trainer):
             self.network, self.learner, rank=self.size.rank, widths=settings.widths, options=options
         )
         self.optimizer = Adam(self.hyper.parameters(), settings.learning_rate)
-        self._fresh_norms = self.hyper.fresh_batch_norms()
+        self._untrained_batch_norms = self.hyper.untrained_batch_norms()
 
         # What changes between rounds, or is summed over one, stays where a graph can refer to it.
         device = self.network.device
-        self._nats_per_loss = zeros(device=device)
+        self._nats_per_loss = zeros(device=device)  # 1 / (KL coefficient * dispersion)
         self._hyper_kl_coefficient = zeros(device=device)
         self._noise_loss_sum = zeros(device=device)
         self._has_noise_losses = False
 
-        # Until a round has run, the bound is taken at tasks that guess, and have a KL of 1.
+        # The first tangent is taken before any round, at the risk of guessing and a KL of 1.
         self._sizes = np.full(self.size.tasks_per_step, self.learner.usual_size)
         self._kls = torch.ones(self.size.tasks_per_step, dtype=torch.float64, device="cpu")
         self._risks = self.family.chance_risk * self._kls
-        if settings.kl_weight is None:
+        if settings.kl_weight is None:  # "auto"
             automatic = replace(self.learner.settings, kl_weight=self._automatic_kl_weight())
             self.learner = replace(self.learner, settings=automatic)
 
@@ -126,7 +139,7 @@ class LastLayerTrainer(Trainer):
         )
 
     def _untrained_learner(self, usual_size: int) -> LastLayerLearner:
-        """A learner whose head has the mean of the module's last layer, and a std of one unit."""
+        """A learner whose prior is centred on the module's last layer, with std 1/sqrt(fan-in)."""
         start, network = self.learner, self.network
         example = zeros(2, *start.network.row_shape, device=network.device)
         name = find_last_layer(network.module, example)
@@ -138,12 +151,12 @@ class LastLayerTrainer(Trainer):
         layer: Any = network.module.get_submodule(name)
         weight = to_numpy(layer.weight)  # (outputs, fan-in)
         bias = 0 * weight[:, 0] if layer.bias is None else to_numpy(layer.bias)
-        link = self._ridge_link or self.family.link
+        link = self._initial_ridge_link or self.family.link
         mean = link.latent_weights(np.column_stack([weight, bias]))  # (latents, inputs)
 
         fan_in = weight.shape[1]
         unit = np.full(fan_in + 1, fan_in**-0.5, dtype=np.float32)
-        # The constant feature has the size of a whole layer's output, unless its bias is fixed.
+        # The bias alone may vary as much as all other weights together. A fixed one cannot vary.
         unit[-1] = 1.0 if _has_trainable_bias(layer) else 0.0
         return LastLayerLearner(
             network=start.network,
@@ -153,7 +166,7 @@ class LastLayerTrainer(Trainer):
             weights=start.prior.mean,
             last_layer=name,
             usual_size=usual_size,
-            ridge_link=self._ridge_link,
+            ridge_link=self._initial_ridge_link,
             channels_last=network.can_use_channels_last,
         )
 
@@ -177,20 +190,20 @@ class LastLayerTrainer(Trainer):
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
         tangent, _ = self._tangent()
-        self._hyper_kl_coefficient.fill_(self._share_of_rows_seen * tangent.hyper_kl_coefficient)
+        self._hyper_kl_coefficient.fill_(self._fraction_of_rows_seen * tangent.hyper_kl_coefficient)
         self._nats_per_loss.fill_(1 / (self.learner.kl_coefficient * self.family.noise.dispersion))
         self._feed.load([self._draw() for _ in range(n_steps)])
         self._noise_loss_sum.zero_()
 
-        self._set_fresh_norms(training=True)
+        self._set_batch_norm_mode(training=True)
         for _ in range(n_steps):
             self._graphed_step()
-        self._set_fresh_norms(training=False)
+        self._set_batch_norm_mode(training=False)
         self._n_steps_in_round = n_steps
         self._risks, self._kls = torch.stack(self._report()).detach().cpu().double()
 
-    def _set_fresh_norms(self, *, training: bool) -> None:
-        for layer in self._fresh_norms:
+    def _set_batch_norm_mode(self, *, training: bool) -> None:
+        for layer in self._untrained_batch_norms:
             layer.train(training)
 
     def _draw(self) -> HostBatch:
@@ -212,7 +225,7 @@ class LastLayerTrainer(Trainer):
             is_counted=positions < self._sizes[:, None],
             n_scored_rows=self._sizes,
         )
-        if self._task_columns:
+        if self._task_columns.hides_any:
             batch["hidden"] = self._task_columns.draw(n_tasks, self._rng)
         return batch
 
@@ -223,11 +236,11 @@ class LastLayerTrainer(Trainer):
         weights = is_counted
         if self._row_weights is not None:
             weights = is_counted * self._row_weights[indices]
-        row_shares = 1 / (len(indices) * n_scored_rows)
+        row_fractions = 1 / (len(indices) * n_scored_rows)
         return {
             "indices": indices,
             "weights": weights.astype(np.float32),
-            "row_shares": row_shares.astype(np.float32),
+            "row_fractions": row_fractions.astype(np.float32),
         }
 
     def _noise_risk(self) -> float:
@@ -257,7 +270,7 @@ class LastLayerTrainer(Trainer):
 
     def _gradients(self, batch: Batch) -> Gradients:
         """The gradients of the tasks' mean of risk + KL coefficient * KL, at their posteriors."""
-        weights, row_shares = batch["weights"], batch["row_shares"]
+        weights, row_fractions = batch["weights"], batch["row_fractions"]
         link = self.learner.link
         features, y = self._features_and_targets(batch)
         head = self.hyper.head()
@@ -269,25 +282,30 @@ class LastLayerTrainer(Trainer):
             posterior = regression(problem, find_sites(problem, averaged=True))
             # A task's summed loss + kl_coefficient * KL has the gradient of
             # -kl_coefficient * log evidence.
-            scales = -self.learner.kl_coefficient * row_shares[:, None, None]
-            of_evidence = posterior.gradients()
-            output_gradients = [scales * of_evidence.features, scales * of_evidence.offsets]
+            scales = -self.learner.kl_coefficient * row_fractions[:, None, None]
+            evidence_gradients = posterior.gradients()
+            output_gradients = [
+                scales * evidence_gradients.features,
+                scales * evidence_gradients.offsets,
+            ]
             noise_losses = self.family.noise.solved_row_losses(
                 lambda: (posterior.latents, posterior.variances), y, problem.weights
             )
-            self._add_noise_losses(noise_losses, weights, row_shares)
+            self._add_noise_losses(noise_losses, weights, row_fractions)
 
         def report() -> list[Tensor]:
             losses = link.expected_losses(posterior.latents, posterior.variances, y)
-            risks = task_means(losses, weights, row_shares)
+            risks = task_means(losses, weights, row_fractions)
             return [risks, posterior.precision.kls(posterior.shift)]
 
         return Gradients([coordinates, offsets], output_gradients, report)
 
-    def _add_noise_losses(self, losses: Tensor | None, weights: Tensor, row_shares: Tensor) -> None:
+    def _add_noise_losses(
+        self, losses: Tensor | None, weights: Tensor, row_fractions: Tensor
+    ) -> None:
         """Add the step's mean of `losses` (tasks, rows) to the sum that the noise is refit to."""
         if losses is not None:
-            n_rows = row_shares.reciprocal().mean()  # of all the step's tasks together
+            n_rows = row_fractions.reciprocal().mean()  # of all the step's tasks together
             self._noise_loss_sum += (losses * weights).sum() / n_rows
             self._has_noise_losses = True
 
@@ -298,7 +316,10 @@ class LastLayerTrainer(Trainer):
         self.learner = replace(self.learner, shrinkage=self._calibrate(tasks))
 
     def _calibrate(self, validation_tasks: Rows) -> Shrinkage:
-        """Widen `family` to suit these tasks, and return the shrinkage for a task with no rows."""
+        """Widen `family`'s noise to suit these tasks, and calibrate for a task with no rows.
+
+        Such a task gets the prior's own predictions. The result shrinks those towards a constant.
+        """
         learner = self._current_learner()
         if self.family.noise.is_learned:
             self._widen_noise(learner, validation_tasks)
@@ -306,7 +327,7 @@ class LastLayerTrainer(Trainer):
         return fit_shrinkage(learner, self.tasks, validation_tasks, self.runtime.device)
 
     def _widen_noise(self, learner: LastLayerLearner, validation_tasks: Rows) -> None:
-        """Make `family` as wide as the learner's errors ask, after few rows and after many."""
+        """Widen `family`'s noise to cover the learner's errors, after few rows and after many."""
         episodes = validation_episodes(
             validation_tasks, learner, self.network, fewest=FEWEST_ROWS[:2]
         )
@@ -334,19 +355,21 @@ class LastLayerTrainer(Trainer):
         """
         # The first predictive outputs are the mean, and the others say how wide a prediction is.
         n_outputs = self.family.n_outputs
-        of_mean, of_width = np.split(shrinkage.slopes, [n_outputs])
-        of_width_now = self._calibrate(validation_tasks).slopes[n_outputs:]
-        return replace(shrinkage, slopes=np.append(of_mean, np.maximum(of_width, of_width_now)))
+        mean_slopes, width_slopes = np.split(shrinkage.slopes, [n_outputs])
+        new_width_slopes = self._calibrate(validation_tasks).slopes[n_outputs:]
+        return replace(
+            shrinkage, slopes=np.append(mean_slopes, np.maximum(width_slopes, new_width_slopes))
+        )
 
     @property
     def unpaid(self) -> str | None:
-        if self._fresh_norms:
+        if self._untrained_batch_norms:
             return "batch norm took its statistics from the tasks that would certify"
         return None
 
     def _current_learner(self) -> LastLayerLearner:
         """The learner at the hyper-posterior's current parameters."""
-        self._set_fresh_norms(training=False)  # a callback may have stopped a round halfway
+        self._set_batch_norm_mode(training=False)  # a callback may have stopped a round halfway
         prior = self.hyper.head().prior
         module = self.network.module
 
@@ -363,7 +386,9 @@ class LastLayerTrainer(Trainer):
             layer.bias.copy_(mean_weights[:, -1])
 
         stored_network = self.learner.network
-        if self._fresh_norms:  # their statistics are not weights, and are saved in the blueprint
+        if (
+            self._untrained_batch_norms
+        ):  # their statistics are not weights, and are saved in the blueprint
             stored_network = replace(stored_network, blueprint=Blueprint.of(module))
         return replace(
             self.learner,

@@ -16,12 +16,12 @@ from skmeta._data.rows import Rows
 from skmeta._families.links import extra_ridge
 from skmeta._runtime.hashing import hash_rows
 
-# These five limit the cost of scoring. The first two bound a sample, and the others its episodes.
-_MAX_CLASSES = 64
-_MAX_ROWS_PER_CLASS = 12
-_MAX_WAYS = 20
-_MAX_SHOTS = 5
-_SUPPORT_ROWS_IN_ALL = 2000
+# These limit the time that scoring takes.
+_MAX_CLASSES = 64  # in a sample
+_MAX_ROWS_PER_CLASS = 12  # in a sample
+_MAX_WAYS = 20  # classes in an episode
+_MAX_SHOTS = 5  # support rows of each class in an episode
+_SUPPORT_ROWS_IN_ALL = 2000  # of all episodes together, which sets their number
 # The scales of the logits that are tried.
 _SCALES = np.geomspace(1, 400, 60)
 # A scale is judged by its mean loss over classes, plus so many standard errors.
@@ -31,8 +31,9 @@ _STANDARD_ERRORS = 3
 def classes_across_tasks(rows: Rows) -> np.ndarray:
     """Number the classes of all tasks together, and return each row's number.
 
-    Classes of two tasks are one if they have the same label. But if there are no more labels than
-    one task has, tasks just number their classes, and two classes are one if they share a row.
+    Two tasks' classes are the same class if they have the same label, such as "cat". But if there
+    are no more labels than one task has, such as 0 to 4 in every task, labels say nothing across
+    tasks. Two classes are then the same if they have a row of X in common.
     """
     most_classes = rows.y.max() + 1  # in any one task
     _, task_classes = np.unique(rows.task_of_row * most_classes + rows.y, return_inverse=True)
@@ -61,9 +62,9 @@ def _merged_by_key(classes: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def sample_of_classes(
-    rows: Rows, class_of_row: np.ndarray, share: float, rng: np.random.Generator
+    rows: Rows, class_of_row: np.ndarray, fraction: float, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Draw a `share` of the classes, and return the indices of some distinct rows of each.
+    """Draw a `fraction` of the classes, and return the indices of some distinct rows of each.
 
     Only classes with two distinct rows can be drawn, as an episode needs a support and a query row.
     """
@@ -73,7 +74,7 @@ def sample_of_classes(
     their_classes = class_of_row[distinct_rows]
 
     usable_classes = rng.permutation(np.flatnonzero(np.bincount(their_classes) > 1))
-    n_classes = np.clip(round(share * len(usable_classes)), 2, _MAX_CLASSES)
+    n_classes = np.clip(round(fraction * len(usable_classes)), 2, _MAX_CLASSES)
     return [
         distinct_rows[their_classes == drawn_class][:_MAX_ROWS_PER_CLASS]
         for drawn_class in usable_classes[:n_classes]
@@ -92,8 +93,9 @@ def score_on_episodes(
 ) -> Score:
     """Score a head by its rows' `coordinates` (rows, coordinates), which come class by class.
 
-    The losses add up those after one shot and after a few. The scale is the one for one shot, as a
-    task with more rows can correct it.
+    A class's loss is the sum of its losses with one shot and with a few. The scale is the best one
+    for one shot, as a task with more rows corrects it. `class_sizes` must have at least two classes
+    of two rows or more.
     """
     gram = coordinates @ coordinates.T
     # Two classes at least must have a row left over as the query.
@@ -139,7 +141,8 @@ def _query_latents(gram: np.ndarray, episodes: _Episodes, ridge: float) -> np.nd
     support_gram = gram[support[:, :, None], support[:, None]]
     query_gram = gram[episodes.query[:, :, None], support[:, None]]
 
-    # Ridge regression on one-hot labels, with the extra ridge and the gain of `few_shot_terms`.
+    # Ridge regression on one-hot labels. As in `few_shot_terms`, few shots get an extra ridge, and
+    # the gain undoes the shrinking that it causes.
     extra = extra_ridge(n_shots - 1)
     gain = 1 + extra / n_shots
     duals = np.linalg.solve(support_gram + (ridge + extra) * np.eye(len(labels)), labels)
