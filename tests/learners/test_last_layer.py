@@ -227,10 +227,21 @@ def test_any_module_that_ends_in_a_linear_layer(name):
     )
 
 
+def hooked():
+    layer = nn.Linear(3, 3)
+    layer.register_forward_hook(halve_output)
+    return nn.Sequential(layer)
+
+
+def halve_output(layer, inputs, output):
+    return output / 2
+
+
 @pytest.mark.parametrize(
     "make",
     [
         tied,
+        hooked,
         lambda: nn.Sequential(nn.Linear(3, 3), nn.Tanh()),
         lambda: nn.Sequential(nn.Linear(3, 3), nn.ReLU(inplace=True)),
         lambda: nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3).requires_grad_(False)),

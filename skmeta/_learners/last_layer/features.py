@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from skmeta._network.blueprint import move
+from skmeta._network.linear_chain import has_hooks
 from skmeta.nn import Adapter
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -28,7 +29,7 @@ def find_last_layer(module: nn.Module, example: Tensor) -> str | None:
     """The name of the trainable linear layer whose output the module returns unchanged, or None.
 
     The layer must be called once and share its weight with no other layer. Otherwise the module's
-    output would not be linear in that weight.
+    output would not be linear in that weight. Nor may it have a hook, which solving would skip.
     """
     output, calls = _trace_linear_layers(module, example)
     if not calls:
@@ -37,7 +38,10 @@ def find_last_layer(module: nn.Module, example: Tensor) -> str | None:
     if last.output is not output or not torch.equal(last.output_copy, output):
         return None
 
-    weight = module.get_submodule(last.name).weight
+    layer = module.get_submodule(last.name)
+    if has_hooks(layer):
+        return None
+    weight = layer.weight
     parameters = module.named_parameters(remove_duplicate=False)
     n_uses_of_weight = sum(parameter is weight for _, parameter in parameters)
     n_calls = sum(call.name == last.name for call in calls)

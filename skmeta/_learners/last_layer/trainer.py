@@ -146,7 +146,8 @@ class LastLayerTrainer(Trainer):
         if name is None:
             raise NoLastLayerError(
                 'adapt_layers="last" needs a module that ends in a trainable torch.nn.Linear, '
-                'which it uses once and whose output it returns as it is. Use adapt_layers="all".'
+                "which has no hook, is used once, and whose output is returned as it is. Use "
+                'adapt_layers="all".'
             )
         layer: Any = network.module.get_submodule(name)
         weight = to_numpy(layer.weight)  # (outputs, fan-in)
