@@ -48,8 +48,8 @@ def in_order_of(names: Collection[Any] | None, X: Any) -> Any:
     return safe_indexing(X, [columns.index(name) for name in names], axis=1)
 
 
-def refuse_unmade_table(X: Any) -> None:
-    """Raise if `X` has yet to be made into a table, and say how to do that.
+def refuse_non_table(X: Any) -> None:
+    """Raise for a lazy frame, a list of texts or images, or dicts of cells, and say what to do.
 
     scikit-learn would take such input for one cell or one column, and advise reshaping it.
     """

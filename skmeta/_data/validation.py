@@ -3,6 +3,14 @@
 Estimators call `check_rows` on each task's table, after any preprocessor, and on the rows that they
 are asked to predict. scikit-learn does the conversion. This module adds messages that name the
 column and the remedy, and refuses dates, which would otherwise pass as very large numbers.
+
+Dates arrive in several ways, and each needs its own check:
+
+- in a data frame, as a column's type, which is read before converting;
+- in an array of objects, as cells, which are searched before numpy casts them to numbers;
+- in an array of `datetime64`, or a list that becomes one, as the dtype after converting;
+- in a list that becomes an array of objects, as cells, which are searched after converting;
+- among text, where converting fails, and the cells are searched to name the column.
 """
 
 import datetime
@@ -18,13 +26,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from skmeta._data.tables import column_names, refuse_unmade_table
+from skmeta._data.tables import column_names, refuse_non_table
 from skmeta._runtime.memory import require_memory
 
-# Rows are made dense, and a network has weights for every column, so wider tables are refused.
+# The widest sparse table that is made dense. `_training/architecture.py` holds any table to the
+# same limit if it builds the network, which has weights for every column.
 MAX_COLUMNS = 50_000
 REDUCE_COLUMNS = "Reduce them first, as TruncatedSVD or PCA does as a preprocessor."
-# At its peak, a fit holds about this many dense copies of the rows.
+# At its peak, a fit holds about this many dense copies of the rows. They keep the table's dtype.
 _COPIES_IN_FIT = 5
 
 _TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
@@ -40,7 +49,7 @@ def check_rows(
     shape: tuple[int, ...] | None,
     row_numbers: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return the table X as a dense array of finite numbers.
+    """Return the table X as a dense array of finite numbers, and check or record its columns.
 
     Parameters
     ----------
@@ -55,7 +64,9 @@ def check_rows(
     row_numbers : ndarray of shape (n_rows,), default=None
         The rows' numbers for error messages, if X is only a part of the user's table.
     """
-    refuse_unmade_table(X)
+    refuse_non_table(X)  # such as a lazy frame, or a list of texts
+    # With `reset=True`, `validate_data` sets `n_features_in_` and `feature_names_in_` on the
+    # estimator. Otherwise it compares X with them.
     is_first_table = shape is None
     has_names = hasattr(X, "columns")
     # Names are checked before the cells, since "unexpected column" says more than "not numeric".

@@ -40,8 +40,8 @@ from skmeta._runtime.sklearn_private import HasMethods, Interval, StrOptions, va
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
-SHARE = Interval(Real, 0, 1, closed="neither")
-COVERAGE_CONSTRAINTS = {"confidence_level": [SHARE], "delta": CERTIFY_CONSTRAINTS["delta"]}
+FRACTION = Interval(Real, 0, 1, closed="neither")
+COVERAGE_CONSTRAINTS = {"confidence_level": [FRACTION], "delta": CERTIFY_CONSTRAINTS["delta"]}
 
 
 class CalibratedOutputs(NamedTuple):
@@ -271,7 +271,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
 
         A category that only they had, such as an address, is erased too, and is then an unknown
         one. The prior's weights, its classes and the calibration still reflect them until `refit`.
-        A transformer or a frozen model of yours holds what it holds.
+        Nothing is erased from a transformer or a frozen model that you supplied.
 
         Parameters
         ----------
@@ -285,7 +285,8 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         """
         if isinstance(ids, Iterable) and not isinstance(ids, str | bytes):
             ids = list(ids)  # an iterator could not be read again for the replay
-        # A model that is being fitted meanwhile, on another table, may lack some of these tasks.
+        # If another thread is fitting, the change is repeated (replayed) on its new model. That may
+        # be from another table, and lack some of these tasks.
         replay = partial(Snapshot.without, ids=ids, must_be_known=False)
         return self._change(partial(Snapshot.without, ids=ids), replay=replay)
 
@@ -370,7 +371,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         Parameters
         ----------
         confidence_level : float in (0, 1), default=0.9
-            The share of targets that they must hold.
+            The fraction of targets that they must hold.
         delta : float in (0, 1), default=None
             The certificate fails with at most this probability. None is the estimator's.
 

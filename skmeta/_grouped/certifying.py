@@ -111,7 +111,7 @@ class EncodedTable(NamedTuple):
     ) -> Certificate:
         """Add what the table tells about the `chosen` tasks to their `certificate`, and `notes`."""
         conditions = certificate.conditions
-        has_nested_ids = len(self.table.ids.names) > 1
+        has_nested_ids = len(self.table.id_columns.names) > 1
         if has_nested_ids and certificate.reason is None:
             # Tasks of one region are alike, so they are independent only given the regions.
             conditions += (_SAME_PARENTS,)
@@ -145,11 +145,14 @@ def with_certificates(
     held_out = data.for_prior(model, split.held_out)
     held_out = replace(held_out, obstacle=surroundings.reason(usual_remedy=""))
     if not model.encoder.is_frozen:  # a frozen estimator's classes were fixed before this fit
+        # A label that only held-out tasks have got its class from them, so it must count as wrong.
         other_targets = np.delete(data.rows.y, data.rows.row_indices(split.held_out))
         late = late_labels.late_labels(model.family, other_targets)
         held_out, of_labels = late_labels.as_unknown(held_out, late)
         notes = of_labels + notes
 
+    # `certify` hands its predictions to `observe`, so that they need not be made again below. They
+    # come as `Turns`: each row's outputs after adapting on the rows before it.
     observed: list[tuple[Turns, np.ndarray]] = []
     certificate = model.prior.certify(
         held_out,
@@ -189,7 +192,8 @@ def _planning_counts(
     n_held_out = like.tasks.max() + 1
     rows = data.rows_of(rng.permutation(candidates)[: min(_MOST_PLANNING_TASKS, n_held_out)])
 
-    # Thresholds count only each task's first rows. Without times, any rows may come first.
+    # Thresholds count only each task's first `in_full` rows, every one of which is predicted.
+    # Without times, any rows may come first.
     is_shuffled = not data.table.time_column
     first_rows, _ = rows.episodes(
         np.arange(rows.n_tasks), np.minimum(rows.sizes, like.in_full), rng if is_shuffled else None
@@ -208,7 +212,8 @@ def _planning_counts(
 def on_fresh_tasks(lineage: Lineage, data: EncodedTable, options: CertifyOptions) -> Certificate:
     """Certify the prior on the table's tasks, but for those whose ids the `lineage` knows.
 
-    Unlike a look at the rows, an id is no outcome, so it is fair to leave a task out for it.
+    Leaving tasks out for what their rows hold could bias the bound. Leaving them out for their ids
+    cannot, as an id does not depend on the labels.
     """
     model = lineage.models[0]
     is_known = lineage.knows(data.tasks.keys)
@@ -268,5 +273,8 @@ def _went_into_the_pipeline(model: Snapshot, outer_cells: np.ndarray, y: np.ndar
 
 
 def as_one_task(cells: np.ndarray, family: Family, y: np.ndarray) -> HashedRows:
-    """Join `cells` with their decoded targets for hashing, as the codes may change in `refit`."""
+    """Prepare rows for hashing, as one task. `y` holds the family's codes for the targets.
+
+    The targets are decoded first, since `refit` may give a label another code.
+    """
     return HashedRows(cells, cell_numbers(family.targets.decode(y)), sizes=np.array([len(y)]))

@@ -5,6 +5,10 @@
 `predict_set`, `predict_interval`, `certify_coverage` and `certify_threshold` come here to turn
 those into limits and certificates. The statistics are in `_certificates`.
 
+A *score* says how badly a target fits a prediction, as in conformal prediction: a set or an
+interval holds the targets that score at most a limit. A row is *flagged* if its probability of the
+positive class reaches the threshold.
+
 A *blank* certificate says what it is about, and has no value yet. If it has a `reason`, then it
 cannot get one, and is returned as it is.
 """
@@ -58,7 +62,7 @@ def _blank_for_held_out(model: Snapshot, *, delta: float, loss: str) -> Certific
 
 
 def certify_coverage(model: Snapshot, *, level: float, delta: float) -> Certificate:
-    """Certify that the sets or intervals of new tasks hold a share `level` of their targets."""
+    """Certify that the sets or intervals of new tasks hold a fraction `level` of their targets."""
     answer = "interval" if model.family.targets.are_numbers else "set"
     loss = f"share of targets outside their {answer}"
     blank = _blank_for_held_out(model, delta=delta, loss=loss)
@@ -76,7 +80,7 @@ def score_limits(
     """
     if delta is not None:
         blank = _blank_for_held_out(model, delta=delta, loss="")
-        delta = spendable(blank)
+        delta = spendable(blank)  # what is left of it, after allowing for a search's candidates
         reason = blank.reason
         if not reason and model.coverage is not None:
             reason = model.coverage.why_not(level, delta)

@@ -18,7 +18,7 @@ from skmeta._estimators.targets import FAMILY, family_name, numeric_answers
 from skmeta._estimators.unwrap import unwrap
 from skmeta._families.categorical import Classes
 from skmeta._grouped import decisions
-from skmeta._grouped.base import COVERAGE_CONSTRAINTS, SHARE, BaseGrouped
+from skmeta._grouped.base import COVERAGE_CONSTRAINTS, FRACTION, BaseGrouped
 from skmeta._grouped.certifying import EncodedTable
 from skmeta._grouped.decisions import ThresholdSearch
 from skmeta._grouped.parameters import last_step
@@ -54,7 +54,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         encoded rows of all tasks together, and their answer is one more column. A training task
         gets that of a copy that never saw it. It helps where columns interact.
     holdout : int, float or "auto", default="auto"
-        Count or share of the tasks that nothing is fitted on, and that certify. They still get
+        Count or fraction of the tasks that nothing is fitted on, and that certify. They still get
         their models. "auto" is none below 20 tasks, a quarter up to 200, then 50, and an eighth
         from 400 on.
     random_state : int, RandomState or None, default=None
@@ -186,8 +186,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
 
     @validate_params(
         {
-            "precision": [SHARE, None],
-            "recall": [SHARE, None],
+            "precision": [FRACTION, None],
+            "recall": [FRACTION, None],
             "delta": COVERAGE_CONSTRAINTS["delta"],
         },
         prefer_skip_nested_validation=True,

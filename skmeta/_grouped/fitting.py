@@ -3,6 +3,9 @@
 `fit` reads the table, and holds some tasks out. It has `training` fit the encoder and the prior on
 the other tasks, unless the user gave frozen ones. It then encodes and stores all rows, and has
 `certifying` measure the held-out tasks.
+
+An *ancestor* is a fitted grouped model that the user passed as `estimator`, in a `FrozenEstimator`.
+Its prior is used as it is, so a task that an ancestor knows cannot be held out to certify it.
 """
 
 from dataclasses import dataclass, replace
@@ -56,7 +59,10 @@ class GroupedPlan:
 
 
 def refit(plan: GroupedPlan, old: Snapshot) -> Snapshot:
-    """Fit on the rows that `old` holds. What had seen them before its `fit` still counts."""
+    """Fit on the rows that `old` holds.
+
+    Any pipeline or search around the first `fit` has seen those rows, so it is allowed for again.
+    """
     rows = old.raw_rows("refit")
     new = fit(
         plan,
@@ -80,6 +86,7 @@ def fit(
     surroundings: Surroundings,
 ) -> Snapshot:
     """Fit a grouped model. `classes` are labels to make room for, besides those in `y`."""
+    # If a pipeline is fitting this model: the rows as they went into that pipeline, as numbers.
     outer_cells = None if y is None else cells_around(surroundings, {None: (X, y)})
     layout, table, y = _read(plan, X, y, sample_weight)
     if classes is not None:
@@ -104,6 +111,7 @@ def fit(
     encoder.refuse_if_rows_mix(table)
 
     rows = encoder.rows(table, tasks, y, verbose=plan.verbose)
+    # Their hashes let a later `certify` recognise rows that the pipeline's transformers have seen.
     outer_rows = None
     if outer_cells is not None and len(outer_cells) == table.X.shape[0]:
         outer = as_one_task(
@@ -139,7 +147,7 @@ def fit(
 def _read(
     plan: GroupedPlan, X: Any, y: Any, sample_weight: Any
 ) -> tuple[Layout, Table, np.ndarray]:
-    """Find the roles of the columns, and return the rows that can teach with their targets."""
+    """Find the roles of the columns, and return the rows of positive weight, with targets."""
     if y is None:
         raise ValueError(f"{plan.owner} requires y to be passed, but the target y is None.")
     if isinstance(y, str):
@@ -153,7 +161,7 @@ def _read(
         categorical_features=plan.categorical_features,
     )
     if any(ancestor.layout.keeps_id_types_apart for ancestor in plan.ancestors.models):
-        layout = replace(layout, widths=None)  # or a frozen model would not know its own ids
+        layout = layout.keeping_id_types_apart()  # or a frozen model would not know its own ids
     table = layout.read(X, owner=plan.owner, with_times=True)
     if not len(table.keys):
         raise ValueError("The table has no rows.")

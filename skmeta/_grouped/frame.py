@@ -15,7 +15,7 @@ from narwhals.stable.v2.dependencies import is_into_dataframe, is_pandas_datafra
 from sklearn.utils import check_array
 
 from skmeta._data.forms import is_missing
-from skmeta._data.tables import refuse_unmade_table
+from skmeta._data.tables import refuse_non_table
 
 # With so few rows, pandas gives all cells as one array of objects sooner than it gives one column.
 _FEW_ROWS = 16
@@ -66,7 +66,7 @@ def as_table(X: Any) -> Any:
     """Return a data frame as it is, and anything else as an array of two dimensions."""
     if is_into_dataframe(X):
         return X
-    refuse_unmade_table(X)
+    refuse_non_table(X)
     # As objects, because numpy would turn a list's numbers into text if any cell is text.
     dtype = object if isinstance(X, list | tuple) else None
     return check_array(X, dtype=dtype, ensure_all_finite=False, ensure_min_samples=0)

@@ -29,13 +29,17 @@ _UUID_BYTES = 16
 _MOST_IDS_TRIED = 100
 _MAY_DIFFER = "They may be different tasks, so they stay apart. If they are not, spell them alike."
 
-IdForm = Callable[[Any], Any]  # it maps all the cells that are one id to one value
+Canonicalizer = Callable[[Any], Any]  # it maps all the cells that are one id to one value
 
 
-def id_form(cell: Any) -> Any:
-    """Like `plain`, but 7, "7" and b"7" are one id, and so are a UUID, its text and its bytes."""
+def canonical_id(cell: Any) -> Any:
+    """Return the one value that stands for an id in all of its types.
+
+    `plain` already merges 7, 7.0 and a numpy 7. This also merges "7" and b"7" with them, and a UUID
+    with its text and its bytes. "007" stays text, and so is another id.
+    """
     if isinstance(cell, tuple):
-        return str(tuple(map(id_form, cell)))
+        return str(tuple(map(canonical_id, cell)))
     if isinstance(cell, bytes):
         text = cell.decode(errors="surrogateescape")
         is_uuid = len(cell) == _UUID_BYTES and not text.isprintable()
@@ -50,19 +54,19 @@ def id_form(cell: Any) -> Any:
     return float(cell) if repr(float(cell)) == cell else cell
 
 
-class Ids(NamedTuple):
+class HashedIds(NamedTuple):
     """The hashed ids of a table's rows. Both fields have an entry for each column of ids."""
 
     hashes: list[np.ndarray]  # of shape (n_rows,), in uint64
     kinds: tuple[tuple[str, ...], ...]  # which of "dates", "numbers" and "text" the column holds
 
     @classmethod
-    def of(cls, frame: Frame, *, form: IdForm) -> "Ids":
+    def of(cls, frame: Frame, *, canonicalize: Canonicalizer) -> "HashedIds":
         """Hash columns of ids, and refuse a row that has none."""
         hashes = []
         kinds = []
         for name, values in zip(frame.names, frame.columns, strict=True):
-            column = _hash_column(values, name, form)
+            column = _hash_column(values, name, canonicalize)
             if column.is_missing.any():
                 raise ValueError(
                     f"Row {column.is_missing.argmax()} has no task id in column {name!r}. Fill it "
@@ -72,8 +76,8 @@ class Ids(NamedTuple):
             kinds.append(tuple(sorted(column.kinds)))
         return cls(hashes, tuple(kinds))
 
-    def take(self, rows: np.ndarray) -> "Ids":
-        return Ids([column[rows] for column in self.hashes], self.kinds)
+    def take(self, rows: np.ndarray) -> "HashedIds":
+        return HashedIds([column[rows] for column in self.hashes], self.kinds)
 
     def keys(self, n_columns: int | None = None) -> np.ndarray:
         """Each row's key, from all columns of ids or from the first `n_columns`."""
@@ -83,9 +87,10 @@ class Ids(NamedTuple):
         return keys
 
     def parents(self) -> list[np.ndarray]:
-        """The keys of the groups that tasks may be nested in.
+        """Each row's keys for its *parents*: the larger groups that its task may be nested in.
 
         For ids (region, town, shop) those are the region, the town, the shop, and (region, town).
+        The encoder treats each as a category, and drops any that is as fine as the tasks are.
         """
         n_columns = len(self.hashes)
         if n_columns == 1:
@@ -101,7 +106,7 @@ class _HashedColumn(NamedTuple):
     kinds: set[str]
 
 
-def _hash_column(values: np.ndarray, name: Any, form: IdForm) -> _HashedColumn:
+def _hash_column(values: np.ndarray, name: Any, canonicalize: Canonicalizer) -> _HashedColumn:
     """Hash dates and whole numbers all at once, to what `_hash_cell` would give each of them."""
     dtype_kind = values.dtype.kind
     if dtype_kind in "mM":
@@ -113,16 +118,16 @@ def _hash_column(values: np.ndarray, name: Any, form: IdForm) -> _HashedColumn:
     if dtype_kind == "f":
         _refuse_rounded_ids(values, name)
         if (values == np.rint(values)).all():
-            return _hash_column(values.astype(np.int64), name, form)
-    return _hash_cell_by_cell(values, name, form)
+            return _hash_column(values.astype(np.int64), name, canonicalize)
+    return _hash_cell_by_cell(values, name, canonicalize)
 
 
-def _hash_cell_by_cell(values: np.ndarray, name: Any, form: IdForm) -> _HashedColumn:
+def _hash_cell_by_cell(values: np.ndarray, name: Any, canonicalize: Canonicalizer) -> _HashedColumn:
     cells, cell_of_row = distinct(values, name)
     floats = [cell for cell in cells if isinstance(cell, float)]
     if floats:
         _refuse_rounded_ids(np.array(floats), name)
-    ids = [form(cell) for cell in cells]
+    ids = [canonicalize(cell) for cell in cells]
     hashes = np.fromiter(map(_hash_cell, ids), dtype=np.uint64, count=len(ids))
     is_missing = np.array([_is_missing(task_id) for task_id in ids], dtype=bool)
     kind_of_type = {str: "text", np.datetime64: "dates"}
@@ -165,7 +170,7 @@ def padded_widths(ids: Frame) -> tuple[int, ...]:
     for name, values in zip(ids.names, ids.columns, strict=True):
         may_hold_text = values.dtype.kind in "OSUT"
         cells = distinct(values, name)[0] if may_hold_text else []
-        texts = list(dict.fromkeys(str(id_form(cell)) for cell in cells))
+        texts = list(dict.fromkeys(str(canonical_id(cell)) for cell in cells))
         _warn_of_look_alikes(texts, name)
         widths.append(max((len(text) for text in texts if text.startswith("0")), default=0))
     return tuple(widths)
@@ -194,7 +199,7 @@ def warn_of_other_spellings(
         rows = []
         spellings = []
         for row, cell in enumerate(cells.tolist()):
-            for spelling in _other_spellings(str(id_form(cell)), width):
+            for spelling in _other_spellings(str(canonical_id(cell)), width):
                 rows.append(row)
                 spellings.append(spelling)
         if not rows:
@@ -202,7 +207,7 @@ def warn_of_other_spellings(
 
         respelled = unknown.take(np.array(rows))
         respelled.columns[index] = np.array(spellings, dtype=object)
-        is_known = are_known(Ids.of(respelled, form=id_form).keys())
+        is_known = are_known(HashedIds.of(respelled, canonicalize=canonical_id).keys())
         if is_known.any():
             first = is_known.argmax()
             warn(

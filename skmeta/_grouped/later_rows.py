@@ -3,6 +3,8 @@
 `certifying.later_rows` calls `screen_later_rows` with the table's tasks and the model's stored
 rows. Times decide which rows are measured: those after their task's last stored row. Among those,
 a row that equals a stored one is a suspect.
+
+A model's *ancestors* are the frozen grouped models that its prior came from. They store rows too.
 """
 
 from collections.abc import Sequence
@@ -36,7 +38,7 @@ def screen_later_rows(
     later_times = None if rows.time is None else rows.time[is_later]
 
     is_suspect = np.zeros(len(rows.y), dtype=bool)
-    can_tell = True
+    can_tell = True  # False if some stored rows may be among these without being marked
     for stored in stores:
         if len(stored.rows.y) and is_later.any():
             matches = _find_in_store(later_rows, later_times, stored)
@@ -53,7 +55,8 @@ def screen_later_rows(
     test = screen_test_rows(suspects, n_support=stores[0].rows.sizes)
     if rows.time is None:
         return test
-    # Each task is one unit, so copies among its rows add no evidence.
+    # With times, a task's rows are not independent, so the bound counts each task once. Copies
+    # among its rows then cannot pass for more evidence, and need not be marked.
     return test._replace(
         is_counted=is_later, is_copy=np.zeros_like(is_later), tasks=rows.task_of_row
     )
@@ -79,6 +82,7 @@ def _find_in_store(rows: HashedRows, times: np.ndarray | None, stored: StoredRow
     matches = find_stored(
         rows, hashed.examples, stored_sizes=hashed.sizes, has_copies=bool(has_copies)
     )
+    # If tasks get the same rows again by design, as in a repeated survey, a match is no evidence.
     if matches.is_suspect.any() and is_asked_again(rows, hashed, times):
         matches = Matches.none(len(rows.y), can_tell=False)
     if not stored.has_times or times is None:

@@ -3,6 +3,10 @@
 `fit` works the `Layout` out from its table and the estimator's parameters, and the model saves it.
 `Layout.read` then turns that table, and every later one, into a `Table`. The other methods go the
 other way, from the raw columns that the store keeps back to a table like that of `fit`.
+
+Three kinds of table appear here. `X` is the user's own array or data frame. A `Frame` is a few of
+its columns as numpy arrays, with no roles. A `Table` has a `Frame` for each role, and each row's
+task key, time and offset.
 """
 
 from collections.abc import Iterable
@@ -22,22 +26,25 @@ from skmeta._grouped.frame import (
     make_table,
     names_of,
 )
-from skmeta._grouped.ids import Ids, id_form, padded_widths
+from skmeta._grouped.ids import HashedIds, canonical_id, padded_widths
 from skmeta._grouped.table import LOG_OF_ZERO, Table
 from skmeta._runtime.warn import warn
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """The roles of the columns in the table of `fit`, and what its ids were like."""
+    """The roles of the columns in the table of `fit`, and what its ids were like.
+
+    The fields are saved under their names.
+    """
 
     names: tuple[Any, ...]  # of all columns; an array's columns are called by their positions
     has_names: bool  # whether the table was a data frame
     library: str = "numpy"  # the module that makes such a table
 
-    # Indices into `names`.
-    ids: tuple[int, ...]
-    time: int | None
+    # These five hold indices into `names`, and never a column's values.
+    ids: tuple[int, ...]  # the columns that `groups` names
+    time: int | None  # the column that `order_by` names
     features: tuple[int, ...]
     exposure: int | None = None
     typed_as_categories: tuple[int, ...] = ()  # the columns that had a categorical dtype
@@ -45,9 +52,11 @@ class Layout:
     # Indices into `features`, of those that must be read as categories.
     categorical: tuple[int, ...] = ()
 
-    # For each column of ids: the kinds of value in it, and the length of its zero-padded ids.
-    # With `widths=None`, ids are compared as they are typed. See `keeps_id_types_apart`.
+    # For each column of ids: which of "dates", "numbers" and "text" it held in `fit`.
     id_kinds: tuple[tuple[str, ...], ...] = ()
+    # For each column of ids: the length of its zero-padded ids, such as 3 for "007", or else 0. By
+    # that, a later id 7 can be recognised as a likely misspelling. It is () until `with_ids_of`.
+    # It is None only if `keeps_id_types_apart`, which says when that is.
     widths: tuple[int, ...] | None = None
 
     @classmethod
@@ -59,11 +68,11 @@ class Layout:
         groups = [groups] if isinstance(groups, str | Integral) else list(groups)
         if not 0 < len(groups) <= len(names):
             raise ValueError("groups must name columns of X. Put the ids in X as a column.")
-        ids = tuple(_index_of(column, names, "groups") for column in groups)
+        id_indices = tuple(_index_of(column, names, "groups") for column in groups)
         time_index = None if order_by is None else _index_of(order_by, names, "order_by")
         exposure_index = None if exposure is None else _index_of(exposure, names, "exposure")
-        _refuse_senseless_roles(names, ids, time=time_index, exposure=exposure_index)
-        not_features = {*ids, time_index, exposure_index}
+        _refuse_senseless_roles(names, id_indices, time=time_index, exposure=exposure_index)
+        not_features = {*id_indices, time_index, exposure_index}
         features = tuple(index for index in range(len(names)) if index not in not_features)
 
         named_as_categories = _indices_of_categorical_features(categorical_features, names)
@@ -73,7 +82,7 @@ class Layout:
             names=tuple(names),
             has_names=not isinstance(X, np.ndarray),
             library=library_of(X),
-            ids=ids,
+            ids=id_indices,
             time=time_index,
             features=features,
             exposure=exposure_index,
@@ -86,40 +95,54 @@ class Layout:
 
     @property
     def keeps_id_types_apart(self) -> bool:
-        """Whether 7 and "7" are two ids. Other spellings of an id are then not looked for."""
+        """Whether 7 and "7" are two ids. Other spellings of an id are then not looked for.
+
+        This is False for a newly fitted model. It is True for one that was saved with keys that
+        depend on the ids' types, and for one that is fitted on top of such a model, frozen.
+        """
         return self.widths is None
+
+    def keeping_id_types_apart(self) -> "Layout":
+        """Return this layout with `keeps_id_types_apart` turned on."""
+        return replace(self, widths=None)
 
     def with_ids_of(self, table: Table) -> "Layout":
         """Record what the ids in the table of `fit` are like, to compare later ones with."""
-        widths = None if self.keeps_id_types_apart else padded_widths(table.ids)
-        return replace(self, id_kinds=table.hashed.kinds, widths=widths)
+        widths = None if self.keeps_id_types_apart else padded_widths(table.id_columns)
+        return replace(self, id_kinds=table.hashed_ids.kinds, widths=widths)
 
-    def hashed(self, ids: Frame) -> Ids:
+    def hash_ids(self, id_columns: Frame) -> HashedIds:
         """Hash columns of ids. Warn if their type is such that none can match an id of `fit`."""
-        hashed = Ids.of(ids, form=plain if self.keeps_id_types_apart else id_form)
-        if not ids.n_rows:
-            return hashed
-        # While `fit` reads its own table, `id_kinds` is still empty.
-        for name, kinds, kinds_in_fit in zip(ids.names, hashed.kinds, self.id_kinds, strict=False):
+        # Both make one id of 7 and 7.0. Only `canonical_id` also merges the text "7" with them.
+        canonicalize = plain if self.keeps_id_types_apart else canonical_id
+        hashed_ids = HashedIds.of(id_columns, canonicalize=canonicalize)
+        if not id_columns.n_rows:
+            return hashed_ids
+        # While `fit` reads its own table, `id_kinds` is still empty, and the loop does nothing.
+        by_column = zip(id_columns.names, hashed_ids.kinds, self.id_kinds, strict=False)
+        for name, kinds, kinds_in_fit in by_column:
             if not self._can_match(kinds, kinds_in_fit):
                 warn(
                     f"The ids in column {name!r} are {' and '.join(kinds)}, but in fit they were "
                     f"{' and '.join(kinds_in_fit)}. So none match, and every task counts as new."
                 )
-        return hashed
+        return hashed_ids
 
     def _can_match(self, kinds: tuple[str, ...], kinds_in_fit: tuple[str, ...]) -> bool:
+        """Return whether a column of these `kinds` could hold an id that `fit` saw."""
         if set(kinds) & set(kinds_in_fit):
             return True
-        # Text that spells a number is read as that number, so other text is simply another id.
+        # Text and numbers may share a column, as "7" and "A7" are read as 7 and "A7", so a batch
+        # with only the other kind is no sign of a mistake. But a date never equals text or a
+        # number, not even "2024-12-31", so there the column's type must have changed.
         return not self.keeps_id_types_apart and "dates" not in kinds + kinds_in_fit
 
-    def id_frame(self, ids: Any) -> Frame:
+    def id_frame(self, task_ids: Any) -> Frame:
         """Make columns of a user's list of ids, which are tuples if there are several columns."""
-        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-            raise ValueError(f"ids must be a list. For one task, pass [{ids!r}].")
+        if isinstance(task_ids, str | bytes) or not isinstance(task_ids, Iterable):
+            raise ValueError(f"ids must be a list. For one task, pass [{task_ids!r}].")
         n_columns = len(self.ids)
-        rows = [(task_id,) for task_id in ids] if n_columns == 1 else list(ids)
+        rows = [(task_id,) for task_id in task_ids] if n_columns == 1 else list(task_ids)
         for row in rows:
             if not isinstance(row, tuple | list | np.ndarray) or len(row) != n_columns:
                 raise ValueError(
@@ -143,13 +166,17 @@ class Layout:
         return indices
 
     def read(self, X: Any, *, owner: str, with_times: bool) -> Table:
-        """Sort out the columns of X. `owner` is the estimator's name, for messages."""
+        """Split the columns of X by their roles, and hash its ids.
+
+        `owner` is the estimator's name, for messages. `with_times` is False for predicting, where
+        X need not have the column of `order_by`.
+        """
         X = as_table(X)
         wanted = self.columns_read(with_times=with_times)
         indices = find_columns(X, self.names, wanted, has_names=self.has_names, owner=owner)
-        frame = Frame.of(X, indices)
-        ids, features = self._ids_and_features(frame)
-        hashed = self.hashed(ids)
+        frame = Frame.of(X, indices)  # in the order: ids, features, exposure, time
+        id_columns, features = self._ids_and_features(frame)
+        hashed_ids = self.hash_ids(id_columns)
         end_of_features = len(self.ids) + len(self.features)
 
         time_column = None
@@ -165,13 +192,13 @@ class Layout:
             row_numbers=np.arange(frame.n_rows),
             feature_indices=indices[len(self.ids) : end_of_features],
             features=features,
-            ids=ids,
-            hashed=hashed,
-            keys=hashed.keys(),
+            id_columns=id_columns,
+            hashed_ids=hashed_ids,
+            keys=hashed_ids.keys(),
             time_column=time_column,
             times=times,
             offsets=offsets,
-            all_columns=frame,
+            columns_to_store=frame,
         )
 
     def _ids_and_features(self, frame: Frame) -> tuple[Frame, Frame]:
@@ -265,7 +292,10 @@ def _times(values: np.ndarray, name: Any) -> np.ndarray:
 
 
 def _offsets(values: np.ndarray, name: Any) -> np.ndarray:
-    """Return the logarithms of a column of exposures, which add to the outputs of a log link."""
+    """Return the logarithms of a column of exposures, which add to the outputs of a log link.
+
+    An exposure of 0 gets the finite `LOG_OF_ZERO`, as minus infinity would turn results into NaN.
+    """
     exposures = as_numbers(values, name)
     is_valid = (exposures >= 0) & (exposures < np.inf)
     if not is_valid.all():

@@ -2,6 +2,9 @@
 
 scikit-learn's constraints check each parameter alone. Before any row is read, `BaseGrouped._plan`
 calls these functions, which look inside the parameter `estimator` and compare it with the others.
+
+`grouped` is the `GroupedClassifier` or `GroupedRegressor` that is being checked, and `meta_class`
+is the meta-learner that goes with it: `PACBayesMetaClassifier` or `PACBayesMetaRegressor`.
 """
 
 from typing import Any
@@ -28,8 +31,10 @@ def check_unfitted(meta: Any, meta_class: type[BaseMetaLearner]) -> None:
     """Refuse a meta-learner that cannot be trained on one table, or that is no `meta_class`."""
     if not isinstance(meta, meta_class):
         raise _wrong_estimator(meta, meta_class)
+    # With `shared_classes=False` each task has classes of its own, and a table has one `classes_`.
     if not family_kind_of(meta).target_kind.are_shared:
         raise ValueError(_NEEDS_SHARED_CLASSES)
+    # This refuses settings that do nothing here, such as the meta-learner's own `holdout`.
     check_for_table(meta)
 
 
@@ -37,10 +42,13 @@ def check_frozen(frozen: FrozenEstimator, meta_class: type[BaseMetaLearner], gro
     """Refuse a frozen estimator that cannot serve the `grouped` one."""
     unwrapped = unwrap(frozen)
     family = unwrapped.engine.family
-    if family.targets.are_numbers == is_classifier(grouped):
+    frozen_is_classifier = not family.targets.are_numbers
+    if frozen_is_classifier != is_classifier(grouped):
         raise _wrong_estimator(unwrapped.model, meta_class)
     if not family.targets.are_shared:
         raise ValueError(_NEEDS_SHARED_CLASSES)
+    # A prior that was fitted behind a pipeline's transformers, and then frozen without them, would
+    # misread raw rows. It is refused, unless a pipeline around `grouped` supplies transformers.
     unwrapped.refuse_without_steps(grouped)
 
 

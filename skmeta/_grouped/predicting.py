@@ -74,10 +74,10 @@ def outputs(
 
     tasks = table.tasks()
     # A task's stored rows are read along with the first row that is asked of it.
-    costs = np.ones(n_rows, dtype=int)
-    costs[tasks.starts] += store.counts(tasks.keys)
+    memory_in_rows = np.ones(n_rows, dtype=int)
+    memory_in_rows[tasks.starts] += store.counts(tasks.keys)
     result = torch.empty(0, device="cpu")
-    for block in encoder.blocks(costs, doing="predicting", verbose=verbose):
+    for block in encoder.blocks(memory_in_rows, doing="predicting", verbose=verbose):
         rows = tasks.order[block]
         of_block = _of_many_tasks(table.take(rows), encoder, store, states)
         if not block.start:
@@ -89,6 +89,7 @@ def outputs(
 def _of_one_task(
     table: Table, encoder: RowEncoder, store: RowStore, states: TaskStates
 ) -> torch.Tensor:
+    """The outputs for a table whose rows all have one key, from its state if that is current."""
     prior = encoder.prior
     placement = encoder.unwrapped.placement
     key = int(table.keys[0])
@@ -117,7 +118,7 @@ def _of_many_tasks(
         states.put(int(keys[task]), int(support.sizes[task]), predictor)
 
     # A large batch must not push out the states that single rows are being answered from.
-    keep: Keep | None = None
+    keep: Keep | None = None  # `query_outputs` calls this with each predictor that it adapts
     if states.has_room(prior.learner.model_bytes(support.sizes)):
         keep = remember
     return prior.query_outputs(support, query, encoder.unwrapped.placement, keep=keep)

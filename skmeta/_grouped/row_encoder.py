@@ -49,8 +49,10 @@ class RowEncoder:
     """The fitted `estimator`, which ends in the meta-learner, and how to get rows through it.
 
     Users may share `estimator`, so its `TableEncoder` lacks rare categories and knows no task. The
-    `full_encoder` stands in for it here. That one encodes a training task from the other folds, so
-    that the task's labels never reach its own features.
+    `full_encoder`, which has them all, stands in for it here. Its target encodings are
+    cross-fitted: each training task is in a *fold*, and is encoded from the other folds, so that
+    the task's labels never reach its own features. The last three fields are None if there is no
+    such encoder, as with a user's own transformers.
     """
 
     estimator: Any
@@ -64,7 +66,11 @@ class RowEncoder:
 
     @cached_property
     def prior(self) -> Prior:
-        """The engine. To certify, take `unwrapped.engine`, whose defaults follow `set_params`."""
+        """The fitted `Prior`, cached for speed.
+
+        To certify, take `unwrapped.engine` instead. That is the same prior, but with the `delta`
+        and the bound that the meta-learner has at this moment, after any `set_params`.
+        """
         return self.unwrapped.engine
 
     @property
@@ -116,13 +122,14 @@ class RowEncoder:
             raw = RawFeatures(
                 frame=self.in_fitted_order(table).features,
                 folds=self._folds_of(table.keys),
-                parents=table.hashed.parents(),
+                parents=table.hashed_ids.parents(),
             )
             return self.table_encoder.encode(raw)
         X = transform(self._steps, table.features_as_given())
         return self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=table.row_numbers)
 
     def _folds_of(self, keys: np.ndarray) -> np.ndarray:
+        """Return the fold of each key's task, or `NEW_TASK_FOLD` if it did not train."""
         if self.training_keys is None or self.training_folds is None or not len(self.training_keys):
             return np.full(len(keys), NEW_TASK_FOLD)
         nearest = np.searchsorted(self.training_keys, keys).clip(max=len(self.training_keys) - 1)
@@ -142,7 +149,7 @@ class RowEncoder:
         network = self.prior.learner.network
         n_rows = len(tasks.order)
         require_memory(
-            8 * n_rows * math.prod(network.row_shape),
+            8 * n_rows * math.prod(network.row_shape),  # in float64
             f"Keeping {n_rows:,} encoded rows",
             "Use fewer rows, or fewer categories.",
         )
@@ -150,7 +157,8 @@ class RowEncoder:
 
         # If rows were dropped, an error must still name a row by its number in the user's table.
         has_all_rows = n_rows == table.X.shape[0]
-        with naming(None, None if has_all_rows else part_of_table(X, y, table.row_numbers)):
+        rows_in_table = None if has_all_rows else part_of_table(X, y, table.row_numbers)
+        with naming(name=None, task=rows_in_table):
             y = self.prior.family.targets.encode(y, X, certifying=allow_unknown_labels)[tasks.order]
 
         for block in self.blocks(np.ones(n_rows, dtype=np.int8), doing="reading", verbose=verbose):
@@ -174,14 +182,18 @@ class RowEncoder:
             return self.table_encoder.get_feature_names_out()
         return self.prior.feature_names
 
-    def blocks(self, costs: np.ndarray, *, doing: str, verbose: int) -> Iterator[slice]:
-        """Cut rows into runs that each take bounded memory. A row takes as much as `costs` rows."""
+    def blocks(self, memory_in_rows: np.ndarray, *, doing: str, verbose: int) -> Iterator[slice]:
+        """Yield slices of consecutive rows that each take bounded memory.
+
+        Row i needs the memory of ``memory_in_rows[i]`` encoded rows. `doing` labels the progress
+        bar.
+        """
         width = math.prod(self.prior.learner.network.row_shape) + _NUMBERS_BESIDE_FEATURES
-        block_of_row = np.cumsum(costs) // max(1, _NUMBERS_AT_ONCE // width)
+        block_of_row = np.cumsum(memory_in_rows) // max(1, _NUMBERS_AT_ONCE // width)
         starts = np.flatnonzero(np.diff(block_of_row)) + 1
         is_quiet = not verbose or not len(starts)
-        with tqdm(total=len(costs), desc=doing, unit="row", disable=is_quiet) as bar:
-            for start, end in pairwise([0, *starts.tolist(), len(costs)]):
+        with tqdm(total=len(memory_in_rows), desc=doing, unit="row", disable=is_quiet) as bar:
+            for start, end in pairwise([0, *starts.tolist(), len(memory_in_rows)]):
                 yield slice(start, end)
                 bar.update(end - start)
 

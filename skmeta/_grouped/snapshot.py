@@ -49,12 +49,13 @@ class Snapshot:
 
     # What later certificates must allow for.
     surroundings: Surroundings = field(default_factory=Surroundings)  # of the first `fit`
-    # If that was in a pipeline: each row's key, and the hashes of what went into the pipeline.
+    # If that `fit` was in a pipeline: each row's task key, and the hash of its cells and target as
+    # they went into the pipeline. By these, `certify` recognises rows that the pipeline has seen.
     outer_rows: tuple[np.ndarray, np.ndarray] | None = None
-    has_forgotten: bool = False
+    has_forgotten: bool = False  # whether the prior may have seen tasks whose ids are gone
 
-    announced_classes: np.ndarray | None = None  # by `partial_fit`, for `refit` to learn
-    states: TaskStates = field(default_factory=TaskStates)
+    announced_classes: np.ndarray | None = None  # `classes` of `partial_fit`, for `refit`
+    states: TaskStates = field(default_factory=TaskStates)  # a cache of adapted predictors
 
     @property
     def prior(self) -> Prior:
@@ -75,12 +76,12 @@ class Snapshot:
     def read(self, X: Any, *, with_times: bool = True) -> Table:
         """Sort out a user's table. It warns of a new id that is a known one in another spelling."""
         table = self.layout.read(X, owner=self.owner, with_times=with_times)
-        if not self.layout.widths:
+        if not self.layout.widths:  # as when it `keeps_id_types_apart`
             return table
         unknown_rows = np.flatnonzero(~self.knows(table.keys))
         if len(unknown_rows):
             _, firsts = np.unique(table.keys[unknown_rows], return_index=True)
-            unknown_ids = table.ids.take(unknown_rows[firsts])
+            unknown_ids = table.id_columns.take(unknown_rows[firsts])
             warn_of_other_spellings(unknown_ids, self.layout.widths, self.knows)
         return table
 
@@ -134,12 +135,12 @@ class Snapshot:
         return grown
 
     def _announced_with(self, classes: Any) -> np.ndarray | None:
+        """Return the classes announced so far, together with these."""
         if classes is None:
             return self.announced_classes
         classes = self.family.targets.check(classes, classes)
-        self.family.targets.encode(
-            classes, classes, certifying=True
-        )  # refuses labels of another type
+        # This refuses labels of another type. `certifying=True` lets unknown ones through.
+        self.family.targets.encode(classes, classes, certifying=True)
         earlier = classes if self.announced_classes is None else self.announced_classes
         return np.union1d(classes, earlier)
 
@@ -155,6 +156,7 @@ class Snapshot:
 
     def warn_of_outliers(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
         """Warn of targets that will not be learned as they are. The table's `rows` are stored."""
+        # The family marks targets that it will not take at face value, such as far outliers.
         if not any(is_doubted.any() for is_doubted, _ in self.family.doubts(rows)):
             return
         # A target that recurs in its task is no outlier, so the task's earlier rows count too.
@@ -174,7 +176,7 @@ class Snapshot:
     def without(self, ids: Any, *, must_be_known: bool = True) -> "Snapshot":
         """The model without these tasks, as by `forget`."""
         id_columns = self.layout.id_frame(ids)
-        keys = self.layout.hashed(id_columns).keys()
+        keys = self.layout.hash_ids(id_columns).keys()
         is_known = self.knows(keys)
         if must_be_known and not is_known.all():
             parts = [column[is_known.argmin()] for column in id_columns.columns]
@@ -211,7 +213,7 @@ class Snapshot:
         assert rows is not None  # a full encoder was always saved along with the raw rows
         id_columns, features = self.layout.frames_of(rows.columns)
         has_nested_ids = len(self.layout.ids) > 1
-        parents = self.layout.hashed(id_columns).parents() if has_nested_ids else []
+        parents = self.layout.hash_ids(id_columns).parents() if has_nested_ids else []
         return self.encoder.with_categories_of(features, parents)
 
     # Saving.

@@ -91,12 +91,12 @@ class RowStore:
 
     def plus(self, table: Table, tasks: TaskRuns, *, y: np.ndarray, rows: Rows) -> "RowStore":
         """With a table's rows added. `y` are the user's targets, and `rows` the encoded table."""
-        assert table.all_columns is not None
+        assert table.columns_to_store is not None
         raw = RawRows(
             arrival=self.n_arrived + tasks.order,
             y=y[tasks.order],
             weights=rows.weight,
-            columns=table.all_columns.take(table.row_numbers[tasks.order]).columns,
+            columns=table.columns_to_store.take(table.row_numbers[tasks.order]).columns,
         )
         segments = [*self.segments, Segment(tasks.keys, rows, raw)]
         while len(segments) > 1 and 2 * len(segments[-1].rows.y) > len(segments[-2].rows.y):

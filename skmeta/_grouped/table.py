@@ -12,15 +12,16 @@ import numpy as np
 from skmeta._data.ragged import joined_ranges
 from skmeta._grouped.cells import parsed
 from skmeta._grouped.frame import Frame
-from skmeta._grouped.ids import Ids
+from skmeta._grouped.ids import HashedIds
 from skmeta._runtime.sklearn_private import check_sample_weight, safe_indexing
 
-# The offset of a row whose exposure is 0. It is finite, and its exponential is all but 0.
+# Stands in for log(0) as the offset of a row whose exposure is 0. It is finite, so sums with it are
+# too, and exp(-700), about 1e-304, is near the smallest float64: the row's prediction is all but 0.
 LOG_OF_ZERO = -700.0
 
 
 class TaskRuns(NamedTuple):
-    """The tasks of a table, by rising key. Each task's rows are one run of `order`."""
+    """The tasks of a table, by rising key. Task i has ``order[starts[i] :][: sizes[i]]``."""
 
     order: np.ndarray  # the indices of the table's rows, sorted by key and then by time
     keys: np.ndarray  # one for each task, as are the next two
@@ -43,22 +44,24 @@ class Table(NamedTuple):
     X: Any  # the whole table, as the user gave it
     row_numbers: np.ndarray  # the indices of the rows in `X`, by which messages name them
     feature_indices: list[int]  # the indices of the features among the columns of `X`
-    features: Frame
-    ids: Frame
-    hashed: Ids  # the ids, column by column
+    features: Frame  # the cells of the features, as the user typed them
+    id_columns: Frame  # the cells of the columns in `groups`
+    hashed_ids: HashedIds  # a hash of each of those cells
     keys: np.ndarray  # the 64-bit hash that stands for the row's task
     time_column: Frame | None  # the column of `order_by`, if it was read
     times: np.ndarray  # that column as numbers, or else zeros
     offsets: np.ndarray | None = None  # the logarithms of the exposures
     weights: np.ndarray | None = None
-    all_columns: Frame | None = None  # every column that was read, with all rows of `X`
+    # The ids, features, exposure and time together, for the store to keep for `refit`. `take`
+    # leaves this whole, so index it by `row_numbers`. It is None in a table that is never stored.
+    columns_to_store: Frame | None = None
 
     def take(self, rows: np.ndarray) -> "Table":
         return self._replace(
             row_numbers=self.row_numbers[rows],
             features=self.features.take(rows),
-            ids=self.ids.take(rows),
-            hashed=self.hashed.take(rows),
+            id_columns=self.id_columns.take(rows),
+            hashed_ids=self.hashed_ids.take(rows),
             keys=self.keys[rows],
             time_column=None if self.time_column is None else self.time_column.take(rows),
             times=self.times[rows],
@@ -67,6 +70,7 @@ class Table(NamedTuple):
         )
 
     def tasks(self) -> TaskRuns:
+        """Group the rows by task, and put each task's rows in time order."""
         order = np.lexsort((self.times, self.keys))
         sorted_keys = self.keys[order]
         is_start = np.ones(len(order), dtype=bool)
@@ -102,14 +106,14 @@ class Table(NamedTuple):
 
     def features_as_given(self) -> Any:
         """The features in the kind of table that the user gave, for a user's transformers."""
-        if not self.feature_indices:  # one column of zeros still leaves each task its own level
+        if not self.feature_indices:  # with one column of zeros, a task still learns its intercept
             return np.zeros((len(self.keys), 1))
         rows = safe_indexing(self.X, self.row_numbers)
         return safe_indexing(rows, self.feature_indices, axis=1)
 
     def ids_of(self, rows: np.ndarray) -> list[Any]:
         """The ids of these rows, as messages show them: values, or tuples of them."""
-        columns = [column[rows].tolist() for column in self.ids.columns]
+        columns = [column[rows].tolist() for column in self.id_columns.columns]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
     def period(self, rows: np.ndarray) -> str | None:

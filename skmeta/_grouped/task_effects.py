@@ -16,7 +16,7 @@ import numpy as np
 from skmeta._data.rows import Rows
 from skmeta._grouped.cells import as_numbers, distinct, plain
 from skmeta._grouped.frame import Frame, make_table
-from skmeta._grouped.ids import Ids
+from skmeta._grouped.ids import HashedIds
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
 
@@ -24,7 +24,7 @@ _N_REFERENCES = 16  # more would average a curved model better, and each takes a
 _SAMPLE_SIZE = 4096  # stored rows that show what the columns are like
 _MOST_CATEGORIES = 12  # of one column, so that the result stays readable
 _ROWS_AT_ONCE = 2**17  # it bounds the memory, however many tasks are asked about
-# If this share of neighbouring tasks have the same value, a column does not tell tasks apart.
+# If this fraction of neighbouring tasks have the same value, a column does not tell tasks apart.
 _NEARLY_ALL = 0.9
 _NO_WEIGHT = 1e-12  # of a row that is only there because a learner needs one
 
@@ -36,8 +36,8 @@ class _Contrast(NamedTuple):
     column: int  # the feature's index
     low: Any
     high: Any
-    n_units: float  # that lie between the two
-    is_shift: bool  # whether a setting is added to the column, or takes its place
+    n_units: float  # high - low for numbers, so that the effect is per unit; 1 for categories
+    is_added: bool  # True if a setting is added to the column's values, False if it replaces them
 
 
 class _Design(NamedTuple):
@@ -64,9 +64,12 @@ def task_effects_table(model: Snapshot, ids: Any) -> Any:
 
 
 def task_effects(model: Snapshot, ids: Frame, *, known: Table) -> dict[str, np.ndarray]:
-    """Return columns with a row for each of the `ids`. The references are drawn from `known`."""
-    hashed = model.layout.hashed(ids)
-    keys = hashed.keys()
+    """Return columns with a row for each of the `ids`.
+
+    `known` is a table of rows that the model holds, from which the reference rows are drawn.
+    """
+    hashed_ids = model.layout.hash_ids(ids)
+    keys = hashed_ids.keys()
     design = _design(model, known)
     known_row_of_task = _first_rows(known, keys)
 
@@ -76,7 +79,7 @@ def task_effects(model: Snapshot, ids: Frame, *, known: Table) -> dict[str, np.n
     for tasks in np.array_split(np.arange(len(keys)), math.ceil(len(keys) / tasks_at_once)):
         features = _references_of_tasks(design, known, known_row_of_task[tasks])
         task_of_row = tasks.repeat(_N_REFERENCES)
-        table = _as_table(features, ids.take(task_of_row), hashed.take(task_of_row))
+        table = _as_table(features, ids.take(task_of_row), hashed_ids.take(task_of_row))
         blocks.append(_measure(model, table, design.contrasts))
     effects = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     return {"n_rows": model.store.counts(keys)} | effects
@@ -118,9 +121,9 @@ def _filled_numbers(model: Snapshot, column: int, values: np.ndarray) -> np.ndar
 def _contrast_of_numbers(numbers: np.ndarray, name: Any, column: int) -> _Contrast:
     """Compare the two values of a binary column. Shift any other by a standard deviation."""
     values = np.unique(numbers)
-    is_shift = len(values) > 2
-    low, high = (-numbers.std(), numbers.std()) if is_shift else values
-    return _Contrast(str(name), column, low, high, n_units=high - low, is_shift=is_shift)
+    is_added = len(values) > 2
+    low, high = (-numbers.std(), numbers.std()) if is_added else values
+    return _Contrast(str(name), column, low, high, n_units=high - low, is_added=is_added)
 
 
 def _contrasts_of_categories(values: np.ndarray, name: Any, column: int) -> list[_Contrast]:
@@ -130,7 +133,7 @@ def _contrasts_of_categories(values: np.ndarray, name: Any, column: int) -> list
     counts = Counter(cell for cell in values.tolist() if plain(cell) is not None)
     common = sorted((cell for cell, _ in counts.most_common(_MOST_CATEGORIES)), key=str)
     return [
-        _Contrast(f"{name}_{cell}", column, low=common[0], high=cell, n_units=1.0, is_shift=False)
+        _Contrast(f"{name}_{cell}", column, low=common[0], high=cell, n_units=1.0, is_added=False)
         for cell in common[1:]
     ]
 
@@ -171,16 +174,16 @@ def _references_of_tasks(design: _Design, known: Table, known_row_of_task: np.nd
     return features
 
 
-def _as_table(features: Frame, ids: Frame, hashed: Ids) -> Table:
+def _as_table(features: Frame, id_columns: Frame, hashed_ids: HashedIds) -> Table:
     """A table of made-up rows. `_encode` gives it an `X`, which has the features alone."""
     return Table(
         X=None,
         row_numbers=np.arange(features.n_rows),
         feature_indices=list(range(len(features.columns))),
         features=features,
-        ids=ids,
-        hashed=hashed,
-        keys=hashed.keys(),
+        id_columns=id_columns,
+        hashed_ids=hashed_ids,
+        keys=hashed_ids.keys(),
         time_column=None,
         times=np.zeros(features.n_rows),
     )
@@ -189,7 +192,7 @@ def _as_table(features: Frame, ids: Frame, hashed: Ids) -> Table:
 def _with_setting(features: Frame, contrast: _Contrast, setting: Any) -> Frame:
     """The features with the contrast's column at its `low` or its `high` setting."""
     columns = list(features.columns)
-    if contrast.is_shift:
+    if contrast.is_added:
         columns[contrast.column] = as_numbers(columns[contrast.column], contrast.name) + setting
     else:
         columns[contrast.column] = np.array([setting] * features.n_rows)

@@ -28,9 +28,9 @@ _MOST_ROWS = 400_000
 _MOST_HELD_OUT = 5_000
 _FEWEST_ROWS_OF_A_TASK = 64  # a large task is never thinned below this; tasks are left out instead
 # A held-out task is served too, by a prior that has not learned from it. So by default no more are
-# held out than this many, or this share if that is more.
+# held out than this many, or this fraction if that is more.
 _ENOUGH_HELD_OUT = 50
-_SHARE_HELD_OUT = 0.125
+_FRACTION_HELD_OUT = 0.125
 
 
 class Split(NamedTuple):
@@ -38,17 +38,23 @@ class Split(NamedTuple):
 
     held_out: np.ndarray
     training: np.ndarray
-    folds: np.ndarray  # of the training tasks, for cross-fitting the encoder
+    # For each training task, a number below `N_FOLDS`. Whatever the encoder learns from targets, it
+    # learns for a task from the tasks with other numbers (cross-fitting).
+    folds: np.ndarray
 
     @classmethod
     def of(
         cls, tasks: TaskRuns, is_known: np.ndarray, *, holdout: float | str, seed: int
     ) -> "Split":
-        """Split as a list of these tasks is split, but hold out none that a frozen prior knows."""
+        """Choose the held-out tasks at random, as a meta-learner would among a list of tasks.
+
+        `is_known` marks the tasks that a frozen model has seen, which are never held out. It is
+        all False unless the prior is frozen, so a task that is held out never trains the prior.
+        """
         n_tasks = len(is_known)
         n_held_out = splits.n_held_out(holdout, n_tasks)
         if holdout == "auto":
-            n_held_out = min(n_held_out, max(_ENOUGH_HELD_OUT, int(_SHARE_HELD_OUT * n_tasks)))
+            n_held_out = min(n_held_out, max(_ENOUGH_HELD_OUT, int(_FRACTION_HELD_OUT * n_tasks)))
         n_held_out = min(n_held_out, _MOST_HELD_OUT)
 
         # From here on a task is numbered by its first appearance, which does not depend on its id.
@@ -72,7 +78,7 @@ class TrainingRowsOfTable(NamedTuple):
     sizes: np.ndarray  # by task, as are the next two
     keys: np.ndarray
     folds: np.ndarray
-    all_targets: np.ndarray  # as `Targets.one_of_each` gives them, held-out tasks included
+    all_targets: np.ndarray  # each class once, held-out tasks' too; or any one number
 
     @classmethod
     def of(
@@ -177,7 +183,7 @@ def _fit_own_encoder(
     raw = RawFeatures(
         frame=rows.table.features,
         folds=rows.folds.repeat(rows.sizes),
-        parents=rows.table.hashed.parents(),
+        parents=rows.table.hashed_ids.parents(),
     )
     targets = _targets_per_exposure(rows, are_numbers=are_numbers)
     full_encoder.learn(

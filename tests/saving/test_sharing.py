@@ -111,7 +111,7 @@ def test_what_only_forgotten_tasks_had_is_gone_from_the_next_file_and_no_other_t
     X["house"] = X["who"] // 2
     model = GroupedClassifier(learner(), groups=["house", "who"], holdout=0).fit(X, y > 0)
     gone, stay = X[X["who"] < 40], X[X["who"] >= 40]
-    houses = model._model.read(gone).hashed.parents()[0].astype(str)
+    houses = model._model.read(gone).hashed_ids.parents()[0].astype(str)
     texts = {*gone["email"], *gone["club"], *houses}
     before, content = model.predict_proba(stay), pickle.dumps(model)
     assert all(text.encode() in content for text in texts)

@@ -1,8 +1,14 @@
-"""One column of categories, or one kind of parent of nested ids, as numbers.
+"""Encoding one column of categories as numbers.
 
-`TableEncoder` has a `Categories` for each. Its known values are its *levels*, kept as text, and a
-value's *code* is its index among them. Common levels get a one-hot column each. If the levels are
-many, a few more columns hold each level's mean target and count, from `effects`.
+`TableEncoder` has a `Categories` for each such column, and for each kind of *parent*. With the ids
+(region, shop), a task is a shop and its parent is its region, which is encoded as a category too.
+
+A column's known values are its *levels*, kept as text, and a value's *code* is its index among
+them. Common levels get a one-hot column each. If the levels are many, a few more columns hold each
+level's mean target and count, from `effects`. That is target encoding, and it is cross-fitted: the
+training tasks are dealt into *folds*, and a task's rows are encoded from the other folds' targets,
+so that its own labels never reach its features. A task that did not train has the fold
+`NEW_TASK_FOLD`, whose table comes from all the folds.
 
 Methods take a column's `values` along with its `name`, which is only for error messages.
 """
@@ -20,8 +26,8 @@ from skmeta._grouped.encoder.effects import NEW_TASK_FOLD, LabelledRows, effect_
 
 # Each one-hot column lets tasks differ in one more way, and makes every stored row wider.
 _MOST_ONE_HOT = 64
-# If there are more levels than that, a level needs this share of the rows to get a column.
-_LEAST_SHARE = 0.003
+# If there are more levels than that, a level needs this fraction of the rows to get a column.
+_LEAST_FRACTION = 0.003
 # With fewer levels, the prior can learn each one's effect from its one-hot column.
 _FEWEST_LEVELS_FOR_EFFECTS = 16
 
@@ -32,19 +38,25 @@ class Categories:
 
     levels: list[str | None]  # None stands for a level that was erased, but still has its column
     n_one_hot: int  # the first so many levels get a column each
-    has_other: bool = False  # whether unknown values share one more column
-    tables: np.ndarray | None = None  # from `effect_tables`, of shape (folds, codes, outputs)
+    # Whether unknown values get one more one-hot column. `fit` never sets it, so they are all 0
+    # there. Only `_saving` does, and then every level is one-hot, so that this column's index is
+    # `unknown_code`.
+    has_other: bool = False
+    # From `effect_tables`, of shape (folds + 1, levels + 1, targets + 1). None for a few levels.
+    tables: np.ndarray | None = None
 
     @classmethod
     def fit(
         cls, values: np.ndarray, name: Any, rows: LabelledRows, *, is_parent: bool
     ) -> "Categories":
+        """Learn the levels of a column. With `is_parent`, its values are the keys of parents."""
         texts, text_of_row = _texts(values, name)
         counts: Counter[str] = Counter()  # two cells, such as 7 and "7", can have one text
         for text, count in zip(texts, np.bincount(text_of_row).tolist(), strict=True):
             counts[text] += count
         if is_parent:
-            # A parent's text is a hash, and the model must not depend on how ids are spelled.
+            # A parent's text is a hash of its id. Sorted by that, the columns would change order if
+            # the regions were renamed, and so would the fit. First appearance does not change.
             _, first_rows = np.unique(text_of_row, return_index=True)
             levels = [texts[index] for index in np.argsort(first_rows)]
         else:
@@ -53,7 +65,7 @@ class Categories:
         n_one_hot = len(levels)
         if n_one_hot > _MOST_ONE_HOT:
             levels.sort(key=lambda level: -counts[level])
-            fewest_rows = _LEAST_SHARE * len(values)
+            fewest_rows = _LEAST_FRACTION * len(values)
             n_one_hot = sum(counts[level] >= fewest_rows for level in levels[:_MOST_ONE_HOT])
         categories = cls([*levels], n_one_hot)
         if len(levels) < _FEWEST_LEVELS_FOR_EFFECTS:
@@ -61,22 +73,27 @@ class Categories:
         tables = effect_tables(categories.codes(values, name), len(levels), rows)
         return replace(categories, tables=tables)
 
-    # Erasing levels.
+    # Erasing levels. A level is a user's cell, such as an address, and is saved with the model.
 
     def to_share(self, values: np.ndarray, name: Any, task_of_row: np.ndarray) -> "Categories":
-        """A copy without the folds' tables, and without levels that only one or two tasks have."""
+        """Return a copy that may be given away, as it names no level of only one or two tasks.
+
+        It also has only the table for new tasks, since the differences between the folds' tables
+        tell about the targets of each fold. `values` must be those that `fit` got.
+        """
         n_levels = len(self.levels)
+        # Each pair is packed into one number. That is safe, as no value of `fit` is unknown.
         task_level_pairs = np.unique(task_of_row * n_levels + self.codes(values, name))
         n_tasks_by_level = np.bincount(task_level_pairs % n_levels)
         tables = None if self.tables is None else self.tables[NEW_TASK_FOLD:]
         return replace(self, tables=tables)._keeping(n_tasks_by_level >= MIN_TASKS_TO_SHARE)
 
     def only_of(self, values: np.ndarray, name: Any) -> "Categories":
-        """A copy without the levels that are not among these values."""
+        """Return a copy with only the levels among `values`, the rows that `forget` has left."""
         return self._keeping(np.isin(np.arange(len(self.levels)), self.codes(values, name)))
 
     def _keeping(self, is_kept: np.ndarray) -> "Categories":
-        """Make the other levels unknown. Their one-hot columns stay, but are empty."""
+        """Make the other levels unknown. Their one-hot columns stay, as the prior expects them."""
         is_one_hot = np.arange(len(is_kept)) < self.n_one_hot
         codes = np.flatnonzero(is_kept | is_one_hot)
         levels = [self.levels[code] if is_kept[code] else None for code in codes]
@@ -135,6 +152,7 @@ class Categories:
 
     def write(self, out: np.ndarray, codes: np.ndarray, folds: np.ndarray) -> None:
         """Encode rows into `out`, which is zeros of shape (n_rows, width)."""
+        # A code is also its one-hot column's index. Rare and unknown values have higher codes.
         hot_rows = np.flatnonzero(codes < self._n_indicators)
         out[hot_rows, codes[hot_rows]] = 1
         if self.tables is not None:
@@ -142,7 +160,10 @@ class Categories:
             out[:, self._n_indicators :] = self.tables[folds, codes]
 
     def suffixes(self) -> list[str]:
-        """The ends of the names of the columns that `write` fills."""
+        """The ends of the names of the columns that `write` fills, as "sun" in "weather_sun".
+
+        An erased level has no text left, so its column is named by its code, as in "rare7".
+        """
         one_hot = enumerate(self.levels[: self.n_one_hot])
         suffixes = [f"rare{code}" if level is None else level for code, level in one_hot]
         if self.has_other:

@@ -1,8 +1,13 @@
 """A category with many levels as a few numbers: its shrunken mean target, and how common it is.
 
-This is target encoding, with two changes for tasks. It is cross-fitted by task, so that a task's
-labels never reach its own features. And it takes the tasks' own levels out, so that an item that
-only weak pupils were asked does not pass for a hard one. `Categories.fit` calls `effect_tables`.
+A *level* is one value of the category. This is target encoding, with two changes for tasks.
+
+- It is cross-fitted by task. The training tasks are dealt into `N_FOLDS` *folds*, and a task is
+  encoded from the other folds alone, so that its labels never reach its own features.
+- Each task's own intercept is taken out first, so that a question that only weak pupils were asked
+  does not pass for a hard one.
+
+`Categories.fit` calls `effect_tables`.
 """
 
 from typing import NamedTuple
@@ -12,11 +17,12 @@ import numpy as np
 N_FOLDS = 10  # more would leave each fold's table more rows, and take more tables
 NEW_TASK_FOLD = N_FOLDS  # the fold of a task that was not trained on
 _MOST_CLASSES = 8  # each adds a column to every category of many levels
-_BULK = 0.9  # the share of numeric targets that `as_targets` leaves about linear
-# The ridge is estimated, in rows. These limits hold when the estimate of a variance is near 0.
+_BULK = 0.9  # the fraction of numeric targets that `as_targets` leaves about linear
+# A level's mean is shrunk as if it had `ridge` more rows at the overall mean. The ridge is a ratio
+# of two estimated variances, and these limits hold when either is near 0.
 _LEAST_RIDGE = 1
 _MOST_RIDGE = 100
-_BACKFITTING_ROUNDS = 2  # of estimating the tasks' levels and the category's effects in turn
+_BACKFITTING_ROUNDS = 2  # of estimating the tasks' intercepts and the category's effects in turn
 # With fewer levels to a task than this, a column describes the task, as an address does.
 _FEW_LEVELS_PER_TASK = 1.5
 _TINY = 1e-12  # it keeps a divisor above 0
@@ -50,7 +56,7 @@ class _Pairs(NamedTuple):
     """The rows of one task with one level, as one observation. The last axis is the pairs."""
 
     tasks: np.ndarray  # in rising order
-    levels: np.ndarray
+    levels: np.ndarray  # as codes
     weights: np.ndarray
     means: np.ndarray  # (n_targets, n_pairs)
 
@@ -72,7 +78,7 @@ def effect_tables(codes: np.ndarray, n_levels: int, rows: LabelledRows) -> np.nd
     fold_of_pair = np.zeros_like(pair_ids)
     fold_of_pair[pair_of_row] = rows.folds
 
-    # If a task has only one level, taking the task's own level out would leave nothing to go by.
+    # If a task has only one level, taking the task's intercept out would leave nothing to go by.
     n_tasks = rows.task_of_row.max() + 1
     describes_tasks = len(pair_ids) < _FEW_LEVELS_PER_TASK * n_tasks
     n_rounds = 0 if describes_tasks else _BACKFITTING_ROUNDS
@@ -87,15 +93,19 @@ def effect_tables(codes: np.ndarray, n_levels: int, rows: LabelledRows) -> np.nd
 
 
 def _table(pairs: _Pairs, *, n_levels: int, n_tasks: int, n_rounds: int) -> np.ndarray:
-    """Fit mean = constant + effect[level] + of_task[task] for each target, by backfitting."""
+    """Fit mean = constant + effect[level] + intercept[task] for each target.
+
+    Backfitting estimates the effects and the intercepts in turn, each from the other's residuals.
+    The result has the shape (n_levels, n_targets + 1), and its last column is log(1 + count).
+    """
     tasks, levels, weights, means = pairs
     columns = []
     for mean in means:
         y = mean - np.average(mean, weights=weights)
         effects = _shrunken_means(levels, y, weights, n_groups=n_levels)
         for _ in range(n_rounds):
-            of_tasks = _shrunken_means(tasks, y - effects[levels], weights, n_groups=n_tasks)
-            effects = _shrunken_means(levels, y - of_tasks[tasks], weights, n_groups=n_levels)
+            intercepts = _shrunken_means(tasks, y - effects[levels], weights, n_groups=n_tasks)
+            effects = _shrunken_means(levels, y - intercepts[tasks], weights, n_groups=n_levels)
         columns.append(effects)
     log_counts = np.log1p(np.bincount(levels, weights, minlength=n_levels))
     return np.column_stack([*columns, log_counts])

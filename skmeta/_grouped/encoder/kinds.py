@@ -22,9 +22,9 @@ _NEARLY_A_DATE = re.compile(  # "31/12/2024", "31 Dec 2024", "Dec 31, 2024"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ,]+\d{4}|[A-Za-z]{3,9} \d\d?, \d{4})\b.*"
 )
 _MOST_WORDS_FOR_MISSING = 2  # such as "n/a" and "-"; more are categories
-_FEW_VALUES = 32  # as categories, so few numbers lose little
+_FEW_VALUES = 32  # a column with no more distinct numbers loses little if read as categories
 # Free text rarely repeats, and has longer cells than the names of categories do.
-_FREE_TEXT_DISTINCT_SHARE = 0.25
+_FREE_TEXT_DISTINCT_FRACTION = 0.25
 _FREE_TEXT_WORDS = 4
 _REMEDY = "Convert it, or name it in categorical_features."
 
@@ -85,7 +85,8 @@ def _texts_stand_for_missing(census: _Census) -> bool:
         return True
     if census.texts_with_digits:
         return False
-    # The commonest words may be any share of the rows. The others must be fewer than the numbers.
+    # The commonest words, such as "n/a", may fill any number of rows. All other words together must
+    # fill fewer rows than the numbers and dates do.
     counts = sorted(count for text, count in census.texts if text.strip())
     return census.n_parsed > sum(counts[:-_MOST_WORDS_FOR_MISSING])
 
@@ -110,7 +111,7 @@ def _check_for_misspelled_values(census: _Census, name: Any) -> None:
 
 
 def _warn_of_free_text(census: _Census, name: Any) -> None:
-    if len(census.texts) <= _FREE_TEXT_DISTINCT_SHARE * census.n_filled:
+    if len(census.texts) <= _FREE_TEXT_DISTINCT_FRACTION * census.n_filled:
         return
     if np.mean([len(text.split()) for text, _ in census.texts]) >= _FREE_TEXT_WORDS:
         warn(

@@ -1,8 +1,9 @@
 """A grouped estimator's `pooled_estimator`: any scikit-learn model on the rows of all tasks.
 
 `TableEncoder` fits a few copies of it on the encoded rows, and adds their answer as more columns.
-Each copy leaves some folds of tasks out, and answers those. Otherwise the answers for training
-tasks would be better than any that a new task gets, and the prior would learn to trust them.
+The training tasks are dealt into *folds*. Each copy is fitted without some folds, and answers for
+those (cross-fitting). Otherwise the answers for training tasks would be better than any that a new
+task gets, and the prior would learn to trust them too much.
 """
 
 from typing import Any

@@ -3,6 +3,9 @@
 `kinds` decides what each column holds. Numbers and dates are imputed here. Each column of
 categories, and each kind of parent of nested ids, gets a `Categories`. A `pooled_estimator` then
 learns from all of that, and adds its answers. The fitted attributes are saved under their names.
+
+With the ids (region, shop), a task is a shop and its *parent* is its region. Whatever is learned
+from targets is cross-fitted: each training task is in a *fold*, and is encoded from the others.
 """
 
 import copy
@@ -26,18 +29,18 @@ from skmeta._runtime.warn import warn
 from skmeta._saving.records import State
 from skmeta._saving.versioned import VersionedEstimator
 
-# A new category gets a warning if it has this many rows of a batch, and this share of them.
+# A new category gets a warning if it has this many rows of a batch, and this fraction of them.
 # Rarer ones, such as a new address, come all the time.
 _NOTABLE_ROWS = 10
-_NOTABLE_SHARE = 0.05
+_NOTABLE_FRACTION = 0.05
 
 
 class RawFeatures(NamedTuple):
     """Rows to encode, with what a grouped model knows of each row's task."""
 
     frame: Frame
-    folds: np.ndarray  # of shape (n_rows,)
-    parents: list[np.ndarray]  # as `Ids.parents` gives them
+    folds: np.ndarray  # (n_rows,): the fold of each row's task, or else `NEW_TASK_FOLD`
+    parents: list[np.ndarray]  # as `HashedIds.parents` gives them
 
 
 class TrainingTargets(NamedTuple):
@@ -118,6 +121,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         self.medians_ = np.zeros(len(self.numeric_))
         self.ranges_ = np.outer([-np.inf, np.inf], np.ones(len(self.numeric_)))
         for index, column in enumerate(numbers.T[varies]):
+            # `shareable` rounds a number that would be the value of only one or two tasks.
             self.medians_[index] = shareable(np.nanmedian(column), column, task_of_row)
             # Later rows have later dates, and the prior must not extrapolate a trend to them.
             if kinds[self.numeric_[index]] == "dates":
@@ -167,7 +171,11 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     # Copies that hold less.
 
     def to_share(self, raw: RawFeatures, task_of_row: np.ndarray) -> Self:
-        """A copy that holds no one's record. `raw` are the rows that this one learned from."""
+        """Return a copy with no category or parent that only one or two tasks have.
+
+        That copy goes into `estimator_`, which users may give away. `raw` must be the rows that
+        this encoder learned from. Any pooled models stay as they are.
+        """
         shared = copy.copy(self)
         shared.categories_ = [
             categories.to_share(raw.frame.columns[index], raw.frame.names[index], task_of_row)
@@ -236,7 +244,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         start = n_numbers + len(self.marked_)
         width = start + sum(categories.width for categories, _ in coded)
 
-        # With nothing to read, one column of zeros leaves each task its own level.
+        # With nothing to read, one column of zeros still lets each task learn its intercept.
         X = np.zeros((raw.frame.n_rows, max(1, width)))
         X[:, :n_numbers] = np.where(is_missing, self.medians_, numbers.clip(*self.ranges_))
         X[:, n_numbers:start] = is_missing[:, self.marked_]
@@ -271,13 +279,14 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             is_unknown = categories.codes(values, name) == categories.unknown_code
             cells, cell_of_row = distinct(values[is_unknown], name)
             counts = np.bincount(cell_of_row, minlength=1)
-            if counts.max() >= max(_NOTABLE_ROWS, _NOTABLE_SHARE * frame.n_rows):
+            if counts.max() >= max(_NOTABLE_ROWS, _NOTABLE_FRACTION * frame.n_rows):
                 warn(
                     f"Column {name!r} has {plain(cells[counts.argmax()])!r} in {counts.max():,} "
                     "rows, which the prior has not learned. Call refit() to learn it."
                 )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return a distinct name for each column of the output."""
         numbers = [str(self.names_[index]) for index in self.numeric_]
         names = numbers + [f"missingindicator_{numbers[index]}" for index in self.marked_]
         for index, categories in self._categorical_columns():
