@@ -6,7 +6,8 @@ but its parameters. The call stack is the only place that shows what is around t
 module lets it decide a result.
 
 Each estimator's `fit` calls `surroundings`. Its certificates are void if the result has a `reason`,
-and share their delta among the `n_candidates` of a search. `scoring` serves `searches`.
+and share their delta among the `n_candidates` of a search. *Void* means vacuous, with that reason.
+The function `scoring` tells the module `searches` how the estimator is about to be scored.
 """
 
 import inspect
@@ -84,7 +85,8 @@ class Surroundings(NamedTuple):
     ----------
     obstacle : str or None
         Why no certificate can come from that data, as a clause for the user. Transformers that
-        learn are not counted here, because they may turn out to cancel. `reason` counts them.
+        learn are not counted here, because a scaler may turn out to be undone by the prior's own
+        standardising, and is then harmless. `reason` counts them.
     n_candidates : int
         The number of settings among which searches have chosen by looking at the data.
     remedy : str or None
@@ -115,7 +117,10 @@ class Surroundings(NamedTuple):
         return next((front for front in self.fronts if front.is_direct), None)
 
     def settled(self, usual_remedy: str) -> "Surroundings":
-        """Return surroundings to save, with the same `reason` and none of the user's objects."""
+        """Return surroundings to save, with the same `reason` and none of the user's objects.
+
+        `usual_remedy` is the estimator's advice to the user, for an obstacle that has no `remedy`.
+        """
         return Surroundings(
             obstacle=self.obstacle or _obstacle_from(self.steps),
             n_candidates=self.n_candidates,
@@ -308,10 +313,14 @@ def _has_fit_from_sklearn(estimator: Any) -> bool:
     return any(base.__module__.startswith("sklearn.") and "fit" in vars(base) for base in bases)
 
 
-def is_by_hand() -> bool:
-    """Return whether the running `fit` is surely not part of a pipeline's or a skmeta model's."""
+def is_called_by_user() -> bool:
+    """Return whether the user surely called the running `fit`, and no pipeline or model of ours.
+
+    In a parallel worker the callers cannot be seen, so the answer there is False.
+    """
     for call in _running_calls(*_FIT_METHODS):
-        # The estimators of skmeta lie in a higher layer, so they are known by an attribute.
+        # The estimators of skmeta lie in a higher layer, so they are known by an attribute
+        # that all of them have.
         is_from_skmeta = hasattr(type(call.instance), "certified_bound_")
         if is_from_skmeta or isinstance(call.instance, Pipeline):
             return False

@@ -2,7 +2,8 @@
 
 Centring each batch on its own mean is an example. A certificate would measure such a transformer on
 whole tasks, but `predict` may get one row at a time, and would then be another model. So estimators
-and `certify` try the transformers in front of a model here, and void the certificate if they mix.
+and `certify` try the transformers in front of a model here, and void the certificate if they mix:
+it is then vacuous, and says why. The *trial* transforms a few rows at once and in two halves.
 """
 
 from collections.abc import Iterable
@@ -23,8 +24,8 @@ MIXING_REMEDY = "Compute such features beforehand, as you will have them when yo
 _MAX_TRIAL_ROWS = 32
 # With fewer rows than this, one half of them would be a single row.
 _MIN_TRIAL_ROWS = 4
-# Batches of other sizes may round differently. Two outputs count as equal within this share of
-# their column's range, plus the second share of the largest output.
+# Batches of other sizes may round differently. Two outputs count as equal within this fraction of
+# their column's range, plus the second fraction of the largest output.
 _TOLERANCE_OF_RANGE = 1e-3
 _TOLERANCE_OF_LARGEST = 1e-5
 

@@ -29,7 +29,7 @@ def check_scoring(estimator: Any, task_names: Collection[Any], has_groups: bool)
     scoring = callers.scoring(estimator)
     if scoring is None:
         return
-    is_one_table = list(task_names) == [None]
+    is_one_table = list(task_names) == [None]  # `as_tasks` names a plain X and y None
     scorers = scorers_in(scoring.scorer)
     if not is_one_table and any(isinstance(scorer, MetricScorer) for scorer in scorers):
         raise ValueError(
@@ -42,6 +42,7 @@ def check_scoring(estimator: Any, task_names: Collection[Any], has_groups: bool)
             raise ValueError(f"fit would take the whole table for one task: {_ROUTE_GROUPS}")
         if has_groups and any(map(_needs_groups, scorers)):
             raise ValueError(f"The scorer would take the whole table for one task: {_ROUTE_GROUPS}")
+    # A search sets its best score before it fits the winner, and NaN means that all scores failed.
     if math.isnan(scoring.best_score):
         raise ValueError(
             "The search could score no candidate, so its winner would just be the first. Use "

@@ -46,6 +46,7 @@ def leaves(steps: Steps, thaw: bool = True) -> Steps:
     """Flatten `steps` into the transformers that do the work, in the order that rows pass them.
 
     Pipelines and `TaskWise` are replaced by what they hold. With `thaw`, so is a `FrozenEstimator`.
+    Without it, a frozen step stays wrapped, so that a caller can see that it will not be fitted.
     """
     flat = []
     for name, step in active(steps):
@@ -53,7 +54,8 @@ def leaves(steps: Steps, thaw: bool = True) -> Steps:
             flat += leaves([(name, step.estimator)])
         elif isinstance(step, Pipeline):
             flat += leaves(step.steps, thaw=thaw)
-        elif hasattr(type(step), "_wrapped"):  # a `TaskWise`, whose module imports this one
+        elif hasattr(type(step), "_wrapped"):
+            # This is a `TaskWise`. Its module imports this one, so `isinstance` cannot be used.
             flat += leaves([(name, step._wrapped)], thaw=thaw)
         else:
             flat.append((name, step))

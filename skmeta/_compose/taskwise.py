@@ -89,7 +89,8 @@ class TaskWise(
     def _copy_to_fit(self) -> Any:
         """Check the parameters, and return an unfitted copy of the transformer."""
         self._validate_params()
-        if learns_from_labels(self.transformer) and callers.is_by_hand():
+        # Inside a pipeline or a meta-learner, the certificates see this step and allow for it.
+        if learns_from_labels(self.transformer) and callers.is_called_by_user():
             warn(
                 "This TaskWise learns from labels, outside a pipeline. Certificates on its output "
                 "do not hold for the rows that it is fitted on. Pass the transformer as a "
@@ -101,7 +102,11 @@ class TaskWise(
 
     @property
     def _wrapped(self) -> Any:
-        """The fitted transformer, or before `fit` the user's. `leaves` looks for this name."""
+        """The fitted transformer, or before `fit` the user's.
+
+        `steps.leaves`, which flattens wrappers into the transformers inside them, cannot import
+        this class. It recognises a `TaskWise` by this property, and reads it.
+        """
         return getattr(self, "transformer_", self.transformer)
 
     def transform(self, X: Any) -> Any:
@@ -121,7 +126,7 @@ class TaskWise(
         if not is_task_list(X):
             return self.transformer_.transform(X)
         tasks = aligned_for_pooling(as_tasks(X))
-        transformed = transform_each([("", self)], tasks)
+        transformed = transform_each([("transformer", self.transformer_)], tasks)
         return in_form_of(X, transformed.values())
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -198,7 +203,7 @@ def aligned_for_pooling(tasks: dict[Any, RawTask]) -> dict[Any, RawTask]:
     tables = [X for X, _ in tasks.values()]
     for name, task in tasks.items():
         X, y = task
-        with naming(name, task):
+        with naming(name, task):  # an error in this block gets "In task ...:" in front
             check_consistent_length(X, y)
             check_same_columns(tables[0], X)
     if have_one_schema(tables):
@@ -234,4 +239,8 @@ def transform_each(steps: Steps, tasks: dict[Any, RawTask]) -> dict[Any, RawTask
 
 
 def _has_pretrained_encoder(steps: Steps) -> bool:
+    """Return whether a `PretrainedEncoder` is among the steps, at any depth.
+
+    This layer may not import that class, so the class marks itself with an attribute.
+    """
     return any(hasattr(part, "_takes_tasks_together") for part in parts_of(steps))

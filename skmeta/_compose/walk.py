@@ -53,7 +53,7 @@ class Part(NamedTuple):
         A model recognises only the rows that it was fitted on itself. It never got the rows of a
         wrapper that tunes it, nor those of anything that was fitted around it while it was frozen.
         """
-        fitted_so_far: list[str] = []
+        fitted_so_far: list[str] = []  # the steps and searches outside `outer` that learn, in words
         for outer in self.around:
             class_name = type(outer).__name__
             if isinstance(outer, FrozenEstimator):

@@ -16,7 +16,7 @@ from skmeta._data.outliers import inlier_moments
 _SAMPLE_NUMBERS = 2**19
 # Slices along an axis are channels if one varies this many times as much as another,
 _MIN_RATIO_OF_UNITS = 10
-# or if two means lie this many typical departures apart.
+# or if two means lie this many typical departures (distances from the median) apart.
 _MIN_DISTANCE_OF_MEANS = 5
 # A flat row with fewer numbers than an image of 8 by 8 is always taken for a table's.
 _MIN_PIXELS = 64
@@ -63,9 +63,11 @@ def _are_flat_images(X: np.ndarray) -> bool:
     white = np.median(highest)
 
     # Nearly every pixel is black in some image. Fewer get near white, as those at the edge may not.
-    share_black = np.mean(lowest == black) > 0.9
-    share_white = np.mean(highest >= black + 0.9 * (white - black)) >= 0.5
+    have_same_black = np.mean(lowest == black) > 0.9
+    have_same_white = np.mean(highest >= black + 0.9 * (white - black)) >= 0.5
     is_bounded = X.max() <= white + 0.1 * (white - black)
     # One-hot columns share their two ends too, but have nothing in between.
     column_has_greys = ((black < X) & (white > X)).any(axis=0)
-    return bool(share_black and share_white and is_bounded and column_has_greys.mean() >= 0.5)
+    return bool(
+        have_same_black and have_same_white and is_bounded and column_has_greys.mean() >= 0.5
+    )

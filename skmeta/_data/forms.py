@@ -204,6 +204,7 @@ def in_form_of(tasks: Any, results: Iterable[Any]) -> Any:
 def naming(name: Any, task: Any = None) -> Iterator[None]:
     """Put a task's `name` in front of any error that the block raises about the task's data.
 
+    For example, "NaN in row 2" becomes "In task 'b': NaN in row 2". A `name` of None adds nothing.
     If `task` was cut from a long table, the message gives its id, and counts rows as in the table.
     """
     try:

@@ -3,6 +3,9 @@
 A tail thins out gradually, and its values carry information. An outlier stands apart, beyond a wide
 gap. `Scaling` leaves outliers out of a column's mean and standard deviation, and the families of
 numeric targets use the same rule for targets.
+
+A *departure* is a value's distance from the median. A *gap* is a jump by more than the factor `GAP`
+in the sorted departures. A *code* is a number that stands for "missing", such as -999.
 """
 
 import math
@@ -25,7 +28,7 @@ _VALUES_PER_TYPO = 1000
 # Codes for "missing", such as 997, 998 and 999, are few, are alike in size, and are in a minority.
 _MAX_DISTINCT_CODES = 3
 _MAX_RATIO_OF_CODES = 1.2
-_MAX_SHARE_OF_CODES = 0.4
+_MAX_FRACTION_OF_CODES = 0.4
 
 
 def largest_inlier(departures: np.ndarray, max_outliers: int, has_codes: bool = False) -> float:
@@ -56,7 +59,7 @@ def _are_codes(ascending: np.ndarray, n_values: int) -> bool:
     """Return whether these departures, out of `n_values`, look like codes for "missing"."""
     return (
         ascending[-1] <= _MAX_RATIO_OF_CODES * ascending[0]
-        and len(ascending) <= _MAX_SHARE_OF_CODES * n_values
+        and len(ascending) <= _MAX_FRACTION_OF_CODES * n_values
         and len(np.unique(ascending)) <= _MAX_DISTINCT_CODES
     )
 

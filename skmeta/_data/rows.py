@@ -36,9 +36,11 @@ class Rows:
     time : ndarray of shape (n_rows,) or None
         When each row was observed.
     raw : ndarray of shape (n_rows, ...) or None
-        The rows' cells from before any transformer, by which certificates recognise seen rows.
+        The rows' cells from before any transformer, by which certificates recognise rows that
+        training has seen. None if there is no transformer.
     label : ndarray of shape (n_rows,) or None
-        Where each task numbers its own classes in `y`, a code for the label that all tasks share.
+        Only with ``shared_classes=False``, where `y` numbers the classes within each task: a code
+        for the row's label that is the same in every task.
     """
 
     X: np.ndarray

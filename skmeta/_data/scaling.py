@@ -2,7 +2,11 @@
 
 Training fits a `Scaling` on the training tasks, and the prior saves it. Every later row is centred,
 scaled and clipped by it. Outliers do not move the centre or the scale, and a heavy tail is clipped
-only beyond its end. A prior may be shared, so no row's value can be worked out from a `Scaling`.
+only beyond its end. A prior may be shared, so a number that would give one row's value away is
+rounded (see `rounding`).
+
+A *departure* is a value's distance from its column's median. A *channel* is a set of numbers in a
+row that share a unit, such as one colour of an image.
 """
 
 import math
@@ -26,8 +30,9 @@ from skmeta._runtime.warn import warn
 _SAMPLE_NUMBERS = 2**22
 # Scaled values are clipped at this many standard deviations, or further out in a heavy tail.
 _USUAL_LIMIT = 8.0
-# An outlier lies `GAP` times as far from the median as any inlier. The mean lies among the inliers,
-# so measured from the mean, in the same unit, an outlier is still beyond this, and no inlier is.
+# Let d be the largest departure of an inlier. An outlier is over GAP * d from the median, and the
+# mean is within d of the median. So from the mean, an outlier is further than (GAP - 2) * d, and
+# an inlier is at most 2 * d away.
 _GAP_FROM_MEAN = GAP - 2
 # Fewer clipped rows than this, in one column of one task, are not worth a warning.
 _MIN_CLIPPED_ROWS = 4
@@ -219,6 +224,7 @@ def _column_limits(X: np.ndarray, moments: Moments, scale: np.ndarray) -> np.nda
 
     # New rows may go beyond the training rows, and the heavier a tail is, the further.
     tail_lengths = np.abs(extremes / scale)
+    # So a limit is 2 to about 8 times as far out as the furthest inlier.
     headroom = (tail_lengths / 4).clip(2, _GAP_FROM_MEAN)
     # An extreme is the value of a single row, so the limits are rounded.
     below, above = rounded_up(np.maximum(tail_lengths * headroom, _USUAL_LIMIT))

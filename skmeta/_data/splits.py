@@ -1,7 +1,7 @@
 """How many tasks to hold out of training, and how many rows of a task to adapt on.
 
 Estimators, scorers and certificates turn the user's `holdout` and `n_support` into counts here.
-Either may be a count or a share. A task's support rows are those that a model adapts on, and its
+Either may be a count or a fraction. A task's support rows are those that a model adapts on, and its
 query rows are the others, which are scored. `Rows.episodes` then cuts the tasks by these counts.
 """
 
@@ -37,11 +37,11 @@ _MAX_NAMES_IN_WARNING = 10
 
 
 def n_held_out(holdout: float | str, n_tasks: int) -> int:
-    """Return how many of `n_tasks` to hold out, for a `holdout` of "auto", a count or a share."""
+    """Return how many of `n_tasks` to hold out, for "auto", a count or a fraction."""
     if isinstance(holdout, str):
         count = n_tasks // HOLDOUT_ONE_IN
         return count if count >= MIN_HELD_OUT else 0
-    # A share of tasks is rounded as a share of rows is, except that 0 stays 0.
+    # A fraction of tasks is rounded as one of rows is, except that 0 stays 0.
     count = int(support_sizes(np.array(n_tasks), holdout)) if holdout else 0
     if count >= n_tasks:
         raise ValueError(
@@ -58,7 +58,7 @@ def task_ranks(n_tasks: int, seed: int) -> np.ndarray:
 def support_sizes(sizes: np.ndarray, n_support: float) -> np.ndarray:
     """Return the number of support rows for tasks of these `sizes`.
 
-    A count stays as it is, even for a smaller task. A share is rounded down, but to at least 1.
+    A count stays as it is, even for a smaller task. A fraction is rounded down, but to at least 1.
     """
     if isinstance(n_support, Integral):
         return np.full_like(sizes, n_support)
@@ -68,7 +68,7 @@ def support_sizes(sizes: np.ndarray, n_support: float) -> np.ndarray:
 def between_times(
     support: np.ndarray, sizes: np.ndarray, times: np.ndarray, may_shrink: bool
 ) -> np.ndarray:
-    """Adjust the counts of `support` rows, so that no cut parts rows that have the same time.
+    """Adjust the counts of `support` rows, so that rows of one time stay on one side of the cut.
 
     `support` and `sizes` have the shape (n_tasks,). `times` has the shape (n_rows,), and is sorted
     within each task. A cut moves on to the next change of time. If that leaves no query row and

@@ -23,7 +23,11 @@ def cached_per_device(
 ) -> Callable[[Any, torch.device], Built]:
     """Decorate a method that takes a device, so that it runs once for each object and device.
 
-    Each thread has its own cache, as running a module on other weights changes it for a moment.
+    Each thread has its own cache. A built value may hold a torch module, and running that module on
+    other weights swaps its parameters for a moment, which another thread must not see.
+
+    The cache holds the instance weakly, and the built value strongly. So the value must not refer
+    to its instance, or neither is ever freed. The instance must be hashable, and must not change.
     """
     this_thread = threading.local()
 
@@ -45,7 +49,10 @@ _EMBEDDINGS: ContextVar[dict | None] = ContextVar("embeddings", default=None)
 
 
 def embedding_cache() -> dict:
-    """Return the cache of embeddings, keyed by a model's weights and prompt, and then by row.
+    """Return the cache of embeddings, which `PretrainedEncoder.transform` reads and fills.
+
+    Its form is ``{(weights, prompt): {row: embedding}}``. `weights` identifies the pretrained
+    model, `row` is a text or the key of an image, and `embedding` has the shape (n_features,).
 
     Outside `caching_embeddings`, each call returns a new and empty dict.
     """

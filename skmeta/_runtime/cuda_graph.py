@@ -22,8 +22,11 @@ _CAPTURING = Lock()  # torch allows one capture at a time in a process
 class GraphedStep:
     """A callable that runs `step`, which must keep its state in tensors that it changes in place.
 
-    Every call takes exactly one step. When `enabled`, the first calls warm up on a side stream,
-    as capture requires. The next call captures the step on that stream, and from then on the
+    Every call takes exactly one step. When `enabled`, the first calls warm up on a side stream (a
+    queue of GPU work besides the default one), as torch requires before it records, or *captures*,
+    a graph.
+
+    The next call captures the step on that stream, and from then on the
     graph is replayed. If the capture fails, the plain step goes on.
 
     `generators` are those that `step` draws from, so that each replay can draw new numbers.

@@ -29,7 +29,10 @@ def as_float32(values: np.ndarray) -> np.ndarray:
 
 
 def hash_rows(X: np.ndarray) -> np.ndarray:
-    """Return a hash of each row of X, rounded to float32, in the shape (n_rows,)."""
+    """Return a hash of each row of X, rounded to float32, in the shape (n_rows,).
+
+    X must have at least one row and one column.
+    """
     X = X.reshape(len(X), -1)
     # hash = mix(sum over columns j of weight_j * bits of x_j). The weights are odd, so multiplying
     # by one loses no bit, and two rows that differ in a single column never collide.

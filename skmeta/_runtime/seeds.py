@@ -22,21 +22,21 @@ class Stream(IntEnum):
     A saved prior adapts with seeds that come from these numbers, so they must never change.
     """
 
-    INITIAL_WEIGHTS = 0
-    HOLDOUT = 1
+    INITIAL_WEIGHTS = 0  # of the network
+    HOLDOUT = 1  # which tasks are held out
     META_TRAINING = 2
-    DEPLOYED_PRIOR = 3
-    ROW_ORDER = 4
+    DEPLOYED_PRIOR = 3  # the one prior that is drawn from the hyper-posterior and saved
+    ROW_ORDER = 4  # the order in which adapting takes a task's rows
     ADAPTATION = 5
-    CERTIFYING_ROWS = 6
-    TASK_DRAWS = 7
-    TRANSFER_DRAWS = 8
-    FACTORS = 9
+    CERTIFYING_ROWS = 6  # which rows of a task a certificate adapts on
+    TASK_DRAWS = 7  # the weights that are drawn for one task's certificate
+    TRANSFER_DRAWS = 8  # the weights that are drawn for a bound on new tasks
+    FACTORS = 9  # the start of the prior's low-rank factors
     VALIDATION_TASKS = 10
-    PREDICTION = 11
-    FORECAST = 12
+    PREDICTION = 11  # the weights that are drawn for predicting
+    FORECAST = 12  # trials on training tasks, which plan how to certify the held-out ones
     PREPROCESSOR = 13
-    BY_ROWS = 14
+    BY_ROWS = 14  # the network that is first trained on the pooled rows of a large table
 
 
 def derive(seed: int, stream: Stream, *keys: int) -> int:

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Runtime:
-    """Where work runs. Nothing here is saved, and results depend on none of it but the device."""
+    """Where work runs. It is not saved, and of its fields only `device` can affect a result."""
 
     device: torch.device
     n_jobs: int | None = None
