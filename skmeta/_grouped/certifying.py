@@ -111,7 +111,7 @@ class EncodedTable(NamedTuple):
     ) -> Certificate:
         """Add what the table tells about the `chosen` tasks to their `certificate`, and `notes`."""
         conditions = certificate.conditions
-        has_nested_ids = len(self.table.id_columns.names) > 1
+        has_nested_ids = len(self.table.ids.names) > 1
         if has_nested_ids and certificate.reason is None:
             # Tasks of one region are alike, so they are independent only given the regions.
             conditions += (_SAME_PARENTS,)

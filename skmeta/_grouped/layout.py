@@ -108,7 +108,7 @@ class Layout:
 
     def with_ids_of(self, table: Table) -> "Layout":
         """Record what the ids in the table of `fit` are like, to compare later ones with."""
-        widths = None if self.keeps_id_types_apart else padded_widths(table.id_columns)
+        widths = None if self.keeps_id_types_apart else padded_widths(table.ids)
         return replace(self, id_kinds=table.hashed_ids.kinds, widths=widths)
 
     def hash_ids(self, id_columns: Frame) -> HashedIds:
@@ -192,7 +192,7 @@ class Layout:
             row_numbers=np.arange(frame.n_rows),
             feature_indices=indices[len(self.ids) : end_of_features],
             features=features,
-            id_columns=id_columns,
+            ids=id_columns,
             hashed_ids=hashed_ids,
             keys=hashed_ids.keys(),
             time_column=time_column,

@@ -81,7 +81,7 @@ class Snapshot:
         unknown_rows = np.flatnonzero(~self.knows(table.keys))
         if len(unknown_rows):
             _, firsts = np.unique(table.keys[unknown_rows], return_index=True)
-            unknown_ids = table.id_columns.take(unknown_rows[firsts])
+            unknown_ids = table.ids.take(unknown_rows[firsts])
             warn_of_other_spellings(unknown_ids, self.layout.widths, self.knows)
         return table
 

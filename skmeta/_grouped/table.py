@@ -45,7 +45,7 @@ class Table(NamedTuple):
     row_numbers: np.ndarray  # the indices of the rows in `X`, by which messages name them
     feature_indices: list[int]  # the indices of the features among the columns of `X`
     features: Frame  # the cells of the features, as the user typed them
-    id_columns: Frame  # the cells of the columns in `groups`
+    ids: Frame  # the cells of the columns in `groups`
     hashed_ids: HashedIds  # a hash of each of those cells
     keys: np.ndarray  # the 64-bit hash that stands for the row's task
     time_column: Frame | None  # the column of `order_by`, if it was read
@@ -60,7 +60,7 @@ class Table(NamedTuple):
         return self._replace(
             row_numbers=self.row_numbers[rows],
             features=self.features.take(rows),
-            id_columns=self.id_columns.take(rows),
+            ids=self.ids.take(rows),
             hashed_ids=self.hashed_ids.take(rows),
             keys=self.keys[rows],
             time_column=None if self.time_column is None else self.time_column.take(rows),
@@ -113,7 +113,7 @@ class Table(NamedTuple):
 
     def ids_of(self, rows: np.ndarray) -> list[Any]:
         """The ids of these rows, as messages show them: values, or tuples of them."""
-        columns = [column[rows].tolist() for column in self.id_columns.columns]
+        columns = [column[rows].tolist() for column in self.ids.columns]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
     def period(self, rows: np.ndarray) -> str | None:

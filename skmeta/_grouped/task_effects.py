@@ -181,7 +181,7 @@ def _as_table(features: Frame, id_columns: Frame, hashed_ids: HashedIds) -> Tabl
         row_numbers=np.arange(features.n_rows),
         feature_indices=list(range(len(features.columns))),
         features=features,
-        id_columns=id_columns,
+        ids=id_columns,
         hashed_ids=hashed_ids,
         keys=hashed_ids.keys(),
         time_column=None,

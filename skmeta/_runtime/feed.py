@@ -2,7 +2,7 @@
 
 The last-layer trainer draws its minibatches on the host, with numpy, for a round of steps at a
 time. It loads them into a `Feed`, and each step takes its own with ``next(feed)``.
-The *host* is the CPU with its memory. A *round* is the steps that the training loop asks for at once.
+The *host* is the CPU with its memory. A *round* is the steps that the trainer is asked for at once.
 """
 
 from collections.abc import Sequence
