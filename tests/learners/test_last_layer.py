@@ -227,6 +227,13 @@ def test_any_module_that_ends_in_a_linear_layer(name):
     )
 
 
+def with_idle_relu():
+    """The ReLU changes nothing at first, but would once the weights had moved."""
+    layer = nn.Linear(3, 3)
+    nn.init.constant_(layer.bias, 100)
+    return nn.Sequential(layer, nn.ReLU(inplace=True))
+
+
 def hooked():
     layer = nn.Linear(3, 3)
     layer.register_forward_hook(halve_output)
@@ -243,7 +250,7 @@ def halve_output(layer, inputs, output):
         tied,
         hooked,
         lambda: nn.Sequential(nn.Linear(3, 3), nn.Tanh()),
-        lambda: nn.Sequential(nn.Linear(3, 3), nn.ReLU(inplace=True)),
+        with_idle_relu,
         lambda: nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3).requires_grad_(False)),
     ],
 )

@@ -22,7 +22,9 @@ class _LinearCall(NamedTuple):
 
     name: str
     output: Tensor
-    output_copy: Tensor  # shows whether a later layer has changed `output` in place
+    # torch's count of changes to `output` in place. Comparing values would miss an in-place ReLU
+    # on an example whose outputs are all positive.
+    version: int
 
 
 def find_last_layer(module: nn.Module, example: Tensor) -> str | None:
@@ -35,7 +37,7 @@ def find_last_layer(module: nn.Module, example: Tensor) -> str | None:
     if not calls:
         return None
     last = calls[-1]
-    if last.output is not output or not torch.equal(last.output_copy, output):
+    if last.output is not output or output._version != last.version:
         return None
 
     layer = module.get_submodule(last.name)
@@ -55,7 +57,7 @@ def _trace_linear_layers(module: nn.Module, example: Tensor) -> tuple[Tensor, li
     calls: list[_LinearCall] = []
 
     def record(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
-        calls.append(_LinearCall(name, output, output.clone()))
+        calls.append(_LinearCall(name, output, output._version))
 
     hooks = [
         layer.register_forward_hook(partial(record, name))
