@@ -308,7 +308,7 @@ def guarantee_cases(coupon: Split) -> list[Case]:
             certificate(last_layer, coupon, method="holdout"),
             {
                 "several splits": {"_certificates.holdout._MOST_SPLITS": 1},
-                "the steady bet": {"bounds._betting._STEADY_STAKE": 0.0},
+                "the steady bet": {"bounds._betting_limits._STEADY_STAKE": 0.0},
             },
         ),
         Case(

@@ -37,13 +37,13 @@ def meta():
 
 
 @pytest.fixture
-def one_recipe(monkeypatch):
+def one_last_layer_prior(monkeypatch):
     """A regressor then trains one last-layer prior, and not two."""
     monkeypatch.setattr(candidates, "_OPTIONS_FOR_NUMBERS", candidates._OPTIONS_FOR_NUMBERS[:1])
 
 
 @pytest.fixture
-def few_steps(monkeypatch, one_recipe):
+def few_steps(monkeypatch, one_last_layer_prior):
     """For tests that check no accuracy. They must not use a cached fit, which others share."""
     cap_steps(monkeypatch, 20, 5)
     monkeypatch.setattr(AllLayersTrainer, "_candidates", CANDIDATES[:2])

@@ -26,7 +26,14 @@ import numpy as np
 from skmeta._certificates import second_prior
 from skmeta._certificates.comparator_check import why_wrong
 from skmeta._certificates.evidence import Evidence
-from skmeta._certificates.record import AddedTerms, Certificate, concluded, noted, spendable, voided
+from skmeta._certificates.record import (
+    AddedTerms,
+    Certificate,
+    concluded,
+    delta_per_candidate,
+    noted,
+    voided,
+)
 from skmeta._certificates.screening import Population
 from skmeta._data.rows import Rows
 from skmeta._families.costs import EncodedLoss
@@ -229,7 +236,7 @@ def _terms(
 ) -> Terms:
     """Join each task's terms to the hyper-KL and the delta of a blank or measured certificate."""
     # If a search compared several candidates on these tasks, each has only its share of delta.
-    delta = spendable(certificate)
+    delta = delta_per_candidate(certificate)
     terms = Terms.of(risks, kls, sizes, hyper_kl=certificate.hyper_kl, delta=delta)
     return replace(terms, prior_is_fixed=certificate._prior_is_fixed)
 

@@ -26,7 +26,7 @@ import torch
 
 from skmeta._certificates import limits
 from skmeta._certificates.prequential import MIN_IN_FULL, Turns
-from skmeta._certificates.record import Certificate, all_delta_shares, spendable, voided
+from skmeta._certificates.record import Certificate, all_delta_shares, delta_per_candidate, voided
 from skmeta._families.base import Family
 from skmeta._runtime.warn import warn
 
@@ -333,7 +333,7 @@ class Coverage:
 
     def certificate(self, blank: Certificate, level: float) -> Certificate:
         """Certify that the sets hold the level in every bin. `blank` says what was measured."""
-        delta = spendable(blank)
+        delta = delta_per_candidate(blank)
         if reason := self.why_not(level, delta):
             return voided(blank, reason)
 

@@ -11,7 +11,13 @@ import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.evidence import Evidence
-from skmeta._certificates.record import AddedTerms, Certificate, concluded, spendable, voided
+from skmeta._certificates.record import (
+    AddedTerms,
+    Certificate,
+    concluded,
+    delta_per_candidate,
+    voided,
+)
 from skmeta._certificates.screening import Population
 from skmeta._families.costs import EncodedLoss, mean_by_task
 from skmeta._learners.base import Learner
@@ -77,7 +83,9 @@ def _too_few_for_quantile(blank: Certificate, n_tasks: int) -> str | None:
     """Say how many tasks the quantile of `blank` takes, if it has one and these are too few."""
     if not blank.quantile:
         return None
-    n_needed = limits.tasks_for_quantile(blank.quantile, limits.TASK_FAILURE, spendable(blank))
+    n_needed = limits.tasks_for_quantile(
+        blank.quantile, limits.TASK_FAILURE, delta_per_candidate(blank)
+    )
     if n_tasks >= n_needed:
         return None
     return (
@@ -100,7 +108,7 @@ def _n_splits(blank: Certificate, *, n_support: np.ndarray, n_query: np.ndarray)
 def _limit_on_mean(
     blank: Certificate, scores: _Scores, loss: EncodedLoss, *, task_sizes: np.ndarray
 ) -> Certificate:
-    delta = spendable(blank)
+    delta = delta_per_candidate(blank)
     evidence = scores.evidence
     value = limits.by_betting(evidence, delta)
     measured = evidence.recorded(blank, loss, scores.y, scores.n_scored, task_sizes=task_sizes)
@@ -119,7 +127,7 @@ def _limit_on_quantile(
         """Take the quantile over tasks of `costs`, which have the shape (..., n_tasks, 1)."""
         return np.quantile(costs[..., 0], quantile, axis=-1, method="inverted_cdf")
 
-    delta = spendable(blank)
+    delta = delta_per_candidate(blank)
     evidence = scores.evidence
     task_limits = limits.of_each_task(evidence, loss.is_zero_or_one)
     value = limits.quantile_limit(task_limits, quantile, limits.TASK_FAILURE, delta)

@@ -107,7 +107,7 @@ class CertifyOptions:
                 "that lacks a class. Leave quantile out."
             )
 
-    def only_about_tasks(self) -> list[str]:
+    def names_of_cross_task_arguments(self) -> list[str]:
         """List the names of the arguments that the user set, and that only apply across tasks.
 
         For example, ["split"]. The caller refuses them when it certifies one adapted model.
@@ -131,7 +131,7 @@ class Claim:
     n_classes: int  # 0 for a regressor
     delta: float
     # The number of settings that a search compared on the data. `delta` is the whole for all of
-    # them: each formula gets delta / n_candidates, from `record.spendable`.
+    # them: each formula gets delta / n_candidates, from `record.delta_per_candidate`.
     n_candidates: int = 1
 
     def blank(self, kind: str, formula: str, n_support: np.ndarray, **details: Any) -> Certificate:

@@ -19,7 +19,13 @@ import torch
 
 from skmeta._certificates import limits
 from skmeta._certificates.evidence import Evidence
-from skmeta._certificates.record import AddedTerms, Certificate, concluded, spendable, voided
+from skmeta._certificates.record import (
+    AddedTerms,
+    Certificate,
+    concluded,
+    delta_per_candidate,
+    voided,
+)
 from skmeta._certificates.screening import Population
 from skmeta._data.ragged import indices_in_task, joined_ranges
 from skmeta._data.rows import Rows
@@ -110,7 +116,7 @@ def prequential_certificate(
         is_suspect=population.is_suspect,
     ).with_copies(population.n_copies)
 
-    delta = spendable(blank)
+    delta = delta_per_candidate(blank)
     value = limits.by_betting(evidence, delta)
     curve = _losses_by_rows_known(turns, costs, totals)
     return concluded(

@@ -137,7 +137,7 @@ def round_up(value: float) -> float:
     return 1.0  # NaN ends here too, and so counts as no bound at all
 
 
-def spendable(blank: Certificate) -> float:
+def delta_per_candidate(blank: Certificate) -> float:
     """Return the delta that a formula may use: one candidate's share.
 
     A search keeps the candidate that looks best on the measured data. With an equal share of delta
@@ -147,9 +147,11 @@ def spendable(blank: Certificate) -> float:
 
 
 def all_delta_shares(blank: Certificate, events: dict[str, float]) -> tuple[tuple[str, float], ...]:
-    """Complete the `events`, whose chances add up to `spendable(blank)`, to the whole of delta."""
+    """Complete the `events`, which share `delta_per_candidate(blank)`, to the whole of delta."""
     if blank.n_candidates > 1:
-        events = events | {"the search's other candidates": blank.delta - spendable(blank)}
+        events = events | {
+            "the search's other candidates": blank.delta - delta_per_candidate(blank)
+        }
     return tuple(events.items())
 
 
@@ -166,7 +168,7 @@ def concluded(
         The bound on the loss, on the scale of [0, 1].
     events : dict of str to float
         Each event that would make the bound wrong, and its chance. The chances add up to
-        `spendable(measured)`.
+        `delta_per_candidate(measured)`.
     terms : AddedTerms, or three numbers in its order
         How the gap between the measured loss and `value` divides.
     **fields

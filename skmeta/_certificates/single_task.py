@@ -17,7 +17,14 @@ import numpy as np
 
 from skmeta._certificates import limits
 from skmeta._certificates.options import Claim
-from skmeta._certificates.record import AddedTerms, Certificate, concluded, noted, spendable, voided
+from skmeta._certificates.record import (
+    AddedTerms,
+    Certificate,
+    concluded,
+    delta_per_candidate,
+    noted,
+    voided,
+)
 from skmeta._certificates.second_prior import CLASSES_FROM_BOUND_ROWS, reads_classes_from_bound_rows
 from skmeta._certificates.seen.own_rows import OwnRows
 from skmeta._certificates.seen.rows import CheckedTasks
@@ -171,9 +178,9 @@ def task_certificate(
     """
     # As if every copy were among the measured rows, and had the largest loss.
     error = min(1, error + n_copies / n_rows)
-    grid, delta_shares = _grid(n_rows, n_passes, spendable(blank))
+    grid, delta_shares = _grid(n_rows, n_passes, delta_per_candidate(blank))
     # r <= (1 - exp(-c_t error - (KL + ln(|grid| / delta)) / n_rows)) / (1 - exp(-c))
-    complexity = kl + math.log(len(grid) / spendable(blank))
+    complexity = kl + math.log(len(grid) / delta_per_candidate(blank))
     values = catoni(error, complexity, n_rows, grid, n_passes=n_passes)
     value = float(values.min())
 

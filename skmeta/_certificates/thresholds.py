@@ -25,7 +25,7 @@ from scipy.special import expit
 
 from skmeta._certificates import limits
 from skmeta._certificates.prequential import Turns
-from skmeta._certificates.record import Certificate, all_delta_shares, spendable, voided
+from skmeta._certificates.record import Certificate, all_delta_shares, delta_per_candidate, voided
 from skmeta._certificates.wording import AS_IF_OF_ONE_SIZE, known_rows
 
 # The thresholds: 0, and the log-odds from -7 to 7 in steps of 0.1, as probabilities of four digits,
@@ -157,7 +157,7 @@ class Search(NamedTuple):
         `blank` says what was measured, and `label` is the class as it should be printed. The
         certificate's value is 1 minus the first target. The measures share delta equally.
         """
-        delta = spendable(blank) / len(targets)
+        delta = delta_per_candidate(blank) / len(targets)
         main_measure = next(iter(targets))
         blank = replace(blank, loss=_LOSS_NAMES[main_measure])
 

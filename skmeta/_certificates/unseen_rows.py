@@ -14,7 +14,13 @@ import numpy as np
 from skmeta._certificates import limits
 from skmeta._certificates.evidence import Evidence
 from skmeta._certificates.options import Claim
-from skmeta._certificates.record import AddedTerms, Certificate, concluded, spendable, voided
+from skmeta._certificates.record import (
+    AddedTerms,
+    Certificate,
+    concluded,
+    delta_per_candidate,
+    voided,
+)
 from skmeta._certificates.screening import TestRows, unknown_labels_note
 from skmeta._families.base import Family
 from skmeta._families.costs import EncodedLoss
@@ -61,7 +67,7 @@ def _from_rows(
     blank: Certificate, by_row: Evidence, loss: EncodedLoss, *, y: np.ndarray
 ) -> Certificate:
     """Take each row as a unit. Only for single rows may a rate's denominator be taken as fixed."""
-    delta = spendable(blank)
+    delta = delta_per_candidate(blank)
     as_if_fresh = replace(by_row, is_suspect=np.zeros(len(y), dtype=bool))
     if loss.is_zero_or_one:
         # Rows of different tasks have different chances of an error, so their sum is no binomial.
@@ -99,7 +105,7 @@ def _from_tasks(
     Weighing by rows would take a known limit on their number: a rare, huge task could hold most
     of all rows, and be missing from the sample.
     """
-    delta = spendable(blank)
+    delta = delta_per_candidate(blank)
     by_task = by_row.mean_by(tasks)
     value = limits.by_betting(by_task, delta)
     y_by_task = y[np.argsort(tasks, kind="stable")]

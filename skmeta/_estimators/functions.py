@@ -217,7 +217,7 @@ def _certify_on_test_rows(
     if list(tasks) != [None]:
         raise ValueError("An adapted model is certified on rows of its own task: pass X and y.")
     model = parts[0].model
-    misplaced = options.only_about_tasks()
+    misplaced = options.names_of_cross_task_arguments()
     if misplaced and isinstance(model, BaseTaskModel):
         raise ValueError(
             f"{misplaced[0]} is for a meta-learner. For an adapted model, leave it out."

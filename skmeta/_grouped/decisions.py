@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skmeta._certificates.coverage import ScoreLimits
-from skmeta._certificates.record import Certificate, spendable, voided
+from skmeta._certificates.record import Certificate, delta_per_candidate, voided
 from skmeta._certificates.thresholds import MOST_CLASSES, Counts, Search
 from skmeta._certificates.unseen_rows import blank_for
 from skmeta._grouped.certifying import EncodedTable, Lineage, later_rows
@@ -80,7 +80,9 @@ def score_limits(
     """
     if delta is not None:
         blank = _blank_for_held_out(model, delta=delta, loss="")
-        delta = spendable(blank)  # what is left of it, after allowing for a search's candidates
+        delta = delta_per_candidate(
+            blank
+        )  # what is left of it, after allowing for a search's candidates
         reason = blank.reason
         if not reason and model.coverage is not None:
             reason = model.coverage.why_not(level, delta)

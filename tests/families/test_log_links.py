@@ -16,7 +16,7 @@ from skmeta._families.poisson import Poisson
 from tests.helpers import lines, long_table, quick, quick_regressor, words
 from tests.simulated_gpu import pretend_gpu
 
-pytestmark = pytest.mark.usefixtures("one_recipe")
+pytestmark = pytest.mark.usefixtures("one_last_layer_prior")
 
 
 def sales(family, n_tasks, n_rows, seed):

@@ -7,7 +7,7 @@ import torch
 from skmeta import GroupedClassifier, GroupedRegressor
 from tests.helpers import lines, quick, quick_regressor, scaling_of
 
-pytestmark = pytest.mark.usefixtures("one_recipe")
+pytestmark = pytest.mark.usefixtures("one_last_layer_prior")
 WHO = np.arange(3000) % 100
 
 

@@ -22,7 +22,7 @@ from skmeta.nn import MLP
 from tests.helpers import long_table, quick
 from tests.simulated_gpu import pretend_gpu
 
-pytestmark = pytest.mark.usefixtures("one_recipe")
+pytestmark = pytest.mark.usefixtures("one_last_layer_prior")
 TASKS, NEW = make_linear_tasks(6, 8, random_state=0), make_linear_tasks(3, 8, random_state=1)
 ROWS = NEW[1][0]
 

@@ -145,7 +145,7 @@ def test_larger_tasks_leave_the_choice_to_validation(monkeypatch):
     assert runs == {"LastLayerTrainer": 10, "AllLayersTrainer": 10}
 
 
-@pytest.mark.usefixtures("one_recipe")
+@pytest.mark.usefixtures("one_last_layer_prior")
 def test_few_tasks_of_numbers_are_not_left_to_all_layers():
     meta = quick_regressor(adapt_layers="auto", max_iter=10).fit(lines(8, 30, 0))
     assert meta.adapt_layers_ == "last"
