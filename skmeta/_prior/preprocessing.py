@@ -18,7 +18,7 @@ from skmeta._compose.callers import Surroundings
 from skmeta._compose.mixing import why_void
 from skmeta._compose.steps import Stage, Steps, leaves, transform
 from skmeta._compose.taskwise import aligned_for_pooling, pooled, transform_each
-from skmeta._data.forms import RawTask, is_empty, naming, rows_in_table, tables_in
+from skmeta._data.forms import RawTask, is_empty, is_task_list, naming, rows_in_table, tables_in
 from skmeta._data.tables import column_names, cut_like, in_order_of
 from skmeta._runtime.seeds import seeded_copy
 from skmeta._saving.format_2 import drop_fingerprints
@@ -115,7 +115,9 @@ def cells_around(surroundings: Surroundings, tasks: Tasks) -> np.ndarray | None:
     if pipeline is None:
         return None
     cells = raw_cells(pipeline.steps, tables_in(pipeline.X))
-    were_cut_from_a_table = hasattr(next(iter(tasks.values())), "rows")
+    # If the pipeline got a list, its cells are in order already, wherever those tasks came from.
+    remember_their_rows = hasattr(next(iter(tasks.values())), "rows")
+    were_cut_from_a_table = remember_their_rows and not is_task_list(pipeline.X)
     if cells is None or not were_cut_from_a_table:
         return cells
     order = np.concatenate([rows_in_table(task) for task in tasks.values()])

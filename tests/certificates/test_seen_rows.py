@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 import pytest
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from skmeta import PACBayesClassifier, TaskWise, adapt, certify
+from skmeta import PACBayesClassifier, TaskWise, adapt, certify, split_tasks
 from skmeta._certificates.limits import betting_limit
 from skmeta._certificates.seen.rows import hash_cells
 from skmeta.bounds import BettingBound
@@ -285,3 +285,13 @@ def test_the_hashes_in_saved_filters_never_change():
         [4084327962615014089, 7912210224730774648],
         [11600181117827105136, 14206208922409837418],
     ]
+
+
+def test_tasks_that_were_split_from_a_shuffled_table_are_noticed_behind_a_pipeline():
+    X, y, groups = long_table(make_linear_tasks(12, 30, random_state=0))
+    order = np.random.default_rng(0).permutation(len(y))
+    tasks = split_tasks(X[order], y[order], groups[order])
+    pipeline = make_pipeline(FunctionTransformer(), quick(holdout=0)).fit(tasks)
+    record = pipeline[-1].prior_._engine.training_rows
+    in_order = quick(holdout=0).fit(tasks).prior_._engine.training_rows
+    np.testing.assert_array_equal(record.digests, in_order.digests)
