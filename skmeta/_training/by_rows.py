@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._data.rounding import on_grid
+from skmeta._data.rounding import MIN_TASKS_TO_SHARE, on_grid
 from skmeta._data.rows import Rows
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
@@ -231,6 +231,9 @@ def _quantile_bins(sample: np.ndarray) -> _Bins:
     binned_columns = np.flatnonzero(n_distinct > 2)
     bins_per_column = min(_MAX_BINS_PER_COLUMN, _MAX_BINS // max(len(binned_columns), 1))
     ranks = np.linspace(0, len(ordered) - 1, bins_per_column + 1).astype(int)
+    # Rounding cannot hide a whole number, so the outer edges leave out the most extreme rows.
+    n_hidden = MIN_TASKS_TO_SHARE - 1
+    ranks = ranks.clip(n_hidden, len(ordered) - 1 - n_hidden)
     edges = _rounded_edges(ordered[ranks][:, binned_columns].T)  # (binned columns, edges)
 
     # A frequent value is several quantiles at once. The empty bins between those are dropped.

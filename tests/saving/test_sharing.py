@@ -16,7 +16,7 @@ from skmeta import GroupedClassifier, GroupedRegressor, TaskWise
 from skmeta._certificates.seen.rows import CheckedTasks, HashedRows, hash_cells
 from skmeta._certificates.seen.training_rows import _bloom_hits
 from skmeta._data.rows import Rows
-from skmeta._training.by_rows import _untrained
+from skmeta._training.by_rows import _quantile_bins, _untrained
 from tests.helpers import DATA, long_table, quick, quick_regressor, survey, words
 
 
@@ -207,3 +207,10 @@ def test_the_fingerprints_in_older_files_are_dropped_on_loading():
     for name in (b"fingerprints", b"hashes", b"_seen_rows", b"_trained_on", b"_held_out"):
         assert name not in content
     assert "The prior cannot check" in words(model[-1].certificate_)
+
+
+def test_no_bin_ends_at_the_largest_of_some_whole_numbers():
+    ages = np.random.default_rng(0).integers(20, 90, size=(5000, 1)).astype(np.float32)
+    ages[0] = 97
+    bins = _quantile_bins(ages)
+    assert (bins.starts + bins.widths).max() == pytest.approx(89, abs=0.5)
