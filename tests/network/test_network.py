@@ -60,10 +60,14 @@ def bias_first(n_features=3):
     return chain
 
 
+def reverse_gradient(module, grad_input, grad_output):
+    return (-grad_input[0],)
+
+
 def backward_hook(on_chain):
     chain = nn.Sequential(nn.Linear(3, 3), nn.Sequential(nn.Tanh(), nn.Linear(3, 3)))
     hooked = chain[1] if on_chain else chain[1][0]
-    hooked.register_full_backward_hook(lambda _, grad_input, __: (-grad_input[0],))
+    hooked.register_full_backward_hook(reverse_gradient)
     return chain
 
 
