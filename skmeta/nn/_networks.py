@@ -4,14 +4,28 @@ They are plain torch modules: the learners keep the Gaussians over their weights
 holds those weights as one flat vector, so the order of the layers must stay as it is.
 """
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
-class MLP(nn.Sequential):
+class _Sliceable(nn.Sequential):
+    """A slice, such as ``network[:-1]``, is a plain `Sequential` of the same layers.
+
+    torch would pass those layers to the subclass's constructor, which takes sizes.
+    """
+
+    def __getitem__(self, index: slice | int) -> Any:
+        if isinstance(index, slice):
+            return nn.Sequential(OrderedDict(list(self._modules.items())[index]))
+        return super().__getitem__(index)
+
+
+class MLP(_Sliceable):
     """A multi-layer perceptron with ELU activations. It flattens each row first.
 
     Parameters
@@ -80,7 +94,7 @@ class SkipMLP(nn.Module):
         return self.last(torch.cat([self.hidden(X), X], dim=1))
 
 
-class ConvNet(nn.Sequential):
+class ConvNet(_Sliceable):
     """The paper's network for permuted labels. It takes images or their flat rows.
 
     Two 5x5 convolutions of 10 and 20 filters, each followed by 2x2 max pooling and ELU,
@@ -124,7 +138,7 @@ class ConvNet(nn.Sequential):
         )
 
 
-class Conv4(nn.Sequential):
+class Conv4(_Sliceable):
     """The usual network for few-shot images. It takes images or their flat rows.
 
     Four blocks of a 3x3 convolution, 2x2 max pooling, batch norm and ReLU, with 32, 64, 64 and 64

@@ -169,3 +169,8 @@ def test_drawing_a_linear_chains_outputs_equals_drawing_its_weights():
     by_drawn_weights = share_of_ones(network, mean, std, row)
     assert 0.05 < by_drawn_outputs < 0.95
     np.testing.assert_allclose(by_drawn_outputs, by_drawn_weights, atol=0.015)
+
+
+def test_a_network_without_its_last_layer_gives_features():
+    network, X = MLP(3, 2, (5,)), torch.randn(4, 3)
+    torch.testing.assert_close(network[-1](network[:-1](X)), network(X))
