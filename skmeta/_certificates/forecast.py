@@ -67,6 +67,7 @@ class _Sample(NamedTuple):
 
     def value(self, bound: Bound) -> float:
         """Forecast the certificate of `bound`. One that is undefined counts as vacuous."""
+        # `transfer` is the bound on a new task, as opposed to the measured ones.
         return float(np.fmin(bound._certify(self.terms, self.n_draws).transfer, 1))
 
 
@@ -138,7 +139,7 @@ def _measure_sample(
     sampled = rng.permutation(tasks.n_tasks)[: min(n_tasks, _MAX_SAMPLE_TASKS)]
     evidence = measure(learner, tasks.select(sampled), claim.loss, runtime)
 
-    risks = evidence.costs[:, 0]
+    risks = evidence.costs[:, 0]  # the default loss has one group, of all rows
     delta = claim.delta / claim.n_candidates
     terms = Terms.of(risks, np.asarray(evidence.kls), evidence.sizes, hyper_kl=0, delta=delta)
     return _Sample(

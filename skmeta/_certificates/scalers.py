@@ -74,6 +74,7 @@ def scalers_cancel(steps: Sequence[tuple[str, Any]], training: Rows, learner: Le
     # Clipping is not affine, so the probes are compared without it, and its limits on their own.
     inputs = (probes - scaling.center) / scaling.scale
     clean_inputs = (clean_probes - clean_scaling.center) / clean_scaling.scale
+    # `ends` are the values at which the network's inputs are clipped.
     return _agree(inputs, clean_inputs) and _agree(scaling.ends, clean_scaling.ends)
 
 
@@ -104,7 +105,7 @@ def _find_scalers(steps: Steps, columns: np.ndarray) -> list[_ColumnScaler] | No
     Leading steps that learn nothing do not matter. If any later step does more than scale, nothing
     can be shown to cancel, and the result is None.
     """
-    transformers = (step for _, step in leaves(steps, thaw=False))
+    transformers = (step for _, step in leaves(steps, thaw=False))  # a frozen step stays closed
     from_first_fitted = dropwhile(lambda step: not learns(step), transformers)
     scalers = []
     for position, step in enumerate(from_first_fitted):

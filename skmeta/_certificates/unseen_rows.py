@@ -36,7 +36,7 @@ def unseen_rows_certificate(
     test = test.reported().take(test.is_counted)
     by_row = Evidence(
         costs=loss.costs(test.y, predicted),
-        totals=loss.members(test.y, predicted),
+        totals=loss.members(test.y, predicted),  # each row's part in a rate's denominator
         sizes=np.ones(len(test.y), dtype=int),
         is_suspect=test.is_suspect | test.is_copy,  # a copy was seen earlier in this very call
     )
@@ -84,7 +84,7 @@ def _from_rows(
         formula = blank.formula
         value = max(value, limits.by_betting(by_row, delta, totals_are_known=True))
 
-    # The certificate records the rows as one unit, whose size is that of the loss's groups.
+    # The certificate records the rows as one unit. Its size counts those that the loss applies to.
     all_rows = by_row.mean_by(np.zeros(len(y), dtype=int))
     all_rows = replace(
         all_rows,

@@ -69,7 +69,7 @@ class Family(ABC):
 
     @property
     def for_prior(self) -> Self:
-        """The family as meta-training uses it, where no single task may sway the prior."""
+        """The family for meta-training. There, a task full of outliers gets no weight either."""
         return self
 
     def trained(self) -> Self:
@@ -84,7 +84,8 @@ class Family(ABC):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The targets as `losses` takes them, and a weight for each row, or None if all are 1.
 
-        Set `outputs_are_offset` to score outputs that have been through `offset`.
+        Set `outputs_are_offset` to score outputs that have been through `offset`. Those hold the
+        exposure already, so the targets are then not divided by it.
         """
 
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:

@@ -1,6 +1,7 @@
 """Positive amounts, whose noise grows in proportion to their level: ``family="gamma"``.
 
-The loss is half the gamma deviance. The rest is in `log_link` and `log_noise`.
+The loss is half the gamma deviance. It is divided by `null`, the mean deviance of a constant
+answer. The rest is in `log_link` and `log_noise`.
 """
 
 from dataclasses import dataclass

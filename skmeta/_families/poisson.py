@@ -1,7 +1,9 @@
 """Counts, and any other target that is not negative: ``family="poisson"``.
 
 The loss is half the Poisson deviance. Only the mean and the variance are modelled, so targets need
-not be whole numbers. The rest is in `log_link` and `log_noise`.
+not be whole numbers. The rest is in `log_link` and `log_noise`, and so are two fields that appear
+here. `null` is the mean deviance of a constant answer, which scales the loss. `grain` is the a in a
+target's variance, a * mean + r * mean**2, and r is the relative variance.
 """
 
 from dataclasses import dataclass

@@ -160,8 +160,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     ) -> np.ndarray:
         """Mark, for each row, the classes that it may have: one where the model is sure.
 
-        The sets are calibrated on the held-out tasks, apart for tasks with no rows, few and many.
-        So their level holds for new tasks. It is not promised for those that `fit` got.
+        The sets are calibrated on the held-out tasks, separately for tasks with no rows, a few and
+        many. So their level holds for new tasks. It is not promised for those that `fit` got.
 
         Parameters
         ----------
@@ -238,7 +238,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         """Prepare the search on later rows, or on the held-out tasks if X and y are None."""
         if (X is None) != (y is None):
             raise ValueError("Pass both X and y, or neither.")
-        lineage = self._lineage()
+        lineage = self._lineage()  # this model, and any frozen ones that its prior came from
         model = lineage.models[0]
         delta = self._delta(delta)
         positive = decisions.positive_class(model, pos_label)

@@ -77,6 +77,7 @@ def fit_prior(
     # Row weights are divided by their mean. The learner keeps that mean, to divide new tasks' by.
     unit_weight = 1.0 if rows.weight is None else float(rows.weight.mean())
     rows = replace(specs[0].settings, unit_weight=unit_weight).in_unit_weights(rows)
+    # A seeded permutation of each task's rows, which depends only on the task's size.
     shuffled_in_tasks = order_by_size(rows, specs[0].settings.seed)
     rows = replace(rows, raw=None).take(shuffled_in_tasks, rows.sizes)
     if specs[0].architecture.module is None:  # a user's module may turn out to take no scaling

@@ -57,6 +57,7 @@ class _CatoniTangent(Comparator):
         return torch.full_like(n, self.c)
 
     def log_moment(self, n: Tensor) -> Tensor:
+        """Catoni's comparator has an exponential moment of at most 1, whose log is 0."""
         return torch.zeros_like(n)
 
     def invert(self, risk: Tensor, budget: Tensor, n: Tensor) -> Tensor:
@@ -123,7 +124,8 @@ class BettingBound(LevelledBound):
     """
 
     _parameter_constraints: ClassVar[dict] = {
-        # `catoni` needs c below the number of passes over the rows, of which there are at least 4.
+        # A pass draws weights once for each row. `catoni` corrects for that sampling, which it can
+        # do only if c is below the number of passes. Certificates make at least 4.
         "c": [Interval(Real, 0, 4, closed="neither"), None],
         "stake": [Interval(Real, 0, 1, closed="neither"), None],
     }

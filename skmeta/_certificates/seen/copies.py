@@ -26,7 +26,7 @@ def count_copies(
     `pairs_by_design` is the number of such pairs that every task has on purpose, as when a survey
     asks each question twice. A task with no more pairs than that has no copies.
     """
-    examples = ValueCounts.of(rows.exact_examples, rows.sizes)
+    examples = ValueCounts.of(rows.exact_examples, rows.sizes)  # hashes of features and label
     n_distinct = examples.n_distinct
     n_repeats = rows.sizes - n_distinct
     if not n_repeats.any():
@@ -73,7 +73,7 @@ def _are_beyond_chance(
     remaining = np.flatnonzero(is_beyond)
     sizes = rows.sizes[remaining]
     n_tied = n_tied_pairs(rows.X[rows.row_indices(remaining)], sizes)
-    # A column whose values recur only in the rows in question is no excuse for those rows.
+    # Ignore a column whose ties all come from the suspected copies, as those prove nothing.
     n_tied[n_tied <= n_equal_examples[remaining, None]] = 0
     chance = chances_from_columns(n_tied, sizes)
     is_beyond[remaining] = is_unusual(

@@ -21,10 +21,17 @@ _FIRST_STD = 0.3  # in units of 1 / sqrt(fan-in). The guarded prior starts there
 
 
 class PlainHyperPosterior(HyperPosterior):
-    """Here u is each weight's mean and log-variance, and the hyper-prior is centred on 0.
+    """A distribution over priors that have a free mean and a free variance for each weight.
 
-    The parameters still start at 0, as in the base class. So theta is the base class's theta plus
-    the initial means and log-variances. κ_p is the hyper-prior's standard deviation.
+    As in the base class, the vector u describes one prior, and the hyper-posterior is a Gaussian
+    over u with the centre theta. The hyper-prior is N(0, κ_p² I), so the hyper-KL grows as
+    |theta|² / (2 κ_p²).
+
+    The base class trains tensors that start at 0, and say how far the prior has moved: `offset`
+    for the weights' means, in units of `_unit` = 1 / sqrt(fan-in), `weight_log_stds` for their
+    standard deviations, and `factors`. Its theta is made of those, so its hyper-prior is centred
+    on the untrained network. The paper's u holds the means and log-variances themselves. So here
+    theta is the base class's theta plus their values before training, the `_first_` ones.
     """
 
     _floor = 0.0
@@ -34,6 +41,7 @@ class PlainHyperPosterior(HyperPosterior):
         self._first_log_variances = 2 * (_FIRST_STD * self._unit).log()  # (weights,)
 
     def _log_stds_above_floor(self, layer_log_stds: Tensor, weight_log_stds: Tensor) -> Tensor:
+        """Each weight's log standard deviation, in its `_unit`. Layers share no part of it."""
         return weight_log_stds + math.log(_FIRST_STD)
 
     def _sum_by_layer(self, values: Tensor) -> Tensor:
@@ -55,6 +63,7 @@ class PlainHyperPosterior(HyperPosterior):
         task_weights: Tensor,
         hyper_kl_coefficient: Tensor,
     ) -> None:
+        """Set the base class's gradients, and add the hyper-prior's pull from the start to 0."""
         super().set_gradients(
             prior,
             z,
@@ -80,4 +89,5 @@ class PlainTrainer(AllLayersTrainer):
     )
 
     def _assumed_choice(self) -> Choice:
+        """The settings for adapting if there are no validation tasks to choose them on."""
         return super()._assumed_choice()._replace(extra_std=0.0)
