@@ -2,16 +2,14 @@
 
 A state is the dict that a public object is pickled as. When one of format 3 is loaded, `versioned`
 looks up the kind of object in `UPGRADES`, and passes the state through that function. States of
-older formats have been brought to format 3 by then. `format_3_learners` has the upgrades of the
-records inside a learner.
+older formats have been brought to format 3 by then.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from skmeta._saving.format_3_learners import upgraded_record
-from skmeta._saving.records import State, map_records, record
+from skmeta._saving.records import NAME_KEY, State, map_records, record
 
 # Each attribute of a `MetaPrior` of format 3, and the field of `Prior` that takes its value.
 _ENGINE_FIELDS = {
@@ -29,10 +27,26 @@ _MAY_BE_TOO_LOW = (
     "This was made by a release that took a task's later rows to be independent, and assumed that "
     "no task has more of them than the largest one it saw. It may be too low. Certify again."
 )
+# For each kind of record in a learner, the fields that format 4 has under another name.
+_RENAMED_FIELDS = {
+    "descent_constants": {"spread_step": "std_step", "smallest_spread": "smallest_std"},
+    "last_layer_learner": {
+        "blind_link": "ridge_link",
+        "price_scale": "kl_scale",
+        "second_price": "second_kl_coefficient",
+    },
+    "linear_posterior": {"root": "covariance_factor", "kept": "prior_variance"},
+}
+
+
+def _upgraded_record(old: State) -> State:
+    """Rename the fields of one record. The records inside it are upgraded already."""
+    new_names = _RENAMED_FIELDS.get(old[NAME_KEY], {})
+    return {new_names.get(name, name): value for name, value in old.items()}
 
 
 def _with_upgraded_records(state: State) -> State:
-    return {name: map_records(upgraded_record, value) for name, value in state.items()}
+    return {name: map_records(_upgraded_record, value) for name, value in state.items()}
 
 
 def _prior(state: State) -> State:
