@@ -27,8 +27,7 @@ from skmeta._certificates.record import (
     voided,
 )
 from skmeta._certificates.screening import Population
-from skmeta._data.ragged import indices_in_task, joined_ranges
-from skmeta._data.rows import Rows
+from skmeta._data.rows import Rows, indices_in_task, joined_ranges
 from skmeta._families.costs import EncodedLoss
 from skmeta._learners.base import Learner
 from skmeta._runtime.workers import Runtime

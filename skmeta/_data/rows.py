@@ -3,6 +3,7 @@
 An estimator checks the user's tasks once and joins them into a `Rows`, which training, adapting and
 certifying all take. Tasks differ in size, so they are not padded into one block. Each array holds
 the rows of the first task, then those of the second, and so on, and `sizes` says where to cut.
+The functions at the end index arrays of that layout, in place of a loop over the tasks.
 """
 
 from collections.abc import Sequence
@@ -11,8 +12,6 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
-
-from skmeta._data.ragged import indices_in_task, joined_ranges, task_indices
 
 _FIELDS_BY_ROW = ("X", "y", "weight", "offset", "time", "raw", "label")
 
@@ -184,3 +183,28 @@ def split(
     support = order[is_support]
     by_task_then_index = np.lexsort((support, task_indices(n_support)))
     return SplitIndices(support=support[by_task_then_index], query=order[~is_support])
+
+
+def task_indices(sizes: np.ndarray) -> np.ndarray:
+    """Return each row's task, where tasks of these `sizes` stand one after another.
+
+    For the sizes [2, 3], that is [0, 0, 1, 1, 1].
+    """
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def indices_in_task(sizes: np.ndarray) -> np.ndarray:
+    """Return each row's index within its task, in uint64 so that it can be added to a hash.
+
+    For the sizes [2, 3], that is [0, 1, 0, 1, 2].
+    """
+    starts = np.cumsum(sizes) - sizes
+    return (np.arange(sizes.sum()) - np.repeat(starts, sizes)).astype(np.uint64)
+
+
+def joined_ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return ``range(start, start + size)`` for each start and size, joined into one array.
+
+    For the starts [10, 20] and the sizes [2, 3], that is [10, 11, 20, 21, 22].
+    """
+    return np.repeat(starts, sizes) + indices_in_task(sizes).astype(int)

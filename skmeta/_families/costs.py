@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from skmeta._data.ragged import task_indices
+from skmeta._data.rows import task_indices
 from skmeta.losses import Loss, OutsideTolerance
 
 _CONSTANT_LEVELS = np.linspace(0.05, 0.95, 19)  # quantiles that are tried as constant answers

@@ -14,8 +14,7 @@ from skmeta._certificates.coverage import Coverage
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.thresholds import HeldOutCounts
 from skmeta._compose.callers import Surroundings
-from skmeta._data.ragged import joined_ranges
-from skmeta._data.rows import Rows
+from skmeta._data.rows import Rows, joined_ranges
 from skmeta._families.base import Family
 from skmeta._grouped import predicting
 from skmeta._grouped.ids import warn_of_other_spellings

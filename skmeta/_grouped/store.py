@@ -14,8 +14,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from skmeta._data.ragged import joined_ranges
-from skmeta._data.rows import Rows
+from skmeta._data.rows import Rows, joined_ranges
 from skmeta._grouped.cells import distinct
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._learners.settings import hash_examples

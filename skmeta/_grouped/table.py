@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skmeta._data.ragged import joined_ranges
+from skmeta._data.rows import joined_ranges
 from skmeta._grouped.cells import parsed
 from skmeta._grouped.frame import Frame
 from skmeta._grouped.ids import HashedIds

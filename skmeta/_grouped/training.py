@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from skmeta._compose.callers import Front, Surroundings
 from skmeta._compose.walk import walk
 from skmeta._data import splits
-from skmeta._data.ragged import indices_in_task, task_indices
+from skmeta._data.rows import indices_in_task, task_indices
 from skmeta._estimators.meta import BaseMetaLearner, family_kind_of, fit_on_table
 from skmeta._grouped.encoder import N_FOLDS, RawFeatures, TableEncoder, TrainingTargets
 from skmeta._grouped.layout import Layout

@@ -23,8 +23,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skmeta._data.ragged import task_indices
-from skmeta._data.rows import Rows
+from skmeta._data.rows import Rows, task_indices
 from skmeta._families.base import Family
 from skmeta._families.costs import EncodedLoss, mean_by_task
 from skmeta._families.noise import Shrinkage

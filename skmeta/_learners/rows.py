@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._data.ragged import joined_ranges
-from skmeta._data.rows import Rows
+from skmeta._data.rows import Rows, joined_ranges
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
 from skmeta._network.encoding import encode

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from skmeta._data.ragged import indices_in_task
-from skmeta._data.rows import Rows
+from skmeta._data.rows import Rows, indices_in_task
 from skmeta._runtime.hashing import hash_rows, mix, sum_by_task
 from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import Bound

@@ -14,8 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._data.ragged import joined_ranges
-from skmeta._data.rows import Rows
+from skmeta._data.rows import Rows, joined_ranges
 from skmeta._families.base import Family
 from skmeta._families.costs import mean_by_task
 from skmeta._families.noise import Shrinkage

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import binom
 
 from skmeta._certificates.seen.rows import HashedRows, ValueCounts, cell_codes, n_equal
-from skmeta._data.ragged import task_indices
+from skmeta._data.rows import task_indices
 from skmeta._runtime.hashing import mix
 
 # The level of `is_unusual`. A higher one notices more, and accuses more innocent data.

@@ -22,7 +22,7 @@ from skmeta._certificates.seen.rows import (
     n_equal,
     within_task,
 )
-from skmeta._data.ragged import task_indices
+from skmeta._data.rows import task_indices
 
 # If at least this share of fresh rows would match by chance, the check says that it cannot tell.
 _BLIND_MATCH_CHANCE = 0.5

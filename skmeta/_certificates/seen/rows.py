@@ -21,8 +21,7 @@ from scipy import sparse
 
 from skmeta._compose.steps import Steps, columns_read
 from skmeta._data.forms import is_missing
-from skmeta._data.ragged import task_indices
-from skmeta._data.rows import Rows
+from skmeta._data.rows import Rows, task_indices
 from skmeta._data.tables import concatenate, holds_images
 from skmeta._runtime.hashing import hash_rows, mix, sum_by_task
 
