@@ -3,14 +3,19 @@
 A step on a small network is many tiny kernels, and launching them takes longer than running them. A
 graph records the launches once, and replays them in one call. Learners wrap their step in a
 `GraphedStep`, which is the plain step unless `cuda_graph=True` and the device is a CUDA card.
+
+A replayed step can upload nothing. So a trainer that draws its minibatches with numpy loads them
+into a `Feed` for a *round* of steps at a time, and each step takes its own with ``next(feed)``.
 """
 
 from collections.abc import Callable, Sequence
 from threading import Lock
 
+import numpy as np
 import torch
-from torch import cuda
+from torch import Tensor, cuda
 
+from skmeta._runtime.device import to_device
 from skmeta._runtime.warn import warn
 
 # Libraries set themselves up in the first steps, which must not be recorded.
@@ -90,3 +95,36 @@ class GraphedStep:
             warn(f"Running without a CUDA graph, as capture failed: {error}")
             return self._step
         return graph.replay
+
+
+class Feed:
+    """The arrays for one round of steps, held on the device.
+
+    Steps index them by a counter that is on the device too. So a step uploads nothing, and a CUDA
+    graph can replay it. A graph keeps the buffers' addresses, so they are allocated only once: the
+    first round must be the longest, and every step's arrays must have the same shapes.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._next_step = torch.zeros(1, dtype=torch.int64, device=device)
+        self._buffers: dict[str, Tensor] = {}  # each of shape (n_steps, ...)
+
+    def load(self, steps: Sequence[dict[str, np.ndarray]]) -> None:
+        """Start a round. `steps` holds each step's arrays by name."""
+        for name in steps[0]:
+            values = np.stack([step[name] for step in steps])
+            if name in self._buffers:
+                self._buffers[name][: len(steps)].copy_(torch.from_numpy(values))
+            else:
+                self._buffers[name] = to_device(values, self._next_step.device)
+        self._next_step.zero_()
+
+    def __next__(self) -> dict[str, Tensor]:
+        """Return the next step's arrays by name."""
+        # Plain indexing would read the counter back to the CPU, which a graph cannot do.
+        arrays = {
+            name: buffer.index_select(0, self._next_step)[0]
+            for name, buffer in self._buffers.items()
+        }
+        self._next_step += 1
+        return arrays

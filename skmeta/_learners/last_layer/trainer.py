@@ -35,9 +35,8 @@ from skmeta._learners.tangent import loss_per_nat
 from skmeta._learners.trainer import Build, Trainer
 from skmeta._learners.validation import FEWEST_ROWS, fit_shrinkage, targets_of, validation_episodes
 from skmeta._network.blueprint import Blueprint
-from skmeta._runtime.cuda_graph import GraphedStep
+from skmeta._runtime.cuda_graph import Feed, GraphedStep
 from skmeta._runtime.device import to_numpy, zeros
-from skmeta._runtime.feed import Feed
 from skmeta._runtime.workers import Runtime
 
 # One step's arrays by name, as a `Feed` takes and gives them. Subclasses add more.
