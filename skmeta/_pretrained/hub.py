@@ -3,10 +3,14 @@
 `PretrainedEncoder.fit` takes a model's `fingerprint`, which it saves in place of the weights.
 `load` later gives the `Model` with exactly that fingerprint, or refuses. The hub's own libraries
 download and run it: sentence-transformers for texts, and transformers for images.
+
+Some models of texts were trained with a *prompt* before every text. `needed_prompt` finds it as the
+model loads, and ``PretrainedEncoder(prompt="auto")`` uses the answer.
 """
 
 import hashlib
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
@@ -16,8 +20,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from skmeta._pretrained.prompts import needed_prompt
-
 # A folder's fingerprint starts with this. That of a model on the hub is a commit, which does not.
 _CHECKSUM_PREFIX = "sha256:"
 # The `model_type` of ViT-MAE, which is random unless it is told not to be.
@@ -26,6 +28,11 @@ _MASKED_AUTOENCODER = "vit_mae"
 _IMAGE_CONFIG_KEYS = ("num_channels", "pretrained_cfg")
 # Without it, two threads could both miss the cache and load the same model.
 _LOADING_LOCK = Lock()
+# The e5 models declare no prompt in their files. Their model card says to use "query: " for
+# "embeddings as features". The "instruct" ones, which take a text without a prefix, do not match.
+_E5_NAME = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?", re.IGNORECASE)
+_E5_PROMPT = "query: "
+_DOCUMENT_PROMPT_NAMES = ("document", "passage", "corpus")  # as in sentence-transformers
 
 
 class Model(NamedTuple):
@@ -177,3 +184,23 @@ def _embed_images(extractor: Any, images: list[Any]) -> np.ndarray:
     has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
     features = outputs.last_hidden_state[:, 0] if has_class_token else outputs.pooler_output
     return features.flatten(1).float().numpy(force=True)
+
+
+def needed_prompt(name: str, declared: Mapping[str, str], default_name: str | None) -> str | None:
+    """Return the prompt to put before each text, or None to leave the texts to the model.
+
+    `declared` has the model's own prompts by name, and `default_name` names the one that
+    sentence-transformers adds by itself.
+    """
+    if default_name is not None:
+        return None
+    prompts = {key.lower(): prompt for key, prompt in declared.items() if prompt}
+    if "classification" in prompts:
+        return prompts["classification"]
+    # A model with prompts for both queries and documents was trained on no bare text. One with
+    # a prompt for queries alone reads other texts bare, and its prompt asks for a search.
+    if "query" in prompts and any(key in prompts for key in _DOCUMENT_PROMPT_NAMES):
+        return prompts["query"]
+    if _E5_NAME.fullmatch(Path(name).name):
+        return _E5_PROMPT
+    return None

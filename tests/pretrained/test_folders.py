@@ -14,7 +14,7 @@ from sklearn.base import clone
 from benchmarks.gpu_models import IMAGE_SIZE, write_image_model, write_text_model
 from skmeta import PretrainedEncoder
 from skmeta._pretrained import hub
-from skmeta._pretrained.prompts import needed_prompt
+from skmeta._pretrained.hub import needed_prompt
 from skmeta._runtime.caches import caching_embeddings
 from tests.helpers import DATA
 
