@@ -37,6 +37,7 @@ _PUBLIC = {
     "_network.adapter": {"Adapter": "nn.Adapter"},
     "_regressor": {"PACBayesRegressor": "PACBayesRegressor"},
     "_taskwise": {"TaskWise": "TaskWise"},
+    "nn._averaged": {"AveragedLinear": "nn.AveragedLinear"},
 }
 
 # And those that are gone, with what stands in for them.
@@ -52,7 +53,7 @@ _GONE: dict[str, dict[str, Any]] = {
 
 
 def install(package: ModuleType) -> None:
-    """Make each old module importable. Those of `bounds` and `nn` have not moved.
+    """Make each old module importable. Those that are not listed here have not moved.
 
     `skmeta/__init__.py` calls this last. It must be last, or a stand-in could hide a real module
     of the same name that has not been imported yet.

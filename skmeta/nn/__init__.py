@@ -2,8 +2,7 @@
 
 from skmeta._saving.versioned import publish
 from skmeta.nn._adapter import Adapter as Adapter
-from skmeta.nn._averaged import AveragedLinear
-from skmeta.nn._exported import ExportedNetwork
+from skmeta.nn._exported import AveragedLinear, ExportedNetwork
 from skmeta.nn._networks import MLP, Conv4, ConvNet, SkipMLP
 from skmeta.nn._pooled import Pooled as Pooled
 
