@@ -20,12 +20,12 @@ from skmeta._learners.settings import TrainSettings
 from skmeta._learners.sizing import JobSize
 from skmeta._learners.tangent import Tangent, in_rounds, meta_tangent
 from skmeta._learners.task_columns import TaskColumns
-from skmeta._network.adapter import has_embeddings
 from skmeta._network.network import Network
 from skmeta._runtime.device import zeros
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds import Terms
+from skmeta.nn._adapter import has_embeddings
 
 # Builds an untrained learner with a broad prior, and its network. It takes `Trainer.shares_layers`.
 Build = Callable[[bool], tuple[Any, Network]]

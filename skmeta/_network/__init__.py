@@ -2,7 +2,6 @@
 
 Nothing here knows of priors or bounds. In the order in which `fit` meets them:
 
-- `adapter` makes a user's module take float rows and return logits;
 - `blueprint` builds a module from a seed, and keeps one without tensors;
 - `network` runs a module for many tasks at once, each with its own weights;
 - `linear_chain` is the fast path that `network` takes for a plain chain of linear layers;

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from skmeta._families.base import Family
-from skmeta._network.adapter import has_embeddings, takes_codes, with_adapter
 from skmeta._network.blueprint import seeded_module
 from skmeta._runtime.hashing import as_float32
 from skmeta._runtime.seeds import generator
 from skmeta.nn import SkipMLP
+from skmeta.nn._adapter import has_embeddings, takes_codes, with_adapter
 
 # Rounding may differ with the batch, so outputs count as equal within this fraction of the largest.
 _RELATIVE_TOLERANCE = 1e-4
