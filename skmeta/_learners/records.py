@@ -9,8 +9,8 @@ from skmeta._data.scaling import Scaling
 from skmeta._families import FAMILIES
 from skmeta._families.links import OneHot
 from skmeta._families.noise import Shrinkage
-from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
+from skmeta._learners.all_layers.posteriors import DescentConstants
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
 from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.last_layer.learner import LastLayerLearner

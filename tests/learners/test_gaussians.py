@@ -4,10 +4,9 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.hyper_posterior import HyperPosterior
 from skmeta._learners.all_layers.plain_prior import PlainHyperPosterior
-from skmeta._learners.all_layers.posteriors import Posteriors
+from skmeta._learners.all_layers.posteriors import DescentConstants, Posteriors
 from skmeta._learners.gaussians import gaussian_kl, log_density_ratio
 from skmeta._learners.settings import HyperWidths
 from skmeta._network.network import Network

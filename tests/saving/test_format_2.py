@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skmeta import PACBayesClassifier, PACBayesMetaClassifier, TaskWise, adapt
-from skmeta._learners.all_layers.constants import DescentConstants
+from skmeta._learners.all_layers.posteriors import DescentConstants
 from skmeta.bounds import KLBound
 from skmeta.datasets import make_linear_tasks
 from skmeta.metrics import make_bound_scorer, make_task_scorer

@@ -17,9 +17,8 @@ import torch
 from torch import Tensor
 
 from skmeta._families.base import Family
-from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.noise import TrainingNoise
-from skmeta._learners.all_layers.posteriors import Posteriors
+from skmeta._learners.all_layers.posteriors import DescentConstants, Posteriors
 from skmeta._learners.base import diverged
 from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.rows import TaskRows

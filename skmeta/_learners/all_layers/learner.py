@@ -19,10 +19,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skmeta._learners.all_layers.constants import DescentConstants
 from skmeta._learners.all_layers.descent import Descent
 from skmeta._learners.all_layers.noise import AdaptationNoise
-from skmeta._learners.all_layers.posteriors import Posteriors
+from skmeta._learners.all_layers.posteriors import DescentConstants, Posteriors
 from skmeta._learners.all_layers.predictors import (
     FixedWeights,
     GaussianStack,
