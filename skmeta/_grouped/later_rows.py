@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skmeta._certificates.screening import TestRows, screen_test_rows
-from skmeta._certificates.seen.design import is_asked_again
+from skmeta._certificates.seen.copies import is_asked_again
 from skmeta._certificates.seen.own_rows import Matches, find_stored
 from skmeta._certificates.seen.rows import CheckedTasks, HashedRows
 from skmeta._certificates.seen.suspects import Suspects

@@ -7,7 +7,7 @@
 - `copies`: is a row a copy of another row of its task?
 
 Equal rows are often innocent. `chance` estimates how often rows are equal although nothing was
-copied, and `design` recognises rows that repeat on purpose, as in a questionnaire. `rows` turns
+copied, and `copies` recognises rows that repeat on purpose, as in a questionnaire. `rows` turns
 users' data into the hashes that all compare.
 
 A check can make a certificate's value higher, warn or refuse, but never make the value lower. The

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skmeta._certificates.seen import chance, copies, design
+from skmeta._certificates.seen import chance, copies
 from skmeta._certificates.seen.own_rows import Matches
 from skmeta._certificates.seen.rows import CheckedTasks
 from skmeta._certificates.seen.training_rows import InTraining, TrainingRows
@@ -104,7 +104,7 @@ class Suspects:
         if not self.each_alone:
             # Like the training tasks, the other tasks of the call show how rows repeat by nature.
             pair_chance = np.maximum(pair_chance, chance.chances_from_other_tasks(rows))
-            pairs_by_design = max(pairs_by_design, design.pairs_by_design(rows))
+            pairs_by_design = max(pairs_by_design, copies.count_pairs_by_design(rows))
         return copies.count_copies(rows, pair_chance=pair_chance, pairs_by_design=pairs_by_design)
 
     @cached_property

@@ -21,7 +21,7 @@ import numpy as np
 from scipy.special import entr
 from scipy.stats import binom
 
-from skmeta._certificates.seen import chance, design
+from skmeta._certificates.seen import chance, copies
 from skmeta._certificates.seen.chance import SIGNIFICANCE_LEVEL, is_unusual
 from skmeta._certificates.seen.rows import (
     EXACT,
@@ -112,7 +112,7 @@ class TrainingRows:
             n_tasks=rows.n_tasks,
             pair_chance=float(chance.chances_from_other_tasks(distinct).mean()),
             is_pool=chance.is_pool(rows),
-            pairs_by_design=design.pairs_by_design(rows),
+            pairs_by_design=copies.count_pairs_by_design(rows),
             digests=np.unique(rows.digests),
         )
 
