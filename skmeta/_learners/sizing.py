@@ -23,7 +23,7 @@ _MOST_HEAD_FACTORS = 16
 
 # The number of steps.
 _EPOCHS = 12  # passes through a typical task's rows
-_STEP_MULTIPLE = 10  # a trainer takes its steps in rounds of this many
+STEPS_PER_ROUND = 10  # longer rounds wait less for the device, but follow a staler tangent
 
 # The tasks in a step. More of them steady the prior's gradient, and make the step slower.
 _FEWEST_TASKS_PER_STEP = 8
@@ -39,7 +39,6 @@ COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's bu
 _COPIES_PER_FACTOR = 6  # further ones, for each of the prior's factors
 _COPIES_PER_TASK = 8  # further ones, for each task in a step
 _COPIES_PER_SHARED_WEIGHT = 12  # a weight that has no posterior
-_BYTES_PER_NUMBER = 4  # float32
 
 
 class JobSize:
@@ -80,7 +79,7 @@ class JobSize:
         steps_per_task = _EPOCHS * np.median(self._sizes / self._batch_sizes)
         wanted = steps_per_task * len(self._sizes) / self.tasks_per_step
         n_steps = int(np.clip(wanted, fewest, most))
-        return n_steps - n_steps % _STEP_MULTIPLE
+        return n_steps - n_steps % STEPS_PER_ROUND
 
     def _copies_per_weight(self) -> float:
         """How many numbers training holds for each weight."""
@@ -96,7 +95,7 @@ class JobSize:
         for_weights = self._copies_per_weight() * network.n_weights
         for_activations = 2 * rows_per_step * network.row_cost
         require_memory(
-            _BYTES_PER_NUMBER * (for_rows + for_weights + for_activations),
+            np.dtype(np.float32).itemsize * (for_rows + for_weights + for_activations),
             f"Training {network.n_weights:,} weights on {n_rows:,} rows",
             "Lower task_batch_size, batch_size or prior_rank, freeze layers, or use fewer rows.",
             network.device,

@@ -17,7 +17,7 @@ from skmeta._data.rows import Rows
 from skmeta._learners.base import Learner, diverged
 from skmeta._learners.rows import TaskRows
 from skmeta._learners.settings import TrainSettings
-from skmeta._learners.sizing import JobSize
+from skmeta._learners.sizing import STEPS_PER_ROUND, JobSize
 from skmeta._learners.tangent import Tangent, in_rounds, meta_tangent
 from skmeta._learners.task_columns import TaskColumns
 from skmeta._network.network import Network
@@ -33,7 +33,6 @@ Build = Callable[[bool], tuple[Any, Network]]
 # After this fraction of the steps, the validation tasks are scored. From then on they train too.
 VALIDATE_AT = 0.7
 _DIVERGED = 20  # a final risk of so many times that of guessing counts as divergence
-_STEPS_PER_ROUND = 10  # longer rounds wait less for the device, but follow a staler tangent
 
 
 class Trainer(ABC):
@@ -80,7 +79,7 @@ class Trainer(ABC):
 
         self.size = self._job_size()
         self.size.check_memory(row_shape=tasks.X.shape[1:])
-        self.rounds = in_rounds(self.size.n_steps, _STEPS_PER_ROUND)
+        self.rounds = in_rounds(self.size.n_steps, STEPS_PER_ROUND)
         self.n_steps = 0  # taken so far
 
         scaling = self.learner.network.scaling

@@ -7,8 +7,8 @@ so the values must never change. All arithmetic on them is in uint64, and wraps 
 
 import numpy as np
 
-# Rows are converted in blocks of about this many numbers, so that a table is never copied whole.
-_NUMBERS_AT_ONCE = 2**20
+# Rows are hashed in blocks of about this many numbers, so that a table is never copied whole.
+NUMBERS_AT_ONCE = 2**20
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -37,7 +37,7 @@ def hash_rows(X: np.ndarray) -> np.ndarray:
     # hash = mix(sum over columns j of weight_j * bits of x_j). The weights are odd, so multiplying
     # by one loses no bit, and two rows that differ in a single column never collide.
     weights = mix(np.arange(X.shape[1], dtype=np.uint64)) | np.uint64(1)
-    rows_per_block = max(1, _NUMBERS_AT_ONCE // X.shape[1])
+    rows_per_block = max(1, NUMBERS_AT_ONCE // X.shape[1])
     weighted_sums = []
     for start in range(0, len(X), rows_per_block):
         bits = as_float32(X[start : start + rows_per_block]).view(np.uint32)

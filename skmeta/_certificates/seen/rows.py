@@ -23,12 +23,10 @@ from skmeta._compose.steps import Steps, columns_read
 from skmeta._data.forms import is_missing
 from skmeta._data.rows import Rows, task_indices
 from skmeta._data.tables import concatenate, holds_images
-from skmeta._runtime.hashing import hash_rows, mix, sum_by_task
+from skmeta._runtime.hashing import NUMBERS_AT_ONCE, hash_rows, mix, sum_by_task
 
 # A sparse table with more columns is not made dense, but projected on one column.
 _MOST_SPARSE_COLUMNS = 256
-# Cells are hashed in blocks of about this many, so that a table is never copied whole.
-_CELLS_AT_ONCE = 2**20
 # The last bits of a float64 are ignored, as they may differ when a row is computed again.
 _NOISE_BITS = np.uint64(12)
 # NaN has many bit patterns, so this number, which no table is likely to hold, stands for all.
@@ -118,7 +116,7 @@ def hash_cells(cells: np.ndarray, *, is_fine: bool = True) -> np.ndarray:
     """Return a uint64 for each row of `cells`. `is_fine` is as for `cell_codes`."""
     # hash = mix(sum over columns j of weight_j * code_j), with odd weights, which lose no bit.
     weights = mix(np.arange(cells.shape[1], dtype=np.uint64)) | np.uint64(1)
-    blocks = np.array_split(cells, 1 + cells.size // _CELLS_AT_ONCE)
+    blocks = np.array_split(cells, 1 + cells.size // NUMBERS_AT_ONCE)
     return mix(np.concatenate([cell_codes(block, is_fine=is_fine) @ weights for block in blocks]))
 
 

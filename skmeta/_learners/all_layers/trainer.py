@@ -43,7 +43,6 @@ from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 
 POSTERIOR_BYTES = 2**29  # the memory that all the tasks' posteriors may take: 512 MiB
-_BYTES_PER_COORDINATE = 8  # a shift and a scale, in float32
 _CATCH_UP_ROUNDS = 3  # the rounds that a task with no posterior takes before it may move the prior
 
 
@@ -56,7 +55,8 @@ class _WaitingPosteriors:
 
     def __init__(self, n_tasks: int, n_coordinates: int, device: torch.device) -> None:
         self.is_stored = np.zeros(n_tasks, dtype=bool)
-        self._has_room = _BYTES_PER_COORDINATE * n_tasks * n_coordinates <= POSTERIOR_BYTES
+        n_numbers = 2 * n_tasks * n_coordinates  # a shift and a scale for each coordinate
+        self._has_room = n_numbers * torch.float32.itemsize <= POSTERIOR_BYTES
         if self._has_room:
             self._shifts = zeros(n_tasks, n_coordinates, device=device)
             self._scales = torch.ones_like(self._shifts)
