@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from skmeta._certificates.limits import clopper_pearson
+from skmeta._runtime.precision import ROUNDING_ERROR
 from skmeta.bounds import Bound, Comparator, Terms
 
 # A comparator is tried at a large, a usual and a tiny delta.
@@ -23,8 +24,6 @@ _TRIAL_DELTAS = (0.5, 0.05, 1e-4)
 _MAX_TRIAL_COUNTS = 65
 # A formula is tried with these fractions of the tasks failing, that is, having a risk of 1.
 _FAILING_SHARES = (0, 0.1, 0.3)
-# A right bound can meet the exact limit, and then falls short of it by its rounding.
-_ROUNDING = 1e-9
 
 
 def why_wrong(bound: Bound, terms: Terms) -> str | None:
@@ -53,7 +52,8 @@ def refutation(comparator: Comparator, n: int) -> str | None:
         budgets = torch.zeros_like(sizes) + comparator.log_moment(sizes) - math.log(delta)
         claimed = comparator.invert(risks, budgets, sizes).detach().numpy()
         exact = clopper_pearson(error_counts, n, delta)
-        is_too_low = claimed < exact - _ROUNDING
+        # A right bound can meet the exact limit, and then falls short of it by its rounding.
+        is_too_low = claimed < exact - ROUNDING_ERROR
         if is_too_low.any():
             first = is_too_low.argmax()
             return (
@@ -76,7 +76,7 @@ def _refutation_of_formula(bound: Bound, terms: Terms) -> str | None:
         coin_flips = replace(terms, risks=risks, kls=torch.zeros_like(risks))
         claimed = float(bound.formula(coin_flips))
         exact = float(clopper_pearson(n_failing, n_tasks, terms.delta))
-        if claimed < exact - _ROUNDING:
+        if claimed < exact - ROUNDING_ERROR:
             return (
                 f"the formula of {bound!r} is wrong. If {n_failing:,} of {n_tasks:,} tasks fail "
                 f"and the others are flawless, it claims a risk of at most {claimed:.3g}, where "

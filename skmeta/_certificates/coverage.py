@@ -28,6 +28,7 @@ from skmeta._certificates import limits
 from skmeta._certificates.prequential import MIN_IN_FULL, Turns
 from skmeta._certificates.record import Certificate, all_delta_shares, delta_per_candidate, voided
 from skmeta._families.base import Family
+from skmeta._runtime.precision import ROUNDING_ERROR
 from skmeta._runtime.warn import warn
 
 # Bins start at 0 known rows and at 1, and also at each of these that enough tasks reach.
@@ -43,8 +44,6 @@ _REACH_LEVEL = 0.9
 _MIN_REACH_IN_STDS = 1e-3
 # A bin tells the size of its sets from at most this many rows, which limits what is saved.
 _MAX_SIZE_ROWS = 2000
-# Keeps rounding from costing a task where a level is just within reach, as 0.9 is of 9 tasks.
-_ROUNDING = 1e-9
 # Turns the distances from a prediction to the two ends of an interval into offsets, and back.
 _DOWN_AND_UP = np.array([-1, 1])
 
@@ -251,7 +250,8 @@ class Bin:
             # (sum_i L_i + 1) / (n + 1) <= max_miss_rate, for the misses L_i of n tasks
             # (Angelopoulos et al. 2024). A suspect counts as missing every row.
             total_misses = np.maximum(misses, self.is_suspect).sum()
-            return total_misses + 1 <= max_miss_rate * (self.n_tasks + 1) + _ROUNDING
+            # Rounding must not cost a task where a level is just in reach, as 0.9 is of 9 tasks.
+            return total_misses + 1 <= max_miss_rate * (self.n_tasks + 1) + ROUNDING_ERROR
         # A margin of 0 or more says that the betting limit on the misses is at most the rate. The
         # smallest such threshold holds with that limit's confidence, however many were tried
         # (Bates et al. 2021).
@@ -312,7 +312,7 @@ class Coverage:
             return ScoreLimits(thresholds, is_calibrated)
 
         # Even with no misses, it takes 1 / (n + 1) <= 1 - level.
-        n_needed = max(math.ceil(level / (1 - level) - _ROUNDING), _MIN_TASKS_TO_CALIBRATE)
+        n_needed = max(math.ceil(level / (1 - level) - ROUNDING_ERROR), _MIN_TASKS_TO_CALIBRATE)
         lacking_bin = bin_of_row[is_calibrated.argmin()]
         warn(
             f"Too few tasks were held out for confidence_level={level:g}, so the answer rests on "

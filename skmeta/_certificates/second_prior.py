@@ -20,6 +20,7 @@ from skmeta._data.rows import Rows
 from skmeta._learners.base import Learner
 from skmeta._learners.settings import AdaptSettings, hash_examples
 from skmeta._runtime.hashing import sum_by_task
+from skmeta._runtime.precision import ROUNDING_ERROR
 
 # A task with this many distinct rows does not equal another by chance. Independent draws give the
 # same rows again with a chance of at most 12! / 12^12, which is below 1 in 18,000.
@@ -27,8 +28,6 @@ _TOO_MANY_ROWS_TO_RECUR = 12
 # Labels count as ordered beyond this many standard deviations from what a shuffle gives. A lower
 # number would notice a weaker order, and void more certificates on shuffled rows.
 _ORDER_DEVIATIONS = 4
-# Keeps rounding from counting as an order where a shuffle could change nothing.
-_ROUNDING = 1e-9
 
 _REMEDY = 'Use method="holdout", or fit with prior_fraction=0.'
 CLASSES_FROM_BOUND_ROWS = (
@@ -97,4 +96,5 @@ def _labels_are_ordered(labels_by_task: Iterable[np.ndarray]) -> bool:
         n_matches = (y[1:] == y[:-1]).sum()
         excess += n_matches - n_neighbours * chance
         variance += n_neighbours * chance * (1 - chance)  # as if the matches were independent
-    return abs(excess) > _ORDER_DEVIATIONS * variance**0.5 + _ROUNDING
+    # Rounding must not count as an order where a shuffle could change nothing.
+    return abs(excess) > _ORDER_DEVIATIONS * variance**0.5 + ROUNDING_ERROR

@@ -18,6 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from skmeta._runtime.precision import ROUNDING_ERROR
+
 # A value that fewer tasks than this have could give one of those tasks away.
 MIN_TASKS_TO_SHARE = 3
 # A mean and a standard deviation are two equations, which can be solved for this many values.
@@ -26,8 +28,6 @@ _MAX_SOLVABLE_VALUES = 2
 _STEPS_PER_WIDTH = 8
 # A step of 1 or less would leave a whole number, such as a date's day, exactly as it is.
 _MIN_STEP_FOR_WHOLE_NUMBERS = 2
-# A number that is on the grid, but for floating-point error, must not be rounded up a whole step.
-_ROUNDING_ERROR = 1e-9
 
 
 def rounded_up(ratios: Any) -> Any:
@@ -37,7 +37,8 @@ def rounded_up(ratios: Any) -> Any:
     no unit, so the result does not depend on the column's unit. The factor sqrt(2) trades hiding
     against accuracy: a limit moves out by 41% at most, and is known only to within that factor.
     """
-    return 2 ** (np.ceil(2 * np.log2(ratios) - _ROUNDING_ERROR) / 2)
+    # A number that is on the grid but for floating-point error must not go up a whole step.
+    return 2 ** (np.ceil(2 * np.log2(ratios) - ROUNDING_ERROR) / 2)
 
 
 def on_grid(values: Any, widths: Any, rounding: Callable = np.round) -> Any:

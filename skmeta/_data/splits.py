@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmeta._runtime.precision import ROUNDING_ERROR
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.sklearn_private import Interval, RealNotInt, StrOptions
 from skmeta._runtime.warn import warn
@@ -31,8 +32,6 @@ HOLDOUT_ONE_IN = 4
 # or none if that makes fewer than this. At delta = 0.05, no method certifies below 0.5 from fewer.
 MIN_HELD_OUT = 5
 
-# In floating point, 100 * 0.29 is just under 29, and must not be rounded down to 28.
-_ROUNDING_ERROR = 1e-9
 _MAX_NAMES_IN_WARNING = 10
 
 
@@ -62,7 +61,8 @@ def support_sizes(sizes: np.ndarray, n_support: float) -> np.ndarray:
     """
     if isinstance(n_support, Integral):
         return np.full_like(sizes, n_support)
-    return np.maximum(1, (sizes * n_support + _ROUNDING_ERROR).astype(int))
+    # In floating point, 100 * 0.29 is just under 29, and must not be rounded down to 28.
+    return np.maximum(1, (sizes * n_support + ROUNDING_ERROR).astype(int))
 
 
 def between_times(

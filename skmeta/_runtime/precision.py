@@ -17,6 +17,10 @@ from typing import Any
 
 import torch
 
+# The allowance for float64's own error, where a computed number is compared or made a whole one.
+# It is far above that error, and far below any difference that matters.
+ROUNDING_ERROR = 1e-9
+
 _BACKENDS: Any = torch.backends  # the switches are missing from torch's annotations
 _MATMUL_SWITCHES = _BACKENDS.cuda.matmul, _BACKENDS.mkldnn.matmul
 _HOST_SWITCHES = _BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv, _BACKENDS.mkldnn.rnn
