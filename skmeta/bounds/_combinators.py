@@ -193,7 +193,7 @@ class TwoStepBound(_UserComparators, TwoStep):
     """Corollary 3.2 for any two comparators.
 
     The task level bounds the true risks of the observed tasks. The environment level
-    carries their mean over to new tasks. Each spends half of delta.
+    carries their mean over to new tasks. The two share delta, and a certificate lists the shares.
 
     Parameters
     ----------

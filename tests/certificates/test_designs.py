@@ -64,3 +64,15 @@ def test_another_round_of_answers_is_new_but_a_stored_one_is_not(order_by, n_sto
     if not order_by:
         with pytest.raises(ValueError, match="were seen in training"):
             model.certify(X, y)
+
+
+@pytest.mark.parametrize("n_corrected", [1, 4])
+def test_a_few_corrected_labels_make_no_design(n_corrected):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(360, 4))).add_prefix("x").assign(who=np.arange(360) % 30)
+    y = rng.random(360) < 0.5
+    corrected = y ^ (np.arange(360) < n_corrected)
+    with pytest.raises(ValueError, match="were seen in training"):
+        grouped().fit(X, y).certify(X, corrected)
+    oversampled = pd.concat([X, X, X]), np.concatenate([y, y, corrected])
+    assert "oversampling" in words(grouped().fit(*oversampled).certificate_)

@@ -28,8 +28,11 @@ from skmeta._runtime.hashing import mix
 _SLACK = 3
 # Chance gives so many distinct rows an even count each only once in a thousand times.
 _FEWEST_DISTINCT_ROWS = 10
-# A design takes so many tasks, so that one oversampled task cannot vouch for itself.
-_FEWEST_TASKS = 5
+# A design takes so many witnesses, and this share of the tasks that follow it. Otherwise a few
+# corrected labels would excuse a whole table of copies. With 12 items asked twice, that share of
+# people are witnesses if 2% of the answers change.
+_FEWEST_WITNESSES = 5
+_WITNESS_SHARE = 0.2
 
 
 def count_copies(
@@ -146,8 +149,9 @@ def is_asked_again(new: HashedRows, stored: HashedRows, times: np.ndarray | None
 
 
 def _count_of_most_tasks(n_pairs: np.ndarray, is_witness: np.ndarray) -> int:
-    """Return the number of pairs that most tasks have, if one of those is a witness, or else 0."""
+    """Return the number of pairs that most tasks have, if enough are witnesses, or else 0."""
     usual = np.median(n_pairs)
     is_usual = n_pairs == usual
-    is_shared = is_usual.sum() >= max(_FEWEST_TASKS, len(n_pairs) / 2)
-    return int(usual) if is_shared and is_witness[is_usual].any() else 0
+    is_shared = is_usual.sum() >= len(n_pairs) / 2
+    n_needed = max(_FEWEST_WITNESSES, _WITNESS_SHARE * is_usual.sum())
+    return int(usual) if is_shared and is_witness[is_usual].sum() >= n_needed else 0
