@@ -17,8 +17,9 @@ from mapie.regression import SplitConformalRegressor
 from sklearn.base import BaseEstimator
 
 from benchmarks.boosting import Booster
-from benchmarks.large_tables import TABLES, features, fitted, load
+from benchmarks.large_tables import TABLES, fit_skmeta
 from benchmarks.results import remember
+from benchmarks.scoring import features, read_table, split
 
 BINS = {"0": (0, 0), "1 to 3": (1, 3), "4 to 15": (4, 15), "16 or more": (16, np.inf)}
 N_ASKED, FEWEST_TASKS = 1200, 20
@@ -75,8 +76,9 @@ def _scores(answers: np.ndarray, y: np.ndarray) -> list[float]:
 
 
 def measure(folder: str, name: str, seed: int) -> dict[str, list[float]]:
-    parts, found = load(folder, name, seed), {}
-    model, (booster, mapie) = fitted(name, parts.train, seed=seed), _mapie(name, parts.train, seed)
+    parts, found = split(read_table(folder, name), seed), {}
+    model = fit_skmeta(name, parts.train, seed=seed)
+    booster, mapie = _mapie(name, parts.train, seed)
     call = "predict_set" if hasattr(model, "predict_set") else "predict_interval"
     new = parts.new.sort_values("task", kind="stable")
     for label, ends in BINS.items():

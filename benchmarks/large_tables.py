@@ -1,32 +1,56 @@
 """Six tables of 20,000 to 280,000 rows, beside LightGBM.
 
-python -m benchmarks.large_tables FOLDER [--pooled] [--table flights]
+python -m benchmarks.large_tables FOLDER [--table flights] [--seeds 3] [--holdout 0] [--pooled]
 
-The folder has a .csv.gz for each table, with `task`, `label`, any `time`, and raw features.
+The folder has a .csv.gz for each table, in the form that `scoring` describes. A cell is the log
+loss or the RMSE over the best rival's, averaged over the model's seeds. The split is the same for
+every seed.
 """
 
 import argparse
 import copy
 import warnings
-from collections.abc import Callable
-from pathlib import Path
 from time import process_time
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.boosting import Booster
+from benchmarks.grouped_runs import (
+    add_run_options,
+    fit_default,
+    print_headings,
+    print_row,
+    print_summary,
+    three_decimals,
+)
 from benchmarks.results import remember
-from skmeta import GroupedClassifier, GroupedRegressor
+from benchmarks.scoring import (
+    CASES,
+    Kind,
+    Parts,
+    features,
+    loss,
+    positions_in_tasks,
+    predictions,
+    read_table,
+    split,
+    three_predictions,
+)
 
 
 class Source(NamedTuple):
-    objective: str
-    categories: list[str]  # that look like numbers
-    best: tuple[float, float, float]  # of LightGBM, CatBoost and GPBoost, from separate runs
+    objective: str  # LightGBM's
+    categories: list[str]  # the columns of numbers that are categories
+    best_losses: tuple[float, float, float]  # of LightGBM, CatBoost and GPBoost, in separate runs
+
+    @property
+    def kind(self) -> Kind:
+        """Counts are scored as numbers here, since `best_losses` holds their RMSE."""
+        return "binary" if self.objective == "binary" else "number"
 
 
 TABLES = {
@@ -38,159 +62,143 @@ TABLES = {
     "randhie": Source("poisson", ["plan", "site"], (3.5287, 4.7132, 4.2474)),
 }
 
-
-class Parts(NamedTuple):
-    """Known tasks' first and later rows, and the first, the later and all rows of new tasks."""
-
-    train: pd.DataFrame
-    test: pd.DataFrame
-    support: pd.DataFrame
-    scored: pd.DataFrame
-    new: pd.DataFrame
+# On students' answers, papers report the AUC of each answer predicted from the earlier ones. Every
+# scored answer needs a copy of its past, so a sample is scored, and the past is cut short.
+TUTORING_TABLES = ("assist09", "statics")
+N_AUC_ROWS, MAX_EARLIER_ROWS = 6000, 128
 
 
-def load(folder: str, name: str, seed: int = 0) -> Parts:
-    """A fifth of the tasks are new, with up to 10 first rows. The others' last quarter is later."""
-    table, rng = pd.read_csv(Path(folder) / f"{name}.csv.gz"), np.random.default_rng(seed)
-    ids = np.sort(table["task"].unique())
-    new_ids = rng.permutation(ids)[: len(ids) // 5]
-    if "time" in table:
-        table = table.sort_values("time", kind="stable")
-    else:
-        table = table.iloc[rng.permutation(len(table))]
-    by_task, is_new = table.groupby("task")["task"], table["task"].isin(new_ids)
-    place, size = by_task.cumcount(), by_task.transform("size")
-    is_later, is_first = place >= size - (size + 1) // 4, place < np.minimum(10, size // 2)
-    masks = (
-        ~is_new & ~is_later,
-        ~is_new & is_later,
-        is_new & is_first,
-        is_new & ~is_first & (size > 1),
-        is_new,
-    )
-    return Parts(*(table[mask] for mask in masks))
-
-
-def features(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.drop(columns="label")
-
-
-def fitted(name: str, train: pd.DataFrame, pooled: bool = False, seed: int = 0) -> Any:
+def fit_skmeta(
+    name: str, train: pd.DataFrame, *, seed: int, holdout: float | None = None, pooled: bool = False
+) -> Any:
     source = TABLES[name]
-    is_binary = source.objective == "binary"
+    is_binary = source.kind == "binary"
     trees = HistGradientBoostingClassifier if is_binary else HistGradientBoostingRegressor
-    return (GroupedClassifier if is_binary else GroupedRegressor)(
-        groups="task",
-        order_by="time" if "time" in train else None,
+    return fit_default(
+        train,
+        source.kind,
+        seed=seed,
+        holdout=holdout,
         categorical_features=source.categories,
         pooled_estimator=trees() if pooled else None,
-        random_state=seed,
-    ).fit(features(train), train["label"])
+    )
 
 
-def answers(model: Any, X: pd.DataFrame) -> np.ndarray:
-    return model.predict_proba(X)[:, 1] if hasattr(model, "predict_proba") else model.predict(X)
+def one_row_ms(model: Any, X: pd.DataFrame) -> float:
+    """The median CPU time to predict a single row."""
+    seconds = []
+    for position in np.linspace(0, len(X) - 1, 21).astype(int):
+        row = X.iloc[[position]]
+        start = process_time()
+        predictions(model, row)
+        seconds.append(process_time() - start)
+    return 1e3 * float(np.median(seconds))
 
 
-def _one_row_ms(predict: Callable, X: pd.DataFrame) -> float:
-    times = []
-    for place in np.linspace(0, len(X) - 1, 21).astype(int):
-        row, start = X.iloc[[place]], process_time()
-        predict(row)
-        times.append(process_time() - start)
-    return 1e3 * float(np.median(times))
-
-
-def _measured(name: str, parts: Parts, fit: Callable[[], Any]) -> dict[str, Any]:
-    start, objective = process_time(), TABLES[name].objective
-    model, seconds = fit(), process_time() - start
-    later = copy.copy(model).partial_fit(features(parts.support), parts.support["label"])
-    cases = (model, parts.test), (model, parts.scored), (later, parts.scored)
-    pairs = [(rows["label"], answers(each, features(rows))) for each, rows in cases]
-    return {
-        "losses": [
-            log_loss(y, p) if objective == "binary" else np.sqrt(np.mean((y - p) ** 2))
-            for y, p in pairs
-        ],
-        "deviances": [
-            mean_poisson_deviance(y, p.clip(1e-6)) for y, p in pairs if objective == "poisson"
-        ],
-        "seconds": seconds,
-        "one row": _one_row_ms(lambda row: answers(model, row), features(parts.test)),
+def score(model: Any, parts: Parts, source: Source) -> dict[str, Any]:
+    cases = three_predictions(model, parts)
+    result = {
+        "losses": [loss(y, predicted, source.kind) for y, predicted in cases],
+        "one row": one_row_ms(model, features(parts.test)),
     }
+    if source.objective == "poisson":
+        result["deviances"] = [loss(y, predicted, "count") ** 2 for y, predicted in cases]
+    return result
 
 
-def _auc_from_earlier_rows(model: Any, parts: Parts, n_rows: int = 6000) -> float:
-    """For some rows of new tasks. Each gets an id of its own, and its task's 128 rows before it."""
+def auc_from_earlier_rows(model: Any, parts: Parts) -> float:
+    """The AUC on rows of new tasks. Each row becomes a task that holds only the rows before it."""
     new = pd.concat([parts.support, parts.scored]).sort_values(["task", "time"], kind="stable")
-    chosen = np.random.default_rng(0).permutation(len(new))[:n_rows]
-    counts = np.minimum(new.groupby("task").cumcount().to_numpy()[chosen], 128)
-    earlier = np.concatenate(
-        [np.arange(row - n, row) for row, n in zip(chosen, counts, strict=True)]
-    )
-    past, ids = new.iloc[earlier], -1 - np.arange(len(chosen))
-    model = copy.copy(model).partial_fit(
-        features(past).assign(task=ids.repeat(counts)), past["label"]
-    )
-    asked = new.iloc[chosen]
-    return roc_auc_score(asked["label"], answers(model, features(asked).assign(task=ids)))
+    chosen = np.random.default_rng(0).permutation(len(new))[:N_AUC_ROWS]
+    position, _ = positions_in_tasks(new)
+    n_earlier = np.minimum(position[chosen], MAX_EARLIER_ROWS)
+    earlier = [np.arange(row - n, row) for row, n in zip(chosen, n_earlier, strict=True)]
+    unused_ids = -1 - np.arange(len(chosen))
+
+    past = new.iloc[np.concatenate(earlier)].assign(task=unused_ids.repeat(n_earlier))
+    model = copy.copy(model).partial_fit(features(past), past["label"])
+    # The rows keep their time, so the model knows how long ago the task's last row was.
+    asked = new.iloc[chosen].assign(task=unused_ids)
+    return roc_auc_score(asked["label"], predictions(model, features(asked)))
 
 
-def ours(folder: str, name: str, pooled: bool) -> dict[str, Any]:
-    parts, models = load(folder, name), []
-    found = _measured(
-        name, parts, lambda: models.append(fitted(name, parts.train, pooled)) or models[0]
-    )  # type: ignore[func-returns-value]
-    is_tutored = name in ("assist09", "statics")
-    found["auc"] = _auc_from_earlier_rows(models[0], parts) if is_tutored and not pooled else None
-    return found | {
-        "certified": models[0].certified_bound_,
-        "constant": models[0].certificate_.baseline,
-    }
+def measure_skmeta(
+    name: str, parts: Parts, *, seed: int, holdout: float | None, pooled: bool
+) -> dict[str, Any]:
+    start = process_time()
+    model = fit_skmeta(name, parts.train, seed=seed, holdout=holdout, pooled=pooled)
+    result = {"seconds": process_time() - start, **score(model, parts, TABLES[name])}
+    result["certified"] = model.certified_bound_
+    result["constant"] = model.certificate_.baseline
+    if name in TUTORING_TABLES and not pooled:
+        result["auc"] = auc_from_earlier_rows(model, parts)
+    return result
 
 
-def theirs(folder: str, name: str) -> dict[str, Any]:
-    parts, source = load(folder, name), TABLES[name]
+def measure_lightgbm(name: str, parts: Parts) -> dict[str, Any]:
+    source = TABLES[name]
+    start = process_time()
     booster = Booster(source.objective, source.categories)
-    return _measured(name, parts, lambda: booster.fit(features(parts.train), parts.train["label"]))
+    booster.fit(features(parts.train), parts.train["label"])
+    return {"seconds": process_time() - start, **score(booster, parts, source)}
 
 
-def _cells(values: Any, digits: int = 3) -> str:
-    return " ".join(f"{value:.{digits}f}" for value in values)
+def mean_over_seeds(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """A figure that is None, as the baseline of a vacuous certificate may be, becomes NaN."""
+    return {key: np.array([run[key] for run in runs], dtype=float).mean(axis=0) for key in runs[0]}
+
+
+def print_model_row(label: str, result: dict[str, Any], best_losses: np.ndarray) -> None:
+    notes = []
+    if "certified" in result:
+        notes.append(f"certified {result['certified']:.3f}, a constant {result['constant']:.3f}")
+    if "auc" in result:
+        notes.append(f"AUC from earlier rows {result['auc']:.3f}")
+    if "deviances" in result:
+        notes.append("Poisson deviance " + " ".join(three_decimals(result["deviances"])))
+    ratios = three_decimals(result["losses"] / best_losses)
+    times = f"{result['seconds']:.1f}", f"{result['one row']:.1f}"
+    print_row(label, *ratios, *times, "; ".join(notes))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("--table", nargs="+", default=list(TABLES), choices=list(TABLES))
+    parser.add_argument("--pooled", action="store_true", help="with histogram boosting inside")
+    add_run_options(parser)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)
+
+    print_headings("table", *CASES, "fit, s", "one row, ms", "notes")
+    ratios = {}
+    our_times, their_times = np.zeros(2), np.zeros(2)  # to fit, and for one row
+    for name in options.table:
+        parts = split(read_table(options.folder, name))
+        runs = [
+            remember(
+                f"large-{name}-{options.pooled}-{options.holdout}-{seed}",
+                measure_skmeta,
+                name,
+                parts,
+                seed=seed,
+                holdout=options.holdout,
+                pooled=options.pooled,
+            )
+            for seed in options.seeds
+        ]
+        ours = mean_over_seeds(runs)
+        theirs = remember(f"large-{name}-lightgbm", measure_lightgbm, name, parts)
+        best_losses = np.minimum(TABLES[name].best_losses, theirs["losses"])
+        ratios[name] = ours["losses"] / best_losses
+        our_times += ours["seconds"], ours["one row"]
+        their_times += theirs["seconds"], theirs["one row"]
+        print_model_row(name, ours, best_losses)
+        print_model_row(f"{name}: LightGBM", theirs, best_losses)
+    print_summary(ratios)
+    to_fit, for_one_row = our_times / their_times
+    print(f"Times LightGBM's time: {to_fit:.1f} to fit, and {for_one_row:.1f} for one row.")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
-    parser.add_argument("--pooled", action="store_true", help="with histogram boosting inside")
-    parser.add_argument("--table", nargs="+", default=list(TABLES), choices=list(TABLES))
-    options, ratios, totals = parser.parse_args(), [], np.zeros(4)
-    warnings.simplefilter("ignore", UserWarning)
-    print(
-        "| table | skmeta | LightGBM | fit, s | one row, ms | certified; a constant |\n|"
-        + "---|" * 6
-    )
-    for name in options.table:
-        own = remember(f"large-{name}-{options.pooled}", ours, options.folder, name, options.pooled)
-        other = remember(f"large-{name}-lightgbm", theirs, options.folder, name)
-        best = np.minimum(TABLES[name].best, other["losses"])
-        ratios.append(own["losses"] / best)
-        times = np.array([each[key] for key in ("seconds", "one row") for each in (own, other)])
-        totals += times
-        cells = (
-            _cells(ratios[-1]),
-            _cells(other["losses"] / best),
-            *(f"{a:.1f}; {b:.1f}" for a, b in times.reshape(2, 2)),
-        )
-        print(
-            f"| {name} | {' | '.join(cells)} | {own['certified']:.3f}; {own['constant']:.3f} |",
-            flush=True,
-        )
-        if own["auc"]:
-            print(f"  AUC from earlier rows: {own['auc']:.3f}")
-        if own["deviances"]:
-            print(
-                "  Poisson deviance:", *(_cells(each["deviances"]) + ";" for each in (own, other))
-            )
-    print(f"Geometric mean {np.exp(np.log(ratios).mean()):.3f}, largest {np.max(ratios):.3f}.")
-    print("Times LightGBM's time, to fit and for one row:", _cells(totals[::2] / totals[1::2], 1))
+    main()
