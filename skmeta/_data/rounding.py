@@ -4,7 +4,7 @@ A prior may be shared. The mean and the standard deviation of a whole column giv
 an extreme or a median is one row's value. So whatever fits such a number rounds it here first:
 
 - `rounded_up`, for the limits at which `Scaling` clips features and the families clip targets;
-- `shareable`, for the table encoder's medians and ranges of dates;
+- `shareable`, for the table encoder's medians and its latest time;
 - `on_grid`, for the edges of quantile bins;
 - `rounded_to_one_digit`, for a column whose very mean gives a value away (`has_lone_values`).
 

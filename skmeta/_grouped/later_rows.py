@@ -8,6 +8,7 @@ A model's *ancestors* are the frozen grouped models that its prior came from. Th
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from skmeta._certificates.seen.rows import CheckedTasks, HashedRows
 from skmeta._certificates.seen.suspects import Suspects
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._data.rows import Rows
+from skmeta._grouped.row_encoder import EncodedRows, without_columns
 
 
 class StoredRows(NamedTuple):
@@ -34,14 +36,17 @@ def screen_later_rows(
     """Screen the rows of `tasks` against the `stores` of a model and then of its ancestors."""
     rows = tasks.rows
     is_later = _is_later(rows, stores)
-    later_rows = tasks.encoded.take(is_later)
+    # A stored row that comes again under a new time must still equal itself. A model and its
+    # ancestors have one encoder, and so the same columns.
+    time_columns = rows.time_columns if isinstance(rows, EncodedRows) else ()
+    later_rows = _timeless(rows, time_columns).encoded.take(is_later)
     later_times = None if rows.time is None else rows.time[is_later]
 
     is_suspect = np.zeros(len(rows.y), dtype=bool)
     can_tell = True  # False if some stored rows may be among these without being marked
     for stored in stores:
         if len(stored.rows.y) and is_later.any():
-            matches = _find_in_store(later_rows, later_times, stored)
+            matches = _find_in_store(later_rows, later_times, stored, time_columns)
             is_suspect[is_later] |= matches.is_suspect
             can_tell &= matches.can_tell
 
@@ -73,9 +78,15 @@ def _is_later(rows: Rows, stores: Sequence[StoredRows]) -> np.ndarray:
     return rows.time > last_time[rows.task_of_row]
 
 
-def _find_in_store(rows: HashedRows, times: np.ndarray | None, stored: StoredRows) -> Matches:
+def _timeless(rows: Rows, time_columns: Sequence[int]) -> CheckedTasks:
+    return CheckedTasks(replace(rows, X=without_columns(rows.X, time_columns)), names=[])
+
+
+def _find_in_store(
+    rows: HashedRows, times: np.ndarray | None, stored: StoredRows, time_columns: Sequence[int]
+) -> Matches:
     """Mark the `rows`, which have these `times`, that may be stored ones passed again."""
-    stored_tasks = CheckedTasks(stored.rows, names=[])
+    stored_tasks = _timeless(stored.rows, time_columns)
     hashed = stored_tasks.encoded
     # Stored rows at different times are different observations, even if they are equal.
     has_copies = not stored.has_times and Suspects(stored_tasks, training=None).n_copies.any()

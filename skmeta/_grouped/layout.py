@@ -10,6 +10,7 @@ task key, time and offset.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -48,6 +49,9 @@ class Layout:
     features: tuple[int, ...]
     exposure: int | None = None
     typed_as_categories: tuple[int, ...] = ()  # the columns that had a categorical dtype
+
+    # Whether predicting reads the time. If not, that column may hold anything.
+    predicts_by_time: bool = False
 
     # Indices into `features`, of those that must be read as categories.
     categorical: tuple[int, ...] = ()
@@ -88,6 +92,7 @@ class Layout:
             exposure=exposure_index,
             typed_as_categories=tuple(typed_as_categories),
             categorical=tuple(i for i, column in enumerate(features) if column in categories),
+            predicts_by_time=True,
             widths=(),
         )
 
@@ -169,21 +174,20 @@ class Layout:
         """Split the columns of X by their roles, and hash its ids.
 
         `owner` is the estimator's name, for messages. `with_times` is False for predicting, where
-        X need not have the column of `order_by`.
+        X need not have the column of `order_by`, and cells of it may be missing.
         """
         X = as_table(X)
-        wanted = self.columns_read(with_times=with_times)
-        indices = find_columns(X, self.names, wanted, has_names=self.has_names, owner=owner)
+        indices = self._find_columns(X, owner=owner, needs_times=with_times)
         frame = Frame.of(X, indices)  # in the order: ids, features, exposure, time
         id_columns, features = self._ids_and_features(frame)
         hashed_ids = self.hash_ids(id_columns)
         end_of_features = len(self.ids) + len(self.features)
 
         time_column = None
-        times = np.zeros(frame.n_rows)
-        if self.time is not None and with_times:
+        times = np.full(frame.n_rows, 0.0 if self.time is None else np.nan)
+        if len(indices) > len(self.columns_read(with_times=False)):
             time_column = frame.select([-1])
-            times = _times(frame.columns[-1], frame.names[-1])
+            times = _times(frame.columns[-1], frame.names[-1], may_be_missing=not with_times)
         offsets = None
         if self.exposure is not None:
             offsets = _offsets(frame.columns[end_of_features], frame.names[end_of_features])
@@ -197,9 +201,22 @@ class Layout:
             keys=hashed_ids.keys(),
             time_column=time_column,
             times=times,
+            time_name=None if self.time is None else self.names[self.time],
             offsets=offsets,
             columns_to_store=frame,
         )
+
+    def _find_columns(self, X: Any, *, owner: str, needs_times: bool) -> list[int]:
+        """The indices in X of `columns_read`. Unless it `needs_times`, the time may be left out."""
+
+        def find(*, with_times: bool) -> list[int]:
+            wanted = self.columns_read(with_times=with_times)
+            return find_columns(X, self.names, wanted, has_names=self.has_names, owner=owner)
+
+        if not needs_times and self.predicts_by_time:
+            with suppress(ValueError):  # any fault but a lacking time is raised again below
+                return find(with_times=True)
+        return find(with_times=needs_times)
 
     def _ids_and_features(self, frame: Frame) -> tuple[Frame, Frame]:
         n_ids = len(self.ids)
@@ -283,8 +300,10 @@ def _refuse_senseless_roles(
         )
 
 
-def _times(values: np.ndarray, name: Any) -> np.ndarray:
+def _times(values: np.ndarray, name: Any, *, may_be_missing: bool) -> np.ndarray:
     times = as_numbers(values, name)
+    if may_be_missing:
+        return np.where(np.isfinite(times), times, np.nan)
     is_missing = np.isnan(times)
     if is_missing.any():
         raise ValueError(f"Row {is_missing.argmax()} has no time in column {name!r}.")

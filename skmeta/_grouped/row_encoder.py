@@ -6,7 +6,7 @@ or a user's transformers. This module runs them in blocks of bounded size, for `
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -42,6 +42,22 @@ def raw_cells_of(steps: Steps, table: Table) -> np.ndarray | None:
         return raw_cells(steps, [table.features_as_given()])
     columns = [cell_numbers(column) for column in table.features.columns]
     return np.stack(columns or [np.zeros(len(table.keys))], axis=1)
+
+
+def without_columns(X: np.ndarray, columns: Sequence[int]) -> np.ndarray:
+    """Return encoded rows with zeros in these columns, so that the others keep their indices."""
+    if not columns:
+        return X
+    X = X.copy()
+    X[:, columns] = 0
+    return X
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedRows(Rows):
+    """Rows that know which of their columns come from `order_by`, and not from their features."""
+
+    time_columns: Sequence[int] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +107,11 @@ class RowEncoder:
         [(_, step)] = self._steps
         return step if isinstance(step, TableEncoder) else None
 
+    @cached_property
+    def time_columns(self) -> list[int]:
+        """The indices of the columns of `features` that come from `order_by`."""
+        return self.table_encoder.time_columns if self.table_encoder else []
+
     @property
     def _all_steps(self) -> Steps:
         """The pipeline's steps, and then the meta-learner's `preprocessor`."""
@@ -119,10 +140,12 @@ class RowEncoder:
     def features(self, table: Table) -> np.ndarray:
         """The table's rows as the learner takes them, in the table's order."""
         if self.table_encoder:
+            has_its_times = self.table_encoder.takes_times_from(table.time_name)
             raw = RawFeatures(
                 frame=self.in_fitted_order(table).features,
                 folds=self._folds_of(table.keys),
                 parents=table.hashed_ids.parents(),
+                times=table.times if has_its_times else None,
             )
             return self.table_encoder.encode(raw)
         X = transform(self._steps, table.features_as_given())
@@ -166,14 +189,17 @@ class RowEncoder:
             X[block] = self.features(part)
             _, sizes = np.unique(part.keys, return_counts=True)
             if sizes.max() > 1:
-                network.scaling.warn_of_clipping(Rows(X[block], y[block], sizes), self._names())
-        return Rows(
+                # Time moves on, so a time far beyond those of training is no sign of a mistake.
+                timeless = Rows(without_columns(X[block], self.time_columns), y[block], sizes)
+                network.scaling.warn_of_clipping(timeless, self._names())
+        return EncodedRows(
             X,
             y,
             tasks.sizes,
             time=table.times[tasks.order],
             offset=None if table.offsets is None else table.offsets[tasks.order],
             weight=None if table.weights is None else table.weights[tasks.order],
+            time_columns=self.time_columns,
         )
 
     def _names(self) -> np.ndarray | None:

@@ -49,7 +49,10 @@ class Table(NamedTuple):
     hashed_ids: HashedIds  # a hash of each of those cells
     keys: np.ndarray  # the 64-bit hash that stands for the row's task
     time_column: Frame | None  # the column of `order_by`, if it was read
-    times: np.ndarray  # that column as numbers, or else zeros
+    # That column as numbers. They are zeros if the model has no `order_by`. In a table to predict,
+    # they are NaN where the cell is missing, or everywhere if the column was not read.
+    times: np.ndarray
+    time_name: Any = None  # the name of the model's column of `order_by`, whether read or not
     offsets: np.ndarray | None = None  # the logarithms of the exposures
     weights: np.ndarray | None = None
     # The ids, features, exposure and time together, for the store to keep for `refit`. `take`
@@ -70,7 +73,7 @@ class Table(NamedTuple):
         )
 
     def tasks(self) -> TaskRuns:
-        """Group the rows by task, and put each task's rows in time order."""
+        """Group the rows by task, and put each task's rows in time order, unknown times last."""
         order = np.lexsort((self.times, self.keys))
         sorted_keys = self.keys[order]
         is_start = np.ones(len(order), dtype=bool)

@@ -218,6 +218,9 @@ def _measure(model: Snapshot, table: Table, contrasts: list[_Contrast]) -> dict[
         variants.append(_with_setting(table.features, contrast, contrast.high))
     X = np.stack([_encode(model, table, features) for features in variants], axis=1)
     X_unchanged = X[:, :1]
+    if encoder := model.encoder.table_encoder:
+        # A date's effect is its trend, and not that of the weekday on which a shift happens to end.
+        X[..., encoder.calendar_columns] = X_unchanged[..., encoder.calendar_columns]
 
     support = model.store.of(table.keys[::_N_REFERENCES])
     adapted = _mean_outputs(model, support, X)

@@ -16,7 +16,14 @@ from skmeta._compose.walk import walk
 from skmeta._data import splits
 from skmeta._data.rows import indices_in_task, task_indices
 from skmeta._estimators.meta import BaseMetaLearner, family_kind_of, fit_on_table
-from skmeta._grouped.encoder import N_FOLDS, RawFeatures, TableEncoder, TrainingTargets
+from skmeta._grouped.encoder import (
+    N_FOLDS,
+    RawFeatures,
+    TableEncoder,
+    TimeColumn,
+    TrainingTargets,
+    holds_dates,
+)
 from skmeta._grouped.layout import Layout
 from skmeta._grouped.row_encoder import RowEncoder, raw_cells_of
 from skmeta._grouped.table import Table, TaskRuns
@@ -184,6 +191,7 @@ def _fit_own_encoder(
         frame=rows.table.features,
         folds=rows.folds.repeat(rows.sizes),
         parents=rows.table.hashed_ids.parents(),
+        times=rows.table.times,
     )
     targets = _targets_per_exposure(rows, are_numbers=are_numbers)
     full_encoder.learn(
@@ -191,6 +199,7 @@ def _fit_own_encoder(
         targets,
         has_names=rows.layout.has_names,
         categorical=rows.layout.categorical,
+        time_column=_time_column(rows),
         pooled_estimator=pooled_estimator,
         seed=seed,
     )
@@ -204,6 +213,16 @@ def _fit_own_encoder(
         training_folds=rows.folds[by_key].astype(np.int8),
     )
     return encoder, full_encoder.encode(raw)
+
+
+def _time_column(rows: TrainingRowsOfTable) -> TimeColumn | None:
+    """Describe the column of `order_by`, if the encoder is to read it."""
+    frame = rows.table.time_column
+    # The target is proportional to an exposure, which therefore must have no other effect.
+    if frame is None or rows.layout.time == rows.layout.exposure:
+        return None
+    [name], [values] = frame.names, frame.columns
+    return TimeColumn(name, holds_dates(values, name))
 
 
 def _targets_per_exposure(rows: TrainingRowsOfTable, *, are_numbers: bool) -> TrainingTargets:

@@ -159,10 +159,18 @@ def _pretrained_encoder(state: State) -> State:
     return state | {"prompt": None} | fitted
 
 
+def _table_encoder(state: State) -> State:
+    """It gave no calendars, and did not read the column of `order_by`."""
+    if "numeric_" not in state:  # it was not fitted
+        return state
+    return state | {"calendars_": {}, "clock_": None}
+
+
 UPGRADES = {
     "certificate": _certificate,
     "estimator": _estimator,
     "grouped": _grouped,
     "pretrained_encoder": _pretrained_encoder,
     "prior": _prior,
+    "table_encoder": _table_encoder,
 }

@@ -39,13 +39,13 @@ def test_a_column_that_never_varied_has_no_effect(value):
         same(encoder.transform(X.assign(idle=later)), plainly_encoded())
 
 
-def test_dates_are_not_extrapolated_and_have_many_spellings():
+def test_dates_go_on_and_have_many_spellings():
     encoder = encoder_of(X.assign(day=DAYS))
     clean = encoder.transform(X.assign(day=DAYS))
     for days in (DAYS.astype(str), DAYS.dt.to_period("D"), DAYS.dt.strftime("%Y-%m-%dT00:00:00Z")):
         same(encoded(X.assign(day=days)), clean)
     later = encoder.transform(X.assign(day=DAYS + pd.Timedelta(90, "D")))
-    same(later.max(0), clean.max(0))
+    same((later - clean).max(0), 90 * (encoder.get_feature_names_out() == "day"))
     hours = np.arange(len(X)) % 24
     as_numbers = encoded(X.assign(at=hours + 0.5))
     for times in ([datetime.time(h, 30) for h in hours], [f"{h}:30" for h in hours]):

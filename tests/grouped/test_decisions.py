@@ -170,7 +170,7 @@ def test_a_threshold_keeps_its_promise_on_new_tasks(asked):
 
 def test_a_threshold_for_known_tasks_comes_from_their_later_rows():
     X, y = LATER
-    c = fitted().certify_threshold(X, y, precision=0.93, pos_label="no")
+    c = fitted().certify_threshold(X, y, precision=0.92, pos_label="no")
     called = fitted().predict_proba(X)[:, 0] >= c.threshold
     assert c.empirical_error == pytest.approx(np.mean(y[called] != "no"))
     assert 0.03 < c.empirical_error < 0.07

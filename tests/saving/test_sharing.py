@@ -133,23 +133,24 @@ def test_no_ones_date_of_birth_is_kept_but_a_date_that_many_have_is_exact():
     X, y = people(41, 5)
     born = np.random.default_rng(1).integers(1, 20_000, 41)[X["who"]]
     X["born"], X["day"] = (pd.to_datetime(days, unit="D") for days in (born, 101 + X.index // 41))
-    encoder = GroupedClassifier(learner(), groups="who", holdout=0).fit(X, y > 0).estimator_[0]
-    first, last = encoder.ranges_[:, 1]
-    assert born.min() - 2000 < first < born.min() < born.max() < last < born.max() + 2000
+    model = GroupedClassifier(learner(), groups="who", order_by="day", holdout=0)
+    encoder = model.fit(X, y > 0).estimator_[0]
+    assert not np.isfinite(encoder.ranges_).any()
     assert encoder.medians_[1] not in born
     assert not is_among(encoder.medians_[0], X["a"])
-    assert encoder.ranges_[:, 2].tolist() == [101, 105]
+    assert encoder.clock_.latest == 105
 
 
-@pytest.mark.parametrize("lone_days", [(19_999, 20_011), (-23_457, 31_111)], ids=["near", "far"])
-def test_nor_is_a_lone_date_among_dates_that_lie_close_together(lone_days):
+@pytest.mark.parametrize("lone_day", [20_011, 31_111], ids=["near", "far"])
+def test_nor_is_a_lone_time_after_times_that_lie_close_together(lone_day):
     X, y = people(40, 10)
     days = 20_000 + np.arange(400) // 40
-    days[[7, 8]] = lone_days
+    days[7] = lone_day
     X["day"] = pd.to_datetime(days, unit="D")
-    encoder = GroupedClassifier(learner(), groups="who", holdout=0).fit(X, y > 0).estimator_[0]
-    for limit, lone_day in zip(encoder.ranges_[:, 1], lone_days, strict=True):
-        assert abs(limit - lone_day) >= max(1, abs(lone_day - 20_005) / 200)
+    model = GroupedClassifier(learner(), groups="who", order_by="day", holdout=0)
+    latest = model.fit(X, y > 0).estimator_[0].clock_.latest
+    assert latest != lone_day
+    assert latest == pytest.approx(20_010, abs=3)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "gamma"])

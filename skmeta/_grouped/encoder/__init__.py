@@ -5,7 +5,8 @@ A grouped model uses it unless the user's `estimator` has transformers of its ow
 
 - to fit: `learn`, and `to_share` for the copy in `estimator_`;
 - to transform: `encode`, `get_feature_names_out` and `warn_of_new_values`;
-- to ask about its columns: `has_columns`, `find_columns` and `reads_as_numbers`;
+- to ask about its input: `has_columns`, `find_columns`, `reads_as_numbers` and `takes_times_from`;
+- to ask about its output: `time_columns` and `calendar_columns`;
 - to forget tasks: `holds_categories` and `only_of`.
 
 What the encoder learns from targets is cross-fitted. Each training task is in one of `N_FOLDS`
@@ -13,7 +14,17 @@ folds, and its rows are encoded from the other folds alone. Any other task has t
 `NEW_TASK_FOLD`, and is encoded from all of them.
 """
 
+from skmeta._grouped.encoder.clock import TimeColumn
 from skmeta._grouped.encoder.effects import N_FOLDS, NEW_TASK_FOLD
+from skmeta._grouped.encoder.kinds import holds_dates
 from skmeta._grouped.encoder.table_encoder import RawFeatures, TableEncoder, TrainingTargets
 
-__all__ = ["NEW_TASK_FOLD", "N_FOLDS", "RawFeatures", "TableEncoder", "TrainingTargets"]
+__all__ = [
+    "NEW_TASK_FOLD",
+    "N_FOLDS",
+    "RawFeatures",
+    "TableEncoder",
+    "TimeColumn",
+    "TrainingTargets",
+    "holds_dates",
+]

@@ -57,7 +57,7 @@ def kind_of(values: np.ndarray, name: Any) -> Kind:
     cells = [parsed(cell) for cell in raw_cells]
     census = _census(cells, counts=np.bincount(cell_of_row).tolist())
     if _texts_stand_for_missing(census):
-        return "dates" if any(map(_is_date, cells, raw_cells)) else "numbers"
+        return "dates" if holds_dates(values, name) else "numbers"
     _check_for_misspelled_values(census, name)
     _warn_of_free_text(census, name)
     return "categories"
@@ -74,9 +74,21 @@ def _census(cells: list[Any], counts: list[int]) -> _Census:
     return _Census(texts, n_parsed, n_distinct=len(cells))
 
 
-def _is_date(cell: Any, raw_cell: Any) -> bool:
-    """A duration is parsed to a date too, but is a number."""
-    return isinstance(cell, np.datetime64) and not isinstance(raw_cell, datetime.timedelta)
+def holds_dates(values: np.ndarray, name: Any) -> bool:
+    """Return whether more rows of a column are dates than numbers."""
+    if values.dtype.kind in "biufmM":
+        return values.dtype.kind == "M"
+    raw_cells, cell_of_row = distinct(values, name)
+    lead_of_dates = 0
+    for raw_cell, count in zip(raw_cells, np.bincount(cell_of_row).tolist(), strict=True):
+        cell = parsed(raw_cell)
+        # A duration is parsed to a date too, but is a number.
+        is_duration = isinstance(raw_cell, datetime.timedelta | np.timedelta64)
+        if isinstance(cell, np.datetime64) and not is_duration:
+            lead_of_dates += count
+        elif cell is not None and not isinstance(cell, str):
+            lead_of_dates -= count
+    return lead_of_dates > 0
 
 
 def _texts_stand_for_missing(census: _Census) -> bool:

@@ -2,7 +2,8 @@
 
 `kinds` decides what each column holds. Numbers and dates are imputed here. Each column of
 categories, and each kind of parent of nested ids, gets a `Categories`. A `pooled_estimator` then
-learns from all of that, and adds its answers. The fitted attributes are saved under their names.
+learns from all of that, and adds its answers. A column of dates also gets a `Calendar`, and the
+column of `order_by` a `Clock`. The fitted attributes are saved under their names.
 
 With the ids (region, shop), a task is a shop and its *parent* is its region. Whatever is learned
 from targets is cross-fitted: each training task is in a *fold*, and is encoded from the others.
@@ -21,7 +22,9 @@ from sklearn.utils.validation import check_is_fitted
 from skmeta._data.rounding import shareable
 from skmeta._grouped.cells import as_numbers, distinct, plain
 from skmeta._grouped.encoder import pooled
+from skmeta._grouped.encoder.calendar import Calendar
 from skmeta._grouped.encoder.categories import Categories
+from skmeta._grouped.encoder.clock import Clock, TimeColumn
 from skmeta._grouped.encoder.effects import NEW_TASK_FOLD, LabelledRows, as_targets
 from skmeta._grouped.encoder.kinds import Kind, kind_of
 from skmeta._grouped.frame import Frame, as_table, find_columns
@@ -41,6 +44,7 @@ class RawFeatures(NamedTuple):
     frame: Frame
     folds: np.ndarray  # (n_rows,): the fold of each row's task, or else `NEW_TASK_FOLD`
     parents: list[np.ndarray]  # as `HashedIds.parents` gives them
+    times: np.ndarray | None = None  # as `Table.times`, with NaN where unknown; None if all are
 
 
 class TrainingTargets(NamedTuple):
@@ -55,8 +59,9 @@ class TrainingTargets(NamedTuple):
 class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """The first step of a grouped model's `estimator_`. Only that model fits it.
 
-    Its output has the numbers, marks for their missing values, the categories, the parents of
-    nested ids, and the answers of any pooled models. A column that never varied is not read.
+    Its output has the numbers, marks for their missing values, the calendars of dates, the
+    categories, the parents of nested ids, the answers of any pooled models, and the time of
+    `order_by`. A column that never varied is not read.
     """
 
     _saved_as = "table_encoder"
@@ -65,13 +70,17 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     has_names_: bool  # whether those came from a data frame
     numeric_: np.ndarray  # the indices of the columns of numbers and dates
     medians_: np.ndarray  # for each of those, what stands in for a missing value
-    ranges_: np.ndarray  # (2, numeric columns); dates are clipped to about those of training
+    # Where numbers are clipped, in the shape (2, 1 or numeric columns). `learn` sets no limits. A
+    # loaded encoder may have some for its dates, as its prior was trained so.
+    ranges_: np.ndarray
     marked_: np.ndarray  # indices into `numeric_`, of the columns whose missing values get a mark
+    calendars_: dict[int, Calendar]  # by their index into `numeric_`
     categorical_: np.ndarray  # the indices of the columns of categories
     categories_: list[Categories]  # for each of those
     parents_: dict[int, Categories]  # by their index into `RawFeatures.parents`
     pooled_: list[Any]  # the cross-fitted copies of `pooled_estimator`
     n_pooled_classes_: int  # 0 if those are regressors, or if there are none
+    clock_: Clock | None  # None if no column comes from `order_by`
 
     # Fitting.
 
@@ -85,10 +94,14 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         *,
         has_names: bool,
         categorical: Collection[int],
+        time_column: TimeColumn | None,
         pooled_estimator: Any,
         seed: int,
     ) -> Self:
-        """Fit on the training tasks. The columns at `categorical` are categories in any case."""
+        """Fit on the training tasks. The columns at `categorical` are categories in any case.
+
+        `time_column` describes `raw.times`. If it is None, the encoder never reads a time.
+        """
         frame = raw.frame
         self.names_ = frame.names
         self.has_names_ = has_names
@@ -100,15 +113,39 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             "categories" if index in categorical else kind_of(frame.columns[index], name)
             for index, name in enumerate(frame.names)
         ]
-        self._learn_numbers(frame, kinds, targets.task_of_row)
-        self._learn_categories(raw, kinds, targets)
+        weights = np.ones(frame.n_rows) if targets.weights is None else targets.weights
+        rows = LabelledRows(
+            targets=as_targets(targets.y, are_numbers=targets.are_numbers),
+            task_of_row=targets.task_of_row,
+            folds=raw.folds,
+            weights=weights / weights.mean(),
+        )
+        numbers = self._learn_numbers(frame, kinds, targets.task_of_row)
+        dates = {
+            position: numbers[:, position]
+            for position, index in enumerate(self.numeric_.tolist())
+            if kinds[index] == "dates"
+        }
+        calendars = {position: Calendar.fit(days, rows) for position, days in dates.items()}
+        self.calendars_ = {position: each for position, each in calendars.items() if each.means}
+        self._learn_categories(raw, kinds, rows)
+
+        self.clock_ = None
+        if time_column is not None and raw.times is not None:
+            imputed = np.where(np.isnan(numbers), self.medians_, numbers)
+            self.clock_ = Clock.fit(
+                raw.times, time_column, rows, numbers=imputed, dates=list(dates.values())
+            )
         self.pooled_ = []
         self.n_pooled_classes_ = 0
         if pooled_estimator is not None:
             self._learn_pooled(pooled_estimator, raw, targets, seed=seed)
         return self
 
-    def _learn_numbers(self, frame: Frame, kinds: list[Kind], task_of_row: np.ndarray) -> None:
+    def _learn_numbers(
+        self, frame: Frame, kinds: list[Kind], task_of_row: np.ndarray
+    ) -> np.ndarray:
+        """Also return the columns of `numeric_`, with NaN where missing."""
         candidates = np.flatnonzero([kind != "categories" for kind in kinds])
         numbers = _read_numbers(frame, candidates)
         is_missing = np.isnan(numbers)
@@ -119,26 +156,14 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         self.numeric_ = candidates[varies]
         self.marked_ = np.flatnonzero(has_missing[varies])
         self.medians_ = np.zeros(len(self.numeric_))
-        self.ranges_ = np.outer([-np.inf, np.inf], np.ones(len(self.numeric_)))
+        self.ranges_ = np.array([[-np.inf], [np.inf]])
         for index, column in enumerate(numbers.T[varies]):
             # `shareable` rounds a number that would be the value of only one or two tasks.
             self.medians_[index] = shareable(np.nanmedian(column), column, task_of_row)
-            # Later rows have later dates, and the prior must not extrapolate a trend to them.
-            if kinds[self.numeric_[index]] == "dates":
-                self.ranges_[0, index] = shareable(np.nanmin(column), column, task_of_row, np.floor)
-                self.ranges_[1, index] = shareable(np.nanmax(column), column, task_of_row, np.ceil)
+        return numbers[:, varies]
 
-    def _learn_categories(
-        self, raw: RawFeatures, kinds: list[Kind], targets: TrainingTargets
-    ) -> None:
+    def _learn_categories(self, raw: RawFeatures, kinds: list[Kind], rows: LabelledRows) -> None:
         frame = raw.frame
-        weights = np.ones(frame.n_rows) if targets.weights is None else targets.weights
-        rows = LabelledRows(
-            targets=as_targets(targets.y, are_numbers=targets.are_numbers),
-            task_of_row=targets.task_of_row,
-            folds=raw.folds,
-            weights=weights / weights.mean(),
-        )
         by_column = {
             index: Categories.fit(frame.columns[index], frame.names[index], rows, is_parent=False)
             for index, kind in enumerate(kinds)
@@ -149,7 +174,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         self.categories_ = [by_column[index] for index in varying]
 
         # A parent tells nothing if all tasks share it, or if there are as many parents as tasks.
-        n_tasks = targets.task_of_row.max() + 1
+        n_tasks = rows.task_of_row.max() + 1
         self.parents_ = {
             index: Categories.fit(keys, None, rows, is_parent=True)
             for index, keys in enumerate(raw.parents)
@@ -163,7 +188,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         if not targets.are_numbers:
             classes, y = np.unique(y, return_inverse=True)
             self.n_pooled_classes_ = len(classes)
-        X = self.encode(raw)  # with no pooled answers, as `pooled_` is still empty
+        X = self._encode_features(raw)
         self.pooled_ = pooled.cross_fit(
             estimator, X, y, weights=targets.weights, folds=raw.folds, seed=seed
         )
@@ -225,10 +250,37 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     def _categorical_columns(self) -> list[tuple[int, Categories]]:
         return list(zip(self.categorical_.tolist(), self.categories_, strict=True))
 
+    # The columns that it gives.
+
+    @property
+    def time_columns(self) -> list[int]:
+        """The indices in the output of the columns that come from `order_by`. No others do."""
+        if self.clock_ is None:
+            return []
+        width = len(self.get_feature_names_out())
+        return list(range(width - len(self.clock_.names()), width))
+
+    @property
+    def calendar_columns(self) -> list[int]:
+        """The indices in the output of the calendars of the features that hold dates."""
+        start = len(self.numeric_) + len(self.marked_)
+        width = sum(len(calendar.suffixes()) for calendar in self.calendars_.values())
+        return list(range(start, start + width))
+
+    def takes_times_from(self, name: Any) -> bool:
+        """Whether a table's column of `order_by` is the one that this encoder learned from.
+
+        A frozen encoder may meet another one, in another unit. Only names can show that.
+        """
+        if self.clock_ is None or name is None:
+            return False
+        are_named = isinstance(name, str) and isinstance(self.clock_.name, str)
+        return name == self.clock_.name or not are_named
+
     # Transforming.
 
     def transform(self, X: Any) -> np.ndarray:
-        """Encode rows as those of a new task, with no known parents."""
+        """Encode rows as those of a new task, with no known parents and at no known time."""
         check_is_fitted(self)
         X = as_table(X)
         frame = Frame.of(X, self.find_columns(X, owner=type(self).__name__))
@@ -237,24 +289,40 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
 
     def encode(self, raw: RawFeatures) -> np.ndarray:
         """Encode rows whose columns are in the encoder's order."""
-        numbers = _read_numbers(raw.frame, self.numeric_)
-        is_missing = np.isnan(numbers)
+        X = self._encode_features(raw)
+        parts = [X]
+        # Pooled models do not get the time. They would learn each training day's shock, which no
+        # later row has, and the prior would learn to trust them too much.
+        if self.pooled_:
+            n_classes = self.n_pooled_classes_
+            parts.append(pooled.answers(self.pooled_, X, folds=raw.folds, n_classes=n_classes))
+        if self.clock_ is not None:
+            times = np.full(len(X), np.nan) if raw.times is None else raw.times
+            parts.append(self.clock_.encode(times))
+        return np.hstack(parts) if len(parts) > 1 else X
+
+    def _encode_features(self, raw: RawFeatures) -> np.ndarray:
+        """All columns of the output but for the pooled answers and the time."""
+        of_numbers = self._encode_numbers(raw.frame)
         coded = self._codes(raw)
-        n_numbers = len(self.numeric_)
-        start = n_numbers + len(self.marked_)
+        start = of_numbers.shape[1]
         width = start + sum(categories.width for categories, _ in coded)
 
         # With nothing to read, one column of zeros still lets each task learn its intercept.
         X = np.zeros((raw.frame.n_rows, max(1, width)))
-        X[:, :n_numbers] = np.where(is_missing, self.medians_, numbers.clip(*self.ranges_))
-        X[:, n_numbers:start] = is_missing[:, self.marked_]
+        X[:, :start] = of_numbers
         for categories, codes in coded:
             categories.write(X[:, start : start + categories.width], codes, raw.folds)
             start += categories.width
-        if not self.pooled_:
-            return X
-        answers = pooled.answers(self.pooled_, X, folds=raw.folds, n_classes=self.n_pooled_classes_)
-        return np.hstack([X, answers])
+        return X
+
+    def _encode_numbers(self, frame: Frame) -> np.ndarray:
+        """The numbers, their marks and their calendars."""
+        numbers = _read_numbers(frame, self.numeric_)
+        is_missing = np.isnan(numbers)
+        imputed = np.where(is_missing, self.medians_, numbers.clip(*self.ranges_))
+        cycles = [each.encode(numbers[:, position]) for position, each in self.calendars_.items()]
+        return np.hstack([imputed, is_missing[:, self.marked_], *cycles])
 
     def _codes(self, raw: RawFeatures) -> list[tuple[Categories, np.ndarray]]:
         """Each column of categories and then each parent, with its rows' codes."""
@@ -289,6 +357,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         """Return a distinct name for each column of the output."""
         numbers = [str(self.names_[index]) for index in self.numeric_]
         names = numbers + [f"missingindicator_{numbers[index]}" for index in self.marked_]
+        for position, calendar in self.calendars_.items():
+            names += [f"{numbers[position]}_{suffix}" for suffix in calendar.suffixes()]
         for index, categories in self._categorical_columns():
             names += [f"{self.names_[index]}_{suffix}" for suffix in categories.suffixes()]
         for index, categories in self.parents_.items():
@@ -297,9 +367,11 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         if self.pooled_:
             n_answers = max(self.n_pooled_classes_ - 1, 1)
             names += [f"pooled{index}" for index in range(n_answers)]
+        if self.clock_ is not None:
+            names += self.clock_.names()
         return np.array(_made_unique(names), dtype=object)
 
-    # Saving. Each `Categories` is saved as a dict of its fields.
+    # Saving. Each `Categories`, `Calendar` and `Clock` is saved as a dict of its fields.
 
     def _to_state(self) -> State:
         if not hasattr(self, "names_"):
@@ -307,6 +379,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         return vars(self) | {
             "categories_": [_fields_of(categories) for categories in self.categories_],
             "parents_": {index: _fields_of(parent) for index, parent in self.parents_.items()},
+            "calendars_": {index: vars(calendar) for index, calendar in self.calendars_.items()},
+            "clock_": self.clock_ and self.clock_.to_state(),
         }
 
     def _from_state(self, state: State) -> State:
@@ -315,6 +389,10 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         return state | {
             "categories_": [Categories(**saved) for saved in state["categories_"]],
             "parents_": {index: Categories(**saved) for index, saved in state["parents_"].items()},
+            "calendars_": {
+                index: Calendar(**saved) for index, saved in state["calendars_"].items()
+            },
+            "clock_": state["clock_"] and Clock.from_state(state["clock_"]),
         }
 
 
