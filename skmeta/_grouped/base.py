@@ -325,6 +325,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
             (the task's departure from the shared model) and `level_std`. ``effect_<column>`` is the
             shared effect plus the task's own, for one unit of the column. For categories,
             ``effect_<column>_<value>`` compares each of the 12 commonest with the first of them.
+            It is ``effect_<column>=<value>`` if another column has that name.
         """
         return task_effects_table(self._model, ids)
 

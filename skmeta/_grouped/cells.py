@@ -4,6 +4,7 @@ The same value can arrive as a Python, numpy, pandas or polars object, or as tex
 features all go through these functions, each of which merges more cells than the one before:
 `plain` merges types, `parsed` also reads text, and `loose` also ignores case and spaces.
 Saved models hold keys and levels that were made so, and so the results must not change.
+`value_of` reads more spellings of dates than `parsed`, for columns of numbers and dates alone.
 
 A function that takes a column's `name` uses it only in error messages.
 """
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from skmeta._data.forms import is_missing
+from skmeta._grouped.dates import spelled_date
 
 _EPOCH = np.datetime64(0, "us")
 _DAY = np.timedelta64(1, "D")
@@ -106,27 +108,41 @@ def parsed(cell: Any) -> Any:
 def loose(cell: Any) -> str:
     """Return the text that all spellings of one category share, as "01" and 1, or "A " and "a"."""
     cell = parsed(cell)
-    return "" if cell is None else " ".join(str(cell).casefold().split())
+    return "" if cell is None else folded(str(cell))
 
 
-def as_numbers(values: np.ndarray, name: Any) -> np.ndarray:
+def folded(text: str) -> str:
+    """Return the text in lower case and without spare spaces."""
+    return " ".join(text.casefold().split())
+
+
+def value_of(cell: Any) -> Any:
+    """Like `parsed`, but any text that spells a date beyond doubt is that date."""
+    cell = parsed(cell)
+    date = spelled_date(cell) if isinstance(cell, str) else None
+    return cell if date is None else plain(date)
+
+
+def as_numbers(values: np.ndarray, name: Any, *, has_typos: bool = False) -> np.ndarray:
     """Read a column as float64. Dates are days since 1970.
 
-    Empty cells and text without a digit, such as "n/a", are NaN. Other text is an error.
+    Empty cells and text without a digit, such as "n/a", are NaN. Other text that cannot be read is
+    an error, or NaN too if the column is known to have typos.
     """
     if values.dtype.kind in "biuf":
         return values.astype(np.float64)
     if values.dtype.kind in "mM":
         return (as_dates(values) - _EPOCH) / _DAY
     cells, cell_of_row = distinct(values, name)
-    return np.array([_as_number(cell, name) for cell in cells], dtype=np.float64)[cell_of_row]
+    numbers = [_as_number(cell, name, has_typos=has_typos) for cell in cells]
+    return np.array(numbers, dtype=np.float64)[cell_of_row]
 
 
-def _as_number(cell: Any, name: Any) -> float:
+def _as_number(cell: Any, name: Any, *, has_typos: bool) -> float:
     if type(cell) in (float, int):
         return cell
-    cell = parsed(cell)
-    if isinstance(cell, str) and has_digit(cell):
+    cell = value_of(cell)
+    if isinstance(cell, str) and has_digit(cell) and not has_typos:
         raise ValueError(
             f"Column {name!r} must hold numbers, or dates such as 2024-12-31, but it has {cell!r}."
         )

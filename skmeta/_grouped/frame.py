@@ -19,6 +19,7 @@ from skmeta._data.tables import refuse_non_table
 
 # With so few rows, pandas gives all cells as one array of objects sooner than it gives one column.
 _FEW_ROWS = 16
+_LARGEST_EXACT_INTEGER = 2**53  # in float64
 
 
 class Frame(NamedTuple):
@@ -54,9 +55,20 @@ class Frame(NamedTuple):
 
 
 def _to_numpy(series: nw.Series) -> np.ndarray:
-    if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):  # numpy lacks these
+    numpy_lacks_dtype = series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128)
+    if numpy_lacks_dtype or _is_spoiled_by_nulls(series):
         return np.fromiter(series.to_list(), dtype=object, count=len(series))
     return series.to_numpy()
+
+
+def _is_spoiled_by_nulls(series: nw.Series) -> bool:
+    """Whether the library's own conversion would give wrong cells, because some are missing."""
+    if series.dtype == nw.Categorical:  # pyarrow fills the gaps with one of the categories
+        return series.implementation.is_pyarrow() and series.null_count() > 0
+    if series.dtype in (nw.Int64, nw.UInt64) and 0 < series.null_count() < len(series):
+        # The column would become floats, which merges long codes.
+        return max(-int(series.min()), int(series.max())) > _LARGEST_EXACT_INTEGER
+    return False
 
 
 # Reading a user's table.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skmeta._data.rows import joined_ranges
-from skmeta._grouped.cells import parsed
+from skmeta._grouped.cells import value_of
 from skmeta._grouped.frame import Frame
 from skmeta._grouped.ids import HashedIds
 from skmeta._runtime.sklearn_private import check_sample_weight, safe_indexing
@@ -135,7 +135,7 @@ def _time_as_text(cell: Any) -> str:
     # Parsing would turn a duration into a date, and a time of day into a number.
     if isinstance(cell, np.timedelta64 | datetime.timedelta | datetime.time):
         return str(cell)
-    time = parsed(cell)
+    time = value_of(cell)
     if isinstance(time, np.datetime64):
         return str(np.datetime_as_string(time, unit="auto"))
     return str(time)

@@ -17,6 +17,7 @@ from skmeta._data.rows import Rows
 from skmeta._grouped.cells import as_numbers, distinct, plain
 from skmeta._grouped.frame import Frame, make_table
 from skmeta._grouped.ids import HashedIds
+from skmeta._grouped.names import made_unique
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
 
@@ -56,7 +57,8 @@ def task_effects_table(model: Snapshot, ids: Any) -> Any:
     if not (id_frame.n_rows and len(stored.y)):
         raise ValueError("task_effects needs at least one id, and a model that holds rows.")
     effects = task_effects(model, id_frame, known=model.read(layout.table_of(stored.columns)))
-    columns = dict(zip(id_frame.names, id_frame.columns, strict=True)) | effects
+    names = made_unique([*id_frame.names, *effects])  # the ids may be called "level"
+    columns = dict(zip(names, [*id_frame.columns, *effects.values()], strict=True))
     if layout.library != "numpy":
         return make_table(layout.library, columns)
     dtype = [(str(name), column.dtype) for name, column in columns.items()]
@@ -96,7 +98,7 @@ def _design(model: Snapshot, known: Table) -> _Design:
     for column, (name, values) in enumerate(zip(sample.names, sample.columns, strict=True)):
         numbers = _filled_numbers(model, column, values)
         if numbers is None:
-            contrasts += _contrasts_of_categories(values, name, column)
+            contrasts += _contrasts_of_categories(values, name, column, taken=sample.names)
         elif numbers.min() < numbers.max():
             # The references get the column's own mean, or a task's slope would leak into its level.
             first_numbers = np.resize(numbers, _N_REFERENCES)
@@ -109,11 +111,11 @@ def _filled_numbers(model: Snapshot, column: int, values: np.ndarray) -> np.ndar
     """Return a feature as numbers, with their mean for a missing one. None if it holds none."""
     name = model.layout.names[model.layout.features[column]]
     encoder = model.encoder.table_encoder
-    is_numeric = encoder.reads_as_numbers(name) if encoder else values.dtype.kind in "biuf"
-    if not is_numeric:
-        return None
-    numbers = as_numbers(values, name)
-    if np.isnan(numbers).all():
+    if encoder:
+        numbers = encoder.numbers_of(values, name)
+    else:
+        numbers = as_numbers(values, name) if values.dtype.kind in "biuf" else None
+    if numbers is None or np.isnan(numbers).all():
         return None
     return np.nan_to_num(numbers, nan=np.nanmean(numbers))
 
@@ -126,16 +128,24 @@ def _contrast_of_numbers(numbers: np.ndarray, name: Any, column: int) -> _Contra
     return _Contrast(str(name), column, low, high, n_units=high - low, is_added=is_added)
 
 
-def _contrasts_of_categories(values: np.ndarray, name: Any, column: int) -> list[_Contrast]:
-    """Compare each of the commonest values with the first of them in the alphabet."""
+def _contrasts_of_categories(
+    values: np.ndarray, name: Any, column: int, *, taken: list[Any]
+) -> list[_Contrast]:
+    """Compare each of the commonest values with the first of them in the alphabet.
+
+    A contrast is called "plan_b", or "plan=b" if that name is `taken` by a column.
+    """
     if values.dtype.kind == "O" and not all(np.ndim(cell) == 0 for cell in values):
         return []  # cells with several values, which a user's transformer reads
     counts = Counter(cell for cell in values.tolist() if plain(cell) is not None)
     common = sorted((cell for cell, _ in counts.most_common(_MOST_CATEGORIES)), key=str)
-    return [
-        _Contrast(f"{name}_{cell}", column, low=common[0], high=cell, n_units=1.0, is_added=False)
-        for cell in common[1:]
-    ]
+    contrasts = []
+    for cell in common[1:]:
+        label = f"{name}={cell}" if f"{name}_{cell}" in taken else f"{name}_{cell}"
+        contrasts.append(
+            _Contrast(label, column, low=common[0], high=cell, n_units=1.0, is_added=False)
+        )
+    return contrasts
 
 
 def _columns_that_describe_tasks(known: Table) -> list[int]:
@@ -193,7 +203,9 @@ def _with_setting(features: Frame, contrast: _Contrast, setting: Any) -> Frame:
     """The features with the contrast's column at its `low` or its `high` setting."""
     columns = list(features.columns)
     if contrast.is_added:
-        columns[contrast.column] = as_numbers(columns[contrast.column], contrast.name) + setting
+        # The encoder has accepted these cells, so any that cannot be read is a missing one.
+        numbers = as_numbers(columns[contrast.column], contrast.name, has_typos=True)
+        columns[contrast.column] = numbers + setting
     else:
         columns[contrast.column] = np.array([setting] * features.n_rows)
     return features._replace(columns=columns)
@@ -230,15 +242,15 @@ def _measure(model: Snapshot, table: Table, contrasts: list[_Contrast]) -> dict[
     suffixes = [""]
     if n_outputs > 1:
         suffixes = [f"_{label}" for label in model.family.targets.decode(np.arange(n_outputs))]
-    columns = {}
-    for suffix, levels in zip(suffixes, adapted[..., 0] - unadapted[..., 0], strict=True):
-        columns[f"level{suffix}"] = levels
-    columns["level_std"] = _level_stds(model, support, _as_query(X_unchanged, support))
+    levels = adapted[..., 0] - unadapted[..., 0]
+    columns = [(f"level{suffix}", level) for suffix, level in zip(suffixes, levels, strict=True)]
+    columns.append(("level_std", _level_stds(model, support, _as_query(X_unchanged, support))))
     differences = adapted[..., 2::2] - adapted[..., 1::2]  # (outputs, tasks, contrasts)
     for index, contrast in enumerate(contrasts):
         for suffix, difference in zip(suffixes, differences[..., index], strict=True):
-            columns[f"effect_{contrast.name}{suffix}"] = difference / contrast.n_units
-    return columns
+            columns.append((f"effect_{contrast.name}{suffix}", difference / contrast.n_units))
+    names = made_unique([name for name, _ in columns])
+    return {name: values for name, (_, values) in zip(names, columns, strict=True)}
 
 
 def _as_query(X: np.ndarray, support: Rows) -> Rows:

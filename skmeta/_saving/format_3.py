@@ -160,10 +160,10 @@ def _pretrained_encoder(state: State) -> State:
 
 
 def _table_encoder(state: State) -> State:
-    """It gave no calendars, and did not read the column of `order_by`."""
+    """It knew no calendars, codes or typos, and did not read the column of `order_by`."""
     if "numeric_" not in state:  # it was not fitted
         return state
-    return state | {"calendars_": {}, "clock_": None}
+    return state | {"calendars_": {}, "clock_": None, "codes_": [], "with_typos_": []}
 
 
 UPGRADES = {

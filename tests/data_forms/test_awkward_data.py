@@ -58,6 +58,24 @@ def test_flat_images_are_scaled_as_images():
     np.testing.assert_allclose(flat, square.reshape(flat.shape))
 
 
+def test_so_are_a_few_images_and_those_whose_pixels_each_task_permutes():
+    digits, rng = load_digits().data, np.random.default_rng(0)
+    permuted = np.vstack([task[:, rng.permutation(64)] for task in np.array_split(digits, 20)])
+    assert scaling_of(permuted).scale.size == scaling_of(digits[:30]).scale.size == 1
+
+
+@pytest.mark.parametrize(("n_steps", "correlation"), [(5, 0), (5, 0.7), (100, 0)])
+@pytest.mark.parametrize("n_rows", [30, 1800])
+def test_a_table_that_is_scaled_from_0_to_1_is_no_image(n_steps, correlation, n_rows):
+    rng = np.random.default_rng(0)
+    amounts = rng.lognormal(0, 2, (n_rows, 4)) * (rng.random((n_rows, 4)) > 0.3)
+    is_as_usual = rng.random((n_rows, 60)) < np.sqrt(correlation)
+    usual, other = (rng.integers(n_steps, size=(n_rows, width)) for width in (1, 60))
+    X = np.column_stack([amounts, np.where(is_as_usual, usual, other)])
+    X = (X - X.min(axis=0)) / np.ptp(X, axis=0)
+    assert scaling_of(X).scale.size == 64
+
+
 def test_a_task_that_is_clipped_warns(tasks, fresh):
     meta, (X, y) = quick().fit(frames(tasks)), frames(fresh)[0]
     with pytest.warns(UserWarning, match=r"columns \['x2'\].*centre those columns"):

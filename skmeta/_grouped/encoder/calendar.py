@@ -29,6 +29,8 @@ _DECIMALS = 9
 _SIGNIFICANCE_LEVEL = 0.01  # about the chance that a cycle without any effect is kept
 # Within a single period, any bend in a trend would pass for a cycle.
 _FEWEST_PERIODS = 1.5
+# The test drops three steps, and fits a constant, a trend and a wave. One more shows the noise.
+_FEWEST_STEPS = 7
 # This fraction of rows at either end is not tested, so that a mistyped year cannot tilt the trend.
 _TRIMMED_FRACTION = 0.01
 # Dates this many days apart stand for their months, whatever weekdays they fall on.
@@ -147,7 +149,9 @@ def _useful_size(cycle: _Cycle, dates: np.ndarray, rows: LabelledRows) -> int:
     least generalised cross-validation error is kept.
     """
     _, step_of_row = np.unique(dates.astype(cycle.step), return_inverse=True)
-    columns = cycle.columns(dates) if len(dates) else np.zeros((1, 1))
+    if step_of_row.max(initial=0) < _FEWEST_STEPS - 1:
+        return 0
+    columns = cycle.columns(dates)
     if not np.ptp(columns, axis=0).any():  # as for the hour of dates without a time of day
         return 0
     seconds = dates.astype(float)
@@ -155,6 +159,8 @@ def _useful_size(cycle: _Cycle, dates: np.ndarray, rows: LabelledRows) -> int:
     baseline = np.column_stack([np.ones(len(trend)), trend])
     waves = _step_means(columns.T, step_of_row, rows)
     y = _step_means(rows.targets, step_of_row, rows)
+    # The first and the last step may be cut short, which makes their means much noisier.
+    y, baseline, waves = y[1:-1], baseline[1:-1], waves[1:-1]
     n_steps, n_targets = y.shape
 
     # A shock outlasts its step, and a slow one would pass for a wave. So each step is taken less
@@ -162,7 +168,7 @@ def _useful_size(cycle: _Cycle, dates: np.ndarray, rows: LabelledRows) -> int:
     residuals, _ = _regress(y, baseline)
     if not residuals.round(_DECIMALS).any():  # as when each task has a single date
         return 0
-    autocorrelation = max(0, np.sum(residuals[1:] * residuals[:-1]) / np.sum(residuals**2))
+    autocorrelation = _autocorrelation(residuals)
     y, baseline, waves = (a[1:] - autocorrelation * a[:-1] for a in (y, baseline, waves))
 
     residuals, baseline_rank = _regress(y, baseline)
@@ -195,6 +201,13 @@ def _step_means(
 
     centred = (column - means_by(task_of_row, column)[task_of_row] for column in columns)
     return np.column_stack([means_by(step_of_row, column) for column in centred])
+
+
+def _autocorrelation(residuals: np.ndarray) -> float:
+    """Estimate the correlation of successive steps, from 0 to 1, after a trend was taken out."""
+    estimate = np.sum(residuals[1:] * residuals[:-1]) / np.sum(residuals**2)
+    # Fitting a constant and a trend to n steps makes that too low by about (2 + 4 estimate) / n.
+    return float(np.clip(estimate + (2 + 4 * estimate) / len(residuals), 0, 1))
 
 
 def _regress(y: np.ndarray, X: np.ndarray) -> tuple[np.ndarray, int]:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from skmeta._data.rounding import MIN_TASKS_TO_SHARE
-from skmeta._grouped.cells import distinct, loose, plain
+from skmeta._grouped.cells import distinct, folded, loose, plain
 from skmeta._grouped.encoder.effects import NEW_TASK_FOLD, LabelledRows, effect_tables
 
 # Each one-hot column lets tasks differ in one more way, and makes every stored row wider.
@@ -60,6 +60,7 @@ class Categories:
             _, first_rows = np.unique(text_of_row, return_index=True)
             levels = [texts[index] for index in np.argsort(first_rows)]
         else:
+            counts = _with_spellings_merged(counts)
             levels = sorted(counts)
 
         n_one_hot = len(levels)
@@ -120,6 +121,8 @@ class Categories:
         if code is not None:
             return code
         codes = self._codes_by_loose_spelling.get(loose(text), [self.unknown_code])
+        if len(codes) > 1:  # as for "1E3", if both "1e3" and "1000" are levels
+            codes = [c for c in codes if folded(self.levels[c] or "") == folded(text)] or codes
         if len(codes) > 1:
             raise ValueError(
                 f"Column {name!r} has {text!r}, which could be either {self.levels[codes[0]]!r} or "
@@ -172,6 +175,20 @@ class Categories:
             suffixes += [f"effect{index}" for index in range(self.tables.shape[2] - 1)]
             suffixes.append("count")
         return suffixes
+
+
+def _with_spellings_merged(counts: Counter[str]) -> Counter[str]:
+    """Count the texts that differ only in case and spaces under the commonest of them.
+
+    Texts such as "1e3" and "1000" stay apart, as a table that has both may well mean two things.
+    """
+    commonest: dict[tuple[str, str], str] = {}
+    merged: Counter[str] = Counter()
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        # `_code` finds a level by both of these forms.
+        merged[commonest.setdefault((loose(text), folded(text)), text)] += counts[text]
+    # If only case tells the values apart, as with the genotypes AA, Aa and aa, it is meant.
+    return merged if len(merged.keys() - {""}) > 1 else counts
 
 
 def _texts(values: np.ndarray, name: Any) -> tuple[list[str], np.ndarray]:

@@ -3,25 +3,36 @@
 `TableEncoder.learn` asks this of each column that the user has not declared categorical. A numpy
 dtype settles it. A column of text or objects is judged by its cells, since files often hold numbers
 as text. Where the reading is in doubt, the user gets an error or a warning that names the column.
+
+A few *stray* cells never decide how the others are read: neither a "1" among "yes" and "no", nor a
+"3?" among ratings.
 """
 
 import datetime
 import re
+from collections import Counter
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from skmeta._grouped.cells import distinct, has_digit, parsed
+from skmeta._grouped.cells import distinct, folded, has_digit, value_of
+from skmeta._grouped.dates import MONTH
 from skmeta._runtime.warn import warn
 
-Kind = Literal["numbers", "dates", "categories"]
+Kind = Literal["numbers", "numbers and typos", "dates", "categories"]
 
 _NEARLY_A_NUMBER = re.compile(r"\s*[-+<>]?[$€£]?\d[\d,.' ]*\s*[%€+]?\s*")  # "$1,200", "5+"
-_NEARLY_A_DATE = re.compile(  # "31/12/2024", "31 Dec 2024", "Dec 31, 2024"
+_NEARLY_A_DATE = re.compile(  # "31/12/2024", "31 Dez 2024", "Dez 31, 2024", "31-Dec-24"
     r"\s*(\d{1,4}([-/.])\d\d?\2\d{2,4}"
-    r"|\d\d?[- ][A-Za-z]{3,9}[- ,]+\d{4}|[A-Za-z]{3,9} \d\d?, \d{4})\b.*"
+    r"|\d\d?[- ][a-z]{3,9}[- ,]+\d{4}|[a-z]{3,9} \d\d?, \d{4}"
+    rf"|\d\d?[-/ ]{MONTH}[-/, ]+\d\d|{MONTH} \d\d?, \d\d)\b.*",
+    re.IGNORECASE,
 )
-_MOST_WORDS_FOR_MISSING = 2  # such as "n/a" and "-"; more are categories
+_SIGN_OF_A_GAP = re.compile(r"[-.?]*|#?n/?a|nan|nat|null")
+_MOST_WORDS_FOR_MISSING = 2  # such as "refused" and "not asked"; more are categories
+# So many rows are stray, or this fraction of the filled ones if that is more.
+_FEW_STRAYS = 3
+_STRAY_FRACTION = 0.01
 _FEW_VALUES = 32  # a column with no more distinct numbers loses little if read as categories
 # Free text rarely repeats, and has longer cells than the names of categories do.
 _FREE_TEXT_DISTINCT_FRACTION = 0.25
@@ -35,6 +46,7 @@ class _Census(NamedTuple):
     texts: list[tuple[str, int]]  # each distinct cell that stays text, and its number of rows
     n_parsed: int  # the rows that are numbers or dates
     n_distinct: int  # cells of any kind, missing ones too
+    n_values: int  # distinct numbers and dates
 
     @property
     def n_filled(self) -> int:
@@ -43,6 +55,20 @@ class _Census(NamedTuple):
     @property
     def texts_with_digits(self) -> list[tuple[str, int]]:
         return [(text, count) for text, count in self.texts if has_digit(text)]
+
+    @property
+    def word_counts(self) -> list[int]:
+        """The rows of each text that has no digit and is no usual sign of a gap, fewest first."""
+        counts: Counter[str] = Counter()
+        for text, count in self.texts:
+            if not has_digit(text) and not _SIGN_OF_A_GAP.fullmatch(folded(text)):
+                counts[folded(text)] += count
+        return sorted(counts.values())
+
+    def are_stray(self, n_rows: int) -> bool:
+        """Whether so many rows are too few to say what the column holds."""
+        n_others = self.n_filled - n_rows
+        return n_rows < n_others and n_rows <= max(_FEW_STRAYS, _STRAY_FRACTION * self.n_filled)
 
     def is_mostly_parsed_or(self, texts: list[tuple[str, int]]) -> bool:
         """Whether the parsed rows and those with these texts are over half of the filled ones."""
@@ -54,10 +80,15 @@ def kind_of(values: np.ndarray, name: Any) -> Kind:
     if values.dtype.kind in "biufmM":
         return "dates" if values.dtype.kind == "M" else "numbers"
     raw_cells, cell_of_row = distinct(values, name)
-    cells = [parsed(cell) for cell in raw_cells]
+    cells = [value_of(cell) for cell in raw_cells]
     census = _census(cells, counts=np.bincount(cell_of_row).tolist())
-    if _texts_stand_for_missing(census):
-        return "dates" if holds_dates(values, name) else "numbers"
+    if _words_stand_for_missing(census):
+        if not census.texts_with_digits:
+            return "dates" if holds_dates(values, name) else "numbers"
+        if _has_stray_typos(census) and not holds_dates(values, name):
+            example, _ = census.texts_with_digits[0]
+            warn(f"Column {name!r} is mostly numbers, so a cell such as {example!r} is missing.")
+            return "numbers and typos"
     _check_for_misspelled_values(census, name)
     _warn_of_free_text(census, name)
     return "categories"
@@ -71,7 +102,8 @@ def _census(cells: list[Any], counts: list[int]) -> _Census:
             texts.append((cell, count))
         elif cell is not None:
             n_parsed += count
-    return _Census(texts, n_parsed, n_distinct=len(cells))
+    values = {cell for cell in cells if cell is not None and not isinstance(cell, str)}
+    return _Census(texts, n_parsed, n_distinct=len(cells), n_values=len(values))
 
 
 def holds_dates(values: np.ndarray, name: Any) -> bool:
@@ -81,7 +113,7 @@ def holds_dates(values: np.ndarray, name: Any) -> bool:
     raw_cells, cell_of_row = distinct(values, name)
     lead_of_dates = 0
     for raw_cell, count in zip(raw_cells, np.bincount(cell_of_row).tolist(), strict=True):
-        cell = parsed(raw_cell)
+        cell = value_of(raw_cell)
         # A duration is parsed to a date too, but is a number.
         is_duration = isinstance(raw_cell, datetime.timedelta | np.timedelta64)
         if isinstance(cell, np.datetime64) and not is_duration:
@@ -91,16 +123,33 @@ def holds_dates(values: np.ndarray, name: Any) -> bool:
     return lead_of_dates > 0
 
 
-def _texts_stand_for_missing(census: _Census) -> bool:
-    """Whether any text in the column is best read as a gap among numbers or dates."""
+def _words_stand_for_missing(census: _Census) -> bool:
+    """Whether any text without a digit is best read as a gap among numbers or dates."""
+    counts = census.word_counts
     if not census.texts:
         return True
-    if census.texts_with_digits:
+    has_few_values = census.n_values <= _FEW_VALUES
+    has_stray_values = sum(counts) > census.n_parsed and census.are_stray(census.n_parsed)
+    # Many different numbers beside a single word are a measurement that is seldom made.
+    if has_stray_values and (has_few_values or len(counts) > 1):
         return False
-    # The commonest words, such as "n/a", may fill any number of rows. All other words together must
-    # fill fewer rows than the numbers and dates do.
-    counts = sorted(count for text, count in census.texts if text.strip())
+    # As gaps, "yes" and "no" would be one. As categories, a few numbers beside them lose little.
+    n_common_words = sum(not census.are_stray(count) for count in counts)
+    if n_common_words > 1 and has_few_values:
+        return False
+    # The commonest words may fill any number of rows. All other words together must fill fewer rows
+    # than the numbers and dates do.
     return census.n_parsed > sum(counts[:-_MOST_WORDS_FOR_MISSING])
+
+
+def _has_stray_typos(census: _Census) -> bool:
+    """Whether a column of a few numbers has stray cells, such as "3?", that cannot be read.
+
+    Among many numbers such a cell is an error, as "1,200" may well be the largest of them.
+    """
+    n_typos = sum(count for _, count in census.texts_with_digits)
+    is_stray = census.are_stray(n_typos) and n_typos < census.n_parsed
+    return is_stray and census.n_distinct <= _FEW_VALUES
 
 
 def _check_for_misspelled_values(census: _Census, name: Any) -> None:
@@ -110,8 +159,8 @@ def _check_for_misspelled_values(census: _Census, name: Any) -> None:
     if dates and census.is_mostly_parsed_or(dates):
         example, _ = dates[0]
         raise ValueError(
-            f"Column {name!r} has dates such as {example!r}, but only the spelling 2024-12-31 "
-            f"is beyond doubt. {_REMEDY}"
+            f"Column {name!r} has dates such as {example!r}, which cannot be read beyond doubt, "
+            f"as 2024-12-31 and '31 Dec 2024' can. {_REMEDY}"
         )
     numbers = [(text, count) for text, count in with_digits if _NEARLY_A_NUMBER.fullmatch(text)]
     if with_digits and census.is_mostly_parsed_or(numbers):

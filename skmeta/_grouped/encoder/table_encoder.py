@@ -1,16 +1,15 @@
 """`TableEncoder`, which turns every column of a raw table into numbers.
 
-`kinds` decides what each column holds. Numbers and dates are imputed here. Each column of
+`kinds` decides what each column holds. Numbers and dates are imputed here, as are their `codes`.
+A column of dates also gets a `Calendar`, and the column of `order_by` a `Clock`. Each column of
 categories, and each kind of parent of nested ids, gets a `Categories`. A `pooled_estimator` then
-learns from all of that, and adds its answers. A column of dates also gets a `Calendar`, and the
-column of `order_by` a `Clock`. The fitted attributes are saved under their names.
+learns from the features, and adds its answers. The fitted attributes are saved under their names.
 
 With the ids (region, shop), a task is a shop and its *parent* is its region. Whatever is learned
 from targets is cross-fitted: each training task is in a *fold*, and is encoded from the others.
 """
 
 import copy
-import itertools
 from collections.abc import Collection
 from dataclasses import fields
 from typing import Any, NamedTuple, Self
@@ -25,9 +24,11 @@ from skmeta._grouped.encoder import pooled
 from skmeta._grouped.encoder.calendar import Calendar
 from skmeta._grouped.encoder.categories import Categories
 from skmeta._grouped.encoder.clock import Clock, TimeColumn
+from skmeta._grouped.encoder.codes import Code, find_codes
 from skmeta._grouped.encoder.effects import NEW_TASK_FOLD, LabelledRows, as_targets
 from skmeta._grouped.encoder.kinds import Kind, kind_of
 from skmeta._grouped.frame import Frame, as_table, find_columns
+from skmeta._grouped.names import made_unique
 from skmeta._runtime.warn import warn
 from skmeta._saving.records import State
 from skmeta._saving.versioned import VersionedEstimator
@@ -59,9 +60,9 @@ class TrainingTargets(NamedTuple):
 class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """The first step of a grouped model's `estimator_`. Only that model fits it.
 
-    Its output has the numbers, marks for their missing values, the calendars of dates, the
-    categories, the parents of nested ids, the answers of any pooled models, and the time of
-    `order_by`. A column that never varied is not read.
+    Its output has the numbers, marks for their missing values and their codes, the calendars of
+    dates, the categories, the parents of nested ids, the answers of any pooled models, and the time
+    of `order_by`. A column that never varied is not read.
     """
 
     _saved_as = "table_encoder"
@@ -74,6 +75,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     # loaded encoder may have some for its dates, as its prior was trained so.
     ranges_: np.ndarray
     marked_: np.ndarray  # indices into `numeric_`, of the columns whose missing values get a mark
+    with_typos_: list[int]  # indices of the columns in which unreadable text is a missing value
+    codes_: list[Code]  # such as 999999; each counts as missing, and gets a mark of its own
     calendars_: dict[int, Calendar]  # by their index into `numeric_`
     categorical_: np.ndarray  # the indices of the columns of categories
     categories_: list[Categories]  # for each of those
@@ -145,9 +148,12 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     def _learn_numbers(
         self, frame: Frame, kinds: list[Kind], task_of_row: np.ndarray
     ) -> np.ndarray:
-        """Also return the columns of `numeric_`, with NaN where missing."""
+        """Also return the columns of `numeric_`, with NaN for missing values and codes."""
         candidates = np.flatnonzero([kind != "categories" for kind in kinds])
-        numbers = _read_numbers(frame, candidates)
+        self.with_typos_ = [
+            index for index, kind in enumerate(kinds) if kind == "numbers and typos"
+        ]
+        numbers = self._read_numbers(frame, candidates)
         is_missing = np.isnan(numbers)
         has_missing = is_missing.any(axis=0)
         has_two_values = np.fmin.reduce(numbers) < np.fmax.reduce(numbers)
@@ -155,12 +161,19 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
 
         self.numeric_ = candidates[varies]
         self.marked_ = np.flatnonzero(has_missing[varies])
+        numbers = numbers[:, varies]
+        self.codes_ = [
+            code
+            for position, column in enumerate(numbers.T)
+            for code in find_codes(column, task_of_row, position=position)
+        ]
+        self._blank_codes(numbers)
         self.medians_ = np.zeros(len(self.numeric_))
         self.ranges_ = np.array([[-np.inf], [np.inf]])
-        for index, column in enumerate(numbers.T[varies]):
+        for index, column in enumerate(numbers.T):
             # `shareable` rounds a number that would be the value of only one or two tasks.
             self.medians_[index] = shareable(np.nanmedian(column), column, task_of_row)
-        return numbers[:, varies]
+        return numbers
 
     def _learn_categories(self, raw: RawFeatures, kinds: list[Kind], rows: LabelledRows) -> None:
         frame = raw.frame
@@ -243,9 +256,14 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         every_column = range(len(self.names_))
         return find_columns(X, self.names_, every_column, has_names=self.has_names_, owner=owner)
 
-    def reads_as_numbers(self, name: Any) -> bool:
-        """Whether the column of this name is read as numbers or dates."""
-        return any(self.names_[index] == name for index in self.numeric_)
+    def numbers_of(self, values: np.ndarray, name: Any) -> np.ndarray | None:
+        """Read the column of this name, with NaN for codes. None if it is not read as numbers."""
+        for position, index in enumerate(self.numeric_.tolist()):
+            if self.names_[index] == name:
+                numbers = as_numbers(values, name, has_typos=index in self.with_typos_)
+                marks = [code.marks(numbers) for code in self.codes_ if code.position == position]
+                return np.where(np.any(marks, axis=0), np.nan, numbers)
+        return None
 
     def _categorical_columns(self) -> list[tuple[int, Categories]]:
         return list(zip(self.categorical_.tolist(), self.categories_, strict=True))
@@ -263,7 +281,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     @property
     def calendar_columns(self) -> list[int]:
         """The indices in the output of the calendars of the features that hold dates."""
-        start = len(self.numeric_) + len(self.marked_)
+        start = len(self.numeric_) + len(self.marked_) + len(self.codes_)
         width = sum(len(calendar.suffixes()) for calendar in self.calendars_.values())
         return list(range(start, start + width))
 
@@ -318,11 +336,34 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
 
     def _encode_numbers(self, frame: Frame) -> np.ndarray:
         """The numbers, their marks and their calendars."""
-        numbers = _read_numbers(frame, self.numeric_)
-        is_missing = np.isnan(numbers)
-        imputed = np.where(is_missing, self.medians_, numbers.clip(*self.ranges_))
+        numbers = self._read_numbers(frame, self.numeric_)
+        is_missing = np.isnan(numbers[:, self.marked_])
+        is_code = self._blank_codes(numbers)
+        imputed = np.where(np.isnan(numbers), self.medians_, numbers.clip(*self.ranges_))
         cycles = [each.encode(numbers[:, position]) for position, each in self.calendars_.items()]
-        return np.hstack([imputed, is_missing[:, self.marked_], *cycles])
+        return np.hstack([imputed, is_missing, is_code, *cycles])
+
+    def _read_numbers(self, frame: Frame, indices: np.ndarray) -> np.ndarray:
+        """Read these columns in the shape (n_rows, len(indices)), with NaN where missing."""
+        numbers = np.empty((frame.n_rows, len(indices)))
+        for position, index in enumerate(indices.tolist()):
+            numbers[:, position] = as_numbers(
+                frame.columns[index], frame.names[index], has_typos=index in self.with_typos_
+            )
+        has_infinity = np.isinf(numbers).any(axis=0)
+        if has_infinity.any():
+            name = frame.names[indices[has_infinity.argmax()]]
+            raise ValueError(f"Column {name!r} has an infinite value. Make it missing.")
+        return numbers
+
+    def _blank_codes(self, numbers: np.ndarray) -> np.ndarray:
+        """Set the codes in `numbers` to NaN. Return their marks, of shape (n_rows, codes)."""
+        marks = np.zeros((len(numbers), len(self.codes_)), dtype=bool)
+        for index, code in enumerate(self.codes_):
+            marks[:, index] = code.marks(numbers[:, code.position])
+        for code, is_marked in zip(self.codes_, marks.T, strict=True):
+            numbers[is_marked, code.position] = np.nan
+        return marks
 
     def _codes(self, raw: RawFeatures) -> list[tuple[Categories, np.ndarray]]:
         """Each column of categories and then each parent, with its rows' codes."""
@@ -357,6 +398,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         """Return a distinct name for each column of the output."""
         numbers = [str(self.names_[index]) for index in self.numeric_]
         names = numbers + [f"missingindicator_{numbers[index]}" for index in self.marked_]
+        names += [f"codeindicator_{numbers[code.position]}" for code in self.codes_]
         for position, calendar in self.calendars_.items():
             names += [f"{numbers[position]}_{suffix}" for suffix in calendar.suffixes()]
         for index, categories in self._categorical_columns():
@@ -369,7 +411,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             names += [f"pooled{index}" for index in range(n_answers)]
         if self.clock_ is not None:
             names += self.clock_.names()
-        return np.array(_made_unique(names), dtype=object)
+        return np.array(made_unique(names), dtype=object)
 
     # Saving. Each `Categories`, `Calendar` and `Clock` is saved as a dict of its fields.
 
@@ -380,6 +422,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             "categories_": [_fields_of(categories) for categories in self.categories_],
             "parents_": {index: _fields_of(parent) for index, parent in self.parents_.items()},
             "calendars_": {index: vars(calendar) for index, calendar in self.calendars_.items()},
+            "codes_": [tuple(code) for code in self.codes_],
             "clock_": self.clock_ and self.clock_.to_state(),
         }
 
@@ -392,40 +435,10 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             "calendars_": {
                 index: Calendar(**saved) for index, saved in state["calendars_"].items()
             },
+            "codes_": [Code(*saved) for saved in state["codes_"]],
             "clock_": state["clock_"] and Clock.from_state(state["clock_"]),
         }
 
 
-def _made_unique(names: list[str]) -> list[str]:
-    """Number each repeat of a name: "c_count" and "c_count" become "c_count" and "c_count_2".
-
-    Names are put together from the user's columns and categories, so any of them can repeat.
-    """
-    taken = set(names)
-    seen = set()
-    unique_names = []
-    for name in names:
-        unique_name = name
-        if name in seen:
-            numbered = (f"{name}_{number}" for number in itertools.count(2))
-            unique_name = next(candidate for candidate in numbered if candidate not in taken)
-            taken.add(unique_name)
-        seen.add(name)
-        unique_names.append(unique_name)
-    return unique_names
-
-
 def _fields_of(categories: Categories) -> State:
     return {field.name: getattr(categories, field.name) for field in fields(categories)}
-
-
-def _read_numbers(frame: Frame, indices: np.ndarray) -> np.ndarray:
-    """Read these columns as an array of shape (n_rows, len(indices)), with NaN where missing."""
-    numbers = np.empty((frame.n_rows, len(indices)))
-    for position, index in enumerate(indices.tolist()):
-        numbers[:, position] = as_numbers(frame.columns[index], frame.names[index])
-    has_infinity = np.isinf(numbers).any(axis=0)
-    if has_infinity.any():
-        name = frame.names[indices[has_infinity.argmax()]]
-        raise ValueError(f"Column {name!r} has an infinite value. Make it missing.")
-    return numbers
