@@ -66,7 +66,9 @@ class ScoreLimits(NamedTuple):
 # From thresholds to sets and intervals
 
 
-def sets(outputs: torch.Tensor, score_limits: ScoreLimits, level: float) -> np.ndarray:
+def sets(
+    family: Family, outputs: torch.Tensor, score_limits: ScoreLimits, level: float
+) -> np.ndarray:
     """Mark the classes of each row's set, in the shape (n_rows, n_classes)."""
     probabilities = _probabilities(outputs)
     n_rows, n_classes = probabilities.shape
@@ -77,7 +79,7 @@ def sets(outputs: torch.Tensor, score_limits: ScoreLimits, level: float) -> np.n
     last_rank[score_limits.is_calibrated] = 0
     score_of_last = 1 - descending[np.arange(n_rows), last_rank]
     thresholds = np.maximum(score_limits.thresholds, score_of_last)
-    return 1 - probabilities <= thresholds[:, None]
+    return family.without_gaps(1 - probabilities) <= thresholds[:, None]
 
 
 def intervals(
@@ -91,7 +93,7 @@ def intervals(
         lower = np.minimum(ends[:, 0], model_ends[:, 0])
         upper = np.maximum(ends[:, 1], model_ends[:, 1])
         ends = np.where(score_limits.is_calibrated[:, None], ends, np.stack([lower, upper], axis=1))
-    return ends.clip(min=family.noise.lowest)
+    return ends.clip(*family.noise.ends)
 
 
 def _probabilities(outputs: torch.Tensor) -> np.ndarray:
@@ -125,12 +127,13 @@ def _score_numbers(family: Any, turns: Turns) -> _ScoredRows:
     # The error is positive on the side where the target lies, and so that side's ratio is taken.
     errors = (turns.y[:, None] - predictions) * _DOWN_AND_UP
     scores = (errors / reaches).max(axis=1)
-    scores = np.where(turns.y < family.noise.lowest, np.inf, scores)
+    is_out_of_range = turns.y != turns.y.clip(*family.noise.ends)
+    scores = np.where(is_out_of_range, np.inf, scores)
     return _ScoredRows(scores, spans=reaches.sum(axis=1))
 
 
 def _score_classes(family: Family, turns: Turns) -> _ScoredRows:
-    class_scores = 1 - _probabilities(turns.outputs)
+    class_scores = family.without_gaps(1 - _probabilities(turns.outputs))
     scores = class_scores[np.arange(len(class_scores)), turns.y]
     scores = np.where(family.targets.is_known(turns.y), scores, np.inf)
     return _ScoredRows(scores, spans=np.sort(class_scores, axis=1)[:, 1:].astype(np.float32))

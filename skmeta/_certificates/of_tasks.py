@@ -16,7 +16,7 @@ from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.holdout import holdout_certificate
 from skmeta._certificates.options import CertifyOptions, Claim
 from skmeta._certificates.prequential import Turns, prequential_certificate
-from skmeta._certificates.record import Certificate, voided
+from skmeta._certificates.record import ROWS_DEPEND, Certificate, voided
 from skmeta._certificates.screening import (
     Population,
     is_shuffled,
@@ -98,6 +98,8 @@ def certify_tasks(
             hyper_kl=hyper_kl or 0.0,
             _prior_is_fixed=hyper_kl is None,
         )
+    if learner.drifts and (bound is not None or options.quantile):
+        return voided(blank, ROWS_DEPEND)
     if reason := _why_nothing_to_measure(population, tasks.obstacle):
         return voided(blank, reason)
 

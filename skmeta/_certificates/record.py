@@ -22,6 +22,13 @@ _ROUNDING = 1e-12
 # `print` wraps a certificate at this many characters.
 _PRINT_WIDTH = 88
 
+# Why a learner that drifts has no PAC-Bayes certificate, and none of a quantile.
+ROWS_DEPEND = (
+    "the prior takes tasks to drift over time, so their rows are not the independent draws that "
+    'this proof needs. Use method="holdout" with split="ordered" or "prequential", or certify on '
+    "later rows."
+)
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Certificate(CertificateFacts, Versioned):

@@ -18,6 +18,7 @@ import numpy as np
 from skmeta._certificates import limits
 from skmeta._certificates.options import Claim
 from skmeta._certificates.record import (
+    ROWS_DEPEND,
     AddedTerms,
     Certificate,
     concluded,
@@ -92,6 +93,7 @@ def adapt_tasks(
     suspects = Suspects(tasks.select(sizes > 0), training, each_alone=True)
     own_rows = OwnRows.of_each(suspects.tasks, has_copies=suspects.n_copies > 0)
     notes = suspects.notes_for_one_task
+    obstacle = ROWS_DEPEND if learner.drifts else tasks.obstacle
     reads_classes = reads_classes_from_bound_rows(learner, sizes)
     measurements: dict[int, _Measured] = {}
     for stack, of_stack in learner.adapt(partial(_measure, claim.loss), runtime, tasks.rows):
@@ -102,7 +104,7 @@ def adapt_tasks(
         measured = measurements[task]
         size = int(sizes[task])
         n_suspects = int(suspects.seen_tasks[index])
-        if reason := tasks.obstacle or why_vacuous(n_suspects=n_suspects, n_tasks=1):
+        if reason := obstacle or why_vacuous(n_suspects=n_suspects, n_tasks=1):
             certificate = voided(blanks[size], reason)
         else:
             n_copies = int(suspects.n_copies[index])

@@ -69,6 +69,11 @@ class Rows:
         """The index of each task's first row, of shape (n_tasks,)."""
         return np.cumsum(self.sizes) - self.sizes
 
+    @cached_property
+    def last_times(self) -> np.ndarray:
+        """The latest `time` in each task, of shape (n_tasks,). No task may be empty."""
+        return np.maximum.reduceat(cast(np.ndarray, self.time), self.starts)
+
     @property
     def task_of_row(self) -> np.ndarray:
         """The index of each row's task, of shape (n_rows,)."""

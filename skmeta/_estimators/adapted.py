@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 
 from skmeta._certificates.record import Certificate
 from skmeta._data.forms import as_task, as_tasks, in_form_of, no_tasks
+from skmeta._estimators.base import AUTO
 from skmeta._estimators.targets import CLASS_WEIGHT, FAMILY, Classification, Regression
 from skmeta._estimators.task import BaseTaskModel
 from skmeta._families.categorical import Classes
@@ -208,6 +209,9 @@ class PACBayesClassifier(BaseTaskModel, Classification):
     class_weight : dict, "balanced" or None, default=None
         Weights of the classes in training, as in scikit-learn. "balanced" goes by this task's
         rows. None is the prior's.
+    ordinal : "auto" or bool, default="auto"
+        Whether the classes have an order. That is learned with the prior, so "auto" follows the
+        prior, and a value that differs from the prior's is refused. Without a prior they have none.
     max_iter : int or "auto", default=None
         Optimiser steps. None is the prior's `adapt_max_iter`, or "auto".
     device : str or torch.device, default="auto"
@@ -228,6 +232,8 @@ class PACBayesClassifier(BaseTaskModel, Classification):
     classes_ : ndarray of shape (n_classes,)
         The prior's classes, whichever of them this task's rows hold. If the prior's
         tasks shared none, this task's own.
+    ordinal_ : bool
+        Whether they have an order.
     n_iter_ : int
         Optimiser steps behind `predict`; for the last layer, the most that it could take.
     n_features_in_ : int
@@ -248,7 +254,9 @@ class PACBayesClassifier(BaseTaskModel, Classification):
     prior_: MetaPrior
 
     _prior_class = MetaPrior
-    _parameter_constraints: ClassVar[dict] = BaseTaskModel._parameter_constraints | CLASS_WEIGHT
+    _parameter_constraints: ClassVar[dict] = (
+        BaseTaskModel._parameter_constraints | CLASS_WEIGHT | {"ordinal": [AUTO, "boolean"]}
+    )
 
     def __init__(
         self,
@@ -259,6 +267,7 @@ class PACBayesClassifier(BaseTaskModel, Classification):
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         standardize: bool = True,
         class_weight: dict | str | None = None,
+        ordinal: bool | str = "auto",
         delta: float | None = None,
         kl_weight: float | None = None,
         prior_fraction: float | None = None,
@@ -273,6 +282,7 @@ class PACBayesClassifier(BaseTaskModel, Classification):
         self.hidden_layer_sizes = hidden_layer_sizes
         self.standardize = standardize
         self.class_weight = class_weight
+        self.ordinal = ordinal
         self.delta = delta
         self.kl_weight = kl_weight
         self.prior_fraction = prior_fraction
@@ -319,7 +329,7 @@ class PACBayesRegressor(BaseTaskModel, Regression):
     prior : MetaPrior or FrozenEstimator, default=None
         A learned prior, or a frozen, fitted `PACBayesMetaRegressor`. None is a broad prior around
         the module's own weights.
-    family : {"auto", "gaussian", "poisson", "gamma"}, default="auto"
+    family : {"auto", "gaussian", "poisson", "gamma", "tweedie", "beta"}, default="auto"
         As in `PACBayesMetaRegressor`. "auto" is the prior's, or is chosen on the rows that move it.
     kl_weight : float > 0, default=None
         Weight of the KL in training. None is the prior's, or is chosen on the rows that move it.

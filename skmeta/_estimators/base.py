@@ -104,8 +104,13 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         """The class that checks and encodes the targets."""
 
     @abstractmethod
-    def _families_to_try(self, family: Family, training: Rows) -> list[Family]:
-        """The families that training chooses among. `family` has encoded these targets."""
+    def _families_to_try(
+        self, family: Family, training: Rows, declared_order: list[Any] | None = None
+    ) -> list[Family]:
+        """The families that training chooses among. `family` has encoded these targets.
+
+        `declared_order` has the classes in their order, if the type of the user's `y` gave one.
+        """
 
     def _for_one_task(self, family: Family) -> Family:
         """A prior's family as this estimator's parameters change it, or a refusal."""

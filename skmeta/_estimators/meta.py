@@ -7,6 +7,7 @@ The functions at the end are all that a grouped estimator may do with a meta-lea
 """
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -40,6 +41,7 @@ from skmeta._estimators.base import (
 )
 from skmeta._estimators.task import BaseTaskModel
 from skmeta._families.base import Family
+from skmeta._families.ordinal import declared_order
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings, HyperWidths, TrainSettings
 from skmeta._prior.placement import Placement
 from skmeta._prior.preprocessing import Incoming, Tasks
@@ -133,18 +135,20 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
                     "hyper_posterior_std",
                     because="the last layer's prior is drawn only if no task is held out",
                 )
-            plan = self._plan(seed=root_seed(self.random_state))
+            _, first_y = next(iter(tasks.values()))
+            order = declared_order(first_y if y is None else y)
+            plan = self._plan(seed=root_seed(self.random_state), declared_order=order)
             self._set_trained(plan, train_on_tasks(plan, tasks, callers.surroundings(self)))
         return self
 
-    def _plan(self, seed: int) -> TrainingPlan:
+    def _plan(self, seed: int, declared_order: list[Any] | None) -> TrainingPlan:
         is_passthrough = isinstance(self.preprocessor, str)
         return TrainingPlan(
             owner=type(self).__name__,
             holdout=self.holdout,
             preprocessor=None if is_passthrough else self.preprocessor,
             family_kind=self._family_kind,
-            families=self._families_to_try,
+            families=partial(self._families_to_try, declared_order=declared_order),
             balances_classes=self._balances_classes,
             architecture=self._architecture(),
             trainers=self._trainers,
@@ -395,5 +399,5 @@ def fit_on_table(
 ) -> None:
     """Fit `meta` on the training tasks of a grouped estimator, which has held out the others."""
     with all_or_nothing(meta):
-        plan = meta._plan(seed)
+        plan = meta._plan(seed, table.declared_order)
         meta._set_trained(plan, train_on_table(plan, table, surroundings))

@@ -12,7 +12,7 @@ import torch
 from skmeta._estimators.adapted import PACBayesClassifier, PACBayesRegressor
 from skmeta._estimators.base import DEFAULT_BATCH_SIZE, DEFAULT_DELTA, DEFAULT_PRIOR_FRACTION
 from skmeta._estimators.meta import BaseMetaLearner
-from skmeta._estimators.targets import CLASS_WEIGHT, FAMILY, Classification, Regression
+from skmeta._estimators.targets import CLASS_WEIGHT, FAMILY, ORDINAL, Classification, Regression
 from skmeta._families.base import Family
 from skmeta._families.categorical import Classes, OwnClasses
 from skmeta._training.candidates import Trainers, trainers_for
@@ -62,6 +62,11 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         With False, each task brings its own labels, in any number, and what they are called
         does not matter. An adapted model's `classes_` are its own. This estimator then has no
         `classes_` and cannot predict.
+    ordinal : "auto", bool or list, default="auto"
+        Whether three or more classes have an order, as ratings do. The last layer then has one
+        latent for them all, and adapts from fewer rows. "auto" takes the order of an ordered
+        categorical target, and that of numeric labels if it is clearly better on validation tasks.
+        True insists on either. A list names the classes from the lowest to the highest.
     delta : float in (0, 1), default=0.05
         Each certificate fails with at most this probability.
     holdout : int, float or "auto", default="auto"
@@ -153,7 +158,9 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         "hyper_kl" (its trainable part), "bound" (of those three, so no certificate) and
         "train_loss" (the risk plus the weighted KL terms).
     classes_ : ndarray of shape (n_classes,)
-        The labels found in any task.
+        The labels found in any task, sorted.
+    ordinal_ : bool
+        Whether they were taken to have an order.
     n_tasks_ : int
         Tasks given to `fit`, held out or not.
     n_iter_ : int
@@ -178,6 +185,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     _parameter_constraints: ClassVar[dict] = (
         BaseMetaLearner._parameter_constraints
         | CLASS_WEIGHT
+        | ORDINAL
         | {"shared_classes": ["boolean"], "plain_prior": ["boolean"]}
     )
 
@@ -191,6 +199,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         adapt_layers: str = "auto",
         shared_classes: bool = True,
+        ordinal: bool | str | Sequence[Any] = "auto",
         delta: float = DEFAULT_DELTA,
         holdout: float | str = "auto",
         kl_weight: float | str = "auto",
@@ -221,6 +230,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         self.hidden_layer_sizes = hidden_layer_sizes
         self.adapt_layers = adapt_layers
         self.shared_classes = shared_classes
+        self.ordinal = ordinal
         self.delta = delta
         self.holdout = holdout
         self.kl_weight = kl_weight
@@ -270,15 +280,16 @@ class PACBayesMetaRegressor(BaseMetaLearner[PACBayesRegressor], Regression):
 
     Parameters
     ----------
-    family : {"auto", "gaussian", "poisson", "gamma"}, default="auto"
-        "gaussian" takes any number, and its noise is the same at every level. "poisson" is for
-        counts and other targets that are not negative, and "gamma" for positive amounts. Those two
-        have a log link: effects multiply, and intervals follow the level. "auto" takes one of them
-        only if it is clearly better on some of the training tasks. A named family refuses a target
-        outside its range. Under "auto", a later negative one is learned as 0, with a warning.
+    family : {"auto", "gaussian", "poisson", "gamma", "tweedie", "beta"}, default="auto"
+        "gaussian" takes any number. "poisson" is for counts, "gamma" for positive amounts, and
+        "tweedie" for amounts that are often 0. Those three have a log link: effects multiply, and
+        intervals follow the level. "beta" is for proportions from 0 to 1, ends included. A named
+        family refuses a target outside its range. "auto" tries those that suit the training
+        targets, and keeps answers within any range that those show, such as a rating scale. A later
+        target outside that range gets a warning.
     module : torch.nn.Module instance or class, default=None
         Maps a batch of rows to one number each, in shape (rows, 1). That number stands for the
-        target after it has been centred and scaled, or with a log link for its logarithm.
+        target after it has been centred and scaled, or for its logarithm or its logit.
     kl_weight : float > 0 or "auto", default="auto"
         Weight of the KL in training. Whatever it is, some training tasks first serve as
         validation tasks, to calibrate the intervals and to choose the learner.
@@ -295,7 +306,7 @@ batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state
         As in `PACBayesMetaClassifier`, but of `skmeta.losses.AbsoluteError`. Its cap comes from
         the training tasks, and is the certificates' `largest`. With no task held out,
         the first two are vacuous and the last is None.
-    family_ : {"gaussian", "poisson", "gamma"}
+    family_ : str
         The family that was fitted.
     history_ : skorch.history.History
         As in `PACBayesMetaClassifier`. "risk" is the deviance, scaled so that a constant has 1/2.

@@ -4,6 +4,7 @@ A meta-learner and the model that it adapts share one of these two mixins. Each 
 such as `class_weight` or `family` into a `Family`, and outputs into the answers that users expect.
 """
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any, cast
 
@@ -18,12 +19,15 @@ from skmeta._families.base import Family
 from skmeta._families.categorical import Classes
 from skmeta._families.gaussian import Gaussian
 from skmeta._families.numbers import Numbers
+from skmeta._families.ordinal import OrderedClasses
+from skmeta._families.ranges import range_of
 from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_params
 
 _NUMERIC_FAMILIES = {name: kind for name, kind in FAMILIES.items() if issubclass(kind, Numbers)}
 
 # Constraints on parameters, in the form that scikit-learn's validation takes.
 CLASS_WEIGHT = {"class_weight": [dict, StrOptions({"balanced"}), None]}
+ORDINAL = {"ordinal": [StrOptions({"auto"}), "boolean", "array-like"]}
 FAMILY = {"family": [StrOptions({"auto", *_NUMERIC_FAMILIES})]}
 _CONFIDENCE_LEVEL = {"confidence_level": [Interval(Real, 0, 1, closed="neither")]}
 
@@ -32,23 +36,62 @@ class Classification(ClassifierMixin, BaseNetworkEstimator):
     """The part of an estimator that has classes."""
 
     class_weight: dict | str | None
+    ordinal: Any
 
     @property
     def _family_kind(self) -> type[Family]:
         return Classes
 
-    def _families_to_try(self, family: Family, training: Rows) -> list[Family]:
-        if self.class_weight is None:
+    def _families_to_try(
+        self, family: Family, training: Rows, declared_order: list[Any] | None = None
+    ) -> list[Family]:
+        if self.class_weight is not None:
+            family = _shared_classes(family).weighted(self.class_weight, training.y)
+        if not isinstance(family, Classes):
+            if not isinstance(self.ordinal, str) and self.ordinal is not False:
+                raise ValueError("ordinal needs classes that all tasks share; leave it out.")
             return [family]
-        return [_shared_classes(family).weighted(self.class_weight, training.y)]
+        if family.n_outputs == 2:  # any two classes have an order, and one latent
+            return [family]
+        return self._with_orders(family, declared_order)
+
+    def _with_orders(self, family: Classes, declared_order: list[Any] | None) -> list[Family]:
+        """The classes with and without an order, as far as `ordinal` leaves that open."""
+        is_auto = isinstance(self.ordinal, str)
+        if np.ndim(self.ordinal):
+            return [OrderedClasses.of(family, np.asarray(self.ordinal).tolist())]
+        if not self.ordinal:
+            return [family]
+        if declared_order is not None:
+            return [OrderedClasses.of(family, declared_order)]
+        if family.labels.dtype.kind in "iuf":
+            by_value = OrderedClasses.of(family, family.labels.tolist())
+            return [family, by_value] if is_auto else [by_value]
+        if is_auto:
+            return [family]
+        raise ValueError(
+            "ordinal=True cannot tell the order of labels that are text. List them from the lowest "
+            'to the highest, as in ordinal=["low", "mid", "high"], or pass an ordered categorical.'
+        )
 
     def _for_one_task(self, family: Family) -> Family:
+        is_ordered = isinstance(family, OrderedClasses)
+        if not isinstance(self.ordinal, str) and self.ordinal != is_ordered:
+            raise ValueError(
+                f"ordinal={self.ordinal} is not how the prior takes the classes. An order is "
+                "learned along with the prior, so set it on the meta-learner."
+            )
         if self.class_weight is None:
             return family
         classes = _shared_classes(family)
         if self._balances_classes:
-            return Classes(classes.labels, balance_each_task=True)
+            return replace(classes, weights=None, balance_each_task=True)
         return classes.weighted(self.class_weight, encoded=None)
+
+    @property
+    def ordinal_(self) -> bool:
+        """Whether the classes were taken to have an order."""
+        return isinstance(self._family, OrderedClasses)
 
     @property
     def _balances_classes(self) -> bool:
@@ -96,11 +139,14 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
         # Under "auto" the Gaussian checks the targets, as it takes any number.
         return FAMILIES.get(self.family, Gaussian)
 
-    def _families_to_try(self, family: Family, training: Rows) -> list[Family]:
+    def _families_to_try(
+        self, family: Family, training: Rows, declared_order: list[Any] | None = None
+    ) -> list[Family]:
         if self.family != "auto":
             return [family]
         rivals = (kind.rival(training) for kind in _NUMERIC_FAMILIES.values())
-        return [rival for rival in rivals if rival is not None]
+        floor, ceiling = range_of(training)
+        return [replace(rival, floor=floor, ceiling=ceiling) for rival in rivals if rival]
 
     def _for_one_task(self, family: Family) -> Family:
         name = family_name(family)
@@ -112,7 +158,7 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
 
     @property
     def family_(self) -> str:
-        """The family that was fitted: "gaussian", "poisson" or "gamma"."""
+        """The family that was fitted, as the parameter `family` names it."""
         return family_name(self._family)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -7,8 +7,9 @@
 - `family.link` (in `links`) is the likelihood as the last layer's Newton solver needs it.
 - `family.noise` (in `noise`) says how far targets lie from predictions. Trainers calibrate it.
 
-Classes are in `categorical`. Families of numbers build on `numbers`, through `additive` or
-`log_link`. A new family is a file here, and a line in the table below.
+Classes are in `categorical`, and ordered ones in `ordinal`. Families of numbers build on `numbers`,
+most of them through `additive` or `log_link`. A new family is a file here, and a line in the table
+below.
 """
 
 from pkgutil import resolve_name
@@ -20,9 +21,12 @@ from skmeta._families.base import Family
 _WHERE = {
     "classes": "categorical:Classes",
     "own_classes": "categorical:OwnClasses",
+    "ordered_classes": "ordinal:OrderedClasses",
     "gaussian": "gaussian:Gaussian",
     "poisson": "poisson:Poisson",
     "gamma": "gamma:Gamma",
+    "tweedie": "tweedie:Tweedie",
+    "beta": "beta:Beta",
 }
 FAMILIES: dict[str, type[Family]] = {
     name: resolve_name(f"{__name__}.{where}") for name, where in _WHERE.items()

@@ -5,7 +5,7 @@ predictive output is that target's standard deviation. A subclass, such as `Gaus
 `losses` and `gradient_hessian`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,6 @@ from skmeta._families.noise import Rescaling, Shrinkage
 from skmeta._families.numbers import LARGEST_TARGET, SMALLEST_NOISE, Numbers, NumericNoise
 from skmeta._runtime.device import to_float64
 
-_WIDENINGS = np.geomspace(1, 16, 33)  # the factors on a variance that `widened` tries
-
 
 class IdentityLink(OutputsAsLatents):
     """The one latent is the standardised target's mean."""
@@ -29,13 +27,10 @@ class IdentityLink(OutputsAsLatents):
     def unit(self) -> float:
         return self.family.scale
 
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
-        # E (f - y)² / 2 = (mean - y)² / 2 + variance / 2. For other losses it is approximate.
-        return self.losses(means, y) + variances / 2
-
-    def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
+    def predictive(self, means: Tensor, variances: Tensor, noise_factors: Any = 1.0) -> Tensor:
         of_noise, of_posterior = self.family.widenings
-        stds = (of_noise * self.family.variance + of_posterior * variances).sqrt()
+        noise_variances = of_noise * self.family.variance * noise_factors
+        stds = (noise_variances + of_posterior * variances).sqrt()
         return torch.cat([means, stds[:, None]], dim=1)
 
 
@@ -45,16 +40,9 @@ class AdditiveNoise(NumericNoise):
     def stds(self, outputs: Tensor) -> Tensor:
         return self.family.scale * outputs[:, 1]
 
-    def intervals(self, outputs: Tensor, level: float) -> np.ndarray:
-        means = self.family.decide(outputs)[0].numpy()
-        half_widths = ndtri((1 + level) / 2) * self.stds(outputs)[0].numpy()
-        return means[:, None] + np.outer(half_widths, [-1, 1])
-
-    def new_row_losses(
-        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
-    ) -> Tensor:
-        # `weights` hold 1 / noise variance, so this keeps the noise's share of the whole variance.
-        return self.family.losses(latents, y) / (1 + weights * variances)
+    def _quantiles(self, outputs: Tensor, levels: np.ndarray) -> np.ndarray:
+        means = self.family.means(outputs)[0].numpy()
+        return means[:, None] + np.outer(self.stds(outputs)[0].numpy(), ndtri(levels))
 
     def tempered(self, outputs: Tensor, temperature: float | Tensor) -> Tensor:
         stds = torch.ones_like(outputs) * temperature * self.family.variance**0.5
@@ -63,23 +51,6 @@ class AdditiveNoise(NumericNoise):
     def log_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         stds = outputs[:, 1]
         return _squared_errors(outputs, y) / 2 / stds.square() + stds.log()
-
-    def widened(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Any:
-        """Try every pair of factors on the noise's and the posterior's variance. Neither falls."""
-        family = self.family
-        of_noise, of_posterior = family.widenings
-        widened_part = (outputs[:, 1].square() - of_noise * family.variance).clamp(min=0)
-        posterior_variances = widened_part / of_posterior  # (1, rows)
-        noise_variances = torch.tensor(family.variance * _WIDENINGS, device="cpu")[:, None]
-        squared_errors = _squared_errors(outputs, y)
-
-        columns = []
-        for widening in _WIDENINGS.tolist():
-            variances = noise_variances + widening * posterior_variances  # (widenings, rows)
-            columns.append(((squared_errors / variances + variances.log()) * weights).sum(dim=1))
-        risks = torch.stack(columns, dim=1)  # (noise's widening, posterior's widening)
-        best = _WIDENINGS[list(np.unravel_index(int(risks.argmin()), risks.shape))]
-        return replace(family, widenings=tuple(np.maximum(family.widenings, best).tolist()))
 
     def shrinkage(self, outputs: Tensor, constant: Tensor, y: Tensor, weights: Tensor) -> Shrinkage:
         """Shrink the mean, and then scale the deviation so that it matches the errors."""
@@ -93,7 +64,8 @@ class AdditiveNoise(NumericNoise):
         """The exported network gives the prediction in the user's units."""
         family = self.family
         divisor, offsets = self._rescaling_of_mean(shrinkage)
-        return Rescaling(divisor / family.scale, family.center + family.scale * offsets)
+        offsets = family.center + family.scale * offsets
+        return Rescaling(divisor / family.scale, offsets, self._clipping())
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +92,7 @@ class AdditiveFamily(Numbers):
     def best_constant(self, y: Tensor, row_weights: Tensor) -> Tensor:
         return (y.double() @ row_weights / row_weights.sum())[None]
 
-    def decide(self, outputs: Tensor) -> Tensor:
+    def means(self, outputs: Tensor) -> Tensor:
         return self.center + self.scale * to_float64(outputs[:, 0])
 
 

@@ -9,15 +9,18 @@ outputs, calibrated, followed by any others that say how sure the model is.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from skmeta._data.rows import Rows
 from skmeta._families.links import Link
 from skmeta._families.noise import Noise
 from skmeta._families.targets import Targets
+from skmeta._runtime.device import to_numpy
 
 
 class Family(ABC):
@@ -72,6 +75,19 @@ class Family(ABC):
         """The family for meta-training. There, a task full of outliers gets no weight either."""
         return self
 
+    def on(self, device: torch.device) -> Self:
+        """The family with its arrays on the device, so that a training step uploads nothing."""
+        return self
+
+    def on_host(self) -> Self:
+        """The family with numbers and arrays in the fields that training has made tensors."""
+        plain: dict[str, Any] = {
+            name: to_numpy(value) if value.ndim else value.item()
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor)
+        }
+        return replace(self, **plain)  # type: ignore[type-var]
+
     def trained(self) -> Self:
         """The family as it is saved, once meta-training has ended."""
         return self
@@ -117,6 +133,13 @@ class Family(ABC):
     def offset(self, outputs: Tensor, offsets: np.ndarray | None) -> Tensor:
         """The outputs for rows with these log exposures, (tasks, rows). Only a log link has any."""
         return outputs
+
+    def without_gaps(self, scores: np.ndarray) -> np.ndarray:
+        """Lower the classes' `scores` (rows, classes), so that those below a limit have no gap.
+
+        Only classes with an order can have one: low and high, without mid.
+        """
+        return scores
 
     @abstractmethod
     def decide(self, outputs: Tensor) -> Tensor:

@@ -97,11 +97,12 @@ class Classes(_Categorical):
     def fit(cls, values: dict[Any, np.ndarray]) -> Self:
         return cls(labels_of_all_tasks(values))
 
-    def weighted(self, class_weight: dict | str, encoded: Any) -> "Classes":
+    def weighted(self, class_weight: dict | str, encoded: Any) -> Self:
         """The family with scikit-learn's `class_weight`. "balanced" goes by the `encoded` rows."""
         if class_weight == "balanced":
             counts = np.bincount(encoded, minlength=self.n_outputs)
-            return Classes(self.labels, len(encoded) / self.n_outputs / np.maximum(counts, 1))
+            weights = len(encoded) / self.n_outputs / np.maximum(counts, 1)
+            return replace(self, weights=weights, balance_each_task=False)
         unknown = [label for label in class_weight if label not in self.labels.tolist()]
         if unknown:
             raise ValueError(
@@ -110,7 +111,7 @@ class Classes(_Categorical):
         weights = compute_class_weight(class_weight, classes=self.labels, y=self.labels)
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
             raise ValueError("class_weight needs finite values that are not negative, nor all 0.")
-        return Classes(self.labels, weights)
+        return replace(self, weights=weights, balance_each_task=False)
 
     def for_training(
         self, rows: Rows, *, outputs_are_offset: bool = False

@@ -4,25 +4,23 @@ The loss is half the gamma deviance. It is divided by `null`, the mean deviance 
 answer. The rest is in `log_link` and `log_noise`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from skmeta._families.log_link import LARGEST_LOG, LogLink, LogLinkFamily
+from skmeta._families.log_link import LARGEST_LOG, LogLinkFamily
 from skmeta._families.log_noise import MultiplicativeNoise
 
 _TINY = 1e-12  # stands for a target of 0 in log(y), which only adds a constant to the loss
 
 
-class _GammaLink(LogLink):
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
-        # Shifting by -variance / 2 averages exp(-f). The last term undoes the shift in +f.
-        shifted = means - variances[:, None] / 2
-        return self.losses(shifted, y) + variances / (2 * self.family.null)
-
-
 class _GammaNoise(MultiplicativeNoise):
+    def with_parameters(self, values: Tensor) -> Any:
+        family = super().with_parameters(values)
+        return replace(family, relative=family.null * family.variance)
+
     def log_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         """The log loss of a gamma distribution, whose shape is 1 / relative variance."""
         shapes = 1 / outputs[:, 1]
@@ -38,10 +36,6 @@ class Gamma(LogLinkFamily):
     @staticmethod
     def allows(y: np.ndarray) -> np.ndarray:
         return y > 0
-
-    @property
-    def link(self) -> LogLink:
-        return _GammaLink(self)
 
     @property
     def noise(self) -> MultiplicativeNoise:

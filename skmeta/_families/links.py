@@ -11,7 +11,7 @@ Latents and their means are (tasks, latents, rows). Variances and targets are (t
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -21,13 +21,26 @@ from torch.nn.functional import one_hot, softplus
 # sigmoid(f) is close to Phi(f sqrt(pi / 8)), whose mean over a Gaussian f is known (MacKay 1992).
 PROBIT = math.pi / 8
 _SPARE_ROWS = 0.3  # `extra_ridge` is then 11 for one row a class, and 0.05 for five
+# A site's target lies gradient / hessian away, which must stay finite where the loss is flat.
+_SMALLEST_HESSIAN = 1e-6
+
+
+class Sites(NamedTuple):
+    """Gaussian observations of the latents, one for each row, that stand in for the targets.
+
+    They are the working responses of iteratively reweighted least squares. A site's precision is
+    its row's weight times its Hessian.
+    """
+
+    targets: Tensor  # (tasks, latents, rows)
+    hessians: Tensor  # (tasks, rows)
 
 
 class Link(ABC):
     """The defaults suit a loss that is convex in the latents."""
 
-    # Meta-training takes a few plain Newton steps for each task. They are cut to `step_size` of
-    # their length, and move no latent by more than `max_move`.
+    # Meta-training solves a task by a few regressions on `sites`. Each step is cut to `step_size`
+    # of its length, and moves no latent by more than `max_move`.
     training_steps: ClassVar[int] = 3
     step_size: ClassVar[float] = 1.0
     max_move: ClassVar[float] = 3.0
@@ -60,27 +73,23 @@ class Link(ABC):
         """Each row's second derivative along `directions`. Needed unless `hessian_is_exact`."""
         raise NotImplementedError
 
-    def damped_hessian(self, gradient: Tensor, hessian: Tensor) -> Tensor:
-        """Second derivatives under which a row's own Newton step does not overshoot its target."""
-        return hessian
+    def first_guess(self, prior_means: Tensor, y: Tensor) -> Tensor:
+        """The latents at which to take the first `sites`."""
+        return prior_means
+
+    def sites(self, latents: Tensor, y: Tensor) -> Sites:
+        """The sites whose parabolas have the losses' gradients at these latents."""
+        gradients, hessians = self.gradient_hessian(latents, y)
+        hessians = hessians.clamp(min=_SMALLEST_HESSIAN)
+        return Sites(targets=latents - gradients / hessians[:, None], hessians=hessians)
 
     # Averaging over the posterior.
 
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
-        """Each row's mean loss under the posterior, or nearly. Only training reads it."""
-        divisor = (1 + self.averaging * variances).sqrt()
-        return divisor * self.losses(means / divisor[:, None], y)
+    def predictive(self, means: Tensor, variances: Tensor, noise_factors: Any = 1.0) -> Tensor:
+        """The predictive outputs under the posterior.
 
-    def expected_gradient_hessian(
-        self, means: Tensor, variances: Tensor, y: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The first and second derivatives of `expected_losses` in the means."""
-        divisor = (1 + self.averaging * variances).sqrt()
-        gradient, hessian = self.gradient_hessian(means / divisor[:, None], y)
-        return gradient, hessian / divisor
-
-    def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
-        """The predictive outputs under the posterior."""
+        For numbers, `noise_factors` (tasks, rows) multiply the usual variance of the noise.
+        """
         return self.outputs(means) / (1 + self.averaging * variances[:, None]).sqrt()
 
     def answer_probabilities(self, means: Tensor, variances: Tensor) -> Tensor | None:
@@ -90,8 +99,12 @@ class Link(ABC):
     # Between latents and the network's outputs.
 
     def outputs(self, latents: Tensor) -> Tensor:
-        """The network's outputs for these latents. The map is linear."""
+        """The network's outputs for these latents."""
         return latents
+
+    def output_weights(self, weights: Tensor) -> Tensor:
+        """The last layer's weights (outputs, inputs) for the latents' (latents, inputs)."""
+        return self.outputs(weights)
 
     def latent_weights(self, weights: np.ndarray) -> np.ndarray:
         """The weights (latents, ...) that stand for a last layer's `weights` (outputs, ...)."""

@@ -2,22 +2,22 @@
 
 The network's output is the log of the target's mean, with targets in units of the training mean,
 `center`. A row's offset is the log of its exposure. Learners never see it: they get the target per
-exposure, and a weight. `poisson` and `gamma` add the loss, and `log_noise` has the noise.
+exposure, and a weight. `poisson`, `gamma` and `tweedie` add the loss, and `log_noise` the noise.
 """
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from skmeta._data.rows import Rows
-from skmeta._families.links import OutputsAsLatents
-from skmeta._families.numbers import LARGEST_TARGET, Numbers
+from skmeta._families.links import OutputsAsLatents, Sites
+from skmeta._families.numbers import LARGEST_TARGET, Numbers, nearly_all
 from skmeta._families.targets import NumericTargets
 from skmeta._runtime.device import to_device, to_float64
 
@@ -27,45 +27,44 @@ LARGEST_LOG = 25.0  # so that exponentials stay finite in float32
 # leave a longer tail on the right.
 _LEAST_VARIATION = 0.2
 _LEAST_SKEW = 0.1
+_SMALL = 1e-4  # keeps the argument of a logarithm, and a step that is divided by, clear of 0
 
 
 class LogLink(OutputsAsLatents):
     """The one latent is the log of the mean, so the mean is log-normal under the posterior."""
 
     max_steps = 50
-    max_move = LARGEST_LOG  # `damped_hessian` keeps the steps short instead
+    max_move = LARGEST_LOG  # `sites` keeps the steps short instead
     # E exp(f) = exp(mean + variance / 2). The limit keeps an unsure model from predicting wildly.
     averaging = 0.5
     max_log_shift = 1.0
 
-    @property
-    def _exponent_sign(self) -> int:
-        """The loss curves as exp(latent) for Poisson's power 1, and as exp(-latent) for power 2."""
-        return 3 - 2 * self.family.power
+    def first_guess(self, prior_means: Tensor, y: Tensor) -> Tensor:
+        # A task's level may be orders of magnitude from the prior's. A target of 0 only says that
+        # the mean is not much above one grain.
+        of_zeros = prior_means.exp().clamp(max=self.family.grain + _SMALL)
+        return torch.where(y[:, None] > 0, y[:, None], of_zeros).log().clamp(min=-LARGEST_LOG)
 
-    def damped_hessian(self, gradient: Tensor, hessian: Tensor) -> Tensor:
-        # Where Newton's step for one row is s, the step to its target is only log(1 + s).
-        steps = (-self._exponent_sign * gradient[:, 0] / hessian).clamp(min=1e-4)
-        return hessian * steps / steps.log1p()
+    def sites(self, latents: Tensor, y: Tensor) -> Sites:
+        """Fisher's scoring, with steps up that do not overshoot their target."""
+        means = latents[:, 0].clamp(-LARGEST_LOG, LARGEST_LOG).exp()
+        _, expected_hessians = self.gradient_hessian(latents, means)
+        scoring_steps = y / means - 1
+        # Where scoring would step up by s, the target is only log(1 + s) away. A Hessian that is
+        # larger by s / log(1 + s) leaves the gradient, and so the mode, as it is.
+        steps_up = scoring_steps.clamp(min=_SMALL)
+        damping = steps_up / steps_up.log1p()
+        return Sites(latents + (scoring_steps / damping)[:, None], expected_hessians * damping)
 
-    def expected_gradient_hessian(
-        self, means: Tensor, variances: Tensor, y: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        # E exp(±f) = exp(±(mean ± variance / 2)), so averaging only shifts the latent.
-        shifted = means.add(variances[:, None], alpha=self._exponent_sign / 2)
-        return self.gradient_hessian(shifted, y)
-
-    def log_normal_moments(self, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
-        """The log of the mean of exp(latent), and its variance as a part of its squared mean."""
-        shift = (self.averaging * variances[:, None]).clamp(max=self.max_log_shift)
-        return means + shift, (2 * shift).expm1()
-
-    def predictive(self, means: Tensor, variances: Tensor) -> Tensor:
+    def predictive(self, means: Tensor, variances: Tensor, noise_factors: Any = 1.0) -> Tensor:
         family = self.family
-        log_means, of_posterior = self.log_normal_moments(means, variances)
+        # exp(latent) has the mean exp(mean + shift), and the relative variance exp(2 shift) - 1.
+        shifts = (self.averaging * variances).clamp(max=self.max_log_shift)
+        of_posterior = family.widening * (2 * shifts).expm1()
+        of_noise = family.relative * noise_factors
         # A product of independent factors with relative variances a and b has a + b (1 + a).
-        relative = family.relative + family.widening * of_posterior * (1 + family.relative)
-        return torch.cat([log_means, relative], dim=1)
+        relative = of_noise + of_posterior * (1 + of_noise)
+        return torch.stack([means[:, 0] + shifts, relative], dim=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +79,11 @@ class LogLinkFamily(Numbers):
     is_strict: bool = True
     null: float = 1.0  # the mean deviance of a constant, by which the losses are divided
     usual_offset: float = 0.0  # the log of the training rows' mean exposure
-    grain: float = 0.0  # it would be 1 / center for exactly Poisson counts
-    relative: float = 0.0
+    grain: Any = 0.0  # it would be 1 / center for exactly Poisson counts
+    relative: Any = 0.0
     widening: float = 1.0  # a factor on the variance of the last layer's posterior
 
-    power: ClassVar[int]  # in training, the variance is taken to grow as the mean to this power
+    power: ClassVar[float]  # in training, the variance is taken to grow as the mean to this power
     takes: ClassVar[str]  # the family's range in words, for an error message
 
     @staticmethod
@@ -93,17 +92,24 @@ class LogLinkFamily(Numbers):
         """Mark the targets that are in the family's range."""
 
     @property
+    def link(self) -> LogLink:
+        return LogLink(self)
+
+    @property
     def targets(self) -> NumericTargets:
         return NumericTargets(self.cap, check_range=self._check_range if self.is_strict else None)
 
     @classmethod
     def rival(cls, training: Rows) -> Self | None:
-        y = training.y
+        is_allowed = cls.allows(training.y)
+        if not nearly_all(is_allowed):
+            return None
+        y = training.y[is_allowed]
         is_skewed = np.mean((y - y.mean()) ** 3) > _LEAST_SKEW * y.std() ** 3
         varies = y.std() > _LEAST_VARIATION * y.mean()
         may_win = training.offset is not None or (is_skewed and varies)
         # The user did not ask for this family, so a later target must not be refused for its sake.
-        return cls(is_strict=False) if may_win and cls.allows(y).all() else None
+        return cls(is_strict=False) if may_win else None
 
     def scaled(self, rows: Rows) -> Self:
         usual_offset = 0.0 if rows.offset is None else math.log(np.exp(rows.offset).mean())
@@ -120,6 +126,8 @@ class LogLinkFamily(Numbers):
         self, rows: Rows, *, outputs_are_offset: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         weights = self._outlier_weights(rows)
+        if not self.follows_tasks:  # a slip, such as a refund, must not shape the prior
+            weights = weights * self.allows(rows.y)
         if outputs_are_offset:
             y = (rows.y / self.center).clip(0, LARGEST_TARGET)
             return y.astype(np.float32), weights
@@ -143,7 +151,7 @@ class LogLinkFamily(Numbers):
         shifts = to_device(offsets - self.usual_offset, outputs.device)[:, None]
         return torch.cat([outputs[:, :1] + shifts, outputs[:, 1:]], dim=1)
 
-    def decide(self, outputs: Tensor) -> Tensor:
+    def means(self, outputs: Tensor) -> Tensor:
         return self.center * scaled_means(outputs)
 
     def _levels(self, rows: Rows) -> np.ndarray:

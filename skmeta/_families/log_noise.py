@@ -5,7 +5,6 @@ predictive output. Means and variances here are in units of the family's `center
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -16,12 +15,12 @@ from scipy.optimize import minimize
 from scipy.special import gammaincinv
 from torch import Tensor
 
-from skmeta._families.log_link import LARGEST_LOG, scaled_means
+from skmeta._families.log_link import scaled_means
 from skmeta._families.noise import Rescaling, Shrinkage
 from skmeta._families.numbers import NumericNoise
 
 _RELATIVE_VARIANCES = np.geomspace(1e-4, 100, 49)  # the mean values of r that `shrinkage` tries
-# The range in which `widened` looks for the family's `relative`, and for its `widening`.
+# The range in which `with_fitted_shape` looks for the family's `relative`, and for its `widening`.
 _LOWEST = np.array([1e-4, 1.0])
 _HIGHEST = np.array([100.0, 4.0])
 # The square root of r at a temperature of 1. The `temperatures` then span 1/128 to 16.
@@ -31,10 +30,10 @@ _RELATIVE_STD = 1 / 16
 class MultiplicativeNoise(NumericNoise):
     """A subclass gives the `log_losses` by which the noise is calibrated."""
 
-    lowest = 0.0
+    domain = (0.0, math.inf)
 
     def _grain_range(self) -> tuple[float, float]:
-        """The least and the most `grain` that `widened` may choose."""
+        """The least and the most `grain` that `with_fitted_shape` may choose."""
         return 0.0, 0.0
 
     def _variances(self, outputs: Tensor) -> Tensor:
@@ -44,43 +43,19 @@ class MultiplicativeNoise(NumericNoise):
     def stds(self, outputs: Tensor) -> Tensor:
         return self.family.center * self._variances(outputs).sqrt()
 
-    def intervals(self, outputs: Tensor, level: float) -> np.ndarray:
+    def _quantiles(self, outputs: Tensor, levels: np.ndarray) -> np.ndarray:
         """The quantiles of a gamma distribution with the same mean and variance."""
         grain = self.family.grain
         means = scaled_means(outputs)[0].numpy()
         shapes = (means**2 / self._variances(outputs)[0].numpy()).clip(min=1e-9)
-        tail = (1 - level) / 2
-        ends = gammaincinv(shapes[:, None], [tail, 1 - tail]) * (means / shapes)[:, None]
+        quantiles = gammaincinv(shapes[:, None], levels) * (means / shapes)[:, None]
         if grain:
-            # Counts can be exactly 0, so the interval starts there if that is likelier than the
-            # tail. Under a negative binomial, -log P(0) = log(1 + r mean / grain) / r.
+            # Counts can be exactly 0, so a lower quantile is 0 if that is likelier than its level.
+            # Under a negative binomial, -log P(0) = log(1 + r mean / grain) / r.
             relative = outputs[0, 1].numpy() + 1e-9
             surprise_of_zero = np.log1p(relative * means / grain) / relative
-            ends[surprise_of_zero <= -math.log(tail), 0] = 0
-        return self.family.center * ends
-
-    # During meta-training. These are Pearson's residuals, and not the deviance. The deviance
-    # understates rare large targets, which would then be taken for their task's level.
-
-    def new_row_losses(
-        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
-    ) -> Tensor:
-        family = self.family
-        log_means, of_posterior = family.link.log_normal_moments(latents, variances)
-        means = log_means[:, 0].clamp(-LARGEST_LOG, LARGEST_LOG).exp()
-        of_noise = family.null * means**family.power
-        return (y - means).square() / (of_noise + weights * of_posterior[:, 0] * means.square()) / 2
-
-    def solved_row_losses(
-        self, moments: Callable[[], tuple[Tensor, Tensor]], y: Tensor, weights: Tensor
-    ) -> Tensor:
-        """Each row is first taken out of its task's posterior, by one Newton step backwards."""
-        latents, variances = moments()
-        gradient, hessian = self.family.gradient_hessian(latents, y)
-        leverages = weights * hessian * variances
-        left_out_variances = variances / (1 - leverages).clamp(min=1e-3)
-        left_out_latents = latents + (left_out_variances * weights)[:, None] * gradient
-        return self.new_row_losses(left_out_latents, left_out_variances, y, weights)
+            quantiles[(surprise_of_zero[:, None] <= -np.log(levels)) & (levels < 0.5)] = 0
+        return self.family.center * quantiles
 
     # Calibrating on validation tasks.
 
@@ -91,7 +66,7 @@ class MultiplicativeNoise(NumericNoise):
     def _risks(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         return (self.log_losses(outputs, y) * weights).sum(dim=1)
 
-    def widened(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Any:
+    def with_fitted_shape(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Any:
         """Fit the family's `relative`, `widening` and `grain` by maximum likelihood."""
         family = self.family
         # The posterior's part of r, by undoing the last line of `LogLink.predictive`.
@@ -133,4 +108,4 @@ class MultiplicativeNoise(NumericNoise):
     def exported(self, temperature: float, shrinkage: Shrinkage | None) -> Rescaling:
         """The exported network gives the log of the prediction in the user's units."""
         divisor, offsets = self._rescaling_of_mean(shrinkage)
-        return Rescaling(divisor, math.log(self.family.center) + offsets)
+        return Rescaling(divisor, math.log(self.family.center) + offsets, self._clipping())

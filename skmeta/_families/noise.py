@@ -3,21 +3,21 @@
 A family's `noise` turns the network's outputs into predictive ones, and learns from errors how sure
 those may be. There are three occasions:
 
-- During meta-training, `refit` follows the size of the noise.
-- On validation tasks, the last layer's trainer calls `widened`, and the all-layers trainer picks
-  one of the `temperatures`.
+- The last layer's trainer starts from the noise that `matched` finds, and then learns the free
+  parameters of `with_parameters` by gradient descent on the `training_losses`.
+- The all-layers trainer follows the size of the noise with `refit`. On validation tasks it then
+  fits the noise's shape, and picks one of the `temperatures`.
 - For a task with no rows, `shrinkage` pulls the prior's own answers towards a constant.
 
 The base class is for classes, whose probabilities already hold their noise.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from skmeta._runtime.device import to_device
 
@@ -37,10 +37,11 @@ class Shrinkage:
 
 
 class Rescaling(NamedTuple):
-    """What an exported network divides its outputs by, and then adds to them."""
+    """What an exported network divides its outputs by, then adds to them, and does last."""
 
     divisor: float
     offsets: np.ndarray | None
+    last_step: nn.Module | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Noise:
 
     # Whether the noise has a size of its own, which is part of every answer and must be learned.
     is_learned: ClassVar[bool] = False
-    # Whether it also has a shape, which `widened` can learn and a temperature cannot.
+    # Whether it also has a shape, which `with_fitted_shape` can learn and a temperature cannot.
     has_shape: ClassVar[bool] = False
     # None is below 1, as a few lucky validation rows must not sharpen the probabilities.
     temperatures: ClassVar[np.ndarray] = np.geomspace(1, 8, 22)
@@ -67,24 +68,29 @@ class Noise:
         """The family with its dispersion moved towards the one that explains this mean loss."""
         return self.family
 
-    def new_row_losses(
-        self, latents: Tensor, variances: Tensor, y: Tensor, weights: Tensor
-    ) -> Tensor | None:
-        """The losses whose mean `refit` gets, for rows that the last layer was not solved on.
+    def matched(self, latents: Tensor, y: Tensor, weights: Tensor, n_free_rows: float) -> Any:
+        """The family with noise that matches how far `y` lies from these fitted latents.
 
-        They leave out the part of the error that the posterior's `variances` explain. `weights`
-        are those that the rows would have in the solve. None means that there is nothing to refit.
+        The rows pass as one task. `n_free_rows` is their number, less the fit's degrees of freedom.
         """
-        return None
+        return self.family
 
-    def solved_row_losses(
-        self, moments: Callable[[], tuple[Tensor, Tensor]], y: Tensor, weights: Tensor
-    ) -> Tensor | None:
-        """The losses for `refit` on the rows of the solve, or None if their expected loss will do.
+    @property
+    def n_parameters(self) -> int:
+        """How many free parameters `with_parameters` takes."""
+        return 0
 
-        `moments` computes the rows' latents and variances, which most families never need.
+    def with_parameters(self, values: Tensor) -> Any:
+        """The family, moved by unconstrained `values`. Zeros leave it about as it is.
+
+        The fields that depend on them become tensors, so that training can differentiate the very
+        code that later predicts.
         """
-        return None
+        return self.family
+
+    def training_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The `log_losses` in a form whose lowest mean is at the targets' true mean."""
+        return self.log_losses(outputs, y)
 
     # Calibrating on validation tasks.
 
@@ -96,8 +102,8 @@ class Noise:
         """Each row's negative log-likelihood under predictive outputs, up to a constant."""
         return self.family.losses(outputs, y)
 
-    def widened(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Any:
-        """The family with predictions as wide as the errors of these predictive outputs ask."""
+    def with_fitted_shape(self, outputs: Tensor, y: Tensor, weights: Tensor) -> Any:
+        """The family whose noise best explains the errors of these predictive outputs."""
         return self.family
 
     def shrinkage(self, outputs: Tensor, constant: Tensor, y: Tensor, weights: Tensor) -> Shrinkage:

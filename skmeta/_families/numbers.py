@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from skmeta._data.outliers import largest_inlier
 from skmeta._data.rounding import rounded_up
@@ -26,6 +26,10 @@ SMALLEST_NOISE = 1e-3  # as a part of the targets' standard deviation
 
 # Up to so many extreme targets may be slips, such as a wrong unit. More of them are real.
 _MOST_SLIPS = 2
+# In a large table, one target in so many may lie outside a family's range by a slip.
+_ROWS_PER_SLIP = 1000
+# Among fewer targets than this, even one is too many to pass for a slip.
+_FEWEST_ROWS = 100
 # `reach` is this many times the distance of the furthest inlier, so real tails keep their weight.
 _REACH = 5
 # The default loss is capped at so many standard deviations of the targets, or of the noise if that
@@ -40,7 +44,14 @@ class NumericNoise(Noise):
     is_learned = True
     # A temperature multiplies the width, so it may have to narrow as well as widen.
     temperatures = np.geomspace(1 / 8, 256, 89)
-    lowest: ClassVar[float] = -math.inf  # the lowest target that the family can predict
+    # The lowest and the highest target that the likelihood allows.
+    domain: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The range that no answer and no interval leaves."""
+        lowest, highest = self.domain
+        return max(lowest, self.family.floor), min(highest, self.family.ceiling)
 
     @property
     def dispersion(self) -> float:
@@ -51,13 +62,29 @@ class NumericNoise(Noise):
         wanted = max(2 * mean_loss, SMALLEST_NOISE**2)
         return replace(self.family, variance=math.sqrt(self.family.variance * wanted))
 
+    def matched(self, latents: Tensor, y: Tensor, weights: Tensor, n_free_rows: float) -> Any:
+        deviance = 2 * (self.family.losses(latents, y) * weights).sum().item()
+        return replace(self.family, variance=max(deviance / n_free_rows, SMALLEST_NOISE**2))
+
+    @property
+    def n_parameters(self) -> int:
+        return 1
+
+    def with_parameters(self, values: Tensor) -> Any:
+        return replace(self.family, variance=rescaled(self.family.variance, by=values[0]))
+
     @abstractmethod
     def stds(self, outputs: Tensor) -> Tensor:
         """How far each target is expected to lie from its prediction, in the user's units."""
 
-    @abstractmethod
     def intervals(self, outputs: Tensor, level: float) -> np.ndarray:
         """Intervals (rows, 2) that should hold `level` of one task's targets."""
+        tail = (1 - level) / 2
+        return self._quantiles(outputs, np.array([tail, 1 - tail])).clip(*self.ends)
+
+    @abstractmethod
+    def _quantiles(self, outputs: Tensor, levels: np.ndarray) -> np.ndarray:
+        """Quantiles (rows, levels) of one task's predictive distributions, in the user's units."""
 
     def _shrinkage_of_mean(
         self, outputs: Tensor, constant: Tensor, y: Tensor, weights: Tensor
@@ -65,9 +92,13 @@ class NumericNoise(Noise):
         """The shrinkage of the first predictive output alone."""
         return super().shrinkage(outputs[:, :1], constant, y, weights)
 
+    def _clipping(self) -> nn.Module:
+        """A layer that keeps an exported network's answers in the targets' range."""
+        return nn.Hardtanh(self.family.floor, self.family.ceiling)
+
     def _rescaling_of_mean(self, shrinkage: Shrinkage | None) -> tuple[float, np.ndarray]:
         """The divisor and the offset that stand for the `shrinkage` of the first output."""
-        divisor, offsets = super().exported(temperature=1.0, shrinkage=shrinkage)
+        divisor, offsets, _ = super().exported(temperature=1.0, shrinkage=shrinkage)
         return divisor, np.zeros(1) if offsets is None else offsets[:1]
 
 
@@ -83,7 +114,10 @@ class Numbers(Family):
     follows_tasks: bool = True
     # Whether it does so by its median and quartiles instead, which takes most of its targets.
     by_majority: bool = False
-    variance: float = 1.0  # of the noise, as a part of the loss of a constant
+    variance: Any = 1.0  # of the noise, as a part of the loss of a constant
+    # The targets' own range, as ``family="auto"`` finds it; see `ranges`.
+    floor: float = -math.inf
+    ceiling: float = math.inf
 
     target_kind = NumericTargets
     n_outputs = 1
@@ -131,6 +165,17 @@ class Numbers(Family):
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         is_outlier = self._outlier_weights(rows) < 0.5
         yield is_outlier, "lies far from all others, and is given next to no weight"
+        yield (
+            (rows.y < self.floor) | (rows.y > self.ceiling),
+            "is outside the range of the training targets, which no answer leaves until a new fit",
+        )
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        return self.means(outputs).clamp(self.floor, self.ceiling)
+
+    @abstractmethod
+    def means(self, outputs: Tensor) -> Tensor:
+        """The predicted means, (tasks, rows), in the user's units and in float64."""
 
     def _levels(self, rows: Rows) -> np.ndarray:
         """The targets as they are learned, in the user's units."""
@@ -172,6 +217,17 @@ class Numbers(Family):
         task_reach = np.maximum(self.reach, 2 * _REACH * np.minimum(high - median, median - low))
         distances = np.abs(rows.y - median[tasks]) / (task_reach / self.reach)[tasks]
         return np.where(rows.sizes[tasks] > 2, distances, np.inf)  # two rows have no majority
+
+
+def rescaled(variance: float, *, by: Tensor) -> Tensor:
+    """A `variance` whose square root is multiplied by exp(`by`). It stays clear of 0."""
+    return variance * (2 * by).exp() + SMALLEST_NOISE**2
+
+
+def nearly_all(holds: np.ndarray) -> bool:
+    """Whether something holds of all targets, but for a few slips such as a refund."""
+    n_slips = max(_MOST_SLIPS, len(holds) // _ROWS_PER_SLIP) if len(holds) >= _FEWEST_ROWS else 0
+    return bool(np.count_nonzero(~holds) <= n_slips)
 
 
 def _is_inlier(values: np.ndarray) -> np.ndarray:

@@ -1,27 +1,30 @@
 """Counts, and any other target that is not negative: ``family="poisson"``.
 
-The loss is half the Poisson deviance. Only the mean and the variance are modelled, so targets need
-not be whole numbers. The rest is in `log_link` and `log_noise`, and so are two fields that appear
-here. `null` is the mean deviance of a constant answer, which scales the loss. `grain` is the a in a
-target's variance, a * mean + r * mean**2, and r is the relative variance.
+A target's variance is ``grain * mean + r * mean**2``, as under a negative binomial. The grain is
+the size of one count, or less for counts that are steadier than chance would make them. r is the
+relative variance. The loss is half the deviance of that variance function, which for r = 0 is
+Poisson's. Only the mean and the variance are modelled, so targets need not be whole numbers.
+
+The rest is in `log_link` and `log_noise`. There `null`, which scales the loss, is the mean deviance
+of a constant answer.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from skmeta._data.rows import Rows
-from skmeta._families.log_link import LARGEST_LOG, LogLink, LogLinkFamily, scaled_means
+from skmeta._families.log_link import LARGEST_LOG, LogLinkFamily, scaled_means
 from skmeta._families.log_noise import MultiplicativeNoise
+from skmeta._families.numbers import nearly_all, rescaled
 
-
-class _PoissonLink(LogLink):
-    def expected_losses(self, means: Tensor, variances: Tensor, y: Tensor) -> Tensor:
-        # Shifting by variance / 2 averages exp(f). The last term undoes the shift in -y f.
-        shifted = means + variances[:, None] / 2
-        return self.losses(shifted, y) + y * variances / (2 * self.family.null)
+# The relative variance that training starts from: however large a count, it can be off by a tenth.
+_INITIAL_RELATIVE = 0.01
+# The grain starts at sigmoid(this) of its limit, so that it can move either way.
+_INITIAL_GRAIN_LOGIT = 2.0
 
 
 class _PoissonNoise(MultiplicativeNoise):
@@ -32,6 +35,43 @@ class _PoissonNoise(MultiplicativeNoise):
         variances = self._variances(outputs)
         return ((y - scaled_means(outputs)).square() / variances + variances.log()) / 2
 
+    def matched(self, latents: Tensor, y: Tensor, weights: Tensor, n_free_rows: float) -> Any:
+        family = super().matched(latents, y, weights, n_free_rows)
+        grain = family.null * family.variance
+        return replace(family, grain=grain, overdispersion=_INITIAL_RELATIVE / grain)
+
+    @property
+    def n_parameters(self) -> int:
+        return 2
+
+    def with_parameters(self, values: Tensor) -> Any:
+        family = self.family
+        # The likelihood below is exact only if a count is a whole number of grains. On sparse
+        # counts it would prefer a grain that is too large, so that stays below one count.
+        limit = family.count_size or 2 * family.grain
+        grain = limit * (_INITIAL_GRAIN_LOGIT + 2 * values[0]).sigmoid()
+        # What the start had in a larger grain goes into r. The mean is 1 in these units.
+        initial_relative = _INITIAL_RELATIVE + min(max(family.grain - limit, 0), 1)
+        relative = rescaled(initial_relative, by=values[1])
+        return replace(
+            family,
+            grain=grain,
+            relative=relative,
+            variance=grain / family.null,
+            overdispersion=relative / grain,
+        )
+
+    def training_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The log loss of a negative binomial, for the target counted in grains."""
+        grain = self.family.grain
+        counts = y / grain
+        means = scaled_means(outputs) / grain
+        sizes = 1 / outputs[:, 1]
+        log_coefficients = (counts + sizes).lgamma() - sizes.lgamma() - (counts + 1).lgamma()
+        log_powers = counts * (sizes / means).log1p() + sizes * (means / sizes).log1p()
+        # A smaller grain spreads the probability of a positive target over more counts.
+        return log_powers - log_coefficients + torch.where(y > 0, grain.log(), 0)
+
     def _grain_range(self) -> tuple[float, float]:
         # Training explained all noise by this grain. Much of it may be relative variance instead.
         trained_grain = self.family.null * self.family.variance
@@ -40,16 +80,16 @@ class _PoissonNoise(MultiplicativeNoise):
 
 @dataclass(frozen=True, eq=False)
 class Poisson(LogLinkFamily):
+    # r / grain, as the loss has it. None gives Poisson's own deviance.
+    overdispersion: Any = None
+    count_size: float = 0.0  # one count, in units of `center`, or 0 if targets are not whole
+
     power = 1
     takes = "no negative target"
 
     @staticmethod
     def allows(y: np.ndarray) -> np.ndarray:
         return y >= 0
-
-    @property
-    def link(self) -> LogLink:
-        return _PoissonLink(self)
 
     @property
     def noise(self) -> MultiplicativeNoise:
@@ -61,11 +101,24 @@ class Poisson(LogLinkFamily):
             return cls(is_strict=False)
         return super().rival(training)
 
+    def scaled(self, rows: Rows) -> Self:
+        family = LogLinkFamily.scaled(self, rows)
+        are_whole = nearly_all(rows.y == np.rint(rows.y))
+        return replace(family, count_size=1 / family.center) if are_whole else family
+
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
-        # mean - y log(mean) + y log(y) - y
         log_means = outputs[..., 0, :].clamp(max=LARGEST_LOG)
-        return (log_means.exp() - y * log_means + y.xlogy(y) - y) / self.null
+        means = log_means.exp()
+        y = y.to(means.dtype)  # the terms below nearly cancel
+        excess = means - y
+        if (k := self.overdispersion) is not None:
+            excess = (y + 1 / k) * ((k * means).log1p() - (k * y).log1p())
+        # The integral of (mean - y) / (mean + k mean²), from y to the mean.
+        return (excess - y * log_means + y.xlogy(y)) / self.null
 
     def gradient_hessian(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        means = outputs.clamp(max=LARGEST_LOG).exp()
-        return (means - y[:, None]) / self.null, means[:, 0] / self.null
+        means = outputs[:, 0].clamp(max=LARGEST_LOG).exp()
+        k = 0 if self.overdispersion is None else self.overdispersion
+        gradients = (means - y) / (1 + k * means)
+        hessians = means * (1 + k * y) / (1 + k * means) ** 2
+        return gradients[:, None] / self.null, hessians / self.null

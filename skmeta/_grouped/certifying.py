@@ -45,6 +45,9 @@ _FORGOTTEN = (
     "among them."
 )
 _UNWEIGHTED = "Rows had weights. This counts each row alike, and leaves out those of weight 0."
+_WITH_TIMES = (
+    "Each row was predicted with its time. This does not cover rows that come without {!r}."
+)
 _SAME_PARENTS = "whose parents, such as regions, are those of the measured ones"
 _USE_NEW_IDS = 'Use tasks with new ids, or method="test" for later rows of known ones.'
 
@@ -124,6 +127,15 @@ class EncodedTable(NamedTuple):
         return _known_ids_note(is_known) + of_weights
 
 
+def _time_note(model: Snapshot) -> tuple[str, ...]:
+    """Say that the rows were predicted with their times, if that changes the model's answers."""
+    layout = model.layout
+    reads_times = model.prior.learner.drifts or model.encoder.time_columns
+    if layout.time is None or not reads_times:
+        return ()
+    return (_WITH_TIMES.format(layout.names[layout.time]),)
+
+
 # The held-out tasks of a fit.
 
 
@@ -162,7 +174,7 @@ def with_certificates(
         complain=False,
         observe=lambda turns, is_suspect: observed.append((turns, is_suspect)),
     )
-    notes = data.left_out_notes(is_known) + notes + surroundings.notes
+    notes = data.left_out_notes(is_known) + _time_note(model) + notes + surroundings.notes
     certificate = data.described(certificate, split.held_out, notes=notes)
     if not observed:  # it was vacuous before anything was measured
         return replace(model, certificate=certificate)
@@ -225,7 +237,8 @@ def on_fresh_tasks(lineage: Lineage, data: EncodedTable, options: CertifyOptions
     certificate = model.encoder.unwrapped.engine.certify(
         data.for_prior(model, fresh), options, model.placement
     )
-    return data.described(certificate, fresh, notes=data.left_out_notes(is_known) + lineage.notes)
+    notes = data.left_out_notes(is_known) + _time_note(model) + lineage.notes
+    return data.described(certificate, fresh, notes=notes)
 
 
 def _known_ids_note(is_known: np.ndarray) -> tuple[str, ...]:
@@ -249,12 +262,14 @@ def later_rows(
         for member in lineage.models
     ]
     tasks = data.for_prior(model, np.arange(data.rows.n_tasks))
-    test = screen_later_rows(tasks, stores, model.prior.training_rows)
+    test = screen_later_rows(
+        tasks, stores, model.prior.training_rows, time_columns=model.encoder.time_columns
+    )
     if outer_cells is not None and len(outer_cells) == len(test.y):
         was_in_fit = _went_into_the_pipeline(model, outer_cells[order], test.y)
         test = test._replace(is_suspect=test.is_suspect | was_in_fit)
     period = data.table.period(order[test.is_counted])
-    test = test._replace(period=period, notes=test.notes + lineage.notes)
+    test = test._replace(period=period, notes=test.notes + _time_note(model) + lineage.notes)
     return test.take(np.argsort(order))
 
 

@@ -14,9 +14,10 @@ from sklearn.frozen import FrozenEstimator
 from skmeta._certificates import coverage
 from skmeta._certificates.record import Certificate
 from skmeta._estimators.meta_learners import PACBayesMetaClassifier, PACBayesMetaRegressor
-from skmeta._estimators.targets import FAMILY, family_name, numeric_answers
+from skmeta._estimators.targets import FAMILY, ORDINAL, family_name, numeric_answers
 from skmeta._estimators.unwrap import unwrap
 from skmeta._families.categorical import Classes
+from skmeta._families.ordinal import OrderedClasses
 from skmeta._grouped import decisions
 from skmeta._grouped.base import COVERAGE_CONSTRAINTS, FRACTION, BaseGrouped
 from skmeta._grouped.certifying import EncodedTable
@@ -47,6 +48,9 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         The column of numbers or dates that puts a task's rows in time order. Certificates then
         speak of a task's later rows, in the period that was measured. It is not a feature, and
         `predict` does not need it.
+    ordinal : "auto", bool or list, default="auto"
+        Whether the classes have an order, as in `PACBayesMetaClassifier`. Any other value than
+        "auto" overrides that of `estimator`.
     categorical_features : list of str or int, default=None
         Columns to read as categories whatever they hold, such as a product's number.
     pooled_estimator : classifier, default=None
@@ -73,7 +77,9 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         The fitted preprocessing and meta-learner. It holds no rows, no ids, and no category
         that only one or two tasks had; it reads such a value as an unknown one.
     classes_ : ndarray of shape (n_classes,)
-        The labels found in any task.
+        The labels found in any task, sorted.
+    ordinal_ : bool
+        Whether they were taken to have an order.
     n_tasks_ : int
         The tasks that have rows.
     n_features_in_ : int
@@ -102,6 +108,48 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     """
 
     _meta_class = PACBayesMetaClassifier
+
+    _parameter_constraints: ClassVar[dict] = BaseGrouped._parameter_constraints | ORDINAL
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        groups: Any,
+        order_by: Any = None,
+        ordinal: Any = "auto",
+        categorical_features: Any = None,
+        pooled_estimator: Any = None,
+        holdout: float | str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            estimator,
+            groups=groups,
+            order_by=order_by,
+            categorical_features=categorical_features,
+            pooled_estimator=pooled_estimator,
+            holdout=holdout,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.ordinal = ordinal
+
+    @property
+    def ordinal_(self) -> bool:
+        """Whether the classes were taken to have an order."""
+        return isinstance(self._family, OrderedClasses)
+
+    def _meta_params(self) -> dict[str, Any]:
+        params = super()._meta_params()
+        if not isinstance(self.ordinal, str):
+            params["ordinal"] = self.ordinal
+        return params
+
+    def _check_family(self, estimator: Any) -> None:
+        if isinstance(estimator, FrozenEstimator) and not isinstance(self.ordinal, str):
+            raise ValueError("ordinal would have no effect on a frozen estimator. Leave it out.")
 
     @property
     def classes_(self) -> np.ndarray:
@@ -179,10 +227,10 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         -------
         ndarray of bool, of shape (n_rows, n_classes)
             Columns follow `classes_`. No set is empty, and a higher level never gives a smaller
-            one.
+            one. If the classes have an order, a set has no gap in it.
         """
-        _, outputs, limits = self._calibrated_outputs(X, confidence_level, delta)
-        return coverage.sets(outputs, limits, confidence_level)
+        family, outputs, limits = self._calibrated_outputs(X, confidence_level, delta)
+        return coverage.sets(family, outputs, limits, confidence_level)
 
     @validate_params(
         {
@@ -258,7 +306,7 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     ----------
     estimator : estimator, default=None
         As in `GroupedClassifier`, but with a `PACBayesMetaRegressor`.
-    family : {"auto", "gaussian", "poisson", "gamma"}, default="auto"
+    family : {"auto", "gaussian", "poisson", "gamma", "tweedie", "beta"}, default="auto"
         As in `PACBayesMetaRegressor`. A named one overrides that of `estimator`.
     exposure : str or int, default=None
         The column that a row's expected target is proportional to, such as the days that a shop
@@ -270,7 +318,7 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     ----------
     certificate_ : Certificate
         Bounds the capped absolute error on new tasks, preprocessing included.
-    family_ : {"gaussian", "poisson", "gamma"}
+    family_ : str
         The family that was fitted.
     certified_bound_, estimator_, n_tasks_, n_features_in_, feature_names_in_
         As in `GroupedClassifier`.
@@ -338,8 +386,10 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
                 raise ValueError(f"family is {self.family!r}, but the frozen one's is {family!r}.")
         else:
             family = last_step(estimator).family if self.family == "auto" else self.family
-        if self.exposure is not None and family == "gaussian":
-            raise ValueError('exposure needs a log link. Use family="poisson", "gamma" or "auto".')
+        if self.exposure is not None and family in ("gaussian", "beta"):
+            raise ValueError(
+                'exposure needs a log link. Use family="poisson", "gamma", "tweedie" or "auto".'
+            )
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to known or new tasks. See `GroupedClassifier.partial_fit`."""

@@ -18,6 +18,7 @@ from skmeta._certificates.of_fit import too_few_tasks
 from skmeta._certificates.record import Certificate, warn_if_vacuous
 from skmeta._compose.callers import Surroundings
 from skmeta._families.base import Family
+from skmeta._families.ordinal import declared_order
 from skmeta._grouped.certifying import EncodedTable, Lineage, as_one_task, with_certificates
 from skmeta._grouped.frame import as_table
 from skmeta._grouped.layout import Layout
@@ -71,6 +72,7 @@ def refit(plan: GroupedPlan, old: Snapshot) -> Snapshot:
         sample_weight=rows.weights,
         classes=old.announced_classes,
         surroundings=old.surroundings,
+        earlier_order=old.declared_order,
     )
     return replace(new, outer_rows=old.outer_rows)
 
@@ -84,8 +86,13 @@ def fit(
     sample_weight: Any,
     classes: Any,
     surroundings: Surroundings,
+    earlier_order: list[Any] | None = None,
 ) -> Snapshot:
-    """Fit a grouped model. `classes` are labels to make room for, besides those in `y`."""
+    """Fit a grouped model. `classes` are labels to make room for, besides those in `y`.
+
+    Stored targets have lost their type, so `refit` passes the order that it declared.
+    """
+    order = declared_order(y) or earlier_order
     # If a pipeline is fitting this model: the rows as they went into that pipeline, as numbers.
     outer_cells = None if y is None else cells_around(surroundings, {None: (X, y)})
     layout, table, y = _read(plan, X, y, sample_weight)
@@ -106,6 +113,7 @@ def fit(
             TrainingRowsOfTable.of(layout, table, y, split=split, all_targets=all_targets),
             meta_params=plan.meta_params,
             pooled_estimator=plan.pooled_estimator,
+            declared_order=order,
             surroundings=surroundings,
         )
     encoder.refuse_if_rows_mix(table)
@@ -128,6 +136,7 @@ def fit(
         surroundings=surroundings.settled("Move that into estimator=."),
         outer_rows=outer_rows,
         announced_classes=classes,
+        declared_order=order,
     )
     model.warn_of_outliers(table, tasks, rows)
 

@@ -20,7 +20,7 @@ from skmeta._certificates.seen.rows import CheckedTasks, HashedRows
 from skmeta._certificates.seen.suspects import Suspects
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._data.rows import Rows
-from skmeta._grouped.row_encoder import EncodedRows, without_columns
+from skmeta._grouped.row_encoder import without_columns
 
 
 class StoredRows(NamedTuple):
@@ -31,14 +31,20 @@ class StoredRows(NamedTuple):
 
 
 def screen_later_rows(
-    tasks: CheckedTasks, stores: Sequence[StoredRows], training: TrainingRows | None
+    tasks: CheckedTasks,
+    stores: Sequence[StoredRows],
+    training: TrainingRows | None,
+    *,
+    time_columns: Sequence[int],
 ) -> TestRows:
-    """Screen the rows of `tasks` against the `stores` of a model and then of its ancestors."""
+    """Screen the rows of `tasks` against the `stores` of a model and then of its ancestors.
+
+    `time_columns` are the encoded columns that come from `order_by`.
+    """
     rows = tasks.rows
     is_later = _is_later(rows, stores)
     # A stored row that comes again under a new time must still equal itself. A model and its
     # ancestors have one encoder, and so the same columns.
-    time_columns = rows.time_columns if isinstance(rows, EncodedRows) else ()
     later_rows = _timeless(rows, time_columns).encoded.take(is_later)
     later_times = None if rows.time is None else rows.time[is_later]
 

@@ -2,6 +2,8 @@
 
 Adapting is the slow part, so the predictor that it gives is remembered as the task's *state*, until
 the task gets another row.
+
+A row that comes without its time is answered for just after its task's last row.
 """
 
 from threading import Lock
@@ -69,6 +71,9 @@ def outputs(
     n_rows = len(table.keys)
     if not n_rows:
         raise ValueError("The table has no rows.")
+    if np.isnan(table.times).any():
+        just_after = store.last_times(table.keys) + encoder.prior.learner.time_step
+        table = table._replace(times=np.where(np.isnan(table.times), just_after, table.times))
     if n_rows <= _MOST_ROWS_UNBLOCKED and (table.keys == table.keys[0]).all():
         return _of_one_task(table, encoder, store, states)
 
@@ -100,7 +105,7 @@ def _of_one_task(
         [predictor] = prior.learner.predictors(support, prior.runtime(placement, support))
         if n_stored:
             states.put(key, n_stored, predictor)
-    per_exposure = prior.outputs(predictor, encoder.features(table), placement)
+    per_exposure = prior.outputs(predictor, encoder.features(table), placement, _times(table))
     return prior.family.offset(per_exposure, None if table.offsets is None else table.offsets[None])
 
 
@@ -112,7 +117,9 @@ def _of_many_tasks(
     keys, sizes = np.unique(table.keys, return_counts=True)
     support = store.of(keys)
     no_targets = np.zeros(len(table.keys), dtype=support.y.dtype)
-    query = Rows(encoder.features(table), no_targets, sizes, offset=table.offsets)
+    query = Rows(
+        encoder.features(table), no_targets, sizes, offset=table.offsets, time=_times(table)
+    )
 
     def remember(task: int, predictor: Any) -> None:
         states.put(int(keys[task]), int(support.sizes[task]), predictor)
@@ -122,3 +129,8 @@ def _of_many_tasks(
     if states.has_room(prior.learner.model_bytes(support.sizes)):
         keep = remember
     return prior.query_outputs(support, query, encoder.unwrapped.placement, keep=keep)
+
+
+def _times(table: Table) -> np.ndarray | None:
+    """The times at which the rows are asked about, or None if the model has no `order_by`."""
+    return None if table.time_name is None else table.times

@@ -54,13 +54,6 @@ def without_columns(X: np.ndarray, columns: Sequence[int]) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class EncodedRows(Rows):
-    """Rows that know which of their columns come from `order_by`, and not from their features."""
-
-    time_columns: Sequence[int] = ()
-
-
-@dataclass(frozen=True, eq=False)
 class RowEncoder:
     """The fitted `estimator`, which ends in the meta-learner, and how to get rows through it.
 
@@ -192,14 +185,13 @@ class RowEncoder:
                 # Time moves on, so a time far beyond those of training is no sign of a mistake.
                 timeless = Rows(without_columns(X[block], self.time_columns), y[block], sizes)
                 network.scaling.warn_of_clipping(timeless, self._names())
-        return EncodedRows(
+        return Rows(
             X,
             y,
             tasks.sizes,
             time=table.times[tasks.order],
             offset=None if table.offsets is None else table.offsets[tasks.order],
             weight=None if table.weights is None else table.weights[tasks.order],
-            time_columns=self.time_columns,
         )
 
     def _names(self) -> np.ndarray | None:

@@ -54,6 +54,7 @@ class Snapshot:
     has_forgotten: bool = False  # whether the prior may have seen tasks whose ids are gone
 
     announced_classes: np.ndarray | None = None  # `classes` of `partial_fit`, for `refit`
+    declared_order: list[Any] | None = None  # of the classes, by the type of `y`; for `refit`
     states: TaskStates = field(default_factory=TaskStates)  # a cache of adapted predictors
 
     @property
@@ -236,6 +237,7 @@ class Snapshot:
             "outer_rows": self.outer_rows,
             "has_forgotten": self.has_forgotten,
             "announced_classes": self.announced_classes,
+            "declared_order": self.declared_order,
         }
 
     @classmethod

@@ -59,6 +59,13 @@ class Segment(NamedTuple):
         sizes = np.where(self.keys[nearest] == keys, self.rows.sizes[nearest], 0)
         return self.rows.starts[nearest], sizes
 
+    def last_times(self, keys: np.ndarray) -> np.ndarray:
+        """The time of each task's latest row here, or NaN if it has none."""
+        if not len(self.keys):
+            return np.full(len(keys), np.nan)
+        nearest = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[nearest] == keys, self.rows.last_times[nearest], np.nan)
+
     def rows_of(self, keys: np.ndarray) -> Rows:
         starts, sizes = self.find(keys)
         return self.rows.take(joined_ranges(starts, sizes), sizes)
@@ -108,6 +115,10 @@ class RowStore:
     def counts(self, keys: np.ndarray) -> np.ndarray:
         """How many rows the task of each key has."""
         return np.sum([segment.find(keys)[1] for segment in self.segments], axis=0)
+
+    def last_times(self, keys: np.ndarray) -> np.ndarray:
+        """The time of each task's latest row. An unknown task has NaN."""
+        return np.fmax.reduce([segment.last_times(keys) for segment in self.segments])
 
     def of(self, keys: np.ndarray) -> Rows:
         """The encoded rows of these tasks, in this order. An unknown task has none."""

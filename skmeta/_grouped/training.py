@@ -122,6 +122,7 @@ def train_estimator(
     *,
     meta_params: dict[str, Any],
     pooled_estimator: Any,
+    declared_order: list[Any] | None,
     surroundings: Surroundings,
 ) -> RowEncoder:
     """Fit a copy of `estimator`, with `meta_params` set on its meta-learner."""
@@ -159,6 +160,7 @@ def train_estimator(
         offset=table.offsets,
         weight=table.weights,
         all_targets=rows.all_targets,
+        declared_order=declared_order,
         raw_cells=raw_cells_of(steps, table),
         is_encoded=has_own_encoder,
     )

@@ -97,6 +97,16 @@ class Learner(ABC):
     # What a subclass may override.
 
     @property
+    def drifts(self) -> bool:
+        """Whether it takes tasks to change over time, so that their rows are not independent."""
+        return False
+
+    @property
+    def time_step(self) -> float:
+        """How long after its task's last row a row is taken to be, if it comes without a time."""
+        return 0.0
+
+    @property
     def flat_prior(self) -> StoredPrior:
         """The prior over all the network's trainable weights, as users see it."""
         return self.prior
@@ -225,12 +235,21 @@ class Learner(ABC):
 
     # Using one task's predictor.
 
-    def outputs(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
+    def outputs(
+        self, predictor: Any, X: np.ndarray, device: torch.device, times: np.ndarray | None = None
+    ) -> Tensor:
         """A fixed predictor's predictive outputs, (1, outputs, rows), on the host."""
         network = self.network_on(device)
         stack = self.stack(predictor, network)
-        blocks = self.network.encoded(X, network, network.rows_at_once())
-        return _concatenated((stack.outputs(_ONLY_TASK, block) for block in blocks), n_rows=len(X))
+        width = network.rows_at_once()
+
+        def blocks() -> Iterator[Tensor]:
+            encoded = self.network.encoded(X, network, width)
+            for start, block in zip(range(0, len(X), width), encoded, strict=True):
+                block_times = None if times is None else times[None, start : start + width]
+                yield stack.outputs(_ONLY_TASK, block, block_times)
+
+        return _concatenated(blocks(), n_rows=len(X))
 
     def predict_randomized(
         self, predictor: Any, X: np.ndarray, device: torch.device, seed: int
@@ -257,6 +276,7 @@ class Learner(ABC):
             temperature=calibration.divisor,
             offsets=calibration.offsets,
             log_link=has_log_link,
+            last_step=calibration.last_step,
         ).eval()
 
 
@@ -362,7 +382,8 @@ def _query_outputs_job(
     fixed = fit(solver, stack, support) if fit else solver.fixed(solver.support_rows(support))
     outputs = None
     for block in solver.on_device(query).each_once(solver.network):
-        padded = fixed.outputs(block.tasks, block.X).cpu()  # (tasks, outputs, rows)
+        times = None if query.time is None else query.time[block.rows]
+        padded = fixed.outputs(block.tasks, block.X, times).cpu()  # (tasks, outputs, rows)
         block_outputs = padded.movedim(1, 0)[:, block.counted]  # (outputs, counted rows)
         if outputs is None:
             outputs = block_outputs.new_empty(len(block_outputs), len(query.y))

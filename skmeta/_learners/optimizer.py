@@ -1,4 +1,4 @@
-"""The optimiser of the trainers and of the pooled network: torch's fused AdamW.
+"""The optimiser of the trainers: torch's fused AdamW.
 
 It is a `torch.optim.Optimizer`, so users' skorch callbacks and schedulers work on it.
 """
@@ -41,6 +41,10 @@ class Adam(torch.optim.AdamW):
                 "exp_avg": torch.zeros_like(weight),
                 "exp_avg_sq": torch.zeros_like(weight),
             }
+
+    def forget_momentum(self) -> None:
+        """Stop the weights from moving on as they were, after they have been set back."""
+        torch._foreach_zero_([state["exp_avg"] for state in self.state.values()])
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]

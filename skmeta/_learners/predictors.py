@@ -42,8 +42,12 @@ class FixedStack(ABC):
     """The deterministic predictors of a stack's tasks."""
 
     @abstractmethod
-    def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
-        """The predictive outputs, (tasks, outputs, rows), in float64."""
+    def outputs(self, tasks: np.ndarray, X: Tensor, times: np.ndarray | None = None) -> Tensor:
+        """The predictive outputs, (tasks, outputs, rows), in float64.
+
+        Only a learner that `drifts` reads the rows' `times`, (tasks, rows). Without them, it
+        answers for just after each task's last row.
+        """
 
     @abstractmethod
     def unstack(self) -> list[Any]:

@@ -13,7 +13,10 @@ from skmeta._learners.all_layers.learner import AllLayersLearner, Temperatures
 from skmeta._learners.all_layers.posteriors import DescentConstants
 from skmeta._learners.all_layers.predictors import FixedWeights, RandomWeights
 from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.last_layer.cold_start import ColdStart
+from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearPosterior
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import Blueprint
@@ -24,11 +27,14 @@ LEARNER_RECORDS: dict[str, type] = {
     "adapt_settings": AdaptSettings,
     "all_layers_learner": AllLayersLearner,
     "blueprint": Blueprint,
+    "cold_start": ColdStart,
     "descent_constants": DescentConstants,
+    "drift": Drift,
     "fixed_weights": FixedWeights,
     "last_layer_learner": LastLayerLearner,
     "linear_posterior": LinearPosterior,
     "network": StoredNetwork,
+    "noise_factors": NoiseFactors,
     "one_hot": OneHot,
     "prior": StoredPrior,
     "random_weights": RandomWeights,

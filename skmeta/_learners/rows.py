@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._data.rows import Rows, joined_ranges
+from skmeta._data.rows import Rows, joined_ranges, task_indices
 from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
 from skmeta._network.encoding import encode
 from skmeta._network.network import Network
-from skmeta._runtime.device import to_device
+from skmeta._runtime.device import to_device, to_numpy
 
 
 class Block(NamedTuple):
@@ -92,6 +92,13 @@ class TaskRows:
     def after(self, counts: np.ndarray) -> "TaskRows":
         """All but the first `counts` rows of each task."""
         return replace(self, starts=self.starts + counts, sizes=self.sizes - counts)
+
+    def total_weights(self) -> np.ndarray:
+        """How many rows each task has, by the sum of their weights: (tasks,)."""
+        if self.weights is None:
+            return self.sizes.astype(float)
+        weights = to_numpy(self.weights)[self.indices()].astype(float)
+        return np.bincount(task_indices(self.sizes), weights, minlength=len(self))
 
     def indices(self) -> np.ndarray:
         """The indices of the tasks' rows in `X`, `y` and `host`, task after task."""

@@ -106,3 +106,4 @@ class TrainSettings:
     learning_rate: float
     callbacks: list[Any]
     verbose: int
+    is_trial: bool = False  # only families are being compared, so a trainer may stop early

@@ -33,6 +33,7 @@ _ACTIVATIONS_PER_STEP = 2**21
 _FEWEST_ROWS_PER_STEP = 128
 _MOST_ROWS_PER_STEP = 1024
 _MOST_SOLVED_TASKS = 32  # in one step
+_MOST_ROWS_OF_EPISODES = 1024  # in one step, padding included
 
 # For the estimate of memory: how many numbers training holds for each of the network's weights.
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
@@ -117,6 +118,12 @@ class LastLayerJobSize(JobSize):
         fewest = math.ceil(_FEWEST_ROWS_PER_STEP / rows_per_task)
         most = min(_MOST_SOLVED_TASKS, math.ceil(_MOST_ROWS_PER_STEP / rows_per_task))
         return min(max(affordable, fewest), most)
+
+    def episodes_per_step(self, rows_per_episode: int, asked: int | None) -> int:
+        """How many episodes make a step, unless the user has `asked`. A task may have several."""
+        affordable = _ACTIVATIONS_PER_STEP // self._network.row_cost
+        n_rows = np.clip(affordable, _FEWEST_ROWS_PER_STEP, _MOST_ROWS_OF_EPISODES)
+        return asked or math.ceil(n_rows / rows_per_episode)
 
     def _copies_per_weight(self) -> float:
         # A row's activations include the last layer's inputs, so they bound a factor's length.

@@ -27,8 +27,9 @@ from skmeta._runtime.workers import Runtime
 from skmeta.bounds import Terms
 from skmeta.nn._adapter import has_embeddings
 
-# Builds an untrained learner with a broad prior, and its network. It takes `Trainer.shares_layers`.
-Build = Callable[[bool], tuple[Any, Network]]
+# Builds an untrained learner with a broad prior, and its network. It is `LearnerSpec.build`, and
+# takes `Trainer.shares_layers` and `Trainer.reads_columns`.
+Build = Callable[..., tuple[Any, Network]]
 
 # After this fraction of the steps, the validation tasks are scored. From then on they train too.
 VALIDATE_AT = 0.7
@@ -43,10 +44,10 @@ class Trainer(ABC):
     round. `fit_prior` makes a trainer, and calls in turn:
 
     1. `train_on`, with all but the validation tasks.
-    2. `round`, for each entry of `rounds`, until `VALIDATE_AT` of the steps are taken.
+    2. `round`, for each entry of `rounds`, until `is_validation_due`.
     3. `validate` and `finish`, if there are validation tasks, and then `train_on` with all tasks.
        So training must be able to go on after `finish(None)`, and leave that learner unchanged.
-    4. `round` for the remaining entries, `check_converged`, `unpaid`, `finish` and `close`.
+    4. `round` until `is_finished`, and then `check_converged`, `unpaid`, `finish` and `close`.
 
     A subclass sets `largest_kl_coefficient`, `hyper` and `optimizer`, and writes `_take_steps`,
     `validate` and `finish`.
@@ -54,6 +55,8 @@ class Trainer(ABC):
 
     # Whether all tasks use the same weights in every layer but the last.
     shares_layers: ClassVar[bool] = False
+    # Whether the default network reads a table through `skmeta._training.columns`.
+    reads_columns: ClassVar[bool] = False
     # Whether to hide columns that are constant within a task; see `task_columns`.
     hides_task_columns: ClassVar[bool] = True
     # The limit of `kl_weight="auto"`, in units of 1 / task size; see `meta_tangent`.
@@ -74,7 +77,7 @@ class Trainer(ABC):
         self.tasks = tasks
         self.settings = settings
         self.runtime = runtime
-        self.learner, self.network = build(self.shares_layers)
+        self.learner, self.network = build(self.shares_layers, reads_columns=self.reads_columns)
         self.family = self.learner.family  # its noise is refitted after each round
 
         self.size = self._job_size()
@@ -103,10 +106,22 @@ class Trainer(ABC):
         self._pool = pool
         self._queue = pool[:0]  # the tasks that are still to come in this pass through the pool
 
+    @property
+    def is_validation_due(self) -> bool:
+        return self.n_steps / self.size.n_steps >= VALIDATE_AT
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether to take no further round. A trainer may stop before the last of its `rounds`."""
+        return self.n_steps >= self.size.n_steps
+
+    def _pace(self) -> float:
+        """A factor on the rate: 1 for the first half of training, and then a line down to 0."""
+        return min(1.0, 2 * (1 - self.n_steps / self.size.n_steps))
+
     def round(self, n_steps: int) -> dict[str, float]:
         """Take `n_steps`, and return an entry for the history, about the latest tasks."""
-        # The pace is 1 for the first half of training, and then falls in a line to 0.
-        pace = min(1.0, 2 * (1 - self.n_steps / self.size.n_steps))
+        pace = self._pace()
         [group] = self.optimizer.param_groups
         full_rate = group["lr"]
         rate = full_rate * pace
@@ -119,7 +134,7 @@ class Trainer(ABC):
 
         risks = self._risks / self.family.noise.dispersion
         task_loss = tangent.task_weights @ (risks + tangent.kl_coefficients * self._kls)
-        self.family = self.family.noise.refit(self._noise_risk())
+        self._refit_noise()
         return {
             "train_loss": task_loss.item() + tangent.hyper_kl_coefficient * hyper_kl,
             "risk": self._risks.mean().item(),
@@ -158,9 +173,9 @@ class Trainer(ABC):
         )
         return tangent, hyper_kl.item()
 
-    def _noise_risk(self) -> float:
-        """The mean loss from which the size of the noise is estimated after a round."""
-        return self._risks.mean().item()
+    def _refit_noise(self) -> None:
+        """Bring the `family` up to date after a round."""
+        self.family = self.family.noise.refit(self._risks.mean().item())
 
     @abstractmethod
     def validate(self, tasks: Rows) -> None:

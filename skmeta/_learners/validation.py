@@ -118,6 +118,8 @@ def _cut_episodes(rows: Rows, support_sizes: np.ndarray, limit: int) -> Episodes
     Each half of a task is cut into chunks of that size. A chunk is one episode's support, and the
     other half is its query.
     """
+    if rows.time is not None:
+        return _cut_in_time(rows, support_sizes, limit)
     half_sizes = rows.sizes // 2
     chunk_ends = np.arange(1, limit + 1)[:, None] * support_sizes  # (chunks, tasks)
     fits = chunk_ends <= half_sizes
@@ -132,6 +134,23 @@ def _cut_episodes(rows: Rows, support_sizes: np.ndarray, limit: int) -> Episodes
     return Episodes(
         support=rows.take(joined_ranges(support_starts, n_support), n_support),
         query=rows.take(joined_ranges(query_starts, n_query), n_query),
+    )
+
+
+def _cut_in_time(rows: Rows, support_sizes: np.ndarray, limit: int) -> Episodes:
+    """`_cut_episodes` for rows with times. Each chunk is asked about the rows after it."""
+    assert rows.time is not None
+    rows = rows.take(np.lexsort((rows.time, rows.task_of_row)), rows.sizes)
+    chunk_ends = np.arange(1, limit + 1)[:, None] * support_sizes  # (chunks, tasks)
+    chunk, task = np.argwhere(chunk_ends < rows.sizes)[:limit].T
+
+    n_support = support_sizes[task]
+    cuts = rows.starts[task] + chunk_ends[chunk, task]
+    n_query = np.minimum(rows.starts[task] + rows.sizes[task] - cuts, rows.sizes[task] // 2)
+    n_query = n_query.clip(max=_MOST_ROWS)
+    return Episodes(
+        support=rows.take(joined_ranges(cuts - n_support, n_support), n_support),
+        query=rows.take(joined_ranges(cuts, n_query), n_query),
     )
 
 

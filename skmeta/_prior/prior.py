@@ -164,10 +164,12 @@ class Prior:
         self.learner.network.scaling.warn_of_clipping(tasks.rows, self.feature_names)
         return adapted
 
-    def outputs(self, predictor: Any, X: np.ndarray, placement: Placement) -> torch.Tensor:
+    def outputs(
+        self, predictor: Any, X: np.ndarray, placement: Placement, times: np.ndarray | None = None
+    ) -> torch.Tensor:
         """The predictive outputs (1, outputs, rows) of an adapted `predictor` on checked rows."""
         device = placement.for_use(self.learner, n_rows=len(X)).device
-        return self.learner.outputs(predictor, X, device)
+        return self.learner.outputs(predictor, X, device, times)
 
     def query_outputs(
         self, support: Rows, query: Rows, placement: Placement, keep: Keep | None = None

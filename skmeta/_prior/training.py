@@ -96,6 +96,7 @@ class TrainingTable(NamedTuple):
     offset: np.ndarray | None
     weight: np.ndarray | None
     all_targets: np.ndarray  # as `Targets.one_of_each` gives them, held-out tasks included
+    declared_order: list[Any] | None  # of the classes, by the type of the user's targets
     raw_cells: np.ndarray | None
     is_encoded: bool  # by the table's own encoder, and not by a user's transformers
 

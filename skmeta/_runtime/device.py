@@ -63,6 +63,11 @@ def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return torch.tensor(array, device=device)
 
 
+def on_device(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Like `to_device`, for a field that is an array when saved, and a tensor in training."""
+    return values.to(device) if isinstance(values, torch.Tensor) else to_device(values, device)
+
+
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """Return a copy on the host, which later changes to the tensor leave as it is."""
     return tensor.numpy(force=True).copy()

@@ -8,8 +8,8 @@ One fit goes through these files in order:
    estimator makes one spec for each family that is to compete.
 3. `fitting` has `fit_prior`, which takes the specs and directs all the steps below. First it sets
    validation tasks aside.
-4. `by_rows` trains a pooled network on the rows of all tasks, but only for a large table.
-5. `candidates` says which trainers are worth running. The trainers are in `skmeta._learners`.
+4. `candidates` says which trainers are worth running. The trainers are in `skmeta._learners`.
+5. `columns` decides how the default network reads a table, if the last layer's trainer runs.
 6. `skorch_loop` takes one trainer through its steps, and `callbacks` says which of the user's
    skorch callbacks can watch.
 7. `selection` compares two trained candidates on the validation tasks.

@@ -5,10 +5,9 @@ has seen any data. `LearnerSpec.build` later calls `Architecture.build` with a f
 is the user's module, once `user_module` has checked it, or else the default network.
 """
 
-import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
@@ -26,12 +25,14 @@ from skmeta._network.network import Network
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._training import user_module
-from skmeta.nn import MLP, Pooled, SkipMLP
+from skmeta._training.columns import ColumnReader
+from skmeta.nn import MLP, SkipMLP
 
 # A user's module is tried on this many rows: enough to reorder them, and to run them in halves.
 N_TRIAL_ROWS = 4
 # Rows of more numbers than this, such as images, get a larger default network.
 _WIDE_INPUT = 256
+_TABLE_LAYERS = (64, 32)  # for the last layer's trainer on a table, however wide
 _BYTES_PER_WEIGHT = 4  # float32
 
 MakeModule = Callable[[], nn.Module]
@@ -54,9 +55,6 @@ class Architecture:
     hidden_layer_sizes: Sequence[int] | int | str
     standardize: bool
     is_table: bool = False  # if so, rows are never taken for images, whatever their values
-    # For a large table: a fixed network that `by_rows` trained on the rows of all tasks together.
-    # It runs first, and appends its outputs to each row for the default network.
-    pooled: Pooled | None = None
 
     def build(
         self,
@@ -66,10 +64,12 @@ class Architecture:
         seed: int,
         device: torch.device,
         skip_connection: bool,
+        reader: ColumnReader | None = None,
     ) -> BuiltNetwork:
         """Build the network for rows like `trial_rows`, which are a few of the user's, unscaled.
 
         With a `skip_connection`, the default network's last layer also sees the row itself.
+        A `reader` then has the fixed layers through which that network reads a table.
         """
         if self.module_params and not isinstance(self.module, type):
             raise ValueError(
@@ -78,10 +78,15 @@ class Architecture:
             )
         row_shape = trial_rows.shape[1:]
         make_module: MakeModule
-        if self.pooled is not None:
-            n_features = row_shape[0] + _n_latents(self.pooled)
-            make_mlp = self._mlp_maker(n_features, family, device, skip_connection=True)
-            make_module = partial(_behind_pooled_network, self.pooled, make_mlp, family)
+        if reader is not None:
+            sizes = (
+                _TABLE_LAYERS
+                if isinstance(self.hidden_layer_sizes, str)
+                else self.hidden_layer_sizes
+            )
+            on_a_table = replace(self, hidden_layer_sizes=sizes)
+            make_mlp = on_a_table._mlp_maker(row_shape[0], family, device, skip_connection=True)
+            make_module = partial(_reading_columns, reader, make_mlp)
         elif self.module is None:
             n_features = math.prod(row_shape)
             make_module = self._mlp_maker(n_features, family, device, skip_connection)
@@ -141,19 +146,11 @@ def check_width(n_features: int) -> None:
         )
 
 
-def _n_latents(pooled: Pooled) -> int:
-    """How many numbers the pooled network appends to each row."""
-    skip_matrix = pooled.weights[-1]  # (features, latents)
-    return skip_matrix.shape[1]
-
-
-def _behind_pooled_network(
-    pooled: Pooled, make_mlp: Callable[[], Any], family: Family
-) -> nn.Module:
-    """The pooled network and then a `SkipMLP`, which at first only passes its answers on."""
+def _reading_columns(reader: ColumnReader, make_mlp: Callable[[], Any]) -> nn.Module:
+    """The reader's `Columns`, and then a `SkipMLP` whose hidden layers also get its `Ramps`."""
     mlp = make_mlp()
-    n_latents = _n_latents(pooled)
-    mlp.last.bias.zero_()
-    mlp.last.weight.zero_()  # (outputs, inputs). The last inputs are the pooled network's latents.
-    mlp.last.weight[:, -n_latents:] = family.link.outputs(torch.eye(n_latents, device="cpu"))
-    return nn.Sequential(copy.deepcopy(pooled), mlp)
+    if len(mlp.hidden):
+        first = mlp.hidden[0]
+        mlp.hidden[0] = nn.Linear(first.in_features + len(reader.ramps.columns), first.out_features)
+        mlp.hidden.insert(0, reader.ramps)
+    return nn.Sequential(reader.columns, mlp)

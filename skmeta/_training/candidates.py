@@ -7,8 +7,7 @@ each one trains, and validation tasks decide (see `selection`).
 `skmeta._learners.trainer.Trainer` says what a trainer must provide.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,32 +16,18 @@ from scipy.optimize import linear_sum_assignment
 
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
+from skmeta._families.links import Softmax
 from skmeta._learners.all_layers.plain_prior import PlainTrainer
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
+from skmeta._learners.last_layer.episodic import EpisodicTrainer
 from skmeta._learners.last_layer.few_shot import FewShotTrainer
-from skmeta._learners.last_layer.forward import ForwardTrainer
-from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
-from skmeta._learners.last_layer.trainer import LastLayerTrainer
 from skmeta._learners.trainer import Trainer
 from skmeta._runtime.hashing import hash_rows
 from skmeta._training.selection import ENOUGH_TASKS
 from skmeta._training.untrained import LearnerSpec
 
-# A class of trainer, or one with its options filled in by `functools.partial`.
-MakeTrainer = Callable[..., Trainer]
-Trainers = Sequence[MakeTrainer]
-
-# A large table first trains one *pooled network* on the rows of all tasks (see `by_rows`). These
-# train the last layer behind it.
-BEHIND_POOLED_NETWORK: Trainers = (ForwardTrainer,)
-
-_OPTIONS_FOR_NUMBERS = (
-    # For noisy tables, on which a freer prior learns its tasks' noise.
-    HeadOptions(shared_stiffness=3.0, covariance_stiffness=10.0),
-    # For clean curves, which need free layers and more steps.
-    HeadOptions(shared_stiffness=1.0, covariance_stiffness=3.0, fewest_steps=500),
-)
+Trainers = Sequence[type[Trainer]]
 
 # Up to this many distinct rows, a task does not gain from moving the default network's hidden
 # layer. Its last layer alone has a weight for each such row.
@@ -65,7 +50,7 @@ def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trai
     if plain_prior:
         return [PlainTrainer]
     if not family.targets.are_shared:
-        return [partial(FewShotTrainer, options=HeadOptions())]
+        return [FewShotTrainer]
     of_last_layer = _of_last_layer(family)
     if layers == "last":
         return of_last_layer
@@ -75,12 +60,8 @@ def trainers_for(family: Family, layers: str, plain_prior: bool = False) -> Trai
 
 
 def _of_last_layer(family: Family) -> Trainers:
-    if family.targets.are_numbers:
-        return [partial(LastLayerTrainer, options=options) for options in _OPTIONS_FOR_NUMBERS]
-    ordinary = partial(LastLayerTrainer, options=HeadOptions())
-    if family.n_outputs == 2:  # the ordinary last layer can already treat both classes alike
-        return [ordinary]
-    return [ordinary, partial(SymmetricTrainer, options=HeadOptions())]
+    # With two classes, the ordinary last layer can already treat both alike.
+    return [EpisodicTrainer, SymmetricTrainer] if family.n_outputs > 2 else [EpisodicTrainer]
 
 
 def without_validation(trainers: Trainers, layers: str) -> Trainers:
@@ -103,14 +84,22 @@ def shortlist(
     if len(trainers) == 1:
         return trainers
 
+    has_one_latent = not isinstance(spec.family.link, Softmax)
+    if spec.has_columns and has_one_latent:
+        return [EpisodicTrainer]
+
     if class_symmetric := _of_class(trainers, SymmetricTrainer):
         similarity = _similarity_of_classes(rows)
-        if similarity.labels_are_permuted:
+        # On a few columns, class centres that are only noise can also be paired up well.
+        if similarity.labels_are_permuted and not spec.has_columns:
             return class_symmetric
         if similarity.labels_agree:
             trainers = [trainer for trainer in trainers if trainer not in class_symmetric]
 
     all_layers = _of_class(trainers, AllLayersTrainer)
+    if spec.has_columns and (spec.architecture.is_table or rows.time is not None):
+        # A grouped model adapts again with every row, and only the last layer follows a drift.
+        return [trainer for trainer in trainers if trainer not in all_layers]
     if all_layers and n_validation_tasks < ENOUGH_TASKS and not spec.family.targets.are_numbers:
         # So few validation tasks can hardly tell classifiers apart, and the last-layer learner's
         # shared layers would memorise the few training tasks. The rule does not apply to
@@ -122,6 +111,13 @@ def shortlist(
     return trainers
 
 
+def worth_comparing(specs: Sequence[LearnerSpec], trainer: type[Trainer]) -> Sequence[LearnerSpec]:
+    """The `specs` that this trainer can tell apart. Only one makes use of the classes' order."""
+    if specs[0].family.targets.are_numbers or trainer is EpisodicTrainer:
+        return specs
+    return specs[:1]
+
+
 def _median_distinct_rows(rows: Rows) -> float:
     """The median number of distinct rows of X in a task. A table of categories repeats many."""
     hashes_by_task = rows.by_task(hash_rows(rows.X))
@@ -129,8 +125,8 @@ def _median_distinct_rows(rows: Rows) -> float:
 
 
 def _of_class(trainers: Trainers, trainer_class: type[Trainer]) -> Trainers:
-    """The `trainers` of exactly this class, not of a subclass. A `partial` has it as `func`."""
-    return [make for make in trainers if getattr(make, "func", make) is trainer_class]
+    """The `trainers` of exactly this class, not of a subclass."""
+    return [trainer for trainer in trainers if trainer is trainer_class]
 
 
 class _Similarity(NamedTuple):

@@ -13,22 +13,20 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from skorch.history import History
 
 from skmeta._data.rows import Rows
 from skmeta._learners.base import DivergedError, Learner
 from skmeta._learners.last_layer.trainer import NoLastLayerError
 from skmeta._learners.settings import TrainSettings, order_by_size
-from skmeta._learners.trainer import VALIDATE_AT, Trainer
+from skmeta._learners.trainer import Trainer
 from skmeta._learners.validation import pick_validation_tasks
 from skmeta._runtime.precision import full_precision
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
 from skmeta._training import callbacks, candidates, skorch_loop
 from skmeta._training.architecture import check_width
-from skmeta._training.by_rows import is_large, train_by_rows
-from skmeta._training.candidates import MakeTrainer, Trainers
+from skmeta._training.candidates import Trainers
 from skmeta._training.selection import is_clearly_better
 from skmeta._training.untrained import LearnerSpec
 
@@ -83,18 +81,9 @@ def fit_prior(
     if specs[0].architecture.module is None:  # a user's module may turn out to take no scaling
         specs = _with_scaling(specs, rows)
 
-    if len(validation_tasks) and settings.adapt_layers != "all" and _is_large_table(specs[0], rows):
-        pooled_specs = _with_pooled_networks(specs, rows, validation_tasks, runtime.device)
-        if pooled_specs:
-            specs = pooled_specs
-            trainers = candidates.BEHIND_POOLED_NETWORK
-
     job = _Job(rows, validation_tasks, settings, runtime, draw)
-    shortlisted = candidates.shortlist(
-        trainers, specs[0], rows, n_validation_tasks=len(validation_tasks)
-    )
     try:
-        fit = job.train_best(specs, shortlisted)
+        fit = job.train_best(specs, trainers)
     except NoLastLayerError:
         remaining = candidates.without_last_layer(trainers)
         if not remaining:
@@ -117,9 +106,14 @@ def _validation_tasks(rows: Rows, spec: LearnerSpec, settings: TrainSettings) ->
     """The indices of the validation tasks, which the first `VALIDATE_AT` of the steps leave out.
 
     There are none unless something is to be tuned on them: `kl_weight="auto"`, which is None here,
-    or a regression's noise. Tasks with their own classes validate on classes instead.
+    a regression's noise, or the last layer's prior. Tasks with their own classes validate on
+    classes instead.
     """
-    has_something_to_tune = settings.kl_weight is None or spec.family.noise.is_learned
+    has_something_to_tune = (
+        settings.kl_weight is None
+        or spec.family.noise.is_learned
+        or settings.adapt_layers == "last"
+    )
     if has_something_to_tune and spec.family.targets.are_shared:
         return pick_validation_tasks(rows.sizes, spec.settings.seed)
     return np.zeros(0, dtype=int)
@@ -132,43 +126,11 @@ def _with_scaling(specs: Sequence[LearnerSpec], rows: Rows) -> list[LearnerSpec]
     return [replace(spec, scaling=scaling) for spec in specs]
 
 
-def _is_large_table(spec: LearnerSpec, rows: Rows) -> bool:
-    """Whether the default network is to train on a table of columns that has many rows."""
-    # `_with_scaling` has run only for the default network, so None means a user's module. A table
-    # gets a clipping limit for each column, where images get one number.
-    return is_large(rows) and spec.scaling is not None and np.ndim(spec.scaling.limit) > 0
-
-
-def _with_pooled_networks(
-    specs: Sequence[LearnerSpec], rows: Rows, validation_tasks: np.ndarray, device: torch.device
-) -> list[LearnerSpec]:
-    """Train a pooled network for each spec, and return the specs where it beats a constant.
-
-    A pooled network is one for the rows of all tasks together; see `by_rows`.
-    """
-    pooled_specs = []
-    for spec in specs:
-        seed = derive(spec.settings.seed, Stream.BY_ROWS)
-        with full_precision(device):
-            pooled = train_by_rows(
-                rows,
-                validation_tasks,
-                spec.scaling_for(rows),
-                spec.family,
-                seed=seed,
-                device=device,
-            )
-        if pooled is not None:
-            architecture = replace(spec.architecture, pooled=pooled)
-            pooled_specs.append(replace(spec, architecture=architecture))
-    return pooled_specs
-
-
 class _Run(NamedTuple):
     """One candidate, and what training made of it."""
 
     spec: LearnerSpec
-    make_trainer: MakeTrainer
+    make_trainer: type[Trainer]
     fit: MetaFit
 
 
@@ -184,23 +146,42 @@ class _Job:
 
     def train_best(self, specs: Sequence[LearnerSpec], trainers: Trainers) -> MetaFit:
         """Choose among the `specs` with the first trainer, and then among the `trainers`."""
+        # The candidates train with no callbacks.
+        unwatched = replace(self, settings=replace(self.settings, callbacks=[]))
+        shortlist = partial(
+            candidates.shortlist, rows=self.rows, n_validation_tasks=len(self.validation_tasks)
+        )
+        trainers = shortlist(trainers, specs[0])
+        specs = candidates.worth_comparing(specs, trainers[0])
+        if len(specs) > 1:
+            specs = unwatched._after_trials(specs, trainers[0])
         if len(specs) == len(trainers) == 1:
             return self._train(specs[0], trainers[0]).fit
 
-        # The candidates train with no callbacks.
-        unwatched = replace(self, settings=replace(self.settings, callbacks=[]))
         best = unwatched._train(specs[0], trainers[0])
         for spec in specs[1:]:
             best = unwatched._challenge(best, spec, trainers[0])
-        for make_trainer in trainers[1:]:
+        for make_trainer in shortlist(trainers, best.spec)[1:]:
             best = unwatched._challenge(best, best.spec, make_trainer)
-
         if self.settings.callbacks:
             # Callbacks are meant to see one training run, and the one that counts.
             best = self._train(best.spec, best.make_trainer)
         return best.fit
 
-    def _challenge(self, best: _Run, spec: LearnerSpec, make_trainer: MakeTrainer) -> _Run:
+    def _after_trials(
+        self, specs: Sequence[LearnerSpec], trainer: type[Trainer]
+    ) -> Sequence[LearnerSpec]:
+        """Give each family a short trial, and return the specs that are worth training in full."""
+        trial = replace(self, settings=replace(self.settings, is_trial=True, verbose=0))
+        best = trial._train(specs[0], trainer)
+        for spec in specs[1:]:
+            best = trial._challenge(best, spec, trainer)
+        # A trial may have no network. Only one can show classes that lie in no order along a line.
+        if best.spec is not specs[0] and not best.spec.family.targets.are_numbers:
+            return specs
+        return [best.spec]
+
+    def _challenge(self, best: _Run, spec: LearnerSpec, make_trainer: type[Trainer]) -> _Run:
         """Train one more candidate, and return the better run. A candidate that diverges loses."""
         with suppress(DivergedError):
             challenger = self._train(spec, make_trainer)
@@ -211,7 +192,7 @@ class _Job:
                 return challenger
         return best
 
-    def _train(self, spec: LearnerSpec, make_trainer: MakeTrainer) -> _Run:
+    def _train(self, spec: LearnerSpec, make_trainer: type[Trainer]) -> _Run:
         """Train one candidate to the end."""
         device = self.runtime.device
         watches_gradients = callbacks.watch_gradients(self.settings.callbacks)
@@ -248,13 +229,13 @@ class _Job:
         def validate() -> Learner:
             trainer.validate(validation)
             learner, _ = trainer.finish(draw_seed=None)
+            trainer.train_on(all_tasks)
             return learner
 
         def validate_when_due() -> None:
             nonlocal validated_learner
-            if validated_learner is None and trainer.n_steps / trainer.size.n_steps >= VALIDATE_AT:
+            if validated_learner is None and trainer.is_validation_due:
                 validated_learner = validate()
-                trainer.train_on(all_tasks)
 
         history = skorch_loop.run(trainer, before_round=validate_when_due)
         if validated_learner is None:  # training ended before a round began that late

@@ -40,8 +40,11 @@ def is_clearly_better(challenger: Learner, best: Learner, tasks: Rows, runtime: 
     # Learners differ most with few support rows, where some classes may be missing altogether.
     episode_sets = validation_episodes(tasks, challenger, network, always_few=True)
     if type(challenger.family) is type(best.family):
-        return _has_lower_log_loss(challenger, best, episode_sets, runtime)
-    return _has_better_family(challenger, best, episode_sets, runtime)
+        return _has_lower_log_loss(challenger, best, episode_sets, runtime, margin=_LEARNER_MARGIN)
+    if best.family.targets.are_numbers:
+        return _has_better_family(challenger, best, episode_sets, runtime)
+    # The challenger has the classes in an order. It is the simpler model, so it wins a tie.
+    return _has_lower_log_loss(challenger, best, episode_sets, runtime, margin=-_LEARNER_MARGIN)
 
 
 def _query_outputs(learner: Learner, episodes: Episodes, runtime: Runtime) -> Tensor:
@@ -49,7 +52,12 @@ def _query_outputs(learner: Learner, episodes: Episodes, runtime: Runtime) -> Te
 
 
 def _has_lower_log_loss(
-    challenger: Learner, best: Learner, episode_sets: list[Episodes], runtime: Runtime
+    challenger: Learner,
+    best: Learner,
+    episode_sets: list[Episodes],
+    runtime: Runtime,
+    *,
+    margin: float,
 ) -> bool:
     """Compare the log losses, summed over the `episode_sets`: one for each support size."""
 
@@ -64,7 +72,7 @@ def _has_lower_log_loss(
     ]
     total_gain = sum(gain.mean() for gain in gains)
     standard_error = np.sqrt(sum(gain.var() / len(gain) for gain in gains))
-    return bool(total_gain > _LEARNER_MARGIN * standard_error)
+    return bool(total_gain > margin * standard_error)
 
 
 class _RowScores(NamedTuple):
@@ -87,8 +95,11 @@ def _has_better_family(
     new = _row_scores(challenger, episode_sets, query.y, runtime)
     old = _row_scores(best, episode_sets, query.y, runtime)
 
-    new_errors = weights * new.squared_errors
-    old_errors = weights * old.squared_errors
+    # Errors are relative to their task's size, so that one task with huge targets does not decide.
+    sizes = mean_by_task((np.abs(query.y) + np.abs(old.predictions))[:, None], query.sizes)
+    sizes = (sizes + np.median(sizes) + _TINY**0.25)[query.task_of_row, 0]
+    new_errors = weights * new.squared_errors / sizes**2
+    old_errors = weights * old.squared_errors / sizes**2
     if new_errors.sum() > _MAX_ERROR_RATIO * old_errors.sum():
         return False
     if _mean_exceeds(new_errors - old_errors, _FAMILY_MARGIN, query):
@@ -98,9 +109,11 @@ def _has_better_family(
     both_scores = weights * (new.interval_scores + old.interval_scores)
     task_scales = mean_by_task(both_scores[:, None], query.sizes)[query.task_of_row, 0]
     gains = weights * (old.interval_scores - new.interval_scores) / (task_scales + _TINY)
-    # A log link competes only if no target is negative. If the Gaussian predicts a negative value
-    # all the same, the log link only must not be worse by a standard error.
-    margin = -1 if (old.predictions < 0).any() else _FAMILY_MARGIN
+    # The challenger competes only if its range suits the targets. If the other's predictions leave
+    # that range before they are clipped, it only must not be worse by a standard error.
+    assert isinstance(challenger.family, Numbers)
+    leaves_range = (old.predictions != old.predictions.clip(*challenger.family.noise.domain)).any()
+    margin = -1 if leaves_range else _FAMILY_MARGIN
     return _mean_exceeds(gains, margin, query)
 
 
@@ -119,8 +132,8 @@ def _row_scores(
         # The interval score (Gneiting and Raftery 2007), times alpha / 2 for alpha = 1 - coverage:
         # alpha / 2 * width + the distance from the target to the interval.
         interval_scores += (1 - coverage) / 2 * (high - low) + np.abs(y - y.clip(low, high))
-    predictions = family.decide(outputs)[0].numpy()
-    return _RowScores(predictions, interval_scores, np.square(predictions - y))
+    squared_errors = np.square(family.decide(outputs)[0].numpy() - y)
+    return _RowScores(family.means(outputs)[0].numpy(), interval_scores, squared_errors)
 
 
 def _mean_exceeds(values: np.ndarray, n_standard_errors: float, query: Rows) -> bool:

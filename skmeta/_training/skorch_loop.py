@@ -36,7 +36,7 @@ _Batch = tuple[torch.Tensor, None]
 
 
 def run(trainer: Trainer, before_round: Callable[[], None]) -> History:
-    """Take all of the trainer's rounds, unless a callback stops it sooner.
+    """Take all of the trainer's rounds, unless it or a callback stops sooner.
 
     `before_round` is called before each round. `fit_prior` scores the validation tasks in it.
     """
@@ -77,6 +77,10 @@ def run(trainer: Trainer, before_round: Callable[[], None]) -> History:
     return history
 
 
+class _FinishedError(Exception):
+    """Leaves skorch's loop, which has no other way to end before its last epoch."""
+
+
 class _CtrlCError(BaseException):
     """Carries Ctrl-C past skorch, which would swallow it and return a half-trained model."""
 
@@ -100,6 +104,8 @@ class _MetaNet(NeuralNet):
         return [("epoch_timer", EpochTimer())]
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
+        if method_name == "on_epoch_begin" and self._trainer.is_finished:
+            raise _FinishedError
         # A fit caches the outputs of the module's frozen layers by row. A callback may run another
         # module, so the cache is off while it runs.
         with each_row_once(enabled=False):
@@ -121,6 +127,8 @@ class _MetaNet(NeuralNet):
         rounds = self._remaining_rounds[:_ROUNDS_PER_EPOCH]
         self._remaining_rounds = self._remaining_rounds[_ROUNDS_PER_EPOCH:]
         for n_steps in rounds:
+            if self._trainer.is_finished:
+                return
             step_numbers = self._trainer.n_steps + torch.arange(n_steps, device="cpu")
             yield step_numbers, None
 
@@ -156,6 +164,8 @@ class _MetaNet(NeuralNet):
         try:
             with _recording_ctrl_c() as signals:
                 return super().fit_loop(*args, **kwargs)
+        except _FinishedError:
+            return self
         except KeyboardInterrupt as interrupt:
             if signals or not self._trainer.settings.callbacks:
                 raise _CtrlCError from interrupt

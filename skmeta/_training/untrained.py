@@ -14,11 +14,13 @@ from skmeta._data.scaling import Scaling
 from skmeta._families.base import Family
 from skmeta._learners.all_layers.learner import AllLayersLearner
 from skmeta._learners.gaussians import WeightPrior
+from skmeta._learners.last_layer.mixed_model import Sample
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.network import Network
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.device import CPU
 from skmeta._training.architecture import N_TRIAL_ROWS, Architecture
+from skmeta._training.columns import ColumnReader, column_reader
 
 # A convolution uses each weight many times, so the weights alone understate its work. Each number
 # that a row leaves in memory therefore counts as this many multiplications.
@@ -51,6 +53,18 @@ class LearnerSpec:
             is_behind_steps=self.is_behind_steps,
         )
 
+    @property
+    def has_columns(self) -> bool:
+        """Whether the default network gets a table's columns, each of them standardised."""
+        # `fit_prior` fits the scaling beforehand only for the default network. A table gets a
+        # clipping limit for each column, where images get one number.
+        return self.scaling is not None and np.ndim(self.scaling.limit) > 0
+
+    def _column_reader(self, rows: Rows) -> ColumnReader:
+        assert self.scaling is not None
+        sample = Sample.scaled(rows, self.scaling, self.family)
+        return column_reader(sample, self.family, has_times=rows.time is not None)
+
     def work_per_row(self, rows: Rows) -> int:
         """About how many multiplications the network takes for one of the `rows`."""
         network = self.architecture.build(
@@ -70,12 +84,14 @@ class LearnerSpec:
         skip_connection: bool = False,
         *,
         are_all_rows: bool = True,
+        reads_columns: bool = False,
     ) -> tuple[AllLayersLearner, Network]:
         """A learner with a broad prior around the module's own weights, and its network.
 
         The `rows` give the network's input shape and its scaling. With a `skip_connection`, the
         default network's last layer also sees the row itself. The last-layer trainers ask for that,
-        and convert the result to their own kind of learner.
+        and convert the result to their own kind of learner. With `reads_columns`, the default
+        network on a table also gets the fixed layers that `columns` fits.
         """
         trial_rows = _trial_rows(rows)
         network, blueprint, standardize = self.architecture.build(
@@ -84,6 +100,7 @@ class LearnerSpec:
             seed=self.settings.seed,
             device=device,
             skip_connection=skip_connection,
+            reader=self._column_reader(rows) if reads_columns and self.has_columns else None,
         )
         mean = network.current_weights()  # (weights,)
         std = network.per_weight(network.unit_stds())  # (weights,), each 1 / sqrt(fan-in)

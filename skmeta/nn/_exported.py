@@ -32,6 +32,8 @@ class ExportedNetwork(nn.Module):
         What is then added to each output.
     log_link : bool, default=False
         Whether to return the exponential of that, as for a regressor with a log link.
+    last_step : torch.nn.Module, default=None
+        What is applied to the result, such as clipping it to the range of a regressor's targets.
 
     Examples
     --------
@@ -56,6 +58,7 @@ class ExportedNetwork(nn.Module):
         temperature: float,
         offsets: ArrayLike | None = None,
         log_link: bool = False,
+        last_step: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.module = module
@@ -69,6 +72,7 @@ class ExportedNetwork(nn.Module):
             self.limit = limit
         self.temperature = temperature
         self.log_link = log_link
+        self.last_step = last_step
 
     def forward(self, X: Tensor) -> Tensor:
         """Compute the outputs for a batch of raw rows."""
@@ -80,7 +84,10 @@ class ExportedNetwork(nn.Module):
         outputs = self.module(clipped.to(self.center.dtype)) / self.temperature
         if hasattr(self, "offsets"):  # the buffer exists only if `offsets` were given
             outputs = outputs + self.offsets
-        return outputs.exp() if self.log_link else outputs
+        if self.log_link:
+            outputs = outputs.exp()
+        last_step = getattr(self, "last_step", None)  # a saved network may lack the attribute
+        return outputs if last_step is None else last_step(outputs)
 
 
 def _float32_tensor(values: ArrayLike) -> Tensor:
@@ -160,3 +167,36 @@ class AveragedLinear(nn.Module):
             variances = variances + (z @ self.factors.T).square() @ self.scales
         # With negative scales, rounding can take a small variance below 0.
         return variances.clamp(min=0)
+
+
+class CumulativeLogits(nn.Module):
+    """Turns the log-odds of "this class or a lower one" into the log probability of each class.
+
+    It ends the network that `to_module` exports for ordered classes. Its input has a column for
+    each class but the highest, in the classes' order. Output i is for the class of ``ranks[i]``.
+    """
+
+    ranks: Tensor
+
+    def __init__(self, ranks: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("ranks", ranks)
+
+    @staticmethod
+    def log_probabilities(below: Tensor, above: Tensor) -> Tensor:
+        """Compute log(sigmoid(above) - sigmoid(below)), in a form that does not cancel."""
+        log_sigmoid = nn.functional.logsigmoid
+        gaps = (above - below).clamp(min=torch.finfo(above.dtype).tiny)
+        return log_sigmoid(above) + log_sigmoid(-below) + (-(-gaps).expm1()).log()
+
+    @classmethod
+    def by_rank(cls, cumulative: Tensor) -> Tensor:
+        """Map (batch, classes - 1, ...) to the log probabilities (batch, classes, ...)."""
+        log_sigmoid = nn.functional.logsigmoid
+        lowest = log_sigmoid(cumulative[:, :1])
+        middle = cls.log_probabilities(cumulative[:, :-1], cumulative[:, 1:])
+        highest = log_sigmoid(-cumulative[:, -1:])
+        return torch.cat([lowest, middle, highest], dim=1)
+
+    def forward(self, cumulative: Tensor) -> Tensor:
+        return self.by_rank(cumulative)[:, self.ranks]

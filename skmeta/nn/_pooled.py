@@ -1,4 +1,4 @@
-"""The fixed network that a prior for a large table has in front of its own.
+"""The fixed network that some saved priors for large tables have in front of their own.
 
 It was trained on the rows of all tasks together, so it answers as if they were one task. The
 prior's last layer gets that answer as a feature, and adapts it to each task. Saved priors hold this

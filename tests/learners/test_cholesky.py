@@ -2,11 +2,11 @@
 
 import pytest
 import torch
+from skmeta._learners.last_layer.sites import Sites, regression
 
 from skmeta._families.links import Logistic
 from skmeta._learners.last_layer.cholesky import cholesky, invert
 from skmeta._learners.last_layer.newton import Problem
-from skmeta._learners.last_layer.sites import Sites, regression
 from tests.simulated_gpu import DEVICE, pretend_gpu
 
 SOUND = [[4.0, 2.0], [2.0, 3.0]]

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from skmeta._learners.last_layer.sites import Sites, find_sites, regression
 from torch.distributions import MultivariateNormal, kl_divergence
 
 from skmeta._families.categorical import OwnClasses
 from skmeta._families.links import Logistic, OneHot
 from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
-from skmeta._learners.last_layer.sites import Sites, find_sites, regression
 
 LINKS = {
     "two": (Logistic(), 1, 2),

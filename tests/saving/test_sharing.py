@@ -10,13 +10,13 @@ import pytest
 import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import StandardScaler
+from skmeta._training.by_rows import _quantile_bins, _untrained
 
 import skmeta
 from skmeta import GroupedClassifier, GroupedRegressor, TaskWise
 from skmeta._certificates.seen.rows import CheckedTasks, HashedRows, hash_cells
 from skmeta._certificates.seen.training_rows import _bloom_hits
 from skmeta._data.rows import Rows
-from skmeta._training.by_rows import _quantile_bins, _untrained
 from tests.helpers import DATA, long_table, quick, quick_regressor, survey, words
 
 

@@ -28,7 +28,7 @@ _DECIMALS = 9
 
 _SIGNIFICANCE_LEVEL = 0.01  # about the chance that a cycle without any effect is kept
 # Within a single period, any bend in a trend would pass for a cycle.
-_FEWEST_PERIODS = 1.5
+_FEWEST_PERIODS = 1.2
 # The test drops three steps, and fits a constant, a trend and a wave. One more shows the noise.
 _FEWEST_STEPS = 7
 # This fraction of rows at either end is not tested, so that a mistyped year cannot tilt the trend.

@@ -111,7 +111,7 @@ def _with_fitted_noise(
     """The learner with its noise fitted to its errors on these episodes."""
     outputs = learner.query_outputs(episodes.support, episodes.query, runtime)
     y, weights = targets_of(episodes.query, learner.family)
-    return replace(learner, family=learner.family.noise.widened(outputs, y, weights))
+    return replace(learner, family=learner.family.noise.with_fitted_shape(outputs, y, weights))
 
 
 def _mean_losses(

@@ -51,7 +51,7 @@ class WeightStack(FixedStack):
     temperatures: np.ndarray  # (tasks,)
     shrinkage: Shrinkage | None = None
 
-    def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
+    def outputs(self, tasks: np.ndarray, X: Tensor, times: np.ndarray | None = None) -> Tensor:
         network = self.network
         weights = of_tasks(self.weights, tasks)
         if network.linear_chain is not None and network.device.type == "cpu":

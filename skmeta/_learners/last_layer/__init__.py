@@ -5,13 +5,18 @@ Adapting to a task:
 - `learner` is what a prior saves. It cuts the network before its last layer (`features`), and
   describes the Gaussian prior over that layer (`head`).
 - `solver` turns tasks' rows into a linear problem, which `newton` solves.
+- If tasks change over time, `drift` says how, and `filtering` takes their rows in time order.
+- `noise_factors` lets noise differ by row and by task, and `cold_start` serves tasks with no rows.
 - `predictors` holds the posteriors and predicts from them. `export` writes them as plain weights.
 
 Meta-training:
 
-- `trainer` trains the `hyper_posterior`, with gradients from `sites`, as its `options` say.
-- `forward`, `symmetric_head` and `few_shot` are its variants for large tables, for permuted labels,
-  and for tasks with classes of their own. The last one validates on `unseen_classes`.
+- `trainer` takes the steps that move a `hyper_posterior`. Its subclasses supply the loss.
+- `episodic` trains for numbers, and for classes that tasks share. It starts from a `mixed_model`,
+  draws `episodes`, minimises the `episode_loss` in the parameters of `episodic_prior`, and ends as
+  `stopping` says.
+- `symmetric_head` trains for permuted labels, and `few_shot` for tasks with classes of their own.
+  That one validates on `unseen_classes`.
 
 Shapes in this folder are made of these axes:
 

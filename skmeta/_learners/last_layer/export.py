@@ -4,25 +4,45 @@ The learner works in whitened coordinates (see `head`). It calls `averaged_layer
 `to_module`, and `prior_over_all_weights` for a prior's `mean`, `std` and `factors`.
 """
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skmeta._families.links import Link
+from skmeta._families.ordinal import CumulativeLink
 from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.predictors import LinearPosterior
+from skmeta._runtime.device import CPU
 from skmeta._runtime.memory import require_memory
-from skmeta.nn import AveragedLinear
+from skmeta.nn import AveragedLinear, CumulativeLogits
 
 
 def averaged_layer(
-    posterior: LinearPosterior, head: Head, link: Link, order: np.ndarray | slice
-) -> AveragedLinear:
+    posterior: LinearPosterior,
+    head: Head,
+    link: Link,
+    order: np.ndarray | slice,
+    *,
+    drift: Drift | None,
+) -> nn.Module:
     """A last layer that gives the posterior's predictive outputs. `head` must be on the CPU.
 
-    If the task has classes of its own, the outputs are put in `order`.
+    If the task has classes of its own, the outputs are put in `order`. If it drifts, they are for
+    just after its last row.
     """
+    variance_to_come = torch.zeros_like(head.prior.std)  # by input
+    if drift is not None:
+        # At one time, the drift's state only moves the bias, as further factors would.
+        [loadings] = drift.loadings(head.prior.std.new_tensor([drift.step]))
+        along_bias = nn.functional.pad(loadings[:, None], (len(head.prior.std) - 1, 0))
+        factors = torch.cat([head.prior.factors, along_bias])
+        head = replace(head, prior=replace(head.prior, factors=factors))
+        variance_to_come[-1] = drift.variance - loadings.square().sum()
 
     def as_weights(values: np.ndarray) -> Tensor:
         return head.weight_changes(torch.tensor(values, device="cpu").double())
@@ -31,14 +51,18 @@ def averaged_layer(
     mean_weights = as_weights(shift)  # (latents, inputs)
     if not head.is_symmetric:
         mean_weights = head.prior.mean + mean_weights
+    averaging = link.averaging
+    if posterior.cold_start is not None:
+        mean_weights = mean_weights + posterior.cold_start.on(CPU).changes
+        averaging *= posterior.cold_start.variance_factor
 
     # For a row with coordinates c, the link divides the logits by sqrt(1 + averaging * variance).
     # For the covariance's factor R, the variance is prior_variance |c|² - |R c|². A prior_variance
     # of 0 marks that it is +|R c|² instead (see `LinearPosterior`).
     # So the term under the square root is floor + prior_scale |c|² + factor_scale |R c|².
     floor = 1.0
-    prior_scale = link.averaging * posterior.prior_variance
-    factor_scale = -link.averaging if posterior.prior_variance else link.averaging
+    prior_scale = averaging * posterior.prior_variance
+    factor_scale = -averaging if posterior.prior_variance else averaging
     if head.is_symmetric:
         # This head first divides c by its norm, which turns the 1 under the square root into |c|².
         floor = 0.0
@@ -48,14 +72,20 @@ def averaged_layer(
     prior = head.prior
     posterior_factors = as_weights(posterior.covariance_factor)
     scales = [prior_scale] * len(prior.factors) + [factor_scale] * len(posterior_factors)
-    return AveragedLinear(
-        weight=link.outputs(mean_weights),
-        covariance=prior_scale * prior.std.square(),
+    averaged = partial(
+        AveragedLinear,
+        covariance=prior_scale * prior.std.square() + averaging * variance_to_come,
         floor=floor,
         most_lift=link.max_log_shift,
         factors=torch.cat([prior.factors, posterior_factors]),
         scales=prior.std.new_tensor(scales),
     )
+    if not isinstance(link, CumulativeLink):
+        return averaged(link.outputs(mean_weights))
+    # One output for each cut: the cut, less the latent.
+    cuts = link.family.cuts_like(mean_weights)
+    cumulative_weights = nn.functional.pad(cuts[:, None], (len(prior.std) - 1, 0)) - mean_weights
+    return nn.Sequential(averaged(cumulative_weights), CumulativeLogits(link.family.ranks_on(CPU)))
 
 
 def prior_over_all_weights(

@@ -22,7 +22,6 @@ from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.last_layer import unseen_classes
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import Score
 from skmeta._learners.rows import combined
@@ -58,15 +57,9 @@ class FewShotTrainer(SymmetricTrainer):
     """Trains a class-symmetric head for classes that only new tasks will bring."""
 
     def __init__(
-        self,
-        build: Build,
-        tasks: Rows,
-        settings: TrainSettings,
-        runtime: Runtime,
-        *,
-        options: HeadOptions,
+        self, build: Build, tasks: Rows, settings: TrainSettings, runtime: Runtime
     ) -> None:
-        super().__init__(build, tasks, settings, runtime, options=options)
+        super().__init__(build, tasks, settings, runtime)
         has_default_network = isinstance(self.network.trainable[-1], SkipMLP)
         # On wide rows the one-shot loss doubles the time of a fit, and it gained nothing on
         # embeddings of texts: the default network can learn their training classes by heart.

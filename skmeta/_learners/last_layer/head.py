@@ -10,9 +10,11 @@ is the prior's mean latent, and has nothing to do with an exposure.)
 from dataclasses import dataclass
 
 import torch
+from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
 from skmeta._learners.gaussians import WeightPrior
+from skmeta._runtime.device import to_device, to_numpy
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,12 @@ class Head:
     """
 
     prior: WeightPrior
+    # False if `prior.std` is all 0. The coordinates are then only those along the factors.
+    has_diagonal: bool = True
+
+    @property
+    def n_coordinates(self) -> int:
+        return self.prior.n_coordinates if self.has_diagonal else len(self.prior.factors)
 
     @property
     def is_symmetric(self) -> bool:
@@ -38,8 +46,10 @@ class Head:
 
         A class-symmetric head scales each row's coordinates to a Euclidean norm of 1.
         """
-        along_inputs = features * self.prior.std
         along_factors = features @ self.prior.factors.T
+        if not self.has_diagonal:
+            return along_factors
+        along_inputs = features * self.prior.std
         coordinates = torch.cat([along_inputs, along_factors], dim=-1)
         if self.is_symmetric:
             return nn.functional.normalize(coordinates, dim=-1)
@@ -57,6 +67,16 @@ class Head:
 
     def weight_changes(self, z: Tensor) -> Tensor:
         """What z (..., coordinates) adds to the prior's mean weights: (..., inputs)."""
+        if not self.has_diagonal:
+            return z @ self.prior.factors
         rank, n_inputs = self.prior.factors.shape
         along_inputs, along_factors = z.split([n_inputs, rank], dim=-1)
         return along_inputs * self.prior.std + along_factors @ self.prior.factors
+
+
+def main_directions(head: Head, features: Tensor, width: int) -> Head:
+    """A head of `width` coordinates: those along which tasks differ most on these rows."""
+    _, _, directions = randomized_svd(to_numpy(head.coordinates(features)), width, random_state=0)
+    prior = head.prior
+    factors = head.weight_changes(to_device(directions, prior.std.device))
+    return Head(WeightPrior(prior.mean, torch.zeros_like(prior.std), factors), has_diagonal=False)

@@ -1,12 +1,13 @@
 """What meta-training learns for the last-layer learner: shared weights, and the head's prior.
 
 A trainer's optimiser moves the parameters of a `LastLayerHyperPosterior`. Each step reads
-`features` and `head` from it, and hands gradients back to `set_gradients`.
+`features` and `head` from it, and hands its loss back to `set_gradients`.
 """
 
 import copy
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,24 +15,27 @@ from skmeta._learners.gaussians import WeightPrior, log_density_ratio
 from skmeta._learners.last_layer.features import name_of_layer, replace_layer, with_constant
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.options import HeadOptions
 from skmeta._learners.settings import HyperWidths
 from skmeta._network.network import Network, as_channels_last, call_with
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, seeded_normal
 
-# The default `initial_std`. The bias starts with at least this standard deviation, however narrow
-# the rest, as it lets all of a task's outputs move up or down together.
-_USUAL_INITIAL_STD = 0.7
 # After `start_from`, the factors' unit is this fraction of the standard deviations.
 _NARROW_FACTOR_UNIT = 0.7
 # The factors start as noise of this size, since at 0 they would have no gradient.
 _INITIAL_FACTOR_STD = 0.1
-# The most `log_multipliers` that any trainer uses.
-_N_MULTIPLIERS = 4
 
 
-class _Part(NamedTuple):
+class HeadUnits(NamedTuple):
+    """The scales of the last layer's prior. Each has an entry for each of the layer's inputs."""
+
+    mean: np.ndarray  # how far one unit of the optimiser moves the mean
+    std: np.ndarray  # the standard deviations at the start
+    factors: np.ndarray  # how far one unit moves a factor
+    shared: float = 1.0  # how far one unit moves a shared weight, in its own unit
+
+
+class Part(NamedTuple):
     """One parameter. Its entries of theta are its values times its stiffness.
 
     So a stiffness of 10 makes the hyper-prior 10 times narrower for that parameter.
@@ -56,12 +60,12 @@ class LastLayerHyperPosterior(nn.Module):
         *,
         rank: int,
         widths: HyperWidths,
-        options: HeadOptions,
+        units: HeadUnits,
+        n_multipliers: int,
     ) -> None:
-        """`learner` is untrained: its prior is the module's own last layer, with unit stds."""
+        """The mean starts at that of the untrained `learner`."""
         super().__init__()
         self.widths = widths
-        self._options = options
         self._channels_last = learner.channels_last
         device = network.device
 
@@ -75,15 +79,14 @@ class LastLayerHyperPosterior(nn.Module):
             for name, weight in body.named_parameters()
             if weight.requires_grad
         }
-        units = dict(zip(network.parameters, to_numpy(network.unit_stds()).tolist(), strict=True))
-        self._weight_units = [units[name] for name in self._initial_weights]
+        unit_of = dict(zip(network.parameters, to_numpy(network.unit_stds()).tolist(), strict=True))
+        self._weight_units = [units.shared * unit_of[name] for name in self._initial_weights]
 
         # Where the head's prior starts. The mean is (latents, inputs), and the others (inputs,).
         self._initial_mean = to_device(learner.prior.mean, device)
-        self._head_unit = to_device(learner.prior.std, device)
-        self._initial_std = options.initial_std * self._head_unit
-        self._initial_std[-1] = max(options.initial_std, _USUAL_INITIAL_STD) * self._head_unit[-1]
-        self._factor_unit = options.initial_std / _USUAL_INITIAL_STD * self._head_unit
+        self._head_unit = to_device(units.mean, device)
+        self._initial_std = to_device(units.std, device)
+        self._factor_unit = to_device(units.factors, device)
 
         # The parts of u.
         self.weight_offsets = nn.ParameterList(
@@ -97,7 +100,7 @@ class LastLayerHyperPosterior(nn.Module):
         self.common_log_std = nn.Parameter(zeros(1, device=device))  # is added to all `log_stds`
         # Free parameters for whatever else a trainer learns. `SymmetricTrainer`, for example, takes
         # its ridge to be an initial value times exp(log_multipliers[0]).
-        self.log_multipliers = nn.Parameter(zeros(_N_MULTIPLIERS, device=device))
+        self.log_multipliers = nn.Parameter(zeros(n_multipliers, device=device))
 
     def start_from(self, std: Tensor) -> None:
         """Start the head's prior from these standard deviations (inputs,), and narrow factors."""
@@ -124,10 +127,7 @@ class LastLayerHyperPosterior(nn.Module):
     def head(self) -> Head:
         """The prior over the last layer."""
         std = self._initial_std * (self.log_stds + self.common_log_std).exp()
-        # initial mean + mean_pace * unit * offset
-        mean = self._initial_mean.addcmul(
-            self._head_unit, self.mean_offset, value=self._options.mean_pace
-        )
+        mean = self._initial_mean.addcmul(self._head_unit, self.mean_offset)
         return Head(WeightPrior(mean, std, self._factor_unit * self.factors))
 
     def untrained_batch_norms(self) -> list[nn.Module]:
@@ -141,17 +141,9 @@ class LastLayerHyperPosterior(nn.Module):
 
     # The hyper-KL. `torch._foreach_*` works on all parameters in one launch.
 
-    def _parts(self) -> list[_Part]:
+    def _parts(self) -> list[Part]:
         """All parameters, in the order in which they make up theta."""
-        options = self._options
-        return [
-            _Part(self.mean_offset, 1.0),
-            _Part(self.common_log_std, 1.0),
-            _Part(self.log_multipliers, 1.0),
-            _Part(self.log_stds, options.covariance_stiffness),
-            _Part(self.factors, options.covariance_stiffness),
-            *(_Part(offset, options.shared_stiffness) for offset in self.weight_offsets),
-        ]
+        return [Part(parameter, stiffness=1.0) for parameter in self.parameters()]
 
     def trainable_kl(self) -> Tensor:
         """|theta|² / (2 kappa_p²), the part of the hyper-KL that depends on the parameters."""
@@ -159,23 +151,20 @@ class LastLayerHyperPosterior(nn.Module):
         norms = torch.stack(torch._foreach_norm(torch._foreach_mul(parameters, stiffnesses)))
         return norms.square().sum() / (2 * self.widths.prior**2)
 
-    def set_gradients(
-        self, outputs: list[Tensor], output_gradients: list[Tensor] | None, kl_coefficient: Tensor
-    ) -> None:
-        """Set each parameter's `grad` to that of a loss plus `kl_coefficient` times the hyper-KL.
+    def set_gradients(self, loss: Tensor, kl_coefficient: Tensor) -> None:
+        """Set `grad` to that of `loss` plus `kl_coefficient` times the hyper-KL.
 
-        `output_gradients` are the loss's gradients with respect to the `outputs`. None means that
-        the one output is the loss itself.
+        A parameter that does not require a gradient gets None, and the optimiser leaves it alone.
         """
-        parameters, stiffnesses = zip(*self._parts(), strict=True)
+        self.zero_grad()
+        parts = [part for part in self._parts() if part.parameter.requires_grad]
+        parameters, stiffnesses = zip(*parts, strict=True)
         # The gradient of `trainable_kl` is parameter * (stiffness / kappa_p)².
         precisions = [(stiffness / self.widths.prior) ** 2 for stiffness in stiffnesses]
         gradients = torch._foreach_mul(parameters, precisions)
         torch._foreach_mul_(gradients, kl_coefficient)
 
-        loss_gradients = torch.autograd.grad(
-            outputs, parameters, output_gradients, allow_unused=True
-        )
+        loss_gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
         used = [index for index, gradient in enumerate(loss_gradients) if gradient is not None]
         torch._foreach_add_([gradients[i] for i in used], [loss_gradients[i] for i in used])
         for parameter, gradient in zip(parameters, gradients, strict=True):

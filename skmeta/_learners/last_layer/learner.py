@@ -7,7 +7,6 @@ learned, and fills in the methods that `Learner` asks for. The work on a task's 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +17,12 @@ from skmeta._families.links import Link, OneHot
 from skmeta._learners.base import Learner
 from skmeta._learners.gaussians import StoredPrior, WeightPrior
 from skmeta._learners.last_layer import export
+from skmeta._learners.last_layer.cold_start import ColdStart
+from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.features import SharedLayers, name_of_layer, replace_layer
+from skmeta._learners.last_layer.filtering import BLOCK_ROWS
 from skmeta._learners.last_layer.head import Head
+from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack
 from skmeta._learners.last_layer.solver import LastLayerSolver
 from skmeta._learners.tangent import loss_per_nat
@@ -31,16 +34,6 @@ from skmeta._runtime.workers import Runtime
 _MAX_TASKS_PER_STACK = 1024
 # A stack's largest task has at most this many times the smallest one's rows, which limits padding.
 _MAX_SIZE_RATIO = 2
-
-
-def fading_weights(n_later_rows: Any, scale: Any, power: Any) -> Any:
-    """The weight of a row that `n_later_rows` of its task have followed, so that old rows fade.
-
-    With a scale of 20 and a power of 0.5, the latest row has 1, and one 60 rows back has 0.5.
-
-    Adapting calls it with arrays, and training with tensors.
-    """
-    return (1 + n_later_rows / scale) ** -power
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,7 +57,11 @@ class LastLayerLearner(Learner):
     # risk little, and every nat of this KL goes into the certificate.
     second_kl_coefficient: float = 4.0
 
-    # The scale and the power of `fading_weights`, if rows have times and old ones count less.
+    drift: Drift | None = None  # how a task changes over time, if rows have times
+    noise: NoiseFactors | None = None  # how the noise of numbers differs by row and by task
+    cold_start: ColdStart | None = None  # how a task with no rows is answered
+    # In place of a `drift`, old rows may count less. With this pair (scale, power), a row that n
+    # rows have followed has the weight (1 + n / scale) ** -power.
     memory: tuple[float, float] | None = None
 
     layers = "last"
@@ -75,8 +72,17 @@ class LastLayerLearner(Learner):
 
     @property
     def n_coordinates(self) -> int:
-        rank, n_inputs = self.prior.factors.shape
-        return n_inputs + rank
+        """The length of a task's state: the head's coordinates, and then the drift's."""
+        n_of_drift = 0 if self.drift is None else self.drift.n_states
+        return self.head_on(CPU).n_coordinates + n_of_drift
+
+    @property
+    def drifts(self) -> bool:
+        return self.drift is not None
+
+    @property
+    def time_step(self) -> float:
+        return 0.0 if self.drift is None else self.drift.step
 
     @cached_property
     def kl_coefficient(self) -> float:
@@ -104,8 +110,17 @@ class LastLayerLearner(Learner):
         """The prior over the last layer, in float64."""
         prior = self.prior.on(device)
         return Head(
-            WeightPrior(to_float64(prior.mean), to_float64(prior.std), to_float64(prior.factors))
+            WeightPrior(to_float64(prior.mean), to_float64(prior.std), to_float64(prior.factors)),
+            has_diagonal=bool(self.prior.std.any()),
         )
+
+    @cached_per_device
+    def _drift_on(self, device: torch.device) -> Drift | None:
+        return self.drift and self.drift.on(self.head_on(device).prior.std.device)
+
+    @cached_per_device
+    def _noise_on(self, device: torch.device) -> NoiseFactors | None:
+        return self.noise and self.noise.on(self.head_on(device).prior.std.device)
 
     @cached_per_device
     def network_on(self, device: torch.device) -> Network:
@@ -134,6 +149,8 @@ class LastLayerLearner(Learner):
             kl_coefficient=self.kl_coefficient,
             second_kl_coefficient=self.second_kl_coefficient,
             narrowing=self.narrowing,
+            drift=self._drift_on(runtime.device),
+            noise=self._noise_on(runtime.device),
         )
 
     # Adapting.
@@ -146,7 +163,7 @@ class LastLayerLearner(Learner):
         if self.memory is None or rows.time is None:
             return rows
         scale, power = self.memory
-        fading = fading_weights(rows.n_later(), scale, power)
+        fading = (1 + rows.n_later() / scale) ** -power
         return replace(rows, weight=rows.with_weights().weight * fading)
 
     def n_steps(self, sizes: np.ndarray) -> np.ndarray:
@@ -159,7 +176,11 @@ class LastLayerLearner(Learner):
         remaining = np.argsort(-sizes, kind="stable")
         while len(remaining):
             largest = remaining[0]
-            n_affordable = working_set(network.device) // (sizes[largest] * numbers_per_row)
+            numbers_per_task = sizes[largest] * numbers_per_row
+            if self.drift is not None:  # one block is solved at a time, into a full covariance
+                n_rows = min(sizes[largest], BLOCK_ROWS)
+                numbers_per_task = max(numbers_per_task, (n_rows + numbers_per_row) ** 2)
+            n_affordable = working_set(network.device) // numbers_per_task
             candidates = remaining[: np.clip(n_affordable, 1, _MAX_TASKS_PER_STACK)]
             has_like_size = _MAX_SIZE_RATIO * sizes[candidates] >= sizes[largest]
             has_like_prior = has_second_prior[candidates] == has_second_prior[largest]
@@ -170,7 +191,10 @@ class LastLayerLearner(Learner):
 
     def model_bytes(self, sizes: np.ndarray) -> int:
         # A model has the rows of a covariance factor, and the means of two predictors.
-        n_vectors = np.minimum(sizes, self.n_coordinates) + 2 * self.family.n_outputs
+        n_factor_rows = np.minimum(sizes, self.n_coordinates)
+        if self.drift is not None:
+            n_factor_rows = np.full_like(sizes, self.n_coordinates)
+        n_vectors = n_factor_rows + 2 * self.family.n_outputs
         return int(torch.float64.itemsize * self.n_coordinates * n_vectors.sum())
 
     # Predicting.
@@ -184,7 +208,8 @@ class LastLayerLearner(Learner):
             covariance_factor=np.zeros((0, self.n_coordinates)),
             prior_variance=1.0,
         )
-        return replace(standard_normal, shrinkage=self.shrinkage), standard_normal
+        fixed = replace(standard_normal, shrinkage=self.shrinkage, cold_start=self.cold_start)
+        return fixed, standard_normal
 
     def stack(self, predictor: LinearPosterior, network: Network) -> LinearStack:
         head = self.head_on(network.device)
@@ -200,6 +225,11 @@ class LastLayerLearner(Learner):
             prior_variance=predictor.prior_variance,
             present=None if present is None else to_device(present[None], device),
             shrinkage=predictor.shrinkage,
+            cold_start=predictor.cold_start and predictor.cold_start.on(device),
+            drift=self._drift_on(network.device),
+            times=np.array([predictor.time]),
+            noise=self._noise_on(network.device),
+            noise_factors=to_device(np.array([predictor.noise_factor]), device),
         )
 
     def likeness(self, predictor: LinearPosterior, X: np.ndarray, device: torch.device) -> Tensor:
@@ -224,7 +254,9 @@ class LastLayerLearner(Learner):
     def as_module(
         self, predictor: LinearPosterior, order: np.ndarray | slice
     ) -> tuple[nn.Module, float]:
-        layer = export.averaged_layer(predictor, self.head_on(CPU), self.link, order)
+        layer = export.averaged_layer(
+            predictor, self.head_on(CPU), self.link, order, drift=self._drift_on(CPU)
+        )
         module = replace_layer(self.network.module(self.weights), self.last_layer, layer)
         temperature = 1.0  # the layer itself averages over the posterior
         return module, temperature
@@ -232,4 +264,8 @@ class LastLayerLearner(Learner):
     @cached_property
     def flat_prior(self) -> StoredPrior:
         module = self.network.module(self.weights)
-        return export.prior_over_all_weights(self.prior, self.weights, module, self.last_layer)
+        prior = self.prior
+        if self.drift is not None:  # at any one time, the drift is one more level
+            bias_std = np.hypot(prior.std[-1:], np.linalg.norm(self.drift.stds))
+            prior = replace(prior, std=np.append(prior.std[:-1], bias_std))
+        return export.prior_over_all_weights(prior, self.weights, module, self.last_layer)

@@ -25,6 +25,8 @@ from skmeta._learners.last_layer.cholesky import cholesky
 # The line search tries all these fractions of Newton's step at once, and keeps the best. As 0 is
 # among them, a task's objective never rises.
 _STEP_LENGTHS = (1.0, 0.5, 0.2, 0.05, 0.005, 0.0)
+# Under a log link a step is first cut to this move of a latent, so that the shortest tried is 1.
+_LONGEST_LOG_MOVE = 200.0
 # A task is solved once its Newton decrement, gradient @ covariance @ gradient, is below this. One
 # more step would lower the objective by about half the decrement, in nats.
 _CONVERGED_DECREMENT = 1e-7
@@ -64,7 +66,8 @@ class Problem:
     def identity(self) -> Tensor:
         """The identity matrix in the smaller of rows and coordinates."""
         features = self.features
-        return torch.eye(min(features.shape[1:]), dtype=features.dtype, device=features.device)
+        size = features.shape[1 if self.uses_dual_form else 2]
+        return torch.eye(size, dtype=features.dtype, device=features.device)
 
     @cached_property
     def step_lengths(self) -> Tensor:
@@ -107,6 +110,27 @@ class _DualProblem(Problem):
 
     def from_rows(self, coefficients: Tensor) -> Tensor:
         return coefficients
+
+
+@dataclass(frozen=True)
+class KernelProblem(_DualProblem):
+    """A problem that is given by covariances under the prior, and not by whitened features.
+
+    `covariances` are those among the rows' latents. `features`, (tasks, rows, unknowns), are the
+    covariances between those latents and any Gaussian unknowns, such as other rows' latents. The
+    dual form then gives what the rows say of the unknowns: `Mode.shift` is added to their mean, and
+    R.T @ R is taken from their covariance, for the `Precision.covariance_factor` R.
+    """
+
+    covariances: Tensor  # (tasks, rows, rows)
+
+    @property
+    def uses_dual_form(self) -> bool:
+        return True
+
+    @cached_property
+    def gram(self) -> Tensor:
+        return self.covariances
 
 
 class Precision:
@@ -179,13 +203,16 @@ class Precision:
 
     def kls(self, shift: Tensor) -> Tensor:
         """Each task's KL from the prior, for a mean (tasks, latents, coordinates): (tasks,)."""
-        # With the covariance C, one latent's KL is (|shift|² + tr(C - I) - ln det C) / 2.
+        n_latents = shift.shape[1]
+        return (shift.square().sum(dim=(1, 2)) + n_latents * self.covariance_terms()) / 2
+
+    def covariance_terms(self) -> Tensor:
+        """tr(C - I) - ln det C, (tasks,). One latent's KL is half of this plus |shift|²."""
         # The dual and the primal matrix have the same eigenvalues, but for some that are
         # 1 and add nothing to either term. So inv(L L.T) can stand for C in both cases.
         trace = self.inverse_factor.square().sum(dim=(1, 2)) - self._factor.shape[1]
         log_determinant = 2 * self._factor.diagonal(dim1=1, dim2=2).log().sum(dim=1)
-        n_latents = shift.shape[1]
-        return (shift.square().sum(dim=(1, 2)) + n_latents * (trace + log_determinant)) / 2
+        return trace + log_determinant
 
 
 def row_variances(features: Tensor, covariance_factor: Tensor, prior_variance: float) -> Tensor:
@@ -215,6 +242,9 @@ class Mode(NamedTuple):
 
     shift: Tensor
     precision: Precision
+    # (tasks,): twice the objective at the mode. For numbers it is about the number of rows if the
+    # task is as noisy as usual, like a chi-squared statistic.
+    misfits: Tensor
 
 
 class _Iterate(NamedTuple):
@@ -237,7 +267,7 @@ def find_mode(problem: Problem, n_steps: int) -> Mode:
     """
     if n_steps < 1:
         raise ValueError(f"Newton's method needs at least one step; got {n_steps}.")
-    if problem.uses_dual_form:
+    if problem.uses_dual_form and not isinstance(problem, _DualProblem):
         problem = _DualProblem(
             problem.link, problem.features, problem.offsets, problem.y, problem.weights
         )
@@ -258,9 +288,13 @@ def find_mode(problem: Problem, n_steps: int) -> Mode:
         shift = torch.where(is_done, shift, _line_search(problem, current, direction))
         previous = current
 
+    summed_losses = (problem.link.losses(problem.latents(shift), problem.y) * problem.weights).sum(
+        1
+    )
+    misfits = 2 * summed_losses + problem.dot(shift, shift).flatten()
     if problem.uses_dual_form:  # from one coefficient for each row to the shift itself
         shift = shift @ problem.features
-    return Mode(shift, current.precision)
+    return Mode(shift, current.precision, misfits)
 
 
 def _iterate_at(problem: Problem, shift: Tensor) -> _Iterate:
@@ -299,6 +333,11 @@ def _line_search(problem: Problem, start: _Iterate, direction: Tensor) -> Tensor
         # The penalty |shift|² / 2 adds the direction's squared norm.
         second_derivative = losses_second_derivative[:, None, None] + squared_norm + _TINY
         lengths = lengths * -problem.dot(start.gradient, direction) / second_derivative
+
+    if link.max_log_shift is not None:
+        # Under a log link, a step towards a far level can be thousands of times too long.
+        longest_moves = latent_moves.abs().amax(dim=(1, 2), keepdim=True)
+        lengths = lengths * (_LONGEST_LOG_MOVE / longest_moves).clamp(max=1)
 
     losses = link.losses(start.latents + lengths * latent_moves, problem.y)
     summed_losses = (losses * weights).sum(dim=2)  # (lengths, tasks)

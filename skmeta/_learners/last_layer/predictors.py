@@ -13,12 +13,15 @@ from torch import Tensor
 
 from skmeta._families.links import Link
 from skmeta._families.noise import Shrinkage
+from skmeta._learners.last_layer.cold_start import ColdStart
+from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.newton import row_variances
+from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.predictors import FixedStack, GibbsStack, RowCosts
 from skmeta._learners.rows import TaskRows, of_tasks
 from skmeta._network.network import Network
-from skmeta._runtime.device import to_float64, to_numpy
+from skmeta._runtime.device import to_device, to_float64, to_numpy
 from skmeta._runtime.seeds import normal
 
 
@@ -36,9 +39,13 @@ class LinearPosterior:
     prior_variance: float
     # (latents,): where tasks have their own classes, those that have rows. No other is predicted.
     present: np.ndarray | None = None
-    # Only a task with no rows has this. It pulls the prior's outputs towards a constant prediction.
+    # Only a task with no rows has these. `shrinkage` pulls its outputs towards a constant.
     shrinkage: Shrinkage | None = None
+    cold_start: ColdStart | None = None
     centroids: np.ndarray | None = None  # (present classes, coordinates): their rows' means
+    # If the learner has a `Drift`, the last coordinates are its state at this time, the last row's.
+    time: float = 0.0
+    noise_factor: float = 1.0  # how much noisier the task is than usual; see `NoiseFactors`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,23 +65,64 @@ class LinearStack(FixedStack, GibbsStack):
     present: Tensor | None = None
     shrinkage: Shrinkage | None = None
     centroids: Tensor | None = None  # (tasks, latents, coordinates), for absent classes too
+    cold_start: ColdStart | None = None
+    drift: Drift | None = None
+    times: np.ndarray | None = None  # (tasks,); only with a `drift`
+    noise: NoiseFactors | None = None
+    noise_factors: Tensor | None = None  # (tasks,); only with `noise`
 
-    def _moments(self, tasks: np.ndarray, X: Tensor) -> tuple[Tensor, Tensor]:
+    def _moments(
+        self, tasks: np.ndarray, X: Tensor, times: np.ndarray | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The means (tasks, latents, rows) and the variances (tasks, rows) of the rows' latents."""
         features = to_float64(X)
         coordinates = self.head.coordinates(features)
+        to_come = None
+        if self.drift is not None:
+            loadings = self.drift.loadings(self._times_ahead(tasks, times, like=features))
+            coordinates = torch.cat([coordinates, loadings], dim=2)
+            # The part of the drift that has yet to happen, of which the state says nothing.
+            to_come = (self.drift.variance - loadings.square().sum(dim=2)).clamp(min=0)
+
         shift = of_tasks(self.shift, tasks)
         means = self.head.offsets(features, n_classes=shift.shape[1]) + shift @ coordinates.mT
         if self.present is not None:
             is_absent = ~of_tasks(self.present, tasks)
             means = means.masked_fill(is_absent[..., None], -torch.inf)
         covariance_factor = of_tasks(self.covariance_factor, tasks)
-        return means, row_variances(coordinates, covariance_factor, self.prior_variance)
+        variances = row_variances(coordinates, covariance_factor, self.prior_variance)
+        return means, variances if to_come is None else variances + to_come
 
-    def outputs(self, tasks: np.ndarray, X: Tensor) -> Tensor:
-        means, variances = self._moments(tasks, X)
-        outputs = self.link.predictive(means, variances)
+    def _times_ahead(self, tasks: np.ndarray, times: np.ndarray | None, like: Tensor) -> Tensor:
+        """How long after its task's last row each row is: (tasks, rows)."""
+        assert self.drift is not None
+        assert self.times is not None
+        if times is None:
+            return like.new_full(like.shape[:2], self.drift.step)
+        ahead = np.nan_to_num(times - self.times[tasks, None], nan=self.drift.step)
+        return to_device(ahead, like.device)
+
+    def outputs(self, tasks: np.ndarray, X: Tensor, times: np.ndarray | None = None) -> Tensor:
+        means, variances = self._moments(tasks, X, times)
+        if self.cold_start is not None:
+            means = means + self.cold_start.changes @ to_float64(X).mT
+            variances = variances * self.cold_start.variance_factor
+        noise_factors: Tensor | float = 1.0
+        if self.noise is not None and self.noise_factors is not None:
+            of_task = of_tasks(self.noise_factors, tasks)[:, None]
+            noise_factors = of_task * self.noise.of_rows(to_float64(X))
+        outputs = self.link.predictive(means, variances, noise_factors)
         return outputs if self.shrinkage is None else self.shrinkage(outputs)
+
+    def level_stds(self, X: Tensor) -> Tensor:
+        """The standard deviation of each task's mean latent over its rows in X: (tasks,)."""
+        # A latent is linear in the coordinates, so its mean over rows is that of their mean row.
+        if self.head.is_symmetric:
+            mean_row = self.head.coordinates(to_float64(X)).mean(dim=1, keepdim=True)
+            variances = row_variances(mean_row, self.covariance_factor, self.prior_variance)
+            return self.link.outputs(variances.sqrt())[:, 0]
+        _, variances = self._moments(np.arange(len(X)), X.mean(dim=1, keepdim=True))
+        return variances.sqrt()[:, 0]
 
     def draw_outputs(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
@@ -122,6 +170,10 @@ class LinearStack(FixedStack, GibbsStack):
         factors = to_numpy(self.covariance_factor)
         all_present = None if self.present is None else to_numpy(self.present)
         all_centroids = None if self.centroids is None else to_numpy(self.centroids)
+        times = np.zeros(len(shifts)) if self.times is None else self.times
+        noise_factors = np.ones(len(shifts))
+        if self.noise_factors is not None:
+            noise_factors = to_numpy(self.noise_factors)
 
         posteriors = []
         for task, shift in enumerate(shifts):
@@ -141,6 +193,8 @@ class LinearStack(FixedStack, GibbsStack):
                 present=present,
                 shrinkage=self.shrinkage,
                 centroids=centroids,
+                time=float(times[task]),
+                noise_factor=float(noise_factors[task]),
             )
             posteriors.append(posterior)
         return posteriors

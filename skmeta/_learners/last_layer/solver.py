@@ -4,6 +4,8 @@
 been through the shared layers. It states them as a `newton.Problem`, solves that, and returns a
 `LinearStack`. Certificates rest on the KLs that `gibbs` returns.
 
+If tasks drift, `filtering` takes their rows in time order instead, a block at a time.
+
 Two variants appear below. With a `prior_fraction`, a task's first rows make a narrow *second prior*
 for the Gibbs predictor. A *class-symmetric head* has the prior mean 0, and is a ridge regression on
 one-hot labels. Its *gains* are one factor for each class, on that class's latent, which undoes the
@@ -16,12 +18,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skmeta._data.rows import Rows
 from skmeta._families.links import Link, OneHot, few_shot_terms
 from skmeta._learners.base import Solver
+from skmeta._learners.last_layer import filtering
+from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.newton import Mode, Problem, find_mode, row_variances
+from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearStack
-from skmeta._learners.rows import TaskRows
+from skmeta._learners.predictors import FixedStack, GibbsStack
+from skmeta._learners.rows import Block, TaskRows
+from skmeta._learners.settings import hash_examples
 from skmeta._runtime.device import to_device, to_float64, to_numpy
 from skmeta._runtime.memory import require_memory
 
@@ -51,13 +59,28 @@ class LastLayerSolver(Solver):
     kl_coefficient: float  # what one nat of KL costs in summed loss
     second_kl_coefficient: float  # the same for the KL from the second prior
     narrowing: float  # the second prior's standard deviation, as a fraction of the first's
+    drift: Drift | None
+    noise: NoiseFactors | None
+
+    def support_rows(self, rows: Rows) -> TaskRows:
+        if self.drift is None:
+            return super().support_rows(rows)
+        # Rows without times count as simultaneous. Ties go by hash, and not by how they came.
+        times = np.zeros(len(rows.y)) if rows.time is None else rows.time
+        order = np.lexsort((hash_examples(rows), times, rows.task_of_row))
+        return self.on_device(replace(rows, time=times).take(order, rows.sizes))
 
     def fixed(self, rows: TaskRows) -> LinearStack:
+        if self.drift is not None:
+            return self._filtered(rows, self.drift)
         calibrate = isinstance(self.link, OneHot) and self.link.calibrates
         stack, _ = self._posterior(rows, calibrate=calibrate)
         return stack
 
     def gibbs(self, rows: TaskRows) -> tuple[LinearStack, np.ndarray]:
+        if self.drift is not None:
+            # No PAC-Bayes bound holds for rows that depend on each other, so no KL is ever read.
+            return self.fixed(rows), np.zeros(len(rows))
         # `LastLayerLearner.stacks` ensures that all of a stack's tasks have such rows, or none has.
         n_prior_rows = self.learner.settings.n_prior_rows(rows.sizes)
         if n_prior_rows.any():
@@ -65,6 +88,12 @@ class LastLayerSolver(Solver):
         # The KL is that of the stack's own mean, which has a class-symmetric head's gains in it.
         stack, mode = self._posterior(rows)
         return stack, to_numpy(mode.precision.kls(stack.shift).clamp(min=0))
+
+    def both(self, rows: TaskRows) -> tuple[FixedStack, GibbsStack, np.ndarray]:
+        if self.drift is None:
+            return super().both(rows)
+        stack, kls = self.gibbs(rows)
+        return stack, stack, kls
 
     def _from_second_prior(
         self, first_rows: TaskRows, later_rows: TaskRows
@@ -103,13 +132,41 @@ class LastLayerSolver(Solver):
         return stack, to_numpy(z.square().sum(dim=(1, 2)) / 2)
 
     def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
-        stack = self.fixed(rows)
-        # A latent is linear in the coordinates, so its mean over rows is that of their mean row.
-        mean_row = self.head.coordinates(to_float64(X)).mean(dim=1, keepdim=True)
-        stds = row_variances(mean_row, stack.covariance_factor, stack.prior_variance).sqrt()
-        # (tasks, outputs, 1). Of two classes, only the second output is the latent.
-        output_stds = self.link.outputs(stds[:, None])
-        return output_stds.amax(dim=1)[:, 0]
+        return self.fixed(rows).level_stds(X)
+
+    def _filtered(self, rows: TaskRows, drift: Drift) -> LinearStack:
+        """The tasks' posteriors at the times of their last rows."""
+        times = rows.host.time
+        assert times is not None
+        n_latents = len(self.head.prior.mean)
+        states = filtering.States.before_any_row(
+            times[rows.starts], self.head, drift, n_latents=n_latents
+        )
+        for block in rows.blocks(rows.sizes, min(filtering.BLOCK_ROWS, rows.sizes.max())):
+            problem = self._problem_of_block(rows, block, n_latents=n_latents)
+            # Padding repeats a task's earlier rows. It gets the time of the last one instead.
+            block_times = np.maximum.accumulate(times[block.rows], axis=1)
+            states.update(block.tasks, problem, block_times, solve=self._solve)
+        return LinearStack(
+            network=self.network,
+            head=self.head,
+            link=self.link,
+            shift=states.means,
+            covariance_factor=states.covariance_factors(),
+            n_factor_rows=np.full(len(rows), states.means.shape[2]),
+            prior_variance=0.0,
+            drift=drift,
+            times=states.times,
+            noise=self.noise,
+            noise_factors=self._noise_factors(states.misfits, rows),
+        )
+
+    def _noise_factors(self, misfits: Tensor, rows: TaskRows) -> Tensor | None:
+        """How much noisier than usual each task is, going by its `Mode.misfits`."""
+        if self.noise is None:
+            return None
+        n_rows = to_device(rows.total_weights(), misfits.device)
+        return self.noise.of_tasks(self.kl_coefficient * misfits, n_rows)
 
     def _posterior(self, rows: TaskRows, *, calibrate: bool = False) -> tuple[LinearStack, Mode]:
         """The tasks' posteriors from the learner's prior, and the mode that they come from."""
@@ -154,6 +211,9 @@ class LastLayerSolver(Solver):
         """The tasks' rows in the head's coordinates, padded to the largest task."""
         self._check_memory(rows, n_latents)
         [block] = rows.blocks(rows.sizes, rows.sizes.max())
+        return self._problem_of_block(rows, block, n_latents=n_latents)
+
+    def _problem_of_block(self, rows: TaskRows, block: Block, *, n_latents: int) -> Problem:
         features = to_float64(block.X)  # (tasks, rows, inputs)
         device = features.device
         indices = to_device(block.rows, rows.y.device)
@@ -163,6 +223,8 @@ class LastLayerSolver(Solver):
         weights = to_device(block.counted / self.kl_coefficient / dispersion, device)
         if rows.weights is not None:
             weights *= rows.weights[indices].to(device)
+        if self.noise is not None:
+            weights /= self.noise.of_rows(features)
         return Problem(
             self.link,
             features=self.head.coordinates(features),
@@ -173,7 +235,7 @@ class LastLayerSolver(Solver):
 
     def _check_memory(self, rows: TaskRows, n_latents: int) -> None:
         n_rows = int(rows.sizes.max())
-        n_coordinates = self.head.prior.n_coordinates
+        n_coordinates = self.head.n_coordinates
         numbers_per_task = (
             _COPIES_OF_FEATURES * n_rows * n_coordinates
             + _COPIES_OF_LATENTS * n_rows * n_latents
@@ -210,6 +272,8 @@ class LastLayerSolver(Solver):
             covariance_factor=factor,
             n_factor_rows=rows.sizes if is_padded else np.full(len(rows), factor.shape[1]),
             prior_variance=mode.precision.prior_variance,
+            noise=self.noise,
+            noise_factors=self._noise_factors(mode.misfits, rows),
         )
 
 

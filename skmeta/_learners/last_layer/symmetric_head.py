@@ -5,7 +5,7 @@ tasks that each permute shared classes, and through `few_shot` tasks with classe
 Training minimises the cross-entropy of each row under the regression on other rows of its task,
 which has a closed form. The bound sets only the coefficient of the hyper-KL.
 
-`SymmetricTrainer` replaces the loss of `LastLayerTrainer`, which runs the steps. Its `self.hyper`
+`SymmetricTrainer` gives its loss to `LastLayerTrainer`, which runs the steps. Its `self.hyper`
 is the hyper-posterior, a module with all that is learned: the shared layers, the prior over the
 last layer, and `log_multipliers`, four free parameters that become the `RidgeSettings`.
 """
@@ -13,15 +13,23 @@ last layer, and `log_multipliers`, four free parameters that become the `RidgeSe
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
+from skmeta._data.rows import Rows
 from skmeta._families.links import OneHot, few_shot_terms
 from skmeta._learners.last_layer.cholesky import invert
+from skmeta._learners.last_layer.hyper_posterior import HeadUnits, LastLayerHyperPosterior
 from skmeta._learners.last_layer.learner import LastLayerLearner
-from skmeta._learners.last_layer.trainer import Batch, Gradients, HostBatch, LastLayerTrainer
+from skmeta._learners.last_layer.trainer import Batch, HostBatch, LastLayerTrainer, StepLoss
+from skmeta._learners.sizing import LastLayerJobSize
+from skmeta._learners.validation import fit_shrinkage
 
+_FEWEST_STEPS = 250  # if `max_iter` is "auto"
+# The prior's standard deviation at the start, in units of 1 / sqrt(fan-in).
+_INITIAL_STD = 0.7
 # The values of the `RidgeSettings` before training.
 _INITIAL_RIDGE = 0.1
 _INITIAL_SCALE = 15.0
@@ -66,6 +74,23 @@ class SymmetricTrainer(LastLayerTrainer):
     # The subclass `FewShotTrainer` turns this off for rows with very many features.
     _adds_one_shot_loss = True
 
+    def _job_size(self) -> LastLayerJobSize:
+        batch_size = self.learner.settings.batch_size
+        return LastLayerJobSize(
+            self.settings, self.tasks.sizes, batch_size, self.network, fewest_steps=_FEWEST_STEPS
+        )
+
+    def _hyper_posterior(self) -> LastLayerHyperPosterior:
+        unit = self.learner.prior.std
+        return LastLayerHyperPosterior(
+            self.network,
+            self.learner,
+            rank=self.size.rank,
+            widths=self.settings.widths,
+            units=HeadUnits(mean=unit, std=_INITIAL_STD * unit, factors=unit),
+            n_multipliers=len(RidgeSettings._fields),
+        )
+
     def _ridge_settings(self) -> RidgeSettings:
         """The current settings. Each is its initial value times a learned multiplier."""
         multipliers = self.hyper.log_multipliers.exp().unbind()
@@ -77,15 +102,37 @@ class SymmetricTrainer(LastLayerTrainer):
         )
 
     def _draw(self) -> HostBatch:
-        """Draw a batch with "is_support" (tasks, rows), the rows that the regression is fit on."""
-        batch = super()._draw()
-        row_weights = batch["weights"]
+        """Draw the next tasks in a shuffled queue, and some rows of each.
+
+        "is_support" (tasks, rows) marks the rows that the regression is fitted on.
+        """
+        n_tasks = min(self.size.tasks_per_step, len(self._pool))
+        if len(self._queue) < n_tasks:
+            self._queue = self._rng.permutation(self._pool)
+        tasks = self._queue[:n_tasks]
+        self._queue = self._queue[n_tasks:]
+
+        # A task's rows are in random order. Its batch starts at a random one, and wraps round.
+        task_sizes = self.rows.sizes[tasks]
+        width = min(self.rows.sizes.max(), self.size.rows_per_task)
+        positions = np.arange(width)
+        first_rows = self._rng.integers(task_sizes)
+        indices_in_task = (first_rows[:, None] + positions) % task_sizes[:, None]
+        indices = self.rows.starts[tasks, None] + indices_in_task
+        self._sizes = np.minimum(task_sizes, width)
+        row_weights = (positions < self._sizes[:, None]).astype(np.float32)
+        if self._row_weights is not None:
+            row_weights *= self._row_weights[indices]
+        batch = {"indices": indices, "weights": row_weights}
+        if self._task_columns.hides_any:
+            batch["hidden"] = self._task_columns.draw(n_tasks, self._rng)
+
         # For half of the tasks the chance is below 1, so that the probabilities suit few rows too.
         chances = self._rng.uniform(0, 2, size=(len(row_weights), 1)).clip(min=_MIN_SUPPORT_CHANCE)
         is_drawn = self._rng.random(row_weights.shape) < chances
         return batch | {"is_support": is_drawn & (row_weights > 0)}
 
-    def _gradients(self, batch: Batch) -> Gradients:
+    def _loss(self, batch: Batch) -> StepLoss:
         row_weights = batch["weights"]
         features, y = self._features_and_targets(batch)
         coordinates = self.hyper.head().coordinates(features)
@@ -97,7 +144,7 @@ class SymmetricTrainer(LastLayerTrainer):
         loss = risks.mean()
         if self._adds_one_shot_loss:
             loss = loss + self._one_shot_loss(tasks)
-        return Gradients.of_loss(loss, report=lambda: [risks, kls])
+        return StepLoss(loss, risks, kls)
 
     def _left_out_risks_and_kls(self, tasks: _Tasks, is_support: Tensor) -> tuple[Tensor, Tensor]:
         """Each task's mean loss when a row is predicted from the other support rows, and its KL.
@@ -174,8 +221,18 @@ class SymmetricTrainer(LastLayerTrainer):
         losses = cross_entropy(logits.movedim(3, 1), y.expand_as(loss_weights), reduction="none")
         return (losses * loss_weights).sum() / loss_weights.sum().clamp(min=_TINY)
 
+    def validate(self, tasks: Rows) -> None:
+        """Calibrate the answers for a task with no rows, which can only be a constant."""
+        shrinkage = fit_shrinkage(self._current_learner(), self.tasks, tasks, self.runtime.device)
+        self.learner = replace(self.learner, shrinkage=shrinkage)
+
+    def finish(self, draw_seed: int | None) -> tuple[LastLayerLearner, float | None]:
+        if self.family.targets.are_shared and self.learner.shrinkage is None:
+            self.validate(self.tasks)  # there were no validation tasks, so all stand in
+        return super().finish(draw_seed)
+
     def _current_learner(self) -> LastLayerLearner:
-        learner = super()._current_learner()
+        learner = self._learner_with(self.hyper.head())
         settings = self._ridge_settings()
         link = OneHot(settings.scale.item(), settings.variance_damping.item())
         # Under a squared loss, the KL coefficient is the ridge.

@@ -1,0 +1,367 @@
+"""The trainer of the last layer, for numbers and for classes that all tasks share.
+
+A row's latent is a linear part, plus a network, plus its task's departure from both. Training
+minimises the log loss of what a task is asked, after adapting to what it has seen: see `episodes`
+for those, `episode_loss` for the arithmetic, and `episodic_prior` for the parameters. It goes
+through three stages, whatever the size of the data.
+
+1. The linear part starts from a `mixed_model`, and the network at 0. Only the *variances* train:
+   how much tasks differ and drift, and how noisy they are.
+2. The *weights* train too, until the loss on left-out tasks stops falling. The best average of the
+   parameters is kept (see `stopping`), which may be the mixed model of the first stage.
+3. The left-out tasks join. The weights train on, in proportion to the steps that helped them.
+"""
+
+from dataclasses import replace
+from enum import Enum, auto
+
+import numpy as np
+import torch
+
+from skmeta._data.rows import Rows
+from skmeta._learners.last_layer.drift import Drift
+from skmeta._learners.last_layer.episode_loss import EpisodeBatch, EpisodeLosses, episode_losses
+from skmeta._learners.last_layer.episodes import Episodes, EpisodeSampler
+from skmeta._learners.last_layer.episodic_prior import EpisodicHyperPosterior
+from skmeta._learners.last_layer.head import main_directions
+from skmeta._learners.last_layer.learner import LastLayerLearner
+from skmeta._learners.last_layer.mixed_model import (
+    MixedModel,
+    Sample,
+    explain_levels,
+    fit_mixed_model,
+)
+from skmeta._learners.last_layer.stopping import Average, BestSoFar, mean_in_standard_errors
+from skmeta._learners.last_layer.trainer import Batch, HostBatch, LastLayerTrainer, StepLoss
+from skmeta._learners.rows import combined
+from skmeta._learners.settings import TrainSettings
+from skmeta._learners.sizing import STEPS_PER_ROUND, LastLayerJobSize
+from skmeta._learners.trainer import VALIDATE_AT, Build
+from skmeta._learners.validation import targets_of
+from skmeta._runtime.device import to_device, to_numpy
+from skmeta._runtime.workers import Runtime
+from skmeta.nn import SkipMLP
+
+_MOST_STEPS = 2000  # if `max_iter` is "auto". Most fits stop far sooner
+
+# The first stage has a round for each of these factors on the learning rate. The variances must be
+# able to change a hundredfold in it, and then settle. It takes at most this share of all steps.
+_VARIANCE_PACES = (3.0, 3.0, 2.0, 1.0)
+_MAX_VARIANCE_SHARE = 0.3
+
+# In the second stage at least this share of the tasks is left out, if validation tasks are fewer.
+_LEFT_OUT_SHARE = 0.1
+_STEPS_PER_CHECK = 20
+_CHECKED_STEPS = 12  # the left-out tasks are scored on as many episodes as so many steps have
+_UNCHECKED_STEPS = 200  # the length of the second stage if no task can be left out
+# In each step, what the weights have learned decays by this times the learning rate.
+_DECAY = 0.04
+
+# The weights take this share of their helpful steps again in the last stage. The variances take at
+# least so many.
+_JOINED_SHARE = 0.4
+_FEWEST_JOINED_STEPS = 20
+
+# Tasks are taken to drift if their times help by so many standard errors, in so many steps' rows.
+_DRIFT_MARGIN = 1.0
+_DRIFT_TEST_STEPS = 16
+# With a drift, a task's state has at most so many coordinates of the head, found on so many rows.
+_MAX_WIDTH = 64
+_PROJECTED_ROWS = 2000
+
+
+class _Stage(Enum):
+    VARIANCES = auto()
+    WEIGHTS = auto()
+    JOINING = auto()  # the second stage has ended, and the left-out tasks have yet to join
+    JOINED = auto()
+
+
+class EpisodicTrainer(LastLayerTrainer):
+    """Trains the prior on what it will be asked."""
+
+    reads_columns = True
+    hides_task_columns = False  # stopping on left-out tasks keeps the network from memorising them
+    hyper: EpisodicHyperPosterior
+
+    def __init__(
+        self, build: Build, tasks: Rows, settings: TrainSettings, runtime: Runtime
+    ) -> None:
+        super().__init__(build, tasks, settings, runtime)
+        self._sampler = EpisodeSampler(tasks, max_window=self.size.rows_per_task)
+        self._n_episodes = self.size.episodes_per_step(
+            self._sampler.n_rows, asked=settings.task_batch_size
+        )
+
+        # With exposures, a row is adapted on as a rate, and scored as it is.
+        device = self.network.device
+        [y], [weights] = targets_of(tasks, self.family)
+        self._scored_y = y.to(device)
+        self._scored_weights = combined(weights.numpy(), self.rows.outlier_weights)
+        zero_outputs = torch.zeros(1, 1, len(y), dtype=torch.float32, device="cpu")
+        offsets = None if tasks.offset is None else tasks.offset[None]
+        self._log_exposures = self.family.offset(zero_outputs, offsets)[0, 0].float().to(device)
+
+        self._stage: _Stage | None = None  # until `train_on`
+        self._last_step = self.size.n_steps  # unless `max_iter` is given, it is brought forward
+        self._weight_steps = range(0)  # the steps in which the weights train
+        self._best: BestSoFar | None = None
+
+    def _job_size(self) -> LastLayerJobSize:
+        batch_size = self.learner.settings.batch_size
+        return LastLayerJobSize(
+            self.settings, self.tasks.sizes, batch_size, self.network, fewest_steps=_MOST_STEPS
+        )
+
+    def _hyper_posterior(self) -> EpisodicHyperPosterior:
+        return EpisodicHyperPosterior(
+            self.network,
+            self.learner,
+            rank=self.size.rank,
+            widths=self.settings.widths,
+            n_columns=self._n_columns,
+            has_times=self.tasks.time is not None,
+        )
+
+    @property
+    def _n_columns(self) -> int:
+        """How many of the last layer's inputs are the row itself, which make the linear part."""
+        has_linear_part = isinstance(self.network.trainable[-1], SkipMLP)
+        return self.rows.X[0].numel() if has_linear_part else 0
+
+    # The first stage.
+
+    def train_on(self, pool: np.ndarray) -> None:
+        if self._stage is not None:
+            self._join()
+            return
+        self._stage = _Stage.VARIANCES
+        n_tasks = self.tasks.n_tasks
+        n_to_train = min(len(pool), n_tasks - int(_LEFT_OUT_SHARE * n_tasks))
+        super().train_on(np.sort(self._rng.permutation(pool)[:n_to_train]))
+
+        sampler = self._sampler
+        gaps_in_span = sampler.usual_span / sampler.usual_gap if sampler.has_times else None
+        self.hyper.start_variances(self._start_linear_part(), gaps_in_span)
+        if sampler.has_times and not self._do_times_help():
+            self.hyper.initial_drift = None
+        self._average = Average(list(self.hyper.parameters()))
+
+    def _start_linear_part(self) -> MixedModel:
+        """Fit a mixed model to the tasks that train, and start from it."""
+        rows = self.rows[self._pool]
+        sample = Sample.of(replace(rows, X=rows.X.flatten(1)[:, : self._n_columns]))
+        start = fit_mixed_model(sample, self.family, has_times=self._sampler.has_times)
+        if self._n_columns:
+            self.hyper.start_linear_part(start.coefficients, explain_levels(sample, start))
+        return start
+
+    def _do_times_help(self) -> bool:
+        """Whether the initial drift predicts better from the true times than from shuffled ones."""
+        episodes = self._draw_many(np.arange(self.tasks.n_tasks), _DRIFT_TEST_STEPS)
+        shuffled = [self._sampler.with_shuffled_times(some, self._rng) for some in episodes]
+        gains = self._losses_of(shuffled) - self._losses_of(episodes)
+        return mean_in_standard_errors(gains, _tasks_of(episodes)) > _DRIFT_MARGIN
+
+    # Rounds.
+
+    def _pace(self) -> float:
+        """The average of the parameters settles by itself, so the rate need not fall to 0."""
+        if self._stage is _Stage.VARIANCES:
+            return _VARIANCE_PACES[self.n_steps // STEPS_PER_ROUND]
+        return 1.0
+
+    def _take_steps(self, n_steps: int, pace: float) -> None:
+        self._join()
+        weights = self.hyper.weights()
+        trains_weights = self.n_steps in self._weight_steps
+        if trains_weights != weights[0].requires_grad:
+            for weight in weights:
+                weight.requires_grad_(trains_weights)
+            self._renew_step()
+        super()._take_steps(n_steps, pace)
+        if trains_weights:
+            kept = max(0.0, 1 - _DECAY * self.settings.learning_rate) ** n_steps
+            torch._foreach_lerp_([weight.data for weight in weights], self._anchors, 1 - kept)
+        self._average.update()
+
+        n_taken = self.n_steps + n_steps
+        if self._stage is _Stage.WEIGHTS:
+            self._check_progress(n_taken)
+        elif self._stage is _Stage.VARIANCES:
+            n_planned = len(_VARIANCE_PACES) * STEPS_PER_ROUND
+            if n_taken + STEPS_PER_ROUND > min(n_planned, _MAX_VARIANCE_SHARE * self.size.n_steps):
+                self._start_weights(n_taken)
+
+    def _refit_noise(self) -> None:
+        """The noise trains with all else. The bound's tangent only needs to know its size."""
+        with torch.no_grad():
+            self.family = self.hyper.model(self.learner.kl_coefficient).family.on_host()
+
+    # The second stage.
+
+    def _start_weights(self, n_taken: int) -> None:
+        self._stage = _Stage.WEIGHTS
+        if self.settings.is_trial:  # the mixed model is enough to tell families apart
+            self._last_step = n_taken
+            return
+        self._weight_steps = range(n_taken, self.size.n_steps)
+        self._anchors = [weight.detach().clone() for weight in self.hyper.weights()]
+        self._average.restart(self._average.values, n_rounds=0)
+        left_out = np.setdiff1d(np.arange(self.tasks.n_tasks), self._pool)
+        if len(left_out):
+            self._checked = self._draw_many(left_out, _CHECKED_STEPS)
+            losses = self._losses_of(self._checked)
+            self._best = BestSoFar(self._average.values, losses, _tasks_of(self._checked))
+        else:
+            self._stop_after(n_taken + _UNCHECKED_STEPS)
+
+    def _check_progress(self, n_taken: int) -> None:
+        """Score the average on the left-out tasks if that is due, and stop if it has stalled."""
+        n_weight_steps = n_taken - self._weight_steps.start
+        is_out_of_steps = n_taken >= VALIDATE_AT * self.size.n_steps
+        is_due = is_out_of_steps or n_weight_steps % _STEPS_PER_CHECK == 0
+        if self._best is None or not is_due:
+            return
+        with self._average.in_place():
+            losses = self._losses_of(self._checked)
+        self._best.consider(self._average.values, losses, n_weight_steps)
+        has_stalled = self.settings.max_iter is None and self._best.has_stalled(n_weight_steps)
+        if has_stalled or is_out_of_steps:
+            self._go_back_to_best()
+
+    def _go_back_to_best(self) -> None:
+        self._stage = _Stage.JOINING
+        if self._best is not None:
+            self._average.restart(self._best.values, self._best.n_steps // STEPS_PER_ROUND)
+            self.optimizer.forget_momentum()
+
+    @property
+    def is_validation_due(self) -> bool:
+        return self._stage is _Stage.JOINING
+
+    def validate(self, tasks: Rows) -> None:
+        """These tasks are among the left-out ones, which have chosen the best parameters."""
+        if self._stage is not _Stage.JOINING:  # training was cut short
+            self._go_back_to_best()
+
+    # The last stage.
+
+    def _join(self) -> None:
+        """Go on with all tasks, if the second stage has just ended."""
+        if self._stage is not _Stage.JOINING or self.settings.is_trial:
+            return
+        self._stage = _Stage.JOINED
+        super().train_on(np.arange(self.tasks.n_tasks))
+        n_helpful = 0 if self._best is None else self._best.n_steps
+
+        # The linear part moves by what the left-out tasks change in the mixed model.
+        weights = [weight.detach() for weight in self.hyper.weights()]
+        before = [weight.clone() for weight in weights]
+        self._start_linear_part()
+        if n_helpful:
+            torch._foreach_add_(self._anchors, torch._foreach_sub(weights, before))
+        parameters = [parameter.detach() for parameter in self.hyper.parameters()]
+        self._average.restart(parameters, n_helpful // STEPS_PER_ROUND)
+
+        n_more = round(_JOINED_SHARE * n_helpful)
+        self._weight_steps = range(self.n_steps, self.n_steps + n_more)
+        self._stop_after(self.n_steps + max(n_more, _FEWEST_JOINED_STEPS))
+
+    def _stop_after(self, n_steps: int) -> None:
+        if self.settings.max_iter is None:
+            self._last_step = min(self._last_step, n_steps)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.n_steps >= self._last_step
+
+    # Batches and their losses.
+
+    def _draw(self) -> HostBatch:
+        episodes = self._sampler.draw(self._pool, self._n_episodes, self._rng)
+        self._sizes = episodes.is_support.sum(axis=1).clip(min=1)
+        return self._host_batch(episodes)
+
+    def _draw_many(self, pool: np.ndarray, n_steps: int) -> list[Episodes]:
+        return [self._sampler.draw(pool, self._n_episodes, self._rng) for _ in range(n_steps)]
+
+    def _host_batch(self, episodes: Episodes) -> HostBatch:
+        indices = episodes.indices
+        weights = 1 if self._row_weights is None else self._row_weights[indices]
+        is_counted = episodes.is_support | episodes.is_query
+        assert self._scored_weights is not None
+        return {
+            "indices": indices,
+            "gaps": episodes.gaps.astype(np.float32),
+            "is_query": episodes.is_query,
+            "weights": (episodes.is_support * weights).astype(np.float32),
+            "scored_weights": is_counted * self._scored_weights[indices],
+        }
+
+    def _episode_losses(self, batch: Batch) -> EpisodeLosses:
+        features, y = self._features_and_targets(batch)
+        episodes = EpisodeBatch(
+            window=self._sampler.window,
+            features=features,
+            gaps=batch["gaps"],
+            is_query=batch["is_query"],
+            y=y,
+            weights=batch["weights"],
+            scored_y=self._scored_y[batch["indices"]],
+            scored_weights=batch["scored_weights"],
+            log_exposures=self._log_exposures[batch["indices"]],
+        )
+        return episode_losses(self.hyper.model(self.learner.kl_coefficient), episodes)
+
+    def _loss(self, batch: Batch) -> StepLoss:
+        log_losses, risks, kls = self._episode_losses(batch)
+        return StepLoss(log_losses.mean(), risks, kls)
+
+    @torch.no_grad()
+    def _losses_of(self, batches: list[Episodes]) -> np.ndarray:
+        """The log loss of each episode at the current parameters."""
+        device = self.network.device
+        losses = []
+        for episodes in batches:
+            arrays = self._host_batch(episodes)
+            batch = {name: to_device(array, device) for name, array in arrays.items()}
+            losses.append(self._episode_losses(batch).log_losses)
+        return to_numpy(torch.cat(losses))
+
+    # Finishing.
+
+    def finish(self, draw_seed: int | None) -> tuple[LastLayerLearner, float | None]:
+        with self._average.in_place():
+            return super().finish(draw_seed)
+
+    @property
+    def unpaid(self) -> str | None:
+        if self.family.noise.n_parameters and not self.family.targets.are_numbers:
+            return "the cuts between the classes were read from the tasks that would certify"
+        return super().unpaid
+
+    @torch.no_grad()
+    def _current_learner(self) -> LastLayerLearner:
+        model = self.hyper.model(self.learner.kl_coefficient)
+        head = model.head
+        drift = None
+        if model.drift is not None:
+            gap = self._sampler.usual_gap
+            in_gaps = model.drift.on_host()
+            drift = Drift(in_gaps.stds, gap * in_gaps.timescales.astype(float), step=gap)
+            if head.n_coordinates > _MAX_WIDTH:
+                stride = -(-len(self.rows.X) // _PROJECTED_ROWS)
+                features = self.hyper.features(self.rows.X[::stride])
+                head = main_directions(head, features, _MAX_WIDTH)
+        return replace(
+            self._learner_with(head),
+            family=model.family.on_host(),
+            drift=drift,
+            noise=model.noise and model.noise.on_host(),
+            cold_start=model.cold_start.on_host(),
+        )
+
+
+def _tasks_of(batches: list[Episodes]) -> np.ndarray:
+    return np.concatenate([episodes.tasks for episodes in batches])

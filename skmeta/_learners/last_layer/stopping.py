@@ -1,0 +1,91 @@
+"""Averaging the parameters as training goes, and remembering the average that did best.
+
+`EpisodicTrainer` scores the average on left-out tasks now and then. The first score is that of the
+mixed model, before the network has taken a step, so the network is used only if it does better.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# After each round, the average moves this far towards the parameters: a fraction 3 / (rounds + 2),
+_AVERAGING_ROUNDS = 3
+# but no less than this.
+_LEAST_AVERAGING_RATE = 0.05
+# To replace the mixed model, a later one must gain this many standard errors over it.
+_FIRST_MARGIN = 0.5
+# Training stops after this many steps without progress, or a third of its steps if that is more.
+_PATIENCE = 60
+_PATIENCE_FRACTION = 1 / 3
+# Progress is a fall of the loss by so many nats a row.
+_LEAST_PROGRESS = 5e-4
+
+
+class Average:
+    """A moving average of some parameters, which removes most of the noise of their steps."""
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        self._parameters = [parameter.detach() for parameter in parameters]
+        self.values = [parameter.clone() for parameter in self._parameters]
+        self._n_rounds = 0
+
+    def update(self) -> None:
+        self._n_rounds += 1
+        rate = max(_LEAST_AVERAGING_RATE, _AVERAGING_ROUNDS / (self._n_rounds + _AVERAGING_ROUNDS))
+        torch._foreach_lerp_(self.values, self._parameters, rate)
+
+    def restart(self, values: list[Tensor], n_rounds: int) -> None:
+        """Set both the parameters and their average to `values`, an average of `n_rounds`."""
+        torch._foreach_copy_(self._parameters, values)
+        torch._foreach_copy_(self.values, values)
+        self._n_rounds = n_rounds
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """Within the block, the parameters hold their average."""
+        latest = [parameter.clone() for parameter in self._parameters]
+        torch._foreach_copy_(self._parameters, self.values)
+        try:
+            yield
+        finally:
+            torch._foreach_copy_(self._parameters, latest)
+
+
+class BestSoFar:
+    """The parameters with the lowest loss on left-out tasks, and when they were reached."""
+
+    def __init__(self, values: list[Tensor], losses: np.ndarray, tasks: np.ndarray) -> None:
+        """Start from the mixed model. `losses` are by episode, and `tasks` are theirs."""
+        self.values = [value.clone() for value in values]
+        self.n_steps = 0  # that the network had taken
+        self._first_losses = losses
+        self._loss = losses.mean()
+        self._last_progress = 0
+        self._lowest_loss = losses.mean()
+        self._tasks = tasks
+
+    def consider(self, values: list[Tensor], losses: np.ndarray, n_steps: int) -> None:
+        loss = losses.mean()
+        if loss < self._lowest_loss - _LEAST_PROGRESS:
+            self._lowest_loss = loss
+            self._last_progress = n_steps
+        gain = mean_in_standard_errors(self._first_losses - losses, self._tasks)
+        if loss < self._loss and gain > _FIRST_MARGIN:
+            self.values = [value.clone() for value in values]
+            self.n_steps = n_steps
+            self._loss = loss
+
+    def has_stalled(self, n_steps: int) -> bool:
+        return n_steps - self._last_progress >= max(_PATIENCE, _PATIENCE_FRACTION * n_steps)
+
+
+def mean_in_standard_errors(gains: np.ndarray, tasks: np.ndarray) -> float:
+    """The mean of episodes' `gains`, over its standard error between their `tasks`."""
+    _, task_of_episode = np.unique(tasks, return_inverse=True)
+    departures = np.bincount(task_of_episode, gains - gains.mean())
+    # However few the tasks, their episodes vary too.
+    of_sum = max(np.linalg.norm(departures), np.linalg.norm(gains - gains.mean()))
+    return float(gains.sum() / (of_sum + np.finfo(float).tiny))

@@ -1,0 +1,81 @@
+"""The two fixed layers through which the default network reads a table's standardised columns.
+
+`Columns` comes first, and feeds both the linear part and the hidden layers. `Ramps` comes before
+the hidden layers alone, and keeps them from extrapolating. `_training/columns.py` fits both. Saved
+priors hold them, so their buffers' names and the constants below are part of the saved format.
+"""
+
+import torch
+from torch import Tensor, nn
+
+# A ramp rises by this much, centred on 0. A column has many ramps, so each is kept small.
+_RAMP_HEIGHT = 2.0
+# The hidden layers see a column itself only up to this many standard deviations.
+_INPUT_LIMIT = 3.0
+
+
+class Columns(nn.Module):
+    """Takes the logarithm of some columns, and lets each go on only as far as it is trusted.
+
+    Parameters
+    ----------
+    logged : Tensor of shape (n_logged,)
+        The indices of the columns that become ``(log(max(x - origin, floor)) - center) / scale``.
+    logarithms : Tensor of shape (4, n_logged)
+        Their origins, floors, centers and scales.
+    ends : Tensor of shape (2, n_columns)
+        About the lowest and the highest value that training saw, after any logarithm.
+    trust : Tensor of shape (n_columns,)
+        From 0 to 1. Beyond its ends, a column's distance from them is multiplied by this.
+    """
+
+    logged: Tensor
+    logarithms: Tensor
+    ends: Tensor
+    trust: Tensor
+
+    def __init__(self, logged: Tensor, logarithms: Tensor, ends: Tensor, trust: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("logged", logged)
+        self.register_buffer("logarithms", logarithms)
+        self.register_buffer("ends", ends)
+        self.register_buffer("trust", trust)
+
+    def forward(self, X: Tensor) -> Tensor:
+        origins, floors, centers, scales = self.logarithms
+        logs = (X[:, self.logged] - origins).maximum(floors).log()
+        X = X.index_copy(1, self.logged, (logs - centers) / scales)
+        within = X.clamp(self.ends[0], self.ends[1])
+        return within.addcmul(self.trust, X - within)
+
+
+class Ramps(nn.Module):
+    """Appends *ramps* to each row, and clips the row itself to the range of training.
+
+    A ramp follows one column: it is flat below a bin, rises linearly across the bin, and is flat
+    above it. For the bin from 1 to 3, the values 0, 2 and 9 give -0.3, 0 and 0.3.
+
+    Parameters
+    ----------
+    columns, starts, widths : Tensor of shape (n_ramps,)
+        Each ramp's column, and the lower edge and the width of its bin.
+    ends : Tensor of shape (2, n_columns)
+        As in `Columns`.
+    """
+
+    columns: Tensor
+    starts: Tensor
+    widths: Tensor
+    ends: Tensor
+
+    def __init__(self, columns: Tensor, starts: Tensor, widths: Tensor, ends: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("columns", columns)
+        self.register_buffer("starts", starts)
+        self.register_buffer("widths", widths)
+        self.register_buffer("ends", ends.clamp(-_INPUT_LIMIT, _INPUT_LIMIT))
+
+    def forward(self, X: Tensor) -> Tensor:
+        fractions_of_bin = (X.index_select(1, self.columns) - self.starts).div_(self.widths)
+        ramps = fractions_of_bin.clamp_(0, 1).sub_(0.5).mul_(_RAMP_HEIGHT)
+        return torch.cat([X.clamp(self.ends[0], self.ends[1]), ramps], dim=1)
