@@ -4,7 +4,6 @@ import pytest
 
 from skmeta._learners.all_layers.choice import CANDIDATES
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
-from skmeta._training import candidates
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import ALL_BOUNDS, cap_steps, quick
 
@@ -37,13 +36,7 @@ def meta():
 
 
 @pytest.fixture
-def one_last_layer_prior(monkeypatch):
-    """A regressor then trains one last-layer prior, and not two."""
-    monkeypatch.setattr(candidates, "_OPTIONS_FOR_NUMBERS", candidates._OPTIONS_FOR_NUMBERS[:1])
-
-
-@pytest.fixture
-def few_steps(monkeypatch, one_last_layer_prior):
+def few_steps(monkeypatch):
     """For tests that check no accuracy. They must not use a cached fit, which others share."""
     cap_steps(monkeypatch, 20, 5)
     monkeypatch.setattr(AllLayersTrainer, "_candidates", CANDIDATES[:2])
