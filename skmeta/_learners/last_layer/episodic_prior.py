@@ -32,7 +32,7 @@ from skmeta._runtime.device import to_device, zeros
 _LINEAR_UNIT = 0.03  # a coefficient of the linear part, which starts near its best value
 _INTERCEPT_UNIT = 0.1
 _NOISE_UNIT = 0.1  # a weight of the `NoiseFactors`
-_FACTOR_UNIT = 0.3  # the length of a factor
+_FACTOR_UNIT = 0.6  # the length of a factor
 _SHARED_UNIT = 2.0  # a weight of the default network's hidden layers, in 1 / sqrt(fan-in)
 # The hyper-prior is so many times narrower than `hyper_prior_std` on the hidden layers, and on the
 # weights that make up variances.
