@@ -99,12 +99,11 @@ class Poisson(LogLinkFamily):
     def rival(cls, training: Rows) -> Self | None:
         if training.offset is not None:  # exposures need a log link, even if there are refunds
             return cls(is_strict=False)
-        return super().rival(training)
+        return super().rival(training) if _are_whole(training.y) else None
 
     def scaled(self, rows: Rows) -> Self:
         family = LogLinkFamily.scaled(self, rows)
-        are_whole = nearly_all(rows.y == np.rint(rows.y))
-        return replace(family, count_size=1 / family.center) if are_whole else family
+        return replace(family, count_size=1 / family.center) if _are_whole(rows.y) else family
 
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         log_means = outputs[..., 0, :].clamp(max=LARGEST_LOG)
@@ -122,3 +121,7 @@ class Poisson(LogLinkFamily):
         gradients = (means - y) / (1 + k * means)
         hessians = means * (1 + k * y) / (1 + k * means) ** 2
         return gradients[:, None] / self.null, hessians / self.null
+
+
+def _are_whole(y: np.ndarray) -> bool:
+    return nearly_all(y == np.rint(y))

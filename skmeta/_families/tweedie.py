@@ -19,9 +19,8 @@ from skmeta._families.log_link import LARGEST_LOG, LogLinkFamily, scaled_means
 from skmeta._families.log_noise import MultiplicativeNoise
 from skmeta._families.numbers import nearly_all
 
-# "auto" tries this family if at least this share of the targets is 0,
-_LEAST_ZEROS = 0.02
-# unless they are counts: whole numbers, of which the positive ones are typically at most this.
+# "auto" tries this family on targets with zeros, unless they are counts: whole numbers, of which
+# the positive ones are typically at most this.
 _SMALL_COUNT = 10
 _TINY = 1e-12  # stands for a target of 0 in the density of positive ones, which is then not used
 
@@ -92,7 +91,7 @@ class Tweedie(LogLinkFamily):
     @classmethod
     def rival(cls, training: Rows) -> Self | None:
         y = training.y
-        if np.mean(y == 0) < _LEAST_ZEROS or not (y > 0).any():
+        if nearly_all(y != 0) or not (y > 0).any():
             return None
         are_counts = nearly_all(y == np.rint(y)) and np.median(y[y > 0]) <= _SMALL_COUNT
         return None if are_counts else super().rival(training)

@@ -5,6 +5,7 @@ unless `is_clearly_better` says so of the later one. Both learners adapt on the 
 the differences between their scores are set against the standard error of those differences.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ _FAMILY_MARGIN = 2
 _MAX_ERROR_RATIO = 1.5
 # Families are compared on intervals that are meant to hold these fractions of the targets.
 _COVERAGES = (0.5, 0.9)
+_OFTEN = 0.1  # as a share of the rows
 # Keeps a task with a score of 0 from a division by 0.
 _TINY = 1e-300
 
@@ -76,9 +78,10 @@ def _has_lower_log_loss(
 
 
 class _RowScores(NamedTuple):
-    """How a regressor did on each query row. Every array has the shape (rows,)."""
+    """How a regressor did on each query row. The first axis of every array is the rows."""
 
     predictions: np.ndarray
+    reaches: np.ndarray  # (rows, 2): the widest interval, before it is clipped to any range
     interval_scores: np.ndarray
     squared_errors: np.ndarray
 
@@ -109,11 +112,11 @@ def _has_better_family(
     both_scores = weights * (new.interval_scores + old.interval_scores)
     task_scales = mean_by_task(both_scores[:, None], query.sizes)[query.task_of_row, 0]
     gains = weights * (old.interval_scores - new.interval_scores) / (task_scales + _TINY)
-    # The challenger competes only if its range suits the targets. If the other's predictions leave
-    # that range before they are clipped, it only must not be worse by a standard error.
+    # The challenger competes only if its range suits the targets. If the other's intervals often
+    # leave that range before they are clipped, it only must not be worse by a standard error.
     assert isinstance(challenger.family, Numbers)
-    leaves_range = (old.predictions != old.predictions.clip(*challenger.family.noise.domain)).any()
-    margin = -1 if leaves_range else _FAMILY_MARGIN
+    leaves_range = (old.reaches != old.reaches.clip(*challenger.family.noise.domain)).any(axis=1)
+    margin = -1 if leaves_range.mean() > _OFTEN else _FAMILY_MARGIN
     return _mean_exceeds(gains, margin, query)
 
 
@@ -132,8 +135,10 @@ def _row_scores(
         # The interval score (Gneiting and Raftery 2007), times alpha / 2 for alpha = 1 - coverage:
         # alpha / 2 * width + the distance from the target to the interval.
         interval_scores += (1 - coverage) / 2 * (high - low) + np.abs(y - y.clip(low, high))
-    squared_errors = np.square(family.decide(outputs)[0].numpy() - y)
-    return _RowScores(family.means(outputs)[0].numpy(), interval_scores, squared_errors)
+    predictions = family.decide(outputs)[0].numpy()
+    unclipped = replace(family, floor=-np.inf, ceiling=np.inf)
+    reaches = unclipped.noise.intervals(outputs, max(_COVERAGES))
+    return _RowScores(predictions, reaches, interval_scores, np.square(predictions - y))
 
 
 def _mean_exceeds(values: np.ndarray, n_standard_errors: float, query: Rows) -> bool:

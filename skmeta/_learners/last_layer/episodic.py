@@ -12,6 +12,7 @@ through three stages, whatever the size of the data.
 3. The left-out tasks join. The weights train on, in proportion to the steps that helped them.
 """
 
+import math
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -64,7 +65,7 @@ _FEWEST_JOINED_STEPS = 20
 
 # Tasks are taken to drift if their times help by so many standard errors, in so many steps' rows.
 _DRIFT_MARGIN = 1.0
-_DRIFT_TEST_STEPS = 16
+_DRIFT_TEST_STEPS = 24
 # With a drift, a task's state has at most so many coordinates of the head, found on so many rows.
 _MAX_WIDTH = 64
 _PROJECTED_ROWS = 2000
@@ -143,8 +144,6 @@ class EpisodicTrainer(LastLayerTrainer):
         sampler = self._sampler
         gaps_in_span = sampler.usual_span / sampler.usual_gap if sampler.has_times else None
         self.hyper.start_variances(self._start_linear_part(), gaps_in_span)
-        if sampler.has_times and not self._do_times_help():
-            self.hyper.initial_drift = None
         self._average = Average(list(self.hyper.parameters()))
 
     def _start_linear_part(self) -> MixedModel:
@@ -156,12 +155,16 @@ class EpisodicTrainer(LastLayerTrainer):
             self.hyper.start_linear_part(start.coefficients, explain_levels(sample, start))
         return start
 
-    def _do_times_help(self) -> bool:
-        """Whether the initial drift predicts better from the true times than from shuffled ones."""
+    def _drop_idle_drift(self) -> None:
+        """Keep the drift only if it predicts better from the true times than from shuffled ones."""
+        if self.hyper.initial_drift is None or self.settings.is_trial:
+            return
         episodes = self._draw_many(np.arange(self.tasks.n_tasks), _DRIFT_TEST_STEPS)
         shuffled = [self._sampler.with_shuffled_times(some, self._rng) for some in episodes]
         gains = self._losses_of(shuffled) - self._losses_of(episodes)
-        return mean_in_standard_errors(gains, _tasks_of(episodes)) > _DRIFT_MARGIN
+        if mean_in_standard_errors(gains, _tasks_of(episodes)) < _DRIFT_MARGIN:
+            self.hyper.initial_drift = None
+            self._renew_step()
 
     # Rounds.
 
@@ -189,8 +192,12 @@ class EpisodicTrainer(LastLayerTrainer):
         if self._stage is _Stage.WEIGHTS:
             self._check_progress(n_taken)
         elif self._stage is _Stage.VARIANCES:
-            n_planned = len(_VARIANCE_PACES) * STEPS_PER_ROUND
-            if n_taken + STEPS_PER_ROUND > min(n_planned, _MAX_VARIANCE_SHARE * self.size.n_steps):
+            n_affordable = int(_MAX_VARIANCE_SHARE * self.size.n_steps / STEPS_PER_ROUND)
+            n_rounds = int(np.clip(n_affordable, 1, len(_VARIANCE_PACES)))
+            n_rounds_taken = self.n_steps // STEPS_PER_ROUND + 1
+            if n_rounds_taken == math.ceil(n_rounds / 2):  # the others can then make up for it
+                self._drop_idle_drift()
+            if n_rounds_taken == n_rounds:
                 self._start_weights(n_taken)
 
     def _refit_noise(self) -> None:
