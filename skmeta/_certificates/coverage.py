@@ -87,7 +87,10 @@ def intervals(
 ) -> np.ndarray:
     """Return each row's lower and upper end, in the shape (n_rows, 2), for a family of numbers."""
     predictions, reaches = _predictions_and_reaches(family, outputs)
-    ends = predictions + score_limits.thresholds[:, None] * reaches * _DOWN_AND_UP
+    # Many targets may score exactly the threshold, as those on an end of their range do. They count
+    # as held, so rounding must not leave them outside.
+    thresholds = score_limits.thresholds + ROUNDING_ERROR
+    ends = predictions + thresholds[:, None] * reaches * _DOWN_AND_UP
     if not score_limits.is_calibrated.all():
         model_ends = family.noise.intervals(outputs, level)
         lower = np.minimum(ends[:, 0], model_ends[:, 0])
