@@ -88,8 +88,11 @@ class Family(ABC):
         }
         return replace(self, **plain)  # type: ignore[type-var]
 
-    def trained(self) -> Self:
-        """The family as it is saved, once meta-training has ended."""
+    def trained(self, step_variance: float) -> Self:
+        """The family as it is saved, once meta-training has ended.
+
+        A task's latent drifts by `step_variance` from one row to the next.
+        """
         return self
 
     # The likelihood.

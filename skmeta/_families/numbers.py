@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from skmeta._data.outliers import largest_inlier
@@ -157,9 +158,13 @@ class Numbers(Family):
     def for_prior(self) -> Self:
         return replace(self, follows_tasks=False)
 
-    def trained(self) -> Self:
-        # A cap far above the usual error would only loosen the certificates.
-        factor = min(1, _CAP_IN_NOISE_STDS / _CAP_IN_STDS * self.variance**0.5)
+    def trained(self, step_variance: float) -> Self:
+        # A cap far above the usual error would only loosen the certificates. The drift's next step
+        # is part of that error, and may be all of it.
+        latents = torch.tensor([[[0.0, step_variance**0.5]]], dtype=torch.float64, device="cpu")
+        step = self.means(self.link.outputs(latents)).diff().item() / self.scale
+        usual_error = math.sqrt(self.variance + step**2)  # as a part of the `scale`
+        factor = min(1, _CAP_IN_NOISE_STDS / _CAP_IN_STDS * usual_error)
         return replace(self, cap=_two_digits(self.cap * factor))
 
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:

@@ -107,6 +107,11 @@ class Learner(ABC):
         return 0.0
 
     @property
+    def step_variance(self) -> float:
+        """The variance of the change in a task's latent over one `time_step`."""
+        return 0.0
+
+    @property
     def flat_prior(self) -> StoredPrior:
         """The prior over all the network's trainable weights, as users see it."""
         return self.prior

@@ -96,7 +96,7 @@ def fit_prior(
         fit = fit._replace(hyper_kl=fit.hyper_kl + math.log(len(specs) * len(trainers)))
     learner = replace(
         fit.learner,
-        family=fit.learner.family.trained(),
+        family=fit.learner.family.trained(fit.learner.step_variance),
         settings=replace(fit.learner.settings, unit_weight=unit_weight),
     )
     return fit._replace(learner=learner)

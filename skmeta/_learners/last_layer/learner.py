@@ -84,6 +84,14 @@ class LastLayerLearner(Learner):
     def time_step(self) -> float:
         return 0.0 if self.drift is None else self.drift.step
 
+    @property
+    def step_variance(self) -> float:
+        drift = self._drift_on(CPU)
+        if drift is None:
+            return 0.0
+        covariance = drift.covariances(drift.stds.new_tensor(drift.step))
+        return 2 * (drift.variance - covariance).item()
+
     @cached_property
     def kl_coefficient(self) -> float:
         """What one nat of KL costs in summed loss. Bayes' rule has 1.
