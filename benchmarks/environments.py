@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.feature_selection import SelectKBest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -16,6 +17,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.table_baselines import Task
 from skmeta import (
     Certificate,
+    GroupedClassifier,
+    GroupedRegressor,
     PACBayesMetaClassifier,
     PACBayesMetaRegressor,
     PACBayesRegressor,
@@ -27,6 +30,8 @@ from skmeta.losses import Loss, OutsideTolerance
 
 DELTA, N_TASKS, N_ROWS = 0.1, 60, 40
 TRUTH_TASKS, TRUTH_ROWS, LATER_ROWS = 250, 20_000, 200
+LEVEL, N_DAYS = 0.8, 10  # of the sets and intervals of a grouped model, and of its tasks
+BY_DAY: dict[str, Any] = {"groups": "who", "order_by": "day", "holdout": 300}
 Learner = partial(
     PACBayesMetaClassifier,
     adapt_layers="all",
@@ -310,6 +315,64 @@ def _transformers(seed: int) -> Claims:
     }
 
 
+def _in_service(
+    model: Any,
+    draw: Callable[[int, int], tuple[pd.DataFrame, np.ndarray]],
+    misses: Callable[[Any, pd.DataFrame, np.ndarray], np.ndarray],
+) -> Claims:
+    """Fit a grouped model, and then have it answer new tasks day by day, and learn each day."""
+    certificate = model.fit(*draw(400, 0)).certify_coverage(LEVEL)
+    X, y = draw(4 * TRUTH_TASKS, 400)
+    miss_rates = []  # by the number of known rows
+    for _, rows in X.groupby("day"):
+        miss_rates.append(misses(model, rows, y[rows.index]).mean())
+        model.partial_fit(rows, y[rows.index])
+    # The certificate holds separately in each of these ranges of known rows.
+    by_bin = [np.mean(rates) for rates in np.split(miss_rates, [1, 4])]
+    return {f"a level of {LEVEL:.0%}, worst bin": (certificate, max(by_bin))}
+
+
+def _ordered_classes(seed: int) -> Claims:
+    """Five grades, whose order is not that of their names. The middle one is rare."""
+    rng = np.random.default_rng(seed)
+    grades = np.array(["poor", "fair", "good", "very good", "excellent"])
+
+    def draw(n_tasks: int, first_id: int) -> tuple[pd.DataFrame, np.ndarray]:
+        day, who = np.divmod(np.arange(N_DAYS * n_tasks), n_tasks)
+        x = rng.normal(size=len(who))
+        scores = x + rng.normal(0, 1.5, n_tasks)[who] + rng.logistic(size=len(who))
+        y = grades[np.digitize(scores, [-2, -0.2, 0.2, 2])]
+        return pd.DataFrame({"who": who + first_id, "day": day, "x": x}), y
+
+    def misses(model: GroupedClassifier, X: pd.DataFrame, y: np.ndarray) -> np.ndarray:
+        sets = model.predict_set(X, LEVEL, DELTA)
+        return ~sets[y[:, None] == model.classes_]
+
+    model = GroupedClassifier(
+        Learner(adapt_layers="last"), ordinal=grades.tolist(), random_state=seed, **BY_DAY
+    )
+    return _in_service(model, draw, misses)
+
+
+def _drifting_number(seed: int) -> Claims:
+    """A random walk for each task, seen through noise, on a scale that has two ends."""
+    rng = np.random.default_rng(seed)
+
+    def draw(n_tasks: int, first_id: int) -> tuple[pd.DataFrame, np.ndarray]:
+        day, who = np.divmod(np.arange(N_DAYS * n_tasks), n_tasks)
+        x, noise = rng.normal(size=(2, len(who)))
+        walks = rng.normal(size=(N_DAYS, n_tasks)).cumsum(axis=0)
+        y = (x + walks[day, who] + noise / 2).clip(-3.3, 3.3)
+        return pd.DataFrame({"who": who + first_id, "day": day, "x": x}), y
+
+    def misses(model: GroupedRegressor, X: pd.DataFrame, y: np.ndarray) -> np.ndarray:
+        low, high = model.predict_interval(X, LEVEL, DELTA).T
+        return (y < low) | (y > high)
+
+    meta = PACBayesMetaRegressor(**Learner.keywords | {"adapt_layers": "last"})
+    return _in_service(GroupedRegressor(meta, random_state=seed, **BY_DAY), draw, misses)
+
+
 KINDS_OF_TASK: dict[str, Callable[[int], Claims]] = {
     "noise": partial(_planes, noise=0.5),
     "planes": partial(_planes, noise=0.05),
@@ -328,4 +391,6 @@ KINDS_OF_TASK: dict[str, Callable[[int], Claims]] = {
     "drift": _drift,
     "heavy-tails": partial(_heavy_tails, layers="last"),
     "heavy-tails-all-layers": partial(_heavy_tails, layers="all"),
+    "ordered-classes": _ordered_classes,
+    "drifting-number": _drifting_number,
 }
