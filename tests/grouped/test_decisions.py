@@ -170,7 +170,7 @@ def test_a_threshold_keeps_its_promise_on_new_tasks(asked):
 
 def test_a_threshold_for_known_tasks_comes_from_their_later_rows():
     X, y = LATER
-    c = fitted().certify_threshold(X, y, precision=0.92, pos_label="no")
+    c = fitted().certify_threshold(X, y, precision=0.93, pos_label="no")
     called = fitted().predict_proba(X)[:, 0] >= c.threshold
     assert c.empirical_error == pytest.approx(np.mean(y[called] != "no"))
     assert 0.03 < c.empirical_error < 0.07
@@ -187,7 +187,7 @@ def test_a_threshold_for_known_tasks_comes_from_their_later_rows():
 
 
 def test_a_threshold_that_cannot_pass_says_what_it_would_take():
-    both = fitted().certify_threshold(precision=0.92, recall=0.95)
+    both = fitted().certify_threshold(precision=0.93, recall=0.95)
     assert (both.threshold, both.is_vacuous) == (None, True)
     assert "takes a threshold of at least" in words(both)
     assert "times as many" in words(

@@ -20,7 +20,6 @@ from skmeta import GroupedClassifier, GroupedRegressor
 from skmeta._data.rows import Rows
 from tests.helpers import quick, quick_regressor
 
-pytestmark = pytest.mark.usefixtures("one_last_layer_prior")
 DIFFICULTY = np.random.default_rng(0).normal(size=300)
 
 
