@@ -156,7 +156,7 @@ def train_estimator(
         y=rows.y,
         row_numbers=table.row_numbers,
         sizes=rows.sizes,
-        time=table.times if table.time_column else None,
+        time=table.times if _time_column(rows) else None,
         offset=table.offsets,
         weight=table.weights,
         all_targets=rows.all_targets,
@@ -218,7 +218,7 @@ def _fit_own_encoder(
 
 
 def _time_column(rows: TrainingRowsOfTable) -> TimeColumn | None:
-    """Describe the column of `order_by`, if the encoder is to read it."""
+    """Describe the column of `order_by`, if the encoder and the prior are to learn from it."""
     frame = rows.table.time_column
     # The target is proportional to an exposure, which therefore must have no other effect.
     if frame is None or rows.layout.time == rows.layout.exposure:
