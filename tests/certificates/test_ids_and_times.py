@@ -14,6 +14,9 @@ from skmeta._data.splits import between_times
 from tests.helpers import first_sentence, quick, words
 
 START = pd.Timestamp("2024-03-01")
+WITH_TIMES = (
+    "Each row was predicted with its time. This does not cover rows that come without 'at'."
+)
 
 
 def grouped(estimator=None, **params):
@@ -97,7 +100,8 @@ def test_only_rows_after_the_last_stored_time_count_and_there_is_one_count():
     with pytest.warns(UserWarning, match=f"Left out: {240 - n_later} of the 240 rows") as caught:
         c = model.certify(X_test, y_test)
     assert sum(c.sizes) == n_later
-    assert [str(each.message) for each in caught] == list(c.notes)
+    assert [str(each.message) for each in caught] == [c.notes[0]]
+    assert c.notes[1:] == (WITH_TIMES,)
 
 
 def test_a_cut_never_falls_within_a_visit():
@@ -133,7 +137,7 @@ def test_a_frozen_model_holds_its_ids_and_a_bare_estimator_says_that_it_does_not
     for c in (copy.copy(model).fit(*joined(same, new)).certificate_, again.certificate_):
         assert (c.n_tasks, c.notes) == (
             30,
-            ("Left out: 80 of the 110 tasks, which have known ids.",),
+            ("Left out: 80 of the 110 tasks, which have known ids.", WITH_TIMES),
         )
 
     model.fit(*new)

@@ -108,11 +108,13 @@ def test_anything_else_that_learned_voids_them(case):
 def test_whether_it_cancels_depends_on_the_data():
     """Columns that look like pixels share one scale, so the scaler's own must not change."""
     rng = np.random.default_rng(0)
-    tasks = [(rng.integers(4, size=(30, 64)) * 1.0, rng.integers(2, size=30)) for _ in range(20)]
+    shades = rng.normal(8, 5, (20, 30, 16)).repeat(4, axis=2)  # so that neighbours are alike
+    images = rng.normal(shades).round().clip(0, 16)
+    tasks = [(X, rng.integers(2, size=30)) for X in images]
     assert behind(MinMaxScaler(), tasks=tasks)[-1].certificate_.reason is None
     for column, (X, _) in enumerate(tasks):
-        X[0, column] = 3.2
-    assert behind(MinMaxScaler(), tasks=tasks)[-1].certificate_.is_vacuous
+        X[0, column] = 17
+    assert "preprocessor=" in behind(MinMaxScaler(), tasks=tasks)[-1].certificate_.reason
 
 
 def test_a_column_that_never_varied_has_no_effect(alone):

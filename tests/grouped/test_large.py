@@ -1,4 +1,4 @@
-"""Categories of many values, the stage by rows, and `pooled_estimator`."""
+"""Categories of many values, long tables, and `pooled_estimator`."""
 
 import copy
 import pickle
@@ -41,12 +41,6 @@ X, y = quiz(150, 0)
 SETTINGS = {"groups": "who", "order_by": "turn", "categorical_features": ["item"]}
 
 
-@pytest.fixture(autouse=True)
-def every_table_is_large(monkeypatch):
-    monkeypatch.setattr("skmeta._training.by_rows._FEWEST_ROWS", 1)
-    monkeypatch.setattr("skmeta._training.by_rows._MOST_STEPS", 300)
-
-
 @cache
 def fitted():
     return GroupedRegressor(quick_regressor(adapt_layers="auto", max_iter=100), **SETTINGS).fit(
@@ -59,17 +53,17 @@ def test_it_learns_the_items_the_curve_and_that_levels_drift():
     assert np.std(model.predict(fresh) - truth) < 1.15
     is_last = (fresh["turn"] == 39).to_numpy()
     model.partial_fit(fresh[~is_last], truth[~is_last])
-    assert np.std(model.predict(fresh[is_last]) - truth[is_last]) < 0.6  # without fading, 0.8
+    assert np.std(model.predict(fresh[is_last]) - truth[is_last]) < 0.6  # without drift, 0.8
     low, high = model.predict_interval(fresh[is_last]).T
     assert np.mean((low < truth[is_last]) & (truth[is_last] < high)) > 0.8
-    for method in ("holdout", "bound"):
-        c = fitted().certify(fresh, truth, method=method)
-        assert c.empirical_error < c.value < c.largest
+    c = fitted().certify(fresh, truth, method="holdout")
+    assert c.empirical_error < c.value < c.largest
+    assert "drift" in fitted().certify(fresh, truth, method="bound").reason
 
 
-def test_a_list_of_many_rows_takes_the_same_stage_and_is_exported():
+def test_a_list_of_many_rows_learns_the_curve_and_is_exported():
     features = X[["hour"]].to_numpy()
-    meta = quick(adapt_layers="auto", max_iter=20).fit(features, y > 0, X["who"])
+    meta = quick(adapt_layers="auto", max_iter=200).fit(features, y > 0, X["who"])
     model = meta.adapt(features[:20], y[:20] > 0)
     assert np.corrcoef(model.predict_proba(features)[:, 1], np.sin(features[:, 0]))[0, 1] > 0.85
     exported = model.to_module()(torch.tensor(features[:9]).float()).softmax(1).detach()
@@ -80,8 +74,7 @@ def features_of(model, who):
     return model._model.encoder.features(model._model.read(X[X["who"] == who]))
 
 
-def test_a_tasks_labels_reach_neither_its_own_features_nor_if_held_out_anyones(monkeypatch):
-    monkeypatch.setattr("skmeta._training.by_rows._FEWEST_ROWS", 10**6)
+def test_a_tasks_labels_reach_neither_its_own_features_nor_if_held_out_anyones():
     model = GroupedClassifier(quick(adapt_layers="last", max_iter=1), **SETTINGS).fit(X, y > 0)
     is_trained = np.isin(model._model.read(X[:150]).keys, model._model.encoder.training_keys)
     for who, reaches_others in ((is_trained.argmax(), True), (is_trained.argmin(), False)):
@@ -113,8 +106,7 @@ def test_a_frozen_estimator_serves_new_tasks_alike():
 
 
 @pytest.mark.parametrize("pooled", [DecisionTreeClassifier(), LinearSVC()], ids=type)
-def test_a_pooled_estimator_never_answers_a_task_that_it_saw(pooled, monkeypatch):
-    monkeypatch.setattr("skmeta._training.by_rows._FEWEST_ROWS", 10**6)
+def test_a_pooled_estimator_never_answers_a_task_that_it_saw(pooled):
     flips = np.random.default_rng(5).integers(3, size=len(X))
     meta = quick(adapt_layers="last", max_iter=10)
     model = GroupedClassifier(meta, groups="who", pooled_estimator=pooled).fit(X, flips)
@@ -125,8 +117,7 @@ def test_a_pooled_estimator_never_answers_a_task_that_it_saw(pooled, monkeypatch
     assert model.certified_bound_ > 0.6
 
 
-def test_a_pooled_estimator_finds_what_a_linear_prior_cannot(monkeypatch):
-    monkeypatch.setattr("skmeta._training.by_rows._FEWEST_ROWS", 10**6)
+def test_a_pooled_estimator_finds_what_a_linear_prior_cannot():
     meta, labels = (
         quick(adapt_layers="last", hidden_layer_sizes=(), max_iter=100),
         np.sin(X["hour"]) > 0,
@@ -142,7 +133,6 @@ def test_a_pooled_estimator_finds_what_a_linear_prior_cannot(monkeypatch):
 
 def test_tasks_of_one_row_teach_the_shared_part_and_huge_ones_are_thinned(monkeypatch):
     monkeypatch.setattr("skmeta._grouped.training._MOST_ROWS", 4000)
-    monkeypatch.setattr("skmeta._families.additive._WIDENINGS", np.geomspace(1, 16, 5))  # quicker
     table = X.assign(who=np.where(X.index < 3000, X.index, -1 - X.index % 3))
     model = GroupedRegressor(quick_regressor(max_iter=20), **SETTINGS).fit(table, y)
     fresh, truth = quiz(50, 9)
