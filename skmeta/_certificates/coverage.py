@@ -38,6 +38,7 @@ _ENOUGH_TASKS = 45
 # It takes 9 tasks to reach the default level of 0.9. Fewer could calibrate lower levels, but the
 # default's sets would then have to hold those, which are very large from so few tasks.
 _MIN_TASKS_TO_CALIBRATE = 9
+_LEAST_MISS_FRACTION = 0.5  # at a level of 0.9, it matters only with fewer than 19 held-out tasks
 # The reach is that of the model's own interval for this level. Saved scores depend on it.
 _REACH_LEVEL = 0.9
 # Scores divide by the reach, so it is at least this many predicted standard deviations.
@@ -250,6 +251,16 @@ class Bin:
         )
         return float(candidates[index]) if index < len(candidates) else math.nan
 
+    def plain_threshold(self, max_miss_rate: float) -> float:
+        """The smallest threshold at which the held-out tasks themselves miss at most that rate.
+
+        It has no allowance for their being few. With no task it is NaN.
+        """
+        if not self.n_tasks:
+            return math.nan
+        miss_rates = 1 - np.cumsum(self.shares) / self.n_tasks
+        return float(self.scores[np.argmax(miss_rates <= max_miss_rate + ROUNDING_ERROR)])
+
     def _holds(self, threshold: float, max_miss_rate: float, delta: float | None) -> bool:
         misses = self.misses(threshold)
         if delta is None:
@@ -277,6 +288,9 @@ class Coverage:
 
     edges: np.ndarray  # (n_bins,), the fewest known rows of each bin
     bins: tuple[Bin, ...]
+    # The level is promised for new tasks. With few held-out tasks that takes a threshold which all
+    # their rows pass. For training tasks, they may miss this fraction of what the level allows.
+    least_miss_fraction: float = 0.0
 
     @classmethod
     def of(
@@ -290,7 +304,8 @@ class Coverage:
         )
         bin_of_row = _bin_indices(edges, turns.n_known)
         rows_by_bin = (np.flatnonzero(bin_of_row == index) for index in range(len(edges)))
-        return cls(edges, tuple(Bin.of(turns, scored, rows, is_suspect) for rows in rows_by_bin))
+        bins = tuple(Bin.of(turns, scored, rows, is_suspect) for rows in rows_by_bin)
+        return cls(edges, bins, least_miss_fraction=_LEAST_MISS_FRACTION)
 
     @cached_property
     def _threshold_cache(self) -> dict[tuple, np.ndarray]:
@@ -305,14 +320,28 @@ class Coverage:
             self._threshold_cache[level, delta] = np.array(thresholds)
         return self._threshold_cache[level, delta]
 
-    def for_rows(self, n_known: np.ndarray, level: float, delta: float | None) -> ScoreLimits:
+    def _thresholds_for_training_tasks(self, level: float) -> np.ndarray:
+        """Return the `thresholds` without a delta, no higher than `least_miss_fraction` asks."""
+        if (level,) not in self._threshold_cache:
+            miss_rate = self.least_miss_fraction * (1 - level)
+            plain = [bin_.plain_threshold(miss_rate) for bin_ in self.bins]
+            self._threshold_cache[level,] = np.minimum(self.thresholds(level, None), plain)
+        return self._threshold_cache[level,]
+
+    def for_rows(
+        self, n_known: np.ndarray, level: float, delta: float | None, is_training: np.ndarray
+    ) -> ScoreLimits:
         """Return the thresholds of rows whose tasks have `n_known` rows, and warn if any has none.
 
         A level that is out of reach keeps the largest threshold, so that a higher level never
-        gives a smaller set than a lower one.
+        gives a smaller set than a lower one. `is_training` marks the rows of tasks that the prior
+        was learned from.
         """
         bin_of_row = _bin_indices(self.edges, n_known)
         thresholds = self.thresholds(level, delta)[bin_of_row]
+        if delta is None and self.least_miss_fraction:
+            for_training_tasks = self._thresholds_for_training_tasks(level)[bin_of_row]
+            thresholds = np.where(is_training, for_training_tasks, thresholds)
         is_calibrated = ~np.isnan(thresholds)
         if is_calibrated.all():
             return ScoreLimits(thresholds, is_calibrated)

@@ -91,7 +91,8 @@ def score_limits(
     if model.coverage is None:
         return ScoreLimits.uncalibrated(len(table.keys))
     n_known_rows = model.store.counts(table.keys)
-    return model.coverage.for_rows(n_known_rows, level, delta)
+    is_training = model.encoder.has_trained_on(table.keys)
+    return model.coverage.for_rows(n_known_rows, level, delta, is_training)
 
 
 # Thresholds.

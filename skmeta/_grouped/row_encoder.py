@@ -144,6 +144,10 @@ class RowEncoder:
         X = transform(self._steps, table.features_as_given())
         return self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=table.row_numbers)
 
+    def has_trained_on(self, keys: np.ndarray) -> np.ndarray:
+        """Mark the keys of training tasks. Without a `full_encoder`, none is known to be one."""
+        return self._folds_of(keys) != NEW_TASK_FOLD
+
     def _folds_of(self, keys: np.ndarray) -> np.ndarray:
         """Return the fold of each key's task, or `NEW_TASK_FOLD` if it did not train."""
         if self.training_keys is None or self.training_folds is None or not len(self.training_keys):

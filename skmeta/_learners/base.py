@@ -195,7 +195,9 @@ class Learner(ABC):
         unadapted_rows = query.row_indices(support.sizes == 0)
         if len(unadapted_rows):
             prior_predictor, _ = self.unadapted
-            prior_outputs = self.outputs(prior_predictor, query.X[unadapted_rows], runtime.device)
+            times = None if query.time is None else query.time[unadapted_rows]
+            X = query.X[unadapted_rows]
+            prior_outputs = self.outputs(prior_predictor, X, runtime.device, times)
             parts.append((unadapted_rows, prior_outputs[0]))
 
         outputs = _in_row_order(parts, n_rows=len(query.y))

@@ -18,6 +18,7 @@ from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearPosterior
+from skmeta._learners.last_layer.shared_walk import SharedWalk
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork
@@ -39,6 +40,7 @@ LEARNER_RECORDS: dict[str, type] = {
     "prior": StoredPrior,
     "random_weights": RandomWeights,
     "scaling": Scaling,
+    "shared_walk": SharedWalk,
     "shrinkage": Shrinkage,
     "temperatures": Temperatures,
 }

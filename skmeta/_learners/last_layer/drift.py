@@ -15,10 +15,12 @@ to be standard normal under the prior, like the coordinates of the `Head`, which
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._runtime.device import on_device, to_numpy
+from skmeta._learners.last_layer.shared_walk import SharedWalk
+from skmeta._runtime.device import on_device, to_device, to_numpy
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Drift:
     stds: Any
     timescales: Any
     step: float  # the usual gap between a task's rows
+    shared: SharedWalk | None = None  # how all tasks may move together after the training period
 
     def on(self, device: torch.device) -> "Drift":
         stds = on_device(self.stds, device).double()
@@ -72,6 +75,16 @@ class Drift:
         of_position = smooth * (1 + r[..., -1:].abs())
         of_velocity = smooth * r[..., -1:]
         return torch.cat([decayed[..., :-1], of_position, of_velocity], dim=-1)
+
+    def variances_to_come(self, loadings: Tensor, gaps: np.ndarray, times: np.ndarray) -> Tensor:
+        """The variances of levels `gaps` after states at `times`, of which those say nothing.
+
+        `loadings` are those of the gaps, and `times` broadcast against them.
+        """
+        variances = (self.variance - loadings.square().sum(dim=-1)).clamp(min=0)
+        if self.shared is None:
+            return variances
+        return variances + to_device(self.shared.variances(gaps, times), variances.device)
 
     def transitions(self, gaps: Tensor) -> Tensor:
         """Matrices (tasks, states, states) from a state to its mean `gaps` (tasks,) later."""

@@ -32,6 +32,7 @@ from skmeta._learners.last_layer.mixed_model import (
     explain_levels,
     fit_mixed_model,
 )
+from skmeta._learners.last_layer.shared_walk import SharedWalk
 from skmeta._learners.last_layer.stopping import Average, BestSoFar, mean_in_standard_errors
 from skmeta._learners.last_layer.trainer import Batch, HostBatch, LastLayerTrainer, StepLoss
 from skmeta._learners.rows import combined
@@ -64,7 +65,7 @@ _JOINED_SHARE = 0.4
 _FEWEST_JOINED_STEPS = 20
 
 # Tasks are taken to drift if their times help by so many standard errors, in so many steps' rows.
-_DRIFT_MARGIN = 1.0
+_DRIFT_MARGIN = 0.5
 _DRIFT_TEST_STEPS = 24
 # With a drift, a task's state has at most so many coordinates of the head, found on so many rows.
 _MAX_WIDTH = 64
@@ -107,6 +108,7 @@ class EpisodicTrainer(LastLayerTrainer):
         self._last_step = self.size.n_steps  # unless `max_iter` is given, it is brought forward
         self._weight_steps = range(0)  # the steps in which the weights train
         self._best: BestSoFar | None = None
+        self._shared_walk: SharedWalk | None = None
 
     def _job_size(self) -> LastLayerJobSize:
         batch_size = self.learner.settings.batch_size
@@ -150,9 +152,13 @@ class EpisodicTrainer(LastLayerTrainer):
         """Fit a mixed model to the tasks that train, and start from it."""
         rows = self.rows[self._pool]
         sample = Sample.of(replace(rows, X=rows.X.flatten(1)[:, : self._n_columns]))
-        start = fit_mixed_model(sample, self.family, has_times=self._sampler.has_times)
+        has_times = self._sampler.has_times
+        start = fit_mixed_model(sample, self.family, has_times=has_times)
         if self._n_columns:
-            self.hyper.start_linear_part(start.coefficients, explain_levels(sample, start))
+            cold_changes = explain_levels(sample, start, has_times=has_times)
+            self.hyper.start_linear_part(start.coefficients, cold_changes)
+        if has_times:
+            self._shared_walk = SharedWalk.fit(sample, start)
         return start
 
     def _drop_idle_drift(self) -> None:
@@ -356,7 +362,8 @@ class EpisodicTrainer(LastLayerTrainer):
         if model.drift is not None:
             gap = self._sampler.usual_gap
             in_gaps = model.drift.on_host()
-            drift = Drift(in_gaps.stds, gap * in_gaps.timescales.astype(float), step=gap)
+            timescales = gap * in_gaps.timescales.astype(float)
+            drift = Drift(in_gaps.stds, timescales, step=gap, shared=self._shared_walk)
             if head.n_coordinates > _MAX_WIDTH:
                 stride = -(-len(self.rows.X) // _PROJECTED_ROWS)
                 features = self.hyper.features(self.rows.X[::stride])

@@ -17,7 +17,7 @@ from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.predictors import LinearPosterior
-from skmeta._runtime.device import CPU
+from skmeta._runtime.device import CPU, to_device
 from skmeta._runtime.memory import require_memory
 from skmeta.nn import AveragedLinear, CumulativeLogits
 
@@ -38,11 +38,12 @@ def averaged_layer(
     variance_to_come = torch.zeros_like(head.prior.std)  # by input
     if drift is not None:
         # At one time, the drift's state only moves the bias, as further factors would.
-        [loadings] = drift.loadings(head.prior.std.new_tensor([drift.step]))
+        gap = np.array(drift.step)
+        loadings = drift.loadings(to_device(gap, CPU))
         along_bias = nn.functional.pad(loadings[:, None], (len(head.prior.std) - 1, 0))
         factors = torch.cat([head.prior.factors, along_bias])
         head = replace(head, prior=replace(head.prior, factors=factors))
-        variance_to_come[-1] = drift.variance - loadings.square().sum()
+        variance_to_come[-1] = drift.variances_to_come(loadings, gap, np.array(posterior.time))
 
     def as_weights(values: np.ndarray) -> Tensor:
         return head.weight_changes(torch.tensor(values, device="cpu").double())

@@ -215,6 +215,7 @@ class LastLayerLearner(Learner):
             shift=np.zeros((n_latents, self.n_coordinates)),
             covariance_factor=np.zeros((0, self.n_coordinates)),
             prior_variance=1.0,
+            time=self.drift.shared.end if self.drift and self.drift.shared else 0.0,
         )
         fixed = replace(standard_normal, shrinkage=self.shrinkage, cold_start=self.cold_start)
         return fixed, standard_normal

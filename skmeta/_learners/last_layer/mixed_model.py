@@ -43,6 +43,8 @@ _COLLINEAR_RIDGE = 0.1
 # tables take some steps of conjugate gradients in each step.
 _MOST_COLUMNS_TO_INVERT = 1000
 _GRADIENT_STEPS = 8
+# Columns predict tasks' levels only if they explain so many times what chance would.
+_CHANCE_FACTOR = 2.0
 _TINY = 1e-10
 
 
@@ -54,16 +56,19 @@ class Sample(NamedTuple):
     weights: Tensor
     task_of_row: Tensor  # numbered from 0
     n_tasks: int
+    times: np.ndarray | None = None  # on the host
 
     @classmethod
     def of(cls, rows: TaskRows) -> "Sample":
         """A sample of rows that a trainer has on its device."""
         tasks, sizes = _affordable(rows.sizes, n_columns=rows.X[0].numel())
-        indices = to_device(joined_ranges(rows.starts[tasks], sizes), rows.y.device)
+        on_host = joined_ranges(rows.starts[tasks], sizes)
+        times = None if rows.host.time is None else rows.host.time[on_host]
+        indices = to_device(on_host, rows.y.device)
         X = rows.X[indices]
         weights = X.new_ones(len(X)) if rows.weights is None else rows.weights[indices]
         task_of_row = to_device(task_indices(sizes), X.device)
-        return cls(X, rows.y[indices], weights, task_of_row, n_tasks=len(tasks))
+        return cls(X, rows.y[indices], weights, task_of_row, n_tasks=len(tasks), times=times)
 
     @classmethod
     def scaled(cls, rows: Rows, scaling: Scaling, family: Family) -> "Sample":
@@ -108,6 +113,7 @@ class MixedModel(NamedTuple):
     family: Family  # with its noise matched to the fit
     residuals: Tensor  # (rows, latents): the sites' targets, less the fit and the task's intercept
     precisions: Tensor  # (rows,): of the sites
+    n_free_columns: float  # the degrees of freedom that the coefficients take
 
 
 class _Solution(NamedTuple):
@@ -165,12 +171,18 @@ def fit_mixed_model(sample: Sample, family: Family, *, has_times: bool) -> Mixed
         latents = latents + link.step_size * moves
 
         variances = _updated(variances, fit, has_times=has_times)
-        n_free_rows = n_rows - fit.free_levels - fit.free_columns.sum().item() - 1
+        n_free_columns = fit.free_columns.sum().item()
+        n_free_rows = n_rows - fit.free_levels - n_free_columns - 1
         n_free_rows = max(n_free_rows, min(sample.n_tasks, n_rows) / 2, _TINY)
         family = family.noise.matched(latents, y, weights, n_free_rows)
-    residuals = targets - fit.fitted
     return MixedModel(
-        coefficients.T, fit.levels, variances.of_levels, family, residuals, precisions
+        coefficients=coefficients.T,
+        levels=fit.levels,
+        level_variance=variances.of_levels,
+        family=family,
+        residuals=targets - fit.fitted,
+        precisions=precisions,
+        n_free_columns=n_free_columns,
     )
 
 
@@ -217,7 +229,7 @@ def _updated(old: _Variances, fit: _Regression, *, has_times: bool) -> _Variance
     return _Variances(of_levels, common, torch.cat([ridges, old.ridges[-1:]]))
 
 
-def explain_levels(sample: Sample, model: MixedModel) -> Tensor:
+def explain_levels(sample: Sample, model: MixedModel, *, has_times: bool) -> Tensor:
     """Coefficients (latents, columns + 1) by which one row's columns predict its task's level.
 
     With several latents they are 0, and are left to training.
@@ -227,9 +239,16 @@ def explain_levels(sample: Sample, model: MixedModel) -> Tensor:
     tasks = sample.task_of_row
     # The rows of a task all have one level, so together they count as one.
     weights = sample.weights / (sample.sum_by_task(sample.weights)[tasks] + _TINY)
-    levels = model.levels.to(sample.X)[tasks, 0]
+    scale = model.level_variance**0.5
+    levels = model.levels.to(sample.X)[tasks, 0] / scale
     as_one_task = Sample(sample.X, levels, weights, torch.zeros_like(tasks), n_tasks=1)
-    return fit_mixed_model(as_one_task, Gaussian(), has_times=False).coefficients
+    fit = fit_mixed_model(as_one_task, Gaussian(), has_times=has_times)
+
+    # Tasks can be few. So the fit is shrunk as by James and Stein, towards what chance explains.
+    explained = to_float64(levels) - fit.residuals[:, 0]
+    chi_squared = (fit.precisions @ explained.square()).item()
+    by_chance = _CHANCE_FACTOR * (fit.n_free_columns + 1)
+    return scale * max(0.0, 1 - by_chance / (chi_squared + _TINY)) * fit.coefficients
 
 
 def _solve(

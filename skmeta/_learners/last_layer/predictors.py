@@ -79,10 +79,13 @@ class LinearStack(FixedStack, GibbsStack):
         coordinates = self.head.coordinates(features)
         to_come = None
         if self.drift is not None:
-            loadings = self.drift.loadings(self._times_ahead(tasks, times, like=features))
+            assert self.times is not None
+            last_times = self.times[tasks, None]
+            gaps = np.full(X.shape[:2], np.nan) if times is None else times - last_times
+            gaps = np.nan_to_num(gaps, nan=self.drift.step)
+            loadings = self.drift.loadings(to_device(gaps, features.device))
             coordinates = torch.cat([coordinates, loadings], dim=2)
-            # The part of the drift that has yet to happen, of which the state says nothing.
-            to_come = (self.drift.variance - loadings.square().sum(dim=2)).clamp(min=0)
+            to_come = self.drift.variances_to_come(loadings, gaps, last_times)
 
         shift = of_tasks(self.shift, tasks)
         means = self.head.offsets(features, n_classes=shift.shape[1]) + shift @ coordinates.mT
@@ -92,15 +95,6 @@ class LinearStack(FixedStack, GibbsStack):
         covariance_factor = of_tasks(self.covariance_factor, tasks)
         variances = row_variances(coordinates, covariance_factor, self.prior_variance)
         return means, variances if to_come is None else variances + to_come
-
-    def _times_ahead(self, tasks: np.ndarray, times: np.ndarray | None, like: Tensor) -> Tensor:
-        """How long after its task's last row each row is: (tasks, rows)."""
-        assert self.drift is not None
-        assert self.times is not None
-        if times is None:
-            return like.new_full(like.shape[:2], self.drift.step)
-        ahead = np.nan_to_num(times - self.times[tasks, None], nan=self.drift.step)
-        return to_device(ahead, like.device)
 
     def outputs(self, tasks: np.ndarray, X: Tensor, times: np.ndarray | None = None) -> Tensor:
         means, variances = self._moments(tasks, X, times)
