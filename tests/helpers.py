@@ -65,6 +65,46 @@ def lines(n_tasks, n_rows, seed, noise=1.0):
     return list(zip(X, y + noise * rng.normal(size=y.shape), strict=True))
 
 
+def targets_for(kind, latents, rng):
+    """Noisy targets of one `kind`: a family's name, "binary", "ordered" or "unordered"."""
+    noisy = latents + 0.3 * rng.logistic(size=latents.shape)
+    means = np.exp(latents / 2)
+    return {
+        "binary": (noisy > 0).astype(int),
+        "ordered": np.digitize(noisy, [-1, 0, 1]),
+        "unordered": np.digitize(noisy, [-0.5, 0.5]),
+        "gaussian": noisy,
+        "poisson": rng.poisson(4 * means).astype(float),
+        "gamma": means * rng.gamma(8, 1 / 8, means.shape),
+        "tweedie": rng.gamma(rng.poisson(2 * means**0.5), 10 * means**0.5),
+        "beta": rng.binomial(20, 1 / (1 + np.exp(-latents))) / 20,
+    }[kind]
+
+
+def tasks_of(kind, n_tasks, n_rows, seed):
+    """Tasks with three columns and a level each, and with `targets_for` this kind."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_tasks, n_rows, 3))
+    latents = X @ [1.2, -0.5, 0] + 0.5 * rng.normal(size=(n_tasks, 1))
+    return list(zip(X, targets_for(kind, latents, rng), strict=True))
+
+
+def drifting_table(kind, n_tasks, n_rows):
+    """Columns of ids, times and two features, and targets whose level is a random walk."""
+    rng = np.random.default_rng(0)
+    ids, times = np.divmod(np.arange(n_tasks * n_rows), n_rows)
+    X = rng.normal(size=(len(ids), 2))
+    walks = rng.normal(0, 0.7, (n_tasks, n_rows)).cumsum(axis=1).ravel()
+    return np.column_stack([ids, times, X]), targets_for(kind, 0.5 * X[:, 0] + walks, rng)
+
+
+def learner_for(kind, **params):
+    """A quick meta-learner for `targets_for` this kind. It adapts the last layer."""
+    if kind in ("binary", "ordered", "unordered"):
+        return quick(**{"adapt_layers": "last", "ordinal": kind == "ordered"} | params)
+    return quick_regressor(**{"family": kind} | params)
+
+
 def survey(n_people, n_questions, seed):
     """Everybody answers the same questions, at random."""
     questions = np.random.default_rng(0).normal(size=(n_questions, 3)).round()

@@ -88,6 +88,14 @@ class Noise:
         """
         return self.family
 
+    def as_parameters(self) -> tuple[Any, np.ndarray]:
+        """A family and values, from which `with_parameters` gives about this family.
+
+        For classes that family must hold nothing that was read from rows. A certificate on the
+        training tasks pays for the values alone.
+        """
+        return self.family, np.zeros(self.n_parameters)
+
     def training_losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         """The `log_losses` in a form whose lowest mean is at the targets' true mean."""
         return self.log_losses(outputs, y)

@@ -111,6 +111,12 @@ class _Cuts(Noise):
         cuts = pad(gaps, (1, 0)).cumsum(dim=0)
         return replace(self.family, cuts=cuts - cuts.mean())
 
+    def as_parameters(self) -> tuple[Any, np.ndarray]:
+        """Cuts that are 1 apart, and the logarithms of the true gaps."""
+        cuts = self.family.cuts
+        even_cuts = np.arange(len(cuts)) - (len(cuts) - 1) / 2
+        return replace(self.family, cuts=even_cuts), np.log(np.diff(cuts))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OrderedClasses(Classes):
@@ -123,6 +129,9 @@ class OrderedClasses(Classes):
     def of(cls, classes: Classes, order: Sequence[Any]) -> Self:
         """The `classes` in this `order`, which may also name labels that do not occur."""
         position_of = {label: position for position, label in enumerate(order)}
+        repeated = [label for position, label in enumerate(order) if position_of[label] != position]
+        if repeated:
+            raise ValueError(f"The classes' order, {list(order)}, has {repeated[0]!r} twice.")
         labels = classes.labels.tolist()
         lacking = [label for label in labels if label not in position_of]
         if lacking:

@@ -348,12 +348,6 @@ class EpisodicTrainer(LastLayerTrainer):
         with self._average.in_place():
             return super().finish(draw_seed)
 
-    @property
-    def unpaid(self) -> str | None:
-        if self.family.noise.n_parameters and not self.family.targets.are_numbers:
-            return "the cuts between the classes were read from the tasks that would certify"
-        return super().unpaid
-
     @torch.no_grad()
     def _current_learner(self) -> LastLayerLearner:
         model = self.hyper.model(self.learner.kl_coefficient)

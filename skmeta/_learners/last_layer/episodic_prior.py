@@ -93,14 +93,16 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
         self._group_of_input = to_device(groups, device)
         self._intercept_step = to_device(_INTERCEPT_UNIT * unit * (groups == _LEVEL), device)
         self._shared_stiffness = _SHARED_STIFFNESS if n_columns else 1.0
+        self._mean_stiffness = to_device(_mean_stiffness(len(unit), n_columns), device)
         self._linear_start: Tensor | float = 0.0
         self.initial_drift: Drift | None = None  # None if tasks are taken not to drift
 
     def _parts(self) -> list[Part]:
-        mean_like = (self.mean_offset, self.cold_offset, self.common_log_std, self.log_multipliers)
+        means = (self.mean_offset, self.cold_offset)
         of_variances = (self.log_stds, self.factors, self.noise_weights)
         return [
-            *(Part(parameter, 1.0) for parameter in mean_like),
+            *(Part(parameter, self._mean_stiffness) for parameter in means),
+            *(Part(parameter, 1.0) for parameter in (self.common_log_std, self.log_multipliers)),
             *(Part(parameter, _COVARIANCE_STIFFNESS) for parameter in of_variances),
             *(Part(offset, self._shared_stiffness) for offset in self.weight_offsets),
         ]
@@ -128,7 +130,10 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
     def start_variances(self, start: MixedModel, gaps_in_span: float | None) -> None:
         """`gaps_in_span` is the usual length of a task in usual gaps, or None without times."""
         device = self.log_multipliers.device
-        self._family = start.family.on(device)
+        family, values = start.family.noise.as_parameters()
+        self._family = family.on(device)
+        of_family = self.log_multipliers[_FAMILY : self._drift_at]
+        of_family.copy_(to_device(values.astype(np.float32), device))
         # A class says so little that its noise would suggest far too wide a start.
         noise_std = min(1.0, start.precisions.mean().item() ** -0.5)
         self.log_multipliers[_LEVEL] = math.log(start.level_variance) / 2
@@ -168,6 +173,17 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
             ),
             kl_coefficient=kl_coefficient,
         )
+
+
+def _mean_stiffness(n_inputs: int, n_columns: int) -> np.ndarray:
+    """The linear part moves in small steps, but its hyper-prior is as wide as any layer's.
+
+    That is `hyper_prior_std` times 1 / sqrt(fan-in), or a certificate could not afford its start.
+    """
+    stiffness = np.ones(n_inputs, dtype=np.float32)
+    if n_columns:
+        stiffness[-n_columns - 1 :] = min(1, _LINEAR_UNIT * n_columns**0.5)
+    return stiffness
 
 
 def _units(unit: np.ndarray, n_columns: int) -> HeadUnits:

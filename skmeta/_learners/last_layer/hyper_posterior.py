@@ -42,7 +42,7 @@ class Part(NamedTuple):
     """
 
     parameter: Tensor
-    stiffness: float
+    stiffness: float | Tensor  # a tensor has an entry for each of the last layer's inputs
 
 
 class LastLayerHyperPosterior(nn.Module):
@@ -139,7 +139,7 @@ class LastLayerHyperPosterior(nn.Module):
             if isinstance(layer, nn.modules.batchnorm._BatchNorm) and not layer.num_batches_tracked
         ]
 
-    # The hyper-KL. `torch._foreach_*` works on all parameters in one launch.
+    # The hyper-KL.
 
     def _parts(self) -> list[Part]:
         """All parameters, in the order in which they make up theta."""
@@ -147,9 +147,8 @@ class LastLayerHyperPosterior(nn.Module):
 
     def trainable_kl(self) -> Tensor:
         """|theta|² / (2 kappa_p²), the part of the hyper-KL that depends on the parameters."""
-        parameters, stiffnesses = zip(*self._parts(), strict=True)
-        norms = torch.stack(torch._foreach_norm(torch._foreach_mul(parameters, stiffnesses)))
-        return norms.square().sum() / (2 * self.widths.prior**2)
+        theta = [parameter * stiffness for parameter, stiffness in self._parts()]
+        return torch.stack(torch._foreach_norm(theta)).square().sum() / (2 * self.widths.prior**2)
 
     def set_gradients(self, loss: Tensor, kl_coefficient: Tensor) -> None:
         """Set `grad` to that of `loss` plus `kl_coefficient` times the hyper-KL.
@@ -158,10 +157,9 @@ class LastLayerHyperPosterior(nn.Module):
         """
         self.zero_grad()
         parts = [part for part in self._parts() if part.parameter.requires_grad]
-        parameters, stiffnesses = zip(*parts, strict=True)
+        parameters = [part.parameter for part in parts]
         # The gradient of `trainable_kl` is parameter * (stiffness / kappa_p)².
-        precisions = [(stiffness / self.widths.prior) ** 2 for stiffness in stiffnesses]
-        gradients = torch._foreach_mul(parameters, precisions)
+        gradients = [part.parameter * (part.stiffness / self.widths.prior) ** 2 for part in parts]
         torch._foreach_mul_(gradients, kl_coefficient)
 
         loss_gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
@@ -182,7 +180,7 @@ class LastLayerHyperPosterior(nn.Module):
         # u = theta + kappa_s * noise
         noise_by_part = noise.split([part.parameter.numel() for part in parts])
         for (parameter, stiffness), z in zip(parts, noise_by_part, strict=True):
-            parameter.add_(z.view(parameter.shape), alpha=self.widths.posterior / stiffness)
+            parameter.add_(z.view(parameter.shape) / stiffness, alpha=self.widths.posterior)
         return max(0.0, log_density_ratio(to_float64(theta), to_float64(noise), self.widths))
 
 
