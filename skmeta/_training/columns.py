@@ -99,13 +99,26 @@ def _tensor(values: np.ndarray) -> torch.Tensor:
 def _logarithm(values: np.ndarray) -> tuple[float, float, float, float]:
     """The origin, the floor, the center and the scale of a skewed column's logarithm."""
     values = values.astype(float)
-    above_lowest = values - values.min()
+    lowest, _ = _inner_range(values)
+    above_lowest = (values - lowest).clip(min=0)
     distances = np.median(above_lowest[above_lowest > 0]) * _ORIGIN_DISTANCES
     skews = skew(np.log(above_lowest[:, None] + distances))
     distance = 2 ** np.round(np.log2(distances[np.abs(skews).argmin()]))
-    origin = float(on_grid(values.min() - distance, widths=distance))
-    logs = np.log(values - origin)
-    return origin, distance / 2, logs.mean(), logs.std()
+    origin = float(on_grid(lowest - distance, widths=distance))
+    floor = distance / 2
+    logs = np.log(np.maximum(values - origin, floor))
+    return origin, floor, logs.mean(), logs.std()
+
+
+def _n_hidden(n_rows: int) -> int:
+    """How many extreme rows to leave out at each end, as rounding cannot hide a whole number."""
+    return min(MIN_TASKS_TO_SHARE - 1, (n_rows - 1) // 2)
+
+
+def _inner_range(X: np.ndarray) -> np.ndarray:
+    """The lowest and the highest value of each column, without its extreme rows: (2, ...)."""
+    ranks = [_n_hidden(len(X)), len(X) - 1 - _n_hidden(len(X))]
+    return np.partition(X, ranks, axis=0)[ranks]
 
 
 def _partial_residuals(model: MixedModel, X: np.ndarray, columns: list[int]) -> np.ndarray:
@@ -138,8 +151,8 @@ def _trust(values: np.ndarray, partial_residuals: np.ndarray, weights: np.ndarra
 
 
 def _ends(X: np.ndarray) -> torch.Tensor:
-    """The range of each standardised column, (2, columns), rounded outwards."""
-    lowest, highest = X.min(axis=0), X.max(axis=0)
+    """The `_inner_range` of each standardised column, (2, columns), rounded outwards."""
+    lowest, highest = _inner_range(X)
     # The further out a value lies, the fewer rows are near it, so the coarser its grid must be.
     low = on_grid(lowest, widths=np.maximum(np.abs(lowest), 1), rounding=np.floor)
     high = on_grid(highest, widths=np.maximum(np.abs(highest), 1), rounding=np.ceil)
@@ -161,8 +174,7 @@ def _quantile_bins(sample: np.ndarray, columns: np.ndarray) -> _Bins:
         _MAX_BINS_PER_COLUMN, _MAX_BINS // max(len(columns), 1), len(sample) // _ROWS_PER_BIN
     )
     ranks = np.linspace(0, len(ordered) - 1, bins_per_column + 1).astype(int)
-    # Rounding cannot hide a whole number, so the outer edges leave out the most extreme rows.
-    n_hidden = min(MIN_TASKS_TO_SHARE - 1, len(ordered) // 2)
+    n_hidden = _n_hidden(len(ordered))
     ranks = ranks.clip(n_hidden, len(ordered) - 1 - n_hidden)
     edges = _rounded_edges(ordered[ranks].T)  # (columns, edges)
 

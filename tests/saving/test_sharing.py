@@ -7,17 +7,17 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import StandardScaler
-from skmeta._training.by_rows import _quantile_bins, _untrained
 
 import skmeta
 from skmeta import GroupedClassifier, GroupedRegressor, TaskWise
 from skmeta._certificates.seen.rows import CheckedTasks, HashedRows, hash_cells
 from skmeta._certificates.seen.training_rows import _bloom_hits
 from skmeta._data.rows import Rows
-from tests.helpers import DATA, long_table, quick, quick_regressor, survey, words
+from skmeta._training.columns import _quantile_bins
+from skmeta.nn import Columns, Ramps
+from tests.helpers import DATA, drifting_table, long_table, quick, quick_regressor, survey, words
 
 
 def learner(**params):
@@ -180,13 +180,58 @@ def test_nor_can_the_largest_value_of_a_column_or_its_only_one(as_table):
     assert 2 * scaling.scale[2] == len(X) * scaling.center[2] == 10_000
 
 
-def test_nor_is_a_value_among_the_bins_of_a_large_table():
-    sample = np.random.default_rng(0).lognormal(size=(500, 2)).astype(np.float32)
-    network = _untrained(sample, start=torch.zeros(1), seed=0)
-    edges = torch.cat([network.starts, network.starts + network.widths]).numpy()
-    assert len(edges) == 2 * 2 * 24
-    assert not np.isin(edges, sample).any()
-    assert not is_among(edges.max(), sample)
+def fixed_layers(X, y):
+    """The `Columns` and the `Ramps` of a fit, and a map from their inputs to the table's units."""
+    meta = quick_regressor(family="gaussian", holdout=0, max_iter=1)
+    fitted = meta.fit(X, y, groups=np.arange(len(y)) % 50).prior_._learner
+    layers = {type(layer): layer for layer in fitted.network.module(fitted.weights).modules()}
+    scaling = fitted.network.scaling
+    return layers[Columns], layers[Ramps], lambda z: scaling.center + scaling.scale * np.asarray(z)
+
+
+def test_nor_is_a_value_among_the_ends_the_logarithms_or_the_bins():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.lognormal(3, 0.7, 500), rng.normal(5, 1, 500)])
+    columns, ramps, in_units = fixed_layers(X, np.log(X[:, 0]) + X[:, 1])
+    assert columns.logged.tolist() == [0]
+    origin, floor, center, scale = columns.logarithms[:, 0].tolist()
+    for column in range(2):
+        edges = np.append(ramps.starts, ramps.starts + ramps.widths)
+        edges = edges[np.tile(ramps.columns, 2) == column]
+        assert len(edges) == 2 * 5
+        saved = np.concatenate([edges, columns.ends[:, column], ramps.ends[:, column]])
+        if column == 0:
+            saved = origin + np.append(np.exp(center + scale * saved), [0, floor, 2 * floor])
+        assert not any(is_among(in_units(value)[column], X[:, column]) for value in saved)
+
+
+def test_nor_is_a_lone_whole_number_at_either_end():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ceil(rng.lognormal(2, 1, 500)) + 10, rng.integers(10, 15, 500)])
+    y = np.log(X[:, 0] - 10) + 0.1 * rng.normal(size=500)
+    X[7], y[7] = [9, 17], 0
+    columns, _, in_units = fixed_layers(X, y)
+    [origin], [floor], _, _ = columns.logarithms.numpy()
+    assert in_units(origin + 2 * floor)[0] == pytest.approx(11, abs=0.5)
+    assert in_units(columns.ends[1, 1])[1] == pytest.approx(14, abs=0.5)
+
+
+def test_nor_is_the_lowest_or_the_highest_target_even_if_one_task_stays_there():
+    X, y = people(40, 25)
+    y = np.where(X["who"] == 3, -7.25, y)
+    meta = quick_regressor(holdout=0, max_iter=1).fit(X, y, groups="who")
+    family = meta.prior_._learner.family
+    assert (family.floor, family.ceiling) == (-np.inf, np.inf)
+
+
+def test_nor_is_the_time_between_two_of_a_tasks_rows():
+    table, y = drifting_table("gaussian", n_tasks=21, n_rows=20)
+    table[:, 1] += np.random.default_rng(1).uniform(0, 0.9, len(y))
+    model = GroupedRegressor(quick_regressor(max_iter=1), groups=0, order_by=1, holdout=0)
+    step = model.fit(table, y).estimator_[-1].prior_._learner.drift.step
+    gaps = np.diff(table[:, 1].reshape(21, 20))
+    assert step == pytest.approx(np.median(gaps), rel=0.05)
+    assert not is_among(step, gaps)
 
 
 def test_a_taskwise_of_format_2_drops_what_a_pipeline_left_on_it():
@@ -213,5 +258,5 @@ def test_the_fingerprints_in_older_files_are_dropped_on_loading():
 def test_no_bin_ends_at_the_largest_of_some_whole_numbers():
     ages = np.random.default_rng(0).integers(20, 90, size=(5000, 1)).astype(np.float32)
     ages[0] = 97
-    bins = _quantile_bins(ages)
+    bins = _quantile_bins(ages, columns=np.array([0]))
     assert (bins.starts + bins.widths).max() == pytest.approx(89, abs=0.5)

@@ -25,6 +25,9 @@ _FEWEST_QUERY_ROWS = 16  # of a task that is long enough to fill the window and 
 # after the cut. Both are uniform in the logarithm. Otherwise long tasks would never show either.
 _EARLY_SHARE = 0.25
 _SOON_SHARE = 0.25
+# A prior saves the usual gap, and the median is one task's own. So it is averaged with so many gaps
+# on either side. Rounding would hide it too, but then results would depend on the unit of time.
+_GAPS_AROUND = 2
 
 
 class Episodes(NamedTuple):
@@ -65,8 +68,10 @@ class EpisodeSampler:
 
     @cached_property
     def usual_gap(self) -> float:
-        """The median time between a task's visits. It takes `has_times`."""
-        return float(np.median(self._gaps))
+        """About the median time between a task's visits. It takes `has_times`."""
+        middle = len(self._gaps) // 2
+        around_median = slice(max(0, middle - _GAPS_AROUND), middle + _GAPS_AROUND + 1)
+        return float(np.sort(self._gaps)[around_median].mean())
 
     @property
     def usual_span(self) -> float:
