@@ -133,6 +133,7 @@ class Beta(Numbers):
         return self._levels(rows).astype(np.float32), None
 
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
+        yield from self._doubts_of_range(rows)
         yield ~_is_proportion(rows.y), "is not between 0 and 1, so it is learned as the nearer end"
 
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:

@@ -170,8 +170,13 @@ class Numbers(Family):
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         is_outlier = self._outlier_weights(rows) < 0.5
         yield is_outlier, "lies far from all others, and is given next to no weight"
+        yield from self._doubts_of_range(rows, among=~is_outlier)
+
+    def _doubts_of_range(self, rows: Rows, among: Any = True) -> Iterator[tuple[np.ndarray, str]]:
+        """A target that is outside the likelihood's own domain is left to a doubt about that."""
+        is_in_domain = rows.y == rows.y.clip(*self.noise.domain)
         yield (
-            (rows.y < self.floor) | (rows.y > self.ceiling),
+            among & is_in_domain & ((rows.y < self.floor) | (rows.y > self.ceiling)),
             "is outside the range of the training targets, which no answer leaves until a new fit",
         )
 
