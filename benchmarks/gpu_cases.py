@@ -25,6 +25,7 @@ from skmeta.datasets import make_episodes
 
 Task = tuple[Any, np.ndarray]
 N_FEATURES = 6
+CLASS_TARGETS = ("binary", "three classes", "ordered classes")
 WORDS = [f"word{index}" for index in range(60)]
 
 
@@ -93,28 +94,37 @@ def answers(fitted: Any, new: Any) -> np.ndarray:
     )
 
 
-def draw_tasks(target: str, n_tasks: int, n_rows: int, seed: int) -> list[Task]:
-    """Tasks with one linear signal, to which each adds its own level and slopes."""
+def draw_tasks(target: str, n_tasks: int, n_rows: int, seed: int, drift: float = 0) -> list[Task]:
+    """Tasks with one linear signal, to which each adds its own level and slopes.
+
+    From row to row, the level takes a random step with the standard deviation `drift`.
+    """
     rng = np.random.default_rng(seed)
     tasks = []
     for _ in range(n_tasks):
         X = rng.normal(size=(n_rows, N_FEATURES))
         slopes = np.linspace(1, -1, N_FEATURES) + 0.2 * rng.normal(size=N_FEATURES)
         signal = X @ slopes + 0.5 * rng.normal() + 0.3 * rng.normal(size=n_rows)
+        signal += drift * rng.normal(size=n_rows).cumsum()
         targets = {
             "binary": (signal > 0).astype(int),
             "three classes": np.digitize(signal, [-0.8, 0.8]),
+            "ordered classes": np.digitize(signal, [-1.5, 0, 1.5]),
             "gaussian": signal,
             "poisson": rng.poisson(np.exp(2 + signal / 3)),
             "gamma": np.exp(signal / 3),
+            "tweedie": rng.gamma(rng.poisson(2 * np.exp(signal / 4)), np.exp(signal / 4)),
+            "beta": 1 / (1 + np.exp(-signal)),
         }
         tasks.append((X, targets[target]))
     return tasks
 
 
-def draw_table(target: str, n_tasks: int, n_rows: int) -> tuple[pd.DataFrame, np.ndarray]:
+def draw_table(
+    target: str, n_tasks: int, n_rows: int, drift: float = 0
+) -> tuple[pd.DataFrame, np.ndarray]:
     """One table, with each task's id in "id", and each row's place in its task in "time"."""
-    tables, targets = zip(*draw_tasks(target, n_tasks, n_rows, seed=0), strict=True)
+    tables, targets = zip(*draw_tasks(target, n_tasks, n_rows, seed=0, drift=drift), strict=True)
     X = pd.DataFrame(np.concatenate(tables)).add_prefix("x")
     X["id"] = np.repeat(np.arange(n_tasks), n_rows)
     X["time"] = np.tile(np.arange(n_rows), n_tasks)
@@ -124,8 +134,8 @@ def draw_table(target: str, n_tasks: int, n_rows: int) -> tuple[pd.DataFrame, np
 
 def meta_learner(job: Job, target: str, layers: str, **params: Any) -> Any:
     params = job.meta_params(layers) | params
-    if target in ("binary", "three classes"):
-        return PACBayesMetaClassifier(**params)
+    if target in CLASS_TARGETS:
+        return PACBayesMetaClassifier(ordinal=target == "ordered classes", **params)
     return PACBayesMetaRegressor(family=target, **params)
 
 
@@ -160,13 +170,14 @@ def on_one_task(job: Job, target: str) -> Trial:
     return Trial(estimator, (X[:n_rows], y[:n_rows]), (X[n_rows:], y[n_rows:]))
 
 
-def on_a_table(job: Job, target: str, layers: str, is_large: bool = False) -> Trial:
-    """A large table first trains a pooled network, and then has a trainer of its own."""
+def on_a_table(
+    job: Job, target: str, layers: str, *, is_large: bool = False, drift: float = 0
+) -> Trial:
     n_tasks = job.size(full=1200 if is_large else 100, small=8)
     n_rows = job.size(full=40, small=12)
-    X, y = draw_table(target, n_tasks, n_rows)
+    X, y = draw_table(target, n_tasks, n_rows, drift)
     is_early = (X["time"] < 0.75 * n_rows).to_numpy()
-    kind = GroupedClassifier if target == "binary" else GroupedRegressor
+    kind = GroupedClassifier if target in CLASS_TARGETS else GroupedRegressor
     estimator = kind(
         meta_learner(job, target, layers),
         groups="id",
@@ -242,6 +253,9 @@ CASES = {
     ),
     "meta-regressor, all layers": _case(on_tasks, target="gaussian", layers="all"),
     "meta-regressor, last layer": _case(on_tasks, target="poisson", layers="last"),
+    "ordered classes": _case(on_tasks, target="ordered classes", layers="last"),
+    "tweedie": _case(on_tasks, target="tweedie", layers="last"),
+    "beta": _case(on_tasks, target="beta", layers="last"),
     "few-shot": _case(few_shot),
     "few-shot, pretrained encoder": _case(few_shot_on_texts, has_graph=False),
     "PACBayesClassifier": _case(on_one_task, has_graph=False, target="binary"),
@@ -256,4 +270,5 @@ CASES = {
     "GroupedRegressor, large table": _case(
         on_a_table, target="gaussian", layers="last", is_large=True
     ),
+    "GroupedRegressor, drifting table": _case(on_a_table, target="gamma", layers="last", drift=1.0),
 }

@@ -134,6 +134,8 @@ class Constructors(TorchFunctionMode):
         if func in (torch.tensor, torch.as_tensor) and kwargs.get("device") == DEVICE:
             return func(*args, **kwargs | {"device": CPU}).to(DEVICE)
         if args and isinstance(args[0], OnDevice):
+            if func is torch.Tensor.new_tensor:
+                return torch.tensor(args[1], dtype=args[0].dtype, device=CPU).to(DEVICE)
             if func is torch.Tensor.numpy:
                 if not kwargs.get("force"):
                     raise TypeError(f"can't convert a device tensor to numpy at {site()}")

@@ -33,7 +33,7 @@ class OnlyOnDevice(TorchDispatchMode):
 
 
 def plan_and_spec(**params):
-    plan = quick(**params)._plan(seed=0)
+    plan = quick(**params)._plan(seed=0, declared_order=None)
     return plan, LearnerSpec(plan.architecture, Classes(np.arange(2)), plan.adapt_settings)
 
 

@@ -14,7 +14,7 @@ NEEDS_THE_ENCODER = ("pretrained encoder", "embeddings")
 
 
 @pytest.mark.parametrize("device", ["cpu", "simulated"])
-@pytest.mark.usefixtures("one_last_layer_prior")
+@pytest.mark.usefixtures("quick_start")
 def test_every_check_passes(device, tmp_path, monkeypatch):
     monkeypatch.setattr("skmeta._certificates.holdout._MOST_SPLITS", 2)  # which is quicker
     checks = Checks(device, small=True, scratch=tmp_path).by_name()

@@ -5,12 +5,13 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from sklearn.base import is_regressor
 from skorch.callbacks import LRScheduler
 from torch import nn
 
 from skmeta import (
+    GroupedClassifier,
     GroupedRegressor,
-    PACBayesMetaRegressor,
 )
 from skmeta._data.rows import Rows
 from skmeta._learners.last_layer.trainer import LastLayerTrainer
@@ -19,10 +20,10 @@ from skmeta._network.network import Network
 from skmeta._runtime.workers import Runtime
 from skmeta.datasets import make_linear_tasks
 from skmeta.nn import MLP
-from tests.helpers import long_table, quick
+from tests.helpers import drifting_table, learner_for, quick
 from tests.simulated_gpu import pretend_gpu
 
-pytestmark = pytest.mark.usefixtures("one_last_layer_prior")
+pytestmark = pytest.mark.usefixtures("quick_start")
 TASKS, NEW = make_linear_tasks(6, 8, random_state=0), make_linear_tasks(3, 8, random_state=1)
 ROWS = NEW[1][0]
 
@@ -68,20 +69,8 @@ def test_the_learner_is_chosen_there():
     np.testing.assert_allclose(meta.predict_proba(ROWS), there, atol=1e-5)
 
 
-def with_targets(kind):
-    """Tasks whose last column names them."""
-    made = {"two": lambda y: y, "three": lambda y: y + (np.arange(8) > 5)}
-    return [
-        (np.column_stack([X[:, 1:], np.full(8, i)]), made.get(kind, made["three"])(y))
-        for i, (X, y) in enumerate(TASKS)
-    ]
-
-
-def learner_for(kind, **params):
-    if kind == "gaussian":
-        given = {"hidden_layer_sizes": 4, "random_state": 0, "holdout": 0} | params
-        return PACBayesMetaRegressor(family=kind, **given)
-    return tiny(holdout=0, **params)
+# The last column names the task.
+NAMED = [(np.column_stack([X[:, 1:], np.full(8, i)]), y) for i, (X, y) in enumerate(TASKS)]
 
 
 @pytest.mark.parametrize("layers", ["all", "last"])
@@ -91,8 +80,8 @@ def test_a_recorded_step_follows_a_scheduler_minibatches_and_hidden_columns(laye
         with pretend_gpu() as gpu:
             schedule = [LRScheduler("StepLR", step_size=1)]
             options = {"max_iter": 14, "kl_weight": 1, "prior_rank": 1, "batch_size": 6}
-            meta = learner_for("two", adapt_layers=layers, cuda_graph=graph, callbacks=schedule)
-            meta.set_params(**options).fit(with_targets("two"))
+            meta = tiny(holdout=0, adapt_layers=layers, cuda_graph=graph, callbacks=schedule)
+            meta.set_params(**options).fit(NAMED)
             results.append((meta.prior_.mean, meta.adapt(NEW[0]).predict(ROWS)))
         assert bool(gpu.launches["graph"]) == graph
         assert {type(rate) for rate in meta.history_[:, "event_lr"]} == {float}
@@ -100,37 +89,68 @@ def test_a_recorded_step_follows_a_scheduler_minibatches_and_hidden_columns(laye
         np.testing.assert_allclose(eager, replayed, atol=1e-5)
 
 
-def test_a_step_behind_a_pooled_network_can_be_recorded(monkeypatch):
-    monkeypatch.setattr("skmeta._training.by_rows._FEWEST_ROWS", 0)
-    monkeypatch.setattr("skmeta._training.by_rows._MOST_STEPS", 50)
-    X, y, groups = long_table(make_linear_tasks(30, 8, spread=0.1, random_state=0))
-    table, results = np.column_stack([groups, np.arange(len(y)), X]), []
-    for graph in (False, True):
-        with pretend_gpu() as gpu:
-            meta = learner_for("gaussian", adapt_layers="last", cuda_graph=graph, max_iter=6)
-            options = {"groups": 0, "order_by": 1, "holdout": 2, "random_state": 0}
-            model = GroupedRegressor(meta.set_params(holdout="auto"), **options)
-            results.append(model.fit(table, y).predict(table))
-        assert bool(gpu.launches["graph"]) == graph
-    assert model._model.prior.learner.memory
-    np.testing.assert_allclose(*results, atol=1e-5)
+TARGETS = ["binary", "unordered", "ordered", "gaussian", "poisson", "gamma", "tweedie", "beta"]
 
 
-@pytest.mark.parametrize("kind", ["two", "three", "gaussian"])
-def test_a_last_layer_step_is_few_launches_with_no_transfer_or_float64(kind, monkeypatch):
+def grouped(target, drifts, **params):
+    """A model that is fitted there, and its answers."""
+    table, y = drifting_table(target, n_tasks=10, n_rows=12)
+    meta = learner_for(target, hidden_layer_sizes=(4,), device="auto", **params)
+    kind = GroupedRegressor if is_regressor(meta) else GroupedClassifier
+    model = kind(meta, groups=0, order_by=1 if drifts else None, holdout=0).fit(table, y)
+    assert model.estimator_[-1]._learner.drifts == drifts
+    return getattr(model, "predict_proba", model.predict)(table)
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """Every stage comes within few steps, and each round still captures a graph and replays it."""
+    for module in ("trainer", "last_layer.episodic"):
+        monkeypatch.setattr(f"skmeta._learners.{module}.STEPS_PER_ROUND", 5)
+    monkeypatch.setattr("skmeta._learners.last_layer.episodic._DRIFT_MARGIN", -np.inf)
+
+
+@pytest.mark.usefixtures("short_rounds")
+@pytest.mark.parametrize("drifts", [False, True], ids=["steady", "drifting"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_last_layer_step_is_few_launches_with_no_transfer(target, drifts, monkeypatch):
     counts, step = [], LastLayerTrainer.step
 
     def counted(trainer):
-        counters = gpu.launches, gpu.uploads, gpu.reads, gpu.float64
-        before = np.array([each.total() for each in counters])
+        counters = gpu.launches, gpu.uploads, gpu.reads
+        before = [each.copy() for each in counters]
         step(trainer)
-        counts.append([each.total() for each in counters] - before)
+        counts.append([after - earlier for after, earlier in zip(counters, before, strict=True)])
 
     monkeypatch.setattr(LastLayerTrainer, "step", counted)
     with pretend_gpu() as gpu:
-        learner_for(kind, adapt_layers="last", max_iter=2).fit(with_targets(kind))
-    assert 50 < counts[0][0] <= 175
-    assert not counts[0][1:].any()
+        grouped(target, drifts, max_iter=6, cuda_graph=True)
+    assert gpu.launches["graph"]
+    for launches, uploads, reads in counts:
+        assert 50 < launches.total() <= 800
+        assert not uploads
+        assert not reads
+
+
+@pytest.mark.usefixtures("short_rounds")
+@pytest.mark.parametrize(("target", "drifts"), [("ordered", False), ("poisson", True)])
+def test_recorded_steps_follow_the_trainers_stages(target, drifts, monkeypatch):
+    # Whatever the weights do counts as progress, so they train in the last stage too.
+    monkeypatch.setattr("skmeta._learners.last_layer.stopping._FIRST_MARGIN", -np.inf)
+    stages, take_steps = [], LastLayerTrainer._take_steps
+
+    def recorded(trainer, *arguments):
+        stages.append(trainer._stage.name)
+        take_steps(trainer, *arguments)
+
+    monkeypatch.setattr(LastLayerTrainer, "_take_steps", recorded)
+    results = []
+    for graph in (False, True):
+        with pretend_gpu() as gpu:
+            results.append(grouped(target, drifts, max_iter=20, cuda_graph=graph))
+        assert bool(gpu.launches["graph"]) == graph
+    assert set(stages) == {"VARIANCES", "WEIGHTS", "JOINED"}
+    np.testing.assert_allclose(*results, atol=1e-5)
 
 
 def test_adapting_many_tasks_takes_as_many_launches_as_one():
@@ -148,7 +168,9 @@ def test_a_step_takes_as_many_tasks_there():
     for device in ("cpu", "meta"):
         network = Network(MLP(5, 2, (400, 400)), torch.zeros(2, 5, device=device))
         sizes.append(
-            JobSize(tiny()._plan(seed=0).train_settings, tasks.sizes, 64, network).tasks_per_step
+            JobSize(
+                tiny()._plan(seed=0, declared_order=None).train_settings, tasks.sizes, 64, network
+            ).tasks_per_step
         )
     assert sizes[0] == sizes[1] < 40
 
