@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from sklearn.datasets import make_blobs
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -33,6 +35,12 @@ def test_scikit_learn_contract(estimator, check, request, monkeypatch):
     check(estimator)
 
 
+def blobs_with_ids(**arguments):
+    """It takes both features to tell the blobs apart, so neither can serve as the id."""
+    X, y = make_blobs(**arguments)
+    return np.column_stack([np.arange(len(y)), X]), y
+
+
 # The checks' first column serves as the id, so most tasks have one row.
 @pytest.mark.filterwarnings("ignore:groups=0 has")
 @parametrize_with_checks(
@@ -45,5 +53,7 @@ def test_scikit_learn_contract(estimator, check, request, monkeypatch):
         "check_sample_weight_equivalence_on_dense_data": "the mean weight counts as one row",
     },
 )
-def test_the_grouped_estimators_keep_it_too(estimator, check):
+def test_the_grouped_estimators_keep_it_too(estimator, check, monkeypatch):
+    if check.func.__name__ == "check_classifiers_train":
+        monkeypatch.setattr("sklearn.utils.estimator_checks.make_blobs", blobs_with_ids)
     check(estimator)

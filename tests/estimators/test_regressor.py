@@ -21,7 +21,6 @@ from skmeta.metrics import make_bound_scorer, make_task_scorer
 from tests.helpers import lines, quick_regressor, words
 from tests.simulated_gpu import pretend_gpu
 
-pytestmark = pytest.mark.usefixtures("one_last_layer_prior")
 TASKS, FRESH, LONG = lines(80, 20, 0), lines(60, 20, 1), lines(100, 110, 2)
 X, y = LONG[0]
 both_learners = pytest.mark.parametrize("layers", ["last", "all"])

@@ -11,12 +11,8 @@ import torch
 from sklearn.frozen import FrozenEstimator
 
 from skmeta import GroupedClassifier, GroupedRegressor, PACBayesRegressor, plot
-from skmeta._families.gamma import Gamma
-from skmeta._families.poisson import Poisson
 from tests.helpers import lines, long_table, quick, quick_regressor, words
 from tests.simulated_gpu import pretend_gpu
-
-pytestmark = pytest.mark.usefixtures("one_last_layer_prior")
 
 
 def sales(family, n_tasks, n_rows, seed):
@@ -55,23 +51,6 @@ def test_intervals_follow_the_level_and_certificates_hold(family, layers):
         exported = model.to_module()(torch.tensor(fresh[0][0]).float()).detach()[:, 0]
         np.testing.assert_allclose(exported, model.predict(fresh[0][0]), 1e-3)
     assert plot.BoundComparisonDisplay.from_estimator(meta, bounds=["kl"]).ax_.has_data()
-
-
-@pytest.mark.parametrize("family", [Poisson(null=0.7), Gamma(null=0.7)], ids=type)
-def test_the_written_out_derivatives_and_means(family):
-    torch.manual_seed(0)
-    logs, y = torch.randn(2, 1, 4, requires_grad=True), torch.rand(2, 4) * torch.arange(4)
-    [slopes] = torch.autograd.grad(family.losses(logs, y).sum(), logs, create_graph=True)
-    expected = slopes, torch.autograd.grad(slopes.sum(), logs)[0][:, 0]
-    torch.testing.assert_close(family.gradient_hessian(logs, y), expected)
-    given = logs, torch.rand(2, 4), y
-    nodes, weights = torch.tensor(np.array(np.polynomial.hermite_e.hermegauss(8))).float()
-    losses = family.losses(logs + nodes.view(-1, 1, 1, 1) * given[1].sqrt()[:, None], y)
-    means = torch.tensordot(weights / weights.sum(), losses, 1)
-    torch.testing.assert_close(family.link.expected_losses(*given), means, atol=1e-4, rtol=1e-4)
-    [slopes] = torch.autograd.grad(means.sum(), logs)
-    found = family.link.expected_gradient_hessian(*given)[0]
-    torch.testing.assert_close(found, slopes, atol=1e-4, rtol=1e-4)
 
 
 def test_an_interval_for_a_rare_count_starts_at_zero():

@@ -7,7 +7,6 @@ import torch
 from skmeta import GroupedClassifier, GroupedRegressor
 from tests.helpers import lines, quick, quick_regressor, scaling_of
 
-pytestmark = pytest.mark.usefixtures("one_last_layer_prior")
 WHO = np.arange(3000) % 100
 
 
@@ -87,6 +86,7 @@ def test_one_task_far_out_leaves_the_others_alone():
 def test_a_lone_wild_target_is_named_and_one_that_recurs_later_is_believed():
     rng = np.random.default_rng(0)
     X, y = np.column_stack([WHO, rng.normal(size=3000)]), rng.normal(size=3000)
+    y += 0.3 * np.sin(WHO)
     weights, y[1234] = np.arange(3000) != 5, 1e7
     with pytest.warns(UserWarning, match=r"1e\+07 in row 1234 of the table lies far"):
         model = GroupedRegressor(quick_regressor(max_iter=20), groups=0).fit(X, y, weights)

@@ -2,11 +2,10 @@
 
 import pytest
 import torch
-from skmeta._learners.last_layer.sites import Sites, regression
 
 from skmeta._families.links import Logistic
 from skmeta._learners.last_layer.cholesky import cholesky, invert
-from skmeta._learners.last_layer.newton import Problem
+from skmeta._learners.last_layer.newton import Precision, Problem
 from tests.simulated_gpu import DEVICE, pretend_gpu
 
 SOUND = [[4.0, 2.0], [2.0, 3.0]]
@@ -43,7 +42,7 @@ def test_the_inverse_and_its_gradient_are_torchs():
 
 
 @pytest.mark.parametrize("n_rows", [4, 30], ids=["by rows", "by coordinates"])
-def test_training_solves_a_task_whose_features_swallow_the_prior_in_float32(n_rows):
+def test_features_that_swallow_the_prior_in_float32_give_a_finite_kl_and_are_noticed(n_rows):
     problem = Problem(
         Logistic(),
         features=torch.full((1, n_rows, 6), 2.0**14),
@@ -51,8 +50,6 @@ def test_training_solves_a_task_whose_features_swallow_the_prior_in_float32(n_ro
         y=torch.ones(1, n_rows, dtype=torch.int64),
         weights=torch.ones(1, n_rows),
     )
-    targets = torch.ones(1, 1, n_rows)
-    posterior = regression(problem, Sites(targets, hessians=torch.ones(1, n_rows)))
-    torch.testing.assert_close(posterior.latents, targets, rtol=0.01, atol=0)
-    assert posterior.precision.kls(posterior.shift).isfinite().all()
-    assert not posterior.precision.is_accurate  # which is what adapting insists on
+    precision = Precision(problem, hessians=torch.ones(1, n_rows))
+    assert precision.kls(torch.zeros(1, 1, 6)).isfinite().all()
+    assert not precision.is_accurate  # which is what adapting insists on

@@ -42,7 +42,8 @@ two_and_three_classes = pytest.mark.parametrize("n_classes", [2, 3])
 def test_it_learns_adapts_and_certifies(n_classes):
     meta, fresh = fitted(n_classes), linear_tasks(n_classes, 60, 60, 1)
     assert meta.adapt_layers_ == meta.adapt(fresh[0]).adapt_layers_ == "last"
-    assert meta.history_[-1, "train_loss"] < meta.history_[0, "train_loss"]
+    # Training starts from a mixed model, so even its first loss is far below that of guessing.
+    assert max(meta.history_[:, "train_loss"]) < 0.85 * np.log(n_classes)
     unadapted = meta.certify(fresh, method="holdout", n_support=0)
     adapted = meta.certify(fresh, method="holdout")
     assert adapted.value < 0.2
@@ -132,7 +133,7 @@ def test_to_module_gives_predict_proba(n_classes, n_rows):
 def test_the_prior_varies_in_its_last_layer_alone(n_classes):
     prior = fitted(n_classes).prior_
     spreads = plot.PriorSpreadDisplay.from_prior(prior).spreads
-    assert {name for name, spread in spreads.items() if spread} == {"last.weight", "last.bias"}
+    assert {name for name, spread in spreads.items() if spread} == {"1.last.weight", "1.last.bias"}
     # Weights drawn from the public description answer as the prior itself does.
     model, rng = fitted(n_classes).adapt([], []), np.random.default_rng(0)
     module, row = model._learner.network.module(prior.mean), np.full((1, 5), 0.3)

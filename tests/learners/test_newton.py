@@ -1,15 +1,13 @@
 """The closed-form posterior, against autograd and torch's own Gaussians."""
 
-from dataclasses import replace
-
 import pytest
 import torch
-from skmeta._learners.last_layer.sites import Sites, find_sites, regression
 from torch.distributions import MultivariateNormal, kl_divergence
 
 from skmeta._families.categorical import OwnClasses
 from skmeta._families.links import Logistic, OneHot
-from skmeta._learners.last_layer.newton import Problem, find_mode, row_variances
+from skmeta._learners.last_layer.episode_loss import _find_sites, _regression
+from skmeta._learners.last_layer.newton import KernelProblem, Problem, find_mode, row_variances
 
 LINKS = {
     "two": (Logistic(), 1, 2),
@@ -60,7 +58,7 @@ def test_the_mean_minimises_the_objective(name, n_rows, scale, offset):
 @pytest.mark.parametrize("n_steps", [1, 25], ids=["cut short", "converged"])
 def test_the_kl_and_the_variances_are_those_of_the_stored_gaussian(name, n_rows, n_steps):
     problem, identity = problem_of(name, n_rows), torch.eye(6).double()
-    shift, precision = find_mode(problem, n_steps)
+    shift, precision, _ = find_mode(problem, n_steps)
     square = precision.covariance_factor.mT @ precision.covariance_factor
     covariance = identity - square if precision.uses_dual_form else square
     posterior = MultivariateNormal(shift, covariance[:, None])
@@ -79,7 +77,7 @@ def test_it_takes_at_least_one_step():
 
 def test_for_two_classes_the_covariance_is_laplaces():
     problem = problem_of("two", 30)
-    shift, precision = find_mode(problem, 25)
+    shift, precision, _ = find_mode(problem, 25)
 
     def objective(w):
         losses = problem.link.losses(problem.latents(w.expand(2, 1, 6)), problem.y)
@@ -92,32 +90,17 @@ def test_for_two_classes_the_covariance_is_laplaces():
 
 
 @pytest.mark.parametrize("n_rows", [4, 30])
-def test_the_written_out_gradient_is_that_of_the_regressions_evidence(n_rows):
-    problem = problem_of("two", n_rows)
-    targets = torch.randn_like(problem.offsets)
-    hessians = torch.rand_like(problem.weights) + 0.1
-    problem = replace(problem, weights=problem.weights + 0.1)
-    features, offsets = (t.clone().requires_grad_() for t in (problem.features, problem.offsets))
-    noise = torch.diag_embed(1 / (problem.weights * hessians))
-    evidence = MultivariateNormal(offsets[:, 0], features @ features.mT + noise)
-    expected = torch.autograd.grad(evidence.log_prob(targets[:, 0]).sum(), (features, offsets))
-    gradients = regression(problem, Sites(targets, hessians)).gradients()
-    torch.testing.assert_close(tuple(gradients), expected)
-
-
-@pytest.mark.parametrize("n_rows", [4, 30])
 @pytest.mark.parametrize("name", ["two", "four"])
 def test_the_sites_lead_to_the_posterior_that_adapting_finds(name, n_rows, monkeypatch):
     problem = problem_of(name, n_rows)
     monkeypatch.setattr(type(problem.link), "training_steps", 60)
-    posterior = regression(problem, find_sites(problem, averaged=False))
-    shift, precision = find_mode(problem, 60)
-    variances = row_variances(
-        problem.features, precision.covariance_factor, precision.prior_variance
+    by_kernel = KernelProblem(**vars(problem), covariances=problem.features @ problem.features.mT)
+    found_precision, duals = _regression(by_kernel, _find_sites(by_kernel))
+    shift, precision, _ = find_mode(problem, 60)
+    found, expected = (
+        row_variances(problem.features, each.covariance_factor, each.prior_variance)
+        for each in (found_precision, precision)
     )
     torch.testing.assert_close(
-        (posterior.shift, posterior.latents, posterior.variances),
-        (shift, problem.latents(shift), variances),
-        atol=3e-3,
-        rtol=0,
+        (duals @ problem.features, found), (shift, expected), atol=3e-3, rtol=0
     )

@@ -94,8 +94,9 @@ MODULES = {
 @pytest.mark.parametrize("name", MODULES)
 def test_unusual_modules_work(name, layers):
     torch.manual_seed(0)
+    n_steps = 150 if layers == "last" else 60  # the first of which train only the variances
     model = (
-        quick(module=MODULES[name](), adapt_layers=layers, max_iter=60)
+        quick(module=MODULES[name](), adapt_layers=layers, max_iter=n_steps)
         .fit(TASKS)
         .adapt(X[:20], y[:20])
     )

@@ -124,28 +124,29 @@ def with_binary_columns(tasks):
 
 
 @pytest.mark.parametrize(
-    ("tasks", "expected"),
+    ("tasks", "standardize", "expected"),
     [
-        (load_digits_tasks(10, 100, random_state=0), "SymmetricTrainer"),
-        (digits_with_true_labels(30, 40), "LastLayerTrainer"),
-        (with_binary_columns(make_linear_tasks(30, 80, random_state=0)), "LastLayerTrainer"),
-        (make_linear_tasks(8, 30, random_state=0), "AllLayersTrainer"),
+        (load_digits_tasks(10, 100, random_state=0), True, "SymmetricTrainer"),
+        (digits_with_true_labels(30, 40), True, "EpisodicTrainer"),
+        (make_linear_tasks(8, 80, random_state=0), True, "EpisodicTrainer"),
+        (with_binary_columns(make_linear_tasks(30, 80, random_state=0)), False, "EpisodicTrainer"),
+        (make_linear_tasks(8, 30, random_state=0), False, "AllLayersTrainer"),
     ],
-    ids=["permuted labels", "many small tasks", "few distinct rows", "few tasks"],
+    ids=["permuted labels", "many small tasks", "a table", "few distinct rows", "few tasks"],
 )
-def test_the_shape_of_the_data_rules_learners_out(tasks, expected, monkeypatch):
+def test_the_shape_of_the_data_rules_learners_out(tasks, standardize, expected, monkeypatch):
     runs = runs_of(monkeypatch)
-    auto(holdout=1, max_iter=10, adapt_max_iter=2).fit(tasks)
+    auto(holdout=1, max_iter=10, adapt_max_iter=2, standardize=standardize).fit(tasks)
     assert list(runs) == [expected]
 
 
-def test_larger_tasks_leave_the_choice_to_validation(monkeypatch):
+def test_larger_tasks_that_are_no_table_leave_the_choice_to_validation(monkeypatch):
     runs = runs_of(monkeypatch)
-    auto(holdout=1, max_iter=10, adapt_max_iter=2).fit(make_linear_tasks(30, 80, random_state=0))
-    assert runs == {"LastLayerTrainer": 10, "AllLayersTrainer": 10}
+    meta = auto(holdout=1, max_iter=10, adapt_max_iter=2, standardize=False)
+    meta.fit(make_linear_tasks(30, 80, random_state=0))
+    assert runs == {"EpisodicTrainer": 10, "AllLayersTrainer": 10}
 
 
-@pytest.mark.usefixtures("one_last_layer_prior")
 def test_few_tasks_of_numbers_are_not_left_to_all_layers():
     meta = quick_regressor(adapt_layers="auto", max_iter=10).fit(lines(8, 30, 0))
     assert meta.adapt_layers_ == "last"
