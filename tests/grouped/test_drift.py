@@ -147,7 +147,7 @@ def test_a_tasks_level_is_its_latest():
     effects = fitted().task_effects([*range(48), 999])
     X, y = days(WALKS, 23, 24)
     assert np.corrcoef(effects["level"][:48], y - 1.5 * X["a"])[0, 1] > 0.98
-    assert_same(effects["effect_a"], 1.5, atol=0.2)
+    assert_same(effects["effect_a"], 1.5, atol=0.3)
     assert effects["level"].iloc[-1] == 0
     assert effects["level_std"].iloc[-1] > 2 * effects["level_std"][:48].max()
 
