@@ -48,5 +48,5 @@ def test_there_is_a_file_for_every_estimator_and_every_record():
     content = pickle.dumps([joblib.load(path)["saved"] for path in PATHS])
     classes = [name for name in skmeta.__all__ if hasattr(getattr(skmeta, name), "_to_state")]
     missing = {name for name in [*classes, *RECORDS.classes] if name.encode() not in content}
-    # No release has written these. tests/families/test_every_family.py saves and loads them.
-    assert missing == {"beta", "noise_factors", "ordered_classes", "tweedie"}
+    # No release has written these. The tests of each one save and load it.
+    assert missing == {"beta", "noise_factors", "ordered_classes", "shared_walk", "tweedie"}
