@@ -47,7 +47,8 @@ from skmeta.nn import SkipMLP
 _MOST_STEPS = 2000  # if `max_iter` is "auto". Most fits stop far sooner
 
 # The first stage has a round for each of these factors on the learning rate. The variances must be
-# able to change a hundredfold in it, and then settle. It takes at most this share of all steps.
+# able to change a hundredfold in it, and then settle. It takes at most this share of all steps,
+# and leaves out the first rounds if that is too few.
 _VARIANCE_PACES = (3.0, 3.0, 2.0, 1.0)
 _MAX_VARIANCE_SHARE = 0.3
 
@@ -64,7 +65,9 @@ _DECAY = 0.04
 _JOINED_SHARE = 0.4
 _FEWEST_JOINED_STEPS = 20
 
-# Tasks are taken to drift if their times help by so many standard errors, in so many steps' rows.
+# Tasks are taken to drift if their times gain so many nats a row, and so many standard errors more,
+# in so many steps' episodes. A drift that is not there costs no accuracy, so the test is lenient.
+_LEAST_GAIN_OF_DRIFT = 5e-4
 _DRIFT_MARGIN = 0.5
 _DRIFT_TEST_STEPS = 24
 # With a drift, a task's state has at most so many coordinates of the head, found on so many rows.
@@ -168,7 +171,8 @@ class EpisodicTrainer(LastLayerTrainer):
         episodes = self._draw_many(np.arange(self.tasks.n_tasks), _DRIFT_TEST_STEPS)
         shuffled = [self._sampler.with_shuffled_times(some, self._rng) for some in episodes]
         gains = self._losses_of(shuffled) - self._losses_of(episodes)
-        if mean_in_standard_errors(gains, _tasks_of(episodes)) < _DRIFT_MARGIN:
+        beyond_least = gains - _LEAST_GAIN_OF_DRIFT
+        if mean_in_standard_errors(beyond_least, _tasks_of(episodes)) < _DRIFT_MARGIN:
             self.hyper.initial_drift = None
             self._renew_step()
 
@@ -177,8 +181,13 @@ class EpisodicTrainer(LastLayerTrainer):
     def _pace(self) -> float:
         """The average of the parameters settles by itself, so the rate need not fall to 0."""
         if self._stage is _Stage.VARIANCES:
-            return _VARIANCE_PACES[self.n_steps // STEPS_PER_ROUND]
+            return _VARIANCE_PACES[self.n_steps // STEPS_PER_ROUND - self._n_variance_rounds]
         return 1.0
+
+    @property
+    def _n_variance_rounds(self) -> int:
+        n_affordable = int(_MAX_VARIANCE_SHARE * self.size.n_steps / STEPS_PER_ROUND)
+        return int(np.clip(n_affordable, 1, len(_VARIANCE_PACES)))
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
         self._join()
@@ -198,8 +207,7 @@ class EpisodicTrainer(LastLayerTrainer):
         if self._stage is _Stage.WEIGHTS:
             self._check_progress(n_taken)
         elif self._stage is _Stage.VARIANCES:
-            n_affordable = int(_MAX_VARIANCE_SHARE * self.size.n_steps / STEPS_PER_ROUND)
-            n_rounds = int(np.clip(n_affordable, 1, len(_VARIANCE_PACES)))
+            n_rounds = self._n_variance_rounds
             n_rounds_taken = self.n_steps // STEPS_PER_ROUND + 1
             if n_rounds_taken == math.ceil(n_rounds / 2):  # the others can then make up for it
                 self._drop_idle_drift()

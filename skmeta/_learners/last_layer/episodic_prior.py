@@ -29,7 +29,7 @@ from skmeta._network.network import Network
 from skmeta._runtime.device import to_device, zeros
 
 # How far one unit of the optimiser moves each kind of weight. Their features are standardised.
-_LINEAR_UNIT = 0.03  # a coefficient of the linear part, which starts near its best value
+_LINEAR_UNIT = 0.02  # a coefficient of the linear part, which starts near its best value
 _INTERCEPT_UNIT = 0.1
 _NOISE_UNIT = 0.1  # a weight of the `NoiseFactors`
 _FACTOR_UNIT = 0.6  # the length of a factor

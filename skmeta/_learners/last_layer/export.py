@@ -37,13 +37,7 @@ def averaged_layer(
     """
     variance_to_come = torch.zeros_like(head.prior.std)  # by input
     if drift is not None:
-        # At one time, the drift's state only moves the bias, as further factors would.
-        gap = np.array(drift.step)
-        loadings = drift.loadings(to_device(gap, CPU))
-        along_bias = nn.functional.pad(loadings[:, None], (len(head.prior.std) - 1, 0))
-        factors = torch.cat([head.prior.factors, along_bias])
-        head = replace(head, prior=replace(head.prior, factors=factors))
-        variance_to_come[-1] = drift.variances_to_come(loadings, gap, np.array(posterior.time))
+        head, variance_to_come[-1] = _one_step_later(head, drift, posterior.time)
 
     def as_weights(values: np.ndarray) -> Tensor:
         return head.weight_changes(torch.tensor(values, device="cpu").double())
@@ -87,6 +81,18 @@ def averaged_layer(
     cuts = link.family.cuts_like(mean_weights)
     cumulative_weights = nn.functional.pad(cuts[:, None], (len(prior.std) - 1, 0)) - mean_weights
     return nn.Sequential(averaged(cumulative_weights), CumulativeLogits(link.family.ranks_on(CPU)))
+
+
+def _one_step_later(head: Head, drift: Drift, time: float) -> tuple[Head, Tensor]:
+    """A head with the drift's state among its coordinates, and the variance that this leaves out.
+
+    At any one time the state only moves the bias, as further factors would.
+    """
+    gap = np.array(drift.step)
+    loadings = drift.loadings(to_device(gap, CPU))
+    along_bias = nn.functional.pad(loadings[:, None], (len(head.prior.std) - 1, 0))
+    prior = replace(head.prior, factors=torch.cat([head.prior.factors, along_bias]))
+    return replace(head, prior=prior), drift.variances_to_come(loadings, gap, np.array(time))
 
 
 def prior_over_all_weights(
