@@ -25,6 +25,8 @@ from skmeta._families.numbers import nearly_all, rescaled
 _INITIAL_RELATIVE = 0.01
 # The grain starts at sigmoid(this) of its limit, so that it can move either way.
 _INITIAL_GRAIN_LOGIT = 2.0
+# It stays above this fraction, or a count would be so many grains that rounding swamps its loss.
+_LEAST_GRAIN = 1e-3
 
 
 class _PoissonNoise(MultiplicativeNoise):
@@ -49,7 +51,7 @@ class _PoissonNoise(MultiplicativeNoise):
         # The likelihood below is exact only if a count is a whole number of grains. On sparse
         # counts it would prefer a grain that is too large, so that stays below one count.
         limit = family.count_size or 2 * family.grain
-        grain = limit * (_INITIAL_GRAIN_LOGIT + 2 * values[0]).sigmoid()
+        grain = limit * (_INITIAL_GRAIN_LOGIT + 2 * values[0]).sigmoid().clamp(min=_LEAST_GRAIN)
         # What the start had in a larger grain goes into r. The mean is 1 in these units.
         initial_relative = _INITIAL_RELATIVE + min(max(family.grain - limit, 0), 1)
         relative = rescaled(initial_relative, by=values[1])

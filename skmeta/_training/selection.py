@@ -105,7 +105,7 @@ def _has_better_family(
     old_errors = weights * old.squared_errors / sizes**2
     if new_errors.sum() > _MAX_ERROR_RATIO * old_errors.sum():
         return False
-    if _mean_exceeds(new_errors - old_errors, _FAMILY_MARGIN, query):
+    if _mean_exceeds(new_errors - old_errors, _LEARNER_MARGIN, query):
         return False
 
     # Gains are relative to their task's scores, so that tasks with large targets do not dominate.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 # A ramp rises by this much, centred on 0. A column has many ramps, so each is kept small.
-_RAMP_HEIGHT = 2.0
+_RAMP_HEIGHT = 1.5
 # The hidden layers see a column itself only up to this many standard deviations.
 _INPUT_LIMIT = 3.0
 

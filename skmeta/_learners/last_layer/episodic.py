@@ -44,7 +44,11 @@ from skmeta._runtime.device import to_device, to_numpy
 from skmeta._runtime.workers import Runtime
 from skmeta.nn import SkipMLP
 
-_MOST_STEPS = 2000  # if `max_iter` is "auto". Most fits stop far sooner
+# If `max_iter` is "auto", a fit may take so many passes over the rows, within these limits on its
+# steps. Most fits stop far sooner.
+_MOST_PASSES = 150
+_STEP_LIMITS = (600, 2000)
+_USUAL_ROWS_PER_STEP = 1000
 
 # The first stage has a round for each of these factors on the learning rate. The variances must be
 # able to change a hundredfold in it, and then settle. It takes at most this share of all steps,
@@ -115,8 +119,16 @@ class EpisodicTrainer(LastLayerTrainer):
 
     def _job_size(self) -> LastLayerJobSize:
         batch_size = self.learner.settings.batch_size
+        n_steps = int(
+            np.clip(_MOST_PASSES * len(self.tasks.y) / _USUAL_ROWS_PER_STEP, *_STEP_LIMITS)
+        )
         return LastLayerJobSize(
-            self.settings, self.tasks.sizes, batch_size, self.network, fewest_steps=_MOST_STEPS
+            self.settings,
+            self.tasks.sizes,
+            batch_size,
+            self.network,
+            fewest_steps=n_steps,
+            most_steps=n_steps,
         )
 
     def _hyper_posterior(self) -> EpisodicHyperPosterior:
@@ -126,6 +138,7 @@ class EpisodicTrainer(LastLayerTrainer):
             rank=self.size.rank,
             widths=self.settings.widths,
             n_columns=self._n_columns,
+            n_rows=len(self.tasks.y),
             has_times=self.tasks.time is not None,
         )
 

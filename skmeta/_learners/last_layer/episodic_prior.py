@@ -1,8 +1,9 @@
 """All that `EpisodicTrainer` learns, and how it makes up a `TaskModel`.
 
-The parameters are of two kinds. The *variances* are a dozen numbers that no table can overfit: how
-much tasks differ, how they drift, and how noisy they are. They are the `log_multipliers`. All the
-others are *weights*: the shared layers, the last layer's mean and covariance, and so on.
+The parameters are of two kinds. The *variances* are hard to overfit: how much tasks differ in their
+level and in each slope, how they drift, and how noisy they are. They are `log_multipliers` and
+`log_stds`. All the others are *weights*: the shared layers, the last layer's mean and factors, and
+so on.
 
 The hyper-prior is centred where no row has had a say. Starting from a mixed model moves the
 parameters away from there, so a certificate on the training tasks pays for that start.
@@ -29,11 +30,15 @@ from skmeta._network.network import Network
 from skmeta._runtime.device import to_device, zeros
 
 # How far one unit of the optimiser moves each kind of weight. Their features are standardised.
-_LINEAR_UNIT = 0.02  # a coefficient of the linear part, which starts near its best value
+# A coefficient of the linear part starts near its best value, and moves in proportion to its
+# standard error: this over the root of the rows. A class says much less than a number.
+_LINEAR_UNIT_OF_CLASSES = 3.0
+_LINEAR_UNIT_OF_NUMBERS = 0.6
+_LEAST_LINEAR_UNIT = 0.015
 _INTERCEPT_UNIT = 0.1
 _NOISE_UNIT = 0.1  # a weight of the `NoiseFactors`
-_FACTOR_UNIT = 0.6  # the length of a factor
-_SHARED_UNIT = 2.0  # a weight of the default network's hidden layers, in 1 / sqrt(fan-in)
+_FACTOR_UNIT = 0.4  # the length of a factor
+_SHARED_UNIT = 1.5  # a weight of the default network's hidden layers, in 1 / sqrt(fan-in)
 # The hyper-prior is so many times narrower than `hyper_prior_std` on the hidden layers, and on the
 # weights that make up variances.
 _SHARED_STIFFNESS = 2.0
@@ -66,12 +71,16 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
         rank: int,
         widths: HyperWidths,
         n_columns: int,
+        n_rows: int,
         has_times: bool,
     ) -> None:
         unit = learner.prior.std  # (inputs,). The last is 0 if the module's bias is fixed
         n_hidden = len(unit) - n_columns - 1
         if n_columns:  # the network starts with no say
             learner = replace(learner, prior=replace(learner.prior, mean=0 * learner.prior.mean))
+        are_numbers = learner.family.targets.are_numbers
+        per_row = _LINEAR_UNIT_OF_NUMBERS if are_numbers else _LINEAR_UNIT_OF_CLASSES
+        linear_unit = max(per_row / n_rows**0.5, _LEAST_LINEAR_UNIT)
         self._family = learner.family
         self._drift_at = _FAMILY + learner.family.noise.n_parameters
         n_of_drift = 2 * len(_INITIAL_DRIFT_STDS) if has_times else 0
@@ -80,7 +89,7 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
             learner,
             rank=rank,
             widths=widths,
-            units=_units(unit, n_columns),
+            units=_units(unit, n_columns, linear_unit),
             n_multipliers=self._drift_at + n_of_drift,
         )
         device = network.device
@@ -93,7 +102,7 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
         self._group_of_input = to_device(groups, device)
         self._intercept_step = to_device(_INTERCEPT_UNIT * unit * (groups == _LEVEL), device)
         self._shared_stiffness = _SHARED_STIFFNESS if n_columns else 1.0
-        self._mean_stiffness = to_device(_mean_stiffness(len(unit), n_columns), device)
+        self._mean_stiffness = to_device(_mean_stiffness(len(unit), n_columns, linear_unit), device)
         self._linear_start: Tensor | float = 0.0
         self.initial_drift: Drift | None = None  # None if tasks are taken not to drift
 
@@ -109,7 +118,8 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
 
     def weights(self) -> list[Tensor]:
         """All parameters but the variances."""
-        return [part for part in self.parameters() if part is not self.log_multipliers]
+        variances = {id(self.log_multipliers), id(self.log_stds)}
+        return [part for part in self.parameters() if id(part) not in variances]
 
     # Starting from a mixed model.
 
@@ -175,18 +185,18 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
         )
 
 
-def _mean_stiffness(n_inputs: int, n_columns: int) -> np.ndarray:
+def _mean_stiffness(n_inputs: int, n_columns: int, linear_unit: float) -> np.ndarray:
     """The linear part moves in small steps, but its hyper-prior is as wide as any layer's.
 
     That is `hyper_prior_std` times 1 / sqrt(fan-in), or a certificate could not afford its start.
     """
     stiffness = np.ones(n_inputs, dtype=np.float32)
     if n_columns:
-        stiffness[-n_columns - 1 :] = min(1, _LINEAR_UNIT * n_columns**0.5)
+        stiffness[-n_columns - 1 :] = min(1, linear_unit * n_columns**0.5)
     return stiffness
 
 
-def _units(unit: np.ndarray, n_columns: int) -> HeadUnits:
+def _units(unit: np.ndarray, n_columns: int, linear_unit: float) -> HeadUnits:
     """The scales of the last layer's prior, from each input's `unit`, 1 / sqrt(fan-in)."""
     factors = np.sign(unit) * _FACTOR_UNIT / len(unit) ** 0.5
     mean = unit.copy()
@@ -195,7 +205,7 @@ def _units(unit: np.ndarray, n_columns: int) -> HeadUnits:
         # The hidden features together count as much as the columns together.
         n_hidden = len(unit) - n_columns - 1
         mean[:n_hidden] = std[:n_hidden] = max(n_hidden, 1) ** -0.5
-        mean[n_hidden:] = _LINEAR_UNIT
+        mean[n_hidden:] = linear_unit
         std[n_hidden:-1] = n_columns**-0.5
     std[:-1] *= _INITIAL_SLOPES
     return HeadUnits(mean, std, factors, shared=_SHARED_UNIT if n_columns else 1.0)

@@ -16,7 +16,7 @@ _AVERAGING_ROUNDS = 3
 # but no less than this.
 _LEAST_AVERAGING_RATE = 0.05
 # To replace the mixed model, a later one must gain this many standard errors over it.
-_FIRST_MARGIN = 0.5
+_FIRST_MARGIN = 1.0
 # Training stops after this many steps without progress, or a third of its steps if that is more.
 _PATIENCE = 60
 _PATIENCE_FRACTION = 1 / 3
