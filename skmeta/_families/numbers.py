@@ -163,9 +163,14 @@ class Numbers(Family):
         # is part of that error, and may be all of it.
         latents = torch.tensor([[[0.0, step_variance**0.5]]], dtype=torch.float64, device="cpu")
         step = self.means(self.link.outputs(latents)).diff().item() / self.scale
-        usual_error = math.sqrt(self.variance + step**2)  # as a part of the `scale`
+        usual_error = math.sqrt(self._whole_variance + step**2)  # as a part of the `scale`
         factor = min(1, _CAP_IN_NOISE_STDS / _CAP_IN_STDS * usual_error)
         return replace(self, cap=_two_digits(self.cap * factor))
+
+    @property
+    def _whole_variance(self) -> float:
+        """The noise's variance, as a part of the loss of a constant."""
+        return self.variance
 
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         is_outlier = self._outlier_weights(rows) < 0.5

@@ -107,6 +107,11 @@ class Poisson(LogLinkFamily):
         family = LogLinkFamily.scaled(self, rows)
         return replace(family, count_size=1 / family.center) if _are_whole(rows.y) else family
 
+    @property
+    def _whole_variance(self) -> float:
+        # `variance` is that of the grain alone. At the mean, which is 1, r adds its share.
+        return self.variance * (1 + (self.overdispersion or 0))
+
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         log_means = outputs[..., 0, :].clamp(max=LARGEST_LOG)
         means = log_means.exp()

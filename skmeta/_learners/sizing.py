@@ -122,7 +122,10 @@ class LastLayerJobSize(JobSize):
     def episodes_per_step(self, rows_per_episode: int, asked: int | None) -> int:
         """How many episodes make a step, unless the user has `asked`. A task may have several."""
         affordable = _ACTIVATIONS_PER_STEP // self._network.row_cost
-        n_rows = np.clip(affordable, _FEWEST_ROWS_PER_STEP, _MOST_ROWS_OF_EPISODES)
+        # A step that has each row once is steady enough.
+        n_rows = np.clip(
+            min(affordable, self._sizes.sum()), _FEWEST_ROWS_PER_STEP, _MOST_ROWS_OF_EPISODES
+        )
         return asked or math.ceil(n_rows / rows_per_episode)
 
     def _copies_per_weight(self) -> float:

@@ -68,7 +68,7 @@ def test_large_targets_that_a_rare_flag_explains_count_in_full():
 def test_so_do_those_that_nothing_explains(family):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(3000, 1)), np.where(np.arange(3000) % 127, rng.uniform(1, 5, 3000), 1e3)
-    model = GroupedRegressor(quick_regressor(max_iter=100), groups=0, family=family, holdout=0)
+    model = GroupedRegressor(groups=0, family=family, holdout=0, random_state=0)
     found = model.fit(table := np.column_stack([WHO, X]), y).predict(table)
     assert found.mean() == pytest.approx(y.mean(), rel=0.15)
     assert found.std() < y.mean()  # no task is taken to have won for good

@@ -59,7 +59,9 @@ _MAX_VARIANCE_SHARE = 0.3
 # In the second stage at least this share of the tasks is left out, if validation tasks are fewer.
 _LEFT_OUT_SHARE = 0.1
 _STEPS_PER_CHECK = 20
-_CHECKED_STEPS = 12  # the left-out tasks are scored on as many episodes as so many steps have
+# They are scored on episodes that have each row so many times, or as many as so many steps have.
+_SCORES_PER_ROW = 12
+_CHECKED_STEPS = 16
 _UNCHECKED_STEPS = 200  # the length of the second stage if no task can be left out
 # In each step, what the weights have learned decays by this times the learning rate.
 _DECAY = 0.04
@@ -317,7 +319,10 @@ class EpisodicTrainer(LastLayerTrainer):
         self._sizes = episodes.is_support.sum(axis=1).clip(min=1)
         return self._host_batch(episodes)
 
-    def _draw_many(self, pool: np.ndarray, n_steps: int) -> list[Episodes]:
+    def _draw_many(self, pool: np.ndarray, most_steps: int) -> list[Episodes]:
+        """Enough steps' episodes to score the tasks in `pool` on."""
+        n_wanted = _SCORES_PER_ROW * self.tasks.sizes[pool].sum()
+        n_steps = min(most_steps, math.ceil(n_wanted / (self._n_episodes * self._sampler.n_rows)))
         return [self._sampler.draw(pool, self._n_episodes, self._rng) for _ in range(n_steps)]
 
     def _host_batch(self, episodes: Episodes) -> HostBatch:

@@ -21,7 +21,7 @@ _FIRST_MARGIN = 1.0
 _PATIENCE = 60
 _PATIENCE_FRACTION = 1 / 3
 # Progress is a fall of the loss by so many nats a row.
-_LEAST_PROGRESS = 5e-4
+_LEAST_PROGRESS = 3e-4
 
 
 class Average:
