@@ -46,18 +46,19 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         fixed. If all are fixed, it gives features, and gets a last layer.
         None is `skmeta.nn.MLP`, or `skmeta.nn.SkipMLP` if only the last layer adapts.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
-        The default MLP's layers. "auto" is (128,), or (64,) if only the last layer adapts.
-        Above 256 features it is (400, 400), unless tasks have their own classes. Only without a
-        `module`.
+        The default MLP's layers. "auto" is (128,). If only the last layer adapts, it is (64, 32) on
+        a table's columns, and else (64,). On other rows of over 256 numbers it is (400, 400),
+        unless tasks have their own classes. Only without a `module`.
     adapt_layers : {"all", "last", "auto"}, default="auto"
         "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
         every layer but the last, and solves that one by a few Newton steps, which is much faster.
         It needs a module that ends in a linear layer.
 
-        "auto" takes "last" with ``shared_classes=False``. Otherwise a classifier takes "all" if it
-        has a numeric `kl_weight`, or 20 training tasks or fewer. The default network takes "last"
-        on tasks of up to 64 distinct rows. In any other case both are trained, and "all" is taken
-        if it is clearly better on validation tasks.
+        "auto" takes "last" with ``shared_classes=False``, and "all" for a classifier with a numeric
+        `kl_weight`. Otherwise the default network on a table's columns takes "last" for numbers,
+        two classes and ordered classes. For the other cases, rules on the tasks' number and size
+        often decide. If not, both are trained, and "all" is taken if it is clearly better on
+        validation tasks.
     shared_classes : bool, default=True
         With False, each task brings its own labels, in any number, and what they are called
         does not matter. An adapted model's `classes_` are its own. This estimator then has no
@@ -102,17 +103,17 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         favours the heavy ones. "balanced" goes by the training tasks' rows. Probabilities are
         then those of the weighted classes. Certificates count what their `loss` says.
     max_iter : int or "auto", default="auto"
-        Optimiser steps in `fit`. "auto" is 12 passes over the rows, within 400 (250 for the
-        last layer) to 2,000.
+        Optimiser steps in `fit`. With "auto" the last layer stops when left-out tasks no longer
+        gain, and all layers take 12 passes over the rows, within 400 to 2,000 steps.
     adapt_max_iter : int or "auto", default="auto"
         Optimiser steps in `adapt`. "auto" is 100, 200 or 400, by the task's size. The last
         layer's Newton steps stop when they have converged, and this only caps them.
     learning_rate : float > 0, default=0.05
         Adam's rate for the prior, in units of 1 / sqrt(fan-in) of each layer.
     batch_size : int, default=64
-        Rows of each task in one step.
+        Rows of each task in one step. The last layer's trainer adapts on at most 32 of them.
     task_batch_size : int or "auto", default="auto"
-        Tasks in one step of `fit`. "auto" is 8 to 128, by the size of the network.
+        Tasks in one step of `fit`. "auto" goes by the size of the network and of the tasks.
     callbacks : list of skorch callbacks, default=None
         They see an epoch every 20 steps, with the keys of `history_`. If learners are compared,
         the winner is trained once more for them, so name `adapt_layers` to save that time.

@@ -90,24 +90,26 @@ def shortlist(
 
     if class_symmetric := _of_class(trainers, SymmetricTrainer):
         similarity = _similarity_of_classes(rows)
-        # On a few columns, class centres that are only noise can also be paired up well.
+        # On a few columns, class centres that are only noise can also be paired up well. So there
+        # the class-symmetric head competes where it would otherwise win.
         if similarity.labels_are_permuted and not spec.has_columns:
             return class_symmetric
-        if similarity.labels_agree:
+        if similarity.labels_agree or (spec.has_columns and not similarity.labels_are_permuted):
             trainers = [trainer for trainer in trainers if trainer not in class_symmetric]
 
     all_layers = _of_class(trainers, AllLayersTrainer)
-    if spec.has_columns and (spec.architecture.is_table or rows.time is not None):
-        # A grouped model adapts again with every row, and only the last layer follows a drift.
-        return [trainer for trainer in trainers if trainer not in all_layers]
+    of_last_layer = [trainer for trainer in trainers if trainer not in all_layers]
+    if spec.has_columns and rows.time is not None:  # only the last layer follows a drift
+        return of_last_layer
     if all_layers and n_validation_tasks < ENOUGH_TASKS and not spec.family.targets.are_numbers:
-        # So few validation tasks can hardly tell classifiers apart, and the last-layer learner's
-        # shared layers would memorise the few training tasks. The rule does not apply to
-        # regression, as on 20 sine waves the last-layer learner is far better.
-        return all_layers
+        # So few tasks teach shared layers little. On a table the linear part may still do better.
+        # The rule does not apply to regression, as on 20 sine waves the last layer is far better.
+        return trainers if spec.has_columns else all_layers
+    if spec.architecture.is_table:  # a grouped model adapts again with every row
+        return of_last_layer
     if spec.architecture.module is None and _median_distinct_rows(rows) <= _SMALL_TASK_ROWS:
         # The default network's last layer also sees the row itself, which a module's may not.
-        return [trainer for trainer in trainers if trainer not in all_layers]
+        return of_last_layer
     return trainers
 
 
