@@ -88,14 +88,8 @@ def shortlist(
     if spec.has_columns and has_one_latent:
         return [EpisodicTrainer]
 
-    if class_symmetric := _of_class(trainers, SymmetricTrainer):
-        similarity = _similarity_of_classes(rows)
-        # On a few columns, class centres that are only noise can also be paired up well. So there
-        # the class-symmetric head competes where it would otherwise win.
-        if similarity.labels_are_permuted and not spec.has_columns:
-            return class_symmetric
-        if similarity.labels_agree or (spec.has_columns and not similarity.labels_are_permuted):
-            trainers = [trainer for trainer in trainers if trainer not in class_symmetric]
+    if _of_class(trainers, SymmetricTrainer):
+        trainers = _by_similarity_of_classes(trainers, spec, rows)
 
     all_layers = _of_class(trainers, AllLayersTrainer)
     of_last_layer = [trainer for trainer in trainers if trainer not in all_layers]
@@ -110,6 +104,17 @@ def shortlist(
     if spec.architecture.module is None and _median_distinct_rows(rows) <= _SMALL_TASK_ROWS:
         # The default network's last layer also sees the row itself, which a module's may not.
         return of_last_layer
+    return trainers
+
+
+def _by_similarity_of_classes(trainers: Trainers, spec: LearnerSpec, rows: Rows) -> Trainers:
+    """Keep the class-symmetric head alone, or drop it, if the tasks' classes make that clear."""
+    similarity = _similarity_of_classes(rows)
+    if similarity.labels_are_permuted:
+        # On a few columns, class centres that are only noise can also be paired up well.
+        return trainers if spec.has_columns else [SymmetricTrainer]
+    if similarity.labels_agree or spec.has_columns:
+        return [trainer for trainer in trainers if trainer is not SymmetricTrainer]
     return trainers
 
 
