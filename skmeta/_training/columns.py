@@ -40,6 +40,9 @@ _LEAST_T = 3.0
 # These limit the hidden layers' inputs.
 _MAX_BINS_PER_COLUMN = 12
 _MAX_BINS = 512
+# All tasks share the shocks of each time, such as the weather, so the time gets more.
+_MAX_BINS_OF_TIME = 80
+_SAME_AS_TIME = 0.9999  # the correlation from which a column is taken to be the time
 _ROWS_PER_BIN = 100
 # Quantiles and skewness are taken on at most so many rows.
 _SAMPLE_ROWS = 8000
@@ -83,7 +86,7 @@ def column_reader(sample: Sample, family: Family, *, has_times: bool) -> ColumnR
         trust[column] = _trust(X[:, column], partial_residuals, precisions)
 
     ends = _ends(X)
-    bins = _quantile_bins(X[spaced], numeric)
+    bins = _bins(X[spaced], numeric, times=None if sample.times is None else sample.times[spaced])
     return ColumnReader(
         Columns(
             _tensor(skewed[is_logged]), _tensor(logarithms[:, is_logged]), ends, _tensor(trust)
@@ -167,11 +170,22 @@ class _Bins(NamedTuple):
     widths: np.ndarray
 
 
-def _quantile_bins(sample: np.ndarray, columns: np.ndarray) -> _Bins:
+def _bins(sample: np.ndarray, numeric: np.ndarray, *, times: np.ndarray | None) -> _Bins:
+    """Cut the `numeric` columns into bins, and the one that holds the time into finer ones."""
+    is_time = np.zeros(len(numeric), dtype=bool)
+    if times is not None and np.ptp(times) > 0:
+        correlations = [np.corrcoef(sample[:, column], times)[0, 1] for column in numeric]
+        is_time[np.flatnonzero(np.greater(correlations, _SAME_AS_TIME))[:1]] = True
+    usual = _quantile_bins(sample, numeric[~is_time], _MAX_BINS_PER_COLUMN)
+    fine = _quantile_bins(sample, numeric[is_time], _MAX_BINS_OF_TIME)
+    return _Bins(*map(np.concatenate, zip(usual, fine, strict=True)))
+
+
+def _quantile_bins(sample: np.ndarray, columns: np.ndarray, most_bins: int) -> _Bins:
     """Cut each of these `columns` into bins that hold equal numbers of its rows."""
     ordered = np.sort(sample[:, columns], axis=0)
     bins_per_column = min(
-        _MAX_BINS_PER_COLUMN, _MAX_BINS // max(len(columns), 1), len(sample) // _ROWS_PER_BIN
+        most_bins, _MAX_BINS // max(len(columns), 1), len(sample) // _ROWS_PER_BIN
     )
     ranks = np.linspace(0, len(ordered) - 1, bins_per_column + 1).astype(int)
     n_hidden = _n_hidden(len(ordered))

@@ -15,8 +15,9 @@ from skmeta._grouped.encoder.calendar import Calendar
 from skmeta._grouped.encoder.effects import LabelledRows
 from skmeta._saving.records import State
 
-# A feature that correlates with the time by more than this carries the trend already.
-_SAME_CORRELATION = 0.99
+# A feature that correlates with the time by more than this is the time already. A coarser one, such
+# as the year, cannot tell the network of shorter shocks.
+_SAME_CORRELATION = 0.9999
 
 
 class TimeColumn(NamedTuple):

@@ -85,6 +85,7 @@ class Sample(NamedTuple):
             weights=to_device(weights, CPU),
             task_of_row=to_device(rows.task_of_row, CPU),
             n_tasks=len(tasks),
+            times=rows.time,
         )
 
     def sum_by_task(self, values: Tensor) -> Tensor:
