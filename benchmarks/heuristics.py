@@ -4,7 +4,7 @@ python -m benchmarks.heuristics coupon.csv school.csv deterding.csv omniglot.npz
 
 A `Case` is a problem on which some heuristics should matter. Each is taken out in turn, by patching
 a private name in skmeta. Only training tasks of the other benchmarks are used, and each seed scores
-another quarter of them.
+another quarter of them. `--only table` runs the cases on simulated tables.
 """
 
 import argparse
@@ -21,11 +21,15 @@ from scipy.stats import norm
 from sklearn.base import is_regressor
 from sklearn.model_selection import KFold, train_test_split
 
+from benchmarks import scoring
 from benchmarks.few_shot import as_pool
+from benchmarks.grouped_runs import CONFIDENCE_LEVEL, fit_default
 from benchmarks.results import remember
+from benchmarks.simulated_tables import Grid, Size, nonlinear, simulate_linear, uneven_noise
 from benchmarks.table_baselines import Task, log_loss
 from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, PACBayesRegressor, split_tasks
-from skmeta._training import candidates
+from skmeta._learners.last_layer.cold_start import ColdStart
+from skmeta._learners.last_layer.episodic import EpisodicTrainer
 from skmeta.datasets import load_digits_tasks, make_episodes, make_linear_tasks, make_sine_tasks
 from skmeta.nn import Conv4
 
@@ -58,9 +62,15 @@ def _error_rate(model: Any, X: np.ndarray, y: np.ndarray) -> float:
     return 1 - model.score(X, y)
 
 
-def _share_outside_intervals(model: Any, X: np.ndarray, y: np.ndarray) -> float:
-    low, high = model.predict_interval(X).T
-    return np.mean((y < low) | (y > high))
+def _root_mean_squared_error(model: Any, X: pd.DataFrame, y: np.ndarray) -> float:
+    return scoring.loss(y, model.predict(X), "number")
+
+
+def _interval_score(model: Any, X: pd.DataFrame, y: np.ndarray) -> float:
+    """The width, plus a penalty for the distance of a miss (Gneiting and Raftery 2007)."""
+    low, high = model.predict_interval(X, confidence_level=CONFIDENCE_LEVEL).T
+    distances = np.abs(y - y.clip(low, high))
+    return np.mean(high - low + 2 / (1 - CONFIDENCE_LEVEL) * distances)
 
 
 # Measures. `make_meta` makes a meta-learner from a `random_state`.
@@ -106,6 +116,24 @@ def loss_without_prior(n_rows: int, split: Split) -> Measure:
     return measure
 
 
+def loss_on_table(
+    make_table: Callable[[int], pd.DataFrame],
+    loss: Callable = _root_mean_squared_error,
+    *,
+    new_tasks: bool = False,
+) -> Measure:
+    """A grouped regressor's loss on known tasks' later rows, or on new tasks with no rows."""
+
+    def measure(seed: int) -> float:
+        parts = scoring.split(make_table(seed), seed)
+        meta = PACBayesMetaRegressor(family="gaussian")  # which saves the trials of the others
+        model = fit_default(parts.train, "number", seed=seed, holdout=0, estimator=meta)
+        rows = parts.new if new_tasks else parts.test
+        return float(loss(model, scoring.features(rows), rows["label"].to_numpy()))
+
+    return measure
+
+
 # Data.
 
 
@@ -123,18 +151,6 @@ def drawn(make_tasks: Callable, n_training: int, n_test: int, *task_size: int) -
         make_tasks(n_training, *task_size, random_state=100 + 2 * seed),
         make_tasks(n_test, *task_size, random_state=101 + 2 * seed),
     ]
-
-
-def profiles(n_tasks: int, random_state: int) -> list[Task]:
-    """Tasks of 10 rows. Twelve columns are constant within a task, and one of those matters."""
-    rng = np.random.default_rng(random_state)
-    profile = rng.normal(size=(n_tasks, 1, 12))
-    x = rng.normal(size=(n_tasks, 10, 1))
-    intercept = rng.normal(size=(n_tasks, 1))
-    noise = 0.3 * rng.normal(size=(n_tasks, 10))
-    y = 2 * profile[..., 0] + intercept + x[..., 0] + noise
-    X = np.concatenate([x, profile.repeat(10, axis=1)], axis=2)
-    return list(zip(X, y, strict=True))
 
 
 def characters(path: str) -> Split:
@@ -157,6 +173,40 @@ def digits(seed: int) -> list[list[Task]]:
         load_digits_tasks(20, 200, subset="train", random_state=seed),
         load_digits_tasks(40, 200, subset="new", random_state=seed),
     ]
+
+
+def first_tasks(simulate: Callable, n_tasks: int) -> Callable[[int], pd.DataFrame]:
+    """A smaller table of one of the simulated scenarios."""
+    return lambda seed: simulate(seed).table.query(f"task < {n_tasks}")
+
+
+def mostly_idle_columns(seed: int) -> pd.DataFrame:
+    """Three of 100 columns matter."""
+    return simulate_linear(Size(tasks=60, rows=12, columns=100), "number", seed).train
+
+
+def firms(seed: int) -> pd.DataFrame:
+    """The logarithm of a firm's assets tells its level, but nothing of its rows beyond that."""
+    grid = Grid(seed, n_tasks=150, min_rows=8, max_rows=8)
+    level = grid.task_normal(std=1.5)
+    log_assets = level + grid.task_normal(std=0.4) + grid.row_normal(std=0.3)
+    label = level + grid.row_normal(std=0.2)
+    return grid.scenario("number", assets=np.exp(log_assets), label=label).table
+
+
+def economy(seed: int) -> pd.DataFrame:
+    """Regions wander, each alone and all together. Eight idle indicators rise with the time."""
+    n_periods, n_indicators = 32, 8
+    grid = Grid(seed, n_tasks=40, min_rows=n_periods, max_rows=n_periods)
+    shared_level = grid.rng.normal(0, 0.4, n_periods).cumsum()
+    indicators = grid.rng.normal(1, 1, (n_indicators, n_periods)).cumsum(axis=1)
+    own_level = grid.task_normal() + grid.running_sum(grid.row_normal(std=0.3))
+    return grid.scenario(
+        "number",
+        time=grid.step,
+        **{f"indicator_{index}": values[grid.step] for index, values in enumerate(indicators)},
+        label=shared_level[grid.step] + own_level + grid.row_normal(std=0.3),
+    ).table
 
 
 # The cases, in the groups of docs/benchmarks.md.
@@ -213,9 +263,6 @@ def all_layers_cases(vowels: Split) -> list[Case]:
 
 
 def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
-    unrelated_planes = partial(make_linear_tasks, spread=1.0)
-    stiff, free = candidates._OPTIONS_FOR_NUMBERS
-    ordinary = partial(candidates.LastLayerTrainer, options=candidates.HeadOptions())
     return [
         Case(
             "coupon, 11 rows",
@@ -224,29 +271,12 @@ def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
                 "the last layer's lower KL coefficient": {
                     "_learners.last_layer.trainer.LastLayerTrainer.largest_kl_coefficient": 10
                 },
-                "training on the validation tasks": {"_training.fitting.VALIDATE_AT": 1.0},
-            },
-        ),
-        Case(
-            "30 unrelated planes, no rows",
-            loss_after(0, last_layer, drawn(unrelated_planes, 30, 100, 40)),
-            {"shrinking the prior's own answers": {"_families.noise._SLOPES": np.ones(1)}},
-        ),
-        Case(
-            "profiles, 3 rows",
-            loss_after(3, regressor, drawn(profiles, 100, 200)),
-            {
-                "hiding columns that name a task": {"_learners.task_columns._MOST_HIDDEN": 0.0},
-                "the stiff prior": {"_training.candidates._OPTIONS_FOR_NUMBERS": [free]},
             },
         ),
         Case(
             "sines, 5 rows",
             loss_after(5, regressor, drawn(make_sine_tasks, 150, 100)),
-            {
-                "the free prior": {"_training.candidates._OPTIONS_FOR_NUMBERS": [stiff]},
-                "the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0},
-            },
+            {"the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0}},
         ),
         Case(
             "vowels, 20 rows",
@@ -258,11 +288,71 @@ def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
             loss_after(10, last_layer, digits),
             {
                 "the class-symmetric head": {
-                    "_training.candidates._of_last_layer": lambda family: [ordinary]
+                    "_training.candidates._of_last_layer": lambda family: [EpisodicTrainer]
                 },
                 "its steps on few rows": {
                     "_learners.last_layer.symmetric_head._MIN_SUPPORT_CHANCE": 1.0
                 },
+            },
+        ),
+    ]
+
+
+def table_cases() -> list[Case]:
+    def nothing(*_: Any) -> None:
+        return None
+
+    def idle_cold_start(changes: Any, variance_factor: Any) -> ColdStart:
+        return ColdStart(0 * changes, variance_factor**0)
+
+    folder = "_learners.last_layer"
+    return [
+        Case(
+            "table of mostly idle columns, RMSE",
+            loss_on_table(mostly_idle_columns),
+            {
+                "the mixed-model start": {
+                    f"{folder}.episodic_prior.EpisodicHyperPosterior.start_linear_part": nothing
+                },
+                "the coefficients' own variances": {f"{folder}.mixed_model._COMMON_WEIGHT": 1e6},
+            },
+        ),
+        Case(
+            "table of buildings, RMSE",
+            loss_on_table(first_tasks(nonlinear, 40)),
+            # The best parameters then stay those of the first stage.
+            {"the network": {f"{folder}.stopping.BestSoFar.consider": nothing}},
+        ),
+        Case(
+            "table of firms, RMSE on new tasks",
+            loss_on_table(firms, new_tasks=True),
+            {
+                "the cold start": {f"{folder}.episodic_prior.ColdStart": idle_cold_start},
+                "logarithms of skewed columns": {"_training.columns._LEAST_SKEW": np.inf},
+            },
+        ),
+        Case(
+            "table of regions, RMSE",
+            loss_on_table(economy),
+            {
+                "the drift": {f"{folder}.episodic._DRIFT_MARGIN": np.inf},
+                "the trust in a trend": {"_training.columns._trust": lambda *_: 1.0},
+                "the ridge for collinear columns": {f"{folder}.mixed_model._COLLINEAR_RIDGE": 0.0},
+            },
+        ),
+        Case(
+            "table of regions, interval score",
+            loss_on_table(economy, _interval_score),
+            {"the shared walk": {f"{folder}.shared_walk.SharedWalk.fit": nothing}},
+        ),
+        Case(
+            "table of laboratories, interval score",
+            loss_on_table(first_tasks(uneven_noise, 60), _interval_score),
+            {
+                "the noise factors": {
+                    f"{folder}.episodic_prior._NOISE_UNIT": 0.0,
+                    f"{folder}.episodic_prior._INITIAL_PRIOR_ROWS": 1e6,
+                }
             },
         ),
     ]
@@ -296,13 +386,7 @@ def no_prior_cases(school: Split) -> list[Case]:
 
 
 def guarantee_cases(coupon: Split) -> list[Case]:
-    few_sines = drawn(make_sine_tasks, 20, 100)
     return [
-        Case(
-            "20 sines, outside 90% intervals",
-            loss_after(5, regressor, few_sines, loss=_share_outside_intervals),
-            {"widening": {"_families.additive._WIDENINGS": np.ones(1)}},
-        ),
         Case(
             "coupon, hold-out certificate",
             certificate(last_layer, coupon, method="holdout"),
@@ -323,6 +407,7 @@ def cases(coupon: Split, school: Split, vowels: Split, drawings: Split) -> list[
     return [
         *all_layers_cases(vowels),
         *last_layer_cases(coupon, vowels),
+        *table_cases(),
         *one_shot_cases(drawings),
         *no_prior_cases(school),
         *guarantee_cases(coupon),
