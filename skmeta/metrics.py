@@ -253,8 +253,8 @@ def make_bound_scorer(
     >>> from skmeta.metrics import make_bound_scorer
     >>> tasks = make_linear_tasks(50, random_state=0)
     >>> meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=50, random_state=0)
-    >>> meta = meta.fit(tasks[:10])
-    >>> make_bound_scorer(method="holdout")(meta, tasks[10:]) > -0.3
+    >>> meta = meta.fit(tasks[:20])
+    >>> make_bound_scorer(method="holdout")(meta, tasks[20:]) > -0.3
     True
     """
     strategy = None if bound is None else check_bound(bound)

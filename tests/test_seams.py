@@ -45,7 +45,7 @@ X = rng.normal(size=(100, 30, 2))
 means = X[..., 0] + 2 * rng.normal(size=(100, 1))
 tasks = list(zip(X, means + 0.3 * rng.standard_t(3, size=means.shape)))
 for layers in ("all", "last"):
-    params = QUICK | dict(adapt_layers=layers, max_iter=60, adapt_max_iter=20)
+    params = QUICK | dict(adapt_layers=layers, max_iter=40, adapt_max_iter=20)
     meta = skmeta.PACBayesMetaRegressor(family="log_cosh", random_state=0, **params)
     saved = pickle.dumps(meta.fit(tasks[:40]).prior_)
     assert meta.family_ == "log_cosh"

@@ -48,7 +48,7 @@ def test_a_saved_prior_prints_the_certificates_of_its_search_without_any_single_
 
 
 def test_a_regressors_prior_and_an_adapted_models_have_them_too():
-    meta = quick_regressor(holdout=20).fit(lines(30, 10, 0))
+    meta = quick_regressor(family="gaussian", holdout=20).fit(lines(30, 10, 0))
     model = meta.adapt(lines(1, 10, 1)[0])
     assert str(model.prior_.certificate_) == str(meta.certificate_)
     assert model.fit(*lines(1, 10, 2)[0]).prior_.certificate_ == meta.prior_.certificate_

@@ -71,7 +71,7 @@ def test_the_false_discovery_rate_is_among_the_rows_that_are_called_positive():
 
 def test_it_is_a_new_fits_certificate_and_leaves_no_task_out():
     X, y = visits(80, 2)
-    model = GroupedRegressor(quick_regressor(), groups="who", holdout=40).fit(X, y)
+    model = GroupedRegressor(quick_regressor(family="gaussian"), groups="who", holdout=40).fit(X, y)
     c = model.certificate_
     assert (c.split, c.n_tasks, min(c.sizes), c.conditions) == ("prequential", 40, 1, ())
     assert "the order of their rows does not matter" in words(c)

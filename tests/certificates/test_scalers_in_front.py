@@ -67,7 +67,7 @@ def test_the_model_and_its_certificates_are_as_without_it(steps, alone):
 
 def test_on_a_long_table_in_float32_for_a_regressor_and_around_a_search():
     X, y, groups = long_table(lines(40, 20, 0))
-    pipe = make_pipeline(StandardScaler(), quick_regressor())
+    pipe = make_pipeline(StandardScaler(), quick_regressor(family="gaussian", max_iter=20))
     pipe.fit(X.astype("f4"), y, pacbayesmetaregressor__groups=groups)
     assert pipe[-1].holdout_certificate_.beats_baseline
     search = GridSearchCV(quick(), {"max_iter": [1, 2]}, cv=2)

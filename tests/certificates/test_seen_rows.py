@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from torch import nn
 
 from skmeta import PACBayesClassifier, TaskWise, adapt, certify, split_tasks
 from skmeta._certificates.limits import betting_limit
@@ -144,7 +145,10 @@ def test_on_continuous_data_a_saved_prior_catches_every_training_task(n_features
     known, fresh = (
         make_linear_tasks(200, n_rows, n_features=n_features, random_state=s) for s in (0, 1)
     )
-    prior = saved(quick(holdout=0, max_iter=1, kl_weight=1, adapt_layers="last").fit(known).prior_)
+    # A last layer of 800 inputs would be slow to train and to solve.
+    module = nn.Sequential(nn.Linear(800, 4), nn.Linear(4, 2)) if n_features == 800 else None
+    meta = quick(module=module, holdout=0, max_iter=1, kl_weight=1, adapt_layers="last")
+    prior = saved(meta.fit(known).prior_)
     assert all(model.certificate_.reason for model in prior.adapt_many(known))
     assert np.mean([m.certificate_.reason is None for m in prior.adapt_many(fresh)]) > 0.97
 

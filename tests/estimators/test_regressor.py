@@ -2,7 +2,7 @@
 
 import pickle
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -24,11 +24,16 @@ from tests.simulated_gpu import pretend_gpu
 TASKS, FRESH, LONG = lines(80, 20, 0), lines(60, 20, 1), lines(100, 110, 2)
 X, y = LONG[0]
 both_learners = pytest.mark.parametrize("layers", ["last", "all"])
+gaussian = partial(quick_regressor, family="gaussian")  # which saves the trials of other families
 
 
 @cache
+def fitted_with(layers):
+    return gaussian(adapt_layers=layers, max_iter=200, adapt_max_iter="auto").fit(TASKS)
+
+
 def fitted(layers="last"):
-    return quick_regressor(adapt_layers=layers, max_iter=200, adapt_max_iter="auto").fit(TASKS)
+    return fitted_with(layers)
 
 
 def errors_and_stds(meta, n_rows, tasks=LONG):
@@ -64,8 +69,7 @@ def test_an_interval_is_the_gaussian_one():
         model.predict_interval(X, 90)
 
 
-def test_the_default_learns_sine_waves(monkeypatch):
-    monkeypatch.undo()  # it takes the second recipe
+def test_the_default_learns_sine_waves():
     meta = quick_regressor(hidden_layer_sizes="auto", max_iter="auto").fit(
         make_sine_tasks(random_state=0)
     )
@@ -133,12 +137,12 @@ def test_held_out_tasks_shape_neither_the_scale_nor_the_cap():
     other = quick_regressor(max_iter=10).fit(changed)
     np.testing.assert_array_equal(other.predict(X), meta.predict(X))
     assert other.certificate_.largest == meta.certificate_.largest
-    alone = quick_regressor(max_iter=10, holdout=0, standardize=False).fit(TASKS)
+    alone = gaussian(max_iter=10, holdout=0, standardize=False).fit(TASKS)
     assert "scale, noise and cap" in alone.certificate_.reason
 
 
 def test_known_tasks_certify_nothing():
-    meta = quick_regressor(max_iter=10, holdout=0).fit(TASKS)
+    meta = gaussian(max_iter=10, holdout=0).fit(TASKS)
     rescaled = [(X, 1.1 * y) for X, y in TASKS]
     cut_and_rounded = [(X[5:], y[5:].astype("f4")) for X, y in TASKS]
     for known in (TASKS, rescaled, cut_and_rounded):
@@ -228,7 +232,7 @@ def test_a_constant_target_and_tasks_of_one_row(layers):
     meta = quick_regressor(adapt_layers=layers).fit([(X, 0 * y + 7) for X, y in TASKS])
     np.testing.assert_allclose(meta.predict(X), 7)
     np.testing.assert_allclose(meta.adapt(X[:1], [7]).predict(X), 7, atol=0.2)
-    with_short = quick_regressor(adapt_layers=layers).fit([*TASKS, (X[:1], y[:1])])
+    with_short = gaussian(adapt_layers=layers).fit([*TASKS, (X[:1], y[:1])])
     assert np.isfinite(with_short.adapt(X[1:2], y[1:2]).predict_interval(X)).all()
 
 
@@ -237,16 +241,16 @@ def test_one_outlying_target_moves_little(layers):
     def spoiled(task):
         return task[0], np.append(-1e12, task[1][1:])
 
-    plain = quick_regressor(adapt_layers=layers, holdout=0).fit(TASKS)
+    plain = gaussian(adapt_layers=layers, holdout=0).fit(TASKS)
     with pytest.warns(UserWarning, match="row 0 of task 0 lies far"):
-        meta = quick_regressor(adapt_layers=layers, holdout=0).fit([spoiled(TASKS[0]), *TASKS[1:]])
+        meta = gaussian(adapt_layers=layers, holdout=0).fit([spoiled(TASKS[0]), *TASKS[1:]])
     assert rmse(meta) < 1.1 * rmse(plain)
     with pytest.warns(UserWarning, match="and 96 more"):
         assert rmse(plain, list(map(spoiled, LONG))) < 1.1 * rmse(plain)
 
 
 def test_unscaled_rows_that_are_too_large_to_solve_for_are_refused():
-    meta = quick_regressor(standardize=False, max_iter=10).fit(FRESH)
+    meta = gaussian(standardize=False, max_iter=10).fit(FRESH)
     for n_rows, code in product([9, 100], [1e9, 1e12, 1e20]):
         spoiled = X[:n_rows].copy()
         spoiled[::3, 2] = code
@@ -259,7 +263,9 @@ def test_a_task_that_lies_far_out_as_a_whole_is_believed():
 
 
 def test_pipelines_searches_scorers_and_plots():
-    pipe = make_pipeline(TaskWise(StandardScaler()), quick_regressor(FastRateBound(), holdout=0))
+    pipe = make_pipeline(
+        TaskWise(StandardScaler()), gaussian(FastRateBound(), holdout=0, max_iter=20)
+    )
     scorer = make_task_scorer("neg_root_mean_squared_error")
     grid = {"pacbayesmetaregressor__bound__lam_task": [0.6, 20]}
     search = GridSearchCV(pipe, grid, scoring=scorer, cv=2, error_score="raise").fit(TASKS)

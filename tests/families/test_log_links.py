@@ -24,8 +24,9 @@ def sales(family, n_tasks, n_rows, seed):
 
 
 @cache
-def fitted(family, layers="last"):
-    meta = quick_regressor(family=family, adapt_layers=layers, max_iter=100, adapt_max_iter=60)
+def fitted(family, layers):
+    meta = quick_regressor(family=family, adapt_layers=layers, adapt_max_iter=60)
+    meta.set_params(max_iter={"last": 50, "all": 100}[layers])
     return meta.fit(sales(family, 80, 20, 0))
 
 
@@ -55,14 +56,15 @@ def test_intervals_follow_the_level_and_certificates_hold(family, layers):
 
 def test_an_interval_for_a_rare_count_starts_at_zero():
     tasks = [(X, y // 30) for X, y in sales("poisson", 40, 20, 0)]
-    model = quick_regressor(family="poisson").fit(tasks).adapt(tasks[0])
+    model = quick_regressor(family="poisson", max_iter=20).fit(tasks).adapt(tasks[0])
     assert model.predict_interval([[-2, 0]])[0, 0] == 0
 
 
 def test_auto_takes_a_log_link_only_where_it_is_better():
     counts = sales("poisson", 80, 20, 0)
-    assert quick_regressor().fit(counts).family_ == "poisson"
-    assert quick_regressor().fit([(X, y - 30) for X, y in lines(60, 20, 0)]).family_ == "gaussian"
+    meta = quick_regressor(max_iter=30)
+    assert meta.fit(counts).family_ == "poisson"
+    assert meta.fit([(X, y - 30) for X, y in lines(60, 20, 0)]).family_ == "gaussian"
     [(X, y)] = sales("poisson", 1, 400, 3)
     alone = PACBayesRegressor(hidden_layer_sizes=(8,), max_iter=60, kl_weight=0.3, random_state=0)
     assert alone.fit(X, y).family_ != "gaussian"
@@ -71,12 +73,12 @@ def test_auto_takes_a_log_link_only_where_it_is_better():
 @pytest.mark.usefixtures("few_steps")
 def test_auto_reads_no_held_out_task_and_takes_a_later_refund():
     tasks = sales("poisson", 80, 20, 0)
-    meta = quick_regressor(max_iter=30).fit(tasks)
+    meta = quick_regressor(max_iter=10).fit(tasks)
     place = [model.certificate_.reason for model in meta.adapt_many(tasks)].index(None)
     X, y = tasks[place]
     tasks[place] = X, np.append(y[:-1], -5)
     with pytest.warns(UserWarning, match=f"-5 in row 19 of task {place} is negative"):
-        other = quick_regressor(max_iter=30).fit(tasks)
+        other = quick_regressor(max_iter=10).fit(tasks)
     np.testing.assert_array_equal(other.predict(X), meta.predict(X))
     with pytest.warns(UserWarning, match="learned as 0"):
         model = meta.adapt(tasks[place])
@@ -87,7 +89,7 @@ def test_auto_reads_no_held_out_task_and_takes_a_later_refund():
 
 @pytest.mark.parametrize(("family", "bad"), [("poisson", -1), ("gamma", 0)])
 def test_a_named_family_refuses_what_is_outside_its_range(family, bad):
-    meta, tasks = copy.copy(fitted(family)), sales(family, 3, 20, 1)
+    meta, tasks = copy.copy(fitted(family, "last")), sales(family, 3, 20, 1)
     tasks[2][1][7], prior = bad, meta.prior_
     for call in (meta.fit, meta.adapt_many):
         with pytest.raises(ValueError, match=f"In task 2: y has {bad} in row 7.*{family}"):
@@ -101,7 +103,7 @@ def test_a_named_family_refuses_what_is_outside_its_range(family, bad):
 def test_a_log_link_runs_on_a_device():
     with pretend_gpu() as gpu:
         model = GroupedRegressor(
-            quick_regressor(max_iter=10, device="auto"), groups="shop", exposure="days"
+            quick_regressor(max_iter=3, device="auto"), groups="shop", exposure="days"
         ).fit(*shops(0, 20))
         there = model.predict(X)
     assert gpu.launches.total() > 100
@@ -120,7 +122,7 @@ X, y = shops(0)
 
 @cache
 def exposed():
-    meta = quick_regressor(family="gaussian", max_iter=100)
+    meta = quick_regressor(family="gaussian", max_iter=50)
     return GroupedRegressor(meta, groups="shop", family="poisson", exposure="days").fit(X, y)
 
 

@@ -31,7 +31,7 @@ def test_a_heavy_tail_stays_linear_and_a_wild_cell_ruins_nothing(form, wild):
     y, live[0, 0] = 2 * X[:, 0] + X[:, 1], 1.5 * X[:, 0].max()
     if wild:
         X[1, 0], X[2, 1] = 1e9, 99999
-    found = answers(form, quick_regressor(family="gaussian", max_iter=100), X, y, live)
+    found = answers(form, quick_regressor(family="gaussian", max_iter=50), X, y, live)
     truth = 2 * live[:, 0] + live[:, 1]
     assert np.mean((found - truth) ** 2) < 0.02 * truth.var()
     assert found[0] == pytest.approx(truth[0], rel=0.15)
@@ -42,7 +42,7 @@ def test_a_class_can_turn_on_a_threshold_far_out(form):
     X = amounts(0)
     y, X[2, 1] = X[:, 0] > 400, 99999
     live = np.array([[150, 40], [250, 40], [700, 40], [5000, 40]])
-    found = answers(form, quick(adapt_layers="last", max_iter=100), X, y, live)
+    found = answers(form, quick(adapt_layers="last", max_iter=50), X, y, live)
     assert found.tolist() == [False, False, True, True]
 
 
@@ -60,7 +60,9 @@ def test_large_targets_that_a_rare_flag_explains_count_in_full():
     rng = np.random.default_rng(0)
     X = np.column_stack([np.arange(3000) % 157 == 0, rng.normal(size=3000)])
     y = 10 + 500 * X[:, 0] + rng.normal(size=3000)
-    found = answers("table", quick_regressor(max_iter=120), X, y, np.array([[1.0, 0], [0, 0]]))
+    found = answers(
+        "table", quick_regressor(family="gaussian", max_iter=60), X, y, np.array([[1.0, 0], [0, 0]])
+    )
     assert found == pytest.approx([510, 10], rel=0.1, abs=2)
 
 
@@ -77,7 +79,10 @@ def test_so_do_those_that_nothing_explains(family):
 def test_one_task_far_out_leaves_the_others_alone():
     tasks, [(X, y)] = lines(60, 20, 0), lines(1, 40, 1)
     shifted = [(tasks[0][0], tasks[0][1] + 1000), *tasks[1:]]
-    plain, meta = (quick_regressor(holdout=0).fit(each) for each in (tasks, shifted))
+    plain, meta = (
+        quick_regressor(family="gaussian", holdout=0, max_iter=40).fit(each)
+        for each in (tasks, shifted)
+    )
     widths = [np.diff(m.adapt(X[:10], y[:10]).predict_interval(X)).mean() for m in (plain, meta)]
     assert widths[1] == pytest.approx(widths[0], rel=0.1)
     assert meta.adapt(shifted[0]).predict(tasks[0][0]).mean() > 1000

@@ -46,7 +46,9 @@ def fitted():
 
 @cache
 def regressor():
-    model = GroupedRegressor(quick_regressor(), groups="who", order_by="day", holdout=300)
+    model = GroupedRegressor(
+        quick_regressor(family="gaussian", max_iter=30), groups="who", order_by="day", holdout=300
+    )
     return model.fit(*customers(400, 0))
 
 
@@ -105,7 +107,9 @@ def test_too_few_held_out_tasks_are_said_and_the_models_own_answer_stands_in():
     assert cut.threshold is None
     assert "takes at least 30 tasks with positive rows" in words(cut)
     for holdout in (0, 5):
-        model = GroupedRegressor(quick_regressor(), groups="who", holdout=holdout).fit(X, y)
+        model = GroupedRegressor(
+            quick_regressor(family="gaussian", max_iter=30), groups="who", holdout=holdout
+        ).fit(X, y)
         own = model.estimator_[-1].predict_interval(model.estimator_[0].transform(X[:5]))
         with pytest.warns(UserWarning, match="Too few") if holdout else nullcontext():
             np.testing.assert_allclose(model.predict_interval(X[:5].assign(who=-1)), own)
@@ -117,7 +121,9 @@ def test_a_higher_level_never_gives_a_smaller_set_or_interval(holdout):
     X, y = customers(100, 0)
     y += 10 * (np.random.default_rng(0).random(len(y)) < 0.06)
     levels = [0.5, 0.8, 0.9, 0.95, 0.97, 0.99, 0.9999]
-    model = GroupedRegressor(quick_regressor(), groups="who", holdout=holdout).fit(X, y)
+    model = GroupedRegressor(
+        quick_regressor(family="gaussian", max_iter=30), groups="who", holdout=holdout
+    ).fit(X, y)
     low, high = np.transpose([model.predict_interval(X, level) for level in levels])
     assert (np.diff(low) <= 0).all()
     assert (np.diff(high) >= 0).all()

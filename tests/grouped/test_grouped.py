@@ -351,7 +351,9 @@ def test_the_regressor_and_its_picture():
     assert model.certify(LATER, LATER_SCORES).empirical_error == pytest.approx(
         np.abs(model.predict(LATER) - LATER_SCORES).mean(), rel=0.05
     )
-    for each, table in ((model, X), (fitted(), pl.from_pandas(X))):
+    # The price decides only 2% of the labels in y, so here it counts twice.
+    classifier = grouped().fit(X, SCORES - X["price"] > 0)
+    for each, table in ((model, X), (classifier, pl.from_pandas(X))):
         display = plot.TaskEffectsDisplay.from_estimator(each, table)
         assert display.differing["weather_sun"] > 3 * display.differing["price"]
         assert display.shared["price"] < -0.4

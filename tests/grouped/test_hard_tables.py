@@ -55,7 +55,7 @@ def test_a_trend_in_a_date_goes_on(columns, order_by):
     t = X.pop("t").to_numpy()
     y = signal + 0.5 * t + rng.normal(size=len(t))
     X[columns] = pd.DataFrame(dict.fromkeys(columns, pd.date_range("2024-03-01", periods=60)[t]))
-    model = regressor(order_by=order_by).fit(X[t < 30], y[t < 30])
+    model = regressor(order_by=order_by, family="gaussian").fit(X[t < 30], y[t < 30])
     is_added = (t >= 30) & (t < 50)
     model.partial_fit(X[is_added], y[is_added])
     assert rmse(y[t >= 50], model.predict(X[t >= 50])) <= 2
@@ -94,7 +94,7 @@ def test_a_random_walk_is_followed(n_tasks):
     X, signal, rng = panel(n_tasks, 201)
     y = signal + random_walks(X, 0.25, rng) + rng.normal(0, 0.5, len(X))
     is_known = X["t"] < 200
-    model = regressor(order_by="t").fit(X[is_known], y[is_known])
+    model = regressor(order_by="t", family="gaussian").fit(X[is_known], y[is_known])
     assert rmse(y[~is_known], model.predict(X[~is_known])) <= 1
 
 
@@ -102,7 +102,7 @@ def test_intervals_hold_a_random_walk_far_ahead():
     X, signal, rng = panel(100, 54)
     y = signal + random_walks(X, 0.3, rng) + rng.normal(size=len(X))
     is_known = X["t"] < 30
-    model = regressor(max_iter=100, order_by="t").fit(X[is_known], y[is_known])
+    model = regressor(max_iter=100, order_by="t", family="gaussian").fit(X[is_known], y[is_known])
     assert share_within(model.predict_interval(X[~is_known]), y[~is_known]) >= 0.85
 
 

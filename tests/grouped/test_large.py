@@ -43,9 +43,8 @@ SETTINGS = {"groups": "who", "order_by": "turn", "categorical_features": ["item"
 
 @cache
 def fitted():
-    return GroupedRegressor(quick_regressor(adapt_layers="auto", max_iter=100), **SETTINGS).fit(
-        X, y
-    )
+    meta = quick_regressor(adapt_layers="auto", family="gaussian", max_iter=150)
+    return GroupedRegressor(meta, **SETTINGS).fit(X, y)
 
 
 def test_it_learns_the_items_the_curve_and_that_levels_drift():
@@ -75,7 +74,8 @@ def features_of(model, who):
 
 
 def test_a_tasks_labels_reach_neither_its_own_features_nor_if_held_out_anyones():
-    model = GroupedClassifier(quick(adapt_layers="last", max_iter=1), **SETTINGS).fit(X, y > 0)
+    model = GroupedClassifier(quick(max_iter=1, adapt_max_iter=1, kl_weight=1), **SETTINGS)
+    model.fit(X, y > 0)
     is_trained = np.isin(model._model.read(X[:150]).keys, model._model.encoder.training_keys)
     for who, reaches_others in ((is_trained.argmax(), True), (is_trained.argmin(), False)):
         other = clone(model).fit(X, (y > 0) ^ (X["who"] == who))

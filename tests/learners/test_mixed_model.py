@@ -69,4 +69,4 @@ def test_a_column_that_only_shows_the_level_counts_for_a_task_with_no_rows_alone
     sample, _ = sample_of("gaussian", level_in_column=1.0)
     model = fit_mixed_model(sample, Gaussian(), has_times=False)
     assert abs(model.coefficients[0, 3]) < 0.05
-    assert explain_levels(sample, model)[0, 3] > 0.2
+    assert explain_levels(sample, model, has_times=False)[0, 3] > 0.2

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 from benchmarks import gpu
+from benchmarks.gpu_cases import CASES
 from benchmarks.gpu_checks import CheckFailedError, Checks
 
 UNRULY = "tests.runtime.unruly_checks"
@@ -20,6 +21,8 @@ def test_every_check_passes(device, tmp_path, monkeypatch):
     checks = Checks(device, small=True, scratch=tmp_path).by_name()
     if device == "cpu":  # it starts a process, which is slow, and the CPU has no card to hide
         del checks["load with the card hidden"]
+        for name in list(CASES)[1:]:  # the simulated device's run fits each on the CPU too
+            del checks[name]
     for name, check in checks.items():
         print(name)
         if find_spec("sentence_transformers") or not name.endswith(NEEDS_THE_ENCODER):
