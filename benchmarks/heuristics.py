@@ -335,7 +335,7 @@ def table_cases() -> list[Case]:
             "table of regions, RMSE",
             loss_on_table(economy),
             {
-                "the drift": {f"{folder}.episodic._DRIFT_MARGIN": np.inf},
+                "the drift": {f"{folder}.episodic.tasks_drift": nothing},
                 "the trust in a trend": {"_training.columns._trust": lambda *_: 1.0},
                 "the ridge for collinear columns": {f"{folder}.mixed_model._COLLINEAR_RIDGE": 0.0},
             },
@@ -343,7 +343,7 @@ def table_cases() -> list[Case]:
         Case(
             "table of regions, interval score",
             loss_on_table(economy, _interval_score),
-            {"the shared walk": {f"{folder}.shared_walk.SharedWalk.fit": nothing}},
+            {"the shared walk": {f"{folder}.over_time.SharedWalk.fit": nothing}},
         ),
         Case(
             "table of laboratories, interval score",

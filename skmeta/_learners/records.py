@@ -17,8 +17,8 @@ from skmeta._learners.last_layer.cold_start import ColdStart
 from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.noise_factors import NoiseFactors
+from skmeta._learners.last_layer.over_time import SharedWalk
 from skmeta._learners.last_layer.predictors import LinearPosterior
-from skmeta._learners.last_layer.shared_walk import SharedWalk
 from skmeta._learners.settings import AdaptSettings
 from skmeta._network.blueprint import Blueprint
 from skmeta._network.stored import StoredNetwork

@@ -44,14 +44,10 @@ def test_without_times_no_row_predicts_itself_and_any_row_can_be_support():
     assert np.isin(tasks.row_indices([1, 2, 3, 4]), in_support).all()
 
 
-def test_times_are_counted_in_usual_gaps_and_shuffled_within_support_and_query():
+def test_times_are_counted_in_usual_gaps():
     times = 7.0 * np.tile(np.random.default_rng(0).permutation(20), 5)
     tasks = Rows(np.zeros((100, 1)), np.zeros(100), np.full(5, 20), time=times)
     sampler, rng = EpisodeSampler(tasks, max_window=8), np.random.default_rng(0)
     assert (sampler.usual_gap, sampler.usual_span) == (7, 7 * 19)
     drawn = sampler.draw(np.arange(5), 50, rng)
     np.testing.assert_array_equal(7 * np.diff(drawn.gaps), np.diff(times[drawn.indices]))
-    shuffled = sampler.with_shuffled_times(drawn, rng)
-    for part in (drawn.is_support, drawn.is_query):
-        np.testing.assert_array_equal(np.sort(shuffled.gaps * part), np.sort(drawn.gaps * part))
-        assert (shuffled.gaps != drawn.gaps)[part].any()

@@ -10,6 +10,7 @@ from skmeta._families.ordinal import OrderedClasses
 from skmeta._families.poisson import Poisson
 from skmeta._learners.last_layer import mixed_model
 from skmeta._learners.last_layer.mixed_model import Sample, explain_levels, fit_mixed_model
+from skmeta._learners.last_layer.over_time import tasks_drift
 
 COEFFICIENTS = np.array([1.0, -0.5, 0.25, 0, 0, 0.4])  # the last is the intercept
 LEVEL_STD, NOISE_STD, CUTS = 0.7, 0.5, np.array([-1.5, 0.25, 1.25])
@@ -70,3 +71,13 @@ def test_a_column_that_only_shows_the_level_counts_for_a_task_with_no_rows_alone
     model = fit_mixed_model(sample, Gaussian(), has_times=False)
     assert abs(model.coefficients[0, 3]) < 0.05
     assert explain_levels(sample, model, has_times=False)[0, 3] > 0.2
+
+
+@pytest.mark.parametrize("drift_std", [0.0, 0.1])
+def test_residuals_show_whether_tasks_drift(drift_std):
+    sample, _ = sample_of("gaussian")
+    walks = np.random.default_rng(1).normal(0, drift_std, (N_TASKS, N_ROWS)).cumsum(axis=1)
+    times = np.tile(np.arange(N_ROWS, dtype=float), N_TASKS)
+    sample = sample._replace(y=sample.y + torch.tensor(walks.ravel()), times=times)
+    model = fit_mixed_model(sample, Gaussian(), has_times=True)
+    assert tasks_drift(sample, model) == (drift_std > 0)

@@ -107,7 +107,7 @@ def short_rounds(monkeypatch):
     """Every stage comes within few steps, and each round still captures a graph and replays it."""
     for module in ("trainer", "last_layer.episodic"):
         monkeypatch.setattr(f"skmeta._learners.{module}.STEPS_PER_ROUND", 5)
-    monkeypatch.setattr("skmeta._learners.last_layer.episodic._DRIFT_MARGIN", -np.inf)
+    monkeypatch.setattr("skmeta._learners.last_layer.episodic.tasks_drift", lambda *_: True)
 
 
 @pytest.mark.usefixtures("short_rounds")

@@ -6,7 +6,7 @@ Adapting to a task:
   describes the Gaussian prior over that layer (`head`).
 - `solver` turns tasks' rows into a linear problem, which `newton` solves.
 - If tasks change over time, `drift` says how, and `filtering` takes their rows in time order.
-  `shared_walk` allows for what all tasks may do together after the training period.
+  `over_time` finds out whether they do, and what all may do together after the training period.
 - `noise_factors` lets noise differ by row and by task, and `cold_start` serves tasks with no rows.
 - `predictors` holds the posteriors and predicts from them. `export` writes them as plain weights.
 

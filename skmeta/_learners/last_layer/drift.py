@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._learners.last_layer.shared_walk import SharedWalk
+from skmeta._learners.last_layer.over_time import SharedWalk
 from skmeta._runtime.device import on_device, to_device, to_numpy
 
 

@@ -110,12 +110,6 @@ class EpisodeSampler:
             gaps /= self.usual_gap if self.has_times else 1
         return Episodes(tasks, self._row_at_position[positions], is_support, is_query, gaps)
 
-    def with_shuffled_times(self, episodes: Episodes, rng: np.random.Generator) -> Episodes:
-        """Shuffle the times among each episode's support rows, and among its query rows."""
-        parts = np.select([episodes.is_support, episodes.is_query], [0, 1], default=2)
-        order = np.argsort(parts + rng.random(parts.shape), axis=1)
-        return episodes._replace(gaps=np.take_along_axis(episodes.gaps, order, axis=1))
-
 
 def _below(limits: np.ndarray, small_share: float, rng: np.random.Generator) -> np.ndarray:
     """Whole numbers from 0 to below their `limits`. A share of them favours small ones."""

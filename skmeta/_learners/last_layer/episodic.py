@@ -32,8 +32,8 @@ from skmeta._learners.last_layer.mixed_model import (
     explain_levels,
     fit_mixed_model,
 )
-from skmeta._learners.last_layer.shared_walk import SharedWalk
-from skmeta._learners.last_layer.stopping import Average, BestSoFar, mean_in_standard_errors
+from skmeta._learners.last_layer.over_time import SharedWalk, tasks_drift
+from skmeta._learners.last_layer.stopping import Average, BestSoFar
 from skmeta._learners.last_layer.trainer import Batch, HostBatch, LastLayerTrainer, StepLoss
 from skmeta._learners.rows import combined
 from skmeta._learners.settings import TrainSettings
@@ -71,11 +71,6 @@ _DECAY = 0.04
 _JOINED_SHARE = 0.4
 _FEWEST_JOINED_STEPS = 20
 
-# Tasks are taken to drift if their times gain so many nats a row, and so many standard errors more,
-# in so many steps' episodes. A drift that is not there costs no accuracy, so the test is lenient.
-_LEAST_GAIN_OF_DRIFT = 5e-4
-_DRIFT_MARGIN = 0.5
-_DRIFT_TEST_STEPS = 24
 # With a drift, a task's state has at most so many coordinates of the head, found on so many rows.
 _MAX_WIDTH = 64
 _PROJECTED_ROWS = 2000
@@ -162,11 +157,14 @@ class EpisodicTrainer(LastLayerTrainer):
         super().train_on(np.sort(self._rng.permutation(pool)[:n_to_train]))
 
         sampler = self._sampler
-        gaps_in_span = sampler.usual_span / sampler.usual_gap if sampler.has_times else None
-        self.hyper.start_variances(self._start_linear_part(), gaps_in_span)
+        sample, start = self._start_linear_part()
+        gaps_in_span = None
+        if sampler.has_times and tasks_drift(sample, start):
+            gaps_in_span = sampler.usual_span / sampler.usual_gap
+        self.hyper.start_variances(start, gaps_in_span)
         self._average = Average(list(self.hyper.parameters()))
 
-    def _start_linear_part(self) -> MixedModel:
+    def _start_linear_part(self) -> tuple[Sample, MixedModel]:
         """Fit a mixed model to the tasks that train, and start from it."""
         rows = self.rows[self._pool]
         sample = Sample.of(replace(rows, X=rows.X.flatten(1)[:, : self._n_columns]))
@@ -177,32 +175,20 @@ class EpisodicTrainer(LastLayerTrainer):
             self.hyper.start_linear_part(start.coefficients, cold_changes)
         if has_times:
             self._shared_walk = SharedWalk.fit(sample, start)
-        return start
-
-    def _drop_idle_drift(self) -> None:
-        """Keep the drift only if it predicts better from the true times than from shuffled ones."""
-        if self.hyper.initial_drift is None or self.settings.is_trial:
-            return
-        episodes = self._draw_many(np.arange(self.tasks.n_tasks), _DRIFT_TEST_STEPS)
-        shuffled = [self._sampler.with_shuffled_times(some, self._rng) for some in episodes]
-        gains = self._losses_of(shuffled) - self._losses_of(episodes)
-        beyond_least = gains - _LEAST_GAIN_OF_DRIFT
-        if mean_in_standard_errors(beyond_least, _tasks_of(episodes)) < _DRIFT_MARGIN:
-            self.hyper.initial_drift = None
-            self._renew_step()
+        return sample, start
 
     # Rounds.
 
     def _pace(self) -> float:
         """The average of the parameters settles by itself, so the rate need not fall to 0."""
         if self._stage is _Stage.VARIANCES:
-            return _VARIANCE_PACES[self.n_steps // STEPS_PER_ROUND - self._n_variance_rounds]
+            return _VARIANCE_PACES[(self.n_steps - self._n_variance_steps) // STEPS_PER_ROUND]
         return 1.0
 
     @property
-    def _n_variance_rounds(self) -> int:
+    def _n_variance_steps(self) -> int:
         n_affordable = int(_MAX_VARIANCE_SHARE * self.size.n_steps / STEPS_PER_ROUND)
-        return int(np.clip(n_affordable, 1, len(_VARIANCE_PACES)))
+        return STEPS_PER_ROUND * int(np.clip(n_affordable, 1, len(_VARIANCE_PACES)))
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
         self._join()
@@ -221,13 +207,8 @@ class EpisodicTrainer(LastLayerTrainer):
         n_taken = self.n_steps + n_steps
         if self._stage is _Stage.WEIGHTS:
             self._check_progress(n_taken)
-        elif self._stage is _Stage.VARIANCES:
-            n_rounds = self._n_variance_rounds
-            n_rounds_taken = self.n_steps // STEPS_PER_ROUND + 1
-            if n_rounds_taken == math.ceil(n_rounds / 2):  # the others can then make up for it
-                self._drop_idle_drift()
-            if n_rounds_taken == n_rounds:
-                self._start_weights(n_taken)
+        elif self._stage is _Stage.VARIANCES and n_taken >= self._n_variance_steps:
+            self._start_weights(n_taken)
 
     def _refit_noise(self) -> None:
         """The noise trains with all else. The bound's tangent only needs to know its size."""
@@ -246,9 +227,10 @@ class EpisodicTrainer(LastLayerTrainer):
         self._average.restart(self._average.values, n_rounds=0)
         left_out = np.setdiff1d(np.arange(self.tasks.n_tasks), self._pool)
         if len(left_out):
-            self._checked = self._draw_many(left_out, _CHECKED_STEPS)
+            self._checked = self._draw_many(left_out)
             losses = self._losses_of(self._checked)
-            self._best = BestSoFar(self._average.values, losses, _tasks_of(self._checked))
+            tasks = np.concatenate([episodes.tasks for episodes in self._checked])
+            self._best = BestSoFar(self._average.values, losses, tasks)
         else:
             self._stop_after(n_taken + _UNCHECKED_STEPS)
 
@@ -319,10 +301,12 @@ class EpisodicTrainer(LastLayerTrainer):
         self._sizes = episodes.is_support.sum(axis=1).clip(min=1)
         return self._host_batch(episodes)
 
-    def _draw_many(self, pool: np.ndarray, most_steps: int) -> list[Episodes]:
+    def _draw_many(self, pool: np.ndarray) -> list[Episodes]:
         """Enough steps' episodes to score the tasks in `pool` on."""
         n_wanted = _SCORES_PER_ROW * self.tasks.sizes[pool].sum()
-        n_steps = min(most_steps, math.ceil(n_wanted / (self._n_episodes * self._sampler.n_rows)))
+        n_steps = min(
+            _CHECKED_STEPS, math.ceil(n_wanted / (self._n_episodes * self._sampler.n_rows))
+        )
         return [self._sampler.draw(pool, self._n_episodes, self._rng) for _ in range(n_steps)]
 
     def _host_batch(self, episodes: Episodes) -> HostBatch:
@@ -395,7 +379,3 @@ class EpisodicTrainer(LastLayerTrainer):
             noise=model.noise and model.noise.on_host(),
             cold_start=model.cold_start.on_host(),
         )
-
-
-def _tasks_of(batches: list[Episodes]) -> np.ndarray:
-    return np.concatenate([episodes.tasks for episodes in batches])

@@ -138,7 +138,7 @@ class EpisodicHyperPosterior(LastLayerHyperPosterior):
 
     @torch.no_grad()
     def start_variances(self, start: MixedModel, gaps_in_span: float | None) -> None:
-        """`gaps_in_span` is the usual length of a task in usual gaps, or None without times."""
+        """`gaps_in_span` is the usual length of a task in usual gaps, or None for no drift."""
         device = self.log_multipliers.device
         family, values = start.family.noise.as_parameters()
         self._family = family.on(device)

@@ -72,7 +72,7 @@ class BestSoFar:
         if loss < self._lowest_loss - _LEAST_PROGRESS:
             self._lowest_loss = loss
             self._last_progress = n_steps
-        gain = mean_in_standard_errors(self._first_losses - losses, self._tasks)
+        gain = _mean_in_standard_errors(self._first_losses - losses, self._tasks)
         if loss < self._loss and gain > _FIRST_MARGIN:
             self.values = [value.clone() for value in values]
             self.n_steps = n_steps
@@ -82,7 +82,7 @@ class BestSoFar:
         return n_steps - self._last_progress >= max(_PATIENCE, _PATIENCE_FRACTION * n_steps)
 
 
-def mean_in_standard_errors(gains: np.ndarray, tasks: np.ndarray) -> float:
+def _mean_in_standard_errors(gains: np.ndarray, tasks: np.ndarray) -> float:
     """The mean of episodes' `gains`, over its standard error between their `tasks`."""
     _, task_of_episode = np.unique(tasks, return_inverse=True)
     departures = np.bincount(task_of_episode, gains - gains.mean())
