@@ -258,5 +258,5 @@ def test_the_fingerprints_in_older_files_are_dropped_on_loading():
 def test_no_bin_ends_at_the_largest_of_some_whole_numbers():
     ages = np.random.default_rng(0).integers(20, 90, size=(5000, 1)).astype(np.float32)
     ages[0] = 97
-    bins = _quantile_bins(ages, columns=np.array([0]))
+    bins = _quantile_bins(ages, columns=np.array([0]), most_bins=12)
     assert (bins.starts + bins.widths).max() == pytest.approx(89, abs=0.5)
