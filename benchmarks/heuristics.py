@@ -25,7 +25,14 @@ from benchmarks import scoring
 from benchmarks.few_shot import as_pool
 from benchmarks.grouped_runs import CONFIDENCE_LEVEL, fit_default
 from benchmarks.results import remember
-from benchmarks.simulated_tables import Grid, Size, nonlinear, simulate_linear, uneven_noise
+from benchmarks.simulated_tables import (
+    Grid,
+    Size,
+    growth_curves,
+    nonlinear,
+    simulate_linear,
+    uneven_noise,
+)
 from benchmarks.table_baselines import Task, log_loss
 from skmeta import PACBayesMetaClassifier, PACBayesMetaRegressor, PACBayesRegressor, split_tasks
 from skmeta._learners.last_layer.cold_start import ColdStart
@@ -180,6 +187,15 @@ def first_tasks(simulate: Callable, n_tasks: int) -> Callable[[int], pd.DataFram
     return lambda seed: simulate(seed).table.query(f"task < {n_tasks}")
 
 
+def many_buildings(seed: int) -> pd.DataFrame:
+    """About 33,000 rows."""
+    tables = [nonlinear(4 * seed + part).table for part in range(4)]
+    return pd.concat(
+        [table.assign(task=4 * table["task"] + part) for part, table in enumerate(tables)],
+        ignore_index=True,
+    )
+
+
 def mostly_idle_columns(seed: int) -> pd.DataFrame:
     """Three of 100 columns matter."""
     return simulate_linear(Size(tasks=60, rows=12, columns=100), "number", seed).train
@@ -322,6 +338,16 @@ def table_cases() -> list[Case]:
             loss_on_table(first_tasks(nonlinear, 40)),
             # The best parameters then stay those of the first stage.
             {"the network": {f"{folder}.stopping.BestSoFar.consider": nothing}},
+        ),
+        Case(
+            "large table of buildings, RMSE",
+            loss_on_table(many_buildings),
+            {"the head start on single rows": {f"{folder}.row_descent.RowDescent.run": nothing}},
+        ),
+        Case(
+            "table of growth curves, RMSE",
+            loss_on_table(first_tasks(growth_curves, 60)),
+            {"a trend's bend": {"_training.columns._LEAST_T_OF_BEND": 1e9}},
         ),
         Case(
             "table of firms, RMSE on new tasks",

@@ -5,7 +5,8 @@ training rows, after they were standardised, and does not depend on a column's u
 
 - A skewed column goes in as its logarithm, if that explains the targets better than the column.
 - Beyond the range of training, a column goes on only if its effect is a clear trend. A counter that
-  says nothing would otherwise carry a chance slope ever further.
+  says nothing would otherwise carry a chance slope ever further. If the trend clearly bends, as a
+  growth curve does, it goes on with the slope that it has at that end.
 - Each column is cut into bins with equal numbers of rows, for the ramps of the hidden layers.
 
 The first two are judged by a column's *partial residuals* in a mixed model: the residuals, plus
@@ -17,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.polynomial import Polynomial
 from scipy.stats import skew
 
 from skmeta._data.rounding import MIN_TASKS_TO_SHARE, on_grid
@@ -36,6 +38,10 @@ _ORIGIN_DISTANCES = 2.0 ** np.arange(-6, 3)
 _TREND_BINS = 10
 # A trend is trusted from this t statistic on, and three quarters at twice as much.
 _LEAST_T = 3.0
+# The same for a bend. It must be much clearer, as a random walk often seems to have one.
+_LEAST_T_OF_BEND = 8.0
+_FEWEST_BINS_TO_BEND = 4
+_MOST_TRUST = 2.0  # a bend may double a slope
 
 # These limit the hidden layers' inputs.
 _MAX_BINS_PER_COLUMN = 12
@@ -74,7 +80,7 @@ def column_reader(sample: Sample, family: Family, *, has_times: bool) -> ColumnR
     model = fit_mixed_model(sample._replace(X=to_device(both, CPU)), family, has_times=has_times)
     log_index = dict(zip(skewed.tolist(), range(X.shape[1], both.shape[1]), strict=True))
     # An indicator has no beyond, and the sample may have missed a rare one.
-    trust = np.ones(X.shape[1], dtype=np.float32)
+    trust = np.ones((2, X.shape[1]), dtype=np.float32)
     is_logged = np.zeros(len(skewed), dtype=bool)
     precisions = model.precisions.numpy()
     for column in numeric.tolist():
@@ -83,7 +89,7 @@ def column_reader(sample: Sample, family: Family, *, has_times: bool) -> ColumnR
         form = max(forms, key=lambda i: _explained(both[:, i], partial_residuals, precisions))
         is_logged[skewed == column] = form != column
         X[:, column] = both[:, form]
-        trust[column] = _trust(X[:, column], partial_residuals, precisions)
+        trust[:, column] = _trust(X[:, column], partial_residuals, precisions)
 
     ends = _ends(X)
     bins = _bins(X[spaced], numeric, times=None if sample.times is None else sample.times[spaced])
@@ -135,8 +141,8 @@ def _explained(values: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> 
     return np.square((weights * centred) @ targets).sum() / (weights @ centred**2 + _TINY)
 
 
-def _trust(values: np.ndarray, partial_residuals: np.ndarray, weights: np.ndarray) -> float:
-    """How far the column's effect is a line, and not chance or a curve: from 0 to 1."""
+def _trust(values: np.ndarray, partial_residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The factors on the column's slope below and above its range. They are 0 for chance."""
     edges = np.unique(np.quantile(values[:_SAMPLE_ROWS], np.linspace(0, 1, _TREND_BINS + 1)[:-1]))
     _, bins = np.unique(np.searchsorted(edges, values, side="right"), return_inverse=True)
     totals = np.bincount(bins, weights) + _TINY
@@ -146,11 +152,28 @@ def _trust(values: np.ndarray, partial_residuals: np.ndarray, weights: np.ndarra
     means -= np.average(means, axis=0, weights=totals)
 
     # The weights are precisions, so by chance alone each degree of freedom adds about 1 to a sum of
-    # squares. What the line leaves over may show that bins differ by more than that.
-    explained = _explained(positions, means, totals) / means.shape[1]
-    left_over = (totals @ means**2).mean() - explained
-    squared_t = explained / max(left_over / max(len(totals) - 2, 1), 1)
-    return max(0.0, 1 - _LEAST_T**2 / (squared_t + _TINY))
+    # squares. What a fit leaves over may show that bins differ by more than that.
+    of_line = _explained(positions, means, totals) / means.shape[1]
+    left_over = (totals @ means**2).mean() - of_line
+    trust = _belief(of_line, max(left_over / max(len(totals) - 2, 1), 1), least_t=_LEAST_T)
+    if not trust or means.shape[1] > 1 or len(totals) < _FEWEST_BINS_TO_BEND:
+        return np.full(2, trust)
+
+    line, parabola = (Polynomial.fit(positions, means[:, 0], n, w=totals**0.5) for n in (1, 2))
+    beyond_parabola = totals @ (means[:, 0] - parabola(positions)) ** 2
+    of_bend = left_over - beyond_parabola
+    bend = min(
+        _belief(of_bend, 1, least_t=_LEAST_T - 1),
+        _belief(of_bend, beyond_parabola / (len(totals) - 3), least_t=_LEAST_T_OF_BEND),
+    )
+    ends = positions[[0, -1]]
+    at_ends = (parabola.deriv()(ends) / line.deriv()(ends)).clip(0, _MOST_TRUST)
+    return trust + bend * (at_ends - trust)
+
+
+def _belief(explained: float, by_chance: float, *, least_t: float) -> float:
+    """How far to believe in a term that explains so much of a sum of squares: from 0 to 1."""
+    return max(0.0, 1 - least_t**2 * by_chance / (max(explained, 0) + _TINY))
 
 
 def _ends(X: np.ndarray) -> torch.Tensor:

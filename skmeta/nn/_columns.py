@@ -25,8 +25,8 @@ class Columns(nn.Module):
         Their origins, floors, centers and scales.
     ends : Tensor of shape (2, n_columns)
         About the lowest and the highest value that training saw, after any logarithm.
-    trust : Tensor of shape (n_columns,)
-        From 0 to 1. Beyond its ends, a column's distance from them is multiplied by this.
+    trust : Tensor of shape (2, n_columns)
+        Beyond each end, a column's distance from that end is multiplied by this.
     """
 
     logged: Tensor
@@ -46,7 +46,8 @@ class Columns(nn.Module):
         logs = (X[:, self.logged] - origins).maximum(floors).log()
         X = X.index_copy(1, self.logged, (logs - centers) / scales)
         within = X.clamp(self.ends[0], self.ends[1])
-        return within.addcmul(self.trust, X - within)
+        beyond = X - within
+        return within.addcmul(torch.where(beyond < 0, self.trust[0], self.trust[1]), beyond)
 
 
 class Ramps(nn.Module):
@@ -76,6 +77,9 @@ class Ramps(nn.Module):
         self.register_buffer("ends", ends.clamp(-_INPUT_LIMIT, _INPUT_LIMIT))
 
     def forward(self, X: Tensor) -> Tensor:
-        fractions_of_bin = (X.index_select(1, self.columns) - self.starts).div_(self.widths)
-        ramps = fractions_of_bin.clamp_(0, 1).sub_(0.5).mul_(_RAMP_HEIGHT)
+        # ramp = height * (clip((x - start) / width, 0, 1) - 1/2), in fewer passes over the rows.
+        slopes = _RAMP_HEIGHT / self.widths
+        intercepts = -_RAMP_HEIGHT / 2 - slopes * self.starts
+        ramps = intercepts.addcmul(X.index_select(1, self.columns), slopes)
+        ramps = ramps.clamp_(-_RAMP_HEIGHT / 2, _RAMP_HEIGHT / 2)
         return torch.cat([X.clamp(self.ends[0], self.ends[1]), ramps], dim=1)

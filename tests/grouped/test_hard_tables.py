@@ -155,6 +155,16 @@ def test_a_counter_that_says_nothing_is_not_extrapolated(seed, order_by):
     assert late / soon == pytest.approx(1, abs=0.05)
 
 
+def test_a_trend_that_bends_goes_on_with_its_latest_slope():
+    X, signal, rng = panel(n_tasks=40, n_rows=14)
+    y = signal + 0.2 * X["t"] ** 2 + rng.normal(0, 0.3, len(X))
+    is_past = X["t"] < 11
+    model = GroupedRegressor(groups="id", order_by="t", family="gaussian", random_state=0)
+    errors = model.fit(X[is_past], y[is_past]).predict(X[~is_past]) - y[~is_past]
+    # The slope is 4 at the end, and 2 on average. Going on with those is 0.9 and 4.9 too low.
+    assert abs(errors.mean()) < 2
+
+
 def test_sets_of_an_ordered_categorical_have_no_gap():
     X, signal, rng = panel(60, 30)
     is_known = X.pop("t") < 20

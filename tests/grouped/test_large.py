@@ -144,3 +144,17 @@ def test_a_rows_age_is_the_weight_of_its_tasks_later_rows():
     times, weights = np.array([2.0, 1, 2, 3, 9, 5]), np.array([1.0, 1, 2, 4, 1, 1])
     rows = Rows(np.zeros((6, 1)), np.zeros(6), np.array([4, 0, 2]), weights, time=times)
     assert rows.n_later().tolist() == [4, 7, 4, 0, 0, 1]
+
+
+def test_single_rows_give_the_network_of_a_large_table_a_head_start(monkeypatch):
+    table, truth = quiz(300, 2)
+
+    def error():
+        meta = quick_regressor(adapt_layers="auto", family="gaussian", max_iter=30)
+        model = GroupedRegressor(meta, groups="who", holdout=0).fit(table[["who", "hour"]], truth)
+        hours = np.linspace(1, 23, 50)
+        return np.std(model.predict(pd.DataFrame({"who": -1, "hour": hours})) - np.sin(hours))
+
+    with_head_start = error()
+    monkeypatch.setattr("skmeta._learners.last_layer.episodic._FEWEST_ROWS_TO_DESCEND", np.inf)
+    assert with_head_start < 0.8 * error()

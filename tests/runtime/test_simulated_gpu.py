@@ -153,6 +153,21 @@ def test_recorded_steps_follow_the_trainers_stages(target, drifts, monkeypatch):
     np.testing.assert_allclose(*results, atol=1e-5)
 
 
+@pytest.mark.usefixtures("short_rounds")
+def test_recorded_steps_on_single_rows_equal_plain_ones(monkeypatch):
+    folder = "skmeta._learners.last_layer"
+    monkeypatch.setattr(f"{folder}.stopping._FIRST_MARGIN", -np.inf)
+    monkeypatch.setattr(f"{folder}.row_descent._ROUNDS_PER_CHECK", 1)
+    without = grouped("poisson", drifts=False, max_iter=5)
+    monkeypatch.setattr(f"{folder}.episodic._FEWEST_ROWS_TO_DESCEND", 0)
+    results = []
+    for graph in (False, True):
+        with pretend_gpu():
+            results.append(grouped("poisson", drifts=False, max_iter=5, cuda_graph=graph))
+    np.testing.assert_allclose(*results, atol=1e-5)
+    assert np.abs(results[0] - without).max() > 1e-3
+
+
 def test_adapting_many_tasks_takes_as_many_launches_as_one():
     meta = tiny(module=convolutional(), hidden_layer_sizes="auto", kl_weight=1).fit(TASKS)
     counts = []

@@ -14,8 +14,8 @@ Meta-training:
 
 - `trainer` takes the steps that move a `hyper_posterior`. Its subclasses supply the loss.
 - `episodic` trains for numbers, and for classes that tasks share. It starts from a `mixed_model`,
-  draws `episodes`, minimises the `episode_loss` in the parameters of `episodic_prior`, and ends as
-  `stopping` says.
+  and on large data from `row_descent`. It then draws `episodes`, minimises the `episode_loss` in
+  the parameters of `episodic_prior`, and ends as `stopping` says.
 - `symmetric_head` trains for permuted labels, and `few_shot` for tasks with classes of their own.
   That one validates on `unseen_classes`.
 

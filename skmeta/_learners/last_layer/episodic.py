@@ -5,14 +5,15 @@ minimises the log loss of what a task is asked, after adapting to what it has se
 for those, `episode_loss` for the arithmetic, and `episodic_prior` for the parameters. It goes
 through three stages, whatever the size of the data.
 
-1. The linear part starts from a `mixed_model`, and the network at 0. Only the *variances* train:
-   how much tasks differ and drift, and how noisy they are.
+1. The linear part starts from a `mixed_model`, and the network at 0 or from `row_descent`. Only
+   the *variances* train: how much tasks differ and drift, and how noisy they are.
 2. The *weights* train too, until the loss on left-out tasks stops falling. The best average of the
-   parameters is kept (see `stopping`), which may be the mixed model of the first stage.
+   parameters is kept (see `stopping`), which may be that of the first stage.
 3. The left-out tasks join. The weights train on, in proportion to the steps that helped them.
 """
 
 import math
+from contextlib import closing
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -33,7 +34,8 @@ from skmeta._learners.last_layer.mixed_model import (
     fit_mixed_model,
 )
 from skmeta._learners.last_layer.over_time import SharedWalk, tasks_drift
-from skmeta._learners.last_layer.stopping import Average, BestSoFar
+from skmeta._learners.last_layer.row_descent import Prices, RowDescent
+from skmeta._learners.last_layer.stopping import Average, BestSoFar, decay
 from skmeta._learners.last_layer.trainer import Batch, HostBatch, LastLayerTrainer, StepLoss
 from skmeta._learners.rows import combined
 from skmeta._learners.settings import TrainSettings
@@ -61,10 +63,12 @@ _LEFT_OUT_SHARE = 0.1
 _STEPS_PER_CHECK = 20
 # They are scored on episodes that have each row so many times, or as many as so many steps have.
 _SCORES_PER_ROW = 12
-_CHECKED_STEPS = 16
+_CHECKED_STEPS = 10
 _UNCHECKED_STEPS = 200  # the length of the second stage if no task can be left out
-# In each step, what the weights have learned decays by this times the learning rate.
-_DECAY = 0.04
+_PATIENCE = 60  # steps without progress
+# Steps on single rows are cheap, so a fit may take this many for each of its other steps.
+_ROW_STEPS_PER_STEP = 2
+_FEWEST_ROWS_TO_DESCEND = 8000  # fewer are each seen often enough in the episodes
 
 # The weights take this share of their helpful steps again in the last stage. The variances take at
 # least so many.
@@ -113,6 +117,7 @@ class EpisodicTrainer(LastLayerTrainer):
         self._weight_steps = range(0)  # the steps in which the weights train
         self._best: BestSoFar | None = None
         self._shared_walk: SharedWalk | None = None
+        self._has_rows_to_spare = False  # whether the mixed model took only some of the pool's rows
 
     def _job_size(self) -> LastLayerJobSize:
         batch_size = self.learner.settings.batch_size
@@ -162,12 +167,28 @@ class EpisodicTrainer(LastLayerTrainer):
         if sampler.has_times and tasks_drift(sample, start):
             gaps_in_span = sampler.usual_span / sampler.usual_gap
         self.hyper.start_variances(start, gaps_in_span)
+        self._descend_on_rows(start)
         self._average = Average(list(self.hyper.parameters()))
+
+    def _descend_on_rows(self, start: MixedModel) -> None:
+        """Give the default network its head start."""
+        has_network = self._n_columns and len(self.hyper.weight_offsets)
+        is_worth_it = len(self.tasks.y) >= _FEWEST_ROWS_TO_DESCEND and not self.settings.is_trial
+        if not (has_network and is_worth_it and len(self._pool) < self.tasks.n_tasks):
+            return
+        self.family = start.family
+        self._price_hyper_kl()
+        prices = Prices(self.settings.learning_rate, self._hyper_kl_coefficient)
+        descent = RowDescent(self.hyper, self.rows, start, prices=prices, runtime=self.runtime)
+        with closing(descent):
+            descent.run(self._pool, _ROW_STEPS_PER_STEP * self.size.n_steps, self._rng)
 
     def _start_linear_part(self) -> tuple[Sample, MixedModel]:
         """Fit a mixed model to the tasks that train, and start from it."""
         rows = self.rows[self._pool]
-        sample = Sample.of(replace(rows, X=rows.X.flatten(1)[:, : self._n_columns]))
+        columns = replace(rows, X=rows.X.flatten(1)[:, : self._n_columns])
+        sample = Sample.of(columns, is_rough=self.settings.is_trial)
+        self._has_rows_to_spare = len(sample.y) < rows.sizes.sum()
         has_times = self._sampler.has_times
         start = fit_mixed_model(sample, self.family, has_times=has_times)
         if self._n_columns:
@@ -200,8 +221,7 @@ class EpisodicTrainer(LastLayerTrainer):
             self._renew_step()
         super()._take_steps(n_steps, pace)
         if trains_weights:
-            kept = max(0.0, 1 - _DECAY * self.settings.learning_rate) ** n_steps
-            torch._foreach_lerp_([weight.data for weight in weights], self._anchors, 1 - kept)
+            decay(weights, self._anchors, self.settings.learning_rate, n_steps)
         self._average.update()
 
         n_taken = self.n_steps + n_steps
@@ -244,7 +264,9 @@ class EpisodicTrainer(LastLayerTrainer):
         with self._average.in_place():
             losses = self._losses_of(self._checked)
         self._best.consider(self._average.values, losses, n_weight_steps)
-        has_stalled = self.settings.max_iter is None and self._best.has_stalled(n_weight_steps)
+        has_stalled = self.settings.max_iter is None and self._best.has_stalled(
+            n_weight_steps, _PATIENCE
+        )
         if has_stalled or is_out_of_steps:
             self._go_back_to_best()
 
@@ -276,7 +298,8 @@ class EpisodicTrainer(LastLayerTrainer):
         # The linear part moves by what the left-out tasks change in the mixed model.
         weights = [weight.detach() for weight in self.hyper.weights()]
         before = [weight.clone() for weight in weights]
-        self._start_linear_part()
+        if not self._has_rows_to_spare:
+            self._start_linear_part()
         if n_helpful:
             torch._foreach_add_(self._anchors, torch._foreach_sub(weights, before))
         parameters = [parameter.detach() for parameter in self.hyper.parameters()]

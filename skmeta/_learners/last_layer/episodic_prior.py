@@ -41,7 +41,7 @@ _FACTOR_UNIT = 0.4  # the length of a factor
 _SHARED_UNIT = 1.5  # a weight of the default network's hidden layers, in 1 / sqrt(fan-in)
 # The hyper-prior is so many times narrower than `hyper_prior_std` on the hidden layers, and on the
 # weights that make up variances.
-_SHARED_STIFFNESS = 2.0
+_SHARED_STIFFNESS = 1.0
 _COVARIANCE_STIFFNESS = 3.0
 
 # At the start, all of a task's slopes together move a latent by this many deviations of the noise.

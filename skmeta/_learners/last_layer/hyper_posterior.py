@@ -5,6 +5,7 @@ A trainer's optimiser moves the parameters of a `LastLayerHyperPosterior`. Each 
 """
 
 import copy
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from skmeta._learners.last_layer.features import name_of_layer, replace_layer, w
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.settings import HyperWidths
-from skmeta._network.network import Network, as_channels_last, call_with
+from skmeta._network.network import Network, as_channels_last
 from skmeta._runtime.device import to_device, to_float64, to_numpy, zeros
 from skmeta._runtime.seeds import Stream, derive, seeded_normal
 
@@ -66,21 +67,23 @@ class LastLayerHyperPosterior(nn.Module):
         """The mean starts at that of the untrained `learner`."""
         super().__init__()
         self.widths = widths
-        self._channels_last = learner.channels_last
         device = network.device
 
         # The shared layers, and where their weights start.
         last_layer = network.module.get_submodule(learner.last_layer)
         name = name_of_layer(network.trainable, last_layer)
-        body = replace_layer(_copy_structure(network.trainable), name, nn.Identity())
+        body = replace_layer(_with_own_weights(network.trainable), name, nn.Identity())
         self._body = (body,)  # in a tuple, or its weights would count as this module's parameters
-        self._initial_weights = {
-            name: weight.detach().clone()
-            for name, weight in body.named_parameters()
-            if weight.requires_grad
+        # They are worked out from u whenever it may have changed; see `shared_weights`.
+        self._weights: dict[str, Tensor] = {
+            name: weight for name, weight in body.named_parameters() if weight.requires_grad
         }
+        if learner.channels_last:
+            for weight in self._weights.values():
+                weight.data = as_channels_last(weight.data)
+        self._initial_weights = [weight.detach().clone() for weight in self._weights.values()]
         unit_of = dict(zip(network.parameters, to_numpy(network.unit_stds()).tolist(), strict=True))
-        self._weight_units = [units.shared * unit_of[name] for name in self._initial_weights]
+        self._weight_units = [units.shared * unit_of[name] for name in self._weights]
 
         # Where the head's prior starts. The mean is (latents, inputs), and the others (inputs,).
         self._initial_mean = to_device(learner.prior.mean, device)
@@ -90,8 +93,10 @@ class LastLayerHyperPosterior(nn.Module):
 
         # The parts of u.
         self.weight_offsets = nn.ParameterList(
-            map(torch.zeros_like, self._initial_weights.values())
+            torch.zeros_like(weight, memory_format=torch.contiguous_format)
+            for weight in self._initial_weights
         )
+        self._offsets = list(self.weight_offsets)  # a plain list is much quicker to read
         self.mean_offset = nn.Parameter(torch.zeros_like(self._initial_mean))
         self.log_stds = nn.Parameter(torch.zeros_like(self._head_unit))
         seed = derive(learner.settings.seed, Stream.FACTORS)
@@ -110,25 +115,34 @@ class LastLayerHyperPosterior(nn.Module):
     # The prior at the parameters' current values.
 
     def shared_weights(self) -> dict[str, Tensor]:
-        """The weights of the shared layers, by name."""
-        weights = {}
-        for (name, initial), offset, unit in zip(
-            self._initial_weights.items(), self.weight_offsets, self._weight_units, strict=True
-        ):
-            weight = initial.add(offset, alpha=unit)
-            weights[name] = as_channels_last(weight) if self._channels_last else weight
-        return weights
+        """Bring the weights of the shared layers up to date, and return them by name."""
+        if self._weights:
+            # Through `data`, as an earlier call's results may still be waiting for their gradients.
+            weights = [weight.data for weight in self._weights.values()]
+            torch._foreach_copy_(weights, [offset.data for offset in self._offsets])
+            torch._foreach_mul_(weights, self._weight_units)
+            torch._foreach_add_(weights, self._initial_weights)
+        return self._weights
 
     def features(self, X: Tensor) -> Tensor:
         """Pass rows through the shared layers: (rows, inputs)."""
+        for weight, offset in zip(self.shared_weights().values(), self._offsets, strict=True):
+            weight.requires_grad_(offset.requires_grad)
         [body] = self._body
-        return with_constant(call_with(body, self.shared_weights(), X))
+        return with_constant(body(X))
 
     def head(self) -> Head:
         """The prior over the last layer."""
         std = self._initial_std * (self.log_stds + self.common_log_std).exp()
-        mean = self._initial_mean.addcmul(self._head_unit, self.mean_offset)
-        return Head(WeightPrior(mean, std, self._factor_unit * self.factors))
+        return Head(WeightPrior(self.mean(), std, self._factor_unit * self.factors))
+
+    def mean(self) -> Tensor:
+        """The mean of that prior: (latents, inputs)."""
+        return self._initial_mean.addcmul(self._head_unit, self.mean_offset)
+
+    def shared_parameters(self) -> list[Tensor]:
+        """The parameters of `features` and of `mean`."""
+        return [*self._offsets, self.mean_offset]
 
     def untrained_batch_norms(self) -> list[nn.Module]:
         """The batch norms that have seen no data, and so must learn their statistics in `fit`."""
@@ -150,23 +164,45 @@ class LastLayerHyperPosterior(nn.Module):
         theta = [parameter * stiffness for parameter, stiffness in self._parts()]
         return torch.stack(torch._foreach_norm(theta)).square().sum() / (2 * self.widths.prior**2)
 
-    def set_gradients(self, loss: Tensor, kl_coefficient: Tensor) -> None:
+    def set_gradients(
+        self, loss: Tensor, kl_coefficient: Tensor, among: list[Tensor] | None = None
+    ) -> None:
         """Set `grad` to that of `loss` plus `kl_coefficient` times the hyper-KL.
 
-        A parameter that does not require a gradient gets None, and the optimiser leaves it alone.
+        A parameter that does not require a gradient, or is not `among` those named, gets None. The
+        optimiser then leaves it alone.
         """
-        self.zero_grad()
-        parts = [part for part in self._parts() if part.parameter.requires_grad]
-        parameters = [part.parameter for part in parts]
-        # The gradient of `trainable_kl` is parameter * (stiffness / kappa_p)².
-        gradients = [part.parameter * (part.stiffness / self.widths.prior) ** 2 for part in parts]
+        moving = []
+        for parameter, precision in self._precisions:
+            parameter.grad = None
+            if parameter.requires_grad and (among is None or any(parameter is p for p in among)):
+                moving.append((parameter, precision))
+        parameters, precisions = map(list, zip(*moving, strict=True))
+        gradients = torch._foreach_mul([parameter.data for parameter in parameters], precisions)
         torch._foreach_mul_(gradients, kl_coefficient)
 
-        loss_gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
-        used = [index for index, gradient in enumerate(loss_gradients) if gradient is not None]
-        torch._foreach_add_([gradients[i] for i in used], [loss_gradients[i] for i in used])
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient
+        # The loss depends on a shared weight's offset through the weight, by the weight's unit.
+        through = dict(
+            zip(
+                self._offsets,
+                zip(self._weights.values(), self._weight_units, strict=True),
+                strict=True,
+            )
+        )
+        inputs, units = zip(*(through.get(part, (part, 1)) for part in parameters), strict=True)
+        of_loss = torch.autograd.grad(loss, inputs, allow_unused=True)
+        for parameter, gradient, term, unit in zip(
+            parameters, gradients, of_loss, units, strict=True
+        ):
+            parameter.grad = gradient if term is None else gradient.add_(term, alpha=unit)
+
+    @cached_property
+    def _precisions(self) -> list[tuple[Tensor, Tensor]]:
+        """Each parameter with (stiffness / kappa_p)², which gives the gradient of its KL."""
+        return [
+            (parameter, torch.ones_like(parameter.data) * (stiffness / self.widths.prior) ** 2)
+            for parameter, stiffness in self._parts()
+        ]
 
     @torch.no_grad()
     def draw(self, seed: int) -> float:
@@ -184,7 +220,9 @@ class LastLayerHyperPosterior(nn.Module):
         return max(0.0, log_density_ratio(to_float64(theta), to_float64(noise), self.widths))
 
 
-def _copy_structure(module: nn.Module) -> nn.Module:
-    """A copy that shares the module's tensors."""
-    tensors = (*module.parameters(), *module.buffers())
-    return copy.deepcopy(module, memo={id(tensor): tensor for tensor in tensors})
+def _with_own_weights(module: nn.Module) -> nn.Module:
+    """A copy that shares the module's tensors, but for the weights that train."""
+    frozen = (weight for weight in module.parameters() if not weight.requires_grad)
+    return copy.deepcopy(
+        module, memo={id(shared): shared for shared in (*frozen, *module.buffers())}
+    )

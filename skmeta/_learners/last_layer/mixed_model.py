@@ -21,14 +21,17 @@ from skmeta._families.gaussian import Gaussian
 from skmeta._learners.rows import TaskRows, combined
 from skmeta._runtime.device import CPU, to_device, to_float64
 
-# The model is fitted on about so many numbers, but on no fewer rows than the second if there are.
+# The model is fitted on about so many numbers, or on the second many if it only has to be rough.
 _MOST_NUMBERS = 2**22
+_MOST_NUMBERS_IF_ROUGH = 2**20
+# These limits on its rows come first.
 _FEWEST_ROWS = 8192
 _MOST_ROWS = 2**17
 # A large task is cut to no fewer rows than this. Tasks are left out instead.
 _FEWEST_ROWS_OF_A_TASK = 16
 
-_N_STEPS = 10
+_MOST_STEPS = 10
+_SETTLED = 0.02  # it stops sooner once a step moves the fit by less than this, in noise deviations
 # The variances before the first step, on the link's scale.
 _INITIAL_LEVEL_VARIANCE = 0.5
 _INITIAL_COEFFICIENT_VARIANCE = 0.3
@@ -41,10 +44,12 @@ _COMMON_WEIGHT = 1.0
 _COLLINEAR_RIDGE = 0.1
 # Up to so many columns, the regression is solved exactly. That is cubic in the columns, so wider
 # tables take some steps of conjugate gradients in each step.
-_MOST_COLUMNS_TO_INVERT = 1000
+_MOST_COLUMNS_TO_INVERT = 400
 _GRADIENT_STEPS = 8
+_ROUNDING = 1e-6  # of a sum of squares in float32. So much is added, to keep a matrix invertible
 # Columns predict tasks' levels only if they explain so many times what chance would.
 _CHANCE_FACTOR = 2.0
+_ROWS_PER_LEVEL = 2  # more rows of a large table's task say little more about its level
 _TINY = 1e-10
 
 
@@ -59,9 +64,9 @@ class Sample(NamedTuple):
     times: np.ndarray | None = None  # on the host
 
     @classmethod
-    def of(cls, rows: TaskRows) -> "Sample":
+    def of(cls, rows: TaskRows, *, is_rough: bool = False) -> "Sample":
         """A sample of rows that a trainer has on its device."""
-        tasks, sizes = _affordable(rows.sizes, n_columns=rows.X[0].numel())
+        tasks, sizes = _affordable(rows.sizes, n_columns=rows.X[0].numel(), is_rough=is_rough)
         on_host = joined_ranges(rows.starts[tasks], sizes)
         times = None if rows.host.time is None else rows.host.time[on_host]
         indices = to_device(on_host, rows.y.device)
@@ -71,9 +76,16 @@ class Sample(NamedTuple):
         return cls(X, rows.y[indices], weights, task_of_row, n_tasks=len(tasks), times=times)
 
     @classmethod
+    def whole(cls, rows: TaskRows) -> "Sample":
+        """All of a trainer's rows, with no copy."""
+        weights = torch.ones_like(rows.X[:, 0]) if rows.weights is None else rows.weights
+        task_of_row = to_device(task_indices(rows.sizes), rows.y.device)
+        return cls(rows.X, rows.y, weights, task_of_row, n_tasks=len(rows))
+
+    @classmethod
     def scaled(cls, rows: Rows, scaling: Scaling, family: Family) -> "Sample":
-        """A sample of checked rows, as a trainer would have them, but on the CPU."""
-        tasks, sizes = _affordable(rows.sizes, n_columns=rows.X[0].size)
+        """A rough sample of checked rows, as a trainer would have them, but on the CPU."""
+        tasks, sizes = _affordable(rows.sizes, n_columns=rows.X[0].size, is_rough=True)
         rows = rows.select(tasks).first(sizes)
         y, target_weights = family.for_prior.for_training(rows)
         outlier_weights = scaling.outlier_weights(rows.X)
@@ -94,9 +106,12 @@ class Sample(NamedTuple):
         return sums.index_add_(0, self.task_of_row, values)
 
 
-def _affordable(sizes: np.ndarray, *, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
+def _affordable(
+    sizes: np.ndarray, *, n_columns: int, is_rough: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Some tasks, and how many of its first rows to take of each. Those are in random order."""
-    n_rows = int(np.clip(_MOST_NUMBERS // max(n_columns, 1), _FEWEST_ROWS, _MOST_ROWS))
+    n_numbers = _MOST_NUMBERS_IF_ROUGH if is_rough else _MOST_NUMBERS
+    n_rows = int(np.clip(n_numbers // max(n_columns, 1), _FEWEST_ROWS, _MOST_ROWS))
     largest = int(sizes.max())
     while largest > _FEWEST_ROWS_OF_A_TASK and np.minimum(sizes, largest).sum() > n_rows:
         largest = largest * 9 // 10
@@ -132,9 +147,11 @@ class _Variances(NamedTuple):
 
     @classmethod
     def initial(cls, X: Tensor) -> "_Variances":
-        ridges = torch.full_like(X[0], 1 / _INITIAL_COEFFICIENT_VARIANCE)
+        ridges = torch.full_like(X[0], 1 / _INITIAL_COEFFICIENT_VARIANCE, dtype=torch.float64)
         ridges[-1] = _TINY
-        return cls(_INITIAL_LEVEL_VARIANCE, X.new_tensor(_INITIAL_COEFFICIENT_VARIANCE), ridges)
+        return cls(
+            _INITIAL_LEVEL_VARIANCE, ridges.new_tensor(_INITIAL_COEFFICIENT_VARIANCE), ridges
+        )
 
 
 class _Regression(NamedTuple):
@@ -150,18 +167,19 @@ class _Regression(NamedTuple):
 
 def fit_mixed_model(sample: Sample, family: Family, *, has_times: bool) -> MixedModel:
     """Fit the model to rows whose X is (rows, columns). There may be no column."""
-    X = to_float64(torch.nn.functional.pad(sample.X, (0, 1), value=1.0))
-    y = sample.y.to(X.device)[None]
     weights = to_float64(sample.weights)
+    # Only the columns stay in float32, as nearly all the work is on them.
+    X = torch.nn.functional.pad(sample.X, (0, 1), value=1.0).to(weights.device)
+    y = sample.y.to(X.device)[None]
     sample = sample._replace(X=X, task_of_row=sample.task_of_row.to(X.device))
     n_rows = weights.sum().item()
 
     outputs = family.best_constant(y[0].cpu(), weights.cpu()).numpy()
     constant = to_device(family.link.latent_weights(outputs), X.device)
     latents = family.link.first_guess(constant[None, :, None].expand(1, -1, len(X)), y).double()
-    coefficients = X.new_zeros(X.shape[1], len(constant))
+    coefficients = weights.new_zeros(X.shape[1], len(constant))
     variances = _Variances.initial(X)
-    for _ in range(_N_STEPS):
+    for _ in range(_MOST_STEPS):
         link = family.link
         site_targets, hessians = link.sites(latents, y)
         targets = site_targets[0].T
@@ -176,6 +194,9 @@ def fit_mixed_model(sample: Sample, family: Family, *, has_times: bool) -> Mixed
         n_free_rows = n_rows - fit.free_levels - n_free_columns - 1
         n_free_rows = max(n_free_rows, min(sample.n_tasks, n_rows) / 2, _TINY)
         family = family.noise.matched(latents, y, weights, n_free_rows)
+        precisions_now = weights * hessians[0] / family.noise.dispersion
+        if (moves[0].square() @ precisions_now).mean() < _SETTLED**2 * n_rows:
+            break
     return MixedModel(
         coefficients=coefficients.T,
         levels=fit.levels,
@@ -192,17 +213,23 @@ def _regress(
 ) -> _Regression:
     """Fit the coefficients and the tasks' levels to `targets` (rows, latents)."""
     X, tasks = sample.X, sample.task_of_row
-    level_precisions = sample.sum_by_task(precisions) + 1 / variances.of_levels
+    totals = sample.sum_by_task(precisions) + _TINY
+    level_precisions = totals + 1 / variances.of_levels
 
-    def levels_of(values: Tensor) -> Tensor:
-        """The tasks' intercepts, (tasks, k), that best explain `values`, (rows, k)."""
-        return sample.sum_by_task(precisions[:, None] * values) / level_precisions[:, None]
+    # Generalised least squares with a random intercept is the ordinary kind, once each row has lost
+    # a share of its task's mean and is scaled by the root of its precision (Fuller and Battese).
+    shares = 1 - (variances.of_levels * level_precisions).rsqrt()
+    roots = precisions.sqrt()[:, None]
 
-    # Generalised least squares with a random intercept weighs each column less its intercepts.
-    weighted = precisions[:, None] * (X - levels_of(X)[tasks])
-    solution = _solve(X, weighted, targets, variances.ridges, start=start)
-    shared = X @ solution.coefficients
-    levels = levels_of(targets - shared)
+    def whitened(values: Tensor) -> Tensor:
+        scaled = values * roots.to(values)
+        lost = sample.sum_by_task(scaled * roots.to(values)) * (shares / totals)[:, None].to(values)
+        return scaled.addcmul_(lost.index_select(0, tasks), roots.to(values), value=-1)
+
+    solution = _solve(whitened(X), whitened(targets).to(X), variances.ridges, start=start)
+    shared = (X @ solution.coefficients.to(X)).double()
+    levels = sample.sum_by_task(precisions[:, None] * (targets - shared))
+    levels /= level_precisions[:, None]
     return _Regression(
         solution,
         levels,
@@ -230,6 +257,26 @@ def _updated(old: _Variances, fit: _Regression, *, has_times: bool) -> _Variance
     return _Variances(of_levels, common, torch.cat([ridges, old.ridges[-1:]]))
 
 
+def fit_levels(sample: Sample, model: MixedModel) -> Tensor:
+    """The intercepts (tasks, latents) of any tasks, under the model's coefficients."""
+    coefficients = model.coefficients.to(sample.X)
+    shared = to_float64(coefficients[:, -1].addmm(sample.X, coefficients[:, :-1].T))
+    device = shared.device
+    sample = sample._replace(task_of_row=sample.task_of_row.to(device))
+    y = sample.y.to(device)[None]
+    link = model.family.link
+    weights = to_float64(sample.weights) / model.family.noise.dispersion
+    latents = link.first_guess(shared.T[None], y).double()
+    for _ in range(link.training_steps):
+        site_targets, hessians = link.sites(latents, y)
+        precisions = (weights * hessians[0])[:, None]
+        levels = sample.sum_by_task(precisions * (site_targets[0].T - shared))
+        levels /= sample.sum_by_task(precisions) + 1 / model.level_variance
+        moves = (shared + levels[sample.task_of_row]).T[None] - latents
+        latents = latents + link.step_size * moves.clamp(-link.max_move, link.max_move)
+    return levels
+
+
 def explain_levels(sample: Sample, model: MixedModel, *, has_times: bool) -> Tensor:
     """Coefficients (latents, columns + 1) by which one row's columns predict its task's level.
 
@@ -242,7 +289,9 @@ def explain_levels(sample: Sample, model: MixedModel, *, has_times: bool) -> Ten
     weights = sample.weights / (sample.sum_by_task(sample.weights)[tasks] + _TINY)
     scale = model.level_variance**0.5
     levels = model.levels.to(sample.X)[tasks, 0] / scale
-    as_one_task = Sample(sample.X, levels, weights, torch.zeros_like(tasks), n_tasks=1)
+    stride = max(1, len(tasks) // (_ROWS_PER_LEVEL * sample.n_tasks + _FEWEST_ROWS))
+    levels, weights = levels[::stride], stride * weights[::stride]
+    as_one_task = Sample(sample.X[::stride], levels, weights, 0 * tasks[::stride], n_tasks=1)
     fit = fit_mixed_model(as_one_task, Gaussian(), has_times=has_times)
 
     # Tasks can be few. So the fit is shrunk as by James and Stein, towards what chance explains.
@@ -252,20 +301,20 @@ def explain_levels(sample: Sample, model: MixedModel, *, has_times: bool) -> Ten
     return scale * max(0.0, 1 - by_chance / (chi_squared + _TINY)) * fit.coefficients
 
 
-def _solve(
-    X: Tensor, weighted: Tensor, targets: Tensor, ridges: Tensor, *, start: Tensor
-) -> _Solution:
-    """Solve ``(weighted.T @ X + diag(ridges)) @ coefficients = weighted.T @ targets``."""
+def _solve(X: Tensor, targets: Tensor, ridges: Tensor, *, start: Tensor) -> _Solution:
+    """Solve ``(X.T @ X + diag(ridges)) @ coefficients = X.T @ targets``."""
     n_rows, n_columns = X.shape
-    right_side = weighted.T @ targets
+    right_side = (X.T @ targets).double()
     if n_columns <= _MOST_COLUMNS_TO_INVERT:
-        matrix = weighted.T @ X
-        inverse = torch.linalg.inv(matrix.cpu() + ridges.cpu().diag()).to(X.device)
-        return _Solution(inverse @ right_side, inverse.diagonal(), matrix.diagonal())
+        matrix = (X.T @ X).double()
+        informations = matrix.diagonal()
+        penalized = matrix + (ridges + _ROUNDING * informations).diag()
+        inverse = torch.linalg.inv(penalized.cpu()).to(X.device)
+        return _Solution(inverse @ right_side, inverse.diagonal(), informations)
 
-    informations = torch.einsum("rc,rc->c", weighted, X)
+    informations = X.square().sum(dim=0).double()
     coefficients = _conjugate_gradients(
-        lambda vectors: weighted.T @ (X @ vectors) + ridges[:, None] * vectors,
+        lambda vectors: X.T @ (X @ vectors.to(X)) + ridges[:, None] * vectors,
         right_side,
         start=start,
         diagonal=(informations + ridges)[:, None],

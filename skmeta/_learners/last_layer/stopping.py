@@ -17,11 +17,18 @@ _AVERAGING_ROUNDS = 3
 _LEAST_AVERAGING_RATE = 0.05
 # To replace the mixed model, a later one must gain this many standard errors over it.
 _FIRST_MARGIN = 1.0
-# Training stops after this many steps without progress, or a third of its steps if that is more.
-_PATIENCE = 60
+# Training does not stop until this share of its steps has gone by without progress.
 _PATIENCE_FRACTION = 1 / 3
 # Progress is a fall of the loss by so many nats a row.
 _LEAST_PROGRESS = 3e-4
+# In each step, what the weights have learned decays by this times the learning rate.
+_DECAY = 0.04
+
+
+def decay(weights: list[Tensor], anchors: list[Tensor], learning_rate: float, n_steps: int) -> None:
+    """Move the `weights` back towards their `anchors`, as far as `n_steps` of weight decay do."""
+    kept = max(0.0, 1 - _DECAY * learning_rate) ** n_steps
+    torch._foreach_lerp_([weight.data for weight in weights], anchors, 1 - kept)
 
 
 class Average:
@@ -78,8 +85,9 @@ class BestSoFar:
             self.n_steps = n_steps
             self._loss = loss
 
-    def has_stalled(self, n_steps: int) -> bool:
-        return n_steps - self._last_progress >= max(_PATIENCE, _PATIENCE_FRACTION * n_steps)
+    def has_stalled(self, n_steps: int, patience: int) -> bool:
+        """Whether the latest `patience` steps, or more in a long run, have made no progress."""
+        return n_steps - self._last_progress >= max(patience, _PATIENCE_FRACTION * n_steps)
 
 
 def _mean_in_standard_errors(gains: np.ndarray, tasks: np.ndarray) -> float:

@@ -150,9 +150,12 @@ class LastLayerTrainer(Trainer):
         """Drop any CUDA graph. It takes this whenever a step is to do other work than before."""
         self._graphed_step = GraphedStep(self.step, self.network.device, self.runtime.cuda_graph)
 
-    def _take_steps(self, n_steps: int, pace: float) -> None:
+    def _price_hyper_kl(self) -> None:
         tangent, _ = self._tangent()
         self._hyper_kl_coefficient.fill_(self._fraction_of_rows_seen * tangent.hyper_kl_coefficient)
+
+    def _take_steps(self, n_steps: int, pace: float) -> None:
+        self._price_hyper_kl()
         self._feed.load([self._draw() for _ in range(n_steps)])
 
         self._set_batch_norm_mode(training=True)
