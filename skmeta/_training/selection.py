@@ -92,6 +92,7 @@ def _has_better_family(
     """Compare intervals and errors, as the log loss of a count and of an amount do not compare.
 
     The challenger needs clearly better intervals, and a squared error that is not clearly worse.
+    If it is the natural choice for the targets, it only must not be clearly worse in either.
     """
     query = Rows.followed_by(*(episodes.query for episodes in episode_sets))
     weights = targets_of(query, best.family)[1][0].numpy()
@@ -105,19 +106,21 @@ def _has_better_family(
     old_errors = weights * old.squared_errors / sizes**2
     if new_errors.sum() > _MAX_ERROR_RATIO * old_errors.sum():
         return False
-    if _mean_exceeds(new_errors - old_errors, _LEARNER_MARGIN, query):
+    # The challenger competes only if its range suits the targets. If the other's intervals often
+    # leave that range before they are clipped, the challenger is the natural choice.
+    assert isinstance(challenger.family, Numbers)
+    leaves_range = (old.reaches != old.reaches.clip(*challenger.family.noise.domain)).any(axis=1)
+    is_natural = leaves_range.mean() > _OFTEN
+    if _mean_exceeds(
+        new_errors - old_errors, _FAMILY_MARGIN if is_natural else _LEARNER_MARGIN, query
+    ):
         return False
 
     # Gains are relative to their task's scores, so that tasks with large targets do not dominate.
     both_scores = weights * (new.interval_scores + old.interval_scores)
     task_scales = mean_by_task(both_scores[:, None], query.sizes)[query.task_of_row, 0]
     gains = weights * (old.interval_scores - new.interval_scores) / (task_scales + _TINY)
-    # The challenger competes only if its range suits the targets. If the other's intervals often
-    # leave that range before they are clipped, it only must not be worse by a standard error.
-    assert isinstance(challenger.family, Numbers)
-    leaves_range = (old.reaches != old.reaches.clip(*challenger.family.noise.domain)).any(axis=1)
-    margin = -1 if leaves_range.mean() > _OFTEN else _FAMILY_MARGIN
-    return _mean_exceeds(gains, margin, query)
+    return _mean_exceeds(gains, -_FAMILY_MARGIN if is_natural else _FAMILY_MARGIN, query)
 
 
 def _row_scores(
