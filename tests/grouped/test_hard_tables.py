@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.metrics import root_mean_squared_error as rmse
 
+from benchmarks.simulated_tables import Size, simulate_linear
 from skmeta import (
     GroupedClassifier,
     GroupedRegressor,
@@ -175,3 +176,12 @@ def test_sets_of_an_ordered_categorical_have_no_gap():
     has_high, has_low, has_mid = model.predict_set(X[~is_known], 0.8).T
     assert np.mean(has_high & has_low) > 0  # or no set could have had a gap
     assert np.mean(has_high & has_low & ~has_mid) == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_luck_on_a_few_left_out_rows_does_not_bring_in_an_overfitted_network(seed):
+    simulation = simulate_linear(Size(tasks=60, rows=2, columns=6), "binary", seed)
+    train, new = simulation.train, simulation.tests["new tasks"]
+    model = GroupedClassifier(groups="task", random_state=seed)
+    model.fit(train.drop(columns="label"), train["label"])
+    assert log_loss(new["label"], model.predict_proba(new.drop(columns="label"))) < np.log(2)

@@ -136,7 +136,7 @@ def test_a_last_layer_step_is_few_launches_with_no_transfer(target, drifts, monk
 @pytest.mark.parametrize(("target", "drifts"), [("ordered", False), ("poisson", True)])
 def test_recorded_steps_follow_the_trainers_stages(target, drifts, monkeypatch):
     # Whatever the weights do counts as progress, so they train in the last stage too.
-    monkeypatch.setattr("skmeta._learners.last_layer.stopping._FIRST_MARGIN", -np.inf)
+    monkeypatch.setattr("skmeta._learners.last_layer.stopping.BestSoFar._is_clear", lambda *_: True)
     stages, take_steps = [], LastLayerTrainer._take_steps
 
     def recorded(trainer, *arguments):
@@ -156,7 +156,7 @@ def test_recorded_steps_follow_the_trainers_stages(target, drifts, monkeypatch):
 @pytest.mark.usefixtures("short_rounds")
 def test_recorded_steps_on_single_rows_equal_plain_ones(monkeypatch):
     folder = "skmeta._learners.last_layer"
-    monkeypatch.setattr(f"{folder}.stopping._FIRST_MARGIN", -np.inf)
+    monkeypatch.setattr(f"{folder}.stopping.BestSoFar._is_clear", lambda *_: True)
     monkeypatch.setattr(f"{folder}.row_descent._ROUNDS_PER_CHECK", 1)
     without = grouped("poisson", drifts=False, max_iter=5)
     monkeypatch.setattr(f"{folder}.episodic._FEWEST_ROWS_TO_DESCEND", 0)

@@ -250,7 +250,8 @@ class EpisodicTrainer(LastLayerTrainer):
             self._checked = self._draw_many(left_out)
             losses = self._losses_of(self._checked)
             tasks = np.concatenate([episodes.tasks for episodes in self._checked])
-            self._best = BestSoFar(self._average.values, losses, tasks)
+            n_rows = self.tasks.sizes[left_out].sum()
+            self._best = BestSoFar(self._average.values, losses, tasks, n_rows=n_rows)
         else:
             self._stop_after(n_taken + _UNCHECKED_STEPS)
 

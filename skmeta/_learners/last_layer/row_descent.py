@@ -80,7 +80,8 @@ class RowDescent:
 
         anchors = [parameter.detach().clone() for parameter in self._parameters]
         average = Average(self._parameters)
-        best = BestSoFar(average.values, self._losses(checked_on_device), checked_tasks)
+        first_losses = self._losses(checked_on_device)
+        best = BestSoFar(average.values, first_losses, checked_tasks, n_rows=len(checked))
         n_steps = 0
         while n_steps < most_steps and not best.has_stalled(n_steps, _ROW_PATIENCE):
             for _ in range(_ROUNDS_PER_CHECK):

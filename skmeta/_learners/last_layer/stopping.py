@@ -17,6 +17,9 @@ _AVERAGING_ROUNDS = 3
 _LEAST_AVERAGING_RATE = 0.05
 # To replace the mixed model, a later one must gain this many standard errors over it.
 _FIRST_MARGIN = 1.0
+# On a handful of rows, a standard error is itself a matter of luck. So the left-out rows together
+# must also become likelier by so many nats, which a worse model manages one time in exp(this).
+_LEAST_EVIDENCE = 3.0
 # Training does not stop until this share of its steps has gone by without progress.
 _PATIENCE_FRACTION = 1 / 3
 # Progress is a fall of the loss by so many nats a row.
@@ -64,8 +67,13 @@ class Average:
 class BestSoFar:
     """The parameters with the lowest loss on left-out tasks, and when they were reached."""
 
-    def __init__(self, values: list[Tensor], losses: np.ndarray, tasks: np.ndarray) -> None:
-        """Start from the mixed model. `losses` are by episode, and `tasks` are theirs."""
+    def __init__(
+        self, values: list[Tensor], losses: np.ndarray, tasks: np.ndarray, *, n_rows: int
+    ) -> None:
+        """Start from the mixed model.
+
+        `losses` are by episode or by row, and `tasks` are theirs. Those tasks have `n_rows` in all.
+        """
         self.values = [value.clone() for value in values]
         self.n_steps = 0  # that the network had taken
         self._first_losses = losses
@@ -73,17 +81,21 @@ class BestSoFar:
         self._last_progress = 0
         self._lowest_loss = losses.mean()
         self._tasks = tasks
+        self._n_rows = n_rows
 
     def consider(self, values: list[Tensor], losses: np.ndarray, n_steps: int) -> None:
         loss = losses.mean()
         if loss < self._lowest_loss - _LEAST_PROGRESS:
             self._lowest_loss = loss
             self._last_progress = n_steps
-        gain = _mean_in_standard_errors(self._first_losses - losses, self._tasks)
-        if loss < self._loss and gain > _FIRST_MARGIN:
+        if loss < self._loss and self._is_clear(self._first_losses - losses):
             self.values = [value.clone() for value in values]
             self.n_steps = n_steps
             self._loss = loss
+
+    def _is_clear(self, gains: np.ndarray) -> bool:
+        has_evidence = gains.mean() * self._n_rows > _LEAST_EVIDENCE
+        return has_evidence and _mean_in_standard_errors(gains, self._tasks) > _FIRST_MARGIN
 
     def has_stalled(self, n_steps: int, patience: int) -> bool:
         """Whether the latest `patience` steps, or more in a long run, have made no progress."""
