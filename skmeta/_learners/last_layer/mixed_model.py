@@ -37,7 +37,8 @@ _INITIAL_LEVEL_VARIANCE = 0.5
 _INITIAL_COEFFICIENT_VARIANCE = 0.3
 # Each coefficient's variance is pulled towards the common one as if by so many more coefficients.
 # The lower it is, the more a few strong columns stand out among many that say nothing.
-_COMMON_WEIGHT = 1.0
+_COMMON_WEIGHT = 3.0
+_SCALE_STEPS = 3
 # Columns that move together over time explain the same trend, and can do so with large coefficients
 # that cancel only in the period of training. With times, this share of what other columns explain
 # of a column is added to its ridge.
@@ -247,7 +248,12 @@ def _updated(old: _Variances, fit: _Regression, *, has_times: bool) -> _Variance
     level_squares = fit.levels.square().mean(dim=1).sum().item()
     of_levels = (level_squares + old.of_levels) / (fit.free_levels + 1) + _TINY
     squares = fit.solution.coefficients[:-1].square().mean(dim=1)
-    common = (squares.sum() + old.common) / (fit.free_columns.sum() + 1)
+    # The coefficients are taken to follow Student's t, so a few strong ones count less towards the
+    # common variance. These are steps of EM for its scale.
+    common = old.common
+    for _ in range(_SCALE_STEPS):
+        weights = (fit.free_columns + _COMMON_WEIGHT) / (squares / common + _COMMON_WEIGHT)
+        common = (weights @ squares + old.common) / (fit.free_columns.sum() + 1)
     ridges = (fit.free_columns + _COMMON_WEIGHT) / (squares + _COMMON_WEIGHT * common + _TINY)
     if has_times:
         # The part of each column's information that the other columns could supply as well.
