@@ -1,10 +1,10 @@
 """What each tuned heuristic earns: a loss as things are, and its change without the heuristic.
 
-python -m benchmarks.heuristics coupon.csv school.csv deterding.csv omniglot.npz
+python -m benchmarks.heuristics coupon.csv school.csv deterding.csv omniglot.npz cigar.csv.gz
 
 A `Case` is a problem on which some heuristics should matter. Each is taken out in turn, by patching
 a private name in skmeta. Only training tasks of the other benchmarks are used, and each seed scores
-another quarter of them. `--only table` runs the cases on simulated tables.
+another quarter of them. `--only table` runs the cases on whole tables.
 """
 
 import argparse
@@ -211,16 +211,14 @@ def firms(seed: int) -> pd.DataFrame:
 
 
 def economy(seed: int) -> pd.DataFrame:
-    """Regions wander, each alone and all together. Eight idle indicators rise with the time."""
-    n_periods, n_indicators = 32, 8
+    """Regions wander, each alone and all together."""
+    n_periods = 32
     grid = Grid(seed, n_tasks=40, min_rows=n_periods, max_rows=n_periods)
     shared_level = grid.rng.normal(0, 0.4, n_periods).cumsum()
-    indicators = grid.rng.normal(1, 1, (n_indicators, n_periods)).cumsum(axis=1)
     own_level = grid.task_normal() + grid.running_sum(grid.row_normal(std=0.3))
     return grid.scenario(
         "number",
         time=grid.step,
-        **{f"indicator_{index}": values[grid.step] for index, values in enumerate(indicators)},
         label=shared_level[grid.step] + own_level + grid.row_normal(std=0.3),
     ).table
 
@@ -314,7 +312,7 @@ def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
     ]
 
 
-def table_cases() -> list[Case]:
+def table_cases(cigarettes: pd.DataFrame) -> list[Case]:
     def nothing(*_: Any) -> None:
         return None
 
@@ -326,12 +324,7 @@ def table_cases() -> list[Case]:
         Case(
             "table of mostly idle columns, RMSE",
             loss_on_table(mostly_idle_columns),
-            {
-                "the mixed-model start": {
-                    f"{folder}.episodic_prior.EpisodicHyperPosterior.start_linear_part": nothing
-                },
-                "the coefficients' own variances": {f"{folder}.mixed_model._COMMON_WEIGHT": 1e6},
-            },
+            {"the coefficients' own variances": {f"{folder}.mixed_model._COMMON_WEIGHT": 1e6}},
         ),
         Case(
             "table of buildings, RMSE",
@@ -358,9 +351,12 @@ def table_cases() -> list[Case]:
             },
         ),
         Case(
-            "table of regions, RMSE",
-            loss_on_table(economy),
+            "table of cigarette sales, RMSE",
+            loss_on_table(lambda _seed: cigarettes),
             {
+                "the mixed-model start": {
+                    f"{folder}.episodic_prior.EpisodicHyperPosterior.start_linear_part": nothing
+                },
                 "the drift": {f"{folder}.episodic.tasks_drift": nothing},
                 "the trust in a trend": {"_training.columns._trust": lambda *_: 1.0},
                 "the ridge for collinear columns": {f"{folder}.mixed_model._COLLINEAR_RIDGE": 0.0},
@@ -429,11 +425,13 @@ def guarantee_cases(coupon: Split) -> list[Case]:
     ]
 
 
-def cases(coupon: Split, school: Split, vowels: Split, drawings: Split) -> list[Case]:
+def cases(
+    coupon: Split, school: Split, vowels: Split, drawings: Split, cigarettes: pd.DataFrame
+) -> list[Case]:
     return [
         *all_layers_cases(vowels),
         *last_layer_cases(coupon, vowels),
-        *table_cases(),
+        *table_cases(cigarettes),
         *one_shot_cases(drawings),
         *no_prior_cases(school),
         *guarantee_cases(coupon),
@@ -463,13 +461,13 @@ def _print_rows(case: Case) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs=4)
+    parser.add_argument("paths", nargs=5)
     parser.add_argument("--only", default="", help="run the measurements whose names contain this")
     args = parser.parse_args()
-    *tables, omniglot = args.paths
+    *tables, omniglot, panel = args.paths
     splits = [*map(from_table, tables), characters(omniglot)]
     warnings.simplefilter("ignore", UserWarning)  # no task is held out
     print("| measurement | as it is | without | change |\n|" + "---|" * 4)
-    for case in cases(*splits):
+    for case in cases(*splits, cigarettes=scoring.split(pd.read_csv(panel)).train):
         if args.only in case.name:
             _print_rows(case)

@@ -3,7 +3,8 @@
 `LearnerSpec.build` calls `column_reader` for the last layer's trainer. All is decided on the
 training rows, after they were standardised, and does not depend on a column's unit or origin.
 
-- A skewed column goes in as its logarithm, if that explains the targets better than the column.
+- A skewed column goes in as its logarithm, if that explains the targets better than the column,
+  within tasks and between them.
 - Beyond the range of training, a column goes on only if its effect is a clear trend. A counter that
   says nothing would otherwise carry a chance slope ever further. If the trend clearly bends, as a
   growth curve does, it goes on with the slope that it has at that end.
@@ -86,9 +87,11 @@ def column_reader(sample: Sample, family: Family, *, has_times: bool) -> ColumnR
     for column in numeric.tolist():
         forms = [column, log_index[column]] if column in log_index else [column]
         partial_residuals = _partial_residuals(model, both, forms)
-        form = max(forms, key=lambda i: _explained(both[:, i], partial_residuals, precisions))
-        is_logged[skewed == column] = form != column
-        X[:, column] = both[:, form]
+        if len(forms) > 1 and _logarithm_is_better(
+            both[:, forms], partial_residuals, sample, model
+        ):
+            is_logged[skewed == column] = True
+            X[:, column] = both[:, log_index[column]]
         trust[:, column] = _trust(X[:, column], partial_residuals, precisions)
 
     ends = _ends(X)
@@ -133,6 +136,35 @@ def _inner_range(X: np.ndarray) -> np.ndarray:
 def _partial_residuals(model: MixedModel, X: np.ndarray, columns: list[int]) -> np.ndarray:
     """The residuals plus what these columns contribute: (rows, latents)."""
     return model.residuals.numpy() + X[:, columns] @ model.coefficients.numpy()[:, columns].T
+
+
+def _logarithm_is_better(
+    forms: np.ndarray, partial_residuals: np.ndarray, sample: Sample, model: MixedModel
+) -> bool:
+    """Compare two `forms` (rows, 2): a column, and its logarithm.
+
+    A column such as a city's size hardly moves within a task, where either form does. Its form
+    shows in the tasks' levels, and decides the answer for a new task that is larger than all.
+    """
+    tasks = sample.task_of_row.numpy()
+    with_levels = partial_residuals + model.levels.numpy()[tasks]
+
+    def lead_in_standard_errors(targets: np.ndarray, weights: np.ndarray) -> float:
+        plain, logged = (_squared_errors(form, targets, weights) for form in forms.T)
+        gains = np.bincount(tasks, weights * (plain - logged))
+        return gains.sum() / (np.linalg.norm(gains) + _TINY)
+
+    within = lead_in_standard_errors(partial_residuals, model.precisions.numpy())
+    overall = lead_in_standard_errors(with_levels, sample.weights.numpy())
+    return within + overall > 0
+
+
+def _squared_errors(values: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's squared distance from a line in `values` through `targets` (rows, latents)."""
+    values = values - np.average(values, weights=weights)
+    targets = targets - np.average(targets, axis=0, weights=weights)
+    slopes = (weights * values) @ targets / (weights @ values**2 + _TINY)
+    return np.square(targets - np.outer(values, slopes)).sum(axis=1)
 
 
 def _explained(values: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:

@@ -185,3 +185,16 @@ def test_luck_on_a_few_left_out_rows_does_not_bring_in_an_overfitted_network(see
     model = GroupedClassifier(groups="task", random_state=seed)
     model.fit(train.drop(columns="label"), train["label"])
     assert log_loss(new["label"], model.predict_proba(new.drop(columns="label"))) < np.log(2)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_a_size_column_does_not_explode_for_a_new_task_that_is_larger_than_all(seed):
+    # A town's usual stock of houses tells its sales. Its ups and downs say nothing.
+    rng = np.random.default_rng(seed)
+    town = np.arange(40).repeat(20)
+    size = np.exp(rng.normal(7, 0.9, 40))[town]
+    X = pd.DataFrame({"id": town, "stock": size * rng.lognormal(0, 0.4, len(town))})
+    luck = rng.lognormal(0, 0.2, 40)[town] * rng.lognormal(0, 0.2, len(town))
+    model = regressor(family="poisson", holdout=0).fit(X, rng.poisson(0.05 * size * luck))
+    city = pd.DataFrame({"id": [-1], "stock": [4 * size.max()]})
+    assert 0.05 * size.max() < model.predict(city)[0] < 0.05 * city["stock"][0]
