@@ -165,6 +165,18 @@ class Rows:
         return later_weight
 
 
+def joined_by_task(parts: Sequence[Rows], *, by_time: bool = False) -> Rows:
+    """Join `parts` that have the same tasks. A task's rows go part by part, or `by_time` first."""
+    parts = [part for part in parts if len(part.y)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    task_of_row = np.concatenate([part.task_of_row for part in parts])
+    sizes = np.sum([part.sizes for part in parts], axis=0)
+    rows = Rows.followed_by(*parts)
+    keys = [cast(np.ndarray, rows.time), task_of_row] if by_time else [task_of_row]
+    return rows.take(np.lexsort(keys), sizes)
+
+
 class SplitIndices(NamedTuple):
     """Indices that count from each task's own first row, for one task after another."""
 

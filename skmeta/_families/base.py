@@ -107,6 +107,10 @@ class Family(ABC):
         exposure already, so the targets are then not divided by it.
         """
 
+    def weighs_alone(self, rows: Rows) -> np.ndarray:
+        """Mark the rows whose weight in `for_training` no other row of their task can change."""
+        return np.ones(len(rows.y), dtype=bool)
+
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         """Masks of the targets that `for_training` alters, each with a phrase for a warning."""
         return iter(())

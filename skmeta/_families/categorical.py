@@ -133,6 +133,9 @@ class Classes(_Categorical):
             weights *= self.weights[codes]
         return codes, weights
 
+    def weighs_alone(self, rows: Rows) -> np.ndarray:
+        return np.full(len(rows.y), not self.balance_each_task)
+
 
 @dataclass(frozen=True, eq=False)
 class OwnClasses(_Categorical):

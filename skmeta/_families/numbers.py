@@ -172,6 +172,9 @@ class Numbers(Family):
         """The noise's variance, as a part of the loss of a constant."""
         return self.variance
 
+    def weighs_alone(self, rows: Rows) -> np.ndarray:
+        return np.abs(self._levels(rows) - self.center) <= self.reach
+
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         is_outlier = self._outlier_weights(rows) < 0.5
         yield is_outlier, "lies far from all others, and is given next to no weight"

@@ -22,8 +22,10 @@ from skmeta._families.ordinal import declared_order
 from skmeta._grouped.certifying import EncodedTable, Lineage, as_one_task, with_certificates
 from skmeta._grouped.frame import as_table
 from skmeta._grouped.layout import Layout
+from skmeta._grouped.recent import RecentPredictors
 from skmeta._grouped.row_encoder import RowEncoder
 from skmeta._grouped.snapshot import Snapshot
+from skmeta._grouped.states import StoredStates
 from skmeta._grouped.store import RowStore
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._grouped.training import Split, TrainingRowsOfTable, train_estimator
@@ -130,15 +132,16 @@ def fit(
         owner=plan.owner,
         layout=layout,
         encoder=encoder,
-        store=RowStore().plus(table, tasks, y=y, rows=rows),
-        n_tasks=rows.n_tasks,
+        store=RowStore(),
+        states=StoredStates() if encoder.prior.learner.keeps_states else RecentPredictors(),
+        n_tasks=0,
         certificate=_without_held_out_tasks(plan, encoder.prior, is_known),
         surroundings=surroundings.settled("Move that into estimator=."),
         outer_rows=outer_rows,
         announced_classes=classes,
         declared_order=order,
     )
-    model.warn_of_outliers(table, tasks, rows)
+    model = model.with_rows(table, tasks, y=y, rows=rows, verbose=plan.verbose)
 
     if len(split.held_out):
         model = with_certificates(

@@ -1,4 +1,4 @@
-"""All that a fitted grouped model holds: an encoder, a prior, a store of rows, and certificates.
+"""All that a fitted grouped model holds: an encoder, a prior, rows, states, and certificates.
 
 A `Snapshot` never changes. `partial_fit` and `forget` make a new one, and the estimator swaps that
 in. So a thread that has taken a snapshot sees the model from before a change or from after it.
@@ -14,13 +14,13 @@ from skmeta._certificates.coverage import Coverage
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.thresholds import HeldOutCounts
 from skmeta._compose.callers import Surroundings
-from skmeta._data.rows import Rows, joined_ranges
+from skmeta._data.rows import Rows, joined_by_task, joined_ranges
 from skmeta._families.base import Family
-from skmeta._grouped import predicting
 from skmeta._grouped.ids import warn_of_other_spellings
 from skmeta._grouped.layout import Layout
-from skmeta._grouped.predicting import TaskStates
+from skmeta._grouped.recent import RecentPredictors
 from skmeta._grouped.row_encoder import RowEncoder
+from skmeta._grouped.states import StoredStates
 from skmeta._grouped.store import RawRows, RowStore
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._prior.diagnostics import warn_of_targets
@@ -39,6 +39,7 @@ class Snapshot:
     layout: Layout  # which columns of the user's table are what
     encoder: RowEncoder  # it holds the prior, at the end of its pipeline
     store: RowStore
+    states: StoredStates | RecentPredictors  # what each task's rows have taught
     n_tasks: int
 
     # What the held-out tasks showed.
@@ -55,7 +56,6 @@ class Snapshot:
 
     announced_classes: np.ndarray | None = None  # `classes` of `partial_fit`, for `refit`
     declared_order: list[Any] | None = None  # of the classes, by the type of `y`; for `refit`
-    states: TaskStates = field(default_factory=TaskStates)  # a cache of adapted predictors
 
     @property
     def prior(self) -> Prior:
@@ -87,9 +87,14 @@ class Snapshot:
 
     def outputs(self, table: Table, verbose: int = 0) -> torch.Tensor:
         """The predictive outputs for the table's rows, of shape (1, outputs, rows)."""
-        return predicting.outputs(
-            table, encoder=self.encoder, store=self.store, states=self.states, verbose=verbose
-        )
+        if not len(table.keys):
+            raise ValueError("The table has no rows.")
+        # A row that comes without its time is answered for just after its task's last row.
+        lacks_time = np.isnan(table.times)
+        if lacks_time.any():
+            just_after = self.store.last_times(table.keys) + self.prior.learner.time_step
+            table = table._replace(times=np.where(lacks_time, just_after, table.times))
+        return self.states.outputs(table, encoder=self.encoder, store=self.store, verbose=verbose)
 
     def raw_rows(self, purpose: str) -> RawRows:
         """The rows as the user gave them, or a refusal that names the `purpose`."""
@@ -125,14 +130,21 @@ class Snapshot:
             self.encoder.table_encoder.warn_of_new_values(features)
         if table.time_column:
             self._warn_of_repeats(table, tasks, rows)
-        grown = replace(
-            self,
-            store=self.store.plus(table, tasks, y=y, rows=rows),
-            n_tasks=self.n_tasks + int(np.count_nonzero(~self.knows(tasks.keys))),
-            announced_classes=announced,
+        return replace(self, announced_classes=announced).with_rows(
+            table, tasks, y=y, rows=rows, verbose=verbose
         )
-        grown.warn_of_outliers(table, tasks, rows)
-        return grown
+
+    def with_rows(
+        self, table: Table, tasks: TaskRuns, *, y: np.ndarray, rows: Rows, verbose: int
+    ) -> "Snapshot":
+        """The model with a table stored and adapted to. `rows` are that table, encoded."""
+        self._warn_of_outliers(table, tasks, rows)
+        store = self.store.plus(table, tasks, y=y, rows=rows)
+        states = self.states.plus(
+            tasks.keys, rows, encoder=self.encoder, store=store, verbose=verbose
+        )
+        n_new_tasks = int(np.count_nonzero(~self.knows(tasks.keys)))
+        return replace(self, store=store, states=states, n_tasks=self.n_tasks + n_new_tasks)
 
     def _announced_with(self, classes: Any) -> np.ndarray | None:
         """Return the classes announced so far, together with these."""
@@ -154,13 +166,14 @@ class Snapshot:
                 "forget those tasks and send their rows once."
             )
 
-    def warn_of_outliers(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
-        """Warn of targets that will not be learned as they are. The table's `rows` are stored."""
+    def _warn_of_outliers(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
+        """Warn of targets among these new `rows` that will not be learned as they are."""
         # The family marks targets that it will not take at face value, such as far outliers.
         if not any(is_doubted.any() for is_doubted, _ in self.family.doubts(rows)):
             return
         # A target that recurs in its task is no outlier, so the task's earlier rows count too.
-        stored = self.prior.learner.settings.in_unit_weights(self.store.of(tasks.keys))
+        together = joined_by_task([self.store.of(tasks.keys), rows]) if self.n_tasks else rows
+        stored = self.prior.learner.settings.in_unit_weights(together)
         new_rows = joined_ranges(stored.starts + stored.sizes - rows.sizes, rows.sizes)
         numbers_in_table = np.full(len(stored.y), -1)
         numbers_in_table[new_rows] = table.row_numbers[tasks.order]
@@ -198,7 +211,7 @@ class Snapshot:
             n_tasks=self.n_tasks - len(np.unique(keys[is_known])),
             outer_rows=outer_rows,
             has_forgotten=True,
-            states=TaskStates(),  # a forgotten task may come back with as many rows as it had
+            states=self.states.without(keys),
         )
 
     def _encoder_for(self, remaining: RowStore) -> RowEncoder:
@@ -229,6 +242,7 @@ class Snapshot:
                 "training_folds": self.encoder.training_folds,
             },
             "store": self.store.to_state(),
+            "states": self.states.to_state(),
             "n_tasks": self.n_tasks,
             "certificate": self.certificate,
             "coverage": RECORDS.to_plain(self.coverage),
@@ -242,10 +256,12 @@ class Snapshot:
 
     @classmethod
     def from_state(cls, state: State) -> "Snapshot":
+        states = state.get("states")
         fields: dict[str, Any] = RECORDS.from_state(state) | {
             "layout": Layout(**state["layout"]),
             "encoder": RowEncoder(**state["encoder"]),
             "store": RowStore.from_state(state["store"]),
+            "states": RecentPredictors() if states is None else StoredStates.from_state(states),
             "surroundings": Surroundings(**state["surroundings"]),
         }
         return cls(**fields)

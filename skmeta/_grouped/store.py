@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from skmeta._data.rows import Rows, joined_ranges
+from skmeta._data.rows import Rows, joined_by_task, joined_ranges
 from skmeta._grouped.cells import distinct
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._learners.settings import hash_examples
@@ -44,6 +44,7 @@ class RawRows(NamedTuple):
 class Segment(NamedTuple):
     """Tasks in the order of their rising `keys`.
 
+    A task's `rows` are in time order, and rows of one time are in the order in which they came.
     A task has the same run of indices in `rows` and in `raw`, though not always in the same order.
     """
 
@@ -66,8 +67,12 @@ class Segment(NamedTuple):
         nearest = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[nearest] == keys, self.rows.last_times[nearest], np.nan)
 
-    def rows_of(self, keys: np.ndarray) -> Rows:
+    def rows_of(self, keys: np.ndarray, most: np.ndarray | None = None) -> Rows:
+        """The rows of these tasks, or of each at `most` so many of the latest."""
         starts, sizes = self.find(keys)
+        if most is not None:
+            n_skipped = (sizes - most).clip(min=0)
+            starts, sizes = starts + n_skipped, sizes - n_skipped
         return self.rows.take(joined_ranges(starts, sizes), sizes)
 
     def without(self, keys: np.ndarray) -> "Segment":
@@ -78,11 +83,12 @@ class Segment(NamedTuple):
         return Segment(self.keys[stays], self.rows.select(stays), raw)
 
     def merged_with(self, later: "Segment") -> "Segment":
-        """One segment with the rows of both. Within a task, those of `later` come last."""
+        """One segment with the rows of both."""
         key_of_row = np.concatenate([part.keys.repeat(part.rows.sizes) for part in (self, later)])
-        order = np.argsort(key_of_row, kind="stable")
         keys, sizes = np.unique(key_of_row, return_counts=True)
-        rows = self.rows.followed_by(later.rows).take(order, sizes)
+        rows = self.rows.followed_by(later.rows)
+        order = np.lexsort((cast(np.ndarray, rows.time), key_of_row))
+        rows = rows.take(order, sizes)
         if self.raw is None or later.raw is None:
             return Segment(keys, rows, raw=None)
         return Segment(keys, rows, raw=_concatenated([self.raw, later.raw]).take(order))
@@ -114,7 +120,7 @@ class RowStore:
 
     def counts(self, keys: np.ndarray) -> np.ndarray:
         """How many rows the task of each key has."""
-        return np.sum([segment.find(keys)[1] for segment in self.segments], axis=0)
+        return sum((segment.find(keys)[1] for segment in self.segments), np.zeros(len(keys), int))
 
     def last_times(self, keys: np.ndarray) -> np.ndarray:
         """The time of each task's latest row. An unknown task has NaN."""
@@ -122,10 +128,13 @@ class RowStore:
 
     def of(self, keys: np.ndarray) -> Rows:
         """The encoded rows of these tasks, in this order. An unknown task has none."""
-        parts = [segment.rows_of(keys) for segment in self.segments]
-        task_of_row = np.concatenate([part.task_of_row for part in parts])
-        sizes = np.sum([part.sizes for part in parts], axis=0)
-        return Rows.followed_by(*parts).take(np.argsort(task_of_row, kind="stable"), sizes)
+        return joined_by_task([segment.rows_of(keys) for segment in self.segments], by_time=True)
+
+    def latest(self, keys: np.ndarray, counts: np.ndarray) -> Rows:
+        """So many of each task's latest rows, in a time that does not grow with its others."""
+        parts = [segment.rows_of(keys, most=counts) for segment in self.segments]
+        rows = joined_by_task(parts, by_time=True)
+        return rows.take(joined_ranges(rows.starts + rows.sizes - counts, counts), counts)
 
     def raw_rows(self) -> RawRows | None:
         """All raw rows in the order in which they came, or None if the store lacks some."""

@@ -31,6 +31,7 @@ from skmeta._learners.gaussians import StoredPrior
 from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import TaskRows
 from skmeta._learners.settings import AdaptSettings
+from skmeta._learners.states import Checkpoints, Continued, TaskStates
 from skmeta._network.network import Network
 from skmeta._network.stored import StoredNetwork
 from skmeta._runtime.caches import cached_per_device
@@ -194,10 +195,8 @@ class Learner(ABC):
 
         unadapted_rows = query.row_indices(support.sizes == 0)
         if len(unadapted_rows):
-            prior_predictor, _ = self.unadapted
             times = None if query.time is None else query.time[unadapted_rows]
-            X = query.X[unadapted_rows]
-            prior_outputs = self.outputs(prior_predictor, X, runtime.device, times)
+            prior_outputs = self.unadapted_outputs(query.X[unadapted_rows], runtime.device, times)
             parts.append((unadapted_rows, prior_outputs[0]))
 
         outputs = _in_row_order(parts, n_rows=len(query.y))
@@ -240,14 +239,58 @@ class Learner(ABC):
         is_known = self.family.targets.is_known(support.y)
         return self.weighed(support if is_known.all() else support.take(is_known))
 
+    # Tasks as small vectors; see `states`. The first property says whether the rest is there.
+
+    @property
+    def keeps_states(self) -> bool:
+        """Whether an adapted task is small enough to be kept for every task of a large table."""
+        return False
+
+    @property
+    def rows_without_checkpoint(self) -> int:
+        """A task with more rows than this is *long*."""
+        raise NotImplementedError
+
+    def states(self, support: Rows, runtime: Runtime) -> TaskStates:
+        """Each task's state. No task may be empty, and no label unknown."""
+        raise NotImplementedError
+
+    def continued(self, support: Rows, runtime: Runtime, start: Checkpoints | None) -> Continued:
+        """The same for long tasks, all of whose rows the family `weighs_alone`.
+
+        With checkpoints to `start` from, `support` leaves out the rows that those have settled.
+        """
+        raise NotImplementedError
+
+    def state_outputs(
+        self, of_rows: TaskStates, X: np.ndarray, device: torch.device, times: np.ndarray | None
+    ) -> Tensor:
+        """The predictive outputs (1, outputs, rows), on the host. Each row has its own state."""
+        raise NotImplementedError
+
     # Using one task's predictor.
 
     def outputs(
         self, predictor: Any, X: np.ndarray, device: torch.device, times: np.ndarray | None = None
     ) -> Tensor:
         """A fixed predictor's predictive outputs, (1, outputs, rows), on the host."""
+        return self._outputs(self.stack(predictor, self.network_on(device)), X, device, times)
+
+    def unadapted_outputs(
+        self, X: np.ndarray, device: torch.device, times: np.ndarray | None = None
+    ) -> Tensor:
+        """The `outputs` for a task with no rows."""
+        return self._outputs(self._unadapted_stack_on(device), X, device, times)
+
+    @cached_per_device
+    def _unadapted_stack_on(self, device: torch.device) -> FixedStack:
+        fixed, _ = self.unadapted
+        return self.stack(fixed, self.network_on(device))
+
+    def _outputs(
+        self, stack: FixedStack, X: np.ndarray, device: torch.device, times: np.ndarray | None
+    ) -> Tensor:
         network = self.network_on(device)
-        stack = self.stack(predictor, network)
         width = network.rows_at_once()
 
         def blocks() -> Iterator[Tensor]:

@@ -106,4 +106,5 @@ class TrainSettings:
     learning_rate: float
     callbacks: list[Any]
     verbose: int
+    narrows_head: bool = False  # whether a task is to be a small vector, as for a grouped model
     is_trial: bool = False  # only families are being compared, so a trainer may stop early

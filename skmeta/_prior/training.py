@@ -170,8 +170,9 @@ def train_on_table(plan: TrainingPlan, table: TrainingTable, surroundings: Surro
         )
         tasks = replace(checked.tasks, rows=rows, names=list(range(rows.n_tasks)))
         architecture = replace(plan.architecture, is_table=table.is_encoded)
+        settings = replace(plan.train_settings, narrows_head=True)
         learned = _learn(
-            replace(plan, architecture=architecture),
+            replace(plan, architecture=architecture, train_settings=settings),
             checked._replace(tasks=tasks),
             is_held_out=np.zeros(rows.n_tasks, dtype=bool),
             surroundings=surroundings,

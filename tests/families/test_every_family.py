@@ -70,11 +70,8 @@ def test_no_answer_leaves_the_range_of_a_rating_scale(layers):
         assert_exports_and_saves(model, 2 * X)
 
 
-@pytest.mark.parametrize("is_wide", [False, True], ids=["narrow", "wide"])
 @pytest.mark.parametrize("target", ["gaussian", "tweedie", "ordered"])
-def test_a_drifting_prior_is_exported_and_saved(target, is_wide, monkeypatch):
-    if is_wide:
-        monkeypatch.setattr("skmeta._learners.last_layer.episodic._MAX_WIDTH", 6)
+def test_a_drifting_prior_is_exported_and_saved(target):
     table, y = drifting_table(target, n_tasks=20, n_rows=20)
     kind = GroupedClassifier if target == "ordered" else GroupedRegressor
     model = kind(learner_for(target, max_iter=10), groups=0, order_by=1, holdout=0).fit(table, y)

@@ -18,7 +18,7 @@ from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 from skorch.callbacks import Callback
 
 from skmeta import GroupedRegressor, certify
-from skmeta._grouped import predicting
+from skmeta._grouped import recent
 from skmeta._learners.last_layer.solver import LastLayerSolver
 from tests.grouped.test_grouped import (
     FRESH,
@@ -196,13 +196,15 @@ def test_a_batch_that_is_sent_twice_gets_a_warning():
             model.partial_fit(LATER.assign(day=1)[rows], LATER_Y[rows])
 
 
-def test_a_task_is_solved_again_only_when_it_has_changed(monkeypatch):
-    solves, solve = [], LastLayerSolver._solve
-    monkeypatch.setattr(LastLayerSolver, "_solve", lambda *a: solves.append(1) or solve(*a))
-    cold = copy.deepcopy(fitted()).predict_proba(X[:1])
+def test_a_task_that_is_too_large_to_keep_is_solved_again_only_when_it_has_changed(monkeypatch):
+    monkeypatch.setattr("skmeta._learners.last_layer.learner._MAX_COORDINATES", 0)
+    wide = grouped(learner(max_iter=10)).fit(X, y)
+    solves, solve = [], LastLayerSolver.solve
+    monkeypatch.setattr(LastLayerSolver, "solve", lambda *a: solves.append(1) or solve(*a))
+    cold = copy.deepcopy(wide).predict_proba(X[:1])
     assert len(solves) == 1
 
-    model = copy.deepcopy(fitted())
+    model = copy.deepcopy(wide)
     together = model.predict_proba(X)
     solves.clear()
     same(np.vstack([model.predict_proba(X[row : row + 1]) for row in range(10)]), together[:10])
@@ -248,8 +250,8 @@ def test_the_effects_come_in_the_kind_of_table_that_fit_got():
 
 
 def test_the_kept_predictors_stay_within_their_budget(monkeypatch):
-    monkeypatch.setattr(predicting, "_MOST_BYTES", 30_000)
-    kept = predicting.TaskStates()
+    monkeypatch.setattr(recent, "_MOST_BYTES", 30_000)
+    kept = recent.RecentPredictors()
     for key in range(10):
         kept.put(key, 1, SimpleNamespace(weights=np.zeros(1000)))
     assert [key for key in range(10) if kept.get(key, 1)] == [7, 8, 9]

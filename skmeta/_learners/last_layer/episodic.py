@@ -13,6 +13,7 @@ through three stages, whatever the size of the data.
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from enum import Enum, auto
@@ -22,10 +23,10 @@ import torch
 
 from skmeta._data.rows import Rows
 from skmeta._learners.last_layer.drift import Drift
-from skmeta._learners.last_layer.episode_loss import EpisodeBatch, EpisodeLosses, episode_losses
+from skmeta._learners.last_layer.episode_loss import EpisodeBatch, TaskModel, episode_losses
 from skmeta._learners.last_layer.episodes import Episodes, EpisodeSampler
 from skmeta._learners.last_layer.episodic_prior import EpisodicHyperPosterior
-from skmeta._learners.last_layer.head import main_directions
+from skmeta._learners.last_layer.head import WIDTHS, Head, main_directions, narrowed
 from skmeta._learners.last_layer.learner import LastLayerLearner
 from skmeta._learners.last_layer.mixed_model import (
     MixedModel,
@@ -75,9 +76,11 @@ _FEWEST_ROWS_TO_DESCEND = 8000  # fewer are each seen often enough in the episod
 _JOINED_SHARE = 0.4
 _FEWEST_JOINED_STEPS = 20
 
-# With a drift, a task's state has at most so many coordinates of the head, found on so many rows.
-_MAX_WIDTH = 64
-_PROJECTED_ROWS = 2000
+# A grouped model's head keeps the fewest main directions that surely cost less than so many nats a
+# row. They are found on so many rows, and judged on the episodes of so many steps.
+_NARROWING_COST = 5e-4
+_PROJECTED_ROWS = 1000
+_NARROWING_STEPS = 4
 
 
 class _Stage(Enum):
@@ -115,7 +118,9 @@ class EpisodicTrainer(LastLayerTrainer):
         self._stage: _Stage | None = None  # until `train_on`
         self._last_step = self.size.n_steps  # unless `max_iter` is given, it is brought forward
         self._weight_steps = range(0)  # the steps in which the weights train
+        self._checked: list[Episodes] = []  # of the left-out tasks
         self._best: BestSoFar | None = None
+        self._width: int | None = None  # of the narrowed head
         self._shared_walk: SharedWalk | None = None
         self._has_rows_to_spare = False  # whether the mixed model took only some of the pool's rows
 
@@ -233,7 +238,7 @@ class EpisodicTrainer(LastLayerTrainer):
     def _refit_noise(self) -> None:
         """The noise trains with all else. The bound's tangent only needs to know its size."""
         with torch.no_grad():
-            self.family = self.hyper.model(self.learner.kl_coefficient).family.on_host()
+            self.family = self._model().family.on_host()
 
     # The second stage.
 
@@ -248,7 +253,7 @@ class EpisodicTrainer(LastLayerTrainer):
         left_out = np.setdiff1d(np.arange(self.tasks.n_tasks), self._pool)
         if len(left_out):
             self._checked = self._draw_many(left_out)
-            losses = self._losses_of(self._checked)
+            losses = self._checked_losses()
             tasks = np.concatenate([episodes.tasks for episodes in self._checked])
             n_rows = self.tasks.sizes[left_out].sum()
             self._best = BestSoFar(self._average.values, losses, tasks, n_rows=n_rows)
@@ -263,7 +268,7 @@ class EpisodicTrainer(LastLayerTrainer):
         if self._best is None or not is_due:
             return
         with self._average.in_place():
-            losses = self._losses_of(self._checked)
+            losses = self._checked_losses()
         self._best.consider(self._average.values, losses, n_weight_steps)
         has_stalled = self.settings.max_iter is None and self._best.has_stalled(
             n_weight_steps, _PATIENCE
@@ -346,9 +351,9 @@ class EpisodicTrainer(LastLayerTrainer):
             "scored_weights": is_counted * self._scored_weights[indices],
         }
 
-    def _episode_losses(self, batch: Batch) -> EpisodeLosses:
+    def _episode_batch(self, batch: Batch) -> EpisodeBatch:
         features, y = self._features_and_targets(batch)
-        episodes = EpisodeBatch(
+        return EpisodeBatch(
             window=self._sampler.window,
             features=features,
             gaps=batch["gaps"],
@@ -359,22 +364,23 @@ class EpisodicTrainer(LastLayerTrainer):
             scored_weights=batch["scored_weights"],
             log_exposures=self._log_exposures[batch["indices"]],
         )
-        return episode_losses(self.hyper.model(self.learner.kl_coefficient), episodes)
+
+    def _model(self) -> TaskModel:
+        return self.hyper.model(self.learner.kl_coefficient)
 
     def _loss(self, batch: Batch) -> StepLoss:
-        log_losses, risks, kls = self._episode_losses(batch)
+        log_losses, risks, kls = episode_losses(self._model(), self._episode_batch(batch))
         return StepLoss(log_losses.mean(), risks, kls)
 
-    @torch.no_grad()
-    def _losses_of(self, batches: list[Episodes]) -> np.ndarray:
-        """The log loss of each episode at the current parameters."""
+    def _on_device(self, episodes: Episodes) -> EpisodeBatch:
         device = self.network.device
-        losses = []
-        for episodes in batches:
-            arrays = self._host_batch(episodes)
-            batch = {name: to_device(array, device) for name, array in arrays.items()}
-            losses.append(self._episode_losses(batch).log_losses)
-        return to_numpy(torch.cat(losses))
+        arrays = self._host_batch(episodes)
+        return self._episode_batch({name: to_device(part, device) for name, part in arrays.items()})
+
+    @torch.no_grad()
+    def _checked_losses(self) -> np.ndarray:
+        """The log loss of each of the left-out tasks' episodes, at the current parameters."""
+        return _losses_of(map(self._on_device, self._checked), self._model())
 
     # Finishing.
 
@@ -384,18 +390,14 @@ class EpisodicTrainer(LastLayerTrainer):
 
     @torch.no_grad()
     def _current_learner(self) -> LastLayerLearner:
-        model = self.hyper.model(self.learner.kl_coefficient)
-        head = model.head
+        model = self._model()
+        head = self._narrowed_head(model) if self.settings.narrows_head else model.head
         drift = None
         if model.drift is not None:
             gap = self._sampler.usual_gap
             in_gaps = model.drift.on_host()
             timescales = gap * in_gaps.timescales.astype(float)
             drift = Drift(in_gaps.stds, timescales, step=gap, shared=self._shared_walk)
-            if head.n_coordinates > _MAX_WIDTH:
-                stride = -(-len(self.rows.X) // _PROJECTED_ROWS)
-                features = self.hyper.features(self.rows.X[::stride])
-                head = main_directions(head, features, _MAX_WIDTH)
         return replace(
             self._learner_with(head),
             family=model.family.on_host(),
@@ -403,3 +405,34 @@ class EpisodicTrainer(LastLayerTrainer):
             noise=model.noise and model.noise.on_host(),
             cold_start=model.cold_start.on_host(),
         )
+
+    def _narrowed_head(self, model: TaskModel) -> Head:
+        """The head with as few coordinates as will do, which makes each task a small vector."""
+        stride = -(-len(self.rows.X) // _PROJECTED_ROWS)
+        widest = main_directions(model.head, self.hyper.features(self.rows.X[::stride]))
+        if self.settings.is_trial:
+            return widest
+        if self._width is None:  # it is chosen once, before the left-out tasks have trained
+            self._width = self._narrowest_width(model, widest)
+        # The filter's work is cubic in the width, so tasks that drift never keep them all.
+        if self._width > max(WIDTHS) and model.drift is None:
+            return model.head
+        return narrowed(widest, self._width)
+
+    def _narrowest_width(self, model: TaskModel, widest: Head) -> int:
+        episodes = self._checked or self._draw_many(self._pool)
+        batches = [self._on_device(part) for part in episodes[:_NARROWING_STEPS]]
+        losses = _losses_of(batches, model)
+        for width in WIDTHS:
+            costs = _losses_of(batches, model._replace(head=narrowed(widest, width))) - losses
+            standard_error = costs.std() / len(costs) ** 0.5
+            is_all = width >= widest.n_coordinates == len(widest.prior.std)
+            if is_all or costs.mean() + standard_error < _NARROWING_COST:
+                return width
+        return model.head.n_coordinates
+
+
+@torch.no_grad()
+def _losses_of(batches: Iterable[EpisodeBatch], model: TaskModel) -> np.ndarray:
+    """The log loss of each episode."""
+    return to_numpy(torch.cat([episode_losses(model, batch).log_losses for batch in batches]))

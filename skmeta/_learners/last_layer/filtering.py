@@ -40,12 +40,10 @@ class States:
     misfits: Tensor  # (tasks,): the sum of the blocks' `Mode.misfits`
 
     @classmethod
-    def before_any_row(
-        cls, times: np.ndarray, head: Head, drift: Drift, *, n_latents: int
-    ) -> "States":
+    def before_any_row(cls, times: np.ndarray, head: Head, drift: Drift) -> "States":
         """The prior, which is standard normal at any time."""
         n_states = head.n_coordinates + drift.n_states
-        means = head.prior.std.new_zeros(len(times), n_latents, n_states)
+        means = head.prior.std.new_zeros(len(times), len(head.prior.mean), n_states)
         covariances = torch.diag_embed(torch.ones_like(means[:, 0]))
         return cls(drift, times.copy(), means, covariances, misfits=means.new_zeros(len(times)))
 
@@ -96,8 +94,9 @@ class States:
         self.misfits[chosen] += mode.misfits
         self.times[tasks] = times[:, -1]
 
-    def covariance_factors(self) -> Tensor:
-        """Matrices R (tasks, states, states), for which the covariance is R.T @ R."""
-        covariances = self.covariances.clone()
-        covariances.diagonal(dim1=1, dim2=2).add_(_JITTER)
-        return cholesky(covariances).factor.mT
+
+def lower_factors(covariances: Tensor) -> Tensor:
+    """Triangular matrices L (tasks, states, states), for which the covariances are L @ L.T."""
+    covariances = covariances.clone()
+    covariances.diagonal(dim1=1, dim2=2).add_(_JITTER)
+    return cholesky(covariances).factor

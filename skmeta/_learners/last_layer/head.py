@@ -7,7 +7,7 @@ solver and the trainers ask a `Head` for those two, and from then on work with z
 is the prior's mean latent, and has nothing to do with an exposure.)
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from sklearn.utils.extmath import randomized_svd
@@ -15,6 +15,9 @@ from torch import Tensor, nn
 
 from skmeta._learners.gaussians import WeightPrior
 from skmeta._runtime.device import to_device, to_numpy
+
+# The numbers of coordinates to which a head may be narrowed; see `main_directions`.
+WIDTHS = (8, 16, 32, 64)
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,19 @@ class Head:
         return along_inputs * self.prior.std + along_factors @ self.prior.factors
 
 
-def main_directions(head: Head, features: Tensor, width: int) -> Head:
-    """A head of `width` coordinates: those along which tasks differ most on these rows."""
-    _, _, directions = randomized_svd(to_numpy(head.coordinates(features)), width, random_state=0)
+def main_directions(head: Head, features: Tensor) -> Head:
+    """A head with the coordinates along which tasks differ most on these rows, the first most.
+
+    It has at most the largest of the `WIDTHS`.
+    """
+    width = min(max(WIDTHS), features.shape[1])
+    coordinates = to_numpy(head.coordinates(features))
+    _, _, directions = randomized_svd(coordinates, width, n_iter=2, random_state=0)
     prior = head.prior
     factors = head.weight_changes(to_device(directions, prior.std.device))
     return Head(WeightPrior(prior.mean, torch.zeros_like(prior.std), factors), has_diagonal=False)
+
+
+def narrowed(head: Head, width: int) -> Head:
+    """The first `width` coordinates of a head from `main_directions`."""
+    return replace(head, prior=replace(head.prior, factors=head.prior.factors[:width]))

@@ -6,7 +6,7 @@ learned, and fills in the methods that `Learner` asks for. The work on a task's 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -16,16 +16,18 @@ from skmeta._data.rows import Rows
 from skmeta._families.links import Link, OneHot
 from skmeta._learners.base import Learner
 from skmeta._learners.gaussians import StoredPrior, WeightPrior
-from skmeta._learners.last_layer import export
+from skmeta._learners.last_layer import export, states
 from skmeta._learners.last_layer.cold_start import ColdStart
 from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.features import SharedLayers, name_of_layer, replace_layer
 from skmeta._learners.last_layer.filtering import BLOCK_ROWS
-from skmeta._learners.last_layer.head import Head
+from skmeta._learners.last_layer.head import WIDTHS, Head
 from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack
 from skmeta._learners.last_layer.solver import LastLayerSolver
+from skmeta._learners.states import Checkpoints, Continued, Record, TaskStates, joined, take
 from skmeta._learners.tangent import loss_per_nat
+from skmeta._network.encoding import encode
 from skmeta._network.network import Network, as_channels_last, split_frozen
 from skmeta._runtime.caches import cached_per_device
 from skmeta._runtime.device import CPU, to_device, to_float64, working_set, zeros
@@ -34,6 +36,10 @@ from skmeta._runtime.workers import Runtime
 _MAX_TASKS_PER_STACK = 1024
 # A stack's largest task has at most this many times the smallest one's rows, which limits padding.
 _MAX_SIZE_RATIO = 2
+# Within these limits a task's state takes at most 45 KB, and usually a fiftieth of that. They
+# allow for the widest narrowed head, with a drift.
+_MAX_COORDINATES = max(WIDTHS) + 4
+_MAX_LATENTS = 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -258,6 +264,50 @@ class LastLayerLearner(Learner):
             distances.append(torch.cdist(coordinates, centres).amin(dim=1).cpu())
         return -torch.cat(distances)
 
+    # Tasks as small vectors.
+
+    @cached_property
+    def keeps_states(self) -> bool:
+        n_latents = len(self.prior.mean)
+        is_small = self.n_coordinates <= _MAX_COORDINATES and 0 < n_latents <= _MAX_LATENTS
+        # Where rows fade, each new one changes the weights of all the others.
+        return is_small and self.memory is None
+
+    @property
+    def rows_without_checkpoint(self) -> int:
+        return BLOCK_ROWS if self.drifts else states.ROWS_WITHOUT_CHECKPOINT
+
+    def states(self, support: Rows, runtime: Runtime) -> TaskStates:
+        return _in_task_order(self.adapt(states.states_job, runtime, self.weighed(support)))
+
+    def continued(self, support: Rows, runtime: Runtime, start: Checkpoints | None) -> Continued:
+        job = partial(states.continued_job, start=start)
+        return _in_task_order(self.adapt(job, runtime, self.weighed(support)))
+
+    def state_outputs(
+        self, of_rows: TaskStates, X: np.ndarray, device: torch.device, times: np.ndarray | None
+    ) -> Tensor:
+        network = self.network_on(device)
+        head = self.head_on(device)
+        on_device = partial(torch.as_tensor, device=head.prior.std.device)
+        # Each row passes as a task of its own.
+        stack = LinearStack(
+            network=network,
+            head=head,
+            link=self.link,
+            shift=on_device(of_rows.means),
+            covariance_factor=on_device(states.covariance_factors(of_rows)),
+            n_factor_rows=np.full(len(X), of_rows.means.shape[2]),
+            prior_variance=0.0,
+            drift=self._drift_on(device),
+            times=of_rows.times,
+            noise=self._noise_on(device),
+            noise_factors=on_device(of_rows.noise_factors),
+        )
+        features = encode(X, self.network.scaling, network)[:, None]
+        times = None if times is None else times[:, None]
+        return stack.outputs(np.arange(len(X)), features, times).permute(2, 1, 0).cpu()
+
     # In the network's own weights.
 
     def as_module(
@@ -278,3 +328,9 @@ class LastLayerLearner(Learner):
             bias_std = np.hypot(prior.std[-1:], np.linalg.norm(self.drift.stds))
             prior = replace(prior, std=np.append(prior.std[:-1], bias_std))
         return export.prior_over_all_weights(prior, self.weights, module, self.last_layer)
+
+
+def _in_task_order(by_stack: list[tuple[np.ndarray, Record]]) -> Record:
+    """One record for all tasks, from the results of `Learner.adapt`."""
+    stacks, records = zip(*by_stack, strict=True)
+    return take(joined(records), np.argsort(np.concatenate(stacks)))

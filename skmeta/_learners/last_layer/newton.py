@@ -231,6 +231,15 @@ def row_variances(features: Tensor, covariance_factor: Tensor, prior_variance: f
     return variances.clamp(min=_SMALLEST_VARIANCE)
 
 
+def covariances_of(covariance_factor: Tensor, prior_variance: float) -> Tensor:
+    """The covariances (tasks, coordinates, coordinates) that `row_variances` would read."""
+    product = covariance_factor.mT @ covariance_factor
+    if prior_variance == 0:
+        return product
+    product.diagonal(dim1=1, dim2=2).sub_(prior_variance)
+    return -product
+
+
 class Mode(NamedTuple):
     """The posterior's mean (tasks, latents, coordinates), and its inverse covariance.
 

@@ -72,7 +72,9 @@ class LastLayerSolver(Solver):
 
     def fixed(self, rows: TaskRows) -> LinearStack:
         if self.drift is not None:
-            return self._filtered(rows, self.drift)
+            states = self.unfiltered(rows, self.drift)
+            self.filter(states, rows)
+            return self.stack_of(states, rows.total_weights())
         calibrate = isinstance(self.link, OneHot) and self.link.calibrates
         stack, _ = self._posterior(rows, calibrate=calibrate)
         return stack
@@ -108,14 +110,14 @@ class LastLayerSolver(Solver):
         first, _ = self._posterior(first_rows)
 
         # With shift = first shift + narrowing * z, the second prior on z is standard normal.
-        later = self._problem(later_rows, n_latents=first.shift.shape[1])
+        later = self.problem(later_rows, n_classes=first.shift.shape[1])
         problem_in_z = replace(
             later,
             features=narrowing * later.features,
             offsets=later.latents(first.shift),
             weights=later.weights * (self.kl_coefficient / self.second_kl_coefficient),
         )
-        z = self._solve(problem_in_z).shift  # (tasks, latents, coordinates)
+        z = self.solve(problem_in_z).shift  # (tasks, latents, coordinates)
         if first.present is not None:
             # A class that the first rows lack is never predicted, so moving it would waste KL.
             z *= first.present[..., None]
@@ -134,45 +136,55 @@ class LastLayerSolver(Solver):
     def level_stds(self, rows: TaskRows, X: Tensor) -> Tensor:
         return self.fixed(rows).level_stds(X)
 
-    def _filtered(self, rows: TaskRows, drift: Drift) -> LinearStack:
-        """The tasks' posteriors at the times of their last rows."""
+    @property
+    def device(self) -> torch.device:
+        """Where tasks are solved. That is the host, if the network's device has no float64."""
+        return self.head.prior.std.device
+
+    def unfiltered(self, rows: TaskRows, drift: Drift) -> filtering.States:
+        """The states of tasks that drift, before their first rows."""
+        assert rows.host.time is not None
+        return filtering.States.before_any_row(rows.host.time[rows.starts], self.head, drift)
+
+    def filter(self, states: filtering.States, rows: TaskRows) -> None:
+        """Update the `states` in place with their tasks' next `rows`. A task may have none."""
         times = rows.host.time
         assert times is not None
-        n_latents = len(self.head.prior.mean)
-        states = filtering.States.before_any_row(
-            times[rows.starts], self.head, drift, n_latents=n_latents
-        )
-        for block in rows.blocks(rows.sizes, min(filtering.BLOCK_ROWS, rows.sizes.max())):
-            problem = self._problem_of_block(rows, block, n_latents=n_latents)
+        for block in rows.blocks(rows.sizes, np.clip(rows.sizes.max(), 1, filtering.BLOCK_ROWS)):
             # Padding repeats a task's earlier rows. It gets the time of the last one instead.
             block_times = np.maximum.accumulate(times[block.rows], axis=1)
-            states.update(block.tasks, problem, block_times, solve=self._solve)
+            problem = self._problem_of_block(rows, block)
+            states.update(block.tasks, problem, block_times, solve=self.solve)
+
+    def stack_of(self, states: filtering.States, total_weights: np.ndarray) -> LinearStack:
+        """The posteriors at the times of the tasks' last rows. All rows have `total_weights`."""
+        n_tasks, _, n_states = states.means.shape
         return LinearStack(
             network=self.network,
             head=self.head,
             link=self.link,
             shift=states.means,
-            covariance_factor=states.covariance_factors(),
-            n_factor_rows=np.full(len(rows), states.means.shape[2]),
+            covariance_factor=filtering.lower_factors(states.covariances).mT,
+            n_factor_rows=np.full(n_tasks, n_states),
             prior_variance=0.0,
-            drift=drift,
+            drift=states.drift,
             times=states.times,
             noise=self.noise,
-            noise_factors=self._noise_factors(states.misfits, rows),
+            noise_factors=self.noise_factors(states.misfits, total_weights),
         )
 
-    def _noise_factors(self, misfits: Tensor, rows: TaskRows) -> Tensor | None:
+    def noise_factors(self, misfits: Tensor, total_weights: np.ndarray) -> Tensor | None:
         """How much noisier than usual each task is, going by its `Mode.misfits`."""
         if self.noise is None:
             return None
-        n_rows = to_device(rows.total_weights(), misfits.device)
+        n_rows = to_device(total_weights, misfits.device)
         return self.noise.of_tasks(self.kl_coefficient * misfits, n_rows)
 
     def _posterior(self, rows: TaskRows, *, calibrate: bool = False) -> tuple[LinearStack, Mode]:
         """The tasks' posteriors from the learner's prior, and the mode that they come from."""
         if self.head.is_symmetric:
             return self._symmetric_posterior(rows, calibrate=calibrate)
-        mode = self._solve(self._problem(rows, n_latents=len(self.head.prior.mean)))
+        mode = self.solve(self.problem(rows))
         return self._as_stack(mode, rows), mode
 
     def _symmetric_posterior(self, rows: TaskRows, *, calibrate: bool) -> tuple[LinearStack, Mode]:
@@ -183,7 +195,7 @@ class LastLayerSolver(Solver):
         """
         targets = self.learner.family.targets
         n_classes = targets.n_classes if targets.are_shared else int(rows.host.y.max()) + 1
-        problem = self._problem(rows, n_latents=n_classes)
+        problem = self.problem(rows, n_classes=n_classes)
         labels = _one_hot_labels(problem)  # (tasks, classes, rows)
         counts = labels.sum(dim=2)  # (tasks, classes)
 
@@ -192,7 +204,7 @@ class LastLayerSolver(Solver):
         extra_ridge, gains = few_shot_terms(counts)
         ridge_growth = 1 + extra_ridge / self.kl_coefficient
         problem = replace(problem, weights=problem.weights / ridge_growth)
-        mode = self._solve(problem)
+        mode = self.solve(problem)
         stack = self._as_stack(mode, rows)
 
         centroids = None
@@ -207,13 +219,16 @@ class LastLayerSolver(Solver):
         )
         return stack, mode
 
-    def _problem(self, rows: TaskRows, *, n_latents: int) -> Problem:
-        """The tasks' rows in the head's coordinates, padded to the largest task."""
-        self._check_memory(rows, n_latents)
-        [block] = rows.blocks(rows.sizes, rows.sizes.max())
-        return self._problem_of_block(rows, block, n_latents=n_latents)
+    def problem(self, rows: TaskRows, *, n_classes: int = 0) -> Problem:
+        """The tasks' rows in the head's coordinates, padded to the largest task.
 
-    def _problem_of_block(self, rows: TaskRows, block: Block, *, n_latents: int) -> Problem:
+        Only a class-symmetric head needs `n_classes`.
+        """
+        self._check_memory(rows, n_latents=len(self.head.prior.mean) or n_classes)
+        [block] = rows.blocks(rows.sizes, rows.sizes.max())
+        return self._problem_of_block(rows, block, n_classes=n_classes)
+
+    def _problem_of_block(self, rows: TaskRows, block: Block, *, n_classes: int = 0) -> Problem:
         features = to_float64(block.X)  # (tasks, rows, inputs)
         device = features.device
         indices = to_device(block.rows, rows.y.device)
@@ -228,7 +243,7 @@ class LastLayerSolver(Solver):
         return Problem(
             self.link,
             features=self.head.coordinates(features),
-            offsets=self.head.offsets(features, n_classes=n_latents),
+            offsets=self.head.offsets(features, n_classes=n_classes),
             y=rows.y[indices].to(device),
             weights=weights,
         )
@@ -249,7 +264,7 @@ class LastLayerSolver(Solver):
             rows.y.device,
         )
 
-    def _solve(self, problem: Problem) -> Mode:
+    def solve(self, problem: Problem) -> Mode:
         """Find the mode, and refuse one that rounding has spoilt, as its KL could be too low."""
         mode = find_mode(problem, self.max_newton_steps)
         if not (mode.precision.is_accurate and mode.shift.isfinite().all()):
@@ -273,7 +288,7 @@ class LastLayerSolver(Solver):
             n_factor_rows=rows.sizes if is_padded else np.full(len(rows), factor.shape[1]),
             prior_variance=mode.precision.prior_variance,
             noise=self.noise,
-            noise_factors=self._noise_factors(mode.misfits, rows),
+            noise_factors=self.noise_factors(mode.misfits, rows.total_weights()),
         )
 
 
