@@ -6,15 +6,15 @@ code in every task. With `OwnLabels`, as in few-shot learning, each task numbers
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from skmeta._data.forms import is_missing
 from skmeta._families.costs import CostTable, EncodedLoss, Mismatch
-from skmeta._families.targets import Targets
+from skmeta._families.targets import Targets, as_vector
 from skmeta._runtime.hashing import hash_rows
 from skmeta._runtime.warn import warn
 from skmeta.losses import ErrorRate, Loss
@@ -40,9 +40,16 @@ class _Labels(Targets):
     def check(y: Any, rows: np.ndarray) -> np.ndarray:
         # As objects, because numpy would turn the list [1, "1"] into two equal strings.
         is_mixed = isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1
-        labels = column_or_1d(np.asarray(y, dtype=object if is_mixed else None), warn=True)
-        check_consistent_length(rows, labels)
+        labels = as_vector(np.asarray(y, dtype=object if is_mixed else None), rows)
         if labels.dtype.kind not in "Of":  # integers, booleans and numpy's strings are all valid
+            return labels
+        if labels.dtype.kind == "f":
+            is_whole = np.isfinite(labels) & (labels == np.rint(labels))
+            if not is_whole.all():
+                row = int(is_whole.argmin())
+                _check_label(labels[row].item(), row)
+            return labels
+        if set(map(type, labels.tolist())) == {str}:
             return labels
 
         values = [cell.item() if isinstance(cell, np.generic) else cell for cell in labels.tolist()]
@@ -51,7 +58,7 @@ class _Labels(Targets):
         is_text = {isinstance(value, str) for value in values}
         if len(is_text) > 1:
             raise ValueError("y mixes text with numbers. Convert the labels to one type.")
-        if True in is_text or labels.dtype.kind == "f":
+        if True in is_text:
             return labels
         return np.array(values)  # numbers that came as objects get a numeric type
 
@@ -76,7 +83,7 @@ class SharedLabels(_Labels):
     ) -> np.ndarray:
         code_of = {label: code for code, label in enumerate(self.labels.tolist())}
         labels = values.tolist()
-        encoded = np.array([code_of.get(label, UNKNOWN) for label in labels], dtype=np.int64)
+        encoded = np.fromiter(map(code_of.get, labels, repeat(UNKNOWN)), np.int64, len(labels))
         if UNKNOWN not in encoded:
             return encoded
 

@@ -88,8 +88,7 @@ class NumericTargets(Targets):
 
     @staticmethod
     def check(y: Any, rows: np.ndarray) -> np.ndarray:
-        values = column_or_1d(np.asarray(y), warn=True)
-        check_consistent_length(rows, values)
+        values = as_vector(np.asarray(y), rows)
         if values.dtype.kind not in "biuf":
             _refuse_other_than_numbers(y, are_times=values.dtype.kind in "mM")
             values = np.array([math.nan if is_missing(value) else value for value in values])
@@ -120,6 +119,17 @@ class NumericTargets(Targets):
         # The variance in R² counts each task once, as the mean of the errors does.
         variance = float(np.cov(encoded, ddof=0, aweights=1 / sizes.repeat(sizes)))
         return UnexplainedVariance(variance or 1.0)
+
+
+def as_vector(y: np.ndarray, rows: Any) -> np.ndarray:
+    """Return y in the shape (n_rows,), or raise scikit-learn's error for any other."""
+    # Its checks take longer than adding a row to a model does, so only a doubtful y gets them.
+    is_aligned = isinstance(rows, np.ndarray) and y.ndim == 1 and y.shape == rows.shape[:1]
+    if is_aligned and y.dtype.kind in "biufOU":
+        return np.ascontiguousarray(y)
+    vector = column_or_1d(y, warn=True)
+    check_consistent_length(rows, vector)
+    return vector
 
 
 def _refuse_other_than_numbers(y: Any, *, are_times: bool) -> None:

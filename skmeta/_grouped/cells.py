@@ -10,8 +10,10 @@ A function that takes a column's `name` uses it only in error messages.
 """
 
 import datetime
+import itertools
 import math
 import re
+from collections import defaultdict
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
@@ -28,6 +30,8 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")  # a month, a day, or a d
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _TRUTH_VALUES = {"true": 1, "false": 0}
+# Up to so many numbers, a dict finds the distinct ones sooner than numpy sorts them.
+_FEW_NUMBERS = 16
 has_digit = re.compile(r"\d").search
 
 
@@ -36,17 +40,21 @@ def distinct(values: np.ndarray, name: Any) -> tuple[list[Any], np.ndarray]:
 
     Slow work on cells is then done once for each, and not for every row.
     """
-    if values.dtype.kind not in "OT":
-        cells, cell_of_row = np.unique(values, return_inverse=True)
-        return list(cells), cell_of_row
-    index_of: dict[Any, int] = {}  # objects of mixed types cannot be sorted
+    kind = values.dtype.kind
+    are_few_numbers = kind in "biuf" and len(values) <= _FEW_NUMBERS
+    if kind not in "OT" and not are_few_numbers:
+        unique, cell_of_row = np.unique(values, return_inverse=True)
+        # `tolist` would turn dates in nanoseconds into integers.
+        return list(unique) if kind in "mM" else unique.tolist(), cell_of_row
+    # Objects of mixed types cannot be sorted. A cell that is not yet a key gets the next index.
+    index_of: dict[Any, int] = defaultdict(itertools.count().__next__)
     try:
-        indices = [index_of.setdefault(cell, len(index_of)) for cell in values.tolist()]
+        cell_of_row = np.fromiter(map(index_of.__getitem__, values.tolist()), int, len(values))
     except TypeError:
         raise ValueError(
             f"Column {name!r} has cells that hold several values. Split it up, or drop it."
         ) from None
-    return list(index_of), np.array(indices, dtype=int)
+    return list(index_of), cell_of_row
 
 
 def plain(cell: Any) -> Any:
@@ -93,8 +101,10 @@ def parsed(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     text = cell.strip()
+    if text.isdecimal():
+        return int(text)
     if _NUMBER.fullmatch(text):
-        return int(text) if text.isdecimal() else plain(float(text))
+        return plain(float(text))
     if _TIME_OF_DAY.fullmatch(text):
         # hours + minutes / 60 + seconds / 60^2
         return sum(float(part) / 60**power for power, part in enumerate(text.split(":")))
@@ -133,6 +143,8 @@ def as_numbers(values: np.ndarray, name: Any, *, has_typos: bool = False) -> np.
         return values.astype(np.float64)
     if values.dtype.kind in "mM":
         return (as_dates(values) - _EPOCH) / _DAY
+    if values.dtype.kind == "O" and set(map(type, values.tolist())) <= {float, int}:
+        return values.astype(np.float64)
     cells, cell_of_row = distinct(values, name)
     numbers = [_as_number(cell, name, has_typos=has_typos) for cell in cells]
     return np.array(numbers, dtype=np.float64)[cell_of_row]

@@ -11,15 +11,23 @@ from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.stable.v2.dependencies import is_into_dataframe, is_pandas_dataframe
+from narwhals.stable.v2.dependencies import (
+    is_into_dataframe,
+    is_pandas_dataframe,
+    is_polars_dataframe,
+)
 from sklearn.utils import check_array
 
 from skmeta._data.forms import is_missing
 from skmeta._data.tables import refuse_non_table
 
-# With so few rows, pandas gives all cells as one array of objects sooner than it gives one column.
+# With so few rows, going through a column's cells is quicker than wrapping it as a series.
 _FEW_ROWS = 16
 _LARGEST_EXACT_INTEGER = 2**53  # in float64
+_PLAIN_POLARS_TYPES = frozenset(
+    {"Boolean", "Float32", "Float64", "String", "Categorical", "Enum", "Date", "Datetime"}
+    | {f"{integer}{bits}" for integer in ("Int", "UInt") for bits in (8, 16, 32, 64)}
+)
 
 
 class Frame(NamedTuple):
@@ -30,15 +38,21 @@ class Frame(NamedTuple):
     n_rows: int  # a frame may have rows and no column
 
     @classmethod
-    def of(cls, X: Any, indices: Sequence[int]) -> "Frame":
-        """Take the columns at these indices out of an array or a data frame."""
-        names = names_of(X)
+    def of(cls, X: Any, indices: Sequence[int], names: list[Any] | None = None) -> "Frame":
+        """Take the columns at these indices out of an array or a data frame.
+
+        `names` are `names_of(X)`, if the caller has them. The columns may share memory with X.
+        """
+        names = names_of(X) if names is None else names
         n_rows = X.shape[0]
-        if is_pandas_dataframe(X) and n_rows <= _FEW_ROWS:
-            X = X.to_numpy(dtype=object)
         if isinstance(X, np.ndarray):
             columns = [X[:, index] for index in indices]
-        else:
+        elif is_pandas_dataframe(X) and (n_rows <= _FEW_ROWS or X.columns.is_unique):
+            columns = [_pandas_column(X, index) for index in indices]
+        elif is_polars_dataframe(X):
+            native_series = X.get_columns()
+            columns = [_polars_column(native_series[index]) for index in indices]
+        else:  # narwhals also refuses repeated names
             series = list(nw.from_native(X, eager_only=True).iter_columns())
             columns = [_to_numpy(series[index]) for index in indices]
         return cls([names[index] for index in indices], columns, n_rows)
@@ -52,6 +66,40 @@ class Frame(NamedTuple):
         names = [self.names[index] for index in indices]
         columns = [self.columns[index] for index in indices]
         return Frame(names, columns, self.n_rows)
+
+    def between(self, start: int, end: int) -> "Frame":
+        """The frame with only the columns from `start` up to, but not including, `end`."""
+        return Frame(self.names[start:end], self.columns[start:end], self.n_rows)
+
+
+def _pandas_column(X: Any, index: int) -> np.ndarray:
+    try:
+        # Each public way builds a series, or converts all of a dtype's categories. Either takes
+        # longer than all the rest of predicting one row.
+        array = X._get_column_array(index)
+    except AttributeError:
+        array = X.iloc[:, index].array
+    if isinstance(array.dtype, np.dtype):
+        return np.asarray(array)
+    if len(array) <= _FEW_ROWS:
+        cells = np.empty(len(array), dtype=object)
+        for row in range(len(cells)):
+            cell = array[row]
+            cells[row] = cell.item() if isinstance(cell, np.generic) else cell
+        return cells
+    series = nw.from_native(X.iloc[:, index], series_only=True)
+    if series.dtype == nw.String and getattr(array.dtype, "storage", None) == "pyarrow":
+        # Equal texts share one object, which takes less memory and is hashed only once.
+        codes, texts = array.factorize(use_na_sentinel=False)
+        return texts.to_numpy(dtype=object)[codes]
+    return _to_numpy(series)
+
+
+def _polars_column(series: Any) -> np.ndarray:
+    """Ask polars itself where its conversion is exact, as wrapping the series takes longer."""
+    if type(series.dtype).__name__ in _PLAIN_POLARS_TYPES and not series.null_count():
+        return series.to_numpy()
+    return _to_numpy(nw.from_native(series, series_only=True))
 
 
 def _to_numpy(series: nw.Series) -> np.ndarray:
@@ -76,7 +124,11 @@ def _is_spoiled_by_nulls(series: nw.Series) -> bool:
 
 def as_table(X: Any) -> Any:
     """Return a data frame as it is, and anything else as an array of two dimensions."""
-    if is_into_dataframe(X):
+    # The general checks take longer than reading one row does, so the usual tables come first.
+    is_plain_array = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biufOU"
+    if is_plain_array and X.shape[1]:
+        return X
+    if is_pandas_dataframe(X) or is_polars_dataframe(X) or is_into_dataframe(X):
         return X
     refuse_non_table(X)
     # As objects, because numpy would turn a list's numbers into text if any cell is text.
@@ -90,7 +142,7 @@ def names_of(X: Any) -> list[Any]:
         return list(range(X.shape[1]))
     if is_pandas_dataframe(X):
         return X.columns.tolist()
-    return nw.from_native(X).columns
+    return X.columns if is_polars_dataframe(X) else nw.from_native(X).columns
 
 
 def library_of(X: Any) -> str:
@@ -107,15 +159,21 @@ def categorical_indices(X: Any) -> list[int]:
 
 
 def find_columns(
-    X: Any, names_in_fit: Sequence[Any], wanted: Sequence[int], *, has_names: bool, owner: str
+    names: list[Any],
+    names_in_fit: Sequence[Any],
+    wanted: Sequence[int],
+    *,
+    by_name: bool,
+    owner: str,
 ) -> list[int]:
-    """Return the indices in X of the columns that had the indices `wanted` in the table of `fit`.
+    """Return the indices in a table of the columns that had the indices `wanted` in that of `fit`.
 
-    They are found by name if X is a data frame and, as `has_names` says, that table was one too.
-    Otherwise X must have the same columns in the same order. `owner` is named in the error.
+    `names` are the table's `names_of`. The columns are found `by_name` if both tables are data
+    frames. Otherwise they must have the same columns in the same order. `owner` is named in the
+    error.
     """
-    if has_names and not isinstance(X, np.ndarray):
-        index_of = {name: index for index, name in enumerate(names_of(X))}
+    if by_name and names != list(names_in_fit):
+        index_of = {name: index for index, name in enumerate(names)}
         wanted_names = [names_in_fit[index] for index in wanted]
         missing = [name for name in wanted_names if name not in index_of]
         if not missing:
@@ -123,9 +181,9 @@ def find_columns(
         # Names of another type, such as the 0, 1, 2 of `DataFrame(array)`, count as no names.
         if {type(name) for name in index_of} & {type(name) for name in names_in_fit}:
             raise ValueError(f"X lacks the column {missing[0]!r}, which fit had.")
-    if X.shape[1] != len(names_in_fit):
+    if len(names) != len(names_in_fit):
         raise ValueError(
-            f"X has {X.shape[1]} features, but {owner} is expecting {len(names_in_fit)} features "
+            f"X has {len(names)} features, but {owner} is expecting {len(names_in_fit)} features "
             "as input."
         )
     return list(wanted)

@@ -67,7 +67,7 @@ class HashedIds(NamedTuple):
         kinds = []
         for name, values in zip(frame.names, frame.columns, strict=True):
             column = _hash_column(values, name, canonicalize)
-            if column.is_missing.any():
+            if column.is_missing is not None and column.is_missing.any():
                 raise ValueError(
                     f"Row {column.is_missing.argmax()} has no task id in column {name!r}. Fill it "
                     "in, or drop the row."
@@ -81,9 +81,10 @@ class HashedIds(NamedTuple):
 
     def keys(self, n_columns: int | None = None) -> np.ndarray:
         """Each row's key, from all columns of ids or from the first `n_columns`."""
-        keys = np.zeros(len(self.hashes[0]), dtype=np.uint64)
-        for hashes in self.hashes[:n_columns]:
-            keys = mix(keys + hashes)  # one to one, so whole numbers in one column never collide
+        first, *others = self.hashes[:n_columns]
+        keys = mix(first)  # one to one, so whole numbers in one column never collide
+        for hashes in others:
+            keys = mix(keys + hashes)
         return keys
 
     def parents(self) -> list[np.ndarray]:
@@ -102,7 +103,7 @@ class HashedIds(NamedTuple):
 
 class _HashedColumn(NamedTuple):
     hashes: np.ndarray
-    is_missing: np.ndarray
+    is_missing: np.ndarray | None  # None if no id can be missing
     kinds: set[str]
 
 
@@ -113,8 +114,9 @@ def _hash_column(values: np.ndarray, name: Any, canonicalize: Canonicalizer) -> 
         hashes = as_dates(values).view(np.uint64) ^ _DATE_TAG
         return _HashedColumn(hashes, np.isnat(values), {"dates"})
     if dtype_kind in "biu":
-        none_missing = np.zeros(len(values), dtype=bool)
-        return _HashedColumn(values.astype(np.uint64), none_missing, {"numbers"})
+        # The usual dtype has the bits of its hashes, and need not be copied.
+        hashes = values.view(np.uint64) if values.dtype == np.int64 else values.astype(np.uint64)
+        return _HashedColumn(hashes, None, {"numbers"})
     if dtype_kind == "f":
         _refuse_rounded_ids(values, name)
         if (values == np.rint(values)).all():
@@ -129,10 +131,11 @@ def _hash_cell_by_cell(values: np.ndarray, name: Any, canonicalize: Canonicalize
         _refuse_rounded_ids(np.array(floats), name)
     ids = [canonicalize(cell) for cell in cells]
     hashes = np.fromiter(map(_hash_cell, ids), dtype=np.uint64, count=len(ids))
-    is_missing = np.array([_is_missing(task_id) for task_id in ids], dtype=bool)
+    are_missing = [_is_missing(task_id) for task_id in ids]
+    is_missing = np.array(are_missing)[cell_of_row] if any(are_missing) else None
     kind_of_type = {str: "text", np.datetime64: "dates"}
     kinds = {kind_of_type.get(type(task_id), "numbers") for task_id in ids}
-    return _HashedColumn(hashes[cell_of_row], is_missing[cell_of_row], kinds)
+    return _HashedColumn(hashes[cell_of_row], is_missing, kinds)
 
 
 def _is_missing(task_id: Any) -> bool:

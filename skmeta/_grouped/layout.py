@@ -121,7 +121,7 @@ class Layout:
         # Both make one id of 7 and 7.0. Only `canonical_id` also merges the text "7" with them.
         canonicalize = plain if self.keeps_id_types_apart else canonical_id
         hashed_ids = HashedIds.of(id_columns, canonicalize=canonicalize)
-        if not id_columns.n_rows:
+        if not id_columns.n_rows or hashed_ids.kinds == self.id_kinds:
             return hashed_ids
         # While `fit` reads its own table, `id_kinds` is still empty, and the loop does nothing.
         by_column = zip(id_columns.names, hashed_ids.kinds, self.id_kinds, strict=False)
@@ -177,17 +177,23 @@ class Layout:
         X need not have the column of `order_by`, and cells of it may be missing.
         """
         X = as_table(X)
-        indices = self._find_columns(X, owner=owner, needs_times=with_times)
-        frame = Frame.of(X, indices)  # in the order: ids, features, exposure, time
+        names = names_of(X)
+        by_name = self.has_names and not isinstance(X, np.ndarray)
+        indices = self._find_columns(names, by_name=by_name, owner=owner, needs_times=with_times)
+        frame = Frame.of(X, indices, names)  # in the order: ids, features, exposure, time
         id_columns, features = self._ids_and_features(frame)
         hashed_ids = self.hash_ids(id_columns)
         end_of_features = len(self.ids) + len(self.features)
 
         time_column = None
-        times = np.full(frame.n_rows, 0.0 if self.time is None else np.nan)
-        if len(indices) > len(self.columns_read(with_times=False)):
-            time_column = frame.select([-1])
+        end_of_exposure = end_of_features + (self.exposure is not None)
+        if len(indices) > end_of_exposure:
+            time_column = frame.between(end_of_exposure, len(indices))
             times = _times(frame.columns[-1], frame.names[-1], may_be_missing=not with_times)
+        elif self.time is None:
+            times = np.zeros(frame.n_rows)
+        else:
+            times = np.full(frame.n_rows, np.nan)
         offsets = None
         if self.exposure is not None:
             offsets = _offsets(frame.columns[end_of_features], frame.names[end_of_features])
@@ -206,12 +212,14 @@ class Layout:
             columns_to_store=frame,
         )
 
-    def _find_columns(self, X: Any, *, owner: str, needs_times: bool) -> list[int]:
-        """The indices in X of `columns_read`. Unless it `needs_times`, the time may be left out."""
+    def _find_columns(
+        self, names: list[Any], *, by_name: bool, owner: str, needs_times: bool
+    ) -> list[int]:
+        """Find `columns_read` among `names`. Unless it `needs_times`, the time may be left out."""
 
         def find(*, with_times: bool) -> list[int]:
             wanted = self.columns_read(with_times=with_times)
-            return find_columns(X, self.names, wanted, has_names=self.has_names, owner=owner)
+            return find_columns(names, self.names, wanted, by_name=by_name, owner=owner)
 
         if not needs_times and self.predicts_by_time:
             with suppress(ValueError):  # any fault but a lacking time is raised again below
@@ -220,7 +228,7 @@ class Layout:
 
     def _ids_and_features(self, frame: Frame) -> tuple[Frame, Frame]:
         n_ids = len(self.ids)
-        return frame.select(range(n_ids)), frame.select(range(n_ids, n_ids + len(self.features)))
+        return frame.between(0, n_ids), frame.between(n_ids, n_ids + len(self.features))
 
     # From stored columns, which are in the order of `columns_read`.
 

@@ -126,12 +126,17 @@ class RowEncoder:
         encoder = self.table_encoder
         if not encoder or encoder.has_columns(table.features.names):
             return table
+        if isinstance(table.X, np.ndarray) and len(table.features.names) == len(encoder.names_):
+            return table  # an array has no names to go by
         header = table.take(np.arange(0)).features_as_given()
         indices = encoder.find_columns(header, owner="estimator")
         return table._replace(features=table.features.select(indices))
 
-    def features(self, table: Table) -> np.ndarray:
-        """The table's rows as the learner takes them, in the table's order."""
+    def features(self, table: Table, out: np.ndarray | None = None) -> np.ndarray:
+        """The table's rows as the learner takes them, in the table's order.
+
+        If there is an `out`, which is zeros in the shape of the result, it is filled and returned.
+        """
         if self.table_encoder:
             has_its_times = self.table_encoder.takes_times_from(table.time_name)
             raw = RawFeatures(
@@ -140,9 +145,13 @@ class RowEncoder:
                 parents=table.hashed_ids.parents(),
                 times=table.times if has_its_times else None,
             )
-            return self.table_encoder.encode(raw)
+            return self.table_encoder.encode(raw, out)
         X = transform(self._steps, table.features_as_given())
-        return self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=table.row_numbers)
+        X = self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=table.row_numbers)
+        if out is None:
+            return X
+        out[:] = X
+        return out
 
     def has_trained_on(self, keys: np.ndarray) -> np.ndarray:
         """Mark the keys of training tasks. Without a `full_encoder`, none is known to be one."""
@@ -152,9 +161,11 @@ class RowEncoder:
         """Return the fold of each key's task, or `NEW_TASK_FOLD` if it did not train."""
         if self.training_keys is None or self.training_folds is None or not len(self.training_keys):
             return np.full(len(keys), NEW_TASK_FOLD)
-        nearest = np.searchsorted(self.training_keys, keys).clip(max=len(self.training_keys) - 1)
-        is_training_task = self.training_keys[nearest] == keys
-        return np.where(is_training_task, self.training_folds[nearest], NEW_TASK_FOLD)
+        nearest = self.training_keys.searchsorted(keys)
+        is_training_task = self.training_keys.take(nearest, mode="clip") == keys
+        return np.where(
+            is_training_task, self.training_folds.take(nearest, mode="clip"), NEW_TASK_FOLD
+        )
 
     def rows(
         self,
@@ -173,7 +184,7 @@ class RowEncoder:
             f"Keeping {n_rows:,} encoded rows",
             "Use fewer rows, or fewer categories.",
         )
-        X = np.empty((n_rows, *network.row_shape))
+        X = np.zeros((n_rows, *network.row_shape))
 
         # If rows were dropped, an error must still name a row by its number in the user's table.
         has_all_rows = n_rows == table.X.shape[0]
@@ -183,21 +194,29 @@ class RowEncoder:
 
         for block in self.blocks(np.ones(n_rows, dtype=np.int8), doing="reading", verbose=verbose):
             part = table.take(tasks.order[block])
-            X[block] = self.features(part)
-            _, sizes = np.unique(part.keys, return_counts=True)
-            if sizes.max() > 1:
-                # Time moves on, so a time far beyond those of training is no sign of a mistake.
-                timeless = Rows(without_columns(X[block], self.time_columns), y[block], sizes)
-                network.scaling.warn_of_clipping(timeless, self._names())
+            self.features(part, out=X[block])
+            if (part.keys[1:] == part.keys[:-1]).any():  # a task has several rows
+                _, sizes = np.unique(part.keys, return_counts=True)
+                self._warn_of_clipping(Rows(X[block], y[block], sizes))
         return Rows(
             X,
             y,
             tasks.sizes,
-            time=table.times[tasks.order],
+            # Zeros that are never written to take no memory.
+            time=table.times[tasks.order] if table.times.any() else np.zeros(n_rows),
             offset=None if table.offsets is None else table.offsets[tasks.order],
             weight=None if table.weights is None else table.weights[tasks.order],
         )
 
+    def _warn_of_clipping(self, rows: Rows) -> None:
+        # Time moves on, so a time far beyond those of training is no sign of a mistake. Its columns
+        # are blanked in place and put back, which saves a copy of all the others.
+        times = rows.X[:, self.time_columns]
+        rows.X[:, self.time_columns] = 0
+        self.prior.learner.network.scaling.warn_of_clipping(rows, self._names)
+        rows.X[:, self.time_columns] = times
+
+    @cached_property
     def _names(self) -> np.ndarray | None:
         """The names of the columns that `features` gives."""
         if self.table_encoder:
@@ -211,8 +230,15 @@ class RowEncoder:
         bar.
         """
         width = math.prod(self.prior.learner.network.row_shape) + _NUMBERS_BESIDE_FEATURES
-        block_of_row = np.cumsum(memory_in_rows) // max(1, _NUMBERS_AT_ONCE // width)
-        starts = np.flatnonzero(np.diff(block_of_row)) + 1
+        block_size = max(1, _NUMBERS_AT_ONCE // width)
+        total = int(memory_in_rows.sum())
+        if total < block_size:
+            yield slice(0, len(memory_in_rows))
+            return
+        # A block starts at each row that brings the running total to a multiple of its size.
+        multiples = np.arange(block_size, total + 1, block_size)
+        starts = np.unique(np.cumsum(memory_in_rows).searchsorted(multiples))
+        starts = starts[starts > 0]
         is_quiet = not verbose or not len(starts)
         with tqdm(total=len(memory_in_rows), desc=doing, unit="row", disable=is_quiet) as bar:
             for start, end in pairwise([0, *starts.tolist(), len(memory_in_rows)]):

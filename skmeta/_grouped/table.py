@@ -74,12 +74,15 @@ class Table(NamedTuple):
 
     def tasks(self) -> TaskRuns:
         """Group the rows by task, and put each task's rows in time order, unknown times last."""
-        order = np.lexsort((self.times, self.keys))
+        if self.times.any():
+            order = np.lexsort((self.times, self.keys))
+        else:
+            order = self.keys.argsort(kind="stable")
         sorted_keys = self.keys[order]
         is_start = np.ones(len(order), dtype=bool)
         is_start[1:] = sorted_keys[1:] != sorted_keys[:-1]
-        starts = np.flatnonzero(is_start)
-        sizes = np.append(starts, len(order))[1:] - starts
+        [starts] = is_start.nonzero()
+        sizes = np.concatenate([starts, [len(order)]])[1:] - starts
         return TaskRuns(order=order, keys=sorted_keys[starts], starts=starts, sizes=sizes)
 
     def to_learn_from(self, y: np.ndarray, sample_weight: Any) -> tuple["Table", np.ndarray]:

@@ -41,8 +41,9 @@ _FRACTION_HELD_OUT = 0.125
 
 
 class Split(NamedTuple):
-    """Indices among a table's `TaskRuns`, each in the order in which the tasks first appear."""
+    """Indices among a table's `tasks`, each in the order in which the tasks first appear."""
 
+    tasks: TaskRuns
     held_out: np.ndarray
     training: np.ndarray
     # For each training task, a number below `N_FOLDS`. Whatever the encoder learns from targets, it
@@ -73,7 +74,7 @@ class Split(NamedTuple):
         fewest_rows = np.minimum(tasks.sizes[appearing[others]], _FEWEST_ROWS_OF_A_TASK)
         training = np.sort(others[np.cumsum(fewest_rows) <= _MOST_ROWS])
         folds = (ranks[training] - n_held_out) % N_FOLDS
-        return cls(held_out=appearing[held_out], training=appearing[training], folds=folds)
+        return cls(tasks, held_out=appearing[held_out], training=appearing[training], folds=folds)
 
 
 class TrainingRowsOfTable(NamedTuple):
@@ -92,7 +93,7 @@ class TrainingRowsOfTable(NamedTuple):
         cls, layout: Layout, table: Table, y: np.ndarray, *, split: Split, all_targets: np.ndarray
     ) -> "TrainingRowsOfTable":
         """Take the training tasks' rows. If they are too many, the largest tasks are thinned."""
-        tasks = table.tasks()
+        tasks = split.tasks
         full_sizes = tasks.sizes[split.training]
         largest = _MOST_ROWS
         while np.minimum(full_sizes, largest).sum() > _MOST_ROWS:

@@ -7,16 +7,33 @@ so the values must never change. All arithmetic on them is in uint64, and wraps 
 
 import numpy as np
 
-# Rows are hashed in blocks of about this many numbers, so that a table is never copied whole.
-NUMBERS_AT_ONCE = 2**20
+# Rows are hashed in blocks of about this many numbers, which fit in a processor's cache.
+NUMBERS_AT_ONCE = 2**15
+
+
+# The constants of SplitMix64. As arrays, they need not be converted in each call.
+_INCREMENT = np.array(0x9E3779B97F4A7C15, dtype=np.uint64)
+_FACTORS = [np.array(factor, np.uint64) for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
+_SHIFTS = [np.array(shift, np.uint64) for shift in (30, 27, 31)]
 
 
 def mix(values: np.ndarray) -> np.ndarray:
     """Scramble uint64 values one to one, with the finaliser of SplitMix64."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    values = values + _INCREMENT
+    values = (values ^ (values >> _SHIFTS[0])) * _FACTORS[0]
+    values = (values ^ (values >> _SHIFTS[1])) * _FACTORS[1]
+    return values ^ (values >> _SHIFTS[2])
+
+
+def sorted_unique(integers: np.ndarray) -> np.ndarray:
+    """Return `np.unique` of a vector, by sorting.
+
+    `np.unique` itself uses a hash table, which is over ten times slower if most values differ.
+    """
+    ascending = np.sort(integers)
+    is_first = np.ones(len(ascending), dtype=bool)
+    is_first[1:] = ascending[1:] != ascending[:-1]
+    return ascending[is_first]
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:
@@ -25,7 +42,10 @@ def as_float32(values: np.ndarray) -> np.ndarray:
     Values beyond float32's range become its largest, and NaN becomes 0.
     """
     with np.errstate(over="ignore"):
-        return np.nan_to_num(values.astype(np.float32)) + np.float32(0)  # -0.0 becomes 0.0
+        rounded = values.astype(np.float32)
+    if not np.isfinite(rounded).all():
+        rounded = np.nan_to_num(rounded)
+    return rounded + np.float32(0)  # -0.0 becomes 0.0
 
 
 def hash_rows(X: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from skmeta import GroupedRegressor
-from skmeta._grouped.cells import as_numbers, loose
+from skmeta._grouped.cells import as_numbers, loose, plain
 from skmeta._grouped.frame import Frame
 from tests.grouped.test_columns import DAYS, encoded, encoder_of
 from tests.grouped.test_grouped import X, grouped, learner, same, y
@@ -119,6 +119,49 @@ def test_a_null_changes_no_other_cell():
         grouped().fit(pa.table({"who": who, "price": X["price"]}), y)
     long_codes = [2**60, 2**60 + 1, None]
     assert Frame.of(pl.DataFrame({"code": long_codes}), [0]).columns[0].tolist() == long_codes
+
+
+def cells_of(table):
+    columns = Frame.of(table, range(table.shape[1])).columns
+    return [tuple(map(plain, row)) for row in zip(*columns, strict=True)]
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas], ids=["pandas", "polars"])
+def test_a_row_alone_has_the_cells_that_it_has_in_a_long_table(library):
+    noon = pd.Timestamp("2024-03-31 12:00")
+    table = pd.DataFrame(
+        {
+            "float32": np.array([0.5, np.nan], dtype=np.float32),
+            "long": pd.array([2**60 + 1, None], dtype="Int64"),
+            "truth": pd.array([True, None], dtype="boolean"),
+            "text": pd.array(["a", None], dtype="string[pyarrow]"),
+            "category": pd.Categorical(["b", None], categories=["a", "b"]),
+            "date": pd.to_datetime([noon, None]),
+            "zoned": pd.to_datetime([noon, None]).tz_localize("Europe/Paris"),
+        }
+    )
+    table = library(pd.concat([table] * 10, ignore_index=True))
+    filled = (
+        0.5,
+        2**60 + 1,
+        1,
+        "a",
+        "b",
+        np.datetime64("2024-03-31T12"),
+        np.datetime64("2024-03-31T10"),
+    )
+    empty = (None,) * len(filled)
+    assert cells_of(table) == [filled, empty] * 10
+    assert cells_of(table[:1]) + cells_of(table[1:2]) == [filled, empty]
+
+
+def test_a_frame_is_read_without_the_private_method_of_pandas():
+    class WithoutMethod(pd.DataFrame):
+        def _get_column_array(self, index):
+            raise AttributeError
+
+    for table in X[:1], X:
+        assert cells_of(WithoutMethod(table)) == cells_of(table)
 
 
 def test_a_code_is_a_missing_cell_and_is_not_kept():

@@ -46,7 +46,7 @@ def recurrence(hashes: np.ndarray, sizes: np.ndarray) -> float:
 
 def chances_from_other_tasks(rows: HashedRows) -> np.ndarray:
     """For each task, the chance that one of its rows has the features of a row of another task."""
-    features = ValueCounts.of(rows.features, rows.sizes)
+    features = rows.feature_counts
     n_in_other_tasks = n_equal(features.values, weights=features.counts) - features.counts
     n_equal_pairs = features.sum(features.counts * n_in_other_tasks)
     n_pairs = rows.sizes * (rows.sizes.sum() - rows.sizes)
@@ -87,7 +87,7 @@ def is_pool(rows: HashedRows) -> bool:
     """Tell whether tasks share many rows that their columns would not make equal by chance."""
     tasks = rows.distinct_tasks
     # Each row's hash is listed once for each task that has it.
-    features = ValueCounts.of(tasks.features, tasks.sizes).values
+    features = tasks.feature_counts.values
     _, n_tasks_with_row = np.unique(features, return_counts=True)
     n_distinct = len(n_tasks_with_row)
     n_shared = np.count_nonzero(n_tasks_with_row > 1)

@@ -44,13 +44,13 @@ def count_copies(
     `pairs_by_design` is the number of such pairs that every task has on purpose, as when a survey
     asks each question twice. A task with no more pairs than that has no copies.
     """
-    examples = ValueCounts.of(rows.exact_examples, rows.sizes)  # hashes of features and label
+    examples = rows.example_counts  # hashes of features and label
     n_distinct = examples.n_distinct
     n_repeats = rows.sizes - n_distinct
     if not n_repeats.any():
         return n_repeats
 
-    n_equal_features = ValueCounts.of(rows.features, rows.sizes).n_equal_pairs
+    n_equal_features = rows.feature_counts.n_equal_pairs
     has_too_many_matches = (n_repeats > 0) & _are_beyond_chance(
         rows,
         n_equal_features=n_equal_features,
@@ -111,10 +111,10 @@ def count_pairs_by_design(rows: HashedRows) -> int:
 
     For example, a survey that asks each of 10 questions twice gives 10.
     """
-    n_pairs = ValueCounts.of(rows.features, rows.sizes).n_equal_pairs
+    n_pairs = rows.feature_counts.n_equal_pairs
     if not n_pairs.any():
         return 0
-    examples = ValueCounts.of(rows.exact_examples, rows.sizes)
+    examples = rows.example_counts
     answers_in_two_ways = examples.n_equal_pairs < n_pairs
     # A task that was pasted in twice is no witness, even if it had differing answers before.
     is_witness = answers_in_two_ways & (examples.common_divisors == 1)

@@ -69,7 +69,8 @@ def cell_numbers(column: np.ndarray) -> np.ndarray:
     """Return a column's numbers as they are, and a hash for each of its other cells."""
     if column.dtype.kind in "mM":
         # Dates and durations become objects, as they are in a data frame with other columns.
-        column = column.astype(f"{column.dtype.char}8[us]").astype(object)
+        times, time_of_row = np.unique(column, return_inverse=True)
+        return cell_numbers(times.astype(f"{column.dtype.char}8[us]").astype(object))[time_of_row]
     try:
         return column.astype(float)
     except (ValueError, TypeError):
@@ -153,13 +154,11 @@ class ValueCounts(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, sizes: np.ndarray) -> Self:
         """Count `values`, of shape (n_rows,), within tasks of these `sizes`."""
-        tasks = task_indices(sizes)
-        values = values[np.lexsort((values, tasks))]
-        starts_run = np.ones(len(values), dtype=bool)
-        starts_run[1:] = (tasks[1:] != tasks[:-1]) | (values[1:] != values[:-1])
-        starts = np.flatnonzero(starts_run)
-        counts = np.diff(starts, append=len(values))
-        return cls(tasks[starts], values[starts], counts, n_tasks=len(sizes))
+        distinct, ranks = np.unique(values, return_inverse=True)
+        # Each pair of a task and a value is packed into one number, which is quick to sort.
+        pairs, counts = np.unique(task_indices(sizes) * len(distinct) + ranks, return_counts=True)
+        tasks, ranks = np.divmod(pairs, len(distinct))
+        return cls(tasks, distinct[ranks], counts, n_tasks=len(sizes))
 
     def sum(self, terms: np.ndarray | None = None) -> np.ndarray:
         """Sum `terms`, one for each entry, within each task. By default every term is 1."""
@@ -211,6 +210,16 @@ class HashedRows(Rows):
     @property
     def exact_examples(self) -> np.ndarray:
         return self.examples[:, EXACT]
+
+    @cached_property
+    def feature_counts(self) -> ValueCounts:
+        """How often each task has each of its `features`."""
+        return ValueCounts.of(self.features, self.sizes)
+
+    @cached_property
+    def example_counts(self) -> ValueCounts:
+        """How often each task has each of its `exact_examples`."""
+        return ValueCounts.of(self.exact_examples, self.sizes)
 
     @cached_property
     def digests(self) -> np.ndarray:

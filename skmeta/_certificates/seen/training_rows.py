@@ -33,7 +33,7 @@ from skmeta._certificates.seen.rows import (
     hash_cells,
     n_equal,
 )
-from skmeta._runtime.hashing import mix
+from skmeta._runtime.hashing import mix, sorted_unique
 
 # With 5 bits a row and 3 hashes, a fresh row hits with the chance (1 - exp(-3/5))^3, or 1 in 11.
 # More bits would notice smaller tasks, but tell more about who was in the training data.
@@ -92,8 +92,8 @@ class TrainingRows:
         rows = training.raw_or_encoded
         # A task that was passed twice must not make its rows look as if they recur by nature.
         distinct = rows.distinct_tasks
-        n_exact = len(np.unique(distinct.examples[:, EXACT]))
-        n_in_float32 = len(np.unique(distinct.examples[:, FLOAT32]))
+        n_exact = len(sorted_unique(distinct.examples[:, EXACT]))
+        n_in_float32 = len(sorted_unique(distinct.examples[:, FLOAT32]))
         is_fine = n_in_float32 < _NEARLY_ALL * n_exact
         columns = _telling_columns(distinct, is_fine=is_fine)
         hashes = hash_cells(distinct.X[:, columns], is_fine=is_fine)
@@ -104,7 +104,7 @@ class TrainingRows:
             width=rows.X.shape[1],
             columns=columns,
             is_fine=is_fine,
-            bits=_bloom_filter(np.unique(hashes)) if recurrence < _MOST_RECURRENCE else None,
+            bits=_bloom_filter(sorted_unique(hashes)) if recurrence < _MOST_RECURRENCE else None,
             recurrence=recurrence,
             # That no two of n tasks are equal does not show that it never happens.
             twin_rate=max(share_of_twins, 1 / (rows.n_tasks + 1)),
@@ -113,7 +113,7 @@ class TrainingRows:
             pair_chance=float(chance.chances_from_other_tasks(distinct).mean()),
             is_pool=chance.is_pool(rows),
             pairs_by_design=copies.count_pairs_by_design(rows),
-            digests=np.unique(rows.digests),
+            digests=sorted_unique(rows.digests),
         )
 
     def can_check(self, tasks: CheckedTasks) -> bool:
@@ -190,13 +190,13 @@ class TrainingRows:
         # Each distinct row must get the same label, which costs the entropy of the task's labels.
         labels = ValueCounts.of(rows.labels, rows.sizes)
         entropies = labels.sum(entr(labels.counts / rows.sizes[labels.tasks]))
-        label_nats = entropies * ValueCounts.of(rows.exact_examples, rows.sizes).n_distinct
+        label_nats = entropies * rows.example_counts.n_distinct
 
         # Its features must recur as well. Adding one row's share keeps that chance above 0.
         distinct = rows.distinct_tasks
         recurrence = max(self.recurrence, chance.recurrence(distinct.features, distinct.sizes))
         nats_per_row = -math.log(recurrence + 1 / len(rows.y))
-        feature_nats = nats_per_row * ValueCounts.of(rows.features, rows.sizes).n_distinct
+        feature_nats = nats_per_row * rows.feature_counts.n_distinct
         return label_nats + feature_nats
 
 
@@ -218,8 +218,8 @@ def _seen_single_rows(
     One hit is no evidence, so these tasks are tested together.
     """
     is_single = rows.sizes[rows.task_of_row] == 1
-    n_hits = len(np.unique(hashes[is_single & is_hit]))
-    n_distinct = len(np.unique(hashes[is_single]))
+    n_hits = len(sorted_unique(hashes[is_single & is_hit]))
+    n_distinct = len(sorted_unique(hashes[is_single]))
     if not is_unusual(n_hits, n_distinct, (1 + hit_chance) / 2):
         return np.zeros(0, dtype=int)
     return rows.task_of_row[is_single & is_hit]
@@ -245,7 +245,7 @@ def _telling_columns(rows: HashedRows, *, is_fine: bool) -> np.ndarray:
     n_values = 1 + (sorted_codes[1:] != sorted_codes[:-1]).sum(axis=0)
     varying = np.flatnonzero(_varies_within_tasks(rows))
     candidates = varying[np.argsort(-n_values[varying], kind="stable")]
-    n_distinct_in_all = len(np.unique(hash_cells(cells[:, candidates], is_fine=is_fine)))
+    n_distinct_in_all = len(sorted_unique(hash_cells(cells[:, candidates], is_fine=is_fine)))
 
     chosen: list[int] = []
     hashes = np.zeros(len(cells), dtype=np.uint64)  # of the chosen columns
@@ -255,7 +255,7 @@ def _telling_columns(rows: HashedRows, *, is_fine: bool) -> np.ndarray:
         if not is_wanted and n_distinct >= _NEARLY_ALL * n_distinct_in_all:
             break
         hashes_with_column = mix(hashes + cell_codes(cells[:, column], is_fine=is_fine))
-        n_distinct_with_column = len(np.unique(hashes_with_column))
+        n_distinct_with_column = len(sorted_unique(hashes_with_column))
         if is_wanted or n_distinct_with_column > n_distinct:
             chosen.append(column)
             hashes = hashes_with_column

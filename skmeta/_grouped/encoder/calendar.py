@@ -39,33 +39,35 @@ _SHORTEST_MONTH = 28
 _RANK_TOLERANCE = 1e-6
 
 
-def _weekday_columns(dates: np.ndarray) -> np.ndarray:
+def _weekday_columns(dates: np.ndarray, size: int) -> np.ndarray:
     weekdays = (dates.astype("M8[D]").astype(int) + _WEEKDAY_OF_DAY_0) % len(_WEEKDAYS)
-    return np.eye(len(_WEEKDAYS))[weekdays]
+    return (weekdays[:, None] == np.arange(size)).astype(float)
 
 
-def _season_columns(dates: np.ndarray) -> np.ndarray:
+def _season_columns(dates: np.ndarray, size: int) -> np.ndarray:
     """Each month is a twelfth of the year, so that a leap day does not move the later ones."""
     months = dates.astype("M8[M]")
     start, end = months.astype(dates.dtype), (months + 1).astype(dates.dtype)
-    return _harmonics((months.astype(int) % 12 + (dates - start) / (end - start)) / 12)
+    return _harmonics((months.astype(int) % 12 + (dates - start) / (end - start)) / 12, size)
 
 
-def _hour_columns(dates: np.ndarray) -> np.ndarray:
-    return _harmonics(dates.astype(int) % _SECONDS_PER_DAY / _SECONDS_PER_DAY)
+def _hour_columns(dates: np.ndarray, size: int) -> np.ndarray:
+    return _harmonics(dates.astype(int) % _SECONDS_PER_DAY / _SECONDS_PER_DAY, size)
 
 
-def _harmonics(phases: np.ndarray) -> np.ndarray:
-    """Return sin(2 pi k phase) and cos(2 pi k phase) for k = 1, 2, ..., as alternating columns."""
-    angles = 2 * np.pi * np.outer(phases, np.arange(1, len(_SIZES_OF_HARMONICS) + 1))
-    waves = np.stack([np.sin(angles), np.cos(angles)], axis=2)
-    return waves.reshape(len(phases), max(_SIZES_OF_HARMONICS)).round(_DECIMALS)
+def _harmonics(phases: np.ndarray, size: int) -> np.ndarray:
+    """Return sin(2 pi k phase) and cos(2 pi k phase) for k = 1, 2, ..., in `size` columns."""
+    angles = 2 * np.pi * (phases[:, None] * np.arange(1, size // 2 + 1))
+    waves = np.empty((len(phases), size))
+    waves[:, 0::2] = np.sin(angles)
+    waves[:, 1::2] = np.cos(angles)
+    return waves.round(_DECIMALS)
 
 
 class _Cycle(NamedTuple):
     period: float  # in days
     step: str  # the numpy dtype whose unit counts once in the test
-    columns: Callable[[np.ndarray], np.ndarray]  # from dates in seconds, to (n_rows, suffixes)
+    columns: Callable[[np.ndarray, int], np.ndarray]  # from dates in seconds, to (n_rows, size)
     suffixes: Sequence[str]
     sizes: Sequence[int]  # how many of the first columns may be kept
 
@@ -105,7 +107,7 @@ class Calendar:
             if is_too_short or is_repeat or (name == "weekday" and _are_monthly(steps)):
                 continue
             if size := _useful_size(cycle, dates, tested_rows):
-                means[name] = cycle.columns(dates)[:, :size].mean(axis=0)
+                means[name] = cycle.columns(dates, size).mean(axis=0)
         return cls(means)
 
     def suffixes(self) -> list[str]:
@@ -116,16 +118,24 @@ class Calendar:
             for suffix in _CYCLES[name].suffixes[: len(means)]
         ]
 
-    def encode(self, days: np.ndarray) -> np.ndarray:
-        """Return the columns of all cycles that are kept, in the shape (n_rows, suffixes)."""
-        groups = [np.empty((len(days), 0))]
+    @property
+    def width(self) -> int:
+        """The number of columns that `write` fills."""
+        return sum(map(len, self.means.values()))
+
+    def write(self, out: np.ndarray, days: np.ndarray) -> None:
+        """Put the columns of all cycles that are kept into `out`, of shape (n_rows, width)."""
+        if not self.means:
+            return
+        dates = _as_dates(days)
+        [missing_rows] = np.isnat(dates).nonzero()
+        dates[missing_rows] = 0  # any date will do, as the means then replace its columns
+        start = 0
         for name, means in self.means.items():
-            dates = _as_dates(days)
-            is_known = ~np.isnat(dates)
-            group = np.tile(means, (len(days), 1))
-            group[is_known] = _CYCLES[name].columns(dates[is_known])[:, : len(means)]
-            groups.append(group)
-        return np.hstack(groups)
+            group = out[:, start : start + len(means)]
+            group[:] = _CYCLES[name].columns(dates, len(means))
+            group[missing_rows] = means
+            start += len(means)
 
 
 def _as_dates(days: np.ndarray) -> np.ndarray:
@@ -151,17 +161,17 @@ def _useful_size(cycle: _Cycle, dates: np.ndarray, rows: LabelledRows) -> int:
     _, step_of_row = np.unique(dates.astype(cycle.step), return_inverse=True)
     if step_of_row.max(initial=0) < _FEWEST_STEPS - 1:
         return 0
-    columns = cycle.columns(dates)
+    distinct_dates, date_of_row = np.unique(dates, return_inverse=True)
+    columns = cycle.columns(distinct_dates, max(cycle.sizes))
     if not np.ptp(columns, axis=0).any():  # as for the hour of dates without a time of day
         return 0
     seconds = dates.astype(float)
     trend = _step_means([(seconds - seconds.mean()) / seconds.std()], step_of_row, rows)
     baseline = np.column_stack([np.ones(len(trend)), trend])
-    waves = _step_means(columns.T, step_of_row, rows)
+    waves = _step_means(columns.T[:, date_of_row], step_of_row, rows)
     y = _step_means(rows.targets, step_of_row, rows)
     # The first and the last step may be cut short, which makes their means much noisier.
     y, baseline, waves = y[1:-1], baseline[1:-1], waves[1:-1]
-    n_steps, n_targets = y.shape
 
     # A shock outlasts its step, and a slow one would pass for a wave. So each step is taken less
     # what the step before it predicts, as Cochrane and Orcutt do for autocorrelated errors.
@@ -170,17 +180,24 @@ def _useful_size(cycle: _Cycle, dates: np.ndarray, rows: LabelledRows) -> int:
         return 0
     autocorrelation = _autocorrelation(residuals)
     y, baseline, waves = (a[1:] - autocorrelation * a[:-1] for a in (y, baseline, waves))
+    return _best_size(cycle.sizes, y, baseline=baseline, waves=waves)
 
+
+def _best_size(
+    sizes: Sequence[int], y: np.ndarray, *, baseline: np.ndarray, waves: np.ndarray
+) -> int:
+    """Test each of the `sizes` of `waves`. The arrays have a row for each step."""
+    n_steps, n_targets = y.shape
     residuals, baseline_rank = _regress(y, baseline)
     baseline_error = np.sum(residuals**2)
     best_size, best_score = 0, np.inf
-    for size in cycle.sizes:
+    for size in sizes:
         residuals, rank = _regress(y, np.hstack([baseline, waves[:, :size]]))
         error = np.sum(residuals**2)
-        added, left = rank - baseline_rank, n_steps - 1 - rank  # degrees of freedom
+        added, left = rank - baseline_rank, n_steps - rank  # degrees of freedom
         if added < 1 or left < 1:
             continue
-        level = _SIGNIFICANCE_LEVEL / len(cycle.sizes)
+        level = _SIGNIFICANCE_LEVEL / len(sizes)
         critical = stats.f.isf(level, added * n_targets, left * n_targets)
         # F = ((baseline error - error) / added) / (error / left)
         is_significant = (baseline_error - error) / added > critical * error / left
@@ -194,13 +211,14 @@ def _step_means(
     columns: Sequence[np.ndarray] | np.ndarray, step_of_row: np.ndarray, rows: LabelledRows
 ) -> np.ndarray:
     """Take each task's mean out of each column, and average to the shape (steps, columns)."""
-    _, task_of_row = np.unique(rows.task_of_row, return_inverse=True)
-
-    def means_by(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return np.bincount(groups, rows.weights * values) / np.bincount(groups, rows.weights)
-
-    centred = (column - means_by(task_of_row, column)[task_of_row] for column in columns)
-    return np.column_stack([means_by(step_of_row, column) for column in centred])
+    task_weights = np.bincount(rows.task_of_row, rows.weights)[rows.task_of_row]  # by row
+    step_weights = np.bincount(step_of_row, rows.weights)
+    means = []
+    for column in columns:
+        task_sums = np.bincount(rows.task_of_row, rows.weights * column)[rows.task_of_row]
+        centred = column - task_sums / task_weights
+        means.append(np.bincount(step_of_row, rows.weights * centred) / step_weights)
+    return np.column_stack(means)
 
 
 def _autocorrelation(residuals: np.ndarray) -> float:

@@ -23,6 +23,7 @@ import numpy as np
 from skmeta._data.rounding import MIN_TASKS_TO_SHARE
 from skmeta._grouped.cells import distinct, folded, loose, plain
 from skmeta._grouped.encoder.effects import NEW_TASK_FOLD, LabelledRows, effect_tables
+from skmeta._runtime.hashing import sorted_unique
 
 # Each one-hot column lets tasks differ in one more way, and makes every stored row wider.
 _MOST_ONE_HOT = 64
@@ -51,28 +52,29 @@ class Categories:
     ) -> "Categories":
         """Learn the levels of a column. With `is_parent`, its values are the keys of parents."""
         texts, text_of_row = _texts(values, name)
-        counts: Counter[str] = Counter()  # two cells, such as 7 and "7", can have one text
+        counts: dict[str, int] = dict.fromkeys(texts, 0)
         for text, count in zip(texts, np.bincount(text_of_row).tolist(), strict=True):
-            counts[text] += count
+            counts[text] += count  # two cells, such as 7 and "7", can have one text
         if is_parent:
             # A parent's text is a hash of its id. Sorted by that, the columns would change order if
             # the regions were renamed, and so would the fit. First appearance does not change.
             _, first_rows = np.unique(text_of_row, return_index=True)
             levels = [texts[index] for index in np.argsort(first_rows)]
         else:
-            counts = _with_spellings_merged(counts)
+            if values.dtype.kind not in "biuf":  # a number has one spelling
+                counts = _with_spellings_merged(counts)
             levels = sorted(counts)
 
         n_one_hot = len(levels)
         if n_one_hot > _MOST_ONE_HOT:
-            levels.sort(key=lambda level: -counts[level])
+            levels.sort(key=counts.__getitem__, reverse=True)
             fewest_rows = _LEAST_FRACTION * len(values)
             n_one_hot = sum(counts[level] >= fewest_rows for level in levels[:_MOST_ONE_HOT])
         categories = cls([*levels], n_one_hot)
         if len(levels) < _FEWEST_LEVELS_FOR_EFFECTS:
             return categories
-        tables = effect_tables(categories.codes(values, name), len(levels), rows)
-        return replace(categories, tables=tables)
+        codes = categories._codes_of_texts(texts, name)[text_of_row]
+        return replace(categories, tables=effect_tables(codes, len(levels), rows))
 
     # Erasing levels. A level is a user's cell, such as an address, and is saved with the model.
 
@@ -84,7 +86,7 @@ class Categories:
         """
         n_levels = len(self.levels)
         # Each pair is packed into one number. That is safe, as no value of `fit` is unknown.
-        task_level_pairs = np.unique(task_of_row * n_levels + self.codes(values, name))
+        task_level_pairs = sorted_unique(task_of_row * n_levels + self.codes(values, name))
         n_tasks_by_level = np.bincount(task_level_pairs % n_levels)
         tables = None if self.tables is None else self.tables[NEW_TASK_FOLD:]
         return replace(self, tables=tables)._keeping(n_tasks_by_level >= MIN_TASKS_TO_SHARE)
@@ -97,12 +99,12 @@ class Categories:
         """Make the other levels unknown. Their one-hot columns stay, as the prior expects them."""
         is_one_hot = np.arange(len(is_kept)) < self.n_one_hot
         codes = np.flatnonzero(is_kept | is_one_hot)
-        levels = [self.levels[code] if is_kept[code] else None for code in codes]
+        levels = [self.levels[code] if is_kept[code] else None for code in codes.tolist()]
         if self.tables is None:
             return replace(self, levels=levels)
         # The tables' last entry is for unknown values. It is 0, as those of erased levels become.
         has_effects = np.append(is_kept[codes], False)
-        tables = self.tables[:, [*codes, -1]] * has_effects[:, None]
+        tables = self.tables[:, np.append(codes, -1)] * has_effects[:, None]
         return replace(self, levels=levels, tables=tables)
 
     # From values to codes.
@@ -114,12 +116,15 @@ class Categories:
     def codes(self, values: np.ndarray, name: Any) -> np.ndarray:
         """Each row's code. A value in another spelling, such as "Sun " for "sun", is known."""
         texts, text_of_row = _texts(values, name)
-        return np.array([self._code(text, name) for text in texts], dtype=int)[text_of_row]
+        return self._codes_of_texts(texts, name)[text_of_row]
 
-    def _code(self, text: str, name: Any) -> int:
-        code = self._code_by_level.get(text)
-        if code is not None:
-            return code
+    def _codes_of_texts(self, texts: list[str], name: Any) -> np.ndarray:
+        known = self._code_by_level
+        codes = [known[text] if text in known else self._loose_code(text, name) for text in texts]
+        return np.array(codes, dtype=int)
+
+    def _loose_code(self, text: str, name: Any) -> int:
+        """The code of a text that is not spelled as any level is."""
         codes = self._codes_by_loose_spelling.get(loose(text), [self.unknown_code])
         if len(codes) > 1:  # as for "1E3", if both "1e3" and "1000" are levels
             codes = [c for c in codes if folded(self.levels[c] or "") == folded(text)] or codes
@@ -143,11 +148,11 @@ class Categories:
 
     # From codes to columns.
 
-    @property
+    @cached_property
     def _n_indicators(self) -> int:
         return self.n_one_hot + 1 if self.has_other else self.n_one_hot
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of columns that `write` fills."""
         n_effects = 0 if self.tables is None else self.tables.shape[2]
@@ -156,11 +161,11 @@ class Categories:
     def write(self, out: np.ndarray, codes: np.ndarray, folds: np.ndarray) -> None:
         """Encode rows into `out`, which is zeros of shape (n_rows, width)."""
         # A code is also its one-hot column's index. Rare and unknown values have higher codes.
-        hot_rows = np.flatnonzero(codes < self._n_indicators)
+        [hot_rows] = (codes < self._n_indicators).nonzero()
         out[hot_rows, codes[hot_rows]] = 1
         if self.tables is not None:
-            folds = np.minimum(folds, len(self.tables) - 1)  # a shared copy has only one table
-            out[:, self._n_indicators :] = self.tables[folds, codes]
+            is_shared_copy = len(self.tables) == 1
+            out[:, self._n_indicators :] = self.tables[0 if is_shared_copy else folds, codes]
 
     def suffixes(self) -> list[str]:
         """The ends of the names of the columns that `write` fills, as "sun" in "weather_sun".
@@ -177,15 +182,17 @@ class Categories:
         return suffixes
 
 
-def _with_spellings_merged(counts: Counter[str]) -> Counter[str]:
+def _with_spellings_merged(counts: dict[str, int]) -> dict[str, int]:
     """Count the texts that differ only in case and spaces under the commonest of them.
 
     Texts such as "1e3" and "1000" stay apart, as a table that has both may well mean two things.
     """
+    if len(set(map(folded, counts))) == len(counts):
+        return counts
     commonest: dict[tuple[str, str], str] = {}
     merged: Counter[str] = Counter()
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
-        # `_code` finds a level by both of these forms.
+        # `_loose_code` finds a level by both of these forms.
         merged[commonest.setdefault((loose(text), folded(text)), text)] += counts[text]
     # If only case tells the values apart, as with the genotypes AA, Aa and aa, it is meant.
     return merged if len(merged.keys() - {""}) > 1 else counts
@@ -194,4 +201,6 @@ def _with_spellings_merged(counts: Counter[str]) -> Counter[str]:
 def _texts(values: np.ndarray, name: Any) -> tuple[list[str], np.ndarray]:
     """Each distinct cell as text, with "" for a missing one, and each row's index among them."""
     cells, cell_of_row = distinct(values, name)
+    if values.dtype.kind in "iu":  # these are plain already
+        return list(map(str, cells)), cell_of_row
     return ["" if cell is None else str(cell) for cell in map(plain, cells)], cell_of_row

@@ -70,17 +70,22 @@ class Clock:
         return cls(column.name, latest, calendar) if latest is not None or calendar.means else None
 
     def names(self) -> list[str]:
-        """The names of the columns that `encode` gives."""
+        """The names of the columns that `write` fills."""
         of_number = [] if self.latest is None else [str(self.name)]
         return of_number + [f"{self.name}_{suffix}" for suffix in self.calendar.suffixes()]
 
-    def encode(self, times: np.ndarray) -> np.ndarray:
-        """Encode `times`, with NaN where unknown, in the shape (n_rows, names)."""
-        times = np.where(np.isfinite(times), times, np.nan)
-        cycles = self.calendar.encode(times)
-        if self.latest is None:
-            return cycles
-        return np.column_stack([np.nan_to_num(times, nan=self.latest), cycles])
+    @property
+    def width(self) -> int:
+        """The number of columns that `write` fills."""
+        return (self.latest is not None) + self.calendar.width
+
+    def write(self, out: np.ndarray, times: np.ndarray) -> None:
+        """Encode `times`, with NaN where unknown, into `out`, of shape (n_rows, width)."""
+        is_known = np.isfinite(times)
+        if self.latest is not None:
+            out[:, 0] = np.where(is_known, times, self.latest)
+            out = out[:, 1:]
+        self.calendar.write(out, np.where(is_known, times, np.nan))
 
     def to_state(self) -> State:
         return vars(self) | {"calendar": vars(self.calendar)}

@@ -85,9 +85,9 @@ def effect_tables(codes: np.ndarray, n_levels: int, rows: LabelledRows) -> np.nd
 
     tables = np.zeros((N_FOLDS + 1, n_levels + 1, len(sums) + 1), dtype=np.float32)
     for fold in range(N_FOLDS + 1):
-        is_used = fold_of_pair != fold
-        if is_used.any():
-            used = _Pairs(*(array[..., is_used] for array in pairs))
+        indices = np.flatnonzero(fold_of_pair != fold)
+        if len(indices):
+            used = _Pairs(*(array.take(indices, axis=-1) for array in pairs))
             tables[fold, :-1] = _table(used, n_levels=n_levels, n_tasks=n_tasks, n_rounds=n_rounds)
     return tables
 
@@ -99,34 +99,44 @@ def _table(pairs: _Pairs, *, n_levels: int, n_tasks: int, n_rounds: int) -> np.n
     The result has the shape (n_levels, n_targets + 1), and its last column is log(1 + count).
     """
     tasks, levels, weights, means = pairs
+    by_level = _Groups(levels, weights, n_groups=n_levels)
+    by_task = _Groups(tasks, weights, n_groups=n_tasks)
     columns = []
     for mean in means:
-        y = mean - np.average(mean, weights=weights)
-        effects = _shrunken_means(levels, y, weights, n_groups=n_levels)
+        y = mean - weights @ mean / weights.sum()
+        effects = by_level.shrunken_means(y)
         for _ in range(n_rounds):
-            intercepts = _shrunken_means(tasks, y - effects[levels], weights, n_groups=n_tasks)
-            effects = _shrunken_means(levels, y - intercepts[tasks], weights, n_groups=n_levels)
+            intercepts = by_task.shrunken_means(y - effects[levels])
+            effects = by_level.shrunken_means(y - intercepts[tasks])
         columns.append(effects)
-    log_counts = np.log1p(np.bincount(levels, weights, minlength=n_levels))
-    return np.column_stack([*columns, log_counts])
+    return np.column_stack([*columns, np.log1p(by_level.counts)])
 
 
-def _shrunken_means(
-    groups: np.ndarray, y: np.ndarray, weights: np.ndarray, *, n_groups: int
-) -> np.ndarray:
-    """Return each group's total / (count + ridge), for a centred y.
+class _Groups:
+    """Weighted observations in groups, with the sums that do not depend on the target."""
 
-    The ridge is the variance within groups over that between them. Both are the method-of-moments
-    estimates of a one-way analysis of variance.
-    """
-    counts = np.bincount(groups, weights, minlength=n_groups)
-    totals = np.bincount(groups, weights * y, minlength=n_groups)
-    n_present = int(np.count_nonzero(counts))
-    explained = totals @ (totals / np.maximum(counts, _TINY))  # the sum of squares between groups
+    def __init__(self, groups: np.ndarray, weights: np.ndarray, *, n_groups: int) -> None:
+        self.groups = groups
+        self.weights = weights
+        self.counts = np.bincount(groups, weights, minlength=n_groups)
+        self.n_present = int(np.count_nonzero(self.counts))
+        # N - sum(counts^2) / N, for N = sum(counts)
+        total = self.counts.sum()
+        self.effective_count = max(float(total - self.counts @ self.counts / total), 1)
 
-    # within = (sum of squares - explained) / (observations - groups)
-    within = max(float(weights @ y**2 - explained) / max(len(y) - n_present, 1), _TINY)
-    # between = (explained - (groups - 1) within) / (N - sum(counts^2) / N), for N = sum(counts)
-    effective_count = max(float(counts.sum() - counts @ counts / counts.sum()), 1)
-    between = max(float(explained - (n_present - 1) * within) / effective_count, _TINY)
-    return totals / (counts + np.clip(within / between, _LEAST_RIDGE, _MOST_RIDGE))
+    def shrunken_means(self, y: np.ndarray) -> np.ndarray:
+        """Return each group's total / (count + ridge), for a centred y.
+
+        The ridge is the variance within groups over that between them. Both are the
+        method-of-moments estimates of a one-way analysis of variance.
+        """
+        weighted = self.weights * y
+        totals = np.bincount(self.groups, weighted, minlength=len(self.counts))
+        # The sum of squares between groups.
+        explained = float(totals @ (totals / np.maximum(self.counts, _TINY)))
+
+        # within = (sum of squares - explained) / (observations - groups)
+        within = max((float(weighted @ y) - explained) / max(len(y) - self.n_present, 1), _TINY)
+        # between = (explained - (groups - 1) within) / effective count
+        between = max((explained - (self.n_present - 1) * within) / self.effective_count, _TINY)
+        return totals / (self.counts + np.clip(within / between, _LEAST_RIDGE, _MOST_RIDGE))

@@ -27,8 +27,9 @@ from skmeta._grouped.encoder.clock import Clock, TimeColumn
 from skmeta._grouped.encoder.codes import Code, find_codes
 from skmeta._grouped.encoder.effects import NEW_TASK_FOLD, LabelledRows, as_targets
 from skmeta._grouped.encoder.kinds import Kind, kind_of
-from skmeta._grouped.frame import Frame, as_table, find_columns
+from skmeta._grouped.frame import Frame, as_table, find_columns, names_of
 from skmeta._grouped.names import made_unique
+from skmeta._runtime.hashing import sorted_unique
 from skmeta._runtime.warn import warn
 from skmeta._saving.records import State
 from skmeta._saving.versioned import VersionedEstimator
@@ -112,8 +113,9 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         if has_names and frame.names and all(isinstance(name, str) for name in frame.names):
             self.feature_names_in_ = np.array(frame.names, dtype=object)
 
+        declared = set(categorical)
         kinds: list[Kind] = [
-            "categories" if index in categorical else kind_of(frame.columns[index], name)
+            "categories" if index in declared else kind_of(frame.columns[index], name)
             for index, name in enumerate(frame.names)
         ]
         weights = np.ones(frame.n_rows) if targets.weights is None else targets.weights
@@ -191,7 +193,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         self.parents_ = {
             index: Categories.fit(keys, None, rows, is_parent=True)
             for index, keys in enumerate(raw.parents)
-            if 1 < len(np.unique(keys)) < n_tasks
+            if 1 < len(sorted_unique(keys)) < n_tasks
         }
 
     def _learn_pooled(
@@ -201,7 +203,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         if not targets.are_numbers:
             classes, y = np.unique(y, return_inverse=True)
             self.n_pooled_classes_ = len(classes)
-        X = self._encode_features(raw)
+        X = np.zeros((raw.frame.n_rows, self._width_of_features))
+        self._write_features(X, raw)
         self.pooled_ = pooled.cross_fit(
             estimator, X, y, weights=targets.weights, folds=raw.folds, seed=seed
         )
@@ -254,7 +257,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         if not self.names_:
             return []
         every_column = range(len(self.names_))
-        return find_columns(X, self.names_, every_column, has_names=self.has_names_, owner=owner)
+        by_name = self.has_names_ and not isinstance(X, np.ndarray)
+        return find_columns(names_of(X), self.names_, every_column, by_name=by_name, owner=owner)
 
     def numbers_of(self, values: np.ndarray, name: Any) -> np.ndarray | None:
         """Read the column of this name, with NaN for codes. None if it is not read as numbers."""
@@ -271,19 +275,44 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     # The columns that it gives.
 
     @property
+    def width(self) -> int:
+        """The number of columns in the output."""
+        return self._width_of_features + self._n_pooled_answers + self._width_of_time
+
+    @property
+    def _width_of_features(self) -> int:
+        """The number of columns before the pooled answers and the time."""
+        width = self._width_of_numbers
+        for calendar in self.calendars_.values():
+            width += calendar.width
+        for categories in (*self.categories_, *self.parents_.values()):
+            width += categories.width
+        # With nothing to read, one column of zeros still lets each task learn its intercept.
+        return max(1, width)
+
+    @property
+    def _width_of_numbers(self) -> int:
+        """The number of columns that the numbers and their marks take."""
+        return len(self.numeric_) + len(self.marked_) + len(self.codes_)
+
+    @property
+    def _n_pooled_answers(self) -> int:
+        return max(self.n_pooled_classes_ - 1, 1) if self.pooled_ else 0
+
+    @property
+    def _width_of_time(self) -> int:
+        return 0 if self.clock_ is None else self.clock_.width
+
+    @property
     def time_columns(self) -> list[int]:
         """The indices in the output of the columns that come from `order_by`. No others do."""
-        if self.clock_ is None:
-            return []
-        width = len(self.get_feature_names_out())
-        return list(range(width - len(self.clock_.names()), width))
+        return list(range(self.width - self._width_of_time, self.width))
 
     @property
     def calendar_columns(self) -> list[int]:
         """The indices in the output of the calendars of the features that hold dates."""
-        start = len(self.numeric_) + len(self.marked_) + len(self.codes_)
-        width = sum(len(calendar.suffixes()) for calendar in self.calendars_.values())
-        return list(range(start, start + width))
+        start = self._width_of_numbers
+        return list(range(start, start + sum(each.width for each in self.calendars_.values())))
 
     def takes_times_from(self, name: Any) -> bool:
         """Whether a table's column of `order_by` is the one that this encoder learned from.
@@ -305,56 +334,63 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         folds = np.full(frame.n_rows, NEW_TASK_FOLD)
         return self.encode(RawFeatures(frame, folds=folds, parents=[]))
 
-    def encode(self, raw: RawFeatures) -> np.ndarray:
-        """Encode rows whose columns are in the encoder's order."""
-        X = self._encode_features(raw)
-        parts = [X]
+    def encode(self, raw: RawFeatures, out: np.ndarray | None = None) -> np.ndarray:
+        """Encode rows whose columns are in the encoder's order.
+
+        If there is an `out`, which is zeros of shape (n_rows, width), it is filled and returned.
+        """
+        X = np.zeros((raw.frame.n_rows, self.width)) if out is None else out
+        self._write_features(X, raw)
+        start_of_time = X.shape[1] - self._width_of_time
         # Pooled models do not get the time. They would learn each training day's shock, which no
         # later row has, and the prior would learn to trust them too much.
         if self.pooled_:
-            n_classes = self.n_pooled_classes_
-            parts.append(pooled.answers(self.pooled_, X, folds=raw.folds, n_classes=n_classes))
+            start = self._width_of_features
+            X[:, start:start_of_time] = pooled.answers(
+                self.pooled_, X[:, :start], folds=raw.folds, n_classes=self.n_pooled_classes_
+            )
         if self.clock_ is not None:
             times = np.full(len(X), np.nan) if raw.times is None else raw.times
-            parts.append(self.clock_.encode(times))
-        return np.hstack(parts) if len(parts) > 1 else X
-
-    def _encode_features(self, raw: RawFeatures) -> np.ndarray:
-        """All columns of the output but for the pooled answers and the time."""
-        of_numbers = self._encode_numbers(raw.frame)
-        coded = self._codes(raw)
-        start = of_numbers.shape[1]
-        width = start + sum(categories.width for categories, _ in coded)
-
-        # With nothing to read, one column of zeros still lets each task learn its intercept.
-        X = np.zeros((raw.frame.n_rows, max(1, width)))
-        X[:, :start] = of_numbers
-        for categories, codes in coded:
-            categories.write(X[:, start : start + categories.width], codes, raw.folds)
-            start += categories.width
+            self.clock_.write(X[:, start_of_time:], times)
         return X
 
-    def _encode_numbers(self, frame: Frame) -> np.ndarray:
-        """The numbers, their marks and their calendars."""
-        numbers = self._read_numbers(frame, self.numeric_)
-        is_missing = np.isnan(numbers[:, self.marked_])
-        is_code = self._blank_codes(numbers)
-        imputed = np.where(np.isnan(numbers), self.medians_, numbers.clip(*self.ranges_))
-        cycles = [each.encode(numbers[:, position]) for position, each in self.calendars_.items()]
-        return np.hstack([imputed, is_missing, is_code, *cycles])
+    def _write_features(self, out: np.ndarray, raw: RawFeatures) -> None:
+        """Fill the columns of `out` that come before the pooled answers and the time."""
+        numbers = self._read_numbers(raw.frame, self.numeric_)
+        self._write_numbers(out, numbers)
+        start = self._width_of_numbers
+        for position, calendar in self.calendars_.items():
+            calendar.write(out[:, start : start + calendar.width], numbers[:, position])
+            start += calendar.width
+        for categories, codes in self._codes(raw):
+            categories.write(out[:, start : start + categories.width], codes, raw.folds)
+            start += categories.width
+
+    def _write_numbers(self, out: np.ndarray, numbers: np.ndarray) -> None:
+        """Fill the first columns of `out` with the numbers and their marks. Codes become NaN."""
+        end_of_numbers = len(self.numeric_)
+        end_of_marks = end_of_numbers + len(self.marked_)
+        if len(self.marked_):
+            out[:, end_of_numbers:end_of_marks] = np.isnan(numbers)[:, self.marked_]
+        if self.codes_:
+            out[:, end_of_marks : self._width_of_numbers] = self._blank_codes(numbers)
+        clipped = np.minimum(np.maximum(numbers, self.ranges_[0]), self.ranges_[1])
+        out[:, :end_of_numbers] = np.where(np.isnan(numbers), self.medians_, clipped)
 
     def _read_numbers(self, frame: Frame, indices: np.ndarray) -> np.ndarray:
         """Read these columns in the shape (n_rows, len(indices)), with NaN where missing."""
-        numbers = np.empty((frame.n_rows, len(indices)))
+        by_column = np.empty((len(indices), frame.n_rows))  # so that each column is contiguous
         for position, index in enumerate(indices.tolist()):
-            numbers[:, position] = as_numbers(
-                frame.columns[index], frame.names[index], has_typos=index in self.with_typos_
-            )
-        has_infinity = np.isinf(numbers).any(axis=0)
-        if has_infinity.any():
-            name = frame.names[indices[has_infinity.argmax()]]
+            values = frame.columns[index]
+            if values.dtype.kind not in "biuf":
+                has_typos = index in self.with_typos_
+                values = as_numbers(values, frame.names[index], has_typos=has_typos)
+            by_column[position] = values
+        is_infinite = np.isinf(by_column)
+        if np.count_nonzero(is_infinite):
+            name = frame.names[indices[is_infinite.any(axis=1).argmax()]]
             raise ValueError(f"Column {name!r} has an infinite value. Make it missing.")
-        return numbers
+        return by_column.T
 
     def _blank_codes(self, numbers: np.ndarray) -> np.ndarray:
         """Set the codes in `numbers` to NaN. Return their marks, of shape (n_rows, codes)."""
@@ -406,9 +442,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         for index, categories in self.parents_.items():
             names += [f"parent{index}_{suffix}" for suffix in categories.suffixes()]
         names = names or ["zero"]
-        if self.pooled_:
-            n_answers = max(self.n_pooled_classes_ - 1, 1)
-            names += [f"pooled{index}" for index in range(n_answers)]
+        names += [f"pooled{index}" for index in range(self._n_pooled_answers)]
         if self.clock_ is not None:
             names += self.clock_.names()
         return np.array(made_unique(names), dtype=object)
