@@ -18,7 +18,7 @@ from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 from skorch.callbacks import Callback
 
 from skmeta import GroupedRegressor, certify
-from skmeta._grouped import recent
+from skmeta._grouped import recent, task_effects
 from skmeta._learners.last_layer.solver import LastLayerSolver
 from tests.grouped.test_grouped import (
     FRESH,
@@ -237,6 +237,19 @@ def test_levels_and_signed_effects_are_in_the_columns_own_units(layers):
     ends = model.predict(pd.DataFrame({"who": -1, "cents": [400, 600], "kind": "a"}))
     assert new["effect_cents"] == pytest.approx(np.diff(ends)[0] / 200, rel=0.1)
     assert 0.03 < known["level_std"].mean() < 0.5 < new["level_std"] < 4
+
+
+def test_a_tasks_effects_do_not_depend_on_the_tasks_that_are_asked_about_with_it(monkeypatch):
+    rng, shop = np.random.default_rng(0), np.arange(480) % 24
+    table = pd.DataFrame({"region": shop % 3, "shop": shop, "is_large": shop < 12})
+    table = table.assign(price=rng.normal(size=480), item=rng.choice(list("abcdefghijklmn"), 480))
+    target = table["price"] + table["region"] + 2 * table["is_large"] + table["item"].map(ord)
+    meta = quick_regressor(max_iter=5)
+    model = GroupedRegressor(meta, groups=["region", "shop"], holdout=0).fit(table, target)
+    ids = [(shop % 3, shop) for shop in (0, 3, 6, 9, 12, 1, 99)]
+    together = model.task_effects(ids)
+    monkeypatch.setattr(task_effects, "_NUMBERS_AT_ONCE", 3000)  # a few variants at a time
+    same(pd.concat([model.task_effects([each]) for each in ids]).to_numpy(), together.to_numpy())
 
 
 def test_the_effects_come_in_the_kind_of_table_that_fit_got():
