@@ -7,9 +7,14 @@ derives it under "task".
 The first part of a task's rows *moves the prior*, that is, recentres it on the task. The bound is
 taken on the other rows (see `second_prior`). It has a constant c, and `bounds/_catoni.py` has the
 formula.
+
+Certifying takes longer than adapting the last layer, and a service may never read the result. So
+for one small task it waits until it is asked for.
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -34,6 +39,9 @@ from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._data.rows import Rows
 from skmeta._families.costs import EncodedLoss
 from skmeta._learners.base import Learner, Solver
+from skmeta._learners.predictors import GibbsStack
+from skmeta._learners.rows import TaskRows
+from skmeta._runtime.device import CPU
 from skmeta._runtime.memory import require_memory
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.workers import Runtime
@@ -41,21 +49,45 @@ from skmeta.bounds._catoni import catoni
 
 _FORMULA = "Catoni's PAC-Bayes bound"
 _NO_ROWS = "the model was adapted on no rows. Call certify(X, y) on rows of the task."
+# A model holds its rows while its certificate waits. These many bytes of them are no burden.
+_MOST_WAITING_BYTES = 2**20
+# From about 10**6, rounding can make a solve fail, and that error must come from adapting.
+_LARGEST_WAITING_FEATURE = 10**3
+
+
+class Guarantee(NamedTuple):
+    """What an adapted model has for its certificates. It holds no row."""
+
+    gibbs: Any  # the predictor behind `predict_randomized`, which the certificate covers
+    certificate: Certificate
+    own_rows: OwnRows | None  # hashes of the rows adapted on, or None if the task had none
+
+
+class LazyGuarantee:
+    """A `Guarantee`, or the function that will make it when it is first needed."""
+
+    def __init__(self, source: Guarantee | Callable[[], Guarantee]) -> None:
+        self._source = source
+
+    def get(self) -> Guarantee:
+        # Threads need no lock. Two that come at once both run the function, with equal results.
+        source = self._source
+        if callable(source):
+            source = source()
+            self._source = source  # this lets go of the function, and so of the task's rows
+        return source
 
 
 class Adapted(NamedTuple):
     """All that adapting to one task gives."""
 
     fixed: Any  # the predictor behind `predict`
-    gibbs: Any  # the predictor behind `predict_randomized`, which the certificate covers
-    certificate: Certificate
-    own_rows: OwnRows | None  # hashes of the rows adapted on, or None if the task had none
+    guarantee: LazyGuarantee
 
 
 class _Measured(NamedTuple):
-    """One task's predictors, and the terms of its bound, as `task_certificate` describes them."""
+    """One task's Gibbs predictor, and the terms of its bound; see `task_certificate`."""
 
-    fixed: Any
     gibbs: Any
     error: float
     kl: float
@@ -83,10 +115,86 @@ def adapt_tasks(
         f"Holding {len(sizes):,} adapted models",
         "Adapt to fewer tasks at a time.",
     )
+    if _certificate_can_wait(learner, tasks.rows, runtime):
+        return [_adapt_and_certify_later(learner, tasks, claim, training=training, runtime=runtime)]
+
+    fixed: dict[int, Any] = {}
+    measurements: dict[int, _Measured] = {}
+    job = partial(_adapt_and_measure, claim.loss)
+    for stack, (predictors, measured) in learner.adapt(job, runtime, tasks.rows):
+        fixed.update(zip(stack.tolist(), predictors, strict=True))
+        measurements.update(zip(stack.tolist(), measured, strict=True))
+    guarantees = _guarantees(learner, tasks, claim, measurements, training=training)
+    unadapted, _ = learner.unadapted
+    return [
+        Adapted(fixed.get(task, unadapted), LazyGuarantee(guarantee))
+        for task, guarantee in enumerate(guarantees)
+    ]
+
+
+def _certificate_can_wait(learner: Learner, rows: Rows, runtime: Runtime) -> bool:
+    # Many tasks are certified much faster together, and no model should hold another's rows.
+    is_one_task = rows.n_tasks == 1 and len(rows.y) > 0
+    n_bytes = rows.X.nbytes + (0 if rows.raw is None else rows.raw.nbytes)
+    # When all layers adapt, the two predictors share their steps.
+    has_separate_predictors = learner.layers == "last"
+    return (
+        is_one_task
+        and n_bytes <= _MOST_WAITING_BYTES
+        and has_separate_predictors
+        and runtime.device == CPU  # a fitted model takes none of a card's memory
+    )
+
+
+def _adapt_and_certify_later(
+    learner: Learner,
+    task: CheckedTasks,
+    claim: Claim,
+    *,
+    training: TrainingRows | None,
+    runtime: Runtime,
+) -> Adapted:
+    """Adapt to one task, and keep all that certifying needs in a form that cannot change."""
+    # Checking has copied the features and targets, but the raw cells may be the caller's array.
+    if task.rows.raw is not None:
+        task = replace(task, rows=replace(task.rows, raw=task.rows.raw.copy()))
+
+    def adapt(solver: Solver, stack: np.ndarray, rows: Rows) -> tuple[list[Any], TaskRows]:
+        support = solver.support_rows(rows)
+        return solver.fixed(support).unstack(), support
+
+    [(_, ([fixed], support))] = learner.adapt(adapt, runtime, task.rows)
+
+    def measure(solver: Solver, stack: np.ndarray, rows: Rows) -> list[_Measured]:
+        # `support` has been through the shared layers, so no user's module runs again.
+        gibbs, kls = solver.gibbs(support)
+        return _measure(claim.loss, solver, support, gibbs=gibbs, kls=kls)
+
+    def certify() -> Guarantee:
+        [(_, [measured])] = learner.adapt(measure, runtime, task.rows)
+        [guarantee] = _guarantees(learner, task, claim, {0: measured}, training=training)
+        return guarantee
+
+    guarantee = LazyGuarantee(certify)
+    if support.X.abs().max() > _LARGEST_WAITING_FEATURE:
+        guarantee.get()
+    return Adapted(fixed, guarantee)
+
+
+def _guarantees(
+    learner: Learner,
+    tasks: CheckedTasks,
+    claim: Claim,
+    measurements: dict[int, _Measured],
+    *,
+    training: TrainingRows | None,
+) -> list[Guarantee]:
+    """Certify each task. `measurements` has those with rows, by their index."""
+    sizes = tasks.rows.sizes
     # Tasks of one size share a blank certificate, which saves time when thousands of them adapt.
     blanks = {n: claim.blank("task", _FORMULA, np.array([n])) for n in {0, *sizes.tolist()}}
-    unadapted = Adapted(*learner.unadapted, voided(blanks[0], _NO_ROWS), own_rows=None)
-    results = [unadapted] * len(sizes)
+    _, unadapted = learner.unadapted
+    results = [Guarantee(unadapted, voided(blanks[0], _NO_ROWS), own_rows=None)] * len(sizes)
     if not sizes.any():
         return results
 
@@ -95,9 +203,6 @@ def adapt_tasks(
     notes = suspects.notes_for_one_task
     obstacle = ROWS_DEPEND if learner.drifts else tasks.obstacle
     reads_classes = reads_classes_from_bound_rows(learner, sizes)
-    measurements: dict[int, _Measured] = {}
-    for stack, of_stack in learner.adapt(partial(_measure, claim.loss), runtime, tasks.rows):
-        measurements.update(zip(stack.tolist(), of_stack, strict=True))
 
     # `task` counts all tasks, and `index` only those with rows, as `suspects` does.
     for index, task in enumerate(np.flatnonzero(sizes).tolist()):
@@ -121,26 +226,34 @@ def adapt_tasks(
             certificate = noted(certificate, notes + copies_note(n_copies, size))
             if reads_classes[task]:
                 certificate = voided(certificate, CLASSES_FROM_BOUND_ROWS)
-        results[task] = Adapted(measured.fixed, measured.gibbs, certificate, own_rows[index])
+        results[task] = Guarantee(measured.gibbs, certificate, own_rows[index])
     return results
 
 
-def _measure(loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows) -> list[_Measured]:
-    """Adapt to one stack of tasks, and measure each. This is a job for `Learner.adapt`."""
-    settings = solver.learner.settings
+def _adapt_and_measure(
+    loss: EncodedLoss, solver: Solver, stack: np.ndarray, rows: Rows
+) -> tuple[list[Any], list[_Measured]]:
+    """Each task's fixed predictor, and its measurements. This is a job for `Learner.adapt`."""
     support = solver.support_rows(rows)
     fixed, gibbs, kls = solver.both(support)
+    return fixed.unstack(), _measure(loss, solver, support, gibbs=gibbs, kls=kls)
+
+
+def _measure(
+    loss: EncodedLoss, solver: Solver, support: TaskRows, *, gibbs: GibbsStack, kls: np.ndarray
+) -> list[_Measured]:
+    """Measure the Gibbs predictors of one stack of tasks on the rows that they adapted to."""
+    settings = solver.learner.settings
     # Each certificate stands alone, so tasks can share draws, and then a task's number
     # does not depend on the others. No draw here was used in training.
     seed = derive(settings.seed, Stream.TASK_DRAWS)
     errors, n_passes = solver.gibbs_risks(gibbs, support, loss, seed, share_draws=True)
     # The first rows moved the prior, so the bound is taken on the others.
-    bound_rows = support.after(settings.n_prior_rows(rows.sizes))
+    bound_rows = support.after(settings.n_prior_rows(support.sizes))
     answers, baselines = loss.own_constants(
         bound_rows.host.y[bound_rows.indices()], bound_rows.sizes
     )
     by_task = zip(
-        fixed.unstack(),
         gibbs.unstack(),
         errors.tolist(),
         kls.tolist(),

@@ -16,11 +16,11 @@ from skmeta._certificates import late_labels
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, Claim
 from skmeta._certificates.record import Certificate, noted, voided, warn_if_vacuous
 from skmeta._certificates.screening import TestRows, screen_test_rows
-from skmeta._certificates.seen.own_rows import Matches, OwnRows
+from skmeta._certificates.seen.own_rows import Matches
 from skmeta._certificates.seen.rows import CheckedTasks, with_raw
 from skmeta._certificates.seen.suspects import Suspects
 from skmeta._certificates.seen.training_rows import TrainingRows
-from skmeta._certificates.single_task import Adapted
+from skmeta._certificates.single_task import Adapted, Guarantee, LazyGuarantee
 from skmeta._certificates.unseen_rows import unseen_rows_certificate
 from skmeta._compose import callers
 from skmeta._data.forms import as_task, as_tasks
@@ -47,8 +47,10 @@ from skmeta._prior.checking import check_training_tasks, column_checker
 from skmeta._prior.diagnostics import row_namer, warn_of_targets
 from skmeta._prior.preprocessing import Incoming, cells_around
 from skmeta._prior.prior import Prior
+from skmeta._prior.records import RECORDS
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.sklearn_private import validate_params
+from skmeta._saving.records import State
 from skmeta._training.from_scratch import from_scratch
 from skmeta._training.untrained import LearnerSpec
 from skmeta.bounds import Bound
@@ -76,9 +78,7 @@ class BaseTaskModel(BaseNetworkEstimator):
     kl_weight: float | None
     random_state: int | np.random.RandomState | None
 
-    certificate_: Certificate
-    _gibbs: Any  # the predictor behind `predict_randomized`, as the learner stores it
-    _own_rows: OwnRows | None = None  # hashes of the rows that it was adapted on
+    _guarantee: LazyGuarantee
 
     _prior_class: ClassVar[Any]  # `MetaPrior`, which is defined beside the public models
     _parameter_constraints: ClassVar[dict] = BaseNetworkEstimator._parameter_constraints | {
@@ -144,10 +144,11 @@ class BaseTaskModel(BaseNetworkEstimator):
             notes = of_labels + notes
             obstacle = obstacle or self._scaled_on_certifying_rows(prior, task.rows)
         [adapted] = prior.adapt(task, self._placement, claim)
-        certificate = noted(adapted.certificate, notes)
+        guarantee = adapted.guarantee.get()
+        certificate = noted(guarantee.certificate, notes)
         if obstacle:
             certificate = voided(certificate, obstacle)
-        return adapted._replace(certificate=certificate)
+        return Adapted(adapted.fixed, LazyGuarantee(guarantee._replace(certificate=certificate)))
 
     def _scaled_on_certifying_rows(self, prior: Prior, rows: Rows) -> str | None:
         """Why a broad prior cannot certify, if no row was set aside to scale it on."""
@@ -266,11 +267,40 @@ class BaseTaskModel(BaseNetworkEstimator):
             self._own_family = Classes(labels_of_task(y, X))
             self._describe_family()
         self._fixed = adapted.fixed
-        self._gibbs = adapted.gibbs
-        self.certificate_ = adapted.certificate
-        self._own_rows = adapted.own_rows
+        self._guarantee = adapted.guarantee
         self.n_iter_ = int(self._learner.n_steps(np.array([len(X)]))[0]) if len(X) else 0
         return self
+
+    def _to_state(self) -> State:
+        state = super()._to_state()
+        if "_guarantee" not in state:
+            return state
+        # A certificate that still waits holds the task's rows, which must never reach a file.
+        gibbs, certificate, own_rows = state.pop("_guarantee").get()
+        settled = {"_gibbs": gibbs, "certificate_": certificate, "_own_rows": own_rows}
+        return state | RECORDS.to_state(settled)
+
+    def _from_state(self, state: State) -> dict[str, Any]:
+        attributes = super()._from_state(state)
+        if "certificate_" in attributes:
+            guarantee = Guarantee(
+                gibbs=attributes.pop("_gibbs"),
+                certificate=attributes.pop("certificate_"),
+                own_rows=attributes.pop("_own_rows", None),  # the oldest files have none
+            )
+            attributes["_guarantee"] = LazyGuarantee(guarantee)
+        return attributes
+
+    @property
+    def certificate_(self) -> Certificate:
+        """A bound on the loss of `predict_randomized` on new rows of this task."""
+        check_is_fitted(self)
+        return self._guarantee.get().certificate
+
+    @property
+    def _gibbs(self) -> Any:
+        """The predictor behind `predict_randomized`, as the learner stores it."""
+        return self._guarantee.get().gibbs
 
     @property
     def certified_bound_(self) -> float:
@@ -342,10 +372,11 @@ class BaseTaskModel(BaseNetworkEstimator):
             certifying=True,
         )
         n_support, _ = self.certificate_.n_support
-        if self._own_rows is None:
+        own_rows = self._guarantee.get().own_rows
+        if own_rows is None:
             adapted_on = Matches.none(len(task.rows.y), can_tell=n_support == 0)
         else:
-            adapted_on = self._own_rows.find(task)
+            adapted_on = own_rows.find(task)
         # A broad prior has seen nothing but the rows that the model was adapted on.
         training_rows = None if self.prior is None else self._engine.training_rows
         suspects = Suspects(task, training_rows, adapted_on=adapted_on)
