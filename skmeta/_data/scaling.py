@@ -11,6 +11,7 @@ row that share a unit, such as one colour of an image.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ _GAP_FROM_MEAN = GAP - 2
 # Fewer clipped rows than this, in one column of one task, are not worth a warning.
 _MIN_CLIPPED_ROWS = 4
 _MAX_NAMES_IN_WARNING = 5
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,11 +119,17 @@ class Scaling:
         """The lower and the upper limit of scaled values, as two numbers or two arrays."""
         return self.limit if np.ndim(self.limit) else (-self.limit, self.limit)
 
+    @cached_property
+    def _is_bounded(self) -> bool:
+        return bool(np.abs(self.limit).max() <= _LARGEST_FLOAT32)
+
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """Return the rows scaled and clipped, in float32."""
         low, high = self.ends
-        scaled = ((X - self.center) / self.scale).clip(low, high)
-        if np.abs(scaled).max() > np.finfo(np.float32).max:
+        scaled = X - self.center
+        scaled /= self.scale
+        np.minimum(np.maximum(scaled, low, out=scaled), high, out=scaled)
+        if not self._is_bounded and np.abs(scaled).max() > _LARGEST_FLOAT32:
             raise ValueError("X has values too large for float32. Use standardize=True.")
         return scaled.astype(np.float32, order="C")
 

@@ -17,6 +17,7 @@ from skmeta._data.rows import Rows
 from skmeta._families.links import Link, OutputsAsLatents
 from skmeta._families.noise import Rescaling, Shrinkage
 from skmeta._families.numbers import LARGEST_TARGET, SMALLEST_NOISE, Numbers, NumericNoise
+from skmeta._runtime.arrays import Array, library_of
 from skmeta._runtime.device import to_float64
 
 
@@ -27,11 +28,11 @@ class IdentityLink(OutputsAsLatents):
     def unit(self) -> float:
         return self.family.scale
 
-    def predictive(self, means: Tensor, variances: Tensor, noise_factors: Any = 1.0) -> Tensor:
+    def predictive(self, means: Array, variances: Array, noise_factors: Any = 1.0) -> Array:
         of_noise, of_posterior = self.family.widenings
         noise_variances = of_noise * self.family.variance * noise_factors
-        stds = (noise_variances + of_posterior * variances).sqrt()
-        return torch.cat([means, stds[:, None]], dim=1)
+        stds = (noise_variances + of_posterior * variances) ** 0.5
+        return library_of(means).concatenate([means, stds[:, None]], axis=1)
 
 
 class AdditiveNoise(NumericNoise):

@@ -22,6 +22,7 @@ from skmeta._families.links import PROBIT, Link, OutputsAsLatents
 from skmeta._families.noise import Rescaling, Shrinkage
 from skmeta._families.numbers import Numbers, NumericNoise, nearly_all
 from skmeta._families.targets import NumericTargets
+from skmeta._runtime.arrays import Array, library_of
 from skmeta._runtime.device import to_float64
 
 # A mean stays this far from the ends, and so does a share, as the beta distribution needs.
@@ -42,14 +43,15 @@ class _LogitLink(OutputsAsLatents):
         # A fifth of the way from the target to the prior's mean, which keeps it off the ends.
         return (0.8 * y[:, None] + 0.2 * prior_means.sigmoid()).logit(eps=_MARGIN)
 
-    def predictive(self, means: Tensor, variances: Tensor, noise_factors: Any = 1.0) -> Tensor:
+    def predictive(self, means: Array, variances: Array, noise_factors: Any = 1.0) -> Array:
         logits = super().predictive(means, variances)[:, 0]
-        proportions = logits.sigmoid()
+        library = library_of(means)
+        proportions = (1 + library.tanh(logits / 2)) / 2  # the sigmoid
         # For a small variance v of the latent, the mean has the variance v (p (1 - p))², which is
         # the share v p (1 - p). Such shares add to the noise's as odds, and so stay below 1.
         of_posterior = variances * proportions * (1 - proportions)
         odds = self.family.null * self.family.variance * noise_factors + of_posterior
-        return torch.stack([logits, odds / (1 + odds)], dim=1)
+        return library.stack([logits, odds / (1 + odds)], axis=1)
 
 
 class _BetaNoise(NumericNoise):

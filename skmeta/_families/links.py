@@ -18,6 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, softplus
 
+from skmeta._runtime.arrays import Array, library_of
+
 # sigmoid(f) is close to Phi(f sqrt(pi / 8)), whose mean over a Gaussian f is known (MacKay 1992).
 PROBIT = math.pi / 8
 _SPARE_ROWS = 0.3  # `extra_ridge` is then 11 for one row a class, and 0.05 for five
@@ -85,12 +87,13 @@ class Link(ABC):
 
     # Averaging over the posterior.
 
-    def predictive(self, means: Tensor, variances: Tensor, noise_factors: Any = 1.0) -> Tensor:
+    def predictive(self, means: Array, variances: Array, noise_factors: Any = 1.0) -> Array:
         """The predictive outputs under the posterior.
 
-        For numbers, `noise_factors` (tasks, rows) multiply the usual variance of the noise.
+        For numbers, `noise_factors` (tasks, rows) multiply the usual variance of the noise. The
+        arguments may be numpy arrays; see `skmeta._runtime.arrays`.
         """
-        return self.outputs(means) / (1 + self.averaging * variances[:, None]).sqrt()
+        return self.outputs(means) / (1 + self.averaging * variances[:, None]) ** 0.5
 
     def answer_probabilities(self, means: Tensor, variances: Tensor) -> Tensor | None:
         """The probability that drawn latents predict each class, or None if it has no formula."""
@@ -165,8 +168,9 @@ class Logistic(Link):
         z_scores = means / variances.sqrt()[:, None]
         return torch.special.ndtr(torch.cat([-z_scores, z_scores], dim=1))
 
-    def outputs(self, latents: Tensor) -> Tensor:
-        return torch.cat([torch.zeros_like(latents), latents], dim=-2)
+    def outputs(self, latents: Array) -> Array:
+        library = library_of(latents)
+        return library.concatenate([library.zeros_like(latents), latents], axis=-2)
 
     def latent_weights(self, weights: np.ndarray) -> np.ndarray:
         return weights[1:] - weights[:1]

@@ -19,6 +19,7 @@ from skmeta._data.rows import Rows
 from skmeta._families.links import OutputsAsLatents, Sites
 from skmeta._families.numbers import LARGEST_TARGET, Numbers, nearly_all
 from skmeta._families.targets import NumericTargets
+from skmeta._runtime.arrays import Array, library_of
 from skmeta._runtime.device import to_device, to_float64
 
 LARGEST_LOG = 25.0  # so that exponentials stay finite in float32
@@ -56,15 +57,16 @@ class LogLink(OutputsAsLatents):
         damping = steps_up / steps_up.log1p()
         return Sites(latents + (scoring_steps / damping)[:, None], expected_hessians * damping)
 
-    def predictive(self, means: Tensor, variances: Tensor, noise_factors: Any = 1.0) -> Tensor:
+    def predictive(self, means: Array, variances: Array, noise_factors: Any = 1.0) -> Array:
         family = self.family
         # exp(latent) has the mean exp(mean + shift), and the relative variance exp(2 shift) - 1.
-        shifts = (self.averaging * variances).clamp(max=self.max_log_shift)
-        of_posterior = family.widening * (2 * shifts).expm1()
+        shifts = (self.averaging * variances).clip(max=self.max_log_shift)
+        library = library_of(means)
+        of_posterior = family.widening * library.expm1(2 * shifts)
         of_noise = family.relative * noise_factors
         # A product of independent factors with relative variances a and b has a + b (1 + a).
         relative = of_noise + of_posterior * (1 + of_noise)
-        return torch.stack([means[:, 0] + shifts, relative], dim=1)
+        return library.concatenate([means + shifts[:, None], relative[:, None]], axis=1)
 
 
 @dataclass(frozen=True, eq=False)

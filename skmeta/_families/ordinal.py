@@ -22,6 +22,7 @@ from skmeta._data.rows import Rows
 from skmeta._families.categorical import Classes
 from skmeta._families.links import PROBIT, Link
 from skmeta._families.noise import Noise
+from skmeta._runtime.arrays import Array, as_tensor
 from skmeta._runtime.device import on_device
 from skmeta.nn import CumulativeLogits
 
@@ -64,7 +65,8 @@ class CumulativeLink(Link):
     def outputs(self, latents: Tensor) -> Tensor:
         return self.predictive(latents, variances=torch.zeros_like(latents[:, 0]))
 
-    def predictive(self, means: Tensor, variances: Tensor, noise_factors: Any = 1.0) -> Tensor:
+    def predictive(self, means: Array, variances: Array, noise_factors: Any = 1.0) -> Array:
+        means, variances = as_tensor(means), as_tensor(variances)
         cuts = self.family.cuts_like(means)[:, None]
         cumulative = (cuts - means) / (1 + self.averaging * variances[:, None]).sqrt()
         return CumulativeLogits.by_rank(cumulative)[:, self.family.ranks_on(means.device)]

@@ -77,9 +77,10 @@ class StoredStates:
     ) -> torch.Tensor:
         """The outputs for encoded rows, before any exposure."""
         learner = encoder.prior.learner
+        unadapted, _ = learner.unadapted
         known, states = self.states.get(keys)
         if states is None:
-            return learner.unadapted_outputs(X, device, times)
+            return learner.outputs(unadapted, X, device, times)
         of_known = learner.state_outputs(states, X[known], device, times[known])
         if len(keys) == 1:
             return of_known
@@ -88,7 +89,7 @@ class StoredStates:
         outputs[:, :, known] = of_known
         new = np.delete(np.arange(len(keys)), known)
         if len(new):
-            outputs[:, :, new] = learner.unadapted_outputs(X[new], device, times[new])
+            outputs[:, :, new] = learner.outputs(unadapted, X[new], device, times[new])
         return outputs
 
     # Changing.

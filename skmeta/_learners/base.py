@@ -48,7 +48,7 @@ Keep = Callable[[int, Any], None]
 # `weighed` copies a row at most this many times, as copies take time. A weight of 80 gives 8 of 10.
 _MOST_COPIES = 8
 # The task indices of a stack that holds one task.
-_ONLY_TASK = np.zeros(1, dtype=int)
+ONLY_TASK = np.zeros(1, dtype=int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +196,10 @@ class Learner(ABC):
         unadapted_rows = query.row_indices(support.sizes == 0)
         if len(unadapted_rows):
             times = None if query.time is None else query.time[unadapted_rows]
-            prior_outputs = self.unadapted_outputs(query.X[unadapted_rows], runtime.device, times)
+            prior_predictor, _ = self.unadapted
+            prior_outputs = self.outputs(
+                prior_predictor, query.X[unadapted_rows], runtime.device, times
+            )
             parts.append((unadapted_rows, prior_outputs[0]))
 
         outputs = _in_row_order(parts, n_rows=len(query.y))
@@ -274,30 +277,15 @@ class Learner(ABC):
         self, predictor: Any, X: np.ndarray, device: torch.device, times: np.ndarray | None = None
     ) -> Tensor:
         """A fixed predictor's predictive outputs, (1, outputs, rows), on the host."""
-        return self._outputs(self.stack(predictor, self.network_on(device)), X, device, times)
-
-    def unadapted_outputs(
-        self, X: np.ndarray, device: torch.device, times: np.ndarray | None = None
-    ) -> Tensor:
-        """The `outputs` for a task with no rows."""
-        return self._outputs(self._unadapted_stack_on(device), X, device, times)
-
-    @cached_per_device
-    def _unadapted_stack_on(self, device: torch.device) -> FixedStack:
-        fixed, _ = self.unadapted
-        return self.stack(fixed, self.network_on(device))
-
-    def _outputs(
-        self, stack: FixedStack, X: np.ndarray, device: torch.device, times: np.ndarray | None
-    ) -> Tensor:
         network = self.network_on(device)
+        stack = self.stack(predictor, network)
         width = network.rows_at_once()
 
         def blocks() -> Iterator[Tensor]:
             encoded = self.network.encoded(X, network, width)
             for start, block in zip(range(0, len(X), width), encoded, strict=True):
                 block_times = None if times is None else times[None, start : start + width]
-                yield stack.outputs(_ONLY_TASK, block, block_times)
+                yield stack.outputs(ONLY_TASK, block, block_times)
 
         return _concatenated(blocks(), n_rows=len(X))
 
@@ -309,7 +297,7 @@ class Learner(ABC):
         rng = generator(seed, device)
         stack = self.stack(predictor, network)
         blocks = self.network.encoded(X, network, stack.draw_limits.per_block)
-        outputs = (stack.draw_outputs(_ONLY_TASK, block, rng) for block in blocks)
+        outputs = (stack.draw_outputs(ONLY_TASK, block, rng) for block in blocks)
         return _concatenated(map(self.family.decide, outputs), n_rows=len(X))[0].numpy()
 
     def export(self, predictor: Any, order: np.ndarray | slice) -> ExportedNetwork:

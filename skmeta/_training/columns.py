@@ -98,7 +98,11 @@ def column_reader(sample: Sample, family: Family, *, has_times: bool) -> ColumnR
     bins = _bins(X[spaced], numeric, times=None if sample.times is None else sample.times[spaced])
     return ColumnReader(
         Columns(
-            _tensor(skewed[is_logged]), _tensor(logarithms[:, is_logged]), ends, _tensor(trust)
+            logged=_tensor(skewed[is_logged]),
+            logarithms=_tensor(logarithms[:, is_logged]),
+            limited=_tensor(numeric),
+            ends=ends[:, numeric],
+            trust=_tensor(trust[:, numeric]),
         ),
         Ramps(_tensor(bins.columns), _tensor(bins.starts), _tensor(bins.widths), ends),
     )

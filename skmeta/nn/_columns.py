@@ -5,8 +5,9 @@ the hidden layers alone, and keeps them from extrapolating. `_training/columns.p
 priors hold them, so their buffers' names and the constants below are part of the saved format.
 """
 
-import torch
 from torch import Tensor, nn
+
+from skmeta._runtime.arrays import Array, columns_of, library_of
 
 # A ramp rises by this much, centred on 0. A column has many ramps, so each is kept small.
 _RAMP_HEIGHT = 1.5
@@ -23,31 +24,44 @@ class Columns(nn.Module):
         The indices of the columns that become ``(log(max(x - origin, floor)) - center) / scale``.
     logarithms : Tensor of shape (4, n_logged)
         Their origins, floors, centers and scales.
-    ends : Tensor of shape (2, n_columns)
+    limited : Tensor of shape (n_limited,)
+        The indices of the columns that do not simply go on beyond the range of training.
+    ends : Tensor of shape (2, n_limited)
         About the lowest and the highest value that training saw, after any logarithm.
-    trust : Tensor of shape (2, n_columns)
+    trust : Tensor of shape (2, n_limited)
         Beyond each end, a column's distance from that end is multiplied by this.
     """
 
     logged: Tensor
     logarithms: Tensor
+    limited: Tensor
     ends: Tensor
     trust: Tensor
 
-    def __init__(self, logged: Tensor, logarithms: Tensor, ends: Tensor, trust: Tensor) -> None:
+    def __init__(
+        self, logged: Tensor, logarithms: Tensor, *, limited: Tensor, ends: Tensor, trust: Tensor
+    ) -> None:
         super().__init__()
         self.register_buffer("logged", logged)
         self.register_buffer("logarithms", logarithms)
+        self.register_buffer("limited", limited)
         self.register_buffer("ends", ends)
         self.register_buffer("trust", trust)
 
-    def forward(self, X: Tensor) -> Tensor:
-        origins, floors, centers, scales = self.logarithms
-        logs = (X[:, self.logged] - origins).maximum(floors).log()
-        X = X.index_copy(1, self.logged, (logs - centers) / scales)
-        within = X.clamp(self.ends[0], self.ends[1])
-        beyond = X - within
-        return within.addcmul(torch.where(beyond < 0, self.trust[0], self.trust[1]), beyond)
+    def forward(self, X: Array) -> Array:
+        library = library_of(X)
+        X = X * 1  # a copy
+        if len(self.logged):
+            origins, floors, centers, scales = self.logarithms
+            logs = library.log(library.maximum(columns_of(X, self.logged) - origins, floors))
+            X[:, self.logged] = (logs - centers) / scales
+        values = columns_of(X, self.limited)
+        within = values.clip(self.ends[0], self.ends[1])
+        beyond = values - within
+        X[:, self.limited] = within + beyond * library.where(
+            beyond < 0, self.trust[0], self.trust[1]
+        )
+        return X
 
 
 class Ramps(nn.Module):
@@ -61,25 +75,29 @@ class Ramps(nn.Module):
     columns, starts, widths : Tensor of shape (n_ramps,)
         Each ramp's column, and the lower edge and the width of its bin.
     ends : Tensor of shape (2, n_columns)
-        As in `Columns`.
+        About the lowest and the highest value of each column that training saw.
     """
 
     columns: Tensor
-    starts: Tensor
-    widths: Tensor
+    slopes: Tensor
+    intercepts: Tensor
     ends: Tensor
 
     def __init__(self, columns: Tensor, starts: Tensor, widths: Tensor, ends: Tensor) -> None:
         super().__init__()
+        # ramp = height * (clip((x - start) / width, 0, 1) - 1/2), in fewer passes over the rows.
+        slopes = _RAMP_HEIGHT / widths
         self.register_buffer("columns", columns)
-        self.register_buffer("starts", starts)
-        self.register_buffer("widths", widths)
+        self.register_buffer("slopes", slopes)
+        self.register_buffer("intercepts", -_RAMP_HEIGHT / 2 - slopes * starts)
         self.register_buffer("ends", ends.clamp(-_INPUT_LIMIT, _INPUT_LIMIT))
 
-    def forward(self, X: Tensor) -> Tensor:
-        # ramp = height * (clip((x - start) / width, 0, 1) - 1/2), in fewer passes over the rows.
-        slopes = _RAMP_HEIGHT / self.widths
-        intercepts = -_RAMP_HEIGHT / 2 - slopes * self.starts
-        ramps = intercepts.addcmul(X.index_select(1, self.columns), slopes)
-        ramps = ramps.clamp_(-_RAMP_HEIGHT / 2, _RAMP_HEIGHT / 2)
-        return torch.cat([X.clamp(self.ends[0], self.ends[1]), ramps], dim=1)
+    def forward(self, X: Array) -> Array:
+        ramps = columns_of(X, self.columns)
+        ramps *= self.slopes
+        ramps += self.intercepts
+        parts = [
+            X.clip(self.ends[0], self.ends[1]),
+            ramps.clip(-_RAMP_HEIGHT / 2, _RAMP_HEIGHT / 2),
+        ]
+        return library_of(X).concatenate(parts, axis=1)

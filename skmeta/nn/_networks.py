@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
+
+from skmeta._runtime.arrays import Array, library_of
 
 
 class _Sliceable(nn.Sequential):
@@ -86,12 +87,13 @@ class SkipMLP(nn.Module):
         n_hidden_features = hidden_layer_sizes[-1] if len(hidden_layer_sizes) else 0
         self.last = nn.Linear(n_hidden_features + n_features, n_classes)
 
-    def forward(self, X: Tensor) -> Tensor:
+    def forward(self, X: Array) -> Array:
         """Compute the logits for a batch of rows."""
-        X = X.flatten(1)
+        if X.ndim > 2:
+            X = X.flatten(1)
         if len(self.hidden) == 0:
             return self.last(X)
-        return self.last(torch.cat([self.hidden(X), X], dim=1))
+        return self.last(library_of(X).concatenate([self.hidden(X), X], axis=1))
 
 
 class ConvNet(_Sliceable):

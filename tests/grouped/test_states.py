@@ -19,6 +19,7 @@ from skmeta._grouped.by_key import ByKey
 from skmeta._grouped.recent import RecentPredictors
 from skmeta._learners.last_layer.solver import LastLayerSolver
 from skmeta._learners.states import TaskStates
+from skmeta._runtime.device import CPU
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(held out|lies far|equal a stored row)")
 
@@ -161,3 +162,26 @@ def test_a_task_keeps_as_many_directions_as_tasks_differ_in(n_directions, widths
     model = GroupedRegressor(PACBayesMetaRegressor(family="gaussian"), groups=0, random_state=0)
     model.fit(np.column_stack([who, X]), y)
     assert model._model.prior.learner.n_coordinates in widths
+
+
+@pytest.mark.parametrize("target", ["gaussian", "poisson", "beta", "two", "ordered", "unordered"])
+def test_numpy_on_a_few_rows_gives_what_torch_gives_on_many(target):
+    X, latent = table("numbers", drifts=True, n_tasks=20, n_rows=20)
+    X["size"] = np.exp(1.5 * X.pop("b"))
+    latent = latent + np.log(X["size"].to_numpy())
+    if target in ("gaussian", "poisson", "beta"):
+        y = {"gaussian": latent, "poisson": np.exp(latent / 2).round(), "beta": expit(latent)}[
+            target
+        ]
+        model = GroupedRegressor(PACBayesMetaRegressor(max_iter=10, family=target), groups="id")
+    else:
+        y = np.digitize(latent, [0] if target == "two" else [-1, 1])
+        meta = PACBayesMetaClassifier(max_iter=10, ordinal=target == "ordered")
+        model = GroupedClassifier(meta, groups="id")
+    model.set_params(order_by="day", holdout=0).fit(X, y)
+    assert model._model.prior.learner._for_few_rows(CPU).array(y) is y
+
+    later = X.assign(day=X["day"] + 20, id=X["id"] + 10)  # half of these tasks are new
+    many = model._outputs(model._model, later)
+    few = model._outputs(model._model, later[::10])
+    np.testing.assert_allclose(few, many[..., ::10], atol=1e-12)

@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import StandardScaler
 
@@ -196,10 +197,12 @@ def test_nor_is_a_value_among_the_ends_the_logarithms_or_the_bins():
     assert columns.logged.tolist() == [0]
     origin, floor, center, scale = columns.logarithms[:, 0].tolist()
     for column in range(2):
-        edges = np.append(ramps.starts, ramps.starts + ramps.widths)
+        edges = ((torch.tensor([[-0.75], [0.75]]) - ramps.intercepts) / ramps.slopes).flatten()
         edges = edges[np.tile(ramps.columns, 2) == column]
         assert len(edges) == 2 * 5
-        saved = np.concatenate([edges, columns.ends[:, column], ramps.ends[:, column]])
+        saved = np.concatenate(
+            [edges, columns.ends[:, columns.limited == column].flatten(), ramps.ends[:, column]]
+        )
         if column == 0:
             saved = origin + np.append(np.exp(center + scale * saved), [0, floor, 2 * floor])
         assert not any(is_among(in_units(value)[column], X[:, column]) for value in saved)

@@ -20,12 +20,13 @@ import torch
 from torch import Tensor
 
 from skmeta._learners.last_layer.over_time import SharedWalk
-from skmeta._runtime.device import on_device, to_device, to_numpy
+from skmeta._runtime.arrays import Array, library_of, like
+from skmeta._runtime.device import on_device, to_numpy
 
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """Its two arrays have the shape (processes,). The methods need them as tensors; see `on`.
+    """Its two arrays have the shape (processes,). The methods need them in the library of the gaps.
 
     A *gap* is one time minus another, in the unit of the rows' times.
     """
@@ -47,9 +48,9 @@ class Drift:
         return len(self.stds) + 1
 
     @property
-    def variance(self) -> Tensor:
+    def variance(self) -> Array:
         """The variance of the level at any one time."""
-        return self.stds.square().sum()
+        return (self.stds**2).sum()
 
     def covariances(self, gaps: Tensor) -> Tensor:
         """The covariances between levels that are `gaps` apart, in the same shape."""
@@ -63,28 +64,30 @@ class Drift:
             covariances = covariances.addcmul((distances * -rate).exp(), variance)
         return covariances
 
-    def loadings(self, gaps: Tensor) -> Tensor:
+    def loadings(self, gaps: Array) -> Array:
         """The covariances (..., states) between the state, and the level `gaps` (...) later.
 
         As the state is standard normal, they are also the level's regression on it. A gap may be
         negative. The velocity then pulls the other way.
         """
         r = gaps[..., None] / self.timescales
-        decayed = self.stds * (-r.abs()).exp()
+        distances = abs(r)
+        library = library_of(r)
+        decayed = self.stds * library.exp(-distances)
         smooth = decayed[..., -1:]
-        of_position = smooth * (1 + r[..., -1:].abs())
+        of_position = smooth * (1 + distances[..., -1:])
         of_velocity = smooth * r[..., -1:]
-        return torch.cat([decayed[..., :-1], of_position, of_velocity], dim=-1)
+        return library.concatenate([decayed[..., :-1], of_position, of_velocity], axis=-1)
 
-    def variances_to_come(self, loadings: Tensor, gaps: np.ndarray, times: np.ndarray) -> Tensor:
+    def variances_to_come(self, loadings: Array, gaps: np.ndarray, times: np.ndarray) -> Array:
         """The variances of levels `gaps` after states at `times`, of which those say nothing.
 
         `loadings` are those of the gaps, and `times` broadcast against them.
         """
-        variances = (self.variance - loadings.square().sum(dim=-1)).clamp(min=0)
+        variances = (self.variance - (loadings**2).sum(-1)).clip(min=0)
         if self.shared is None:
             return variances
-        return variances + to_device(self.shared.variances(gaps, times), variances.device)
+        return variances + like(variances, self.shared.variances(gaps, times))
 
     def transitions(self, gaps: Tensor) -> Tensor:
         """Matrices (tasks, states, states) from a state to its mean `gaps` (tasks,) later."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from skmeta._network.blueprint import move
 from skmeta._network.linear_chain import has_hooks
+from skmeta._runtime.arrays import Array, library_of
 from skmeta.nn import Adapter
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -84,9 +85,10 @@ def replace_layer(module: nn.Module, name: str, layer: nn.Module) -> nn.Module:
     return module
 
 
-def with_constant(features: Tensor) -> Tensor:
+def with_constant(features: Array) -> Array:
     """Append a 1 to each row, so that the bias is a weight like any other."""
-    return nn.functional.pad(features, (0, 1), value=1.0)
+    library = library_of(features)
+    return library.concatenate([features, library.ones_like(features[..., :1])], axis=-1)
 
 
 class SharedLayers(nn.Module):

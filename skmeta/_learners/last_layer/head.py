@@ -14,6 +14,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
 from skmeta._learners.gaussians import WeightPrior
+from skmeta._runtime.arrays import Array, library_of
 from skmeta._runtime.device import to_device, to_numpy
 
 # The numbers of coordinates to which a head may be narrowed; see `main_directions`.
@@ -44,7 +45,7 @@ class Head:
         """
         return not len(self.prior.mean)
 
-    def coordinates(self, features: Tensor) -> Tensor:
+    def coordinates(self, features: Array) -> Array:
         """Map features (..., inputs) to the coordinates (..., inputs + rank) that z multiplies.
 
         A class-symmetric head scales each row's coordinates to a Euclidean norm of 1.
@@ -53,12 +54,12 @@ class Head:
         if not self.has_diagonal:
             return along_factors
         along_inputs = features * self.prior.std
-        coordinates = torch.cat([along_inputs, along_factors], dim=-1)
+        coordinates = library_of(features).concatenate([along_inputs, along_factors], axis=-1)
         if self.is_symmetric:
             return nn.functional.normalize(coordinates, dim=-1)
         return coordinates
 
-    def offsets(self, features: Tensor, *, n_classes: int = 0) -> Tensor:
+    def offsets(self, features: Array, *, n_classes: int = 0) -> Array:
         """The prior's mean latents (tasks, latents, rows) for features (tasks, rows, inputs).
 
         Only a class-symmetric head needs `n_classes`. It has one latent for each.
@@ -66,7 +67,7 @@ class Head:
         if self.is_symmetric:
             n_tasks, n_rows, _ = features.shape
             return features.new_zeros(n_tasks, n_classes, n_rows)
-        return self.prior.mean @ features.mT
+        return (features @ self.prior.mean.T).swapaxes(1, 2)
 
     def weight_changes(self, z: Tensor) -> Tensor:
         """What z (..., coordinates) adds to the prior's mean weights: (..., inputs)."""

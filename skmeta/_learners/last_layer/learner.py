@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from skmeta._data.rows import Rows
 from skmeta._families.links import Link, OneHot
-from skmeta._learners.base import Learner
+from skmeta._learners.base import ONLY_TASK, Learner
 from skmeta._learners.gaussians import StoredPrior, WeightPrior
 from skmeta._learners.last_layer import export, states
 from skmeta._learners.last_layer.cold_start import ColdStart
@@ -24,14 +24,17 @@ from skmeta._learners.last_layer.filtering import BLOCK_ROWS
 from skmeta._learners.last_layer.head import WIDTHS, Head
 from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack
+from skmeta._learners.last_layer.shared import Shared
 from skmeta._learners.last_layer.solver import LastLayerSolver
 from skmeta._learners.states import Checkpoints, Continued, Record, TaskStates, joined, take
 from skmeta._learners.tangent import loss_per_nat
 from skmeta._network.encoding import encode
 from skmeta._network.network import Network, as_channels_last, split_frozen
+from skmeta._runtime.arrays import Array, like
 from skmeta._runtime.caches import cached_per_device
 from skmeta._runtime.device import CPU, to_device, to_float64, working_set, zeros
 from skmeta._runtime.workers import Runtime
+from skmeta.nn import Columns
 
 _MAX_TASKS_PER_STACK = 1024
 # A stack's largest task has at most this many times the smallest one's rows, which limits padding.
@@ -40,6 +43,8 @@ _MAX_SIZE_RATIO = 2
 # allow for the widest narrowed head, with a drift.
 _MAX_COORDINATES = max(WIDTHS) + 4
 _MAX_LATENTS = 64
+# Up to this many rows are predicted sooner by numpy, and more by torch.
+_FEW_ROWS = 128
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -144,6 +149,8 @@ class LastLayerLearner(Learner):
         last_layer = module.get_submodule(self.last_layer)
         backbone, trained = split_frozen(module, example)
         body = replace_layer(trained, name_of_layer(trained, last_layer), nn.Identity())
+        if any(isinstance(layer, Columns) for layer in backbone):  # it is to be in float64 too
+            backbone, body = nn.Sequential(), nn.Sequential(backbone, body)
         shared = SharedLayers(body, device)
         if self.channels_last:
             for weight in shared.parameters():
@@ -213,7 +220,7 @@ class LastLayerLearner(Learner):
 
     # Predicting.
 
-    @property
+    @cached_property
     def unadapted(self) -> tuple[LinearPosterior, LinearPosterior]:
         # A class-symmetric head has a mean with no rows, and one latent for each output.
         n_latents = len(self.prior.mean) or self.family.n_outputs
@@ -227,25 +234,58 @@ class LastLayerLearner(Learner):
         return fixed, standard_normal
 
     def stack(self, predictor: LinearPosterior, network: Network) -> LinearStack:
-        head = self.head_on(network.device)
-        device = head.prior.std.device  # the host, if the network's device has no float64
-        present = predictor.present
-        return LinearStack(
-            network=network,
-            head=head,
-            link=self.link,
-            shift=to_device(predictor.shift[None], device).double(),
-            covariance_factor=to_device(predictor.covariance_factor[None], device).double(),
+        return self._stack_of_one(predictor, self._in_torch(network.device))
+
+    def _stack_of_one(self, predictor: LinearPosterior, shared: Shared) -> LinearStack:
+        def with_task_axis(values: np.ndarray) -> Array:
+            return like(shared.head.prior.std, values[None])
+
+        cold_start = predictor.cold_start
+        if cold_start is not None:
+            changes = like(shared.head.prior.std, cold_start.changes.astype(float))
+            cold_start = ColdStart(changes, cold_start.variance_factor)
+        return shared.stack(
+            shift=with_task_axis(np.asarray(predictor.shift, dtype=float)),
+            covariance_factor=with_task_axis(np.asarray(predictor.covariance_factor, dtype=float)),
             n_factor_rows=np.array([len(predictor.covariance_factor)]),
             prior_variance=predictor.prior_variance,
-            present=None if present is None else to_device(present[None], device),
+            present=None if predictor.present is None else with_task_axis(predictor.present),
             shrinkage=predictor.shrinkage,
-            cold_start=predictor.cold_start and predictor.cold_start.on(device),
-            drift=self._drift_on(network.device),
+            cold_start=cold_start,
             times=np.array([predictor.time]),
-            noise=self._noise_on(network.device),
-            noise_factors=to_device(np.array([predictor.noise_factor]), device),
+            noise_factors=with_task_axis(np.array(predictor.noise_factor)),
         )
+
+    def outputs(
+        self,
+        predictor: LinearPosterior,
+        X: np.ndarray,
+        device: torch.device,
+        times: np.ndarray | None = None,
+    ) -> Tensor:
+        if len(X) > _FEW_ROWS:
+            return super().outputs(predictor, X, device, times)
+        shared = self._for_few_rows(device)
+        stack = self._stack_of_one(predictor, shared)
+        times = None if times is None else times[None]
+        return stack.outputs(ONLY_TASK, shared.features(X)[None], times).cpu()
+
+    @cached_per_device
+    def _in_torch(self, device: torch.device) -> Shared:
+        network = self.network_on(device)
+        return Shared(
+            features=partial(encode, scaling=self.network.scaling, network=network),
+            network=network,
+            head=self.head_on(device),
+            link=self.link,
+            drift=self._drift_on(device),
+            noise=self._noise_on(device),
+        )
+
+    @cached_per_device
+    def _for_few_rows(self, device: torch.device) -> Shared:
+        in_torch = self._in_torch(device)
+        return (device == CPU and in_torch.in_numpy(self.network.scaling)) or in_torch
 
     def likeness(self, predictor: LinearPosterior, X: np.ndarray, device: torch.device) -> Tensor:
         """Minus each row's distance from the nearest centre of a class, in head coordinates."""
@@ -287,26 +327,19 @@ class LastLayerLearner(Learner):
     def state_outputs(
         self, of_rows: TaskStates, X: np.ndarray, device: torch.device, times: np.ndarray | None
     ) -> Tensor:
-        network = self.network_on(device)
-        head = self.head_on(device)
-        on_device = partial(torch.as_tensor, device=head.prior.std.device)
+        shared = self._for_few_rows(device) if len(X) <= _FEW_ROWS else self._in_torch(device)
         # Each row passes as a task of its own.
-        stack = LinearStack(
-            network=network,
-            head=head,
-            link=self.link,
-            shift=on_device(of_rows.means),
-            covariance_factor=on_device(states.covariance_factors(of_rows)),
+        stack = shared.stack(
+            shift=shared.array(of_rows.means),
+            covariance_factor=shared.array(states.covariance_factors(of_rows)),
             n_factor_rows=np.full(len(X), of_rows.means.shape[2]),
             prior_variance=0.0,
-            drift=self._drift_on(device),
             times=of_rows.times,
-            noise=self._noise_on(device),
-            noise_factors=on_device(of_rows.noise_factors),
+            noise_factors=shared.array(of_rows.noise_factors),
         )
-        features = encode(X, self.network.scaling, network)[:, None]
         times = None if times is None else times[:, None]
-        return stack.outputs(np.arange(len(X)), features, times).permute(2, 1, 0).cpu()
+        outputs = stack.outputs(np.arange(len(X)), shared.features(X)[:, None], times)
+        return outputs.permute(2, 1, 0).cpu()
 
     # In the network's own weights.
 

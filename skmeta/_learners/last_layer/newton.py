@@ -21,6 +21,7 @@ from torch import Tensor
 
 from skmeta._families.links import Link
 from skmeta._learners.last_layer.cholesky import cholesky
+from skmeta._runtime.arrays import Array
 
 # The line search tries all these fractions of Newton's step at once, and keeps the best. As 0 is
 # among them, a task's objective never rises.
@@ -215,7 +216,7 @@ class Precision:
         return trace + log_determinant
 
 
-def row_variances(features: Tensor, covariance_factor: Tensor, prior_variance: float) -> Tensor:
+def row_variances(features: Array, covariance_factor: Array, prior_variance: float) -> Array:
     """The variance (tasks, rows) of the latents of rows with features (tasks, rows, coordinates).
 
     `prior_variance` selects one of two ways to store a covariance. With R for `covariance_factor`:
@@ -224,11 +225,11 @@ def row_variances(features: Tensor, covariance_factor: Tensor, prior_variance: f
       as R then needs only one row for each of them.
     - Exactly 0 marks that the covariance is ``R.T @ R``, with a plus sign.
     """
-    variances = (features @ covariance_factor.mT).square().sum(dim=2)
+    variances = ((features @ covariance_factor.swapaxes(1, 2)) ** 2).sum(2)
     is_subtracted_from_prior = prior_variance > 0
     if is_subtracted_from_prior:
-        variances = prior_variance * features.square().sum(dim=2) - variances
-    return variances.clamp(min=_SMALLEST_VARIANCE)
+        variances = prior_variance * (features**2).sum(2) - variances
+    return variances.clip(min=_SMALLEST_VARIANCE)
 
 
 def covariances_of(covariance_factor: Tensor, prior_variance: float) -> Tensor:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from skmeta._runtime.arrays import Array, library_of
 from skmeta._runtime.device import on_device, to_numpy
 
 # The logarithm of a row's factor stays within this, however far out its features lie.
@@ -23,7 +24,7 @@ _MAX_LOG_FACTOR = 4.0
 
 @dataclass(frozen=True, eq=False)
 class NoiseFactors:
-    """The methods need the `weights` as a tensor; see `on`."""
+    """The methods need the `weights` in the library of the features."""
 
     weights: Any  # (inputs,): of the last layer's inputs, in the logarithm of a row's factor
     prior_rows: Any  # a task is taken to have so many more rows, with the usual noise
@@ -34,10 +35,11 @@ class NoiseFactors:
     def on_host(self) -> "NoiseFactors":
         return NoiseFactors(to_numpy(self.weights), self.prior_rows.item())
 
-    def of_rows(self, features: Tensor) -> Tensor:
+    def of_rows(self, features: Array) -> Array:
         """The factors (tasks, rows) of rows with these features, (tasks, rows, inputs)."""
         log_factors = features @ self.weights
-        return (_MAX_LOG_FACTOR * (log_factors / _MAX_LOG_FACTOR).tanh()).exp()
+        library = library_of(features)
+        return library.exp(_MAX_LOG_FACTOR * library.tanh(log_factors / _MAX_LOG_FACTOR))
 
     def of_tasks(self, misfits: Tensor, n_rows: Tensor) -> Tensor:
         """The factors (tasks,) of tasks whose `n_rows` have these sums of squared, scaled errors.

@@ -95,6 +95,7 @@ class SharedWalk:
         A task's own rows have followed the walk so far, so it counts from the later of its last row
         and the end of training.
         """
-        ahead = (gaps - (self.end - last_times).clip(min=0)).clip(0, _MOST_SPANS * self.span)
+        beyond_both = gaps - np.maximum(self.end - last_times, 0)
+        ahead = np.minimum(np.maximum(beyond_both, 0), _MOST_SPANS * self.span)
         # The second factor is for the error of a trend that was fitted to such a walk.
         return np.asarray(self.rate * ahead * (1 + ahead / self.span))

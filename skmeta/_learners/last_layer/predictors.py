@@ -21,7 +21,8 @@ from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.predictors import FixedStack, GibbsStack, RowCosts
 from skmeta._learners.rows import TaskRows, of_tasks
 from skmeta._network.network import Network
-from skmeta._runtime.device import to_device, to_float64, to_numpy
+from skmeta._runtime.arrays import Array, as_tensor, library_of, like
+from skmeta._runtime.device import to_float64, to_numpy
 from skmeta._runtime.seeds import normal
 
 
@@ -72,23 +73,23 @@ class LinearStack(FixedStack, GibbsStack):
     noise_factors: Tensor | None = None  # (tasks,); only with `noise`
 
     def _moments(
-        self, tasks: np.ndarray, X: Tensor, times: np.ndarray | None = None
-    ) -> tuple[Tensor, Tensor]:
+        self, tasks: np.ndarray, features: Array, times: np.ndarray | None = None
+    ) -> tuple[Array, Array]:
         """The means (tasks, latents, rows) and the variances (tasks, rows) of the rows' latents."""
-        features = to_float64(X)
         coordinates = self.head.coordinates(features)
         to_come = None
         if self.drift is not None:
             assert self.times is not None
             last_times = self.times[tasks, None]
-            gaps = np.full(X.shape[:2], np.nan) if times is None else times - last_times
-            gaps = np.nan_to_num(gaps, nan=self.drift.step)
-            loadings = self.drift.loadings(to_device(gaps, features.device))
-            coordinates = torch.cat([coordinates, loadings], dim=2)
+            gaps = np.full(features.shape[:2], np.nan) if times is None else times - last_times
+            gaps[np.isnan(gaps)] = self.drift.step
+            loadings = self.drift.loadings(like(features, gaps))
+            coordinates = library_of(features).concatenate([coordinates, loadings], axis=2)
             to_come = self.drift.variances_to_come(loadings, gaps, last_times)
 
         shift = of_tasks(self.shift, tasks)
-        means = self.head.offsets(features, n_classes=shift.shape[1]) + shift @ coordinates.mT
+        offsets = self.head.offsets(features, n_classes=shift.shape[1])
+        means = offsets + shift @ coordinates.swapaxes(1, 2)
         if self.present is not None:
             is_absent = ~of_tasks(self.present, tasks)
             means = means.masked_fill(is_absent[..., None], -torch.inf)
@@ -96,16 +97,18 @@ class LinearStack(FixedStack, GibbsStack):
         variances = row_variances(coordinates, covariance_factor, self.prior_variance)
         return means, variances if to_come is None else variances + to_come
 
-    def outputs(self, tasks: np.ndarray, X: Tensor, times: np.ndarray | None = None) -> Tensor:
-        means, variances = self._moments(tasks, X, times)
+    def outputs(self, tasks: np.ndarray, X: Array, times: np.ndarray | None = None) -> Tensor:
+        """Of all methods, only this one also works if the stack and X are numpy arrays."""
+        features = X if isinstance(X, np.ndarray) else to_float64(X)
+        means, variances = self._moments(tasks, features, times)
         if self.cold_start is not None:
-            means = means + self.cold_start.changes @ to_float64(X).mT
+            means = means + self.cold_start.changes @ features.swapaxes(1, 2)
             variances = variances * self.cold_start.variance_factor
-        noise_factors: Tensor | float = 1.0
+        noise_factors: Array | float = 1.0
         if self.noise is not None and self.noise_factors is not None:
             of_task = of_tasks(self.noise_factors, tasks)[:, None]
-            noise_factors = of_task * self.noise.of_rows(to_float64(X))
-        outputs = self.link.predictive(means, variances, noise_factors)
+            noise_factors = of_task * self.noise.of_rows(features)
+        outputs = as_tensor(self.link.predictive(means, variances, noise_factors))
         return outputs if self.shrinkage is None else self.shrinkage(outputs)
 
     def level_stds(self, X: Tensor) -> Tensor:
@@ -115,14 +118,14 @@ class LinearStack(FixedStack, GibbsStack):
             mean_row = self.head.coordinates(to_float64(X)).mean(dim=1, keepdim=True)
             variances = row_variances(mean_row, self.covariance_factor, self.prior_variance)
             return self.link.outputs(variances.sqrt())[:, 0]
-        _, variances = self._moments(np.arange(len(X)), X.mean(dim=1, keepdim=True))
+        _, variances = self._moments(np.arange(len(X)), to_float64(X).mean(dim=1, keepdim=True))
         return variances.sqrt()[:, 0]
 
     def draw_outputs(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
     ) -> Tensor:
         # The latents are linear in the weights, so drawing them is drawing the weights.
-        means, variances = self._moments(tasks, X)
+        means, variances = self._moments(tasks, to_float64(X))
         n_tasks, n_latents, n_rows = means.shape
         # A task's draws must not depend on how many classes the stack's widest task has. So
         # `generator` gives just one seed, and the latents then take their noise one after another.
@@ -145,7 +148,7 @@ class LinearStack(FixedStack, GibbsStack):
         """
         summed_costs = np.zeros(len(rows))
         for block in rows.each_once(self.network):
-            means, variances = self._moments(block.tasks, block.X)
+            means, variances = self._moments(block.tasks, to_float64(block.X))
             # (tasks, classes, rows)
             probabilities = self.link.answer_probabilities(means, variances)
             if probabilities is None:

@@ -170,7 +170,7 @@ def _states(
     factors = to_numpy(filtering.lower_factors(covariances).float()).reshape(n_tasks, -1)
     return TaskStates(
         means=to_numpy(means),
-        factors=factors.take(_lower_triangle(n_coordinates), axis=1),
+        factors=factors.take(np.flatnonzero(np.tri(n_coordinates)), axis=1),
         times=np.zeros(n_tasks) if times is None else times,
         noise_factors=np.ones(n_tasks) if noise_factors is None else to_numpy(noise_factors),
     )
@@ -178,13 +178,13 @@ def _states(
 
 def covariance_factors(states: TaskStates) -> np.ndarray:
     """Matrices R (tasks, coordinates, coordinates), for which the covariance is R.T @ R."""
-    n_tasks, _, n_coordinates = states.means.shape
-    lower = np.zeros((n_tasks, n_coordinates**2))
-    lower[:, _lower_triangle(n_coordinates)] = states.factors
-    return lower.reshape(n_tasks, n_coordinates, n_coordinates).swapaxes(1, 2)
+    places, is_in_triangle = _places_in_packed(states.means.shape[2])
+    return states.factors.take(places, axis=1) * is_in_triangle
 
 
 @cache
-def _lower_triangle(size: int) -> np.ndarray:
-    """The indices of the lower triangle in a flattened square matrix."""
-    return np.flatnonzero(np.tri(size))
+def _places_in_packed(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each entry of R lies in `TaskStates.factors`, and 1 if it does, or else 0."""
+    is_in_triangle = np.tri(size)
+    places = is_in_triangle.cumsum().astype(int).reshape(size, size) - 1
+    return places.T.copy(), is_in_triangle.T.copy()
