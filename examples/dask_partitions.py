@@ -12,6 +12,13 @@ from sklearn.frozen import FrozenEstimator
 from skmeta import GroupedClassifier, PACBayesMetaClassifier
 from skmeta.datasets import make_linear_tasks
 
+# The cluster listens to no other machine.
+ON_THIS_MACHINE = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": None,
+}
+
 
 def answer(part: pd.DataFrame, prior: FrozenEstimator) -> pd.Series:
     """Each partition holds whole customers. Rows without a label are the ones to answer."""
@@ -25,25 +32,23 @@ def answer(part: pd.DataFrame, prior: FrozenEstimator) -> pd.Series:
     return pd.Series(model.predict_proba(live)[:, 1], live.index)
 
 
+def customers(n_customers: int) -> pd.DataFrame:
+    """Each customer has 10 rows with a label, and 2 without."""
+    tasks = make_linear_tasks(n_customers, 12, random_state=0)
+    table = pd.DataFrame(np.concatenate([X for X, _ in tasks])).add_prefix("x")
+    table["customer"] = table.index // 12
+    table["accepted"] = np.concatenate([[*y[:10], np.nan, np.nan] for _, y in tasks])
+    return table
+
+
 def main() -> None:
-    table = pd.concat(
-        (
-            pd.DataFrame(X).add_prefix("x").assign(customer=i, accepted=[*y[:10], None, None])
-            for i, (X, y) in enumerate(make_linear_tasks(300, 12, random_state=0))
-        ),
-        ignore_index=True,
-    ).astype({"accepted": float})
+    table = customers(300)
     X, y = table.drop(columns="accepted"), table["accepted"]
     sample = y.notna() & (table["customer"] < 100)  # the prior needs only some whole customers
     meta = PACBayesMetaClassifier(adapt_layers="last", max_iter=100)
     model = GroupedClassifier(meta, groups="customer", random_state=0).fit(X[sample], y[sample])
 
-    local = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": None,
-    }
-    with Client(n_workers=2, threads_per_worker=1, **local):
+    with Client(n_workers=2, threads_per_worker=1, **ON_THIS_MACHINE):
         partitions = dd.from_pandas(table, npartitions=4).shuffle("customer")
         prior = FrozenEstimator(model.estimator_)  # it holds no rows
         there = partitions.map_partitions(answer, prior, meta=(None, float)).compute().sort_index()
