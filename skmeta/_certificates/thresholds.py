@@ -70,12 +70,13 @@ class Counts:
     ) -> "Counts":
         """Count rows, from each one's unit, its probability of the class, and whether it has it."""
         n_units = len(is_suspect)
-        flagged = _count_flagged(units, probabilities, n_units)
-        hits = _count_flagged(units[is_positive], probabilities[is_positive], n_units)
+        # Every later row may be a unit of its own, so the counts take as few bytes as they can.
+        dtype = np.min_scalar_type(np.bincount(units, minlength=1).max())
+        flagged = _count_flagged(units, probabilities, n_units, dtype)
+        hits = _count_flagged(units[is_positive], probabilities[is_positive], n_units, dtype)
         # Units are sorted by their counts, so that nothing leads back to their ids.
         order = np.lexsort((flagged.sum(axis=1), hits.sum(axis=1)))
-        dtype = np.min_scalar_type(flagged.max())
-        return cls(flagged[order].astype(dtype), hits[order].astype(dtype), is_suspect[order])
+        return cls(flagged[order], hits[order], is_suspect[order])
 
     @classmethod
     def by_class(cls, turns: Turns, is_suspect: np.ndarray) -> tuple["Counts", ...]:
@@ -107,13 +108,15 @@ class Counts:
         return float(self.hits[:, index].sum() / n_rows) if n_rows else math.nan
 
 
-def _count_flagged(units: np.ndarray, probabilities: np.ndarray, n_units: int) -> np.ndarray:
+def _count_flagged(
+    units: np.ndarray, probabilities: np.ndarray, n_units: int, dtype: np.dtype
+) -> np.ndarray:
     """Count each unit's rows that reach each threshold, in the shape (n_units, len(GRID))."""
     highest_reached = np.searchsorted(GRID, probabilities, side="right") - 1
-    cells = units * len(GRID) + highest_reached
-    histogram = np.bincount(cells, minlength=n_units * len(GRID)).reshape(n_units, len(GRID))
+    histogram = np.zeros((n_units, len(GRID)), dtype=dtype)
+    np.add.at(histogram, (units, highest_reached), 1)
     # A row also reaches every threshold below its highest, so the sums run from the top down.
-    return histogram[:, ::-1].cumsum(axis=1)[:, ::-1]
+    return histogram[:, ::-1].cumsum(axis=1, dtype=dtype)[:, ::-1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,7 +129,7 @@ def log_wealth(
     # A unit is a row (score, total, is_suspect). Equal units have equal factors, and scores of 0 or
     # 1 leave only a few distinct units.
     units = np.stack(np.broadcast_arrays(scores, totals, suspects), axis=1).astype(float)
-    distinct_units, counts = np.unique(units, axis=0, return_counts=True)
+    distinct_units, counts = _distinct_rows(units)
     effective_size = repeats * (n_effective or len(units))
     nats_per_unit = -math.log(delta) / effective_size
 
@@ -153,6 +153,15 @@ def log_wealth(
         return np.logaddexp(coin_log_wealth, steady_log_wealth)
 
     return log_wealth_against
+
+
+def _distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows and their counts, as from `np.unique`, which is far slower on rows."""
+    ordered = table[np.lexsort(table.T[::-1])]
+    is_first = np.ones(len(table), dtype=bool)
+    is_first[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    starts = np.flatnonzero(is_first)
+    return ordered[starts], np.diff(starts, append=len(table))
 
 
 def _log_factors(gains: np.ndarray, is_suspect: ArrayLike) -> np.ndarray:
