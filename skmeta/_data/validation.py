@@ -20,7 +20,11 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.stable.v2.dependencies import is_into_dataframe
+from narwhals.stable.v2.dependencies import (
+    is_into_dataframe,
+    is_pandas_dataframe,
+    is_polars_dataframe,
+)
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
@@ -41,6 +45,7 @@ _TEMPORAL = datetime.date | datetime.time | datetime.timedelta | np.datetime64 |
 _NUMERIC_KINDS = "biuf"
 _TEMPORAL_KINDS = "mM"
 _OBJECT_OR_TEXT_KINDS = "OSUT"
+_PLAIN_POLARS_TYPES = {"Float32", "Float64", "Int8", "Int16", "Int32", "Int64"}
 
 
 def check_rows(
@@ -70,7 +75,7 @@ def check_rows(
     is_first_table = shape is None
     has_names = hasattr(X, "columns")
     # Names are checked before the cells, since "unexpected column" says more than "not numeric".
-    if estimator is not None and has_names:
+    if estimator is not None and has_names and (is_first_table or not _has_names_of(estimator, X)):
         validate_data(estimator, X, reset=is_first_table, skip_check_array=True)
     rows = _to_dense_numbers(X)
     if estimator is not None and not has_names:
@@ -99,7 +104,30 @@ def require_memory_for(tables: Collection[Any]) -> None:
     )
 
 
+def _has_names_of(estimator: BaseEstimator, X: Any) -> bool:
+    """Whether X has just the columns that were recorded. It spares each small task a slow check."""
+    names = getattr(estimator, "feature_names_in_", None)
+    is_frame = is_pandas_dataframe(X) or is_polars_dataframe(X)
+    return is_frame and names is not None and list(X.columns) == names.tolist()
+
+
+def _holds_plain_numbers(X: Any) -> bool:
+    """Whether X is a table with cells, whose types alone show that numpy can take it as it is."""
+    if type(X) is np.ndarray:
+        are_numbers = X.ndim > 1 and X.dtype.kind in _NUMERIC_KINDS
+    elif is_pandas_dataframe(X):  # beside numbers, truth values would become objects
+        dtypes = set(X.dtypes.tolist())
+        are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+    elif is_polars_dataframe(X):
+        are_numbers = {type(dtype).__name__ for dtype in X.dtypes} <= _PLAIN_POLARS_TYPES
+    else:
+        return False
+    return are_numbers and 0 not in X.shape
+
+
 def _to_dense_numbers(X: Any) -> np.ndarray:
+    if _holds_plain_numbers(X):  # the checks below take longer than adapting to a small task
+        return np.asarray(X)
     if is_into_dataframe(X):  # pandas and polars would both turn dates into numbers
         for name, dtype in nw.from_native(X, eager_only=True).schema.items():
             if dtype.is_temporal():
