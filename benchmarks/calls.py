@@ -38,7 +38,7 @@ class Size(NamedTuple):
     n_columns: int
 
 
-SIZES = {"small": Size(250, 8, 6), "large": Size(4000, 25, 20)}
+SIZES = {"small": Size(250, 8, 6), "large": Size(2000, 25, 20)}
 LIBRARIES = ("pandas", "polars", "arrays")
 ONCE = 1  # for a call that is slow, or that remembers its answer
 OFTEN = 25

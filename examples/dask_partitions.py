@@ -3,13 +3,15 @@
 It starts a local cluster of two processes, and needs dask[dataframe,distributed].
 """
 
+import warnings
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.distributed import Client
 from sklearn.frozen import FrozenEstimator
 
-from skmeta import GroupedClassifier, PACBayesMetaClassifier
+from skmeta import GroupedClassifier, PACBayesMetaClassifier, VacuousCertificateWarning
 from skmeta.datasets import make_linear_tasks
 
 # The cluster listens to no other machine.
@@ -28,7 +30,10 @@ def answer(part: pd.DataFrame, prior: FrozenEstimator) -> pd.Series:
         return pd.Series(index=live.index, dtype=float)
     model = prior  # with no labels at all, every customer is new
     if known.any():
-        model = GroupedClassifier(prior, groups="customer", holdout=0).fit(X[known], y[known])
+        model = GroupedClassifier(prior, groups="customer", holdout=0)
+        # A partition only answers, so it needs no certificate of its own.
+        with warnings.catch_warnings(action="ignore", category=VacuousCertificateWarning):
+            model.fit(X[known], y[known])
     return pd.Series(model.predict_proba(live)[:, 1], live.index)
 
 

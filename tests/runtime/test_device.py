@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from skmeta import GroupedClassifier
 from skmeta._data.rows import Rows
 from skmeta._families.categorical import Classes
 from skmeta._learners.all_layers.predictors import GaussianStack
@@ -89,6 +90,19 @@ def test_auto_trains_by_the_size_of_the_whole_job(n_rows, n_columns, module, exp
     rows = Rows.of([(np.ones((n_rows, n_columns)), np.arange(n_rows) % 2)])
     plan, spec = plan_and_spec(module=module, hidden_layer_sizes="auto", device="auto")
     assert plan.placement.for_training(spec, rows).device.type == expected
+
+
+@pytest.mark.parametrize(("n_rows", "expected"), [(2_000, "cpu"), (50_000, "cuda")])
+def test_a_default_grouped_fit_goes_by_the_whole_table(n_rows, expected, monkeypatch):
+    def tell_the_device(*arguments, runtime, draw):
+        raise InterruptedError(runtime.device.type)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("skmeta._prior.training.fit_prior", tell_the_device)
+    X = np.random.default_rng(0).normal(size=(n_rows, 6))
+    X[:, 0] = np.arange(n_rows) // 10  # each task is tiny
+    with pytest.raises(InterruptedError, match=expected):
+        GroupedClassifier(groups=0).fit(X, X[:, 1] > 0)
 
 
 @pytest.mark.parametrize("device", ["cuda:99", "gpu", "meta"])
