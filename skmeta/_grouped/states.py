@@ -103,8 +103,12 @@ class StoredStates:
         if not len(keys):
             return updated
         updated = replace(updated, checkpoints=updated.checkpoints.without(keys))
-        for block in encoder.blocks(store.counts(keys), doing="adapting", verbose=verbose):
-            updated = updated._from_all_rows(keys[block], store.of(keys[block]), encoder)
+        # Tasks of like size are solved together, with little padding.
+        sizes = store.counts(keys)
+        by_size = np.argsort(sizes, kind="stable")
+        for block in encoder.blocks(sizes[by_size], doing="adapting", verbose=verbose):
+            of_block = keys[np.sort(by_size[block])]
+            updated = updated._from_all_rows(of_block, store.of(of_block), encoder)
         return updated
 
     def _resumed(

@@ -21,6 +21,7 @@ from skmeta._runtime.device import working_set
 from skmeta._runtime.hashing import hash_rows
 from skmeta._runtime.precision import full_precision
 
+_ROWS_IN_CACHE = 1024  # a table's network takes a third less time a row than in far larger blocks
 # The backbone's output for each (hash of a scaled row, device). None means not to remember any.
 _BACKBONE_OUTPUTS: ContextVar[dict[tuple[int, torch.device], Tensor] | None] = ContextVar(
     "backbone_outputs", default=None
@@ -48,12 +49,18 @@ def encode(X: np.ndarray, scaling: Scaling, network: Network) -> Tensor:
     `X` must have at least one row.
     """
     rows_per_block = max(1, working_set(network.device) // 2 // X[0].size)
-    encoded_blocks = []
+    if network.device.type == "cpu":
+        rows_per_block = min(rows_per_block, _ROWS_IN_CACHE)
     with full_precision(network.device):
         for start in range(0, len(X), rows_per_block):
-            scaled = scaling(X[start : start + rows_per_block])
-            encoded_blocks.append(network.learner_layers(_through_backbone(scaled, network)))
-        return torch.cat(encoded_blocks)
+            rows = slice(start, start + rows_per_block)
+            block = network.learner_layers(_through_backbone(scaling(X[rows]), network))
+            if len(block) == len(X):
+                return block
+            if start == 0:
+                encoded = block.new_empty(len(X), *block.shape[1:])
+            encoded[rows] = block
+        return encoded
 
 
 def _through_backbone(X: np.ndarray, network: Network) -> Tensor:

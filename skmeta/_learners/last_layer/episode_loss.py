@@ -24,6 +24,7 @@ from skmeta._runtime.device import to_float64
 
 # The weight of the loss with no support. The query rows have the rest.
 _COLD_SHARE = 0.3
+_LEAST_PRECISION = 1e-30  # of a site, as in `Precision`. Padding has this
 _ROUNDING = 1e-6  # of a covariance in float32, as a fraction of the variance
 
 
@@ -64,6 +65,7 @@ class EpisodeLosses(NamedTuple):
 
 class _Posterior(NamedTuple):
     precision: Precision
+    inverse: Tensor  # (episodes, window, window): of the sites' covariance
     duals: Tensor  # (episodes, latents, window): the mean moves by these times the covariances
 
 
@@ -80,7 +82,7 @@ def episode_losses(model: TaskModel, batch: EpisodeBatch) -> EpisodeLosses:
     family = model.family
     prior, covariances = _under_prior(model, batch)
     cold = prior._replace(
-        means=prior.means + to_float64(model.cold_start.changes @ batch.features.mT),
+        means=prior.means + to_float64(batch.features @ model.cold_start.changes.T).mT,
         variances=prior.variances * to_float64(model.cold_start.variance_factor),
     )
     # On a device with no float64, the latents have moved to the host.
@@ -109,7 +111,9 @@ def _under_prior(model: TaskModel, batch: EpisodeBatch) -> tuple[_Latents, Tenso
     Noise can be a thousandth of how much tasks differ, so from here on all is in float64.
     """
     coordinates = model.head.coordinates(batch.features)
-    gram = coordinates @ coordinates.mT
+    # This is coordinates @ coordinates.mT. Written so, its gradient takes one product, and not two.
+    half = coordinates @ coordinates.detach().mT
+    gram = half + (half - half.detach()).mT
     covariances = gram[:, : batch.window]
     variances = gram.diagonal(dim1=1, dim2=2)
     if model.drift is not None:
@@ -142,9 +146,20 @@ def _under_posterior(
         weights=batch.weights[:, support] / (model.kl_coefficient * dispersions),
         covariances=covariances[..., support] + torch.diag_embed(rounding[:, support]),
     )
-    precision, duals = _regression(problem, _find_sites(problem))
-    means = prior.means.baddbmm(duals, problem.features)
-    explained = precision.covariance_factor.square().sum(dim=1)
+    sites = _find_sites(problem)
+    with torch.no_grad():
+        precision, inverse, duals = _regression(problem, sites)
+        gains = inverse @ problem.features  # (episodes, window, rows)
+
+    # With K for the sites' covariance, k for their covariances with a row, and r for their
+    # residuals, that row's mean moves by r inv(K) k, and its variance falls by k inv(K) k. The
+    # forms below have those values and their gradients, though no gradient passes through inv(K).
+    noise_variances = (problem.weights * sites.hessians).clamp(min=_LEAST_PRECISION).reciprocal()
+    of_sites = problem.gram + torch.diag_embed(noise_variances)
+    mismatch = problem.features.baddbmm(of_sites, gains, alpha=-1)  # k - K inv(K) k, which is 0
+    residuals = sites.targets - problem.offsets
+    means = prior.means + residuals @ gains + duals @ mismatch
+    explained = (gains * (problem.features + mismatch)).sum(dim=1)
     variances = (prior.variances - explained).clamp(min=0) + rounding
 
     with torch.no_grad():
@@ -171,7 +186,8 @@ def _regression(problem: KernelProblem, sites: Sites) -> _Posterior:
     precision = Precision(problem, sites.hessians)
     # For the sites' covariance K, the duals are (targets - offsets) inv(K). And inv(K) = W.T W.
     whitening = precision.inverse_factor * precision.row_scales
-    return _Posterior(precision, (sites.targets - problem.offsets) @ whitening.mT @ whitening)
+    inverse = whitening.mT @ whitening
+    return _Posterior(precision, inverse, (sites.targets - problem.offsets) @ inverse)
 
 
 def _find_sites(problem: KernelProblem) -> Sites:
@@ -181,7 +197,8 @@ def _find_sites(problem: KernelProblem) -> Sites:
         latents = link.first_guess(problem.offsets, problem.y)
         # The caller's own regression is the last step.
         for _ in range(link.training_steps - 1):
-            _, duals = _regression(problem, link.sites(latents, problem.y))
+            sites = link.sites(latents, problem.y)
+            duals = Precision(problem, sites.hessians).duals(sites.targets - problem.offsets)
             moves = problem.offsets.baddbmm(duals, problem.gram) - latents
             latents = latents + link.step_size * moves.clamp(-link.max_move, link.max_move)
     return link.sites(latents.detach(), problem.y)

@@ -67,6 +67,7 @@ _SCORES_PER_ROW = 12
 _CHECKED_STEPS = 10
 _UNCHECKED_STEPS = 200  # the length of the second stage if no task can be left out
 _PATIENCE = 60  # steps without progress
+_LEAST_PROGRESS = 3e-4  # in nats a row
 # Steps on single rows are cheap, so a fit may take this many for each of its other steps.
 _ROW_STEPS_PER_STEP = 2
 _FEWEST_ROWS_TO_DESCEND = 8000  # fewer are each seen often enough in the episodes
@@ -76,9 +77,9 @@ _FEWEST_ROWS_TO_DESCEND = 8000  # fewer are each seen often enough in the episod
 _JOINED_SHARE = 0.4
 _FEWEST_JOINED_STEPS = 20
 
-# A grouped model's head keeps the fewest main directions that surely cost less than so many nats a
-# row. They are found on so many rows, and judged on the episodes of so many steps.
-_NARROWING_COST = 5e-4
+# A grouped model's head keeps the fewest main directions that surely cost less than this share of
+# the log loss or the RMSE. They are found on so many rows, and judged on so many steps' episodes.
+_NARROWING_COST = 1e-3
 _PROJECTED_ROWS = 1000
 _NARROWING_STEPS = 4
 
@@ -256,7 +257,9 @@ class EpisodicTrainer(LastLayerTrainer):
             losses = self._checked_losses()
             tasks = np.concatenate([episodes.tasks for episodes in self._checked])
             n_rows = self.tasks.sizes[left_out].sum()
-            self._best = BestSoFar(self._average.values, losses, tasks, n_rows=n_rows)
+            self._best = BestSoFar(
+                self._average.values, losses, tasks, n_rows=n_rows, least_progress=_LEAST_PROGRESS
+            )
         else:
             self._stop_after(n_taken + _UNCHECKED_STEPS)
 
@@ -423,11 +426,13 @@ class EpisodicTrainer(LastLayerTrainer):
         episodes = self._checked or self._draw_many(self._pool)
         batches = [self._on_device(part) for part in episodes[:_NARROWING_STEPS]]
         losses = _losses_of(batches, model)
+        # For numbers, a rise of the log loss by some nats is a rise of the RMSE by that share.
+        tolerance = _NARROWING_COST * (1 if self.family.targets.are_numbers else losses.mean())
         for width in WIDTHS:
             costs = _losses_of(batches, model._replace(head=narrowed(widest, width))) - losses
             standard_error = costs.std() / len(costs) ** 0.5
             is_all = width >= widest.n_coordinates == len(widest.prior.std)
-            if is_all or costs.mean() + standard_error < _NARROWING_COST:
+            if is_all or costs.mean() + standard_error < tolerance:
                 return width
         return model.head.n_coordinates
 

@@ -24,7 +24,7 @@ from skmeta._learners.last_layer.newton import KernelProblem, Mode, Problem
 from skmeta._runtime.device import to_device
 
 # Saved priors' answers depend on it. Longer blocks take fewer calls, and more arithmetic a row.
-BLOCK_ROWS = 64
+BLOCK_ROWS = 32
 # Added to a state's variances, which rounding can take below 0 once they are all but known.
 _JITTER = 1e-12
 

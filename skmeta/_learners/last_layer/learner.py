@@ -156,7 +156,10 @@ class LastLayerLearner(Learner):
             for weight in shared.parameters():
                 weight.data = as_channels_last(weight.data)
         # This layer only tells `Network` where the frozen layers end, and how wide a row is.
-        placeholder = nn.utils.skip_init(nn.Linear, len(self.prior.std), 1, dtype=shared.dtype)
+        placeholder = nn.Linear(len(self.prior.std), 1, bias=False, device="meta")
+        placeholder.weight = nn.Parameter(
+            zeros(1, len(self.prior.std), device=CPU).to(shared.dtype)
+        )
         layers = nn.Sequential(backbone, shared, placeholder)
         return Network(layers, example.to(device), n_learner_layers=1)
 
@@ -194,16 +197,18 @@ class LastLayerLearner(Learner):
         """Tasks of similar size, largest first. A stack's tasks all have a second prior or none."""
         numbers_per_row = self.n_coordinates + self.family.n_outputs
         has_second_prior = self.settings.n_prior_rows(sizes) > 0
+        # The filter solves a block at a time, for the tasks that have one, into a full covariance.
+        n_at_once = np.minimum(sizes, BLOCK_ROWS) if self.drifts else sizes
         remaining = np.argsort(-sizes, kind="stable")
         while len(remaining):
             largest = remaining[0]
             numbers_per_task = sizes[largest] * numbers_per_row
-            if self.drift is not None:  # one block is solved at a time, into a full covariance
-                n_rows = min(sizes[largest], BLOCK_ROWS)
-                numbers_per_task = max(numbers_per_task, (n_rows + numbers_per_row) ** 2)
+            if self.drifts:
+                of_block = (n_at_once[largest] + numbers_per_row) ** 2
+                numbers_per_task = max(numbers_per_task, of_block)
             n_affordable = working_set(network.device) // numbers_per_task
             candidates = remaining[: np.clip(n_affordable, 1, _MAX_TASKS_PER_STACK)]
-            has_like_size = _MAX_SIZE_RATIO * sizes[candidates] >= sizes[largest]
+            has_like_size = _MAX_SIZE_RATIO * n_at_once[candidates] >= n_at_once[largest]
             has_like_prior = has_second_prior[candidates] == has_second_prior[largest]
             # Both hold for a prefix of the candidates, as those are sorted by size.
             stack = candidates[has_like_size & has_like_prior]

@@ -171,8 +171,11 @@ class Precision:
         if not self.uses_dual_form:
             return self._solve_factorised(gradient)
         # g - F.T S inv(L L.T) S F g
-        solved = self._solve_factorised(self.row_scales * problem.on_rows(gradient))
-        return gradient - problem.from_rows(self.row_scales * solved)
+        return gradient - problem.from_rows(self.duals(problem.on_rows(gradient)))
+
+    def duals(self, residuals: Tensor) -> Tensor:
+        """In the dual form: S inv(L L.T) S times `residuals`, which are (tasks, latents, rows)."""
+        return self.row_scales * self._solve_factorised(self.row_scales * residuals)
 
     def _solve_factorised(self, vectors: Tensor) -> Tensor:
         """Multiply each latent's vector by inv(L L.T)."""

@@ -29,6 +29,7 @@ _ROWS_PER_STEP = 512
 _ROW_PACE = 0.4
 _ROW_DECAY = 0.15
 _ROW_PATIENCE = 150  # steps without progress
+_ROW_PROGRESS = 3e-4  # the least, in nats a row
 _ROUNDS_PER_CHECK = 5
 _CHECKED_ROWS = 8000  # the most rows on which left-out tasks are scored
 
@@ -81,7 +82,13 @@ class RowDescent:
         anchors = [parameter.detach().clone() for parameter in self._parameters]
         average = Average(self._parameters)
         first_losses = self._losses(checked_on_device)
-        best = BestSoFar(average.values, first_losses, checked_tasks, n_rows=len(checked))
+        best = BestSoFar(
+            average.values,
+            first_losses,
+            checked_tasks,
+            n_rows=len(checked),
+            least_progress=_ROW_PROGRESS,
+        )
         n_steps = 0
         while n_steps < most_steps and not best.has_stalled(n_steps, _ROW_PATIENCE):
             for _ in range(_ROUNDS_PER_CHECK):

@@ -22,8 +22,6 @@ _FIRST_MARGIN = 1.0
 _LEAST_EVIDENCE = 3.0
 # Training does not stop until this share of its steps has gone by without progress.
 _PATIENCE_FRACTION = 1 / 3
-# Progress is a fall of the loss by so many nats a row.
-_LEAST_PROGRESS = 3e-4
 # In each step, what the weights have learned decays by this times the learning rate.
 _DECAY = 0.04
 
@@ -68,11 +66,18 @@ class BestSoFar:
     """The parameters with the lowest loss on left-out tasks, and when they were reached."""
 
     def __init__(
-        self, values: list[Tensor], losses: np.ndarray, tasks: np.ndarray, *, n_rows: int
+        self,
+        values: list[Tensor],
+        losses: np.ndarray,
+        tasks: np.ndarray,
+        *,
+        n_rows: int,
+        least_progress: float,
     ) -> None:
         """Start from the mixed model.
 
         `losses` are by episode or by row, and `tasks` are theirs. Those tasks have `n_rows` in all.
+        Progress is a fall of the loss by `least_progress` nats a row.
         """
         self.values = [value.clone() for value in values]
         self.n_steps = 0  # that the network had taken
@@ -82,10 +87,11 @@ class BestSoFar:
         self._lowest_loss = losses.mean()
         self._tasks = tasks
         self._n_rows = n_rows
+        self._least_progress = least_progress
 
     def consider(self, values: list[Tensor], losses: np.ndarray, n_steps: int) -> None:
         loss = losses.mean()
-        if loss < self._lowest_loss - _LEAST_PROGRESS:
+        if loss < self._lowest_loss - self._least_progress:
             self._lowest_loss = loss
             self._last_progress = n_steps
         if loss < self._loss and self._is_clear(self._first_losses - losses):
