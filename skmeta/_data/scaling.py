@@ -27,8 +27,9 @@ from skmeta._data.rounding import (
 from skmeta._data.rows import Rows
 from skmeta._runtime.warn import warn
 
-# The moments come from about this many numbers, which bounds the time and the memory of a fit.
+# The moments come from at most so many numbers and rows, which bounds the time and the memory.
 _SAMPLE_NUMBERS = 2**22
+_SAMPLE_ROWS = 2**14
 # Scaled values are clipped at this many standard deviations, or further out in a heavy tail.
 _USUAL_LIMIT = 8.0
 # Let d be the largest departure of an inlier. An outlier is over GAP * d from the median, and the
@@ -89,7 +90,7 @@ class Scaling:
             columns' own units, as a scaler among those transformers would no longer cancel.
         """
         # Each task's rows are shuffled, so rows at even intervals are a fair sample.
-        stride = math.ceil(rows.X.size / _SAMPLE_NUMBERS)
+        stride = math.ceil(max(rows.X.size / _SAMPLE_NUMBERS, len(rows.X) / _SAMPLE_ROWS))
         sample = rows.X[::stride].astype(np.float64)
         axes = (1,) if is_table and sample.ndim == 2 else channel_axes(sample)
         moments = inlier_moments(by_channel(sample, axes))

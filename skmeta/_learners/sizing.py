@@ -34,6 +34,7 @@ _FEWEST_ROWS_PER_STEP = 128
 _MOST_ROWS_PER_STEP = 1024
 _MOST_SOLVED_TASKS = 32  # in one step
 _MOST_ROWS_OF_EPISODES = 1024  # in one step, padding included
+_MOST_ROWS_IN_TRIAL = 384  # a trial learns only a few variances
 
 # For the estimate of memory: how many numbers training holds for each of the network's weights.
 COPIES_PER_WEIGHT = 40  # the prior's parts with Adam's state, and one task's buffers
@@ -61,6 +62,7 @@ class JobSize:
     ) -> None:
         self._sizes = sizes
         self._network = network
+        self._is_trial = settings.is_trial
         self._batch_sizes = np.minimum(sizes, batch_size)  # (tasks,): each one's rows in a step
         self.rows_per_task = batch_size
         self.rank = self._automatic_rank() if settings.prior_rank is None else settings.prior_rank
@@ -123,9 +125,8 @@ class LastLayerJobSize(JobSize):
         """How many episodes make a step, unless the user has `asked`. A task may have several."""
         affordable = _ACTIVATIONS_PER_STEP // self._network.row_cost
         # A step that has each row once is steady enough.
-        n_rows = np.clip(
-            min(affordable, self._sizes.sum()), _FEWEST_ROWS_PER_STEP, _MOST_ROWS_OF_EPISODES
-        )
+        most = _MOST_ROWS_IN_TRIAL if self._is_trial else _MOST_ROWS_OF_EPISODES
+        n_rows = np.clip(min(affordable, self._sizes.sum()), _FEWEST_ROWS_PER_STEP, most)
         return asked or math.ceil(n_rows / rows_per_episode)
 
     def _copies_per_weight(self) -> float:

@@ -64,12 +64,10 @@ _LEFT_OUT_SHARE = 0.1
 _STEPS_PER_CHECK = 20
 # They are scored on episodes that have each row so many times, or as many as so many steps have.
 _SCORES_PER_ROW = 12
-_CHECKED_STEPS = 10
+_CHECKED_STEPS = 6
 _UNCHECKED_STEPS = 200  # the length of the second stage if no task can be left out
-_PATIENCE = 60  # steps without progress
-_LEAST_PROGRESS = 3e-4  # in nats a row
-# Steps on single rows are cheap, so a fit may take this many for each of its other steps.
-_ROW_STEPS_PER_STEP = 2
+_PATIENCE = 40  # steps without progress
+_LEAST_PROGRESS = 6e-4  # in nats a row
 _FEWEST_ROWS_TO_DESCEND = 8000  # fewer are each seen often enough in the episodes
 
 # The weights take this share of their helpful steps again in the last stage. The variances take at
@@ -187,7 +185,7 @@ class EpisodicTrainer(LastLayerTrainer):
         prices = Prices(self.settings.learning_rate, self._hyper_kl_coefficient)
         descent = RowDescent(self.hyper, self.rows, start, prices=prices, runtime=self.runtime)
         with closing(descent):
-            descent.run(self._pool, _ROW_STEPS_PER_STEP * self.size.n_steps, self._rng)
+            descent.run(self._pool, self.size.n_steps, self._rng)
 
     def _start_linear_part(self) -> tuple[Sample, MixedModel]:
         """Fit a mixed model to the tasks that train, and start from it."""

@@ -23,14 +23,18 @@ from skmeta._runtime.cuda_graph import Feed, GraphedStep
 from skmeta._runtime.device import to_device, to_numpy
 from skmeta._runtime.workers import Runtime
 
-_ROWS_PER_STEP = 512
+_ROWS_PER_STEP = 1024
 # The trainer's learning rate is multiplied by the first, and its weight decay by the second. Most
 # of a table's finer structure shows only over hundreds of steps, and must not decay meanwhile.
 _ROW_PACE = 0.4
 _ROW_DECAY = 0.15
-_ROW_PATIENCE = 150  # steps without progress
-_ROW_PROGRESS = 3e-4  # the least, in nats a row
-_ROUNDS_PER_CHECK = 5
+# It stops after so many steps without progress, or so many passes over the rows if that is more.
+_ROW_PATIENCE = 60
+_PATIENT_PASSES = 1.5
+# Progress is a fall of the loss that makes all rows together likelier by so many nats. So a larger
+# table, which can afford more steps and supports finer structure, goes on for smaller gains.
+_LEAST_NATS = 30.0
+_ROUNDS_PER_CHECK = 3
 _CHECKED_ROWS = 8000  # the most rows on which left-out tasks are scored
 
 
@@ -87,10 +91,11 @@ class RowDescent:
             first_losses,
             checked_tasks,
             n_rows=len(checked),
-            least_progress=_ROW_PROGRESS,
+            least_progress=_LEAST_NATS / len(training),
         )
+        patience = max(_ROW_PATIENCE, int(_PATIENT_PASSES * len(training) / _ROWS_PER_STEP))
         n_steps = 0
-        while n_steps < most_steps and not best.has_stalled(n_steps, _ROW_PATIENCE):
+        while n_steps < most_steps and not best.has_stalled(n_steps, patience):
             for _ in range(_ROUNDS_PER_CHECK):
                 self._take_steps(rng.choice(training, size=(STEPS_PER_ROUND, _ROWS_PER_STEP)))
                 decay_rate = _ROW_DECAY * self._prices.learning_rate
