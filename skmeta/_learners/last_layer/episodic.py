@@ -75,11 +75,10 @@ _FEWEST_ROWS_TO_DESCEND = 8000  # fewer are each seen often enough in the episod
 _JOINED_SHARE = 0.4
 _FEWEST_JOINED_STEPS = 20
 
-# A grouped model's head keeps the fewest main directions that surely cost less than this share of
-# the log loss or the RMSE. They are found on so many rows, and judged on so many steps' episodes.
+# A grouped model's head keeps the fewest main directions that cost less than this share of
+# the log loss or the RMSE. They are found on so many rows.
 _NARROWING_COST = 1e-3
 _PROJECTED_ROWS = 1000
-_NARROWING_STEPS = 4
 
 
 class _Stage(Enum):
@@ -422,15 +421,16 @@ class EpisodicTrainer(LastLayerTrainer):
 
     def _narrowest_width(self, model: TaskModel, widest: Head) -> int:
         episodes = self._checked or self._draw_many(self._pool)
-        batches = [self._on_device(part) for part in episodes[:_NARROWING_STEPS]]
+        batches = [self._on_device(part) for part in episodes]
         losses = _losses_of(batches, model)
         # For numbers, a rise of the log loss by some nats is a rise of the RMSE by that share.
         tolerance = _NARROWING_COST * (1 if self.family.targets.are_numbers else losses.mean())
         for width in WIDTHS:
             costs = _losses_of(batches, model._replace(head=narrowed(widest, width))) - losses
             standard_error = costs.std() / len(costs) ** 0.5
+            # On few rows, where a narrow head saves little, a low cost may be luck.
             is_all = width >= widest.n_coordinates == len(widest.prior.std)
-            if is_all or costs.mean() + standard_error < tolerance:
+            if is_all or costs.mean() + standard_error / 2 < tolerance:
                 return width
         return model.head.n_coordinates
 

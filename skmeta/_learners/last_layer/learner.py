@@ -206,6 +206,8 @@ class LastLayerLearner(Learner):
             if self.drifts:
                 of_block = (n_at_once[largest] + numbers_per_row) ** 2
                 numbers_per_task = max(numbers_per_task, of_block)
+            if self.keeps_states:  # making a state takes a few copies of a full covariance
+                numbers_per_task = max(numbers_per_task, 4 * self.n_coordinates**2)
             n_affordable = working_set(network.device) // numbers_per_task
             candidates = remaining[: np.clip(n_affordable, 1, _MAX_TASKS_PER_STACK)]
             has_like_size = _MAX_SIZE_RATIO * n_at_once[candidates] >= n_at_once[largest]
