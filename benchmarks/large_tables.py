@@ -66,6 +66,7 @@ TABLES = {
 # scored answer needs a copy of its past, so a sample is scored, and the past is cut short.
 TUTORING_TABLES = ("assist09", "statics")
 N_AUC_ROWS, MAX_EARLIER_ROWS = 6000, 128
+TIMES = ("seconds", "one row", "many rows")
 
 
 def fit_skmeta(
@@ -87,7 +88,7 @@ def fit_skmeta(
 def one_row_ms(model: Any, X: pd.DataFrame) -> float:
     """The median CPU time to predict a single row."""
     seconds = []
-    for position in np.linspace(0, len(X) - 1, 21).astype(int):
+    for position in np.linspace(0, len(X) - 1, 101).astype(int):
         row = X.iloc[[position]]
         start = process_time()
         predictions(model, row)
@@ -95,11 +96,19 @@ def one_row_ms(model: Any, X: pd.DataFrame) -> float:
     return 1e3 * float(np.median(seconds))
 
 
+def many_rows_ms(model: Any, X: pd.DataFrame) -> float:
+    """The CPU time to predict all rows in one call."""
+    start = process_time()
+    predictions(model, X)
+    return 1e3 * (process_time() - start)
+
+
 def score(model: Any, parts: Parts, source: Source) -> dict[str, Any]:
     cases = three_predictions(model, parts)
     result = {
         "losses": [loss(y, predicted, source.kind) for y, predicted in cases],
         "one row": one_row_ms(model, features(parts.test)),
+        "many rows": many_rows_ms(model, features(parts.test)),
     }
     if source.objective == "poisson":
         result["deviances"] = [loss(y, predicted, "count") ** 2 for y, predicted in cases]
@@ -157,7 +166,7 @@ def print_model_row(label: str, result: dict[str, Any], best_losses: np.ndarray)
     if "deviances" in result:
         notes.append("Poisson deviance " + " ".join(three_decimals(result["deviances"])))
     ratios = three_decimals(result["losses"] / best_losses)
-    times = f"{result['seconds']:.1f}", f"{result['one row']:.1f}"
+    times = f"{result['seconds']:.1f}", f"{result['one row']:.2f}", f"{result['many rows']:.0f}"
     print_row(label, *ratios, *times, "; ".join(notes))
 
 
@@ -170,9 +179,9 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
 
-    print_headings("table", *CASES, "fit, s", "one row, ms", "notes")
+    print_headings("table", *CASES, "fit, s", "one row, ms", "many rows, ms", "notes")
     ratios = {}
-    our_times, their_times = np.zeros(2), np.zeros(2)  # to fit, and for one row
+    our_times, their_times = np.zeros(len(TIMES)), np.zeros(len(TIMES))
     for name in options.table:
         parts = split(read_table(options.folder, name))
         runs = [
@@ -191,13 +200,16 @@ def main() -> None:
         theirs = remember(f"large-{name}-lightgbm", measure_lightgbm, name, parts)
         best_losses = np.minimum(TABLES[name].best_losses, theirs["losses"])
         ratios[name] = ours["losses"] / best_losses
-        our_times += ours["seconds"], ours["one row"]
-        their_times += theirs["seconds"], theirs["one row"]
+        our_times += [ours[name] for name in TIMES]
+        their_times += [theirs[name] for name in TIMES]
         print_model_row(name, ours, best_losses)
         print_model_row(f"{name}: LightGBM", theirs, best_losses)
     print_summary(ratios)
-    to_fit, for_one_row = our_times / their_times
-    print(f"Times LightGBM's time: {to_fit:.1f} to fit, and {for_one_row:.1f} for one row.")
+    to_fit, for_one, for_many = our_times / their_times
+    print(
+        f"Times LightGBM's time, over all tables: {to_fit:.2f} to fit, {for_one:.2f} for one row, "
+        f"and {for_many:.2f} for many."
+    )
 
 
 if __name__ == "__main__":

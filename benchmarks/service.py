@@ -11,11 +11,12 @@ import gpboost
 import numpy as np
 import pandas as pd
 
-from benchmarks.many_tasks import make_table
+from benchmarks.many_tasks import add_and_predict, make_table
 from benchmarks.timing import seconds
 from skmeta import GroupedClassifier, GroupedRegressor
 
 N_CALLS = 10_000
+N_ADDED = 600  # enough for the huge task's checkpoint to move
 
 
 def threads(model: GroupedClassifier, X: pd.DataFrame, y: np.ndarray) -> str:
@@ -40,15 +41,33 @@ def threads(model: GroupedClassifier, X: pd.DataFrame, y: np.ndarray) -> str:
     )
 
 
-def huge_task(model: GroupedClassifier) -> str:
+def huge_task(model: GroupedClassifier, *, has_times: bool) -> str:
+    """Add single rows to a task of 200,000 rows and to a small one, and predict after each."""
     X, y = make_table(20_000)
-    model = copy.copy(model).partial_fit(X.assign(id=-1), y)
-    huge, small = (partial(model.predict, X[:1].assign(id=who)) for who in (-1, 1))
-    first, times = seconds(huge), [1e3 * seconds(each, 201, 1) for each in (huge, small)]
+    if has_times:
+        X["time"] = 100 + np.arange(len(X))
+    model = copy.copy(model).partial_fit(X[:-N_ADDED].assign(id=-1), y[:-N_ADDED])
+    figures = []
+    for task in (-1, 1):
+        last_rows = X.assign(id=task)[-N_ADDED:]
+        times = [
+            seconds(partial(add_and_predict, model, last_rows.iloc[[row]], y[[row - N_ADDED]]))
+            for row in range(N_ADDED)
+        ]
+        figures.append(f"{1e3 * np.median(times):.1f} ms (mean {1e3 * np.mean(times):.1f})")
+    drift = "with" if model._model.prior.learner.drifts else "without"
     return (
-        f"One row of a task of {len(y):,} rows: {times[0]:.2f} ms, and {first:.1f} s just after it "
-        f"has changed. Of a task of 10: {times[1]:.2f} ms."
+        f"Adding a row and predicting, {drift} a drift: {figures[0]} for a task of {len(y):,} "
+        f"rows, and {figures[1]} for a small one."
     )
+
+
+def drifting_model() -> GroupedClassifier:
+    X, _ = make_table(1000)
+    X = X.assign(id=X["id"] % 200)
+    X["time"] = X.groupby("id").cumcount()
+    y = X["x0"] + 2 * np.sin(X["time"] / 5 + X["id"]) > 0
+    return GroupedClassifier(groups="id", order_by="time", random_state=0).fit(X, y)
 
 
 def effects(n_tasks: int = 300, n_rows: int = 20) -> str:
@@ -72,4 +91,5 @@ def effects(n_tasks: int = 300, n_rows: int = 20) -> str:
 if __name__ == "__main__":
     table = make_table(1000)
     fitted = GroupedClassifier(groups="id", random_state=0).fit(*table)
-    print(huge_task(fitted), effects(), threads(fitted, *table), sep="\n")
+    print(huge_task(fitted, has_times=False), huge_task(drifting_model(), has_times=True), sep="\n")
+    print(effects(), threads(fitted, *table), sep="\n")

@@ -50,6 +50,8 @@ class Link(ABC):
     max_steps: ClassVar[int] = 25
     # Whether the one number a row from `gradient_hessian` is the whole Hessian.
     hessian_is_exact: ClassVar[bool] = True
+    # If Newton's whole step moves no latent further than this, a line search would surely take it.
+    safe_move: ClassVar[float] = 0.0
 
     # To average over the posterior, logits are divided by sqrt(1 + averaging * variance). A log
     # link adds averaging * variance instead, up to `max_log_shift`, which is None for other links.
@@ -154,6 +156,7 @@ class Logistic(Link):
     """Two classes. The one latent is the second logit minus the first."""
 
     averaging = PROBIT
+    safe_move = 0.5  # over which the Hessian changes by a factor of exp(0.5) at most
 
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:
         # log(1 + exp(-f)) if y is 1, and log(1 + exp(f)) if y is 0.

@@ -19,7 +19,7 @@ from skmeta._data.rows import Rows
 from skmeta._families.links import OutputsAsLatents, Sites
 from skmeta._families.numbers import LARGEST_TARGET, Numbers, nearly_all
 from skmeta._families.targets import NumericTargets
-from skmeta._runtime.arrays import Array, library_of
+from skmeta._runtime.arrays import Array, clipped, library_of
 from skmeta._runtime.device import to_device, to_float64
 
 LARGEST_LOG = 25.0  # so that exponentials stay finite in float32
@@ -60,7 +60,7 @@ class LogLink(OutputsAsLatents):
     def predictive(self, means: Array, variances: Array, noise_factors: Any = 1.0) -> Array:
         family = self.family
         # exp(latent) has the mean exp(mean + shift), and the relative variance exp(2 shift) - 1.
-        shifts = (self.averaging * variances).clip(max=self.max_log_shift)
+        shifts = clipped(self.averaging * variances, high=self.max_log_shift)
         library = library_of(means)
         of_posterior = family.widening * library.expm1(2 * shifts)
         of_noise = family.relative * noise_factors

@@ -11,6 +11,13 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from skmeta._learners.states import Record, joined, take
+from skmeta._runtime.hashing import sorted_unique
+
+
+def find(keys: np.ndarray, *, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each key's index `among` one or more rising keys, and whether it is really there."""
+    nearest = among[:-1].searchsorted(keys)
+    return nearest, among[nearest] == keys
 
 
 class Layer(NamedTuple, Generic[Record]):
@@ -19,14 +26,19 @@ class Layer(NamedTuple, Generic[Record]):
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Mark the keys that are here, and give the indices of those."""
-        nearest = self.keys[:-1].searchsorted(keys)
-        is_here = self.keys[nearest] == keys
+        nearest, is_here = find(keys, among=self.keys)
         return is_here, nearest[is_here]
 
     def merged_with(self, later: "Layer[Record]") -> "Layer[Record]":
-        # Of equal keys, `unique` takes the first.
-        keys, indices = np.unique(np.concatenate([later.keys, self.keys]), return_index=True)
-        return Layer(keys, take(joined([later.entries, self.entries]), indices))
+        keys = sorted_unique(np.concatenate([self.keys, later.keys]))
+        own_places, later_places = keys.searchsorted(self.keys), keys.searchsorted(later.keys)
+        arrays = []
+        for own, of_later in zip(self.entries, later.entries, strict=True):
+            array = np.empty((len(keys), *own.shape[1:]), own.dtype)
+            array[own_places] = own
+            array[later_places] = of_later
+            arrays.append(array)
+        return Layer(keys, type(self.entries)(*arrays))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +48,19 @@ class ByKey(Generic[Record]):
     def get(self, keys: np.ndarray) -> tuple[np.ndarray, Record | None]:
         """The indices of the `keys` that have an entry, in any order, and those entries if any."""
         missing = np.arange(len(keys))
-        indices, parts = [missing[:0]], []
+        indices, parts = [], []
         for layer in reversed(self.layers):
             is_here, places = layer.find(keys[missing])
-            if len(places):
-                indices.append(missing[is_here])
-                parts.append(take(layer.entries, places))
-                missing = missing[~is_here]
-            if not len(missing):
-                break
-        return np.concatenate(indices), joined(parts) if parts else None
+            if not len(places):
+                continue
+            parts.append(take(layer.entries, places))
+            if len(places) == len(keys):
+                return missing, parts[0]
+            indices.append(missing[is_here])
+            missing = missing[~is_here]
+        if not parts:
+            return missing[:0], None
+        return np.concatenate(indices), joined(parts)
 
     def plus(self, keys: np.ndarray, entries: Record) -> "ByKey[Record]":
         """With these `entries` for these rising `keys`."""

@@ -141,7 +141,7 @@ class RowEncoder:
             has_its_times = self.table_encoder.takes_times_from(table.time_name)
             raw = RawFeatures(
                 frame=self.in_fitted_order(table).features,
-                folds=self._folds_of(table.keys),
+                folds=self.folds_of(table.keys),
                 parents=table.hashed_ids.parents(),
                 times=table.times if has_its_times else None,
             )
@@ -155,9 +155,9 @@ class RowEncoder:
 
     def has_trained_on(self, keys: np.ndarray) -> np.ndarray:
         """Mark the keys of training tasks. Without a `full_encoder`, none is known to be one."""
-        return self._folds_of(keys) != NEW_TASK_FOLD
+        return self.folds_of(keys) != NEW_TASK_FOLD
 
-    def _folds_of(self, keys: np.ndarray) -> np.ndarray:
+    def folds_of(self, keys: np.ndarray) -> np.ndarray:
         """Return the fold of each key's task, or `NEW_TASK_FOLD` if it did not train."""
         if self.training_keys is None or self.training_folds is None or not len(self.training_keys):
             return np.full(len(keys), NEW_TASK_FOLD)

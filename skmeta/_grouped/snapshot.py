@@ -78,8 +78,9 @@ class Snapshot:
         table = self.layout.read(X, owner=self.owner, with_times=with_times)
         if not self.layout.widths:  # as when it `keeps_id_types_apart`
             return table
-        unknown_rows = np.flatnonzero(~self.knows(table.keys))
-        if len(unknown_rows):
+        is_known = self.knows(table.keys)
+        if np.count_nonzero(is_known) < len(is_known):
+            unknown_rows = np.flatnonzero(~is_known)
             _, firsts = np.unique(table.keys[unknown_rows], return_index=True)
             unknown_ids = table.ids.take(unknown_rows[firsts])
             warn_of_other_spellings(unknown_ids, self.layout.widths, self.knows)
@@ -91,7 +92,7 @@ class Snapshot:
             raise ValueError("The table has no rows.")
         # A row that comes without its time is answered for just after its task's last row.
         lacks_time = np.isnan(table.times)
-        if lacks_time.any():
+        if np.count_nonzero(lacks_time):
             just_after = self.store.last_times(table.keys) + self.prior.learner.time_step
             table = table._replace(times=np.where(lacks_time, just_after, table.times))
         return self.states.outputs(table, encoder=self.encoder, store=self.store, verbose=verbose)
@@ -157,6 +158,8 @@ class Snapshot:
         return np.union1d(classes, earlier)
 
     def _warn_of_repeats(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:
+        if not (table.times <= self.store.last_times(table.keys)).any():
+            return
         is_repeat = self.store.repeats(tasks.keys, rows)
         if is_repeat.any():
             first = table.row_numbers[tasks.order][is_repeat].min()

@@ -81,10 +81,10 @@ class StoredStates:
         known, states = self.states.get(keys)
         if states is None:
             return learner.outputs(unadapted, X, device, times)
-        of_known = learner.state_outputs(states, X[known], device, times[known])
         if len(keys) == 1:
-            return of_known
+            return learner.state_outputs(states, X, device, times)
 
+        of_known = learner.state_outputs(states, X[known], device, times[known])
         outputs = of_known.new_empty(1, of_known.shape[1], len(keys))
         outputs[:, :, known] = of_known
         new = np.delete(np.arange(len(keys)), known)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from skmeta._data.rows import Rows, joined_by_task, joined_ranges
+from skmeta._grouped.by_key import find
 from skmeta._grouped.cells import distinct
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._learners.settings import hash_examples
@@ -56,16 +57,15 @@ class Segment(NamedTuple):
         """Where the rows of each key start, and how many there are."""
         if not len(self.keys):
             return np.zeros(len(keys), dtype=int), np.zeros(len(keys), dtype=int)
-        nearest = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        sizes = np.where(self.keys[nearest] == keys, self.rows.sizes[nearest], 0)
-        return self.rows.starts[nearest], sizes
+        nearest, is_here = find(keys, among=self.keys)
+        return self.rows.starts[nearest], self.rows.sizes[nearest] * is_here
 
     def last_times(self, keys: np.ndarray) -> np.ndarray:
         """The time of each task's latest row here, or NaN if it has none."""
         if not len(self.keys):
             return np.full(len(keys), np.nan)
-        nearest = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[nearest] == keys, self.rows.last_times[nearest], np.nan)
+        nearest, is_here = find(keys, among=self.keys)
+        return np.where(is_here, self.rows.last_times[nearest], np.nan)
 
     def rows_of(self, keys: np.ndarray, most: np.ndarray | None = None) -> Rows:
         """The rows of these tasks, or of each at `most` so many of the latest."""
@@ -120,7 +120,10 @@ class RowStore:
 
     def counts(self, keys: np.ndarray) -> np.ndarray:
         """How many rows the task of each key has."""
-        return sum((segment.find(keys)[1] for segment in self.segments), np.zeros(len(keys), int))
+        counts = np.zeros(len(keys), dtype=int)
+        for segment in self.segments:
+            counts += segment.find(keys)[1]
+        return counts
 
     def last_times(self, keys: np.ndarray) -> np.ndarray:
         """The time of each task's latest row. An unknown task has NaN."""

@@ -229,7 +229,7 @@ def _profiles(
         traits.append(np.where(known_row_of_task >= 0, codes, -1))
     encoder = model.encoder.table_encoder
     if encoder and (encoder.holds_categories or encoder.pooled_):  # those are cross-fitted
-        traits.append(model.encoder._folds_of(ids.keys()))
+        traits.append(model.encoder.folds_of(ids.keys()))
         parents = enumerate(ids.parents())
         traits += [_codes(keys) for index, keys in parents if index in encoder.parents_]
     _, profiles = np.unique(np.stack(traits, axis=1), axis=0, return_inverse=True)

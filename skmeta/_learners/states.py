@@ -54,11 +54,8 @@ Record = TypeVar("Record", bound=tuple)
 
 def take(record: Record, tasks: Any) -> Record:
     """The entries of these `tasks`, which are indices or a mask."""
-    return type(record)(*(_take(field, tasks) for field in record))
-
-
-def _take(field: Any, tasks: Any) -> Any:
-    return take(field, tasks) if isinstance(field, tuple) else field[tasks]
+    parts = [take(part, tasks) if isinstance(part, tuple) else part[tasks] for part in record]
+    return type(record)(*parts)
 
 
 def joined(records: Sequence[Record]) -> Record:

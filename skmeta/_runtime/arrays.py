@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 Array: TypeAlias = Any  # a tensor, or a numpy array
+FEW_ROWS = 128  # up to about this many are predicted sooner by numpy, and more by torch
 
 
 def library_of(array: Array) -> Any:
@@ -33,3 +34,12 @@ def columns_of(X: Array, indices: Array) -> Array:
 def as_tensor(array: Array) -> torch.Tensor:
     """A tensor that shares the array's memory."""
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+
+
+def clipped(array: Array, low: Any = None, high: Any = None) -> Array:
+    """``array.clip(low, high)``. In numpy, that method spends most of its time on its arguments."""
+    if not isinstance(array, np.ndarray):
+        return array.clamp(low, high)
+    if low is not None:
+        array = np.maximum(array, low)
+    return array if high is None else np.minimum(array, high)

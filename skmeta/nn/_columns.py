@@ -7,7 +7,7 @@ priors hold them, so their buffers' names and the constants below are part of th
 
 from torch import Tensor, nn
 
-from skmeta._runtime.arrays import Array, columns_of, library_of
+from skmeta._runtime.arrays import Array, clipped, columns_of, library_of
 
 # A ramp rises by this much, centred on 0. A column has many ramps, so each is kept small.
 _RAMP_HEIGHT = 1.5
@@ -56,7 +56,7 @@ class Columns(nn.Module):
             logs = library.log(library.maximum(columns_of(X, self.logged) - origins, floors))
             X[:, self.logged] = (logs - centers) / scales
         values = columns_of(X, self.limited)
-        within = values.clip(self.ends[0], self.ends[1])
+        within = clipped(values, self.ends[0], self.ends[1])
         beyond = values - within
         X[:, self.limited] = within + beyond * library.where(
             beyond < 0, self.trust[0], self.trust[1]
@@ -97,7 +97,7 @@ class Ramps(nn.Module):
         ramps *= self.slopes
         ramps += self.intercepts
         parts = [
-            X.clip(self.ends[0], self.ends[1]),
-            ramps.clip(-_RAMP_HEIGHT / 2, _RAMP_HEIGHT / 2),
+            clipped(X, self.ends[0], self.ends[1]),
+            clipped(ramps, -_RAMP_HEIGHT / 2, _RAMP_HEIGHT / 2),
         ]
         return library_of(X).concatenate(parts, axis=1)

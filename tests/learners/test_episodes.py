@@ -2,9 +2,16 @@
 
 import numpy as np
 import pytest
+import torch
 
 from skmeta._data.rows import Rows
+from skmeta._families.gaussian import Gaussian
+from skmeta._learners.gaussians import WeightPrior
+from skmeta._learners.last_layer.cold_start import ColdStart
+from skmeta._learners.last_layer.drift import Drift
+from skmeta._learners.last_layer.episode_loss import EpisodeBatch, TaskModel, episode_losses
 from skmeta._learners.last_layer.episodes import EpisodeSampler
+from skmeta._learners.last_layer.head import Head
 
 SIZES = np.array([1, 2, 3, 9, 40, 40, 300])
 
@@ -51,3 +58,29 @@ def test_times_are_counted_in_usual_gaps():
     assert (sampler.usual_gap, sampler.usual_span) == (7, 7 * 19)
     drawn = sampler.draw(np.arange(5), 50, rng)
     np.testing.assert_array_equal(7 * np.diff(drawn.gaps), np.diff(times[drawn.indices]))
+
+
+def test_the_loss_has_its_true_gradient_though_none_passes_through_the_solve():
+    rng = np.random.default_rng(0)
+
+    def normal(*shape):
+        return torch.tensor(rng.normal(size=shape))
+
+    y, gaps = normal(2, 5), normal(2, 5).sort().values
+    is_support = torch.tensor([[1, 1, 1, 0, 0], [1, 0, 0, 0, 0]]).double()
+
+    def losses(features, mean, std, factors, *others):
+        drift_stds, variance = (part.exp() for part in others)
+        model = TaskModel(
+            head=Head(WeightPrior(mean, std, factors)),
+            family=Gaussian(variance=variance),
+            drift=Drift(drift_stds, timescales=torch.ones(3).double(), step=1.0),
+            noise=None,
+            cold_start=ColdStart(0 * mean, torch.tensor(1.0)),
+            kl_coefficient=1.0,
+        )
+        batch = EpisodeBatch(3, features, gaps, is_support == 0, y, is_support, y, y**0, 0 * y)
+        return episode_losses(model, batch).log_losses
+
+    inputs = [normal(2, 5, 3), normal(1, 3), normal(3), normal(2, 3), normal(3), normal()]
+    assert torch.autograd.gradcheck(losses, [part.requires_grad_() for part in inputs])

@@ -95,7 +95,7 @@ def test_the_sites_lead_to_the_posterior_that_adapting_finds(name, n_rows, monke
     problem = problem_of(name, n_rows)
     monkeypatch.setattr(type(problem.link), "training_steps", 60)
     by_kernel = KernelProblem(**vars(problem), covariances=problem.features @ problem.features.mT)
-    found_precision, duals = _regression(by_kernel, _find_sites(by_kernel))
+    found_precision, _, duals = _regression(by_kernel, _find_sites(by_kernel))
     shift, precision, _ = find_mode(problem, 60)
     found, expected = (
         row_variances(problem.features, each.covariance_factor, each.prior_variance)

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from skmeta._learners.last_layer.over_time import SharedWalk
-from skmeta._runtime.arrays import Array, library_of, like
+from skmeta._runtime.arrays import Array, clipped, library_of, like
 from skmeta._runtime.device import on_device, to_numpy
 
 
@@ -50,7 +50,7 @@ class Drift:
     @property
     def variance(self) -> Array:
         """The variance of the level at any one time."""
-        return (self.stds**2).sum()
+        return self.stds @ self.stds
 
     def covariances(self, gaps: Tensor) -> Tensor:
         """The covariances between levels that are `gaps` apart, in the same shape."""
@@ -84,7 +84,7 @@ class Drift:
 
         `loadings` are those of the gaps, and `times` broadcast against them.
         """
-        variances = (self.variance - (loadings**2).sum(-1)).clip(min=0)
+        variances = clipped(self.variance - (loadings * loadings).sum(-1), low=0)
         if self.shared is None:
             return variances
         return variances + like(variances, self.shared.variances(gaps, times))

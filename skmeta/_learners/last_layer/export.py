@@ -88,11 +88,11 @@ def _one_step_later(head: Head, drift: Drift, time: float) -> tuple[Head, Tensor
 
     At any one time the state only moves the bias, as further factors would.
     """
-    gap = np.array(drift.step)
+    gap = np.array([drift.step])
     loadings = drift.loadings(to_device(gap, CPU))
-    along_bias = nn.functional.pad(loadings[:, None], (len(head.prior.std) - 1, 0))
+    along_bias = nn.functional.pad(loadings.T, (len(head.prior.std) - 1, 0))
     prior = replace(head.prior, factors=torch.cat([head.prior.factors, along_bias]))
-    return replace(head, prior=prior), drift.variances_to_come(loadings, gap, np.array(time))
+    return replace(head, prior=prior), drift.variances_to_come(loadings, gap, np.array([time]))
 
 
 def prior_over_all_weights(

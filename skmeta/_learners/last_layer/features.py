@@ -7,12 +7,14 @@ that layer's place. What comes out, with a constant for the bias, are the *featu
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from skmeta._network.blueprint import move
+from skmeta._network.in_numpy import Function, in_numpy, runs_in_numpy
 from skmeta._network.linear_chain import has_hooks
-from skmeta._runtime.arrays import Array, library_of
+from skmeta._runtime.arrays import FEW_ROWS, Array, library_of
 from skmeta.nn import Adapter
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -101,9 +103,19 @@ class SharedLayers(nn.Module):
         takes_float64 = device.type == "cpu" and all(map(_suits_float64, body.modules()))
         self.dtype = torch.float64 if takes_float64 else torch.float32
         self.body = move(body.requires_grad_(False), torch.device("cpu"), self.dtype)
+        # The same layers as a function of flat numpy rows, or None if they take torch.
+        self.in_numpy = None
+        if takes_float64 and runs_in_numpy(self.body):
+            self.in_numpy = partial(_features_in_numpy, in_numpy(self.body))
 
     def forward(self, X: Tensor) -> Tensor:
+        if self.in_numpy and X.ndim == 2 and len(X) <= FEW_ROWS:
+            return torch.from_numpy(self.in_numpy(X.numpy()))
         return with_constant(self.body(X.to(self.dtype)))
+
+
+def _features_in_numpy(body: Function, X: np.ndarray) -> np.ndarray:
+    return with_constant(body(X.astype(float)))
 
 
 def _suits_float64(layer: nn.Module) -> bool:

@@ -30,7 +30,7 @@ from skmeta._learners.states import Checkpoints, Continued, Record, TaskStates, 
 from skmeta._learners.tangent import loss_per_nat
 from skmeta._network.encoding import encode
 from skmeta._network.network import Network, as_channels_last, split_frozen
-from skmeta._runtime.arrays import Array, like
+from skmeta._runtime.arrays import FEW_ROWS, Array, like
 from skmeta._runtime.caches import cached_per_device
 from skmeta._runtime.device import CPU, to_device, to_float64, working_set, zeros
 from skmeta._runtime.workers import Runtime
@@ -43,8 +43,6 @@ _MAX_SIZE_RATIO = 2
 # allow for the widest narrowed head, with a drift.
 _MAX_COORDINATES = max(WIDTHS) + 4
 _MAX_LATENTS = 64
-# Up to this many rows are predicted sooner by numpy, and more by torch.
-_FEW_ROWS = 128
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -270,7 +268,7 @@ class LastLayerLearner(Learner):
         device: torch.device,
         times: np.ndarray | None = None,
     ) -> Tensor:
-        if len(X) > _FEW_ROWS:
+        if len(X) > FEW_ROWS:
             return super().outputs(predictor, X, device, times)
         shared = self._for_few_rows(device)
         stack = self._stack_of_one(predictor, shared)
@@ -334,7 +332,7 @@ class LastLayerLearner(Learner):
     def state_outputs(
         self, of_rows: TaskStates, X: np.ndarray, device: torch.device, times: np.ndarray | None
     ) -> Tensor:
-        shared = self._for_few_rows(device) if len(X) <= _FEW_ROWS else self._in_torch(device)
+        shared = self._for_few_rows(device) if len(X) <= FEW_ROWS else self._in_torch(device)
         # Each row passes as a task of its own.
         stack = shared.stack(
             shift=shared.array(of_rows.means),

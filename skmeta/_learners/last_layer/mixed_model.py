@@ -180,11 +180,12 @@ def fit_mixed_model(sample: Sample, family: Family, *, has_times: bool) -> Mixed
     latents = family.link.first_guess(constant[None, :, None].expand(1, -1, len(X)), y).double()
     coefficients = weights.new_zeros(X.shape[1], len(constant))
     variances = _Variances.initial(X)
+    excess = 1.0
     for _ in range(_MOST_STEPS):
         link = family.link
         site_targets, hessians = link.sites(latents, y)
         targets = site_targets[0].T
-        precisions = weights * hessians[0] / family.noise.dispersion
+        precisions = weights * hessians[0] / (family.noise.dispersion * excess)
         fit = _regress(sample, targets, precisions, variances, start=coefficients)
         coefficients = fit.solution.coefficients
         moves = (fit.fitted.T[None] - latents).clamp(-link.max_move, link.max_move)
@@ -195,6 +196,8 @@ def fit_mixed_model(sample: Sample, family: Family, *, has_times: bool) -> Mixed
         n_free_rows = n_rows - fit.free_levels - n_free_columns - 1
         n_free_rows = max(n_free_rows, min(sample.n_tasks, n_rows) / 2, _TINY)
         family = family.noise.matched(latents, y, weights, n_free_rows)
+        if family.link.max_log_shift is not None:
+            excess = _excess_dispersion(family, latents, y, weights / n_free_rows)
         precisions_now = weights * hessians[0] / family.noise.dispersion
         if (moves[0].square() @ precisions_now).mean() < _SETTLED**2 * n_rows:
             break
@@ -207,6 +210,17 @@ def fit_mixed_model(sample: Sample, family: Family, *, has_times: bool) -> Mixed
         precisions=precisions,
         n_free_columns=n_free_columns,
     )
+
+
+def _excess_dispersion(family: Family, latents: Tensor, y: Tensor, weights: Tensor) -> float:
+    """Under a log link: how much more the rows scatter than their deviance says, by Pearson.
+
+    Rare huge targets add little deviance. Without this, tasks that had one would seem to differ.
+    """
+    gradients, _ = family.link.gradient_hessian(latents, y)
+    _, expected_hessians = family.link.gradient_hessian(latents, latents[:, 0].exp())
+    pearson = (gradients[0, 0].square() / (expected_hessians[0] + _TINY)) @ weights
+    return max(1.0, pearson.item() / family.noise.dispersion)
 
 
 def _regress(

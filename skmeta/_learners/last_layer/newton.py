@@ -21,7 +21,7 @@ from torch import Tensor
 
 from skmeta._families.links import Link
 from skmeta._learners.last_layer.cholesky import cholesky
-from skmeta._runtime.arrays import Array
+from skmeta._runtime.arrays import Array, clipped
 
 # The line search tries all these fractions of Newton's step at once, and keeps the best. As 0 is
 # among them, a task's objective never rises.
@@ -232,7 +232,7 @@ def row_variances(features: Array, covariance_factor: Array, prior_variance: flo
     is_subtracted_from_prior = prior_variance > 0
     if is_subtracted_from_prior:
         variances = prior_variance * (features**2).sum(2) - variances
-    return variances.clip(min=_SMALLEST_VARIANCE)
+    return clipped(variances, low=_SMALLEST_VARIANCE)
 
 
 def covariances_of(covariance_factor: Tensor, prior_variance: float) -> Tensor:
@@ -335,6 +335,8 @@ def _line_search(problem: Problem, start: _Iterate, direction: Tensor) -> Tensor
     """
     link, weights = problem.link, problem.weights
     latent_moves = problem.on_rows(direction)  # (tasks, latents, rows)
+    if link.safe_move and latent_moves.abs().max() <= link.safe_move:
+        return start.shift + direction
     squared_norm = problem.dot(direction, direction)  # (tasks, 1, 1)
     lengths = problem.step_lengths  # (lengths, 1 or tasks, 1, 1)
     if not link.hessian_is_exact:

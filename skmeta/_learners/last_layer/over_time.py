@@ -15,6 +15,7 @@ import numpy as np
 
 from skmeta._data.rounding import shareable
 from skmeta._learners.last_layer.mixed_model import MixedModel, Sample
+from skmeta._runtime.arrays import clipped
 from skmeta._runtime.device import to_numpy
 from skmeta._runtime.precision import ROUNDING_ERROR
 
@@ -95,7 +96,7 @@ class SharedWalk:
         A task's own rows have followed the walk so far, so it counts from the later of its last row
         and the end of training.
         """
-        beyond_both = gaps - np.maximum(self.end - last_times, 0)
-        ahead = np.minimum(np.maximum(beyond_both, 0), _MOST_SPANS * self.span)
+        beyond_both = gaps - clipped(self.end - last_times, low=0)
+        ahead = clipped(beyond_both, 0, _MOST_SPANS * self.span)
         # The second factor is for the error of a trend that was fitted to such a walk.
         return np.asarray(self.rate * ahead * (1 + ahead / self.span))

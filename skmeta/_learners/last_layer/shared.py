@@ -14,11 +14,10 @@ from skmeta._data.scaling import Scaling
 from skmeta._families.links import Link
 from skmeta._learners.gaussians import WeightPrior
 from skmeta._learners.last_layer.drift import Drift
-from skmeta._learners.last_layer.features import SharedLayers, with_constant
+from skmeta._learners.last_layer.features import SharedLayers
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearStack
-from skmeta._network.in_numpy import in_numpy, runs_in_numpy
 from skmeta._network.network import Network
 from skmeta._runtime.arrays import Array
 
@@ -51,17 +50,16 @@ class Shared(NamedTuple):
 
     def in_numpy(self, scaling: Scaling) -> "Shared | None":
         """The same in numpy, or None if it takes torch. This one must be on the CPU."""
-        [body] = [
-            layer.body for layer in self.network.module.modules() if type(layer) is SharedLayers
+        [layers] = [
+            part.in_numpy for part in self.network.module.children() if type(part) is SharedLayers
         ]
         is_table = np.ndim(scaling.limit) > 0  # only a table's columns each have their own
         has_backbone = bool(list(self.network.backbone.children()))
-        if self.head.is_symmetric or has_backbone or not is_table or not runs_in_numpy(body):
+        if layers is None or self.head.is_symmetric or has_backbone or not is_table:
             return None
-        layers = in_numpy(body)
         prior = WeightPrior(*(part.numpy() for part in vars(self.head.prior).values()))
         return self._replace(
-            features=lambda X: with_constant(layers(scaling(X).astype(float))),
+            features=lambda X: layers(scaling(X)),
             head=replace(self.head, prior=prior),
             drift=self.drift and self.drift.on_host(),
             noise=self.noise and replace(self.noise, weights=self.noise.weights.numpy()),
