@@ -5,74 +5,38 @@ rows*, which are drawn from the stored ones. Its *level* is its mean prediction 
 a task with no rows. An *effect* is how that mean moves when one column is changed in all of them.
 Everything is on the link's scale. The method `task_effects` and `TaskEffectsDisplay` call this.
 
-A *variant* is the reference rows with one column changed, and a wide table has thousands. Tasks
-have one *profile* if their variants are encoded alike. Those then go through the network's shared
-layers only once.
+A wide table has thousands of `variants`. Tasks have one *profile* if their variants are encoded
+alike. Those then go through the network's shared layers only once.
 """
 
-import math
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from skmeta._data.rows import Rows
-from skmeta._grouped.cells import as_numbers, distinct, plain
+from skmeta._grouped.cells import as_numbers
 from skmeta._grouped.frame import Frame, make_table
 from skmeta._grouped.ids import HashedIds
 from skmeta._grouped.names import made_unique
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
+from skmeta._grouped.variants import (
+    N_REFERENCES,
+    Design,
+    cell_codes,
+    design_for,
+    encode,
+    encoded_variants,
+    made_up_table,
+    variants_at_once,
+)
 from skmeta._runtime.device import CPU
 
-_N_REFERENCES = 16  # more would average a curved model better, and each takes a prediction
-_SAMPLE_SIZE = 4096  # stored rows that show what the columns are like
-_MOST_CATEGORIES = 12  # of one column, so that the result stays readable
-# These bound the memory, however many tasks and columns there are.
-_NUMBERS_AT_ONCE = 2**21  # in encoded rows
-_PREDICTOR_BYTES_AT_ONCE = 2**27
+_PREDICTOR_BYTES_AT_ONCE = 2**27  # bounds the memory, however many tasks there are
 _ROWS_IN_CACHE = 1024  # a CPU runs a network fastest on about so many at a time
-# If this fraction of neighbouring tasks have the same value, a column does not tell tasks apart.
-_NEARLY_ALL = 0.9
 _NO_WEIGHT = 1e-12  # of a row that is only there because a learner needs one
-
-
-class _Contrast(NamedTuple):
-    """Two settings of one feature. The effect is (outputs at high - outputs at low) / n_units."""
-
-    name: str
-    column: int  # the feature's index
-    low: Any
-    high: Any
-    n_units: float  # high - low for numbers, so that the effect is per unit; 1 for categories
-    is_added: bool  # True if a setting is added to the column's values, False if it replaces them
-
-
-class _Variant(NamedTuple):
-    """The reference rows with one column at a contrast's `low` or `high` setting."""
-
-    contrast: _Contrast | None = None  # None leaves them as they are
-    setting: Any = None
-
-
-class _Design(NamedTuple):
-    """What every task is asked to predict."""
-
-    references: Frame
-    contrasts: list[_Contrast]
-    task_columns: list[int]  # features that describe a task, where each task keeps its own value
-    numeric_columns: set[int]  # features whose contrast is of numbers
-
-    @property
-    def variants(self) -> list[_Variant]:
-        """The references as they are, and then each contrast's low and high."""
-        variants = [_Variant()]
-        for contrast in self.contrasts:
-            variants += [_Variant(contrast, contrast.low), _Variant(contrast, contrast.high)]
-        return variants
 
 
 def task_effects_table(model: Snapshot, ids: Any) -> Any:
@@ -98,7 +62,7 @@ def task_effects(model: Snapshot, ids: Frame, *, known: Table) -> dict[str, np.n
     """
     hashed_ids = model.layout.hash_ids(ids)
     keys = hashed_ids.keys()
-    design = _design(model, known)
+    design = design_for(model, known)
     known_row_of_task = _first_rows(known, keys)
     n_rows = model.store.counts(keys)
     profiles = _profiles(model, design, known, ids=hashed_ids, known_row_of_task=known_row_of_task)
@@ -112,8 +76,8 @@ def task_effects(model: Snapshot, ids: Frame, *, known: Table) -> dict[str, np.n
         )
         # The first task of each profile stands for them all.
         features = _references_of_tasks(design, known, known_row_of_task[tasks[firsts]])
-        task_of_row = tasks[firsts].repeat(_N_REFERENCES)
-        references = _as_table(features, ids.take(task_of_row), hashed_ids.take(task_of_row))
+        task_of_row = tasks[firsts].repeat(N_REFERENCES)
+        references = made_up_table(features, ids.take(task_of_row), hashed_ids.take(task_of_row))
         support = model.store.of(keys[tasks])
         blocks.append(_measure(model, design, references, support, profile_of_task=profile_of_task))
 
@@ -123,90 +87,6 @@ def task_effects(model: Snapshot, ids: Frame, *, known: Table) -> dict[str, np.n
         for name in blocks[0]
     }
     return {"n_rows": n_rows} | effects
-
-
-# Choosing the reference rows and the contrasts.
-
-
-def _design(model: Snapshot, known: Table) -> _Design:
-    rng = np.random.default_rng(0)  # a model always reports the same effects
-    sample = known.features.take(rng.permutation(known.features.n_rows)[:_SAMPLE_SIZE])
-    references = sample.take(np.arange(_N_REFERENCES) % sample.n_rows)
-    contrasts: list[_Contrast] = []
-    numeric_columns = set()
-    for column, (name, values) in enumerate(zip(sample.names, sample.columns, strict=True)):
-        numbers = _filled_numbers(model, column, values)
-        if numbers is None:
-            contrasts += _contrasts_of_categories(values, name, column, taken=sample.names)
-        elif numbers.min() < numbers.max():
-            # The references get the column's own mean, or a task's slope would leak into its level.
-            first_numbers = np.resize(numbers, _N_REFERENCES)
-            references.columns[column] = first_numbers + numbers.mean() - first_numbers.mean()
-            contrasts.append(_contrast_of_numbers(numbers, name, column))
-            numeric_columns.add(column)
-    return _Design(references, contrasts, _columns_that_describe_tasks(known), numeric_columns)
-
-
-def _filled_numbers(model: Snapshot, column: int, values: np.ndarray) -> np.ndarray | None:
-    """Return a feature as numbers, with their mean for a missing one. None if it holds none."""
-    name = model.layout.names[model.layout.features[column]]
-    encoder = model.encoder.table_encoder
-    if encoder:
-        numbers = encoder.numbers_of(values, name)
-    else:
-        numbers = as_numbers(values, name) if values.dtype.kind in "biuf" else None
-    if numbers is None or np.isnan(numbers).all():
-        return None
-    return np.nan_to_num(numbers, nan=np.nanmean(numbers))
-
-
-def _contrast_of_numbers(numbers: np.ndarray, name: Any, column: int) -> _Contrast:
-    """Compare the two values of a binary column. Shift any other by a standard deviation."""
-    values = np.unique(numbers)
-    is_added = len(values) > 2
-    low, high = (-numbers.std(), numbers.std()) if is_added else values
-    return _Contrast(str(name), column, low, high, n_units=high - low, is_added=is_added)
-
-
-def _contrasts_of_categories(
-    values: np.ndarray, name: Any, column: int, *, taken: list[Any]
-) -> list[_Contrast]:
-    """Compare each of the commonest values with the first of them in the alphabet.
-
-    A contrast is called "plan_b", or "plan=b" if that name is `taken` by a column.
-    """
-    if values.dtype.kind == "O" and not all(np.ndim(cell) == 0 for cell in values):
-        return []  # cells with several values, which a user's transformer reads
-    counts = Counter(cell for cell in values.tolist() if plain(cell) is not None)
-    common = sorted((cell for cell, _ in counts.most_common(_MOST_CATEGORIES)), key=str)
-    contrasts = []
-    for cell in common[1:]:
-        label = f"{name}={cell}" if f"{name}_{cell}" in taken else f"{name}_{cell}"
-        contrasts.append(
-            _Contrast(label, column, low=common[0], high=cell, n_units=1.0, is_added=False)
-        )
-    return contrasts
-
-
-def _columns_that_describe_tasks(known: Table) -> list[int]:
-    """The features that differ between tasks but never within one, such as a customer's age."""
-    by_task = np.argsort(known.keys, kind="stable")[:_SAMPLE_SIZE]
-    is_same_task = np.diff(known.keys[by_task]) == 0  # for each row and the next
-    if not is_same_task.any():
-        return []
-    columns = []
-    for column, values in enumerate(known.features.columns):
-        is_same_value = np.diff(_codes(values[by_task])) == 0
-        if is_same_value[is_same_task].all() and is_same_value[~is_same_task].mean() < _NEARLY_ALL:
-            columns.append(column)
-    return columns
-
-
-def _codes(values: np.ndarray) -> np.ndarray:
-    """A number for each cell, which equal cells share. So do missing ones."""
-    comparable = values if values.dtype.kind in "biuf" else values.astype(str)
-    _, codes = distinct(comparable, name=None)
-    return codes
 
 
 # The reference rows of each task.
@@ -220,32 +100,27 @@ def _first_rows(known: Table, keys: np.ndarray) -> np.ndarray:
 
 
 def _profiles(
-    model: Snapshot, design: _Design, known: Table, *, ids: HashedIds, known_row_of_task: np.ndarray
+    model: Snapshot, design: Design, known: Table, *, ids: HashedIds, known_row_of_task: np.ndarray
 ) -> np.ndarray:
     """Number the tasks' profiles, from all that encoding reads besides the shared references."""
     traits = [np.zeros(len(known_row_of_task), dtype=int)]
     for column in design.task_columns:
-        codes = _codes(known.features.columns[column][known_row_of_task])
+        codes = cell_codes(known.features.columns[column][known_row_of_task])
         traits.append(np.where(known_row_of_task >= 0, codes, -1))
     encoder = model.encoder.table_encoder
     if encoder and (encoder.holds_categories or encoder.pooled_):  # those are cross-fitted
         traits.append(model.encoder.folds_of(ids.keys()))
         parents = enumerate(ids.parents())
-        traits += [_codes(keys) for index, keys in parents if index in encoder.parents_]
+        traits += [cell_codes(keys) for index, keys in parents if index in encoder.parents_]
     _, profiles = np.unique(np.stack(traits, axis=1), axis=0, return_inverse=True)
     return profiles.ravel()
 
 
-def _variants_at_once(model: Snapshot) -> int:
-    numbers_per_variant = _N_REFERENCES * math.prod(model.prior.learner.network.row_shape)
-    return max(1, _NUMBERS_AT_ONCE // numbers_per_variant)
-
-
 def _blocks(
-    model: Snapshot, design: _Design, profiles: np.ndarray, *, most_rows: int
+    model: Snapshot, design: Design, profiles: np.ndarray, *, most_rows: int
 ) -> list[np.ndarray]:
     """Cut tasks with these rising `profiles`, and up to `most_rows` rows each, into blocks."""
-    n_variants = _variants_at_once(model)
+    n_variants = variants_at_once(model)
     profiles_at_once = max(1, n_variants // len(design.variants))
     predictor_bytes = model.prior.learner.model_bytes(np.array([most_rows]))
     # For `level_std`, each task has its own copy of the references, which counts as a variant.
@@ -257,10 +132,10 @@ def _blocks(
     return np.split(positions, 1 + np.flatnonzero(has_enough_profiles | has_enough_tasks))
 
 
-def _references_of_tasks(design: _Design, known: Table, known_row_of_task: np.ndarray) -> Frame:
+def _references_of_tasks(design: Design, known: Table, known_row_of_task: np.ndarray) -> Frame:
     """Repeat the references for each task, with its own values in the columns that describe it."""
-    features = design.references.take(np.tile(np.arange(_N_REFERENCES), len(known_row_of_task)))
-    known_rows = known_row_of_task.repeat(_N_REFERENCES)
+    features = design.references.take(np.tile(np.arange(N_REFERENCES), len(known_row_of_task)))
+    known_rows = known_row_of_task.repeat(N_REFERENCES)
     for column in design.task_columns:
         of_task = known.features.columns[column][known_rows]
         if column in design.numeric_columns:
@@ -270,67 +145,12 @@ def _references_of_tasks(design: _Design, known: Table, known_row_of_task: np.nd
     return features
 
 
-def _as_table(features: Frame, id_columns: Frame, hashed_ids: HashedIds) -> Table:
-    """A table of made-up rows. `_encode` may give it an `X`, which has the features alone."""
-    return Table(
-        X=None,
-        row_numbers=np.arange(features.n_rows),
-        feature_indices=list(range(len(features.columns))),
-        features=features,
-        ids=id_columns,
-        hashed_ids=hashed_ids,
-        keys=hashed_ids.keys(),
-        time_column=None,
-        times=np.zeros(features.n_rows),
-    )
-
-
-def _varied(references: Table, variants: list[_Variant]) -> Table:
-    """The `references` once for each variant, in the order (profiles, variants, references)."""
-    rows = references.row_numbers.reshape(-1, 1, _N_REFERENCES).repeat(len(variants), axis=1)
-    features = references.features.take(rows.ravel())
-    for index, (contrast, setting) in enumerate(variants):
-        if contrast is None:
-            continue
-        cells = features.columns[contrast.column].reshape(rows.shape)  # a view
-        if contrast.is_added:
-            cells[:, index] += setting
-        else:
-            cells[:, index] = setting
-    ids = references.ids.take(rows.ravel())
-    return _as_table(features, ids, references.hashed_ids.take(rows.ravel()))
-
-
-def _encode(model: Snapshot, table: Table, *, n_profiles: int) -> np.ndarray:
-    """Encode made-up rows, in the shape (profiles, variants, references, *row)."""
-    encoder = model.encoder.table_encoder
-    # Making a data frame is slow, and the table's own encoder needs none if the names agree.
-    if table.features.columns and not (encoder and encoder.has_columns(table.features.names)):
-        table = table._replace(X=model.layout.features_as_table(table.features))
-    encoded = model.encoder.features(table)
-    return encoded.reshape(n_profiles, -1, _N_REFERENCES, *encoded.shape[1:])
-
-
-def _encoded_variants(
-    model: Snapshot, references: Table, variants: list[_Variant], X_unchanged: np.ndarray
-) -> Iterator[np.ndarray]:
-    """Yield the variants, some at a time, as `_encode` gives them."""
-    n_at_once = _variants_at_once(model)
-    for start in range(0, len(variants), n_at_once):
-        table = _varied(references, variants[start : start + n_at_once])
-        X = _encode(model, table, n_profiles=len(X_unchanged))
-        if encoder := model.encoder.table_encoder:
-            # A date's effect is its trend, and not that of the weekday on which a shift ends.
-            X[..., encoder.calendar_columns] = X_unchanged[..., encoder.calendar_columns]
-        yield X
-
-
 # Predicting them.
 
 
 def _measure(
     model: Snapshot,
-    design: _Design,
+    design: Design,
     references: Table,
     support: Rows,
     *,
@@ -341,9 +161,9 @@ def _measure(
     `references` has the reference rows of each of their profiles.
     """
     learner = model.prior.learner
-    X_unchanged = _encode(model, references, n_profiles=profile_of_task.max() + 1)
+    X_unchanged = encode(model, references, n_profiles=profile_of_task.max() + 1)
     predictors = learner.predictors(support, model.prior.runtime(model.placement, support))
-    parts = _encoded_variants(model, references, design.variants, X_unchanged)
+    parts = encoded_variants(model, references, design.variants, X_unchanged)
     means = [_mean_outputs(model, predictors, X, profile_of_task) for X in parts]
     adapted = np.concatenate(means, axis=2)  # (outputs, tasks, variants)
     of_tasks = _as_query(X_unchanged[profile_of_task], support)
@@ -368,7 +188,7 @@ def _measure(
 def _as_query(X: np.ndarray, support: Rows) -> Rows:
     """Make query rows, with dummy targets, of X of shape (tasks, 1, references, *row)."""
     flat = X.reshape(-1, *X.shape[3:])
-    return Rows(flat, np.zeros(len(flat), dtype=support.y.dtype), np.full(len(X), _N_REFERENCES))
+    return Rows(flat, np.zeros(len(flat), dtype=support.y.dtype), np.full(len(X), N_REFERENCES))
 
 
 def _mean_outputs(
@@ -395,7 +215,7 @@ def _mean_outputs(
 def _mean_over_references(model: Snapshot, outputs: torch.Tensor) -> np.ndarray:
     """From predictive outputs (1, outputs, n * references) to (outputs, n), on the link's scale."""
     on_link_scale = model.family.link.on_link_scale(outputs)
-    return on_link_scale.reshape(len(on_link_scale), -1, _N_REFERENCES).mean(axis=2)
+    return on_link_scale.reshape(len(on_link_scale), -1, N_REFERENCES).mean(axis=2)
 
 
 def _level_stds(model: Snapshot, support: Rows, references: Rows) -> np.ndarray:
