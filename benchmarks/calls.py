@@ -116,6 +116,7 @@ def classifier_calls(size: Size, library: str) -> Iterator[Call]:
         name = f"classifier, `{method.__name__}`"
         yield f"{name}, one row", lambda method=method: method(one_row), OFTEN
         yield f"{name}, all rows", lambda method=method: method(X_later), OFTEN
+    yield "classifier, `summary`", model.summary, OFTEN
     yield "classifier, `task_effects`, 100 tasks", lambda: model.task_effects(range(100)), OFTEN
 
     certificates = {

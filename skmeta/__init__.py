@@ -11,6 +11,7 @@ from skmeta._estimators.functions import adapt, adapt_many, certify, extract_pri
 from skmeta._estimators.meta_learners import PACBayesMetaClassifier, PACBayesMetaRegressor
 from skmeta._grouped.encoder import TableEncoder as TableEncoder  # saved files name it
 from skmeta._grouped.estimators import GroupedClassifier, GroupedRegressor
+from skmeta._grouped.summary import Summary
 from skmeta._pretrained.encoder import PretrainedEncoder
 from skmeta._saving import old_names
 from skmeta._saving.versioned import publish
@@ -27,6 +28,7 @@ __all__ = [
     "PACBayesMetaRegressor",
     "PACBayesRegressor",
     "PretrainedEncoder",
+    "Summary",
     "TaskWise",
     "VacuousCertificateWarning",
     "adapt",

@@ -38,6 +38,7 @@ class _LogitLink(OutputsAsLatents):
     """The one latent is the logit of the mean."""
 
     averaging = PROBIT
+    scale_in_words = "the log-odds of the proportion"
 
     def first_guess(self, prior_means: Tensor, y: Tensor) -> Tensor:
         # A fifth of the way from the target to the prior's mean, which keeps it off the ends.

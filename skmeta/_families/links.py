@@ -58,6 +58,9 @@ class Link(ABC):
     averaging: float = 0.0
     max_log_shift: ClassVar[float | None] = None
 
+    # What `on_link_scale` gives, for a report. It may name the {last_class}.
+    scale_in_words: ClassVar[str] = "the target"
+
     @property
     def unit(self) -> float:
         """What one unit of a latent is in the user's terms."""
@@ -140,6 +143,7 @@ class Softmax(OutputsAsLatents):
     hessian_is_exact = False
     step_size = 0.6
     max_steps = 60
+    scale_in_words = "each class's log-odds against the mean of all classes"
     averaging = PROBIT
 
     def hessian_along(self, latents: Tensor, directions: Tensor) -> Tensor:
@@ -156,6 +160,7 @@ class Logistic(Link):
     """Two classes. The one latent is the second logit minus the first."""
 
     averaging = PROBIT
+    scale_in_words = "the log-odds of {last_class!r}"
     safe_move = 0.5  # over which the Hessian changes by a factor of exp(0.5) at most
 
     def losses(self, latents: Tensor, y: Tensor) -> Tensor:

@@ -39,6 +39,7 @@ class LogLink(OutputsAsLatents):
     # E exp(f) = exp(mean + variance / 2). The limit keeps an unsure model from predicting wildly.
     averaging = 0.5
     max_log_shift = 1.0
+    scale_in_words = "the logarithm of the target's mean"
 
     def first_guess(self, prior_means: Tensor, y: Tensor) -> Tensor:
         # A task's level may be orders of magnitude from the prior's. A target of 0 only says that

@@ -42,6 +42,7 @@ class CumulativeLink(Link):
     family: "OrderedClasses"
 
     averaging = PROBIT
+    scale_in_words = "the log-odds of a higher class"
 
     def _cuts_around(self, y: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
         """The cut below and the cut above each target's class."""

@@ -35,6 +35,7 @@ from skmeta._grouped.certifying import EncodedTable, Lineage
 from skmeta._grouped.fitting import GroupedPlan
 from skmeta._grouped.holder import SnapshotHolder
 from skmeta._grouped.snapshot import Snapshot
+from skmeta._grouped.summary import Summary, summarize
 from skmeta._grouped.task_effects import task_effects_table
 from skmeta._runtime.sklearn_private import HasMethods, Interval, StrOptions, validate_params
 from skmeta.bounds import Bound
@@ -306,7 +307,31 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
 
     # Answering.
 
-    def task_effects(self, ids: Any) -> Any:
+    def summary(self) -> Summary:
+        """Report what the model has learned: effects with intervals, and how tasks differ.
+
+        The effects are estimated on all the rows that the model holds, as by a mixed model with
+        random slopes. Their intervals allow for rows of one task being alike. They are
+        associations, and need not be causes.
+
+        Returns
+        -------
+        Summary
+            Print it for a short report. Its `effects` are a table.
+
+        Examples
+        --------
+        >>> from skmeta import GroupedClassifier
+        >>> from skmeta.datasets import load_offers
+        >>> X, y = load_offers(return_X_y=True)
+        >>> model = GroupedClassifier(groups="customer", random_state=0).fit(X, y)
+        >>> effects = model.summary().effects.set_index("column")
+        >>> bool(effects.loc["km", "high"] < 0)
+        True
+        """
+        return summarize(self._model)
+
+    def task_effects(self, ids: Any = None) -> Any:
         """Tabulate each task's level and effects, as for a mixed model.
 
         They are on the link's scale: in the target's units, its logarithm, or log-odds. They are
@@ -315,8 +340,9 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
 
         Parameters
         ----------
-        ids : list
-            As in `forget`. An unknown one has no rows, and gets what all tasks share.
+        ids : list, default=None
+            As in `forget`. An unknown one has no rows, and gets what all tasks share. None is every
+            task that the model holds, in the order in which they first came.
 
         Returns
         -------

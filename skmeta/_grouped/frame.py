@@ -210,6 +210,14 @@ def make_table(
     return frame.with_columns(nw.col(name).cast(nw.Categorical) for name in categorical).to_native()
 
 
+def table_to_return(library: str, columns: dict[Any, np.ndarray]) -> Any:
+    """Make a table of results for users of `library`. For numpy that is an array with fields."""
+    if library != "numpy":
+        return make_table(library, columns)
+    dtype = [(str(name), column.dtype) for name, column in columns.items()]
+    return np.rec.fromarrays(list(columns.values()), dtype=dtype)
+
+
 def _as_array(columns: list[np.ndarray]) -> np.ndarray:
     """Stack columns. Unless they are numbers of one dtype, only objects hold every cell exactly."""
     are_numbers = all(column.dtype.kind in "biuf" for column in columns)

@@ -17,7 +17,7 @@ import torch
 
 from skmeta._data.rows import Rows
 from skmeta._grouped.cells import as_numbers
-from skmeta._grouped.frame import Frame, make_table
+from skmeta._grouped.frame import Frame, table_to_return
 from skmeta._grouped.ids import HashedIds
 from skmeta._grouped.names import made_unique
 from skmeta._grouped.snapshot import Snapshot
@@ -40,19 +40,20 @@ _NO_WEIGHT = 1e-12  # of a row that is only there because a learner needs one
 
 
 def task_effects_table(model: Snapshot, ids: Any) -> Any:
-    """Return the effects for a user's list of ids, in the kind of table that `fit` got."""
+    """Return the effects for a list of ids, or None for all, in the user's kind of table."""
     layout = model.layout
     stored = model.raw_rows("task_effects")
-    id_frame = layout.id_frame(ids)
-    if not (id_frame.n_rows and len(stored.y)):
+    id_frame = None if ids is None else layout.id_frame(ids)
+    if not len(stored.y) or (id_frame and not id_frame.n_rows):
         raise ValueError("task_effects needs at least one id, and a model that holds rows.")
-    effects = task_effects(model, id_frame, known=model.read(layout.table_of(stored.columns)))
+    known = model.read(layout.table_of(stored.columns))
+    if id_frame is None:
+        _, first_rows = np.unique(known.keys, return_index=True)
+        id_frame = known.ids.take(np.sort(first_rows))
+    effects = task_effects(model, id_frame, known=known)
     names = made_unique([*id_frame.names, *effects])  # the ids may be called "level"
     columns = dict(zip(names, [*id_frame.columns, *effects.values()], strict=True))
-    if layout.library != "numpy":
-        return make_table(layout.library, columns)
-    dtype = [(str(name), column.dtype) for name, column in columns.items()]
-    return np.rec.fromarrays(list(columns.values()), dtype=dtype)
+    return table_to_return(layout.library, columns)
 
 
 def task_effects(model: Snapshot, ids: Frame, *, known: Table) -> dict[str, np.ndarray]:

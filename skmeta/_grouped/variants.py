@@ -80,7 +80,9 @@ def design_for(model: Snapshot, known: Table) -> Design:
             references.columns[column] = first_numbers + numbers.mean() - first_numbers.mean()
             contrasts.append(_contrast_of_numbers(numbers, name, column))
             numeric_columns.add(column)
-    return Design(references, contrasts, _columns_that_describe_tasks(known), numeric_columns)
+    constant = columns_constant_within_tasks(known)
+    task_columns = [column for column, agreement in constant.items() if agreement < _NEARLY_ALL]
+    return Design(references, contrasts, task_columns, numeric_columns)
 
 
 def _filled_numbers(model: Snapshot, column: int, values: np.ndarray) -> np.ndarray | None:
@@ -124,17 +126,20 @@ def _contrasts_of_categories(
     return contrasts
 
 
-def _columns_that_describe_tasks(known: Table) -> list[int]:
-    """The features that differ between tasks but never within one, such as a customer's age."""
+def columns_constant_within_tasks(known: Table) -> dict[int, float]:
+    """The features that never change within a task, such as a customer's age.
+
+    Each has the fraction of neighbouring tasks that have the same value.
+    """
     by_task = np.argsort(known.keys, kind="stable")[:_SAMPLE_SIZE]
     is_same_task = np.diff(known.keys[by_task]) == 0  # for each row and the next
-    if not is_same_task.any():
-        return []
-    columns = []
+    if is_same_task.all() or not is_same_task.any():
+        return {}
+    columns = {}
     for column, values in enumerate(known.features.columns):
         is_same_value = np.diff(cell_codes(values[by_task])) == 0
-        if is_same_value[is_same_task].all() and is_same_value[~is_same_task].mean() < _NEARLY_ALL:
-            columns.append(column)
+        if is_same_value[is_same_task].all():
+            columns[column] = is_same_value[~is_same_task].mean()
     return columns
 
 

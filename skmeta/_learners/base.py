@@ -28,6 +28,7 @@ from skmeta._families.base import Family
 from skmeta._families.costs import EncodedLoss, mean_by_task
 from skmeta._families.noise import Shrinkage
 from skmeta._learners.gaussians import StoredPrior
+from skmeta._learners.mixed_view import MixedView
 from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import TaskRows
 from skmeta._learners.settings import AdaptSettings
@@ -131,6 +132,10 @@ class Learner(ABC):
             n_copies = rows.weight.clip(1, _MOST_COPIES).astype(int)
             rows = replace(rows, weight=rows.weight / n_copies).take(task_indices(n_copies))
         return self.settings.in_unit_weights(rows)
+
+    def mixed_view(self) -> MixedView | None:
+        """The learner as a mixed model, or None if it is none."""
+        return None
 
     def likeness(self, predictor: Any, X: np.ndarray, device: torch.device) -> Tensor:
         """A score, (rows,), on the host, that is higher for a row near one of the task's classes.

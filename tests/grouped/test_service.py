@@ -18,7 +18,7 @@ from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 from skorch.callbacks import Callback
 
 from skmeta import GroupedRegressor, certify
-from skmeta._grouped import recent, task_effects
+from skmeta._grouped import recent, variants
 from skmeta._learners.last_layer.solver import LastLayerSolver
 from tests.grouped.test_grouped import (
     FRESH,
@@ -248,8 +248,14 @@ def test_a_tasks_effects_do_not_depend_on_the_tasks_that_are_asked_about_with_it
     model = GroupedRegressor(meta, groups=["region", "shop"], holdout=0).fit(table, target)
     ids = [(shop % 3, shop) for shop in (0, 3, 6, 9, 12, 1, 99)]
     together = model.task_effects(ids)
-    monkeypatch.setattr(task_effects, "_NUMBERS_AT_ONCE", 3000)  # a few variants at a time
+    monkeypatch.setattr(variants, "_NUMBERS_AT_ONCE", 3000)  # a few variants at a time
     same(pd.concat([model.task_effects([each]) for each in ids]).to_numpy(), together.to_numpy())
+
+
+def test_no_ids_means_every_task_in_the_order_in_which_they_came():
+    model = copy.copy(fitted()).forget([1])
+    ids = [each for each in X["who"].unique() if each != 1]
+    pd.testing.assert_frame_equal(model.task_effects(), model.task_effects(ids))
 
 
 def test_the_effects_come_in_the_kind_of_table_that_fit_got():

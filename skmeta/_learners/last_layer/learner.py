@@ -22,6 +22,7 @@ from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.features import SharedLayers, name_of_layer, replace_layer
 from skmeta._learners.last_layer.filtering import BLOCK_ROWS
 from skmeta._learners.last_layer.head import WIDTHS, Head
+from skmeta._learners.last_layer.mixed_view import LastLayerView
 from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearPosterior, LinearStack
 from skmeta._learners.last_layer.shared import Shared
@@ -291,6 +292,9 @@ class LastLayerLearner(Learner):
     def _for_few_rows(self, device: torch.device) -> Shared:
         in_torch = self._in_torch(device)
         return (device == CPU and in_torch.in_numpy(self.network.scaling)) or in_torch
+
+    def mixed_view(self) -> LastLayerView | None:
+        return None if self.ridge_link else LastLayerView(self, self.solver(Runtime(CPU)))
 
     def likeness(self, predictor: LinearPosterior, X: np.ndarray, device: torch.device) -> Tensor:
         """Minus each row's distance from the nearest centre of a class, in head coordinates."""

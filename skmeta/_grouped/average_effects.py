@@ -1,0 +1,245 @@
+"""The numbers of a grouped model's `Summary`: average effects with intervals, and variances.
+
+The learner's `MixedView` gives the terms of a regression on the encoded columns. This file solves
+it, takes its errors by task, and reads the contrasts of `variants` off the coefficients.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import t as student_t
+
+from skmeta._data.rows import Rows, indices_in_task
+from skmeta._grouped.snapshot import Snapshot
+from skmeta._grouped.table import Table
+from skmeta._grouped.variants import (
+    N_REFERENCES,
+    Design,
+    columns_constant_within_tasks,
+    design_for,
+    encode,
+    encoded_variants,
+    made_up_table,
+)
+from skmeta._learners.mixed_view import MixedView, Regression, Variances
+
+LEVEL = 0.95  # of the intervals
+MOST_COEFFICIENTS = 1000  # the work is cubic in them
+# A large model is read on a sample, of at most so many rows and so many numbers in its terms.
+_MOST_ROWS = 60_000
+_MOST_NUMBERS = 2**24
+_FEWEST_ROWS_OF_A_TASK = 20  # a task is thinned no further. Tasks are left out instead
+_ROWS_FOR_VARIANCES = 4000
+# A column is left out if the earlier ones explain all but this share of its information.
+_ALIASED = 1e-7
+_TINY = 1e-300
+
+
+class AverageEffects(NamedTuple):
+    """The arrays are (contrasts, latents), on the link's scale. An aliased contrast has NaN."""
+
+    names: list[str]
+    effects: np.ndarray
+    margins: np.ndarray  # half the intervals' widths
+    task_stds: np.ndarray
+    variances: Variances
+    half_life: float | None
+    n_tasks: int  # that all this rests on
+    n_rows: int
+
+
+def average_effects(model: Snapshot, view: MixedView, known: Table) -> AverageEffects:
+    """Read the model on its stored rows, which are `known` in their raw form."""
+    learner = model.prior.learner
+    unit = model.family.link.unit
+    rng = np.random.default_rng(0)  # a model always gives the same summary
+    rows = _sample(model, np.unique(known.keys), view.n_latents, rng)
+    regression = view.regression(rows, model.prior.runtime(model.placement, rows))
+
+    design = design_for(model, known)
+    low, high = _encoded_contrasts(model, design, known)
+    n_units = np.array([contrast.n_units for contrast in design.contrasts])
+    changes = (high.mean(axis=1) - low.mean(axis=1)) / learner.network.scaling.scale
+    changes = changes.reshape(len(n_units), regression.columns.shape[1] - 1) / n_units[:, None]
+    changes = np.pad(changes, ((0, 0), (1, 0)))  # no contrast changes the column of ones
+    of_numbers = [contrast.column in design.numeric_columns for contrast in design.contrasts]
+    is_number = changes[np.array(of_numbers, dtype=bool)].any(axis=0)
+    of_tasks = columns_constant_within_tasks(known)
+    is_of_task = np.array([contrast.column in of_tasks for contrast in design.contrasts], bool)
+    contrasts = _for_each_latent(changes, view.n_latents)
+    solution = _solve(regression, is_number=np.tile(is_number, view.n_latents))
+    margins = _margins(solution, contrasts, rows, n_between_tasks=1 + int(is_of_task.sum()))
+    is_known = solution.tells(contrasts)
+
+    of_prior = view.task_stds(low, high) / n_units if len(n_units) else n_units
+    task_variances = np.square(of_prior).repeat(view.n_latents)
+    task_variances += _missing_variances(regression, solution, contrasts)
+    task_stds = np.where(is_of_task.repeat(view.n_latents), 0, task_variances.clip(min=0) ** 0.5)
+
+    def on_link_scale(values: np.ndarray) -> np.ndarray:
+        return unit * np.where(is_known, values, np.nan).reshape(-1, view.n_latents)
+
+    variances, half_life = _variances(view, rows, regression.precisions, rng)
+    return AverageEffects(
+        names=[contrast.name for contrast in design.contrasts],
+        effects=on_link_scale(contrasts @ solution.coefficients),
+        margins=on_link_scale(margins),
+        task_stds=on_link_scale(task_stds),
+        variances=Variances(*map(float, variances)),
+        half_life=half_life,
+        n_tasks=rows.n_tasks,
+        n_rows=len(rows.y),
+    )
+
+
+def _sample(model: Snapshot, keys: np.ndarray, n_latents: int, rng: np.random.Generator) -> Rows:
+    """The stored rows that teach. Of too many, the largest tasks are thinned first."""
+    n_coefficients = n_latents * (1 + math.prod(model.prior.learner.network.row_shape))
+    if n_coefficients > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"summary estimates at most {MOST_COEFFICIENTS:,} coefficients, one for each encoded "
+            f"column and unordered class, but this model has {n_coefficients:,}. Fit it on fewer "
+            "columns, or use task_effects or explain."
+        )
+    most_rows = min(_MOST_ROWS, _MOST_NUMBERS // (n_latents * n_coefficients))
+    keys = rng.permutation(keys)
+    fewest_rows = np.minimum(model.store.counts(keys), _FEWEST_ROWS_OF_A_TASK)
+    rows = model.store.of(keys[np.cumsum(fewest_rows) <= most_rows])
+    rows = rows.take(model.family.targets.is_known(rows.y))
+
+    largest = rows.sizes.max()
+    while np.minimum(rows.sizes, largest).sum() > most_rows:
+        largest = max(largest * 9 // 10, _FEWEST_ROWS_OF_A_TASK)
+    # The rows that stay are evenly spaced, and so span their task's whole time.
+    places, sizes = indices_in_task(rows.sizes).astype(int), rows.sizes[rows.task_of_row]
+    rows = rows.take(places * largest % sizes < largest)
+    if not len(rows.y):
+        raise ValueError("summary needs a model that holds rows of the classes that it knows.")
+    return replace(rows, sizes=rows.sizes[rows.sizes > 0])
+
+
+def _encoded_contrasts(model: Snapshot, design: Design, known: Table) -> tuple[np.ndarray, ...]:
+    """The contrasts' low and high variants, each of shape (contrasts, references, *row)."""
+    first_row = np.zeros(N_REFERENCES, dtype=int)  # any task will do
+    ids, hashed_ids = known.ids.take(first_row), known.hashed_ids.take(first_row)
+    references = made_up_table(design.references, ids, hashed_ids)
+    unchanged = encode(model, references, n_profiles=1)
+    parts = encoded_variants(model, references, design.variants, unchanged)
+    [variants] = np.concatenate(list(parts), axis=1)
+    return variants[1::2], variants[2::2]
+
+
+def _for_each_latent(changes: np.ndarray, n_latents: int) -> np.ndarray:
+    """From (contrasts, columns) to (contrasts * latents, latents * columns).
+
+    With several classes, each one's effect is against the mean of all, as in `task_effects`.
+    """
+    against_mean = np.eye(n_latents) - (1 / n_latents if n_latents > 1 else 0)
+    products = np.einsum("ki,ab->kabi", changes, against_mean)
+    return products.reshape(len(changes) * n_latents, n_latents * changes.shape[1])
+
+
+class _Solution(NamedTuple):
+    """The fitted regression. All latents' coefficients stand in one vector."""
+
+    coefficients: np.ndarray
+    information: np.ndarray  # D.T inv(V) D
+    inverse: np.ndarray  # of that, with zeros for the coefficients that were left out
+    row_scores: np.ndarray  # (rows, coefficients): each row's term in D.T inv(V) residuals
+    is_number: np.ndarray  # marks the coefficients of numeric features
+
+    def variances_of(self, contrasts: np.ndarray) -> np.ndarray:
+        """The variances of the contrasts' estimates, if V is right."""
+        return ((contrasts @ self.inverse) * contrasts).sum(axis=1)
+
+    def tells(self, contrasts: np.ndarray) -> np.ndarray:
+        """Mark the contrasts that the rows can tell.
+
+        A number that other columns determine is left out, and they take its effect, as in lme4. But
+        a contrast of categories must not depend on which of their columns were left out.
+        """
+        unreachable = (contrasts - contrasts @ self.inverse @ self.information)[:, ~self.is_number]
+        tolerances = _ALIASED**0.5 * np.abs(contrasts).max(axis=1)
+        return (self.variances_of(contrasts) > 0) & (np.abs(unreachable).max(axis=1) <= tolerances)
+
+
+def _solve(regression: Regression, *, is_number: np.ndarray) -> _Solution:
+    columns, weighted_columns = regression.columns, regression.weighted_columns
+    n_rows, n_latents, _ = weighted_columns.shape
+    information = np.concatenate([columns.T @ weighted_columns[:, a] for a in range(n_latents)])
+    inverse = _generalised_inverse(information, order=np.argsort(is_number, kind="stable"))
+    coefficients = inverse @ (regression.weighted_targets.T @ columns).ravel()
+    weighted_residuals = regression.weighted_targets - weighted_columns @ coefficients
+    row_scores = (weighted_residuals[:, :, None] * columns[:, None]).reshape(n_rows, -1)
+    return _Solution(coefficients, information, inverse, row_scores, is_number)
+
+
+def _margins(
+    solution: _Solution, contrasts: np.ndarray, rows: Rows, *, n_between_tasks: int
+) -> np.ndarray:
+    """Half the width of each contrast's interval, from a sandwich variance over the tasks.
+
+    `n_between_tasks` coefficients, the intercept among them, are told by the tasks' levels alone.
+    """
+    task_scores = np.add.reduceat(solution.row_scores, rows.starts)
+    influences = task_scores @ (solution.inverse @ contrasts.T)
+    n_free_tasks = max(1, rows.n_tasks - n_between_tasks)
+    by_tasks = np.square(influences).sum(axis=0) * rows.n_tasks / n_free_tasks
+    # Few tasks, or a category that few of them have, can agree by chance. So the variance is never
+    # below what the model itself expects.
+    variances = np.maximum(by_tasks, solution.variances_of(contrasts))
+    return student_t.ppf((1 + LEVEL) / 2, n_free_tasks) * variances**0.5
+
+
+def _missing_variances(
+    regression: Regression, solution: _Solution, contrasts: np.ndarray
+) -> np.ndarray:
+    """What the prior lacks of each contrast's variance between tasks. It may be negative.
+
+    The prior's own variances are shrunk towards each other. This is one step of Fisher's scoring
+    from there: a task's score for a slope should have its information as its variance.
+    """
+    columns, starts = regression.columns, regression.piece_starts
+    # The change of the coefficients that raises a contrast by 1: (coefficients, contrasts).
+    directions = contrasts.T / (np.square(contrasts).sum(axis=1) + _TINY)
+    scores = np.add.reduceat(solution.row_scores, starts) @ directions
+    informations = np.zeros_like(scores)
+    for latent, of_latent in enumerate(np.split(directions, regression.weighted_targets.shape[1])):
+        products = (columns @ of_latent) * (regression.weighted_columns[:, latent] @ directions)
+        informations += np.add.reduceat(products, starts)
+    excess = (np.square(scores) - informations).sum(axis=0)
+    return excess / (np.square(informations).sum(axis=0) + _TINY)
+
+
+def _generalised_inverse(information: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The inverse without the columns that earlier ones in `order` determine, which get zeros.
+
+    Those are found by Cholesky's method, which here skips a column that has nothing left.
+    """
+    factor = np.zeros_like(information)
+    kept = []
+    for column in order:
+        unexplained = information[:, column] - factor @ factor[column]
+        if unexplained[column] > _ALIASED * information[column, column] > 0:
+            factor[:, column] = unexplained / unexplained[column] ** 0.5
+            kept.append(column)
+    inverse = np.zeros_like(information)
+    inverse[np.ix_(kept, kept)] = np.linalg.inv(information[np.ix_(kept, kept)])
+    return inverse
+
+
+def _variances(
+    view: MixedView, rows: Rows, precisions: np.ndarray, rng: np.random.Generator
+) -> tuple[Variances, float | None]:
+    """The variances, and the half-life of the drift."""
+    assert rows.time is not None
+    chosen = rng.permutation(len(rows.y))[:_ROWS_FOR_VARIANCES]
+    tasks = rows.task_of_row[chosen]
+    partners = rows.starts[tasks] + rng.integers(rows.sizes[tasks])
+    gaps = rows.time[chosen] - rows.time[partners]
+    # A class or a count can have next to no precision, so those are averaged before inverting.
+    variances = view.variances(rows.X[chosen], gaps, row_noise=1 / precisions.mean())
+    spans = rows.last_times - rows.time[rows.starts]
+    return variances, view.half_life(span=spans[tasks].mean())
