@@ -64,12 +64,13 @@ def _of_last_layer(family: Family) -> Trainers:
     return [EpisodicTrainer, SymmetricTrainer] if family.n_outputs > 2 else [EpisodicTrainer]
 
 
-def without_validation(trainers: Trainers, layers: str) -> Trainers:
+def without_validation(trainers: Trainers, layers: str, *, is_table: bool) -> Trainers:
     """The one trainer to run if there are no validation tasks to compare several on.
 
-    For "auto" that is the all-layers trainer, which `trainers_for` lists last.
+    For "auto" that is the all-layers trainer, which `trainers_for` lists last. But a grouped model
+    adapts again with every row, and so takes the last layer.
     """
-    return trainers[-1:] if layers == "auto" else trainers[:1]
+    return trainers[-1:] if layers == "auto" and not is_table else trainers[:1]
 
 
 def without_last_layer(trainers: Trainers) -> Trainers:

@@ -69,7 +69,9 @@ def fit_prior(
     callbacks.check(settings.callbacks)
     validation_tasks = _validation_tasks(rows, specs[0], settings)
     if not len(validation_tasks):
-        trainers = candidates.without_validation(trainers, settings.adapt_layers)
+        trainers = candidates.without_validation(
+            trainers, settings.adapt_layers, is_table=specs[0].architecture.is_table
+        )
         specs = specs[:1]
 
     # Row weights are divided by their mean. The learner keeps that mean, to divide new tasks' by.

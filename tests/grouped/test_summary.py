@@ -192,3 +192,11 @@ def test_what_it_cannot_read_is_refused(monkeypatch):
     monkeypatch.setattr("skmeta._grouped.average_effects.MOST_COEFFICIENTS", 3)
     with pytest.raises(ValueError, match="at most 3 coefficients"):
         model.summary()
+
+
+@pytest.mark.filterwarnings("ignore:groups='id' has")
+@pytest.mark.parametrize("ids", [0, range(1500)], ids=["one task", "one row a task"])
+def test_a_table_without_groups_is_read_as_a_plain_regression(ids):
+    _, X, y = fitted()
+    effects = effects_of(regressor().fit(X.assign(id=ids), y))
+    np.testing.assert_allclose(effects["effect"], 3 * TRUTH, rtol=0.35)
