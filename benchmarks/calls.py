@@ -26,7 +26,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.results import remember
-from skmeta import GroupedClassifier, GroupedRegressor, PACBayesMetaClassifier
+from skmeta import GroupedClassifier, GroupedRegressor, Monitor, PACBayesMetaClassifier
 
 # A call's name, the call, and how often it may be repeated.
 Call = tuple[str, Callable[[], object], int]
@@ -124,6 +124,8 @@ def classifier_calls(size: Size, library: str) -> Iterator[Call]:
         "`certify`, by hold-out": lambda: model.certify(X_fresh, y_fresh, method="holdout"),
         "`certify`, by a bound": lambda: model.certify(X_fresh, y_fresh, method="bound"),
         "`certify_coverage`": lambda: model.certify_coverage(0.8),
+        "`certify_gain`": model.certify_gain,
+        "`certify_gain`, later rows": lambda: model.certify_gain(X_later, y_later),
         "`certify_threshold`": lambda: model.certify_threshold(precision=0.7),
         "`certify_threshold`, later rows": lambda: model.certify_threshold(
             X_later, y_later, precision=0.7
@@ -132,6 +134,10 @@ def classifier_calls(size: Size, library: str) -> Iterator[Call]:
     for name, call in certificates.items():
         yield f"classifier, {name}", call, ONCE
     yield from saving_calls("classifier", model)
+
+    monitor, predicted = Monitor(level=0.3), model.predict(X_later)
+    yield "`Monitor.update`, one row", lambda: monitor.update(y_later[:1], predicted[:1]), OFTEN
+    yield "`Monitor.update`, all rows", lambda: monitor.update(y_later, predicted), OFTEN
 
     yield "classifier, `refit`", model.refit, ONCE
     yield "classifier, `partial_fit`, one row", lambda: model.partial_fit(one_row, y[:1]), OFTEN

@@ -12,11 +12,12 @@ from scipy.stats import binom
 from benchmarks.decisions import DECISIONS
 from benchmarks.environments import DELTA, KINDS_OF_TASK
 from benchmarks.fixed_beforehand import FIXED_BEFOREHAND
+from benchmarks.gains_and_alarms import GAINS_AND_ALARMS
 from benchmarks.look_alikes import LOOK_ALIKES
 from benchmarks.results import remember
 
 RUNS_PER_FILE = 20
-ENVIRONMENTS = KINDS_OF_TASK | LOOK_ALIKES | DECISIONS | FIXED_BEFOREHAND
+ENVIRONMENTS = KINDS_OF_TASK | LOOK_ALIKES | DECISIONS | FIXED_BEFOREHAND | GAINS_AND_ALARMS
 
 
 def _runs(environment: str, first: int) -> list[tuple[str, float, float]]:

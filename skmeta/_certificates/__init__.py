@@ -20,6 +20,14 @@ About a grouped model's decisions, from the predictions of `prequential`:
 - `coverage`: sets and intervals that hold a level;
 - `thresholds`: a threshold with a certified precision or recall, which later rows can give too.
 
+About a grouped model beside a baseline:
+
+- `gain`: a lower limit on how much less it loses, with its own record in `gain_record`.
+
+About any model in service:
+
+- `alarm`: the evidence that its loss has risen, behind `Monitor`.
+
 The steps that they take
 ------------------------
 1. Fix the claim before any measured row is read. `options` checks the user's arguments, and makes

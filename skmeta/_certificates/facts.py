@@ -92,6 +92,8 @@ class CertificateFacts:
     _size_range: tuple[int, int] | None = None
     # The name and the value of the bound that the user trained with, if another one certified.
     _named_bound: tuple[str, float] | None = None
+    # Whether the model has `certify_gain`, to which a certificate that loses to a constant points.
+    _model_certifies_gain: bool = False
 
     @property
     def is_vacuous(self) -> bool:

@@ -6,7 +6,6 @@ with too few rows, and marks the suspects. It hands them to one of three ways to
 apply, such as a transformer that was fitted on these tasks. It makes the certificate vacuous.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from skmeta._certificates.by_bound import bound_certificate, name_of
 from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.holdout import holdout_certificate
 from skmeta._certificates.options import CertifyOptions, Claim
-from skmeta._certificates.prequential import Turns, prequential_certificate
+from skmeta._certificates.prequential import Observer, prequential_certificate
 from skmeta._certificates.record import ROWS_DEPEND, Certificate, voided
 from skmeta._certificates.screening import (
     Population,
@@ -50,7 +49,7 @@ def certify_tasks(
     complain: bool,
     hyper_kl: float | None = None,
     measure_anyway: bool = True,
-    observe: Callable[[Turns, np.ndarray], None] | None = None,
+    observe: Observer | None = None,
 ) -> Certificate:
     """Bound the learner's loss on new tasks, by adapting it to each of these `tasks`.
 
@@ -69,7 +68,7 @@ def certify_tasks(
     measure_anyway : bool
         Whether to measure a bound's terms even if it is already known to be vacuous.
     observe : callable or None
-        With split="prequential", it gets the row-by-row predictions and the marks of the suspects.
+        With split="prequential", it gets the row-by-row predictions and the screened tasks.
     """
     options.check_loss(claim.loss)
     predicts_from_no_rows = options.n_support == 0 or options.split == "prequential"

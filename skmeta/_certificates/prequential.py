@@ -3,7 +3,7 @@
 That is how a grouped model works in service, so this is its own certificate, and any meta-learner's
 with split="prequential". `of_tasks` calls `prequential_certificate`, which takes a betting limit
 on the tasks' mean losses. The predictions come from `predict_in_turn`, and a grouped model passes
-them on to `coverage` and `thresholds`. A row's *known rows* are the earlier rows of its task.
+them on to `coverage`, `thresholds` and `gain`. A row's *known rows* are its task's earlier rows.
 
 Each prediction takes an adaptation of its own. So only a task's first `in_full` rows are all
 *scored*, that is, predicted and given a loss. A few rows are drawn to stand for its later ones.
@@ -53,6 +53,8 @@ class Turns(NamedTuple):
     ----------
     tasks : ndarray of shape (n_scored,)
         The index of each row's task.
+    indices : ndarray of shape (n_scored,)
+        The index of each row among the rows of all tasks.
     n_known : ndarray of shape (n_scored,)
         The number of the task's rows that came strictly earlier, and were adapted on.
     shares : ndarray of shape (n_scored,)
@@ -66,6 +68,7 @@ class Turns(NamedTuple):
     """
 
     tasks: np.ndarray
+    indices: np.ndarray
     n_known: np.ndarray
     shares: np.ndarray
     y: np.ndarray
@@ -81,6 +84,9 @@ class Turns(NamedTuple):
         return np.stack(means, axis=1).clip(max=1)  # rounding can carry a sum of shares over 1
 
 
+Observer = Callable[[Turns, Population], None]
+
+
 def prequential_certificate(
     learner: Learner,
     population: Population,
@@ -89,19 +95,18 @@ def prequential_certificate(
     *,
     runtime: Runtime,
     rng: np.random.Generator,
-    observe: Callable[[Turns, np.ndarray], None] | None,
+    observe: Observer | None,
 ) -> Certificate:
     """Bound the mean loss over a new task's rows, each predicted from the rows before it.
 
     The units are the tasks of the `population`, so nothing is assumed of the rows within a task.
-    `observe` is called with the predictions, and with a mask of the tasks that may only count
-    against the model. It lets the caller certify more without adapting again.
+    `observe` is called with the predictions, and with the population. It lets the caller certify
+    more without adapting again.
     """
     rows = population.rows
     turns = predict_in_turn(learner, rows, runtime, rng, is_shuffled=blank._is_shuffled)
     if observe:
-        has_copies = population.n_copies > 0
-        observe(turns, population.is_suspect | has_copies)
+        observe(turns, population)
 
     answers = learner.family.decide(turns.outputs)[0].numpy()
     costs = loss.costs(turns.y, answers)  # (n_scored, n_groups)
@@ -169,6 +174,7 @@ def predict_in_turn(
     tasks = rows.task_of_row[scored]
     return Turns(
         tasks=tasks,
+        indices=sequence.order[scored],
         n_known=sequence.n_known[scored],
         shares=n_represented[scored] / rows.sizes[tasks],
         y=rows.y[sequence.order[scored]],

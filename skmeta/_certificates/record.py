@@ -5,7 +5,6 @@ and is *measured* once `Evidence.recorded` has filled in the losses. It ends eit
 with a value, or `voided`, with the reason why it has none.
 """
 
-import html
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,14 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skmeta._certificates.facts import CertificateFacts
-from skmeta._certificates.wording import describe, why_vacuous
+from skmeta._certificates.wording import as_html, as_text, describe, why_vacuous
 from skmeta._runtime.warn import warn
 from skmeta._saving.versioned import Versioned
 
 # Every value is raised by this, which is more than float64 loses in any of the formulas.
 _ROUNDING = 1e-12
-# `print` wraps a certificate at this many characters.
-_PRINT_WIDTH = 88
 
 # Why a learner that drifts has no PAC-Bayes certificate, and none of a quantile.
 ROWS_DEPEND = (
@@ -121,12 +118,10 @@ class Certificate(CertificateFacts, Versioned):
         return f"Certificate(value={self.value!r}, delta={self.delta!r}, kind={self.kind!r})"
 
     def __str__(self) -> str:
-        return "\n".join(describe(self, width=_PRINT_WIDTH))
+        return as_text(describe(self))
 
     def _repr_html_(self) -> str:
-        headline, *details = (html.escape(line) for line in describe(self, width=None))
-        items = "".join(f"<li>{line.strip()}</li>" for line in details)
-        return f"<div><strong>{headline}</strong><ul>{items}</ul></div>"
+        return as_html(describe(self))
 
 
 class AddedTerms(NamedTuple):

@@ -10,12 +10,15 @@ A *decision* is a certified threshold, or certified sets or intervals. Its maker
 promise already, in `_statement`. The *units* are what was taken to be independent: tasks or rows.
 """
 
+import html
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from skmeta._certificates.facts import CertificateFacts
 
+# `print` wraps a certificate at this many characters.
+_PRINT_WIDTH = 88
 # The fields that add up to the bound, each with its label in a display.
 TERM_NAMES = {
     "empirical_error": "measured",
@@ -31,26 +34,41 @@ _REMEDIES = {
     "environment_term": "The largest part is for having few tasks. More tasks would help",
 }
 _USE_HOLDOUT = ', or the hold-out certificate: certify(tasks, method="holdout")'
+_USE_GAIN = (
+    "The model may still be better than a constant: certify_gain compares the two on the same "
+    "rows, and so can confirm even a small gain."
+)
 # How tasks are weighed in a rate among some of the rows, such as the false-negative rate.
 AS_IF_OF_ONE_SIZE = "with tasks taken together as if all were of one size"
 # What every certificate assumes of the tasks or the rows that it has measured.
-_ARE_UNSEEN = (
+ARE_UNSEEN = (
     "are new to training, to any pretrained module, to your own choices, and to any "
     "transformer or TaskWise that you fitted by hand"
 )
 
 
-def describe(certificate: CertificateFacts, width: int | None) -> Iterator[str]:
-    """Yield the headline and the indented details, each wrapped at `width` unless that is None."""
-    for index, paragraph in enumerate(_paragraphs(certificate)):
+def as_text(paragraphs: Iterable[str]) -> str:
+    """Wrap a headline, and then indented details, for `print`."""
+    wrapped = []
+    for index, paragraph in enumerate(paragraphs):
         indent = "  " if index else ""
-        yield textwrap.fill(
-            paragraph,
-            width=width or len(indent + paragraph),
-            initial_indent=indent,
-            subsequent_indent=indent * 2,
-            break_on_hyphens=False,
+        wrapped.append(
+            textwrap.fill(
+                paragraph,
+                width=_PRINT_WIDTH,
+                initial_indent=indent,
+                subsequent_indent=indent * 2,
+                break_on_hyphens=False,
+            )
         )
+    return "\n".join(wrapped)
+
+
+def as_html(paragraphs: Iterable[str]) -> str:
+    """Set a headline and a list of details for a notebook. Users' text stays text."""
+    headline, *details = map(html.escape, paragraphs)
+    items = "".join(f"<li>{detail}</li>" for detail in details)
+    return f"<div><strong>{headline}</strong><ul>{items}</ul></div>"
 
 
 def why_vacuous(certificate: CertificateFacts) -> str:
@@ -63,7 +81,8 @@ def why_vacuous(certificate: CertificateFacts) -> str:
     )
 
 
-def _paragraphs(certificate: CertificateFacts) -> Iterator[str]:
+def describe(certificate: CertificateFacts) -> Iterator[str]:
+    """Yield the headline, and then each detail."""
     yield _headline(certificate)
     if certificate.reason is not None:
         yield f"Why: {certificate.reason}"
@@ -117,12 +136,12 @@ def _is_rate(certificate: CertificateFacts) -> bool:
     return certificate.largest == 1 and certificate._proviso is None
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _range_of_rows(fewest: int, most: int) -> str:
-    return _count(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
+    return counted(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
 
 
 # The headline
@@ -171,7 +190,7 @@ def known_rows(certificate: CertificateFacts, weighting: str) -> str:
     The clause `weighting` says how the tasks are weighed. It is added only if they were the units.
     """
     if certificate._counts_tasks:
-        return f"on later rows of the same {_count(certificate.n_tasks, 'task')}, {weighting}"
+        return f"on later rows of the same {counted(certificate.n_tasks, 'task')}, {weighting}"
     if certificate.n_tasks > 1:
         return f"on new rows of the same {certificate.n_tasks:,} tasks in the same mix"
     return "on new rows of the same task"
@@ -208,6 +227,9 @@ def _loss_details(certificate: CertificateFacts) -> Iterator[str]:
     if certificate.baseline is not None:
         baseline = _format_loss(certificate, certificate.baseline)
         verdict = "" if certificate.beats_baseline else " This certificate does not beat that."
+        # No model can gain on a constant that has no loss.
+        if verdict and certificate._model_certifies_gain and certificate.baseline > 0:
+            verdict += f" {_USE_GAIN}"
         yield (
             f"For comparison, always answering {certificate.baseline_answer} gave {baseline}."
             f"{verdict}"
@@ -282,7 +304,7 @@ def _sum_of_terms(certificate: CertificateFacts) -> str:
         "task_term": f"for only {rows} a task"
         if certificate._is_about_tasks
         else f"for only {rows}",
-        "environment_term": f"for only {_count(certificate.n_tasks, 'task')}",
+        "environment_term": f"for only {counted(certificate.n_tasks, 'task')}",
     }
     summands = []
     for field, term in terms_of(certificate).items():
@@ -329,16 +351,16 @@ def _assumptions(certificate: CertificateFacts) -> str:
     if certificate._counts_tasks:
         return (
             "tasks are independent of each other, so no shock in this period hits many of them at "
-            f"once, and the measured rows {_ARE_UNSEEN}"
+            f"once, and the measured rows {ARE_UNSEEN}"
         )
     if certificate._is_about_tasks:
-        return f"{_how_tasks_are_drawn(certificate)}, and the measured tasks {_ARE_UNSEEN}"
+        return f"{_how_tasks_are_drawn(certificate)}, and the measured tasks {ARE_UNSEEN}"
     if certificate.n_tasks > 1:
         return (
             "rows are independent draws, tasks are independent of each other, and the measured "
-            f"rows {_ARE_UNSEEN}"
+            f"rows {ARE_UNSEEN}"
         )
-    return f"the task's rows are independent draws, and the measured ones {_ARE_UNSEEN}"
+    return f"the task's rows are independent draws, and the measured ones {ARE_UNSEEN}"
 
 
 def _how_tasks_are_drawn(certificate: CertificateFacts) -> str:

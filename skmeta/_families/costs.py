@@ -62,12 +62,10 @@ class EncodedLoss(ABC):
 
     def _take_description(self, loss: Loss) -> None:
         """Check a user's loss, and copy what a certificate prints of it."""
-        loss._check()
+        check_loss(loss)
         self.name = loss.name
         self.largest = loss.largest
         self.proviso = loss._proviso
-        if not (isinstance(self.largest, Real) and 0 < self.largest < math.inf):
-            raise ValueError(f"A loss's `largest` must be a positive number; got {self.largest!r}.")
 
 
 class CostTable(EncodedLoss):
@@ -91,7 +89,7 @@ class CostTable(EncodedLoss):
         if loss._needs == "numbers" and labels.dtype.kind not in "iuf":
             raise ValueError(f"{type(loss).__name__} needs numbers, but the labels are not.")
 
-        costs = _checked_costs(loss, np.repeat(labels, n_classes), np.tile(labels, n_classes))
+        costs = checked_costs(loss, np.repeat(labels, n_classes), np.tile(labels, n_classes))
         self._table = np.vstack([costs.reshape(n_classes, n_classes), np.ones(n_classes)])
         self._members = np.vstack([groups.T, np.ones(len(groups))])
         self._labels = labels
@@ -163,7 +161,7 @@ class NumericCosts(EncodedLoss):
         self.is_zero_or_one = type(loss) is OutsideTolerance  # a subclass may give any cost
 
     def costs(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return _checked_costs(self._loss, y.ravel(), predicted.ravel()).reshape(*y.shape, 1)
+        return checked_costs(self._loss, y.ravel(), predicted.ravel()).reshape(*y.shape, 1)
 
     def members(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return np.ones((*y.shape, 1))
@@ -206,7 +204,14 @@ def mean_by_task(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.stack(sums, axis=1) / np.maximum(sizes, 1)[:, None]
 
 
-def _checked_costs(loss: Loss, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+def check_loss(loss: Loss) -> None:
+    """Refuse a user's loss that has bad parameters, or no bound."""
+    loss._check()
+    if not (isinstance(loss.largest, Real) and 0 < loss.largest < math.inf):
+        raise ValueError(f"A loss's `largest` must be a positive number; got {loss.largest!r}.")
+
+
+def checked_costs(loss: Loss, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
     """The costs of vectors of targets and answers, as parts of the largest cost."""
     costs = np.asarray(loss(y_true, y_pred), dtype=np.float64)
     if costs.shape != y_true.shape:

@@ -7,6 +7,7 @@ takes the snapshot only once, since another thread may swap in a new one at any 
 
 from abc import ABC
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, Self
@@ -20,6 +21,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skmeta._certificates.coverage import ScoreLimits
+from skmeta._certificates.gain_record import GainCertificate
 from skmeta._certificates.options import CERTIFY_CONSTRAINTS, CertifyOptions, Claim
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.screening import TestRows
@@ -30,7 +32,7 @@ from skmeta._data import splits
 from skmeta._estimators.meta import BaseMetaLearner, family_kind_of
 from skmeta._estimators.unwrap import unwrap
 from skmeta._families.base import Family
-from skmeta._grouped import certifying, decisions, fitting, parameters
+from skmeta._grouped import certifying, decisions, fitting, gains, parameters
 from skmeta._grouped.certifying import EncodedTable, Lineage
 from skmeta._grouped.fitting import GroupedPlan
 from skmeta._grouped.holder import SnapshotHolder
@@ -498,4 +500,61 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         predicted = family.targets.decode(family.decide(outputs)[0].numpy())
         claim = model.prior.claim(self._delta(delta), loss)
         test = certifying.later_rows(lineage, labelled)
-        return unseen_rows_certificate(family, claim, test, predicted)
+        certificate = unseen_rows_certificate(family, claim, test, predicted)
+        return replace(certificate, _model_certifies_gain=True)
+
+    @validate_params({"delta": CERTIFY_CONSTRAINTS["delta"]}, prefer_skip_nested_validation=True)
+    def certify_gain(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        baseline: Any = "constant",
+        delta: float | None = None,
+    ) -> GainCertificate:
+        """Certify how much lower the model's loss is than a baseline's, on average over tasks.
+
+        The loss is the Brier score for classes. For numbers it is the capped squared error, as a
+        share of its largest value. Both answer the same rows, so this can show a gain where
+        `certificate_` does not beat a constant.
+
+        Parameters
+        ----------
+        X, y : DataFrame or array, and array-like, default=None
+            Later rows of known tasks, rows of fresh tasks, or both, as for `certify`. They are
+            predicted by the model as it is now, and each task counts once. Without them, the result
+            comes from the held-out tasks, and speaks of new ones as `certificate_` does.
+        baseline : {"constant", "shared"} or array-like, default="constant"
+            "constant" is the best constant answer on the training tasks. "shared" is this model
+            with no rows of the task, so it measures what adapting gains. An array has another
+            model's predictions for X, made before y was known. For classes, those are probabilities
+            of shape (n_rows, n_classes), in the order of `classes_`.
+        delta : float in (0, 1), default=None
+            The certificate fails with at most this probability. None is the estimator's.
+
+        Returns
+        -------
+        GainCertificate
+            Its `value` is a lower limit. If that is above 0, the model is the better one.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from skmeta import GroupedRegressor
+        >>> school, hours = np.arange(600) % 100, np.random.default_rng(0).uniform(0, 5, 600)
+        >>> X, y = np.column_stack([school, hours]), school % 3 + 2 * hours
+        >>> model = GroupedRegressor(groups=0, random_state=0).fit(X[:400], y[:400])
+        >>> model.certify_gain(X[400:], y[400:]).beats_baseline
+        True
+        """
+        if (X is None) != (y is None):
+            raise ValueError("Pass both X and y, or neither.")
+        gains.check_baseline(baseline, has_rows=X is not None)
+        lineage = self._lineage()
+        model = lineage.models[0]
+        if X is None:
+            return gains.on_held_out_tasks(model, baseline, delta=self._delta(delta))
+        labelled = EncodedTable.of(model, X, y, self.verbose)
+        return gains.on_later_rows(
+            lineage, labelled, baseline, delta=self._delta(delta), verbose=self.verbose
+        )

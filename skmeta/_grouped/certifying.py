@@ -5,20 +5,22 @@ knows: which ids it has seen, which rows it stores, and which period the table s
 
 - `with_certificates` ends a `fit`, and measures the held-out tasks.
 - `on_fresh_tasks` serves `certify` on tasks with new ids.
-- `later_rows` screens the rows for `certify(method="test")` and for thresholds.
+- `later_rows` screens the rows for `certify(method="test")`, for thresholds and for gains.
 """
 
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from torch import Tensor
 
 from skmeta._certificates import late_labels
 from skmeta._certificates.coverage import Coverage, bins_for
+from skmeta._certificates.gain import HeldOutLosses
 from skmeta._certificates.options import CertifyOptions
 from skmeta._certificates.prequential import Turns, predict_in_turn
 from skmeta._certificates.record import Certificate, noted
-from skmeta._certificates.screening import TestRows, left_out_note
+from skmeta._certificates.screening import Population, TestRows, left_out_note
 from skmeta._certificates.seen.own_rows import find_stored
 from skmeta._certificates.seen.rows import CheckedTasks, HashedRows, cell_numbers, with_raw
 from skmeta._certificates.seen.suspects import refuse_if_mostly_seen
@@ -119,7 +121,10 @@ class EncodedTable(NamedTuple):
             # Tasks of one region are alike, so they are independent only given the regions.
             conditions += (_SAME_PARENTS,)
         period = self.table.period(self.tasks.rows_of(chosen))
-        return noted(replace(certificate, period=period, conditions=conditions), notes)
+        certificate = replace(
+            certificate, period=period, conditions=conditions, _model_certifies_gain=True
+        )
+        return noted(certificate, notes)
 
     def left_out_notes(self, is_known: np.ndarray) -> tuple[str, ...]:
         """Say what a certificate leaves out: the tasks that `is_known` marks, and any weights."""
@@ -150,8 +155,8 @@ def with_certificates(
     """Return the `model` with all that the held-out tasks of its `fit` can tell.
 
     Their rows are predicted once, each from the rows before it. That gives the certificate, the
-    calibration of sets and intervals, and the counts for thresholds. `is_known` marks the tasks
-    that could not be held out, as a frozen ancestor knows them.
+    calibration of sets and intervals, the counts for thresholds, and the losses for gains.
+    `is_known` marks the tasks that could not be held out, as a frozen ancestor knows them.
     """
     surroundings = model.surroundings
     held_out = data.for_prior(model, split.held_out)
@@ -165,28 +170,44 @@ def with_certificates(
 
     # `certify` hands its predictions to `observe`, so that they need not be made again below. They
     # come as `Turns`: each row's outputs after adapting on the rows before it.
-    observed: list[tuple[Turns, np.ndarray]] = []
+    observed: list[tuple[Turns, Population]] = []
     certificate = model.prior.certify(
         held_out,
         CertifyOptions("holdout", split="prequential"),
         model.placement,
         n_candidates=surroundings.n_candidates,
         complain=False,
-        observe=lambda turns, is_suspect: observed.append((turns, is_suspect)),
+        observe=lambda turns, population: observed.append((turns, population)),
     )
     notes = data.left_out_notes(is_known) + _time_note(model) + notes + surroundings.notes
     certificate = data.described(certificate, split.held_out, notes=notes)
     if not observed:  # it was vacuous before anything was measured
         return replace(model, certificate=certificate)
 
-    [(turns, is_suspect)] = observed
+    [(turns, population)] = observed
+    is_suspect = population.is_suspect | (population.n_copies > 0)
     bin_edges = bins_for(data.tasks.sizes[split.training], len(split.held_out))
     coverage = Coverage.of(turns, is_suspect, model.family, bin_edges)
     counts = None
     if not model.family.targets.are_numbers:
         planning_counts = _planning_counts(model, data, split, like=turns)
         counts = HeldOutCounts(Counts.by_class(turns, is_suspect), planning_counts, turns.in_full)
-    return replace(model, certificate=certificate, coverage=coverage, counts=counts)
+    assert model.constant is not None  # only a model of an older format lacks one
+    losses = HeldOutLosses.of(
+        turns,
+        population,
+        model.family,
+        constant=model.constant,
+        shared_outputs=shared_outputs(model, population.rows.take(turns.indices)),
+    )
+    return replace(
+        model, certificate=certificate, coverage=coverage, counts=counts, held_out_losses=losses
+    )
+
+
+def shared_outputs(model: Snapshot, rows: Rows) -> Tensor:
+    """The outputs (1, outputs, rows) that the model gives these rows if it has none of theirs."""
+    return model.prior.query_outputs(rows.first(0), rows, model.placement)
 
 
 def _planning_counts(

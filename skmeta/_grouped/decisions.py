@@ -80,9 +80,7 @@ def score_limits(
     """
     if delta is not None:
         blank = _blank_for_held_out(model, delta=delta, loss="")
-        delta = delta_per_candidate(
-            blank
-        )  # what is left of it, after allowing for a search's candidates
+        delta = delta_per_candidate(blank)  # what a search's other candidates leave of it
         reason = blank.reason
         if not reason and model.coverage is not None:
             reason = model.coverage.why_not(level, delta)

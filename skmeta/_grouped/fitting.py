@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
+from skmeta._certificates.gain import best_constant
 from skmeta._certificates.of_fit import too_few_tasks
 from skmeta._certificates.record import Certificate, warn_if_vacuous
 from skmeta._compose.callers import Surroundings
+from skmeta._data.rows import Rows
 from skmeta._families.base import Family
 from skmeta._families.ordinal import declared_order
 from skmeta._grouped.certifying import EncodedTable, Lineage, as_one_task, with_certificates
@@ -136,6 +138,7 @@ def fit(
         states=StoredStates() if encoder.prior.learner.keeps_states else RecentPredictors(),
         n_tasks=0,
         certificate=_without_held_out_tasks(plan, encoder.prior, is_known),
+        constant=_constant_of_training_tasks(encoder.prior.family, rows, split),
         surroundings=surroundings.settled("Move that into estimator=."),
         outer_rows=outer_rows,
         announced_classes=classes,
@@ -191,6 +194,14 @@ def _frozen_encoder(plan: GroupedPlan) -> RowEncoder | None:
     if isinstance(plan.estimator, FrozenEstimator):
         return RowEncoder(plan.estimator)
     return None
+
+
+def _constant_of_training_tasks(family: Family, rows: Rows, split: Split) -> np.ndarray:
+    """The baseline of `certify_gain`. Like the prior, it must not depend on a held-out task."""
+    # For a frozen prior, `split.training` may overlap the held-out tasks, so it will not do.
+    training = np.delete(np.arange(len(rows.y)), rows.row_indices(split.held_out))
+    offsets = None if rows.offset is None else rows.offset[training]
+    return best_constant(family, rows.y[training], offsets, tasks=rows.task_of_row[training])
 
 
 def _without_held_out_tasks(plan: GroupedPlan, prior: Prior, is_known: np.ndarray) -> Certificate:

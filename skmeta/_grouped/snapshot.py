@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from skmeta._certificates.coverage import Coverage
+from skmeta._certificates.gain import HeldOutLosses
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.thresholds import HeldOutCounts
 from skmeta._compose.callers import Surroundings
@@ -46,6 +47,8 @@ class Snapshot:
     certificate: Certificate
     coverage: Coverage | None = None  # for sets and intervals
     counts: HeldOutCounts | None = None  # for thresholds
+    held_out_losses: HeldOutLosses | None = None  # for gains
+    constant: np.ndarray | None = None  # a gain's baseline. None in a model of an older format
 
     # What later certificates must allow for.
     surroundings: Surroundings = field(default_factory=Surroundings)  # of the first `fit`
@@ -250,6 +253,8 @@ class Snapshot:
             "certificate": self.certificate,
             "coverage": RECORDS.to_plain(self.coverage),
             "counts": RECORDS.to_plain(self.counts),
+            "held_out_losses": RECORDS.to_plain(self.held_out_losses),
+            "constant": self.constant,
             "surroundings": self.surroundings._asdict(),
             "outer_rows": self.outer_rows,
             "has_forgotten": self.has_forgotten,

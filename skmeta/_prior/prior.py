@@ -6,7 +6,6 @@ certifies. It never changes and belongs to no device, so threads and estimators 
 Users hold it inside a `MetaPrior`. `training.train_prior` makes one.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -17,7 +16,7 @@ from sklearn.base import BaseEstimator
 from skmeta._certificates.forecast import CertifyDefaults
 from skmeta._certificates.of_tasks import certify_tasks
 from skmeta._certificates.options import CertifyOptions, Claim, make_loss
-from skmeta._certificates.prequential import Turns
+from skmeta._certificates.prequential import Observer
 from skmeta._certificates.record import Certificate, noted, voided, without_single_tasks
 from skmeta._certificates.seen.rows import CheckedTasks, with_raw
 from skmeta._certificates.seen.training_rows import TrainingRows
@@ -218,7 +217,7 @@ class Prior:
         *,
         n_candidates: int = 1,
         complain: bool = True,
-        observe: Callable[[Turns, np.ndarray], None] | None = None,
+        observe: Observer | None = None,
     ) -> Certificate:
         """Bound the loss on new tasks, from `tasks` that training has not seen.
 

@@ -7,8 +7,10 @@ them back on loading. A file holds only the short names below, so a class can be
 freely, but its short name must never change. `skmeta._saving.records` describes the form.
 """
 
+from skmeta._certificates.alarm import Wealth
 from skmeta._certificates.coverage import Bin, Coverage
 from skmeta._certificates.forecast import CertifyDefaults
+from skmeta._certificates.gain import HeldOutLosses
 from skmeta._certificates.seen.own_rows import OwnRows
 from skmeta._certificates.seen.training_rows import TrainingRows
 from skmeta._certificates.thresholds import Counts, HeldOutCounts
@@ -26,8 +28,10 @@ RECORDS = Records(
         "coverage": Coverage,
         "engine": Prior,  # `MetaPrior` holds it as its `_engine`
         "held_out_counts": HeldOutCounts,
+        "held_out_losses": HeldOutLosses,  # of the model and of its baselines
         "own_rows": OwnRows,  # hashes of the rows that a model was adapted on
         "stage": Stage,  # fitted transformers
         "training_rows": TrainingRows,
+        "wealth": Wealth,  # a monitor's bets
     }
 )

@@ -2,6 +2,7 @@
 
 `_certificates/limits.py` calls these on the losses of held-out tasks or rows, and `BettingBound`
 on scores that it computes for each task. The proof is under "holdout" in docs/certificates.md.
+`gain_limit` turns the same bets round, for a lower limit on a model's gain over a baseline.
 
 The idea
 --------
@@ -49,6 +50,9 @@ from skmeta.bounds._binary_kl import bisect, kl_inverse_below
 
 # The stake of the steady bet. With a stake of 1, a single score of 1 would take all of its wealth.
 _STEADY_STAKE = 0.9
+# The stakes of `gain_limit`. The large ones win on few tasks or steady gains, and the small ones
+# survive gains that vary much. Having five costs ln(5) nats.
+_GAIN_STAKES = np.array([0.95, 0.7, 0.35, 0.15, 0.05])
 # `betting_limit` cuts an interval into this many cells, and goes on in one of them.
 _SEARCH_CELLS = 128
 # So many rounds find the limit to within 128^-6 = 2^-42.
@@ -187,3 +191,37 @@ def fixed_stake_limit(
 
     zeros = np.zeros_like(stakes * scores[..., 0])
     return bisect(is_rejected, low=zeros, high=zeros + 1)
+
+
+def gain_limit(gains: np.ndarray, delta: float, suspects: ArrayLike = False) -> float:
+    """Compute a lower limit on the expected mean of independent `gains` in [-1, 1].
+
+    It is the largest candidate g at which the wealth of `gain_log_wealths`, averaged over the
+    stakes, reaches 1 / delta. That wealth falls as g rises. See "Gains" in docs/certificates.md.
+    """
+    nats_to_reject = math.log(len(_GAIN_STAKES) / delta)
+
+    @np.errstate(divide="ignore", invalid="ignore")  # at g = -1, where NaN rejects nothing
+    def is_rejected(negated_candidate: np.ndarray) -> np.ndarray:
+        log_wealths = gain_log_wealths(gains, -float(negated_candidate), suspects)
+        return np.logaddexp.reduce(log_wealths) >= nats_to_reject
+
+    # `bisect` rounds up, so searching for -g rounds the limit down.
+    return -float(bisect(is_rejected, low=np.array(-1.0), high=np.array(1.0)))
+
+
+def gain_log_wealths(gains: np.ndarray, candidate: float, suspects: ArrayLike) -> np.ndarray:
+    """Compute ln prod_i [1 - s + s (gain_i + 1) / (candidate + 1)] for each stake s.
+
+    These are steady bets on the scores (1 - gain) / 2. A suspect can lose wealth but gain none.
+    """
+    returns = (gains - candidate) / (candidate + 1)
+    return _log_factors(_GAIN_STAKES[:, None] * returns, suspects).sum(axis=1)
+
+
+def repeats_for_a_gain(gains: np.ndarray, delta: float, suspects: ArrayLike) -> float:
+    """Predict how many times as many gains like these would give a limit above 0, or infinity."""
+    best_log_wealth = gain_log_wealths(gains, 0.0, suspects).max()
+    if best_log_wealth <= 0:
+        return math.inf
+    return math.log(len(_GAIN_STAKES) / delta) / best_log_wealth

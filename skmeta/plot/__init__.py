@@ -13,6 +13,7 @@ from skmeta.plot._certificates import (
 )
 from skmeta.plot._decisions import ColdStartDisplay, ThresholdDisplay
 from skmeta.plot._effects import TaskEffectsDisplay
+from skmeta.plot._monitor import MonitorDisplay
 from skmeta.plot._training import HistoryDisplay, PriorSpreadDisplay
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "CertificateDisplay",
     "ColdStartDisplay",
     "HistoryDisplay",
+    "MonitorDisplay",
     "PriorSpreadDisplay",
     "SupportCurveDisplay",
     "TaskEffectsDisplay",

@@ -32,6 +32,7 @@ from skmeta import (
     plot,
     split_tasks,
 )
+from skmeta.bounds._betting_limits import gain_limit
 from skmeta.metrics import make_bound_scorer
 from tests.helpers import long_table, quick, quick_regressor, words
 
@@ -221,8 +222,20 @@ def grouped_ways(kind):
             )
         )
 
+    def gain_with(first_id):
+        """On coin flips a model gains nothing over its opposite. On rows that it knows, it does."""
+
+        def way(tasks):
+            model, (X, y) = on_one_table(kind), table_of(tasks[:8] + NEW[:8], first_id)
+            opposite = 1 - getattr(model, "predict_proba", model.predict)(X)
+            return [0.5 - model.certify_gain(X, y, baseline=opposite, delta=0.2).value / 2]
+
+        return way
+
     return {
         f"{kind.__name__}.fit": fit,
+        f"{kind.__name__}.certify_gain": gain_with(0),
+        f"{kind.__name__}.certify_gain under new ids": gain_with(100),
         f"{kind.__name__}.refit": lambda tasks: as_errors(refitted(kind, tasks).certificate_),
         f"{kind.__name__}.certify in turn": certify_with(100, "holdout", split="prequential"),
         f"{kind.__name__}.certify": certify_with(0, "test"),
@@ -269,8 +282,12 @@ OTHERS = {
         "set_output",
     ),
     *("partial_fit", "TaskEffectsDisplay.from_estimator"),  # partial_fit certifies only as fit
-    *("split_tasks", "make_task_scorer", "forget", "task_effects", "predict_set"),
+    *("split_tasks", "make_task_scorer", "forget", "task_effects", "summary", "predict_set"),
     "ThresholdDisplay.from_estimator",
+    *(
+        "Monitor.update",
+        "MonitorDisplay.from_monitor",
+    ),  # a monitor has no model that could memorise
     "GroupedRegressor.certify_coverage",  # it is the classifier's, on other scores
 }
 
@@ -299,12 +316,19 @@ def test_unguarded_the_network_would_certify_far_too_little(monkeypatch):
     assert fitted().certify(TASKS, method="holdout").value < 0.45
 
 
+def test_unguarded_the_network_would_certify_a_gain(monkeypatch):
+    monkeypatch.setattr(
+        "skmeta._certificates.gain.gain_limit", lambda *given: gain_limit(*given[:2])
+    )
+    assert WAYS["GroupedClassifier.certify_gain"](TASKS)[0] < 0.5
+
+
 def guises_for(way):
     if any(part in way for part in ("Regressor", "refit", "coverage")):  # they share others' checks
         return ["grown"]
     if "Display" in way or way.startswith(("adapt_many", "MetaPrior", "extract", "make_")):
         return ["whole", "parts"]
-    is_by_id = way.startswith("Grouped") and way.endswith(".certify")
+    is_by_id = way.startswith("Grouped") and way.endswith((".certify", ".certify_gain"))
     return [guise for guise in GUISES if not (is_by_id and guise == "regrouped")]
 
 

@@ -49,4 +49,7 @@ def test_there_is_a_file_for_every_estimator_and_every_record():
     classes = [name for name in skmeta.__all__ if hasattr(getattr(skmeta, name), "_to_state")]
     missing = {name for name in [*classes, *RECORDS.classes] if name.encode() not in content}
     # No release has written these. The tests of each one save and load it.
-    assert missing == {"beta", "noise_factors", "ordered_classes", "shared_walk", "tweedie"}
+    assert missing == {
+        *("beta", "noise_factors", "ordered_classes", "shared_walk", "tweedie"),
+        *("GainCertificate", "Monitor", "wealth"),
+    }
