@@ -40,6 +40,9 @@ class Rows:
     label : ndarray of shape (n_rows,) or None
         Only with ``shared_classes=False``, where `y` numbers the classes within each task: a code
         for the row's label that is the same in every task.
+    descriptions : ndarray of shape (n_labels, ...) or None
+        For each code in `label`, a checked row that describes that class, or NaN throughout if it
+        has none. Selecting rows or tasks leaves this array whole.
     """
 
     X: np.ndarray
@@ -50,6 +53,7 @@ class Rows:
     time: np.ndarray | None = None
     raw: np.ndarray | None = None
     label: np.ndarray | None = None
+    descriptions: np.ndarray | None = None
 
     @classmethod
     def of(cls, tasks: Sequence[tuple[np.ndarray, np.ndarray]]) -> Self:

@@ -108,3 +108,5 @@ class TrainSettings:
     verbose: int
     narrows_head: bool = False  # whether a task is to be a small vector, as for a grouped model
     is_trial: bool = False  # only families are being compared, so a trainer may stop early
+    # The codes, as in `Rows.label`, of the classes that a tuned encoder has not been trained on.
+    unseen_labels: np.ndarray | None = None

@@ -1,6 +1,7 @@
 """``shared_classes=False``: each task brings its own labels."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,8 +16,11 @@ from skmeta import PACBayesClassifier, plot
 from skmeta._data.rows import Rows
 from skmeta._families.categorical import OwnClasses
 from skmeta._families.links import few_shot_terms
+from skmeta._learners.last_layer.few_shot import FewShotTrainer
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import classes_across_tasks
+from skmeta._runtime.device import CPU
+from skmeta._runtime.workers import Runtime
 from skmeta.datasets import make_episodes
 from skmeta.metrics import make_task_scorer
 from tests import helpers
@@ -255,3 +259,39 @@ def test_with_no_prior_and_many_features_it_is_as_good_as_a_linear_model():
         for model in (PACBayesClassifier(random_state=0), LogisticRegression())
     )
     assert accuracy > linear_accuracy - 0.03
+
+
+def test_a_description_is_one_more_row_of_a_class_that_is_being_solved(meta):
+    solver = meta.prior_._learner.solver(Runtime(CPU))
+    descriptions = X[25:].copy()
+    descriptions[1] = np.nan
+    labels = np.array([0, 1, 0, 2, 3, 4])
+    numbers = np.array([0, 1, 0, 2, 0, 1])
+    rows = Rows(X[labels], numbers, np.array([4, 2]), label=labels, descriptions=descriptions)
+    # The first three rows lack class 2, so its description must stay out.
+    described = solver.fixed(solver.on_device(rows).first(np.array([3, 2]))).unstack()
+
+    by_hand = [(X[[0, 1, 0, 25]], np.array([0, 1, 0, 0])), (X[[3, 4, 28, 29]], np.tile([0, 1], 2))]
+    for posterior, task in zip(described, by_hand, strict=True):
+        [expected] = solver.fixed(solver.on_device(Rows.of([task]))).unstack()
+        np.testing.assert_allclose(posterior.shift, expected.shift, atol=1e-5)
+        np.testing.assert_allclose(
+            posterior.covariance_factor, expected.covariance_factor, atol=1e-5
+        )
+
+
+def test_behind_a_tuned_encoder_only_the_classes_new_to_it_choose_and_calibrate(monkeypatch):
+    scored_labels = set()
+    start, score = FewShotTrainer.__init__, FewShotTrainer._score
+
+    def with_unseen_labels(trainer, build, tasks, settings, runtime):
+        start(trainer, build, tasks, replace(settings, unseen_labels=np.arange(3, 9)), runtime)
+
+    def spy(trainer, head, classes, **options):
+        scored_labels.update(trainer.tasks.label[np.concatenate(classes)].tolist())
+        return score(trainer, head, classes, **options)
+
+    monkeypatch.setattr(FewShotTrainer, "__init__", with_unseen_labels)
+    monkeypatch.setattr(FewShotTrainer, "_score", spy)
+    quick(shared_classes=False, max_iter=1, holdout=0).fit(TRAINING)
+    assert scored_labels == set(range(3, 9))

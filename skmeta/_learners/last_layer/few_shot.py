@@ -65,10 +65,17 @@ class FewShotTrainer(SymmetricTrainer):
         # embeddings of texts: the default network can learn their training classes by heart.
         self._adds_one_shot_loss = not (has_default_network and self._has_wide_rows())
 
-        class_of_row = unseen_classes.classes_across_tasks(tasks)
+        if settings.unseen_labels is None:
+            class_of_row = unseen_classes.classes_across_tasks(tasks)
+            fraction = _VALIDATION_FRACTION
+        else:
+            # A tuned encoder makes its own training classes look far easier than new ones will be.
+            assert tasks.label is not None
+            class_of_row = tasks.label
+            fraction = 1.0
         # For each validation class, the indices of some of its rows.
         self._validation_classes = unseen_classes.sample_of_classes(
-            tasks, class_of_row, _VALIDATION_FRACTION, self._rng
+            tasks, class_of_row, fraction, self._rng, among=settings.unseen_labels
         )
         self._awaits_validation = len(self._validation_classes) >= 2
         self._trained_score: Score | None = None
@@ -94,8 +101,10 @@ class FewShotTrainer(SymmetricTrainer):
 
     def _start_from_plain_solution(self, class_of_row: np.ndarray) -> None:
         """Choose the best plain head, and start the prior at it."""
-        # A plain head has trained on no class, so any class can score it.
-        classes = unseen_classes.sample_of_classes(self.tasks, class_of_row, 1.0, self._rng)
+        # A plain head has trained on no class, so any class new to the encoder can score it.
+        classes = unseen_classes.sample_of_classes(
+            self.tasks, class_of_row, 1.0, self._rng, among=self.settings.unseen_labels
+        )
         solutions = [
             _PlainSolution(head, self._score(head, classes, ridge=_PLAIN_RIDGE))
             for head in self._plain_heads()

@@ -22,6 +22,7 @@ from skmeta._data.rows import Rows
 from skmeta._families.links import Link, OneHot, few_shot_terms
 from skmeta._learners.base import Solver
 from skmeta._learners.last_layer import filtering
+from skmeta._learners.last_layer.descriptions import with_descriptions
 from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.newton import Mode, Problem, find_mode, row_variances
@@ -195,6 +196,7 @@ class LastLayerSolver(Solver):
         """
         targets = self.learner.family.targets
         n_classes = targets.n_classes if targets.are_shared else int(rows.host.y.max()) + 1
+        rows = with_descriptions(rows, self.learner.network.scaling, self.network)
         problem = self.problem(rows, n_classes=n_classes)
         labels = _one_hot_labels(problem)  # (tasks, classes, rows)
         counts = labels.sum(dim=2)  # (tasks, classes)

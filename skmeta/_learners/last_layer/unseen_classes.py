@@ -62,11 +62,17 @@ def _merged_by_key(classes: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def sample_of_classes(
-    rows: Rows, class_of_row: np.ndarray, fraction: float, rng: np.random.Generator
+    rows: Rows,
+    class_of_row: np.ndarray,
+    fraction: float,
+    rng: np.random.Generator,
+    *,
+    among: np.ndarray | None = None,
 ) -> list[np.ndarray]:
     """Draw a `fraction` of the classes, and return the indices of some distinct rows of each.
 
     Only classes with two distinct rows can be drawn, as an episode needs a support and a query row.
+    If `among` lists some classes, the others cannot be drawn either.
     """
     example_hashes = hash_rows(rows.X) + class_of_row.astype(np.uint64)
     _, distinct_rows = np.unique(example_hashes, return_index=True)
@@ -74,6 +80,8 @@ def sample_of_classes(
     their_classes = class_of_row[distinct_rows]
 
     usable_classes = rng.permutation(np.flatnonzero(np.bincount(their_classes) > 1))
+    if among is not None:
+        usable_classes = usable_classes[np.isin(usable_classes, among)]
     n_classes = np.clip(round(fraction * len(usable_classes)), 2, _MAX_CLASSES)
     return [
         distinct_rows[their_classes == drawn_class][:_MAX_ROWS_PER_CLASS]
