@@ -359,11 +359,11 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
 
     def _outputs(self, model: Snapshot, X: Any) -> torch.Tensor:
         """The predictive outputs for the rows of X, of shape (1, outputs, rows)."""
-        return model.outputs(model.read(X, with_times=False), self.verbose)
+        return model.outputs(model.read_to_predict(X), self.verbose)
 
     def _calibrated_outputs(self, X: Any, level: float, delta: float | None) -> CalibratedOutputs:
         model = self._model
-        table = model.read(X, with_times=False)
+        table = model.read_to_predict(X)
         limits = decisions.score_limits(model, table, level=level, delta=delta)
         return CalibratedOutputs(model.family, model.outputs(table, self.verbose), limits)
 

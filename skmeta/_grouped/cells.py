@@ -133,6 +133,13 @@ def value_of(cell: Any) -> Any:
     return cell if date is None else plain(date)
 
 
+def holds_numbers(values: np.ndarray) -> bool:
+    """Whether all cells are numbers as they stand, even if in an array of objects."""
+    if values.dtype.kind == "O":
+        return all(issubclass(kind, Real) for kind in set(map(type, values.tolist())))
+    return values.dtype.kind in "biuf"
+
+
 def as_numbers(values: np.ndarray, name: Any, *, has_typos: bool = False) -> np.ndarray:
     """Read a column as float64. Dates are days since 1970.
 

@@ -22,6 +22,7 @@ from skmeta._grouped import decisions
 from skmeta._grouped.base import COVERAGE_CONSTRAINTS, FRACTION, BaseGrouped
 from skmeta._grouped.certifying import EncodedTable
 from skmeta._grouped.decisions import ThresholdSearch
+from skmeta._grouped.explaining import explanation_table
 from skmeta._grouped.parameters import last_step
 from skmeta._runtime.sklearn_private import validate_params
 
@@ -201,6 +202,51 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         model = self._model
         logits = self._outputs(model, X)[0]  # (classes, rows)
         return model.family.targets.decode(logits.argmax(dim=0).numpy())
+
+    def explain(self, X: Any, *, label: Any = None) -> Any:
+        """Split each row's prediction into a baseline, its columns' parts, and its task's part.
+
+        A row sums to the prediction on the link's scale. With p from `predict_proba`, that is:
+
+        - for two classes, the log-odds log(p / (1 - p)) of the second of `classes_`;
+        - for ordered classes, the log-odds of being above a class, averaged over all but the top;
+        - for other classes, log(p) of `label`, less the mean of log(p) over the classes.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            Rows of known or new tasks. A row's result does not depend on the others.
+        label : label, default=None
+            The class to explain. Three or more unordered classes need it, and ordered ones take
+            none. With two classes, the first one's explanation is minus the second one's.
+
+        Returns
+        -------
+        DataFrame or structured array
+            Of the kind that `fit` got, with a row for each of X. ``(baseline)`` is a new task's
+            mean prediction for typical rows among those that the model holds. Then comes the
+            contribution of each feature, of `order_by`, and of each level of nested ids that the
+            model uses, such as a region. ``(task)`` is what the task's own rows added, and is 0 for
+            a new task. If X has a column called ``(task)``, ours is ``(task)_2``.
+
+        Notes
+        -----
+        The contributions are Shapley values of a new task's prediction, from a fixed sample of
+        orders of the columns. Where the model is linear, each is the column's coefficient times its
+        distance from its mean. They describe the model, and need not be causes.
+
+        Examples
+        --------
+        >>> from skmeta import GroupedClassifier
+        >>> from skmeta.datasets import load_offers
+        >>> X, y = load_offers(return_X_y=True)
+        >>> model = GroupedClassifier(groups="customer", holdout=0, random_state=0)
+        >>> model = model.set_params(estimator__max_iter=10).fit(X[:400], y[:400])
+        >>> parts = model.explain(X[:1])
+        >>> parts.columns[[0, -1]].tolist()
+        ['(baseline)', '(task)']
+        """
+        return explanation_table(self._model, X, label=label, verbose=self.verbose)
 
     @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
     def predict_set(
@@ -399,6 +445,43 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         """Predict each row's target from its own task. See `PACBayesRegressor.predict`."""
         model = self._model
         return numeric_answers(model.family, self._outputs(model, X), return_std=return_std)
+
+    def explain(self, X: Any) -> Any:
+        """Split each row's prediction into a baseline, its columns' parts, and its task's part.
+
+        A row sums to the prediction on the link's scale, which depends on `family_`:
+
+        - for "gaussian", the prediction itself;
+        - for "poisson", "gamma" and "tweedie", its natural logarithm;
+        - for "beta", its log-odds log(p / (1 - p)).
+
+        Where `predict` clips an answer to the targets' range, as at the end of a rating scale, the
+        sum is the value before clipping. The sum includes any `exposure`, whose contribution is its
+        logarithm less the mean logarithm. An exposure of 0 counts as exp(-700).
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            Rows of known or new tasks. A row's result does not depend on the others.
+
+        Returns
+        -------
+        DataFrame or structured array
+            As in `GroupedClassifier.explain`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from skmeta import GroupedRegressor
+        >>> school, hours = np.arange(300) % 30, np.random.default_rng(0).uniform(0, 4, 300)
+        >>> model = GroupedRegressor(groups=0, family="gaussian", holdout=0, random_state=0)
+        >>> model = model.set_params(estimator__max_iter=10)
+        >>> model = model.fit(np.column_stack([school, hours]), school % 3 + 2 * hours)
+        >>> parts = model.explain([[2, 4.0]])  # two hours more than the mean, at a good school
+        >>> parts["1"].round(), parts["(task)"].round()
+        (array([4.]), array([1.]))
+        """
+        return explanation_table(self._model, X, label=None, verbose=self.verbose)
 
     @validate_params(COVERAGE_CONSTRAINTS, prefer_skip_nested_validation=True)
     def predict_interval(

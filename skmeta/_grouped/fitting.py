@@ -31,6 +31,7 @@ from skmeta._grouped.states import StoredStates
 from skmeta._grouped.store import RowStore
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._grouped.training import Split, TrainingRowsOfTable, train_estimator
+from skmeta._grouped.usual_ranges import UsualRanges
 from skmeta._prior.preprocessing import cells_around
 from skmeta._prior.prior import Prior
 from skmeta._runtime.caches import caching_embeddings
@@ -137,6 +138,7 @@ def fit(
         store=RowStore(),
         states=StoredStates() if encoder.prior.learner.keeps_states else RecentPredictors(),
         n_tasks=0,
+        usual_ranges=_usual_ranges(plan, layout, encoder, table=table, tasks=tasks),
         certificate=_without_held_out_tasks(plan, encoder.prior, is_known),
         constant=_constant_of_training_tasks(encoder.prior.family, rows, split),
         surroundings=surroundings.settled("Move that into estimator=."),
@@ -202,6 +204,16 @@ def _constant_of_training_tasks(family: Family, rows: Rows, split: Split) -> np.
     training = np.delete(np.arange(len(rows.y)), rows.row_indices(split.held_out))
     offsets = None if rows.offset is None else rows.offset[training]
     return best_constant(family, rows.y[training], offsets, tasks=rows.task_of_row[training])
+
+
+def _usual_ranges(
+    plan: GroupedPlan, layout: Layout, encoder: RowEncoder, *, table: Table, tasks: TaskRuns
+) -> UsualRanges | None:
+    """The ranges of this table, or those that a frozen model has for the same features."""
+    for ancestor in plan.ancestors.models:
+        if ancestor.usual_ranges and ancestor.layout.feature_names == layout.feature_names:
+            return ancestor.usual_ranges
+    return UsualRanges.fit(table, tasks, encoder.numeric_features(layout, table))
 
 
 def _without_held_out_tasks(plan: GroupedPlan, prior: Prior, is_known: np.ndarray) -> Certificate:

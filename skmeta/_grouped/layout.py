@@ -96,6 +96,10 @@ class Layout:
             widths=(),
         )
 
+    @property
+    def feature_names(self) -> list[Any]:
+        return self._names_of(self.features)
+
     # Ids.
 
     @property
@@ -246,7 +250,7 @@ class Layout:
 
     def features_as_table(self, features: Frame) -> Any:
         """Put the features alone together as a table of the kind that `fit` got."""
-        by_name = dict(zip(self._names_of(self.features), features.columns, strict=True))
+        by_name = dict(zip(self.feature_names, features.columns, strict=True))
         typed = [index for index in self.typed_as_categories if index in self.features]
         return make_table(self.library, by_name, categorical=self._names_of(typed))
 

@@ -23,8 +23,10 @@ from skmeta._compose.steps import Steps, transform
 from skmeta._data.forms import naming, part_of_table
 from skmeta._data.rows import Rows
 from skmeta._estimators.unwrap import Unwrapped, unwrap
+from skmeta._grouped.cells import holds_numbers
 from skmeta._grouped.encoder import NEW_TASK_FOLD, RawFeatures, TableEncoder
 from skmeta._grouped.frame import Frame
+from skmeta._grouped.layout import Layout
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._prior.prior import Prior
 from skmeta._runtime.memory import require_memory
@@ -132,6 +134,27 @@ class RowEncoder:
         indices = encoder.find_columns(header, owner="estimator")
         return table._replace(features=table.features.select(indices))
 
+    def feature_order(self, layout: Layout) -> list[int]:
+        """The index among the layout's features of each column that `table_encoder` takes."""
+        encoder = self.table_encoder
+        assert encoder is not None
+        names = layout.feature_names
+        if not encoder.names_ or encoder.has_columns(names):
+            return list(range(len(encoder.names_)))
+        header = layout.features_as_table(Frame(names, [np.empty(0)] * len(names), n_rows=0))
+        return encoder.find_columns(header, owner="estimator")
+
+    def numeric_features(self, layout: Layout, table: Table) -> list[int]:
+        """The indices of the features that hold numbers or dates, in the table of `fit`."""
+        if self.table_encoder:
+            order = self.feature_order(layout)
+            return [order[index] for index in self.table_encoder.numeric_inputs]
+        return [
+            index
+            for index, cells in enumerate(table.features.columns)
+            if index not in layout.categorical and (holds_numbers(cells) or cells.dtype.kind == "M")
+        ]
+
     def features(self, table: Table, out: np.ndarray | None = None) -> np.ndarray:
         """The table's rows as the learner takes them, in the table's order.
 
@@ -146,12 +169,16 @@ class RowEncoder:
                 times=table.times if has_its_times else None,
             )
             return self.table_encoder.encode(raw, out)
-        X = transform(self._steps, table.features_as_given())
-        X = self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=table.row_numbers)
+        X = self.through_users_steps(table.features_as_given(), table.row_numbers)
         if out is None:
             return X
         out[:] = X
         return out
+
+    def through_users_steps(self, X: Any, row_numbers: np.ndarray | None = None) -> np.ndarray:
+        """Encode a table of features, where there is no `table_encoder`."""
+        X = transform(self._steps, X)
+        return self.prior.check_rows(X, owner=self.unwrapped.name, row_numbers=row_numbers)
 
     def has_trained_on(self, keys: np.ndarray) -> np.ndarray:
         """Mark the keys of training tasks. Without a `full_encoder`, none is known to be one."""

@@ -5,7 +5,8 @@ in. So a thread that has taken a snapshot sees the model from before a change or
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from skmeta._certificates.thresholds import HeldOutCounts
 from skmeta._compose.callers import Surroundings
 from skmeta._data.rows import Rows, joined_by_task, joined_ranges
 from skmeta._families.base import Family
+from skmeta._grouped.background import Background, background_of
 from skmeta._grouped.ids import warn_of_other_spellings
 from skmeta._grouped.layout import Layout
 from skmeta._grouped.recent import RecentPredictors
@@ -24,6 +26,7 @@ from skmeta._grouped.row_encoder import RowEncoder
 from skmeta._grouped.states import StoredStates
 from skmeta._grouped.store import RawRows, RowStore
 from skmeta._grouped.table import Table, TaskRuns
+from skmeta._grouped.usual_ranges import FEWEST_ROWS, UsualRanges
 from skmeta._prior.diagnostics import warn_of_targets
 from skmeta._prior.placement import Placement
 from skmeta._prior.prior import Prior
@@ -42,6 +45,7 @@ class Snapshot:
     store: RowStore
     states: StoredStates | RecentPredictors  # what each task's rows have taught
     n_tasks: int
+    usual_ranges: UsualRanges | None = None  # of the numbers in the table of `fit`
 
     # What the held-out tasks showed.
     certificate: Certificate
@@ -89,26 +93,47 @@ class Snapshot:
             warn_of_other_spellings(unknown_ids, self.layout.widths, self.knows)
         return table
 
+    def read_to_predict(self, X: Any) -> Table:
+        """Sort out rows that have no labels. It warns if many are far from those of `fit`."""
+        table = self.read(X, with_times=False)
+        if len(table.keys) >= FEWEST_ROWS and self.usual_ranges is not None:
+            self.usual_ranges.warn_if_far(table)
+        return table
+
+    def with_times(self, table: Table) -> Table:
+        """A row that comes without its time is answered for just after its task's last row."""
+        lacks_time = np.isnan(table.times)
+        if not np.count_nonzero(lacks_time):
+            return table
+        just_after = self.store.last_times(table.keys) + self.prior.learner.time_step
+        return table._replace(times=np.where(lacks_time, just_after, table.times))
+
     def outputs(self, table: Table, verbose: int = 0) -> torch.Tensor:
         """The predictive outputs for the table's rows, of shape (1, outputs, rows)."""
         if not len(table.keys):
             raise ValueError("The table has no rows.")
-        # A row that comes without its time is answered for just after its task's last row.
-        lacks_time = np.isnan(table.times)
-        if np.count_nonzero(lacks_time):
-            just_after = self.store.last_times(table.keys) + self.prior.learner.time_step
-            table = table._replace(times=np.where(lacks_time, just_after, table.times))
+        table = self.with_times(table)
         return self.states.outputs(table, encoder=self.encoder, store=self.store, verbose=verbose)
 
     def raw_rows(self, purpose: str) -> RawRows:
         """The rows as the user gave them, or a refusal that names the `purpose`."""
-        rows = self.store.raw_rows()
-        if rows is None:
+        self._require_raw_rows(purpose)
+        return cast(RawRows, self.store.raw_rows())
+
+    def _require_raw_rows(self, purpose: str) -> None:
+        if not self.store.has_raw_rows:
             raise ValueError(
                 f"{purpose} needs the raw rows, but this model was saved by a release that kept "
                 "only encoded ones. Fit it again on your table."
             )
-        return rows
+
+    @cached_property
+    def background(self) -> Background:
+        """What `explain` compares rows with. It is never saved, nor handed to the next snapshot."""
+        self._require_raw_rows("explain")
+        if not self.n_tasks:
+            raise ValueError("explain compares a row with those that the model holds. It has none.")
+        return background_of(self.layout, self.encoder, self.store)
 
     # Adding rows.
 
@@ -250,6 +275,7 @@ class Snapshot:
             "store": self.store.to_state(),
             "states": self.states.to_state(),
             "n_tasks": self.n_tasks,
+            "usual_ranges": self.usual_ranges and vars(self.usual_ranges),
             "certificate": self.certificate,
             "coverage": RECORDS.to_plain(self.coverage),
             "counts": RECORDS.to_plain(self.counts),
@@ -265,11 +291,13 @@ class Snapshot:
     @classmethod
     def from_state(cls, state: State) -> "Snapshot":
         states = state.get("states")
+        usual_ranges = state.get("usual_ranges")
         fields: dict[str, Any] = RECORDS.from_state(state) | {
             "layout": Layout(**state["layout"]),
             "encoder": RowEncoder(**state["encoder"]),
             "store": RowStore.from_state(state["store"]),
             "states": RecentPredictors() if states is None else StoredStates.from_state(states),
+            "usual_ranges": usual_ranges and UsualRanges(**usual_ranges),
             "surroundings": Surroundings(**state["surroundings"]),
         }
         return cls(**fields)

@@ -147,6 +147,23 @@ class RowStore:
         whole = parts[0] if len(parts) == 1 else _concatenated(parts)
         return whole.take(np.argsort(whole.arrival))
 
+    @property
+    def has_raw_rows(self) -> bool:
+        return all(segment.raw is not None for segment in self.segments)
+
+    def sample_of_raw_rows(self, n_rows: int, rng: np.random.Generator) -> RawRows:
+        """Up to so many raw rows, in a random order that does not depend on ids or on batches."""
+        parts = [cast(RawRows, segment.raw) for segment in self.segments]
+        is_held = np.zeros(self.n_arrived, dtype=bool)
+        for part in parts:
+            is_held[part.arrival] = True
+        held = np.flatnonzero(is_held)
+        is_drawn = np.zeros_like(is_held)
+        is_drawn[rng.choice(held, min(n_rows, len(held)), replace=False)] = True
+        drawn = [part.take(np.flatnonzero(is_drawn[part.arrival])) for part in parts]
+        sample = drawn[0] if len(drawn) == 1 else _concatenated(drawn)
+        return sample.take(rng.permutation(np.argsort(sample.arrival)))
+
     def repeats(self, keys: np.ndarray, new: Rows) -> np.ndarray:
         """Mark the `new` rows that equal a stored row of their task, time and all."""
         is_repeat = np.zeros(len(new.y), dtype=bool)
@@ -197,11 +214,11 @@ def _concatenated(parts: Sequence[RawRows]) -> RawRows:
         arrival=np.concatenate([part.arrival for part in parts]),
         y=np.concatenate([part.y for part in parts]),
         weights=weights,
-        columns=[_one_column(pieces) for pieces in pieces_of_columns],
+        columns=[joined_column(pieces) for pieces in pieces_of_columns],
     )
 
 
-def _one_column(pieces: Sequence[np.ndarray]) -> np.ndarray:
+def joined_column(pieces: Sequence[np.ndarray]) -> np.ndarray:
     """The pieces in the type of the first, if that loses nothing, and else as objects.
 
     The cells of a single row arrive as objects. They must not turn a column of numbers to objects.

@@ -13,6 +13,7 @@ from skmeta.plot._certificates import (
 )
 from skmeta.plot._decisions import ColdStartDisplay, ThresholdDisplay
 from skmeta.plot._effects import TaskEffectsDisplay
+from skmeta.plot._explanation import ExplanationDisplay
 from skmeta.plot._monitor import MonitorDisplay
 from skmeta.plot._training import HistoryDisplay, PriorSpreadDisplay
 
@@ -20,6 +21,7 @@ __all__ = [
     "BoundComparisonDisplay",
     "CertificateDisplay",
     "ColdStartDisplay",
+    "ExplanationDisplay",
     "HistoryDisplay",
     "MonitorDisplay",
     "PriorSpreadDisplay",

@@ -288,6 +288,7 @@ OTHERS = {
         "Monitor.update",
         "MonitorDisplay.from_monitor",
     ),  # a monitor has no model that could memorise
+    *("explain", "ExplanationDisplay.from_estimator"),
     "GroupedRegressor.certify_coverage",  # it is the classifier's, on other scores
 }
 

@@ -177,7 +177,7 @@ def test_refit_still_allows_for_a_search_and_for_a_pipeline():
     assert "ordinalencoder" in pickle.loads(pickle.dumps(pipe[-1])).refit().certificate_.reason
 
 
-@pytest.mark.filterwarnings("ignore:.*where they are clipped")
+@pytest.mark.filterwarnings("ignore:.*where they are clipped", "ignore:Most of these rows lie")
 def test_rows_that_a_pipeline_has_seen_are_still_known_after_the_classes_change():
     encoder = make_column_transformer((TargetEncoder(), ["price"]), remainder="passthrough")
     pipe = make_pipeline(encoder, grouped(groups=1)).fit(X, y)

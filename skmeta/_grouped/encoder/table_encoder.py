@@ -260,6 +260,11 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         by_name = self.has_names_ and not isinstance(X, np.ndarray)
         return find_columns(names_of(X), self.names_, every_column, by_name=by_name, owner=owner)
 
+    @property
+    def numeric_inputs(self) -> list[int]:
+        """The indices of the columns that it reads as numbers or dates."""
+        return self.numeric_.tolist()
+
     def numbers_of(self, values: np.ndarray, name: Any) -> np.ndarray | None:
         """Read the column of this name, with NaN for codes. None if it is not read as numbers."""
         for position, index in enumerate(self.numeric_.tolist()):
@@ -314,6 +319,26 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         start = self._width_of_numbers
         return list(range(start, start + sum(each.width for each in self.calendars_.values())))
 
+    def origins(
+        self, *, features: list[int], parents: list[int], time: int | None
+    ) -> list[int | None]:
+        """Say what each column of the output comes from, in the caller's own numbering.
+
+        The arguments number the columns that it takes, `RawFeatures.parents`, and the time. A
+        column that comes from none of them, or from several as a pooled answer does, gets None.
+        """
+        numbers = [features[index] for index in self.numeric_]
+        origins: list[int | None] = [*numbers, *(numbers[index] for index in self.marked_)]
+        origins += [numbers[code.position] for code in self.codes_]
+        for position, calendar in self.calendars_.items():
+            origins += [numbers[position]] * calendar.width
+        for index, categories in self._categorical_columns():
+            origins += [features[index]] * categories.width
+        for index, categories in self.parents_.items():
+            origins += [parents[index] if index < len(parents) else None] * categories.width
+        origins += [None] * (self.width - self._width_of_time - len(origins))
+        return origins + [time] * self._width_of_time
+
     def takes_times_from(self, name: Any) -> bool:
         """Whether a table's column of `order_by` is the one that this encoder learned from.
 
@@ -334,25 +359,32 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         folds = np.full(frame.n_rows, NEW_TASK_FOLD)
         return self.encode(RawFeatures(frame, folds=folds, parents=[]))
 
-    def encode(self, raw: RawFeatures, out: np.ndarray | None = None) -> np.ndarray:
+    def encode(
+        self, raw: RawFeatures, out: np.ndarray | None = None, *, with_pooled: bool = True
+    ) -> np.ndarray:
         """Encode rows whose columns are in the encoder's order.
 
         If there is an `out`, which is zeros of shape (n_rows, width), it is filled and returned.
+        Unless it is `with_pooled`, the columns of the pooled answers stay 0.
         """
         X = np.zeros((raw.frame.n_rows, self.width)) if out is None else out
         self._write_features(X, raw)
-        start_of_time = X.shape[1] - self._width_of_time
+        if with_pooled:
+            self.write_pooled_answers(X, folds=raw.folds)
+        if self.clock_ is not None:
+            times = np.full(len(X), np.nan) if raw.times is None else raw.times
+            self.clock_.write(X[:, -self.clock_.width :], times)
+        return X
+
+    def write_pooled_answers(self, X: np.ndarray, *, folds: np.ndarray) -> None:
+        """Fill the columns of any pooled answers in encoded rows, from the columns before them."""
         # Pooled models do not get the time. They would learn each training day's shock, which no
         # later row has, and the prior would learn to trust them too much.
         if self.pooled_:
             start = self._width_of_features
-            X[:, start:start_of_time] = pooled.answers(
-                self.pooled_, X[:, :start], folds=raw.folds, n_classes=self.n_pooled_classes_
+            X[:, start : start + self._n_pooled_answers] = pooled.answers(
+                self.pooled_, X[:, :start], folds=folds, n_classes=self.n_pooled_classes_
             )
-        if self.clock_ is not None:
-            times = np.full(len(X), np.nan) if raw.times is None else raw.times
-            self.clock_.write(X[:, start_of_time:], times)
-        return X
 
     def _write_features(self, out: np.ndarray, raw: RawFeatures) -> None:
         """Fill the columns of `out` that come before the pooled answers and the time."""
