@@ -228,7 +228,10 @@ def _certify_on_test_rows(
     X, _ = tasks[None]
     test = reduce(TestRows.merge, (_test_rows_of(part, tasks) for part in parts))
     claim = model._claim(options.delta, options.loss)
-    return unseen_rows_certificate(model._family, claim, test, predicted=estimator.predict(X))
+    certificate = unseen_rows_certificate(
+        model._family, claim, test, predicted=estimator.predict(X)
+    )
+    return replace(certificate, _model_certifies_gain=hasattr(estimator, "certify_gain"))
 
 
 def _test_rows_of(part: Part, tasks: Tasks) -> TestRows:

@@ -47,8 +47,8 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         known region starts from the region's level.
     order_by : str or int, default=None
         The column of numbers or dates that puts a task's rows in time order. Certificates then
-        speak of a task's later rows, in the period that was measured. It is not a feature, and
-        `predict` does not need it.
+        speak of a task's later rows, in the period that was measured. Tasks may then drift, and a
+        trend goes on. `predict` uses the column if X has it.
     ordinal : "auto", bool or list, default="auto"
         Whether the classes have an order, as in `PACBayesMetaClassifier`. Any other value than
         "auto" overrides that of `estimator`.

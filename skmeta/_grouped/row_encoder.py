@@ -128,6 +128,11 @@ class RowEncoder:
         encoder = self.table_encoder
         if not encoder or encoder.has_columns(table.features.names):
             return table
+        names = table.features.names
+        if encoder.has_names_ and set(names) == set(encoder.names_):
+            index_of = {name: index for index, name in enumerate(names)}
+            indices = [index_of[name] for name in encoder.names_]
+            return table._replace(features=table.features.select(indices))
         if isinstance(table.X, np.ndarray) and len(table.features.names) == len(encoder.names_):
             return table  # an array has no names to go by
         header = table.take(np.arange(0)).features_as_given()

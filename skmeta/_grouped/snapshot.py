@@ -83,6 +83,11 @@ class Snapshot:
     def read(self, X: Any, *, with_times: bool = True) -> Table:
         """Sort out a user's table. It warns of a new id that is a known one in another spelling."""
         table = self.layout.read(X, owner=self.owner, with_times=with_times)
+        if self.encoder.is_frozen and isinstance(table.X, np.ndarray):
+            # An array has the columns of this model's `fit`, whose order a frozen one's may not be.
+            table = table._replace(
+                features=table.features._replace(names=self.layout.feature_names)
+            )
         if not self.layout.widths:  # as when it `keeps_id_types_apart`
             return table
         is_known = self.knows(table.keys)

@@ -423,3 +423,9 @@ def test_the_meta_learner_inside_certifies_nothing_on_its_training_tasks():
     inner = model.estimator_[-1].certificate_
     assert inner.is_vacuous
     assert "part of a grouped model" in inner.reason
+
+
+def test_an_array_has_the_columns_of_the_latest_fit_and_not_those_of_a_frozen_model():
+    reordered = FRESH[FRESH.columns[::-1]]
+    model = GroupedClassifier(FrozenEstimator(fitted()), groups="who").fit(reordered, FRESH_Y)
+    same(model.predict_proba(reordered.to_numpy()), model.predict_proba(reordered))
