@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-from sklearn.utils import check_consistent_length, check_X_y, column_or_1d
+from sklearn.utils import check_X_y
 
+from skmeta._data.episodes import as_pool, draw_episodes, rows_by_class
 from skmeta._data.forms import take_rows
-from skmeta._data.tables import holds_images, is_document
 from skmeta._runtime.sklearn_private import Interval, StrOptions, validate_params
 
 __all__ = [
@@ -132,35 +132,18 @@ def make_episodes(
     >>> X.shape, y[:3].tolist() == y[3:].tolist()
     ((6, 64), True)
     """
-    X, y = _as_pool(X, y)
-    _, class_sizes = np.unique(y, return_counts=True)
-    rows_by_class = np.split(np.argsort(y, kind="stable"), np.cumsum(class_sizes)[:-1])
-    rows_by_class = [rows for rows in rows_by_class if len(rows) >= n_per_class]
-    if len(rows_by_class) < n_classes:
+    X, y = as_pool(X, y)
+    classes = [rows for rows in rows_by_class(y) if len(rows) >= n_per_class]
+    if len(classes) < n_classes:
         raise ValueError(
-            f"n_classes={n_classes}, but only {len(rows_by_class)} classes have "
+            f"n_classes={n_classes}, but only {len(classes)} classes have "
             f"n_per_class={n_per_class} rows."
         )
     rng = np.random.default_rng(random_state)
-    tasks = []
-    for _ in range(n_tasks):
-        classes = rng.choice(len(rows_by_class), size=n_classes, replace=False)
-        drawn_by_class = [
-            rng.choice(rows_by_class[index], size=n_per_class, replace=False) for index in classes
-        ]
-        # With a column for each class, reading line by line takes the classes in turn.
-        rows = np.column_stack(drawn_by_class).ravel()
-        tasks.append((take_rows(X, rows), y[rows]))
-    return tasks
-
-
-def _as_pool(X: Any, y: Any) -> tuple[Any, np.ndarray]:
-    """Check a pool. A list of numeric rows becomes an array, and other containers are left."""
-    check_consistent_length(X, y)
-    is_numeric_list = isinstance(X, list) and not (holds_images(X) or is_document(X[0]))
-    if is_numeric_list:
-        X = np.asarray(X)
-    return X, column_or_1d(y)
+    episodes = draw_episodes(
+        classes, n_tasks, n_classes=n_classes, n_per_class=n_per_class, rng=rng
+    )
+    return [(take_rows(X, rows), y[rows]) for rows in episodes]
 
 
 @_validated

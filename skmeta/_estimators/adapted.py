@@ -15,18 +15,21 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.metaestimators import available_if
 
 from skmeta._certificates.record import Certificate
-from skmeta._data.forms import as_task, as_tasks, in_form_of, no_tasks
+from skmeta._data.forms import RawTask, as_task, as_tasks, in_form_of, no_tasks
 from skmeta._estimators.base import AUTO
 from skmeta._estimators.targets import CLASS_WEIGHT, FAMILY, Classification, Regression
 from skmeta._estimators.task import BaseTaskModel
 from skmeta._families.categorical import Classes
 from skmeta._learners.base import Learner
 from skmeta._network.encoding import each_row_once
+from skmeta._prior.descriptions import Setting, checked_setting
 from skmeta._prior.diagnostics import row_namer, warn_of_targets
 from skmeta._prior.placement import Placement
 from skmeta._prior.preprocessing import Incoming, Tasks
 from skmeta._prior.prior import Prior
 from skmeta._prior.records import RECORDS
+from skmeta._prior.rowless import adapt_with_rowless_classes, rowless_descriptions
+from skmeta._runtime.sklearn_private import num_samples
 from skmeta._saving.records import State
 from skmeta._saving.versioned import FORMAT_VERSION, Versioned
 from skmeta.bounds import Bound
@@ -78,10 +81,16 @@ class MetaPrior(Versioned):
     _engine: Prior
     format_version: int = FORMAT_VERSION
 
-    def adapt(self, X: Any, y: Any = None) -> Any:
+    def adapt(self, X: Any, y: Any = None, *, class_descriptions: Setting = None) -> Any:
         """Fit a model to one new task, as `PACBayesMetaClassifier.adapt` does."""
-        [model] = self._adapted({None: as_task(X, y)})
-        return model
+        self._engine.refuse_without_steps()
+        return adapted_model(
+            self,
+            as_task(X, y),
+            class_descriptions=class_descriptions,
+            placement=Placement(),
+            owner=type(self).__name__,
+        )
 
     def adapt_many(self, tasks: Any) -> Any:
         """Fit a model to each of many new tasks, as `PACBayesMetaClassifier.adapt_many` does."""
@@ -393,6 +402,24 @@ random_state, **module_params
         self._keep_module_params(module_params)
 
 
+def adapted_model(
+    prior: MetaPrior, task: RawTask, *, class_descriptions: Any, placement: Placement, owner: str
+) -> Any:
+    """A fitted model for one task, with `class_descriptions` in place of the prior's if given."""
+    engine = prior._engine
+    setting = checked_setting(class_descriptions, are_shared=engine.family.targets.are_shared)
+    if setting is not None:
+        prior = MetaPrior(engine.with_class_descriptions(setting))
+    if not rowless_descriptions(setting, task):
+        [model] = adapted_models(prior, Incoming({None: task}), placement=placement, owner=owner)
+        return model
+
+    with each_row_once():
+        adapted, classes = adapt_with_rowless_classes(prior._engine, task, placement, owner=owner)
+    model = PACBayesClassifier(prior=prior, device=placement.device)
+    return model._set_adapted(prior, adapted, own_classes=classes, n_rows=num_samples(task[1]))
+
+
 def adapted_models(
     prior: MetaPrior, incoming: Incoming, *, placement: Placement, owner: str
 ) -> list[Any]:
@@ -412,5 +439,7 @@ def adapted_models(
         results, rows.by_task(rows.X), incoming.tasks.values(), strict=True
     ):
         model = model_class(prior=prior, device=placement.device)
-        models.append(model._set_adapted(prior, adapted, X=X, y=y))
+        models.append(
+            model._set_adapted(prior, adapted, own_classes=engine.own_classes(X, y), n_rows=len(X))
+        )
     return models

@@ -29,7 +29,7 @@ from skmeta._data.forms import (
     no_tasks,
     rows_in_table,
 )
-from skmeta._estimators.adapted import MetaPrior, adapted_models
+from skmeta._estimators.adapted import MetaPrior, adapted_model, adapted_models
 from skmeta._estimators.base import (
     AUTO,
     COUNT,
@@ -43,7 +43,9 @@ from skmeta._estimators.task import BaseTaskModel
 from skmeta._families.base import Family
 from skmeta._families.ordinal import declared_order
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings, HyperWidths, TrainSettings
+from skmeta._prior.descriptions import Setting, checked_setting
 from skmeta._prior.placement import Placement
+from skmeta._prior.pool import is_pool
 from skmeta._prior.preprocessing import Incoming, Tasks
 from skmeta._prior.training import (
     Trained,
@@ -78,6 +80,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
     preprocessor: Any
     delta: float
     prior_: MetaPrior
+    class_descriptions: Setting = None  # a parameter of the classifier alone
 
     # With metadata routing on, searches hand `groups` to these methods without being asked to.
     __metadata_request__fit: ClassVar[dict] = {"groups": True}
@@ -118,7 +121,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         y : array-like of shape (n_rows,), default=None
             The labels, if `X` is a table.
         groups : array-like of shape (n_rows,), default=None
-            Each row's task id, if `X` is a table. Without it the table is one task.
+            Each row's task id, if `X` is a table. Without it the table is one task. But with
+            ``shared_classes=False`` it is then a pool of labelled rows, from which `fit` cuts
+            few-shot tasks. `holdout` then counts classes, and "auto" is a fifth from 10 classes on.
 
         Returns
         -------
@@ -130,7 +135,10 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             has_one_learner = (
                 self.adapt_layers == "last" or not self._family_kind.target_kind.are_shared
             )
-            if has_one_learner and splits.n_held_out(self.holdout, len(tasks)):
+            may_be_drawn = not is_pool(tasks, self._family_kind) and not splits.n_held_out(
+                self.holdout, len(tasks)
+            )
+            if has_one_learner and not may_be_drawn:
                 self._refuse_unused(
                     "hyper_posterior_std",
                     because="the last layer's prior is drawn only if no task is held out",
@@ -175,7 +183,11 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             certify_defaults=CertifyDefaults(delta=self.delta, given=self._certificate_bound()),
             is_bound_named=self.bound is not None,
             placement=self._placement,
+            class_descriptions=self._checked_descriptions(self.class_descriptions),
         )
+
+    def _checked_descriptions(self, setting: Setting) -> Setting:
+        return checked_setting(setting, are_shared=self._family_kind.target_kind.are_shared)
 
     def _trainers(self, family: Family) -> Trainers:
         """The trainers that the parameters allow for this family."""
@@ -228,7 +240,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         engine = self._engine.with_defaults(delta=self._delta, bound=self._certificate_bound())
         return self.prior_ if engine is self._engine else MetaPrior(engine)
 
-    def adapt(self, X: Any, y: Any = None) -> Model:
+    def adapt(self, X: Any, y: Any = None, *, class_descriptions: Setting = None) -> Model:
         """Fit a model to one new task. The meta-learner does not change.
 
         Parameters
@@ -238,6 +250,9 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             was fitted behind a pipeline's transformers, use `skmeta.adapt`, which applies them.
         y : array-like of shape (n_rows,), default=None
             Their targets. A classifier takes only labels among its `classes_`.
+        class_descriptions : "labels" or dict, default=None
+            With ``shared_classes=False``: in place of the parameter of that name. Every class in a
+            dict is one of the model's, also if it has no row. An empty dict describes none.
 
         Returns
         -------
@@ -246,8 +261,13 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             `fit` trained on.
         """
         self._check_direct_call()
-        [model] = self._adapted({None: as_task(X, y)})
-        return model
+        return adapted_model(
+            self._current_prior,
+            as_task(X, y),
+            class_descriptions=class_descriptions,
+            placement=self._placement,
+            owner=type(self).__name__,
+        )
 
     def adapt_many(self, tasks: Any) -> Any:
         """Fit a model to each of many new tasks, much faster than one by one.

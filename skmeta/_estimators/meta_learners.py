@@ -3,7 +3,7 @@
 What they do is in `meta`, which is the same for both, and in `targets`, which differs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._estimators.targets import CLASS_WEIGHT, FAMILY, ORDINAL, Classification, Regression
 from skmeta._families.base import Family
 from skmeta._families.categorical import Classes, OwnClasses
+from skmeta._runtime.sklearn_private import StrOptions
 from skmeta._training.candidates import Trainers, trainers_for
 from skmeta.bounds import Bound
 
@@ -63,6 +64,11 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         With False, each task brings its own labels, in any number, and what they are called
         does not matter. An adapted model's `classes_` are its own. This estimator then has no
         `classes_` and cannot predict.
+    class_descriptions : "labels" or dict, default=None
+        With ``shared_classes=False``: one more row for each class, which describes it. "labels"
+        takes each label as a text, with spaces for underscores. A dict maps labels to rows, such
+        as texts, and may leave classes out. A good description is worth several rows, and a wrong
+        one does harm. No certificate counts a description as a row.
     ordinal : "auto", bool or list, default="auto"
         Whether three or more classes have an order, as ratings do. The last layer then has one
         latent for them all, and adapts from fewer rows. "auto" takes the order of an ordered
@@ -188,9 +194,10 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         | CLASS_WEIGHT
         | ORDINAL
         | {"shared_classes": ["boolean"], "plain_prior": ["boolean"]}
+        | {"class_descriptions": [StrOptions({"labels"}), Mapping, None]}
     )
 
-    def __init__(
+    def __init__(  # noqa: PLR0915, as scikit-learn wants a line for each parameter
         self,
         bound: Bound | str | None = None,
         *,
@@ -200,6 +207,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         hidden_layer_sizes: Sequence[int] | int | str = "auto",
         adapt_layers: str = "auto",
         shared_classes: bool = True,
+        class_descriptions: str | Mapping[Any, Any] | None = None,
         ordinal: bool | str | Sequence[Any] = "auto",
         delta: float = DEFAULT_DELTA,
         holdout: float | str = "auto",
@@ -231,6 +239,7 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         self.hidden_layer_sizes = hidden_layer_sizes
         self.adapt_layers = adapt_layers
         self.shared_classes = shared_classes
+        self.class_descriptions = class_descriptions
         self.ordinal = ordinal
         self.delta = delta
         self.holdout = holdout

@@ -40,13 +40,12 @@ from skmeta._estimators.base import (
 )
 from skmeta._families.base import Family
 from skmeta._families.categorical import Classes
-from skmeta._families.labels import labels_of_task
 from skmeta._learners.settings import DEFAULT_KL_WEIGHT, AdaptSettings
 from skmeta._network.encoding import each_row_once
 from skmeta._prior.checking import check_training_tasks, column_checker
 from skmeta._prior.diagnostics import row_namer, warn_of_targets
 from skmeta._prior.preprocessing import Incoming, cells_around
-from skmeta._prior.prior import Prior
+from skmeta._prior.prior import OTHER_SETTINGS, Prior
 from skmeta._prior.records import RECORDS
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta._runtime.sklearn_private import validate_params
@@ -61,10 +60,6 @@ from skmeta.losses import Loss
 _USE_TEST_ROWS = (
     "Call certify(X, y) on rows that nothing has seen, or freeze a transformer that was "
     "fitted on other rows."
-)
-_OTHER_SETTINGS = (
-    "this prior adapts with other settings than those that were certified. Call "
-    "skmeta.certify(prior, fresh_tasks)."
 )
 _FROM_SCRATCH = (
     "this prior was learned from no tasks. The model that it belongs to has its own certificate."
@@ -123,7 +118,8 @@ class BaseTaskModel(BaseNetworkEstimator):
             step_names = tuple(name for name, _ in surroundings.steps)
             meta_prior = self._prior_class(replace(prior, missing_steps=step_names))
             _, targets = tasks[None]
-            self._set_adapted(meta_prior, adapted, X=task.rows.X, y=targets)
+            classes = prior.own_classes(task.rows.X, targets)
+            self._set_adapted(meta_prior, adapted, own_classes=classes, n_rows=len(task.rows.y))
             warn_of_targets(prior.family, task.rows, row_namer(tasks, task.rows))
             if len(task.rows.y) and not surroundings.is_trial:
                 warn_if_vacuous(self.certificate_)
@@ -208,7 +204,7 @@ class BaseTaskModel(BaseNetworkEstimator):
         family = self._for_one_task(learner.family)
         # Bounds have no equality of their own, so the settings are compared as text.
         if repr(settings) != repr(learner.settings) or family is not learner.family:
-            prior = prior.uncertified(_OTHER_SETTINGS)
+            prior = prior.uncertified(OTHER_SETTINGS)
         return replace(
             prior,
             learner=replace(learner, settings=settings, family=family),
@@ -260,15 +256,17 @@ class BaseTaskModel(BaseNetworkEstimator):
             return self._families_to_try(family, prior_rows)
         return [self._for_one_task(family)]
 
-    def _set_adapted(self, prior: HoldsEngine, adapted: Adapted, *, X: np.ndarray, y: Any) -> Self:
-        """Become the model that adapting `prior` to the checked rows X and the user's y gave."""
+    def _set_adapted(
+        self, prior: HoldsEngine, adapted: Adapted, *, own_classes: np.ndarray | None, n_rows: int
+    ) -> Self:
+        """Become the model that adapting `prior` to so many rows gave."""
         self._adopt(prior)
-        if not self._family.targets.are_shared:
-            self._own_family = Classes(labels_of_task(y, X))
+        if own_classes is not None:
+            self._own_family = Classes(own_classes)
             self._describe_family()
         self._fixed = adapted.fixed
         self._guarantee = adapted.guarantee
-        self.n_iter_ = int(self._learner.n_steps(np.array([len(X)]))[0]) if len(X) else 0
+        self.n_iter_ = int(self._learner.n_steps(np.array([n_rows]))[0]) if n_rows else 0
         return self
 
     def _to_state(self) -> State:

@@ -20,6 +20,7 @@ from skmeta._compose.steps import Stage, Steps, leaves, transform
 from skmeta._compose.taskwise import aligned_for_pooling, pooled, transform_each
 from skmeta._data.forms import RawTask, is_empty, is_task_list, naming, rows_in_table, tables_in
 from skmeta._data.tables import column_names, cut_like, in_order_of
+from skmeta._prior.tuning import Tuning
 from skmeta._runtime.seeds import seeded_copy
 from skmeta._saving.format_2 import drop_fingerprints
 
@@ -68,15 +69,22 @@ def rows_through_stages(stages: Collection[Stage], X: Any, output_names: np.ndar
     return _in_fitted_order(output_names, X)
 
 
-def fit_preprocessor(preprocessor: Any, training: Tasks, seed: int) -> tuple[Stage, Tasks]:
+def fit_preprocessor(
+    preprocessor: Any, training: Tasks, seed: int, tuning: Tuning | None = None
+) -> tuple[Stage, Tasks]:
     """Fit a copy on the pooled training tasks. Return it with those tasks, transformed."""
     tasks = aligned_for_pooling(training)
     X, y = pooled(tasks.values())
     names = names_of(X)
     n_features = X.shape[1] if len(getattr(X, "shape", ())) > 1 else None
     steps = [("preprocessor", seeded_copy(preprocessor, seed))]
-    # As in a pipeline, since `fit_transform` can differ from `transform` on purpose.
-    pooled_output = Pipeline(steps).fit_transform(X, y)
+    if tuning is None:
+        # As in a pipeline, since `fit_transform` can differ from `transform` on purpose.
+        pooled_output = Pipeline(steps).fit_transform(X, y)
+    else:
+        [(_, transformer)] = steps
+        tuning.fit(transformer, X, y)
+        pooled_output = transform(steps, X)
     outputs = cut_like(pooled_output, [X for X, _ in tasks.values()])
     transformed = {
         name: (output, y) for output, (name, (_, y)) in zip(outputs, tasks.items(), strict=True)

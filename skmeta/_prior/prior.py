@@ -7,8 +7,10 @@ Users hold it inside a `MetaPrior`. `training.train_prior` makes one.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
+import joblib
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
@@ -27,12 +29,15 @@ from skmeta._data import splits
 from skmeta._data.rows import Rows
 from skmeta._data.validation import check_rows
 from skmeta._families.base import Family
+from skmeta._families.labels import labels_of_task
 from skmeta._learners.base import Keep, Learner
 from skmeta._network.encoding import each_row_once
 from skmeta._prior.checking import check_new_tasks, column_checker
+from skmeta._prior.descriptions import Setting, note_on, with_descriptions
 from skmeta._prior.placement import Placement
 from skmeta._prior.preprocessing import (
     Incoming,
+    Tasks,
     cells_before,
     rows_through_stages,
     through_stages,
@@ -40,6 +45,11 @@ from skmeta._prior.preprocessing import (
 from skmeta._runtime.workers import Runtime
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
+
+OTHER_SETTINGS = (
+    "this prior adapts with other settings than those that were certified. Call "
+    "skmeta.certify(prior, fresh_tasks)."
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,6 +67,7 @@ class Prior:
     stages: tuple[Stage, ...] = ()  # the transformers that it carries, the outermost first
     # The names of a pipeline's steps that were in front of it in `fit`, and that it does not carry.
     missing_steps: tuple[str, ...] = ()
+    class_descriptions: Setting = None  # only if tasks have their own classes
     certificate: Certificate | None = None  # None if it was saved without one
     holdout_certificate: Certificate | None = None
 
@@ -136,9 +147,21 @@ class Prior:
             certifying=certifying,
             allow_empty=allow_empty,
         )
+        if family is None:
+            rows = self.described(rows, incoming.tasks, owner=owner)
         return CheckedTasks(
             with_raw(rows, raw_cells), names=list(tasks), obstacle=incoming.obstacle or obstacle
         )
+
+    def described(self, rows: Rows, tasks: Tasks, *, owner: str) -> Rows:
+        """The checked `rows` of these `tasks`, with the prior's descriptions of their classes."""
+        check = partial(self.check_rows, owner=owner)
+        return with_descriptions(rows, tasks.values(), self.class_descriptions, check)
+
+    @property
+    def notes_on_descriptions(self) -> tuple[str, ...]:
+        """What its certificates about new tasks must say, if classes can be described at all."""
+        return () if self.family.targets.are_shared else (note_on(self.class_descriptions),)
 
     def _column_checker(self, owner: str) -> BaseEstimator | None:
         if self.stages:  # the first transformer checks the user's columns itself
@@ -162,6 +185,10 @@ class Prior:
             )
         self.learner.network.scaling.warn_of_clipping(tasks.rows, self.feature_names)
         return adapted
+
+    def own_classes(self, X: np.ndarray, y: Any) -> np.ndarray | None:
+        """The labels of one task's checked rows, in the order of its outputs. None if shared."""
+        return None if self.family.targets.are_shared else labels_of_task(y, X)
 
     def outputs(
         self, predictor: Any, X: np.ndarray, placement: Placement, times: np.ndarray | None = None
@@ -226,7 +253,7 @@ class Prior:
         """
         claim = self.claim(options.delta, options.loss, n_candidates=n_candidates)
         with each_row_once():
-            return certify_tasks(
+            certificate = certify_tasks(
                 self.learner,
                 tasks,
                 options,
@@ -237,12 +264,19 @@ class Prior:
                 complain=complain,
                 observe=observe,
             )
+        return noted(certificate, self.notes_on_descriptions)
 
     def with_defaults(self, *, delta: float, bound: Bound | None) -> Self:
         """The prior with these defaults for `certify`. If they are its own, it is this very one."""
         if delta == self.delta and repr(bound) == repr(self.defaults.given):
             return self
         return replace(self, defaults=replace(self.defaults, delta=delta, given=bound))
+
+    def with_class_descriptions(self, setting: Setting) -> Self:
+        """The prior with these descriptions. Its certificates cover only those they measured."""
+        if joblib.hash(setting or None) == joblib.hash(self.class_descriptions or None):
+            return self
+        return replace(self, class_descriptions=setting).uncertified(OTHER_SETTINGS)
 
     def with_certificates(self, certificate: Certificate, holdout: Certificate | None) -> Self:
         """The prior with these certificates, less their figures for single tasks."""

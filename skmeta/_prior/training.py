@@ -30,8 +30,10 @@ from skmeta._families.base import Family
 from skmeta._learners.settings import AdaptSettings, TrainSettings
 from skmeta._network.encoding import each_row_once
 from skmeta._prior.checking import check_training_tasks, column_checker
+from skmeta._prior.descriptions import Setting, labels_of
 from skmeta._prior.diagnostics import row_namer, warn_if_useless, warn_of_targets
 from skmeta._prior.placement import Placement
+from skmeta._prior.pool import Pool, cut_pool, is_pool
 from skmeta._prior.preprocessing import (
     Incoming,
     Tasks,
@@ -42,6 +44,7 @@ from skmeta._prior.preprocessing import (
     through_stages,
 )
 from skmeta._prior.prior import Prior
+from skmeta._prior.tuning import Tuning, tunes
 from skmeta._runtime.seeds import Stream, derive
 from skmeta._runtime.warn import warn
 from skmeta._runtime.workers import Runtime
@@ -58,6 +61,15 @@ _ONE_TASK = (
     "fit got a single task, so there is nothing to learn across tasks. Pass a list of tasks "
     "(see skmeta.split_tasks), or groups=. In a search or cross-validation, groups reaches "
     "fit only with metadata routing: sklearn.set_config(enable_metadata_routing=True)."
+)
+_DESCRIPTIONS_BEHIND_STEPS = (
+    "class_descriptions cannot go through the steps of a pipeline. Pass those transformers as "
+    "preprocessor= instead."
+)
+_ONLY_THIS_POOL = "It promises nothing for other classes, nor for other rows of these."
+_ROWS_OF_EPISODES = (
+    "an episode has equally many rows of each class, so they are not the independent draws that a "
+    "PAC-Bayes bound needs. Read certificate_."
 )
 _OF_A_TABLE = (
     "this prior is part of a grouped model, and what was certified is that whole model. Read its "
@@ -83,6 +95,7 @@ class TrainingPlan:
     certify_defaults: CertifyDefaults
     is_bound_named: bool  # by the user, who then wants to see what it certifies
     placement: Placement
+    class_descriptions: Setting = None
 
 
 class TrainingTable(NamedTuple):
@@ -119,6 +132,8 @@ class _Checked(NamedTuple):
     family: Family
     stages: tuple[Stage, ...]
     feature_names: np.ndarray | None
+    # The codes, as in `Rows.label`, of the training classes that a tuned encoder was kept from.
+    unseen_labels: np.ndarray | None = None
 
 
 class _Learned(NamedTuple):
@@ -133,17 +148,36 @@ class _Learned(NamedTuple):
 
 def train_on_tasks(plan: TrainingPlan, tasks: Tasks, surroundings: Surroundings) -> Trained:
     """Hold some tasks out, train a prior on the others, and certify it."""
-    n_held_out = splits.n_held_out(plan.holdout, len(tasks))
-    is_held_out = splits.task_ranks(len(tasks), plan.adapt_settings.seed) < n_held_out
+    if plan.class_descriptions is not None and surroundings.steps:
+        raise ValueError(_DESCRIPTIONS_BEHIND_STEPS)
+    seed = plan.adapt_settings.seed
+    pool = None
+    if is_pool(tasks, plan.family_kind):
+        pool = cut_pool(*tasks[None], holdout=plan.holdout, seed=seed)
+        tasks, is_held_out = pool.tasks, pool.is_held_out
+    else:
+        n_held_out = splits.n_held_out(plan.holdout, len(tasks))
+        is_held_out = splits.task_ranks(len(tasks), seed) < n_held_out
+
     incoming = Incoming(tasks, raw_cells=cells_around(surroundings, tasks))
     with each_row_once():
         checked = _preprocess_and_check(plan, incoming, is_held_out)
         # With no task held out, the paper's theorem certifies one prior that is drawn at random.
-        learned = _learn(plan, checked, is_held_out, surroundings, draw=not n_held_out)
-        trained = _certify(plan, learned, checked.tasks, is_held_out)
+        draw = pool is None and not is_held_out.any()
+        learned = _learn(plan, checked, is_held_out, surroundings, draw=draw)
+        rows = learned.prior.described(checked.tasks.rows, tasks, owner=plan.owner)
+        certifier = _Certifier(plan, learned, replace(checked.tasks, rows=rows), is_held_out)
+        certificates = certifier.of_pool(pool) if pool else certifier.of_tasks()
+    trained = Trained(
+        prior=learned.prior.with_certificates(certificates.headline, certificates.holdout),
+        history=learned.fit.history,
+        n_tasks=rows.n_tasks,
+        certificate=certificates.headline,
+        training_bound_certificate=certificates.by_trained_bound,
+        holdout_certificate=certificates.holdout,
+    )
 
     prior = trained.prior
-    rows = checked.tasks.rows
     warn_of_targets(prior.family, rows, row_namer(tasks, rows))
     if rows.n_tasks == 1:
         warn(_ONE_TASK)
@@ -208,7 +242,12 @@ def _preprocess_and_check(
 
     seed = derive(plan.adapt_settings.seed, Stream.PREPROCESSOR)
     training = dict(compress(tasks.items(), ~is_held_out))
-    stage, training = fit_preprocessor(plan.preprocessor, training, seed)
+    tuning, unseen_labels = None, None
+    if not plan.family_kind.target_kind.are_shared and tunes(plan.preprocessor):
+        tuning = Tuning.of(training.values(), setting=plan.class_descriptions, seed=seed)
+        all_labels, _ = labels_of(tasks.values())
+        unseen_labels = np.array([all_labels.index(label) for label in tuning.validation_labels])
+    stage, training = fit_preprocessor(plan.preprocessor, training, seed, tuning)
     first_output, _ = next(iter(training.values()))
     feature_names = names_of(first_output)
     held_out = dict(compress(tasks.items(), is_held_out))
@@ -227,7 +266,9 @@ def _preprocess_and_check(
         names=list(range(rows.n_tasks)),
         obstacle=obstacle or stage.obstacle,
     )
-    return _Checked(checked, family, stages=(stage,), feature_names=feature_names)
+    return _Checked(
+        checked, family, stages=(stage,), feature_names=feature_names, unseen_labels=unseen_labels
+    )
 
 
 def _learn(
@@ -253,7 +294,8 @@ def _learn(
     ]
     trainers = plan.trainers(checked.family)
     runtime = plan.placement.for_training(specs[0], training.rows)
-    fit = fit_prior(training.rows, specs, plan.train_settings, trainers, runtime=runtime, draw=draw)
+    settings = replace(plan.train_settings, unseen_labels=checked.unseen_labels)
+    fit = fit_prior(training.rows, specs, settings, trainers, runtime=runtime, draw=draw)
     warn_if_useless(fit, training.rows, runtime)
 
     if n_held_out and not checked.stages:
@@ -268,6 +310,7 @@ def _learn(
         defaults=plan.certify_defaults,
         stages=checked.stages,
         missing_steps=step_names,
+        class_descriptions=plan.class_descriptions,
     )
     defaults = forecast(
         plan.certify_defaults,
@@ -281,36 +324,10 @@ def _learn(
     return _Learned(replace(prior, defaults=defaults), fit, surroundings, training_rows, runtime)
 
 
-def _certify(
-    plan: TrainingPlan, learned: _Learned, tasks: CheckedTasks, is_held_out: np.ndarray
-) -> Trained:
-    """Certify on the held-out tasks, or if there are none, on the training tasks."""
-    certifier = _Certifier(plan, learned, tasks, is_held_out)
-    certificate = certifier.by_bound(None, measure_anyway=certifier.is_worth_measuring)
-
-    # `bound` only fills in the constants that a `BettingBound` may leave open.
-    trained_bound = plan.adapt_settings.bound
-    trained_bound = learned.prior.defaults.bound(asked=trained_bound, trained=trained_bound)
-    if name_of(trained_bound) == certificate.formula:
-        by_trained_bound = certificate
-    else:
-        if certificate.reason is None:  # then the measured terms serve both bounds
-            by_trained_bound = under_other_bound(certificate, trained_bound)
-        else:
-            by_trained_bound = certifier.by_bound(trained_bound, measure_anyway=False)
-        if plan.is_bound_named:
-            named = by_trained_bound.formula, by_trained_bound.value
-            certificate = replace(certificate, _named_bound=named)
-
-    holdout_certificate = certifier.by_holdout()
-    return Trained(
-        prior=learned.prior.with_certificates(certificate, holdout_certificate),
-        history=learned.fit.history,
-        n_tasks=tasks.rows.n_tasks,
-        certificate=certificate,
-        training_bound_certificate=by_trained_bound,
-        holdout_certificate=holdout_certificate,
-    )
+class _Certificates(NamedTuple):
+    headline: Certificate
+    by_trained_bound: Certificate
+    holdout: Certificate | None
 
 
 class _Certifier:
@@ -331,12 +348,47 @@ class _Certifier:
             earlier_targets = late_labels.recurring_labels(rows.y, units=rows.task_of_row)
         late = late_labels.late_labels(learned.prior.family, earlier_targets)
         measured, notes = late_labels.as_unknown(measured, late)
-        self._notes = notes + learned.surroundings.notes
+        self._notes = notes + learned.prior.notes_on_descriptions + learned.surroundings.notes
 
         from_pipeline = learned.surroundings.reason(of_fit.USE_PREPROCESSOR)
         self._outer_obstacle = tasks.obstacle or from_pipeline
         obstacle = self._why_not_on_training_tasks() or self._outer_obstacle
         self._tasks = replace(measured, obstacle=obstacle)
+
+    def of_tasks(self) -> _Certificates:
+        """Certify on the held-out tasks, or if there are none, on the training tasks."""
+        plan = self._plan
+        certificate = self.by_bound(None, measure_anyway=self.is_worth_measuring)
+
+        # `bound` only fills in the constants that a `BettingBound` may leave open.
+        bound = plan.adapt_settings.bound
+        bound = self._learned.prior.defaults.bound(asked=bound, trained=bound)
+        if name_of(bound) == certificate.formula:
+            return _Certificates(certificate, certificate, self.by_holdout())
+        if certificate.reason is None:  # then the measured terms serve both bounds
+            by_trained_bound = under_other_bound(certificate, bound)
+        else:
+            by_trained_bound = self.by_bound(bound, measure_anyway=False)
+        if plan.is_bound_named:
+            named = by_trained_bound.formula, by_trained_bound.value
+            certificate = replace(certificate, _named_bound=named)
+        return _Certificates(certificate, by_trained_bound, self.by_holdout())
+
+    def of_pool(self, pool: Pool) -> _Certificates:
+        """Certify on the episodes of the held-out classes, assuming nothing of their rows."""
+        prior = self._learned.prior
+        by_bound = prior.vacuous_certificate("bound", _ROWS_OF_EPISODES)
+        if pool.why_uncertified:
+            vacuous = prior.vacuous_certificate("holdout", pool.why_uncertified)
+            return _Certificates(vacuous, by_bound, holdout=None)
+        options = CertifyOptions("holdout", split="ordered", n_support=pool.n_support)
+        certificate = noted(self._certify(options), (_ONLY_THIS_POOL,))
+        certificate = replace(
+            certificate,
+            conditions=(pool.condition, *certificate.conditions),
+            _is_shuffled=True,  # the rows' order is drawn, and stands for no period
+        )
+        return _Certificates(certificate, by_bound, holdout=certificate)
 
     def _why_not_on_training_tasks(self) -> str | None:
         if self._are_held_out:

@@ -31,7 +31,7 @@ OTHER_VALUES = {
     "random_state": 1,
 }
 # These choose the learner or where it runs, or have tests of their own.
-OTHERS = "adapt_layers shared_classes plain_prior ordinal module preprocessor callbacks verbose"
+OTHERS = "class_descriptions adapt_layers shared_classes plain_prior ordinal module preprocessor callbacks verbose"
 HARDWARE = "device cuda_graph n_jobs"
 LEARNERS = {
     "all": {},
