@@ -19,6 +19,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+
+from skmeta._pretrained.windows import Window, cut_into_windows
 
 # A folder's fingerprint starts with this. That of a model on the hub is a commit, which does not.
 _CHECKSUM_PREFIX = "sha256:"
@@ -39,10 +42,17 @@ class Model(NamedTuple):
     """A loaded model, which all encoders in the process share."""
 
     takes_images: bool
-    # From a list of texts or PIL images to (n_rows, n_features). For texts it also takes `prompt`.
+    network: nn.Module
+    # From a list of texts or PIL images, and a prompt or None, to (n_rows, n_features).
     embed: Callable[..., np.ndarray]
-    # Hold this while calling `embed`, as a tokenizer takes one thread at a time.
+    # The same in two steps, which can take gradients. `prepare` gives the network's inputs, and
+    # `forward` takes the network, or one like it, and those inputs.
+    prepare: Callable[[list[Any], str | None], dict[str, Any]]
+    forward: Callable[[Any, dict[str, Any]], Tensor]
+    # Hold this while calling `embed`, `prepare` or `windows`, as a tokenizer takes one thread.
     lock: Any
+    # From a text and a prompt to the text's windows. None if there is no limit to a row's length.
+    windows: Callable[[str, str | None], list[Window]] | None = None
     # The prefix that texts need, beyond any that the model adds by itself.
     needed_prompt: str | None = None
 
@@ -70,10 +80,14 @@ def fingerprint(name: str, revision: str | None) -> str:
         return _checksum(_file_digests(folder), order=PurePosixPath)
 
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
+    try:
+        path = hf_hub_download(name, "config.json", revision=revision)
+    except EntryNotFoundError:  # a model of static embeddings may have only its list of modules
+        path = hf_hub_download(name, "modules.json", revision=revision)
     # The hub's cache keeps each file in a folder that is named after its commit.
-    config_path = Path(hf_hub_download(name, "config.json", revision=revision))
-    return config_path.parent.name
+    return Path(path).parent.name
 
 
 def _file_digests(folder: Path) -> dict[str, bytes]:
@@ -116,8 +130,11 @@ def _has_checksum(folder: Path, checksum: str) -> bool:
     return any(_checksum(digests, order) == checksum for order in (PurePosixPath, PureWindowsPath))
 
 
-def load(name: str, weights: str, device: torch.device) -> Model:
-    """Return the model whose `fingerprint` is `weights`. It is loaded once for all who use it."""
+def load(name: str, weights: str, device: torch.device, in_float32: bool = False) -> Model:
+    """Return the model whose `fingerprint` is `weights`. It is loaded once for all who use it.
+
+    It has the precision of its files, unless `in_float32`. Half precision is too coarse to tune in.
+    """
     _require_libraries()
     folder = Path(name)
     if weights.startswith(_CHECKSUM_PREFIX):
@@ -130,60 +147,156 @@ def load(name: str, weights: str, device: torch.device) -> Model:
             f"{name!r} does not hold the weights that this PretrainedEncoder was fitted with "
             f"({weights}). Restore them, or fit again."
         )
-    with _LOADING_LOCK:
-        return _load(name, weights, device)
+    # Weights that were loaded in inference mode could not take part in tuning.
+    with _LOADING_LOCK, torch.inference_mode(False):
+        model = _load(name, weights, device, False)
+        if in_float32 and next(model.network.parameters()).dtype != torch.float32:
+            return _load(name, weights, device, True)
+        return model
 
 
 @lru_cache(maxsize=4)
-def _load(name: str, weights: str, device: torch.device) -> Model:
-    from transformers import AutoConfig
-
+def _load(name: str, weights: str, device: torch.device, in_float32: bool) -> Model:
     commit = None if weights.startswith(_CHECKSUM_PREFIX) else weights
     # Every call that reads the model gets these, so none takes other weights or runs their code.
     source: dict[str, Any] = {"revision": commit, "trust_remote_code": False}
-    config = AutoConfig.from_pretrained(name, **source)
-    takes_images = any(config.to_dict().get(key) for key in _IMAGE_CONFIG_KEYS)
+    config = _image_config(name, source)
+    # Layers that the files lack, such as an unused pooler, are drawn from the global generator.
+    with torch.random.fork_rng(devices=[]):
+        if config is None:
+            model = _load_text_model(name, source, device)
+        else:
+            model = _load_image_model(name, source, device, config.model_type)
+    model.network.eval()
+    if in_float32:
+        model.network.float()
+    return model
 
-    if takes_images:
-        from transformers import pipeline
 
-        # Even in eval mode, a masked autoencoder would hide most of an image's patches at random.
-        overrides = {"mask_ratio": 0.0} if config.model_type == _MASKED_AUTOENCODER else {}
-        extractor = pipeline(
-            "image-feature-extraction", name, model_kwargs=overrides, device=str(device), **source
-        )
-        return Model(takes_images=True, embed=partial(_embed_images, extractor), lock=Lock())
+def _image_config(name: str, source: dict[str, Any]) -> Any:
+    """Return the model's configuration if it reads images, and otherwise None."""
+    from transformers import AutoConfig
 
+    try:
+        config = AutoConfig.from_pretrained(name, **source)
+    except ValueError:
+        # transformers does not know static embeddings. sentence-transformers loads those, and
+        # says what is wrong with any other model.
+        return None
+    return config if any(config.to_dict().get(key) for key in _IMAGE_CONFIG_KEYS) else None
+
+
+def _load_text_model(name: str, source: dict[str, Any], device: torch.device) -> Model:
     from sentence_transformers import SentenceTransformer
+    from transformers import PreTrainedTokenizerBase
 
-    text_model = SentenceTransformer(name, device=str(device), **source)
+    network = SentenceTransformer(name, device=str(device), **source)
+    has_limit = isinstance(getattr(network, "tokenizer", None), PreTrainedTokenizerBase)
     return Model(
         takes_images=False,
-        embed=partial(_embed_texts, text_model),
+        network=network,
+        embed=partial(_embed_texts, network),
+        prepare=partial(_prepare_texts, network),
+        forward=_forward_texts,
         lock=Lock(),
-        needed_prompt=needed_prompt(name, text_model.prompts, text_model.default_prompt_name),
+        windows=partial(_windows, network) if has_limit and network.max_seq_length else None,
+        needed_prompt=needed_prompt(name, network.prompts, network.default_prompt_name),
     )
 
 
-def _embed_texts(model: Any, texts: list[str], prompt: str | None = None) -> np.ndarray:
-    return model.encode(texts, prompt=prompt, batch_size=len(texts), show_progress_bar=False)
+def _embed_texts(network: Any, texts: list[str], prompt: str | None) -> np.ndarray:
+    return network.encode(texts, prompt=prompt, batch_size=len(texts), show_progress_bar=False)
 
 
-def _embed_images(extractor: Any, images: list[Any]) -> np.ndarray:
+def _prompt_in_effect(network: Any, prompt: str | None) -> str:
+    """Return what `encode` puts before each text when it is given this prompt."""
+    return network.prompts.get(network.default_prompt_name, "") if prompt is None else prompt
+
+
+def _prepare_texts(network: Any, texts: list[str], prompt: str | None) -> dict[str, Any]:
+    from sentence_transformers.util import batch_to_device
+
+    prefix = _prompt_in_effect(network, prompt)
+    if hasattr(network, "preprocess"):
+        inputs = network.preprocess(texts, prompt=prefix)
+    else:  # early releases of sentence-transformers 5
+        inputs = network.tokenize([prefix + text for text in texts])
+    return batch_to_device(dict(inputs), network.device)
+
+
+def _forward_texts(network: Any, inputs: dict[str, Any]) -> Tensor:
+    # Its modules write their results into the dict that they get.
+    return network(dict(inputs))["sentence_embedding"][:, : network.truncate_dim]
+
+
+def _windows(network: Any, text: str, prompt: str | None) -> list[Window]:
+    def count_tokens(part: str) -> int:
+        return len(network.tokenizer(part, truncation=False, verbose=False)["input_ids"])
+
+    prefix = _prompt_in_effect(network, prompt)
+    n_fixed = count_tokens(prefix)  # with the special tokens that every window gets
+    if n_fixed >= network.max_seq_length:
+        raise ValueError(
+            f"The prompt fills all {network.max_seq_length} tokens that this model reads at once. "
+            "Use a shorter one."
+        )
+    return cut_into_windows(
+        text,
+        count_tokens=lambda part: max(count_tokens(prefix + part) - n_fixed, 0),
+        room=network.max_seq_length - n_fixed,
+    )
+
+
+def _load_image_model(
+    name: str, source: dict[str, Any], device: torch.device, model_type: str
+) -> Model:
+    from transformers import pipeline
+
+    # Even in eval mode, a masked autoencoder would hide most of an image's patches at random.
+    overrides = {"mask_ratio": 0.0} if model_type == _MASKED_AUTOENCODER else {}
+    extractor = pipeline(
+        "image-feature-extraction", name, model_kwargs=overrides, device=str(device), **source
+    )
+    return Model(
+        takes_images=True,
+        network=extractor.model,
+        embed=partial(_embed_images, extractor),
+        prepare=partial(_prepare_images, extractor),
+        forward=_forward_images,
+        lock=Lock(),
+    )
+
+
+def _embed_images(extractor: Any, images: list[Any], prompt: None) -> np.ndarray:
     """Run the model of a transformers pipeline on PIL images, as one batch."""
-    model = extractor.model
+    inputs = _prepare_images(extractor, images, prompt)
+    return _forward_images(extractor.model, inputs).numpy(force=True)
+
+
+def _prepare_images(extractor: Any, images: list[Any], prompt: str | None) -> dict[str, Any]:
+    network = extractor.model
     batch = extractor.image_processor(images, return_tensors="pt")
-    inputs = dict(batch.to(extractor.device).to(extractor.dtype))
-    if model.config.model_type == _MASKED_AUTOENCODER:
+    inputs = dict(batch.to(extractor.device).to(network.dtype))
+    if network.config.model_type == _MASKED_AUTOENCODER:
         # It sorts the patches by this noise, which it would draw from torch's global generator.
-        n_patches = model.embeddings.patch_embeddings.num_patches
+        n_patches = network.embeddings.patch_embeddings.num_patches
         patch_order = torch.arange(n_patches, dtype=torch.float32, device=extractor.device)
         inputs["noise"] = patch_order.expand(len(images), -1)
-    outputs = model(**inputs)
+    return inputs
+
+
+def _forward_images(network: Any, inputs: dict[str, Any]) -> Tensor:
+    outputs = network(**inputs)
     # Prefer a class token itself, as the pooler behind it may be untrained.
-    has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
-    features = outputs.last_hidden_state[:, 0] if has_class_token else outputs.pooler_output
-    return features.flatten(1).float().numpy(force=True)
+    if any("cls_token" in name for name, _ in network.named_parameters()):
+        features = outputs.last_hidden_state[:, 0]
+    elif getattr(outputs, "pooler_output", None) is not None:
+        features = outputs.pooler_output
+    else:
+        # The mean over (n_rows, channels, height, width), or over (n_rows, patches, channels).
+        states = outputs.last_hidden_state
+        features = states.mean(dim=(2, 3) if states.ndim == 4 else 1)
+    return features.flatten(1).float()
 
 
 def needed_prompt(name: str, declared: Mapping[str, str], default_name: str | None) -> str | None:

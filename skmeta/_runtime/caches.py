@@ -51,8 +51,9 @@ _EMBEDDINGS: ContextVar[dict | None] = ContextVar("embeddings", default=None)
 def embedding_cache() -> dict:
     """Return the cache of embeddings, which `PretrainedEncoder.transform` reads and fills.
 
-    Its form is ``{(weights, prompt): {row: embedding}}``. `weights` identifies the pretrained
-    model, `row` is a text or the key of an image, and `embedding` has the shape (n_features,).
+    Its form is ``{encoder: {row: embedding}}``. `encoder` identifies the weights, tuned ones
+    included, and how texts are read. `row` is a text or the key of an image, and `embedding` has
+    the shape (n_features,).
 
     Outside `caching_embeddings`, each call returns a new and empty dict.
     """

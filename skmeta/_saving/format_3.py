@@ -154,9 +154,12 @@ def _certificate(state: State) -> State:
 
 
 def _pretrained_encoder(state: State) -> State:
-    """Keep an encoder from adding a prompt, as the prior behind it was trained without one."""
-    fitted = {"prompt_": None} if "weights_" in state else {}
-    return state | {"prompt": None} | fitted
+    """Keep an encoder from adding a prompt or reading on in long texts, as its prior expects."""
+    state = state | {"prompt": None, "long_texts": "cut"}
+    if "weights_" not in state:  # it was not fitted
+        return state
+    untuned = {"is_tuned_": False, "tuning_gain_": float("nan"), "tuned_layers_": {}}
+    return state | untuned | {"prompt_": None, "_tuning_digest": ""}
 
 
 def _table_encoder(state: State) -> State:
