@@ -31,7 +31,10 @@ OTHER_VALUES = {
     "random_state": 1,
 }
 # These choose the learner or where it runs, or have tests of their own.
-OTHERS = "class_descriptions adapt_layers shared_classes plain_prior ordinal module preprocessor callbacks verbose"
+OTHERS = (
+    "adapt_layers shared_classes class_descriptions plain_prior ordinal module preprocessor "
+    "callbacks verbose"
+)
 HARDWARE = "device cuda_graph n_jobs"
 LEARNERS = {
     "all": {},
