@@ -1,15 +1,17 @@
-"""Few-shot tasks from unseen classes, beside a nearest centroid and logistic regression.
+"""Few-shot tasks from unseen classes, beside a nearest centroid and a tuned logistic regression.
 
-python -m benchmarks.plain_baselines [--banking CSV] [--embeddings NPZ] [--omniglot NPZ]
+python -m benchmarks.plain_baselines [--banking CSV] [--embeddings NPZ ...] [--omniglot NPZ]
 
-The CSV has `text` and `label`. omniglot.npz is as in benchmarks.few_shot, and the other file has
-`embeddings` (classes, rows, features).
+The CSV has `text` and `label`. omniglot.npz is as in benchmarks.few_shot, and the other files have
+`embeddings` (classes, rows, features). Every figure is a mean over three splits of the classes, of
+which a third are unseen. Texts and images are embedded once, and kept in benchmarks/results.
 """
 
 import argparse
-import pickle
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -18,134 +20,166 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import pairwise_distances, roc_auc_score
 
-from benchmarks.few_shot import Pool, as_pool
-from benchmarks.results import remember
+from benchmarks.few_shot import as_pool
+from benchmarks.results import FOLDER, remember
 from skmeta import PACBayesClassifier, PACBayesMetaClassifier, PretrainedEncoder
-from skmeta._runtime.caches import caching_embeddings
 from skmeta.datasets import make_episodes
 
-N_QUERY = 5
+N_SPLITS = 3
+MOST_QUERY_ROWS = 20  # of each class in an episode
+SUPPORT_ROWS_IN_ALL = 1500  # of one shape's episodes together, which sets their number
+# The rival's C is one of these, divided by the training rows' total variance.
+RELATIVE_CS = (1, 10, 100, 1000)
+
+on_disk = joblib.Memory(FOLDER / "embeddings", verbose=0).cache
 
 
-def _row(meta: Any, pool: Pool, n_ways: int, n_shots: int) -> list[float]:
-    """Each episode has one more class than the model learns, whose rows are to be turned away."""
-    n_all = n_ways + (len(np.unique(pool[1])) > n_ways)
-    count = max(4, min(200, 2000 // (n_ways * n_shots)))
-    episodes = make_episodes(
-        *pool, count, n_classes=n_all, n_per_class=n_shots + N_QUERY, random_state=1
-    )
-    places = np.arange(n_all * (n_shots + N_QUERY))
-    is_known, is_query = places % n_all < n_ways, places >= n_all * n_shots
-    support, query, known = (
-        np.flatnonzero(is_known & ~is_query),
-        np.flatnonzero(is_query),
-        is_known[is_query],
-    )
-    found = []
-    for X, y in episodes:
-        model, asked = meta.adapt([X[i] for i in support], y[support]), [X[i] for i in query]
-        features = meta.preprocessor_.transform(X) if meta.preprocessor_ else np.asarray(X)
-        chances, truth = model.predict_proba(asked)[known], y[query][known]
-        centroids = features[support].reshape(n_shots, n_ways, -1).mean(0)
-        distances = pairwise_distances(features[query], centroids)
-        linear = LogisticRegression(max_iter=300).fit(features[support], y[support])
-        scores = model.score_samples(asked), -distances.min(1)
-        found.append([
-            np.mean(model.classes_[chances.argmax(1)] == truth),
-            chances.max(1).mean(),
-            np.mean(y[distances.argmin(1)][known] == truth),
-            linear.score(features[query][known], truth),
-            *(np.nan if known.all() else roc_auc_score(known, each) for each in scores),
-        ])  # fmt: skip
-    return np.mean(found, 0).tolist()
+class Episode(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    X_query: np.ndarray
+    y_query: np.ndarray
+    X_other: np.ndarray  # rows of a further class, if there is one, which are to be turned away
 
 
-def _run(seen: Pool, unseen: Pool, shapes: list, n_tasks: int, encoder: str | None = None) -> dict:
-    preprocessor = encoder and PretrainedEncoder(encoder)
-    meta = PACBayesMetaClassifier(preprocessor=preprocessor, shared_classes=False, random_state=0)
-    with caching_embeddings():  # or each episode would be encoded again
-        meta.fit(make_episodes(*seen, n_tasks, random_state=0))
-        rows = {
-            f"{ways}-way {shots}-shot": _row(meta, unseen, ways, shots) for ways, shots in shapes
-        }
-    return {"rows": rows, "megabytes": len(pickle.dumps(meta.prior_)) / 1e6}
+def episodes(by_class: np.ndarray, counts: list[int], n_episodes: int) -> Iterator[Episode]:
+    """Episodes with `counts` support rows of each class, and as many query rows of each."""
+    rng = np.random.default_rng(1)
+    n_query = min(MOST_QUERY_ROWS, by_class.shape[1] - max(counts))
+    classes = np.arange(len(counts))
+    for _ in range(n_episodes):
+        drawn = rng.permutation(len(by_class))[: len(counts) + 1]
+        rows = np.stack([rng.permutation(by_class[label]) for label in drawn])
+        yield Episode(
+            X=np.concatenate([rows[label, :count] for label, count in enumerate(counts)]),
+            y=classes.repeat(counts),
+            X_query=np.concatenate(rows[classes, -n_query:]),
+            y_query=classes.repeat(n_query),
+            X_other=rows[len(counts) :, -n_query:].reshape(-1, rows.shape[2]),
+        )
 
 
-def digits() -> dict:
+def logistic_answers(episode: Episode, c: float) -> np.ndarray:
+    return LogisticRegression(C=c, max_iter=300).fit(episode.X, episode.y).predict(episode.X_query)
+
+
+def tuned_c(seen: np.ndarray, counts: list[int], n_episodes: int) -> float:
+    """The C under which logistic regression does best on episodes of the training classes."""
+    trials = list(episodes(seen, counts, n_episodes))
+
+    def accuracy(c: float) -> float:
+        return np.mean([logistic_answers(trial, c) == trial.y_query for trial in trials])
+
+    return max(np.divide(RELATIVE_CS, seen.var(axis=(0, 1)).sum()), key=accuracy)
+
+
+def measure(model: Any, episode: Episode, c: float) -> dict[str, float]:
+    """One episode's figures. Recalls are of its first class, and AUCs for a row of no class."""
+    X, y, X_query, y_query, X_other = episode
+    centroids = np.stack([X[y == label].mean(axis=0) for label in np.unique(y)])
+    probabilities = model.predict_proba(X_query)
+    answers = {
+        "skmeta": probabilities.argmax(axis=1),
+        "centroid": pairwise_distances(X_query, centroids).argmin(axis=1),
+        "logistic": logistic_answers(episode, c),
+    }
+    figures = {name: np.mean(answer == y_query) for name, answer in answers.items()}
+    figures["confidence"] = probabilities.max(axis=1).mean()
+    for name in ("skmeta", "centroid"):
+        figures[f"{name} recall"] = np.mean(answers[name][y_query == 0] == 0)
+    if len(X_other):
+        asked = np.concatenate([X_query, X_other])
+        is_known = np.arange(len(asked)) < len(X_query)
+        nearness = -pairwise_distances(asked, centroids).min(axis=1)
+        figures["skmeta AUC"] = roc_auc_score(is_known, model.score_samples(asked))
+        figures["centroid AUC"] = roc_auc_score(is_known, nearness)
+    return figures
+
+
+def shapes(n_classes: int, n_rows: int) -> dict[str, list[int]]:
+    """Each class's support rows, for the shapes of task that so many classes and rows allow."""
+    ways = sorted({min(5, n_classes), min(20, n_classes), n_classes if n_classes >= 40 else 5})
+    counts = {
+        f"{n_ways} x {n_shots}": [n_shots] * n_ways
+        for n_shots in (1, 5, 50)
+        for n_ways in ways
+        if n_shots < n_rows and n_ways <= n_classes
+    }
+    if n_classes >= 10 and n_rows > 20:
+        counts["9 x 20, 1 x 2"] = [2] + [20] * 9
+    return counts
+
+
+def one_split(by_class: np.ndarray, split: int) -> dict[str, dict[str, float]]:
+    """The mean figures for each shape of task."""
+    shuffled = np.random.default_rng(split).permutation(by_class)
+    unseen, seen = np.split(shuffled, [len(by_class) // 3])
+    meta = PACBayesMetaClassifier(shared_classes=False, random_state=split)
+    meta.fit(make_episodes(*as_pool(seen), 300, random_state=split))
+
+    results = {}
+    for shape, counts in shapes(*unseen.shape[:2]).items():
+        n_episodes = int(np.clip(SUPPORT_ROWS_IN_ALL // sum(counts), 3, 60))
+        c = tuned_c(seen, counts, max(2, n_episodes // 4))
+        figures = [
+            measure(meta.adapt(episode.X, episode.y), episode, c)
+            for episode in episodes(unseen, counts, n_episodes)
+        ]
+        results[shape] = pd.DataFrame(figures).mean().to_dict()
+    return results
+
+
+def digits() -> np.ndarray:
     X, y = load_digits(return_X_y=True)
-    return _run((X[y < 7], y[y < 7]), (X[y >= 7], y[y >= 7]), [(3, 1), (3, 5), (3, 50)], 200)
+    return np.stack([X[y == digit][:170] for digit in range(10)])
 
 
-def banking(path: str) -> dict:
-    """60 texts of each intent that has so many. A third of the intents are unseen."""
-    table = pd.read_csv(path).sample(frac=1, random_state=0).groupby("label").head(60)
-    is_unseen = table["label"].isin(
-        np.random.default_rng(0).permutation(np.unique(table["label"]))[:25]
-    )
-    seen, unseen = (
-        (part["text"].tolist(), part["label"].to_numpy())
-        for part in (table[~is_unseen], table[is_unseen])
-    )
-    shapes = [(2, 1), (5, 1), (20, 1), (20, 5), (20, 50)]
-    return _run(seen, unseen, shapes, 2000, "sentence-transformers/all-MiniLM-L6-v2")
+@on_disk
+def banking(path: str) -> np.ndarray:
+    """70 texts of each intent."""
+    table = pd.read_csv(path).sample(frac=1, random_state=0).groupby("label").head(70)
+    texts = table.sort_values("label")["text"].tolist()
+    embeddings = PretrainedEncoder("sentence-transformers/all-MiniLM-L6-v2").fit_transform(texts)
+    return embeddings.reshape(table["label"].nunique(), 70, -1)
 
 
-def embeddings(path: str) -> dict:
-    by_class = np.random.default_rng(0).permutation(np.load(path)["embeddings"])
-    unseen, seen = np.split(by_class, [len(by_class) // 3])
-    return _run(
-        as_pool(seen),
-        as_pool(unseen),
-        [(5, 1), (5, 5), (len(unseen) - 1, 1), (len(unseen) - 1, 5)],
-        2000,
-    )
+@on_disk
+def characters(path: str) -> np.ndarray:
+    """Ten drawings of each of 60 characters."""
+    images = np.random.default_rng(0).permutation(np.load(path)["images"][:, :10])[:60]
+    embeddings = PretrainedEncoder("facebook/dinov2-small").fit_transform(np.concatenate(images))
+    return embeddings.reshape(60, 10, -1)
 
 
-def characters(path: str) -> dict:
-    """Ten drawings of 30 training characters and of 21 others."""
-    file, rng = np.load(path), np.random.default_rng(0)
-    images = (file["images"][mask, :10] for mask in (file["background"], ~file["background"]))
-    seen, unseen = (
-        as_pool(rng.permutation(each)[:n]) for each, n in zip(images, (30, 21), strict=True)
-    )
-    return _run(seen, unseen, [(5, 1), (20, 1), (20, 5)], 300, "facebook/dinov2-small")
-
-
-def no_prior(path: str) -> list[float]:
-    by_class = np.load(path)["embeddings"]
+def no_prior(by_class: np.ndarray) -> list[float]:
     models = PACBayesClassifier(random_state=0), LogisticRegression()
     return [m.fit(*as_pool(by_class[:, :8])).score(*as_pool(by_class[:, 8:24])) for m in models]
+
+
+def report(name: str, by_class: np.ndarray) -> None:
+    key = f"plain-{joblib.hash(by_class)}"
+    splits = [remember(f"{key}-{split}", one_split, by_class, split) for split in range(N_SPLITS)]
+    table = sum(pd.DataFrame(split).T for split in splits) / N_SPLITS
+    print(f"{name}\n{(100 * table).round(1).to_string()}\n", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--banking")
-    parser.add_argument("--embeddings")
+    parser.add_argument("--embeddings", nargs="+", default=[])
     parser.add_argument("--omniglot")
+    parser.add_argument("--no-prior", action="store_true", help="also fit with no prior at all")
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
-    runs = {
-        digits: (),
-        banking: (options.banking,),
-        embeddings: (options.embeddings,),
-        characters: (options.omniglot,),
-    }
-    print(
-        "| data | task | skmeta | its confidence | centroid | logistic | no class, AUC |\n|"
-        + "---|" * 7
-    )
-    for run, paths in runs.items():
-        if None not in paths:
-            result = remember(f"plain-{run.__name__}-{joblib.hash(paths)}", run, *paths)
-            for shape, (*shares, ours, theirs) in result["rows"].items():
-                cells = " | ".join(f"{100 * share:.1f}" for share in shares)
-                print(
-                    f"| {run.__name__} | {shape} | {cells} | {ours:.2f}; {theirs:.2f} |", flush=True
-                )
-            print(f"  The prior takes {result['megabytes']:.1f} MB.")
-    if options.embeddings:
-        print(
-            "With no prior, from 8 rows a class: {:.3f}; logistic: {:.3f}".format(
-                *no_prior(options.embeddings)
-            )
-        )
+
+    report("digits", digits())
+    if options.banking:
+        report("Banking77", banking(options.banking))
+    if options.omniglot:
+        report("Omniglot", characters(options.omniglot))
+    for path in options.embeddings:
+        by_class = np.load(path)["embeddings"].astype(np.float32)
+        report(Path(path).stem, by_class)
+        if options.no_prior:
+            ours, logistic = no_prior(by_class)
+            print(f"With no prior, from 8 rows a class: {ours:.3f}; logistic: {logistic:.3f}")

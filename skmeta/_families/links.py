@@ -197,6 +197,9 @@ class OneHot(Link):
     scale: float  # logits are this times the regression's outputs
     averaging: float = 0.0
     calibrates: bool = False  # whether each task corrects that scale by its own left-out rows
+    # If this is given, the fixed predictor is a logistic regression in place of the ridge one, and
+    # each row's loss counts so many times as much in it. `scale` is then for that one's outputs.
+    softmax_weight: float | None = None
 
     # The loss is quadratic, so one Newton step is exact.
     training_steps = 1

@@ -15,8 +15,10 @@ from sklearn.model_selection import GridSearchCV
 from skmeta import PACBayesClassifier, plot
 from skmeta._data.rows import Rows
 from skmeta._families.categorical import OwnClasses
-from skmeta._families.links import few_shot_terms
+from skmeta._families.links import OneHot, few_shot_terms
 from skmeta._learners.last_layer.few_shot import FewShotTrainer
+from skmeta._learners.last_layer.newton import Problem
+from skmeta._learners.last_layer.softmax_fit import cross_validate_softmax
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import classes_across_tasks
 from skmeta._runtime.device import CPU
@@ -225,10 +227,60 @@ def test_classes_are_linked_by_their_labels_or_else_by_their_rows():
         assert classes_across_tasks(rows).tolist() == expected
 
 
-def test_from_few_classes_it_stays_with_the_plain_solution_and_is_calibrated():
+@pytest.fixture(scope="module")
+def from_seven_digits():
     X, y = load_digits(return_X_y=True)
-    meta = quick(shared_classes=False, max_iter=60, holdout=0)
-    meta.fit(make_episodes(X[y < 7], y[y < 7], 60, random_state=0))
+    meta = quick(shared_classes=False, max_iter=20, holdout=0)
+    return meta.fit(make_episodes(X[y < 7], y[y < 7], 60, random_state=0))
+
+
+def test_a_class_of_two_rows_is_not_swallowed_by_classes_of_twenty(from_seven_digits):
+    X, y = load_digits(return_X_y=True)
+    results = []
+    episodes = make_episodes(X, y, 20, n_classes=10, n_per_class=30, random_state=0)
+    for rows, labels in episodes:
+        is_small = labels == labels[0]
+        is_support = np.arange(300) < np.where(is_small, 20, 200)
+        support = rows[is_support], labels[is_support]
+        centroids = [support[0][support[1] == digit].mean(axis=0) for digit in range(10)]
+        answers = np.stack(
+            [
+                from_seven_digits.adapt(*support).predict(rows[200:]),
+                pairwise_distances_argmin(rows[200:], centroids),
+            ]
+        )
+        is_right = answers == labels[200:]
+        results.append([is_right.mean(axis=1), is_right[:, is_small[200:]].mean(axis=1)])
+    (accuracy, centroid_accuracy), (recall, centroid_recall) = np.mean(results, axis=0)
+    assert accuracy > centroid_accuracy - 0.01
+    assert recall > centroid_recall - 0.05
+
+
+@pytest.mark.parametrize("n_features", [5, 60])  # the primal and the dual form
+def test_the_softmax_fit_is_logistic_regression_and_hides_the_rows_it_leaves_out(n_features):
+    rng, classes = np.random.default_rng(0), np.arange(30) % 3
+    rows = rng.normal(size=(30, n_features)) / n_features**0.5
+    labels = torch.tensor(np.eye(3)[classes].T[None])
+    weights = torch.full((1, 30), 10.0, dtype=torch.float64)
+    problem = Problem(OneHot(1.0), torch.tensor(rows[None]), 0 * labels, labels.argmax(1), weights)
+    fit = cross_validate_softmax(problem, labels)
+
+    def assert_parallel(ours, theirs):
+        np.testing.assert_allclose(
+            ours / np.linalg.norm(ours), theirs / np.linalg.norm(theirs), atol=0.01
+        )
+
+    rival = LogisticRegression(C=10, fit_intercept=False)
+    assert_parallel(fit.shift[0].numpy(), rival.fit(rows, classes).coef_)
+    is_left_out = np.arange(30) // 3 % 5 == 0
+    rival.fit(rows[~is_left_out], classes[~is_left_out])
+    left_out_latents = fit.left_out_latents[0].numpy().T[is_left_out]
+    assert_parallel(left_out_latents, rival.decision_function(rows[is_left_out]))
+
+
+def test_from_few_classes_it_stays_with_the_plain_solution_and_is_calibrated(from_seven_digits):
+    X, y = load_digits(return_X_y=True)
+    meta = from_seven_digits
     for n_shots in (1, 5):
         n = 3 * n_shots
         results = []

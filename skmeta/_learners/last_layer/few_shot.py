@@ -5,12 +5,14 @@ that were trained on. `FewShotTrainer` therefore keeps some *validation classes*
 steps, and scores the head on episodes of them (see `unseen_classes`). That sets the scale of the
 logits. The head is class-symmetric: a ridge regression on one-hot labels (see `symmetric_head`).
 
-The default network also has a *plain solution*: the same ridge regression on the row's own
-features, with no hidden layer. Training starts from it, and goes back to it unless the validation
-classes show that the trained head is better.
+With the default network, the fixed predictor is a logistic regression on the same coordinates (see
+`softmax_fit`). That network also has a *plain solution*: a head on the row's own features, with
+no hidden layer. Training starts from it, and goes back to it unless the validation classes show
+that the trained head is clearly better.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +38,15 @@ from skmeta.nn import SkipMLP
 _VALIDATION_FRACTION = 0.2
 # Fewer validation classes cannot show that training beats the plain solution.
 _MIN_CLASSES_TO_COMPARE = 4
-# The plain solution's ridge, and the standard deviation of its bias, which is next to none.
-_PLAIN_RIDGE = 0.15
-_PLAIN_BIAS_STD = 1e-3
+# The trained head must beat it by so many standard errors, over the validation classes.
+_STANDARD_ERRORS_TO_WIN = 2
+# The ridge and the `narrowing` of the plain solution's Gibbs predictor. Both are low, as half of
+# the coordinates' squared norm is the constant's, which tells no classes apart.
+_PLAIN_RIDGE = 0.05
+_PLAIN_NARROWING = 0.06
+# The weight of a row's loss against the penalty in a logistic regression, which scikit-learn calls
+# C. Coordinates have a norm of 1, and on embeddings and pixels 100 and 300 were equally accurate.
+_LOGISTIC_C = 100.0
 # Where the hidden features' standard deviations start, beside those of the row's own features.
 _INITIAL_HIDDEN_STD = 0.2
 # Rows count as wide if n_features² is at least this many times the number of distinct rows. For
@@ -61,6 +69,8 @@ class FewShotTrainer(SymmetricTrainer):
     ) -> None:
         super().__init__(build, tasks, settings, runtime)
         has_default_network = isinstance(self.network.trainable[-1], SkipMLP)
+        # Another network's features are all trained for the ridge regression, so it keeps that.
+        self._predicts_by_softmax = has_default_network
         # On wide rows the one-shot loss doubles the time of a fit, and it gained nothing on
         # embeddings of texts: the default network can learn their training classes by heart.
         self._adds_one_shot_loss = not (has_default_network and self._has_wide_rows())
@@ -106,8 +116,7 @@ class FewShotTrainer(SymmetricTrainer):
             self.tasks, class_of_row, 1.0, self._rng, among=self.settings.unseen_labels
         )
         solutions = [
-            _PlainSolution(head, self._score(head, classes, ridge=_PLAIN_RIDGE))
-            for head in self._plain_heads()
+            _PlainSolution(head, self._score(head, classes)) for head in self._plain_heads(classes)
         ]
         self._plain = min(solutions, key=lambda solution: solution.score.losses.sum())
         plain_std = self._plain.head.prior.std
@@ -115,7 +124,7 @@ class FewShotTrainer(SymmetricTrainer):
         hidden_std = _INITIAL_HIDDEN_STD / len(std) ** 0.5
         self.hyper.start_from(std.where(std > 0, hidden_std))
 
-    def _plain_heads(self) -> list[Head]:
+    def _plain_heads(self, classes: list[np.ndarray]) -> list[Head]:
         """Heads that see only the row's features: standardised, and in their given proportions."""
         n_features = self.rows.X[0].numel()
         proportions = [np.ones(n_features)]
@@ -125,25 +134,39 @@ class FewShotTrainer(SymmetricTrainer):
             proportions.append(np.nan_to_num(scales.ravel(), posinf=0))
 
         prior = self.hyper.head().prior
+        features = self._features(classes)[:, -1 - n_features : -1]
+        mean_squares = to_numpy(features.square().mean(dim=0))
         heads = []
         for feature_stds in proportions:
             # The last layer's inputs are the hidden features, the row's own, and the constant.
             std = np.zeros(len(prior.std), dtype=np.float32)
             std[-1 - n_features : -1] = feature_stds / (np.linalg.norm(feature_stds) or 1)
-            std[-1] = _PLAIN_BIAS_STD
+            # The constant is as long as a typical row. Scaling coordinates to a norm of 1 then
+            # keeps most of what a row's length says, and the regression has an intercept.
+            std[-1] = np.sqrt(mean_squares @ std[-1 - n_features : -1] ** 2) or 1
             plain = WeightPrior(prior.mean, to_device(std, prior.std.device), 0 * prior.factors)
             heads.append(Head(plain))
         return heads
 
     @torch.no_grad()
-    def _score(self, head: Head, classes: list[np.ndarray], *, ridge: float) -> Score:
-        """Score a head on episodes of `classes`, each of which is given by its rows' indices."""
+    def _features(self, classes: list[np.ndarray]) -> torch.Tensor:
+        """The last layer's inputs for `classes`, each of which is given by its rows' indices."""
         X = self.rows.X[to_device(np.concatenate(classes), self.network.device)]
-        features = torch.cat([self.hyper.features(block) for block in X.split(_ROWS_PER_BLOCK)])
+        return torch.cat([self.hyper.features(block) for block in X.split(_ROWS_PER_BLOCK)])
+
+    @torch.no_grad()
+    def _score(self, head: Head, classes: list[np.ndarray]) -> Score:
+        """Score a head's fixed predictor on episodes of `classes`."""
+        if self._predicts_by_softmax:
+            query_latents = partial(unseen_classes.softmax_latents, weight=_LOGISTIC_C)
+        else:
+            ridge = self._ridge_settings().ridge.item()
+            query_latents = partial(unseen_classes.ridge_latents, ridge=ridge)
         return unseen_classes.score_on_episodes(
-            coordinates=to_numpy(head.coordinates(features)).astype(float),
+            coordinates=to_numpy(head.coordinates(self._features(classes))).astype(float),
             class_sizes=np.array([len(indices) for indices in classes]),
-            ridge=ridge,
+            query_latents=query_latents,
+            matches_accuracy=self._predicts_by_softmax,
             seed=self.learner.settings.seed,
         )
 
@@ -154,12 +177,12 @@ class FewShotTrainer(SymmetricTrainer):
         self._row_weights = self._row_weights_after_validation
 
         classes = self._validation_classes
-        ridge = self._ridge_settings().ridge.item()
-        self._trained_score = self._score(self.hyper.head(), classes, ridge=ridge)
+        self._trained_score = self._score(self.hyper.head(), classes)
         if self._plain and len(classes) >= _MIN_CLASSES_TO_COMPARE:
-            plain_score = self._score(self._plain.head, classes, ridge=_PLAIN_RIDGE)
+            plain_score = self._score(self._plain.head, classes)
             improvements = plain_score.losses - self._trained_score.losses
-            if improvements.mean() > 0:
+            standard_error = improvements.std(ddof=1) / len(classes) ** 0.5
+            if improvements.mean() > _STANDARD_ERRORS_TO_WIN * standard_error:
                 self._plain = None
 
     def _take_steps(self, n_steps: int, pace: float) -> None:
@@ -185,8 +208,14 @@ class FewShotTrainer(SymmetricTrainer):
         score = self._trained_score
         if self._plain:
             learner = learner.with_kl_coefficient(_PLAIN_RIDGE)
-            learner = replace(learner, prior=self._plain.head.prior.stored())
+            learner = replace(
+                learner, prior=self._plain.head.prior.stored(), narrowing=_PLAIN_NARROWING
+            )
             score = self._plain.score
         if score is None:
             return learner
-        return replace(learner, ridge_link=OneHot(score.scale, calibrates=True))
+        link = OneHot(score.scale, calibrates=True)
+        if self._predicts_by_softmax:
+            # The solver divides the rows' weights by the KL coefficient.
+            link = replace(link, softmax_weight=_LOGISTIC_C * learner.kl_coefficient)
+        return replace(learner, ridge_link=link)

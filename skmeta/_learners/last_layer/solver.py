@@ -9,7 +9,8 @@ If tasks drift, `filtering` takes their rows in time order instead, a block at a
 Two variants appear below. With a `prior_fraction`, a task's first rows make a narrow *second prior*
 for the Gibbs predictor. A *class-symmetric head* has the prior mean 0, and is a ridge regression on
 one-hot labels. Its *gains* are one factor for each class, on that class's latent, which undoes the
-shrinking by the extra ridge that classes with few rows get.
+shrinking by the extra ridge that classes with few rows get. Its fixed predictor may be a logistic
+regression instead; see `softmax_fit`.
 """
 
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.newton import Mode, Problem, find_mode, row_variances
 from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.last_layer.predictors import LinearStack
+from skmeta._learners.last_layer.softmax_fit import ABSENT_LOGIT, cross_validate_softmax
 from skmeta._learners.predictors import FixedStack, GibbsStack
 from skmeta._learners.rows import Block, TaskRows
 from skmeta._learners.settings import hash_examples
@@ -46,8 +48,6 @@ _LOG_CORRECTION_STD = 0.4
 # A row's leverage is how much its own label counts in its fitted value, from 0 to 1. Leaving the
 # row out divides by 1 - leverage, which this limit keeps above 0.
 _MAX_LEVERAGE = 0.999
-# The logit of a class with no rows. It is finite, as its log probability is multiplied by 0.
-_ABSENT_LOGIT = -1e9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +76,8 @@ class LastLayerSolver(Solver):
             states = self.unfiltered(rows, self.drift)
             self.filter(states, rows)
             return self.stack_of(states, rows.total_weights())
+        if isinstance(self.link, OneHot) and self.link.softmax_weight is not None:
+            return self._softmax_predictor(rows, self.link.softmax_weight)
         calibrate = isinstance(self.link, OneHot) and self.link.calibrates
         stack, _ = self._posterior(rows, calibrate=calibrate)
         return stack
@@ -194,10 +196,7 @@ class LastLayerSolver(Solver):
         With `calibrate`, each task corrects the scale of its logits. It also keeps its centroids,
         the mean coordinates of each class's rows, for `LastLayerLearner.likeness`.
         """
-        targets = self.learner.family.targets
-        n_classes = targets.n_classes if targets.are_shared else int(rows.host.y.max()) + 1
-        rows = with_descriptions(rows, self.learner.network.scaling, self.network)
-        problem = self.problem(rows, n_classes=n_classes)
+        rows, problem = self._symmetric_problem(rows)
         labels = _one_hot_labels(problem)  # (tasks, classes, rows)
         counts = labels.sum(dim=2)  # (tasks, classes)
 
@@ -211,15 +210,48 @@ class LastLayerSolver(Solver):
 
         centroids = None
         if calibrate:
-            gains = gains * _scale_corrections(problem, stack, labels, gains)
-            centroids = labels @ problem.features / counts.clamp(min=1)[..., None]
+            logits = self.link.outputs(gains[..., None] * _left_out_latents(problem, stack, labels))
+            # No other row can predict the only row of a class, so that one is not scored.
+            scored_labels = labels * (counts > 1)[..., None]
+            gains = gains * _scale_corrections(logits, scored_labels, present=counts > 0)
+            centroids = _centroids(problem, labels)
         stack = replace(
             stack,
             shift=mode.shift * gains[..., None],
-            present=None if targets.are_shared else counts > 0,
+            present=None if self.learner.family.targets.are_shared else counts > 0,
             centroids=centroids,
         )
         return stack, mode
+
+    def _softmax_predictor(self, rows: TaskRows, row_weight: float) -> LinearStack:
+        """Logistic regression for tasks with their own classes, each with a corrected scale."""
+        _, problem = self._symmetric_problem(rows)
+        labels = _one_hot_labels(problem)  # (tasks, classes, rows)
+        present = labels.sum(dim=2) > 0
+        fit = cross_validate_softmax(replace(problem, weights=row_weight * problem.weights), labels)
+        if not fit.shift.isfinite().all():
+            raise _unsolvable()
+        logits = self.link.outputs(fit.left_out_latents)
+        corrections = _scale_corrections(logits, fit.left_out_labels, present=present)
+        return LinearStack(
+            network=self.network,
+            head=self.head,
+            link=self.link,
+            shift=fit.shift * corrections[..., None],
+            # The link does not average over a posterior, so the prior's covariance stands in.
+            covariance_factor=fit.shift[:, :0],
+            n_factor_rows=np.zeros(len(rows), dtype=int),
+            prior_variance=1.0,
+            present=present,
+            centroids=_centroids(problem, labels),
+        )
+
+    def _symmetric_problem(self, rows: TaskRows) -> tuple[TaskRows, Problem]:
+        """The rows with their classes' descriptions, and a problem with a latent for each class."""
+        targets = self.learner.family.targets
+        n_classes = targets.n_classes if targets.are_shared else int(rows.host.y.max()) + 1
+        rows = with_descriptions(rows, self.learner.network.scaling, self.network)
+        return rows, self.problem(rows, n_classes=n_classes)
 
     def problem(self, rows: TaskRows, *, n_classes: int = 0) -> Problem:
         """The tasks' rows in the head's coordinates, padded to the largest task.
@@ -270,11 +302,7 @@ class LastLayerSolver(Solver):
         """Find the mode, and refuse one that rounding has spoilt, as its KL could be too low."""
         mode = find_mode(problem, self.max_newton_steps)
         if not (mode.precision.is_accurate and mode.shift.isfinite().all()):
-            raise ValueError(
-                "A task's last layer cannot be solved, as its inputs are too large or not finite. "
-                "Keep standardize=True, check X for codes that stand for missing values, and check "
-                "the module's outputs. A tiny kl_weight can also cause this."
-            )
+            raise _unsolvable()
         return mode
 
     def _as_stack(self, mode: Mode, rows: TaskRows) -> LinearStack:
@@ -294,6 +322,14 @@ class LastLayerSolver(Solver):
         )
 
 
+def _unsolvable() -> ValueError:
+    return ValueError(
+        "A task's last layer cannot be solved, as its inputs are too large or not finite. "
+        "Keep standardize=True, check X for codes that stand for missing values, and check "
+        "the module's outputs. A tiny kl_weight can also cause this."
+    )
+
+
 def _one_hot_labels(problem: Problem) -> Tensor:
     """1 where a row is of a class, and 0 elsewhere and for padding: (tasks, classes, rows)."""
     n_classes = problem.offsets.shape[1]
@@ -302,25 +338,27 @@ def _one_hot_labels(problem: Problem) -> Tensor:
     return labels.to(problem.weights.dtype)
 
 
-def _scale_corrections(
-    problem: Problem, ridge_fit: LinearStack, labels: Tensor, gains: Tensor
-) -> Tensor:
-    """A factor near 1 for each task's logits, under which its rows predict each other best.
-
-    `labels` are (tasks, classes, rows), `gains` are (tasks, classes), and the result is (tasks, 1).
-    """
-    # Without a row, a ridge regression predicts (fit - leverage * label) / (1 - leverage) for it.
+def _left_out_latents(problem: Problem, ridge_fit: LinearStack, labels: Tensor) -> Tensor:
+    """What the ridge regression predicts for each row without it: (tasks, classes, rows)."""
     variances = row_variances(
         problem.features, ridge_fit.covariance_factor, ridge_fit.prior_variance
     )
     leverages = (problem.weights * variances).clamp(max=_MAX_LEVERAGE)[:, None]
-    left_out_latents = (problem.latents(ridge_fit.shift) - leverages * labels) / (1 - leverages)
-    counts = labels.sum(dim=2, keepdim=True)
-    logits = problem.link.outputs(gains[..., None] * left_out_latents)
-    logits = logits.masked_fill(counts == 0, _ABSENT_LOGIT)
+    return (problem.latents(ridge_fit.shift) - leverages * labels) / (1 - leverages)
 
-    # No other row can predict the only row of a class, so that one is not scored.
-    scored_labels = labels * (counts > 1)
+
+def _centroids(problem: Problem, labels: Tensor) -> Tensor:
+    """The mean coordinates of each class's rows: (tasks, classes, coordinates)."""
+    return labels @ problem.features / labels.sum(dim=2, keepdim=True).clamp(min=1)
+
+
+def _scale_corrections(logits: Tensor, scored_labels: Tensor, *, present: Tensor) -> Tensor:
+    """A factor near 1 for each task, (tasks, 1), that suits the `logits` of its left-out rows best.
+
+    `logits` and the one-hot `scored_labels` are (tasks, classes, rows). `present` (tasks, classes)
+    marks the classes that have rows.
+    """
+    logits = logits.masked_fill(~present[..., None], ABSENT_LOGIT)
     log_corrections = to_device(_LOG_CORRECTIONS, logits.device)
     log_likelihoods = torch.stack(  # (tasks, corrections)
         [

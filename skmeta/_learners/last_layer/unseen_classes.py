@@ -1,29 +1,33 @@
 """Episodes of classes that training has not seen, for tasks that have classes of their own.
 
-`FewShotTrainer` calls the three public functions in turn. They find which classes recur across
+`FewShotTrainer` calls these functions in turn. They find which classes recur across
 tasks, draw some as validation classes, and score a class-symmetric head on episodes of those. An
 episode has some classes (*ways*), and for each of them some support rows (*shots*) and a query row.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from skmeta._data.rows import Rows
-from skmeta._families.links import extra_ridge
+from skmeta._families.links import OneHot, extra_ridge
+from skmeta._learners.last_layer.newton import Problem
+from skmeta._learners.last_layer.softmax_fit import fit_softmax
 from skmeta._runtime.hashing import hash_rows
 
 # These limit the time that scoring takes.
 _MAX_CLASSES = 64  # in a sample
-_MAX_ROWS_PER_CLASS = 12  # in a sample
+_MAX_ROWS = 768  # in a sample, in equal shares for its classes
 _MAX_WAYS = 20  # classes in an episode
 _MAX_SHOTS = 5  # support rows of each class in an episode
 _SUPPORT_ROWS_IN_ALL = 2000  # of all episodes together, which sets their number
-# The scales of the logits that are tried.
-_SCALES = np.geomspace(1, 400, 60)
+# The scales of the logits that are tried: from 0.13 to 400, in steps of a ninth.
+_SCALES = 400 ** (np.arange(-20, 60) / 59)
 # A scale is judged by its mean loss over classes, plus so many standard errors.
 _STANDARD_ERRORS = 3
 
@@ -84,7 +88,7 @@ def sample_of_classes(
         usable_classes = usable_classes[np.isin(usable_classes, among)]
     n_classes = np.clip(round(fraction * len(usable_classes)), 2, _MAX_CLASSES)
     return [
-        distinct_rows[their_classes == drawn_class][:_MAX_ROWS_PER_CLASS]
+        distinct_rows[their_classes == drawn_class][: _MAX_ROWS // n_classes]
         for drawn_class in usable_classes[:n_classes]
     ]
 
@@ -96,36 +100,50 @@ class Score(NamedTuple):
     losses: np.ndarray  # (classes,)
 
 
+class Episodes(NamedTuple):
+    """Episodes of one shape, by their rows' indices."""
+
+    classes: np.ndarray  # (episodes, ways)
+    query: np.ndarray  # (episodes, ways): the index of each class's query row
+    support: np.ndarray  # (episodes, ways, shots): the indices of its support rows
+
+
+# From all rows' coordinates, what a head predicts: (episodes, query rows, classes).
+QueryLatents = Callable[[np.ndarray, Episodes], np.ndarray]
+
+
 def score_on_episodes(
-    coordinates: np.ndarray, class_sizes: np.ndarray, *, ridge: float, seed: int
+    coordinates: np.ndarray,
+    class_sizes: np.ndarray,
+    query_latents: QueryLatents,
+    *,
+    matches_accuracy: bool,
+    seed: int,
 ) -> Score:
     """Score a head by its rows' `coordinates` (rows, coordinates), which come class by class.
 
-    A class's loss is the sum of its losses with one shot and with a few. The scale is the best one
-    for one shot, as a task with more rows corrects it. `class_sizes` must have at least two classes
-    of two rows or more.
+    A class's loss is the sum of its losses with one shot and with a few. The scale is for one shot,
+    as a task with more rows corrects it. It has a cautiously low log loss, or with
+    `matches_accuracy` it makes the mean confidence equal the accuracy. `class_sizes` must have at
+    least two classes of two rows or more.
     """
-    gram = coordinates @ coordinates.T
     # Two classes at least must have a row left over as the query.
     most_shots = int(min(_MAX_SHOTS, np.sort(class_sizes)[-2] - 1))
 
     def score_after(n_shots: int) -> Score:
         episodes = _draw_episodes(class_sizes, n_shots, seed)
-        latents = _query_latents(gram, episodes, ridge)
-        return _best_scale(latents, episodes.classes, n_classes=len(class_sizes))
+        latents = query_latents(coordinates, episodes)
+        score = _best_scale(latents, episodes.classes, n_classes=len(class_sizes))
+        if matches_accuracy and n_shots == 1:
+            return score._replace(scale=_matching_scale(latents, n_rows=len(coordinates)))
+        return score
 
     one_shot = score_after(1)
     few_shot = score_after(most_shots)
     return Score(one_shot.scale, one_shot.losses + few_shot.losses)
 
 
-class _Episodes(NamedTuple):
-    classes: np.ndarray  # (episodes, ways)
-    query: np.ndarray  # (episodes, ways): the index of each class's query row
-    support: np.ndarray  # (episodes, ways, shots): the indices of its support rows
-
-
-def _draw_episodes(class_sizes: np.ndarray, n_shots: int, seed: int) -> _Episodes:
+def _draw_episodes(class_sizes: np.ndarray, n_shots: int, seed: int) -> Episodes:
     rng = np.random.default_rng(seed)
     usable_classes = np.flatnonzero(class_sizes > n_shots)
     n_ways = min(len(usable_classes), _MAX_WAYS)
@@ -138,11 +156,27 @@ def _draw_episodes(class_sizes: np.ndarray, n_shots: int, seed: int) -> _Episode
     indices_in_class = keys.argsort(axis=2)[..., : n_shots + 1]
     class_starts = np.cumsum(class_sizes) - class_sizes
     indices = class_starts[classes, None] + indices_in_class
-    return _Episodes(classes, query=indices[..., 0], support=indices[..., 1:])
+    return Episodes(classes, query=indices[..., 0], support=indices[..., 1:])
 
 
-def _query_latents(gram: np.ndarray, episodes: _Episodes, ridge: float) -> np.ndarray:
-    """What the head predicts for the query rows: (episodes, query rows, classes)."""
+def softmax_latents(coordinates: np.ndarray, episodes: Episodes, *, weight: float) -> np.ndarray:
+    """The `QueryLatents` of a logistic regression, in which each row's loss has this `weight`."""
+    n_episodes, n_ways, n_shots = episodes.support.shape
+    features = torch.from_numpy(coordinates[episodes.support.reshape(n_episodes, -1)])
+    labels = torch.from_numpy(np.eye(n_ways).repeat(n_shots, axis=1)).expand(n_episodes, -1, -1)
+    problem = Problem(
+        OneHot(1.0),
+        features,
+        offsets=torch.zeros_like(labels),
+        y=labels.argmax(dim=1),
+        weights=features.new_full(features.shape[:2], weight),
+    )
+    return coordinates[episodes.query] @ fit_softmax(problem, labels).mT.numpy()
+
+
+def ridge_latents(coordinates: np.ndarray, episodes: Episodes, *, ridge: float) -> np.ndarray:
+    """The `QueryLatents` of a ridge regression on one-hot labels."""
+    gram = coordinates @ coordinates.T
     n_episodes, n_ways, n_shots = episodes.support.shape
     support = episodes.support.reshape(n_episodes, -1)
     labels = np.eye(n_ways).repeat(n_shots, axis=0)  # (support rows, ways)
@@ -155,6 +189,15 @@ def _query_latents(gram: np.ndarray, episodes: _Episodes, ridge: float) -> np.nd
     gain = 1 + extra / n_shots
     duals = np.linalg.solve(support_gram + (ridge + extra) * np.eye(len(labels)), labels)
     return gain * query_gram @ duals
+
+
+def _matching_scale(latents: np.ndarray, *, n_rows: int) -> float:
+    """The scale of `latents` under which their mean confidence is their accuracy."""
+    is_right = latents.argmax(axis=2) == np.arange(latents.shape[1])
+    # The episodes reuse `n_rows` rows. One more that is wrong keeps a perfect score from certainty.
+    accuracy = is_right.mean() * n_rows / (n_rows + 1)
+    confidences = [softmax(scale * latents, axis=2).max(axis=2).mean() for scale in _SCALES]
+    return float(np.interp(accuracy, confidences, _SCALES))
 
 
 def _best_scale(latents: np.ndarray, classes: np.ndarray, *, n_classes: int) -> Score:
