@@ -30,7 +30,11 @@ N_TASKS, LATER_ROWS, RARE = 40, 50, 0.02
 def _rows_as_units() -> Iterator[None]:
     """The mistake of taking a task's later rows to be independent."""
     screen = certifying.screen_later_rows
-    with patch.object(certifying, "screen_later_rows", lambda *a: screen(*a)._replace(tasks=None)):
+
+    def without_tasks(*args: Any, **options: Any) -> Any:
+        return screen(*args, **options)._replace(tasks=None)
+
+    with patch.object(certifying, "screen_later_rows", without_tasks):
         yield
 
 
