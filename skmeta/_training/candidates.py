@@ -32,6 +32,9 @@ Trainers = Sequence[type[Trainer]]
 # Up to this many distinct rows, a task does not gain from moving the default network's hidden
 # layer. Its last layer alone has a weight for each such row.
 _SMALL_TASK_ROWS = 64
+# On more columns than this, such as an embedding's, the default network is a large one. Training
+# all its layers then takes over ten times as long as the last layer, which matches a linear model.
+_MOST_COLUMNS_FOR_ALL_LAYERS = 256
 # Class centres are compared on a sample, whose size these three limit.
 _MAX_SAMPLED_TASKS = 16
 _MAX_SAMPLED_ROWS = 500
@@ -95,6 +98,8 @@ def shortlist(
     all_layers = _of_class(trainers, AllLayersTrainer)
     of_last_layer = [trainer for trainer in trainers if trainer not in all_layers]
     if spec.has_columns and rows.time is not None:  # only the last layer follows a drift
+        return of_last_layer
+    if spec.has_columns and rows.X[0].size > _MOST_COLUMNS_FOR_ALL_LAYERS:
         return of_last_layer
     if all_layers and n_validation_tasks < ENOUGH_TASKS and not spec.family.targets.are_numbers:
         # So few tasks teach shared layers little. On a table the linear part may still do better.
