@@ -32,6 +32,10 @@ _MOST_ROWS = 60_000
 _MOST_NUMBERS = 2**24
 _FEWEST_ROWS_OF_A_TASK = 20  # a task is thinned no further. Tasks are left out instead
 _ROWS_FOR_VARIANCES = 4000
+# The regression has no penalty, so an embedding's hundreds of columns would fit the noise. It gets
+# at most so many columns for all texts, and only one for each so many rows.
+_MOST_TEXT_COMPONENTS = 64
+_ROWS_PER_TEXT_COMPONENT = 15
 # A column is left out if the earlier ones explain all but this share of its information.
 _ALIASED = 1e-7
 _TINY = 1e-300
@@ -55,15 +59,18 @@ def average_effects(model: Snapshot, view: MixedView, known: Table) -> AverageEf
     learner = model.prior.learner
     unit = model.family.link.unit
     rng = np.random.default_rng(0)  # a model always gives the same summary
-    rows = _sample(model, np.unique(known.keys), view.n_latents, rng)
-    regression = view.regression(rows, model.prior.runtime(model.placement, rows))
+    n_columns, n_of_texts = _affordable_columns(model, view.n_latents, n_rows=len(known.keys))
+    rows = _sample(model, np.unique(known.keys), view.n_latents, rng, n_columns=n_columns)
+    basis = _basis_with_narrow_texts(model, rows, n_of_texts)
+    regression = _regression_in_basis(model, view, rows, basis)
 
     design = design_for(model, known)
     low, high = _encoded_contrasts(model, design, known)
     n_units = np.array([contrast.n_units for contrast in design.contrasts])
     changes = (high.mean(axis=1) - low.mean(axis=1)) / learner.network.scaling.scale
-    changes = changes.reshape(len(n_units), regression.columns.shape[1] - 1) / n_units[:, None]
+    changes = changes.reshape(len(n_units), rows.X[0].size) / n_units[:, None]
     changes = np.pad(changes, ((0, 0), (1, 0)))  # no contrast changes the column of ones
+    changes = changes if basis is None else changes @ basis
     of_numbers = [contrast.column in design.numeric_columns for contrast in design.contrasts]
     is_number = changes[np.array(of_numbers, dtype=bool)].any(axis=0)
     of_tasks = columns_constant_within_tasks(known)
@@ -94,9 +101,65 @@ def average_effects(model: Snapshot, view: MixedView, known: Table) -> AverageEf
     )
 
 
-def _sample(model: Snapshot, keys: np.ndarray, n_latents: int, rng: np.random.Generator) -> Rows:
+def _affordable_columns(model: Snapshot, n_latents: int, *, n_rows: int) -> tuple[int, int]:
+    """The regression's number of columns, ones included, and how many of them stand for texts."""
+    n_text_columns = len(model.encoder.text_columns)
+    n_others = 1 + math.prod(model.prior.learner.network.row_shape) - n_text_columns
+    n_affordable = min(
+        _MOST_TEXT_COMPONENTS,
+        n_rows // _ROWS_PER_TEXT_COMPONENT,
+        MOST_COEFFICIENTS // n_latents - n_others,
+    )
+    n_of_texts = min(n_text_columns, max(n_affordable, 1))
+    return n_others + n_of_texts, n_of_texts
+
+
+def _basis_with_narrow_texts(model: Snapshot, rows: Rows, n_components: int) -> np.ndarray | None:
+    """A map from the regression's columns to fewer. None if the texts take few enough already.
+
+    Texts have no effects to report, and need only be held fixed. So their columns give way to their
+    main principal components.
+    """
+    text_columns = np.array(model.encoder.text_columns, dtype=int)
+    if len(text_columns) <= n_components:
+        return None
+    texts = model.prior.learner.network.scaling(rows.X)[:, text_columns].astype(float)
+    texts -= texts.mean(axis=0)
+    _, directions = np.linalg.eigh(texts.T @ texts)  # by rising variance
+
+    n_columns = 1 + rows.X[0].size
+    of_texts = np.zeros((n_columns, n_components))
+    of_texts[1 + text_columns] = directions[:, -n_components:]
+    return np.hstack([np.delete(np.eye(n_columns), 1 + text_columns, axis=1), of_texts])
+
+
+def _regression_in_basis(
+    model: Snapshot, view: MixedView, rows: Rows, basis: np.ndarray | None
+) -> Regression:
+    """The regression on ``columns @ basis``. The wide terms are made for some tasks at a time."""
+    if basis is None:
+        return view.regression(rows, model.prior.runtime(model.placement, rows))
+    n_latents = view.n_latents
+    chunk_of_task = rows.starts * n_latents**2 * len(basis) // _MOST_NUMBERS
+    parts = []
+    for tasks in np.split(np.arange(rows.n_tasks), np.flatnonzero(np.diff(chunk_of_task)) + 1):
+        chunk = rows.select(tasks)
+        wide = view.regression(chunk, model.prior.runtime(model.placement, chunk))
+        by_latent = wide.weighted_columns.reshape(-1, len(basis))
+        narrow = wide._replace(
+            columns=wide.columns @ basis,
+            weighted_columns=(by_latent @ basis).reshape(len(chunk.y), n_latents, -1),
+            piece_starts=wide.piece_starts + rows.starts[tasks[0]],
+        )
+        parts.append(narrow)
+    return Regression(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _sample(
+    model: Snapshot, keys: np.ndarray, n_latents: int, rng: np.random.Generator, *, n_columns: int
+) -> Rows:
     """The stored rows that teach. Of too many, the largest tasks are thinned first."""
-    n_coefficients = n_latents * (1 + math.prod(model.prior.learner.network.row_shape))
+    n_coefficients = n_latents * n_columns
     if n_coefficients > MOST_COEFFICIENTS:
         raise ValueError(
             f"summary estimates at most {MOST_COEFFICIENTS:,} coefficients, one for each encoded "

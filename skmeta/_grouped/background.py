@@ -32,6 +32,7 @@ from skmeta._grouped.table import Table
 _MOST_SAMPLED = 4096
 _FEWEST_SAMPLED = 128
 _SAMPLED_NUMBERS = 2**21
+_MOST_SAMPLED_TEXTS = 512  # each must be embedded again
 _MOST_CANDIDATES = 512  # for the real rows that guide the dealing; the time is quadratic in them
 # More rows of background would average a curved model better, and each takes two predictions for
 # each source. A wide table gets fewer, so that a row's mixed rows stay within these budgets.
@@ -71,7 +72,8 @@ def background_of(layout: Layout, encoder: RowEncoder, store: RowStore) -> Backg
     """Make the background of a model that holds raw rows. It always gets the same one."""
     rng = np.random.default_rng(0)
     width = max(math.prod(encoder.prior.learner.network.row_shape), len(layout.features))
-    n_sampled = int(np.clip(_SAMPLED_NUMBERS // width, _FEWEST_SAMPLED, _MOST_SAMPLED))
+    most_sampled = _MOST_SAMPLED_TEXTS if encoder.text_columns else _MOST_SAMPLED
+    n_sampled = int(np.clip(_SAMPLED_NUMBERS // width, _FEWEST_SAMPLED, most_sampled))
     columns = store.sample_of_raw_rows(n_sampled, rng).columns
     id_columns, features = layout.frames_of(columns)
     by_index = dict(zip(layout.columns_read(), columns, strict=True))

@@ -6,7 +6,7 @@ takes the snapshot only once, since another thread may swap in a new one at any 
 """
 
 from abc import ABC
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -39,6 +39,7 @@ from skmeta._grouped.holder import SnapshotHolder
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.summary import Summary, summarize
 from skmeta._grouped.task_effects import task_effects_table
+from skmeta._runtime.caches import caching_embeddings
 from skmeta._runtime.sklearn_private import HasMethods, Interval, StrOptions, validate_params
 from skmeta.bounds import Bound
 from skmeta.losses import Loss
@@ -67,6 +68,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         "groups": [str, Integral, list, tuple],
         "order_by": [str, Integral, None],
         "categorical_features": ["array-like", str, Integral, None],
+        "text_features": [Mapping, None],
         "pooled_estimator": [HasMethods(["fit", "predict"]), None],
         "holdout": splits.HOLDOUT,
         "random_state": ["random_state"],
@@ -80,6 +82,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         groups: Any,
         order_by: Any = None,
         categorical_features: Any = None,
+        text_features: Mapping[Any, Any] | None = None,
         pooled_estimator: Any = None,
         holdout: float | str = "auto",
         random_state: int | np.random.RandomState | None = None,
@@ -89,17 +92,35 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         self.groups = groups
         self.order_by = order_by
         self.categorical_features = categorical_features
+        self.text_features = text_features
         self.pooled_estimator = pooled_estimator
         self.holdout = holdout
         self.random_state = random_state
         self.verbose = verbose
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. ``estimator__x`` also works when `estimator` is None."""
+        """Set parameters. ``estimator__x`` also works when `estimator` is None.
+
+        ``text_features__<column>`` is that column's transformer, as ``text_features__<column>__x``
+        is its parameter.
+        """
         is_nested = any(name.startswith("estimator__") for name in params)
         if is_nested and params.get("estimator", self.estimator) is None:
             params["estimator"] = self._meta_class()
-        return super().set_params(**params)
+        of_texts = {
+            name.removeprefix("text_features__"): params.pop(name)
+            for name in list(params)
+            if name.startswith("text_features__")
+        }
+        super().set_params(**params)
+        if of_texts:
+            self.text_features = parameters.with_text_params(self.text_features, of_texts)
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters. If `deep`, also those of nested estimators and transformers."""
+        params = super().get_params(deep=deep)
+        return params | parameters.text_params(self.text_features) if deep else params
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -211,6 +232,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
             order_by=self.order_by,
             exposure=self.exposure,
             categorical_features=self.categorical_features,
+            text_features=self.text_features,
             estimator=estimator,
             meta_params=meta_params,
             family_kind=family_kind,
@@ -274,7 +296,8 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
 
         A category that only they had, such as an address, is erased too, and is then an unknown
         one. The prior's weights, its classes and the calibration still reflect them until `refit`.
-        Nothing is erased from a transformer or a frozen model that you supplied.
+        Nothing is erased from a transformer or a frozen model that you supplied, such as the
+        vocabulary of one in `text_features`.
 
         Parameters
         ----------
@@ -355,7 +378,8 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
             ``effect_<column>_<value>`` compares each of the 12 commonest with the first of them.
             It is ``effect_<column>=<value>`` if another column has that name.
         """
-        return task_effects_table(self._model, ids)
+        with caching_embeddings():
+            return task_effects_table(self._model, ids)
 
     def _outputs(self, model: Snapshot, X: Any) -> torch.Tensor:
         """The predictive outputs for the rows of X, of shape (1, outputs, rows)."""

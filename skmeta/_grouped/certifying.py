@@ -9,6 +9,7 @@ knows: which ids it has seen, which rows it stores, and which period the table s
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,7 +28,8 @@ from skmeta._certificates.seen.suspects import refuse_if_mostly_seen
 from skmeta._certificates.thresholds import Counts, HeldOutCounts
 from skmeta._data.rows import Rows
 from skmeta._families.base import Family
-from skmeta._grouped.later_rows import StoredRows, screen_later_rows
+from skmeta._grouped.frame import Frame
+from skmeta._grouped.later_rows import StoredRows, find_in_stores, screen_later_rows
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table, TaskRuns
 from skmeta._grouped.training import Split
@@ -286,12 +288,48 @@ def later_rows(
     test = screen_later_rows(
         tasks, stores, model.prior.training_rows, time_columns=model.encoder.time_columns
     )
+    if model.encoder.runs_users_transformers:
+        test = test._replace(is_suspect=test.is_suspect | _has_stored_cells(lineage, data))
     if outer_cells is not None and len(outer_cells) == len(test.y):
         was_in_fit = _went_into_the_pipeline(model, outer_cells[order], test.y)
         test = test._replace(is_suspect=test.is_suspect | was_in_fit)
     period = data.table.period(order[test.is_counted])
     test = test._replace(period=period, notes=test.notes + _time_note(model) + lineage.notes)
     return test.take(np.argsort(order))
+
+
+def _has_stored_cells(lineage: Lineage, data: EncodedTable) -> np.ndarray:
+    """Mark the rows, in the order of their tasks, whose raw cells may be those of stored rows.
+
+    The encoded rows cannot show that if a transformer rounds otherwise in another batch, as a
+    pretrained model does.
+    """
+    cells = _cells(lineage.models[0], data.table.features.take(data.tasks.order))
+    rows = replace(data.rows_of(np.arange(data.rows.n_tasks)), X=cells)
+    stores = [
+        StoredRows(
+            member.store.cells_of(data.tasks.keys, partial(_stored_cells, member)),
+            has_times=member.layout.time is not None,
+        )
+        for member in lineage.models
+        if member.store.has_raw_rows
+    ]
+    comparable = [stored for stored in stores if stored.rows.X.shape[1] == cells.shape[1]]
+    return find_in_stores(rows, comparable, time_columns=[]).is_suspect
+
+
+def _stored_cells(model: Snapshot, columns: list[np.ndarray]) -> np.ndarray:
+    _, features = model.layout.frames_of(columns)
+    return _cells(model, features)
+
+
+def _cells(model: Snapshot, features: Frame) -> np.ndarray:
+    """The features as numbers (rows, columns), in an order that a model's ancestors share."""
+    if model.encoder.table_encoder:
+        features = features.select(model.encoder.feature_order(model.layout))
+    elif model.layout.has_names:
+        features = features.select(np.argsort(list(map(str, model.layout.feature_names))).tolist())
+    return np.column_stack([np.zeros(features.n_rows), *map(cell_numbers, features.columns)])
 
 
 def _went_into_the_pipeline(model: Snapshot, outer_cells: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@
 target: how the model's outputs become labels, probabilities, sets, numbers or intervals.
 """
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, ClassVar, Self, cast
 
@@ -54,6 +55,11 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         "auto" overrides that of `estimator`.
     categorical_features : list of str or int, default=None
         Columns to read as categories whatever they hold, such as a product's number.
+    text_features : dict, default=None
+        Maps the name or position of a column of texts to a transformer, such as a
+        `PretrainedEncoder` or a `TfidfVectorizer`. A copy is fitted on the list of the training
+        tasks' distinct texts, with no labels. A missing text is the empty one. The copy is part of
+        `estimator_`, and keeps what it holds, such as a vocabulary, also after `forget`.
     pooled_estimator : classifier, default=None
         Any scikit-learn model, such as `HistGradientBoostingClassifier`. Five copies learn from the
         encoded rows of all tasks together, and their answer is one more column. A training task
@@ -120,6 +126,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         order_by: Any = None,
         ordinal: Any = "auto",
         categorical_features: Any = None,
+        text_features: Mapping[Any, Any] | None = None,
         pooled_estimator: Any = None,
         holdout: float | str = "auto",
         random_state: int | np.random.RandomState | None = None,
@@ -130,6 +137,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
             groups=groups,
             order_by=order_by,
             categorical_features=categorical_features,
+            text_features=text_features,
             pooled_estimator=pooled_estimator,
             holdout=holdout,
             random_state=random_state,
@@ -357,7 +365,9 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     exposure : str or int, default=None
         The column that a row's expected target is proportional to, such as the days that a shop
         was open. It needs a log link, and is not a feature.
-    groups, order_by, categorical_features, pooled_estimator, holdout, random_state, verbose
+    groups, order_by, categorical_features, text_features, pooled_estimator
+        As in `GroupedClassifier`.
+    holdout, random_state, verbose
         As in `GroupedClassifier`.
 
     Attributes
@@ -396,6 +406,7 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         family: str = "auto",
         exposure: Any = None,
         categorical_features: Any = None,
+        text_features: Mapping[Any, Any] | None = None,
         pooled_estimator: Any = None,
         holdout: float | str = "auto",
         random_state: int | np.random.RandomState | None = None,
@@ -406,6 +417,7 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
             groups=groups,
             order_by=order_by,
             categorical_features=categorical_features,
+            text_features=text_features,
             pooled_estimator=pooled_estimator,
             holdout=holdout,
             random_state=random_state,

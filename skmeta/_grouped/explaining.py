@@ -25,6 +25,7 @@ from skmeta._grouped.frame import make_table
 from skmeta._grouped.names import made_unique
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
+from skmeta._runtime.caches import caching_embeddings
 
 BASELINE = "(baseline)"
 TASK = "(task)"
@@ -85,6 +86,7 @@ class LinkScale(NamedTuple):
         return self.origin + self.sign * latents[self.latent]
 
 
+@caching_embeddings()
 def explanation_table(model: Snapshot, X: Any, *, label: Any, verbose: int) -> Any:
     """Explain a user's rows, in the kind of table that `fit` got."""
     layout = model.layout

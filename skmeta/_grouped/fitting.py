@@ -54,6 +54,7 @@ class GroupedPlan:
     order_by: Any
     exposure: Any
     categorical_features: Any
+    text_features: Any
     estimator: Any  # a meta-learner, a pipeline that ends in one, or a frozen one of those
     meta_params: dict[str, Any]  # to set on the meta-learner, before it is fitted
     family_kind: type[Family]  # it checks the targets
@@ -117,6 +118,9 @@ def fit(
             plan.estimator,
             TrainingRowsOfTable.of(layout, table, y, split=split, all_targets=all_targets),
             meta_params=plan.meta_params,
+            text_transformers=layout.text_transformers(
+                plan.text_features, categorical_features=plan.categorical_features
+            ),
             pooled_estimator=plan.pooled_estimator,
             declared_order=order,
             surroundings=surroundings,

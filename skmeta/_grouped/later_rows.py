@@ -42,19 +42,7 @@ def screen_later_rows(
     `time_columns` are the encoded columns that come from `order_by`.
     """
     rows = tasks.rows
-    is_later = _is_later(rows, stores)
-    # A stored row that comes again under a new time must still equal itself. A model and its
-    # ancestors have one encoder, and so the same columns.
-    later_rows = _timeless(rows, time_columns).encoded.take(is_later)
-    later_times = None if rows.time is None else rows.time[is_later]
-
-    is_suspect = np.zeros(len(rows.y), dtype=bool)
-    can_tell = True  # False if some stored rows may be among these without being marked
-    for stored in stores:
-        if len(stored.rows.y) and is_later.any():
-            matches = _find_in_store(later_rows, later_times, stored, time_columns)
-            is_suspect[is_later] |= matches.is_suspect
-            can_tell &= matches.can_tell
+    is_suspect, can_tell = find_in_stores(rows, stores, time_columns=time_columns)
 
     # A training task may come under another id, and then only the prior's record can notice it.
     is_new_task = np.all([stored.rows.sizes == 0 for stored in stores], axis=0)
@@ -69,8 +57,30 @@ def screen_later_rows(
     # With times, a task's rows are not independent, so the bound counts each task once. Copies
     # among its rows then cannot pass for more evidence, and need not be marked.
     return test._replace(
-        is_counted=is_later, is_copy=np.zeros_like(is_later), tasks=rows.task_of_row
+        is_counted=_is_later(rows, stores),
+        is_copy=np.zeros_like(is_suspect),
+        tasks=rows.task_of_row,
     )
+
+
+def find_in_stores(
+    rows: Rows, stores: Sequence[StoredRows], *, time_columns: Sequence[int]
+) -> Matches:
+    """Mark those of the later `rows` that may be stored ones."""
+    is_later = _is_later(rows, stores)
+    # A stored row that comes again under a new time must still equal itself. A model and its
+    # ancestors have one encoder, and so the same columns.
+    later_rows = _timeless(rows, time_columns).encoded.take(is_later)
+    later_times = None if rows.time is None else rows.time[is_later]
+
+    is_suspect = np.zeros(len(rows.y), dtype=bool)
+    can_tell = True  # False if some stored rows may be among these without being marked
+    for stored in stores:
+        if len(stored.rows.y) and is_later.any():
+            matches = _find_in_store(later_rows, later_times, stored, time_columns)
+            is_suspect[is_later] |= matches.is_suspect
+            can_tell &= matches.can_tell
+    return Matches(is_suspect, can_tell)
 
 
 def _is_later(rows: Rows, stores: Sequence[StoredRows]) -> np.ndarray:

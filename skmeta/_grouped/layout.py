@@ -9,7 +9,7 @@ its columns as numpy arrays, with no roles. A `Table` has a `Frame` for each rol
 task key, time and offset.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -99,6 +99,34 @@ class Layout:
     @property
     def feature_names(self) -> list[Any]:
         return self._names_of(self.features)
+
+    def text_transformers(
+        self, text_features: Mapping[Any, Any] | None, *, categorical_features: Any
+    ) -> dict[int, Any]:
+        """Return the transformers of `text_features`, by their columns' indices into `features`."""
+        names = list(self.names)
+        other_roles: dict[str, Iterable[int | None]] = {
+            "groups": self.ids,
+            "order_by": [self.time],
+            "exposure": [self.exposure],
+            "categorical_features": _indices_of_categorical_features(categorical_features, names),
+        }
+        transformers = {}
+        for column, transformer in (text_features or {}).items():
+            index = _index_of(column, names, "text_features")
+            for parameter, indices in other_roles.items():
+                if index in indices:
+                    raise ValueError(
+                        f"The column {names[index]!r} is in both text_features and {parameter}. "
+                        "Leave it out of one, or give X a copy of it under another name."
+                    )
+            if self.features.index(index) in transformers:
+                raise ValueError(
+                    f"text_features has the column {names[index]!r} twice. For two transformers, "
+                    "join them with make_union."
+                )
+            transformers[self.features.index(index)] = transformer
+        return transformers
 
     # Ids.
 

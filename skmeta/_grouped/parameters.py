@@ -7,13 +7,15 @@ calls these functions, which look inside the parameter `estimator` and compare i
 is the meta-learner that goes with it: `PACBayesMetaClassifier` or `PACBayesMetaRegressor`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from skmeta._compose.steps import learns_from_labels, leaves
 from skmeta._estimators.meta import BaseMetaLearner, check_for_table, family_kind_of
 from skmeta._estimators.unwrap import unwrap
 
@@ -58,14 +60,41 @@ def check_encoder_parameters(estimator: Any, grouped: Any) -> None:
     A model has that encoder only if its `estimator` is a meta-learner with no `preprocessor`.
     """
     has_table_encoder = isinstance(estimator, BaseMetaLearner) and estimator.preprocessor is None
-    for name in ("categorical_features", "pooled_estimator"):
+    for name in ("categorical_features", "text_features", "pooled_estimator"):
         if not has_table_encoder and getattr(grouped, name) is not None:
             raise ValueError(
                 f"{name} would have no effect, as estimator reads the columns in its own way. "
                 "Leave it out."
             )
+    for column, transformer in (grouped.text_features or {}).items():
+        _check_text_transformer(transformer, column)
     if grouped.pooled_estimator is not None:
         _check_pooled_estimator(grouped.pooled_estimator, needs_classifier=is_classifier(grouped))
+
+
+def _check_text_transformer(transformer: Any, column: Any) -> None:
+    """Refuse a value of `text_features` that is no transformer, or that needs labels."""
+    has_methods = hasattr(transformer, "fit") and hasattr(transformer, "transform")
+    if not has_methods or isinstance(transformer, type):
+        raise ValueError(
+            f"text_features must map the column {column!r} to a transformer, with fit and "
+            f"transform, such as PretrainedEncoder(name) or TfidfVectorizer(); got {transformer!r}."
+        )
+    for _, step in leaves([("", transformer)], thaw=False):
+        if isinstance(step, FrozenEstimator):
+            continue
+        params = step.get_params() if hasattr(step, "get_params") else {}
+        if any(value for name, value in params.items() if name.endswith("tune_layers")):
+            raise ValueError(
+                f"The encoder of column {column!r} has tune_layers above 0, which needs labels, "
+                "and text_features gives none. Set tune_layers=0, or tune it on other rows and "
+                "pass it in a FrozenEstimator."
+            )
+        if learns_from_labels(step):
+            raise ValueError(
+                f"The {type(step).__name__} of column {column!r} needs labels, and text_features "
+                "gives none. Leave that step out."
+            )
 
 
 def _check_pooled_estimator(pooled: Any, *, needs_classifier: bool) -> None:
@@ -77,6 +106,37 @@ def _check_pooled_estimator(pooled: Any, *, needs_classifier: bool) -> None:
     allowed_types = ("classifier",) if needs_classifier else ("regressor", None)
     if get_tags(pooled).estimator_type not in allowed_types:
         raise ValueError(f"pooled_estimator must be a {allowed_types[0]}; got {pooled!r}.")
+
+
+def text_params(text_features: Any) -> dict[str, Any]:
+    """The transformers of `text_features` and their parameters, by their nested names."""
+    if not isinstance(text_features, Mapping):
+        return {}
+    params = {}
+    for column, transformer in text_features.items():
+        prefix = f"text_features__{column}"
+        params[prefix] = transformer
+        if hasattr(transformer, "get_params") and not isinstance(transformer, type):
+            params |= {f"{prefix}__{key}": value for key, value in transformer.get_params().items()}
+    return params
+
+
+def with_text_params(text_features: Any, params: dict[str, Any]) -> dict[Any, Any]:
+    """Return a copy of `text_features` with `params` set, whose names begin with a column."""
+    changed = dict(text_features or {})
+    for name in sorted(params, key=len):  # a new transformer comes before its parameters
+        columns = [column for column in changed if f"{name}__".startswith(f"{column}__")]
+        if not columns:
+            raise ValueError(
+                f"text_features__{name} names no column of text_features, which has {[*changed]}."
+            )
+        column = max(columns, key=lambda column: len(str(column)))
+        if parameter := name.removeprefix(str(column)).removeprefix("__"):
+            # Several columns may share one transformer.
+            changed[column] = clone(changed[column]).set_params(**{parameter: params[name]})
+        else:
+            changed[column] = params[name]
+    return changed
 
 
 def _wrong_estimator(model: Any, meta_class: type[BaseMetaLearner]) -> ValueError:

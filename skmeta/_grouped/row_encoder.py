@@ -107,6 +107,16 @@ class RowEncoder:
         """The indices of the columns of `features` that come from `order_by`."""
         return self.table_encoder.time_columns if self.table_encoder else []
 
+    @cached_property
+    def text_columns(self) -> list[int]:
+        """The indices of the columns of `features` that come from `text_features`."""
+        return self.table_encoder.text_columns if self.table_encoder else []
+
+    @property
+    def runs_users_transformers(self) -> bool:
+        """Whether a row's encoding may vary in its last digits, as with the size of its batch."""
+        return self.table_encoder is None or bool(self.text_columns)
+
     @property
     def _all_steps(self) -> Steps:
         """The pipeline's steps, and then the meta-learner's `preprocessor`."""
@@ -241,12 +251,14 @@ class RowEncoder:
         )
 
     def _warn_of_clipping(self, rows: Rows) -> None:
-        # Time moves on, so a time far beyond those of training is no sign of a mistake. Its columns
-        # are blanked in place and put back, which saves a copy of all the others.
-        times = rows.X[:, self.time_columns]
-        rows.X[:, self.time_columns] = 0
+        # Time moves on, so a time far beyond those of training is no sign of a mistake. Nor is a
+        # text on a new topic. Their columns are blanked in place and put back, which saves a copy
+        # of all the others.
+        exempt = self.text_columns + self.time_columns
+        values = rows.X[:, exempt]
+        rows.X[:, exempt] = 0
         self.prior.learner.network.scaling.warn_of_clipping(rows, self._names)
-        rows.X[:, self.time_columns] = times
+        rows.X[:, exempt] = values
 
     @cached_property
     def _names(self) -> np.ndarray | None:

@@ -7,9 +7,9 @@ segments merge while they are of like size. So a row is copied only a logarithmi
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -132,6 +132,18 @@ class RowStore:
     def of(self, keys: np.ndarray) -> Rows:
         """The encoded rows of these tasks, in this order. An unknown task has none."""
         return joined_by_task([segment.rows_of(keys) for segment in self.segments], by_time=True)
+
+    def cells_of(
+        self, keys: np.ndarray, as_cells: Callable[[list[np.ndarray]], np.ndarray]
+    ) -> Rows:
+        """Like `of`, but X is what `as_cells` makes of the raw columns. It needs raw rows."""
+        parts = []
+        for segment in self.segments:
+            starts, sizes = segment.find(keys)
+            indices = joined_ranges(starts, sizes)
+            cells = as_cells(cast(RawRows, segment.raw).take(indices).columns)
+            parts.append(replace(segment.rows.take(indices, sizes), X=cells))
+        return joined_by_task(parts, by_time=True)
 
     def latest(self, keys: np.ndarray, counts: np.ndarray) -> Rows:
         """So many of each task's latest rows, in a time that does not grow with its others."""

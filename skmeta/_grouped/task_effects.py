@@ -109,7 +109,7 @@ def _profiles(
         codes = cell_codes(known.features.columns[column][known_row_of_task])
         traits.append(np.where(known_row_of_task >= 0, codes, -1))
     encoder = model.encoder.table_encoder
-    if encoder and (encoder.holds_categories or encoder.pooled_):  # those are cross-fitted
+    if encoder and (encoder.holds_categories or encoder.texts_ or encoder.pooled_):  # cross-fitted
         traits.append(model.encoder.folds_of(ids.keys()))
         parents = enumerate(ids.parents())
         traits += [cell_codes(keys) for index, keys in parents if index in encoder.parents_]

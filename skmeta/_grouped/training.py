@@ -122,6 +122,7 @@ def train_estimator(
     rows: TrainingRowsOfTable,
     *,
     meta_params: dict[str, Any],
+    text_transformers: dict[int, Any],
     pooled_estimator: Any,
     declared_order: list[Any] | None,
     surroundings: Surroundings,
@@ -139,6 +140,7 @@ def train_estimator(
             pipeline,
             rows,
             are_numbers=family_kind_of(meta).target_kind.are_numbers,
+            text_transformers=text_transformers,
             pooled_estimator=pooled_estimator,
             seed=derive(seed, Stream.PREPROCESSOR),
         )
@@ -182,6 +184,7 @@ def _fit_own_encoder(
     rows: TrainingRowsOfTable,
     *,
     are_numbers: bool,
+    text_transformers: dict[int, Any],
     pooled_estimator: Any,
     seed: int,
 ) -> tuple[RowEncoder, np.ndarray]:
@@ -202,6 +205,7 @@ def _fit_own_encoder(
         targets,
         has_names=rows.layout.has_names,
         categorical=rows.layout.categorical,
+        text_transformers=text_transformers,
         time_column=_time_column(rows),
         pooled_estimator=pooled_estimator,
         seed=seed,

@@ -70,7 +70,10 @@ def design_for(model: Snapshot, known: Table) -> Design:
     references = sample.take(np.arange(N_REFERENCES) % sample.n_rows)
     contrasts: list[Contrast] = []
     numeric_columns = set()
+    encoder = model.encoder.table_encoder
     for column, (name, values) in enumerate(zip(sample.names, sample.columns, strict=True)):
+        if encoder and encoder.reads_as_text(name):  # a text has no unit, and no common values
+            continue
         numbers = _filled_numbers(model, column, values)
         if numbers is None:
             contrasts += _contrasts_of_categories(values, name, column, taken=sample.names)

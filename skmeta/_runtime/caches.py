@@ -54,6 +54,7 @@ def embedding_cache() -> dict:
     Its form is ``{encoder: {row: embedding}}``. `encoder` identifies the weights, tuned ones
     included, and how texts are read. `row` is a text or the key of an image, and `embedding` has
     the shape (n_features,).
+    A grouped model's column of texts keeps what it has made of each text here too, under itself.
 
     Outside `caching_embeddings`, each call returns a new and empty dict.
     """

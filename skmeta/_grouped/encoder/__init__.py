@@ -5,9 +5,10 @@ A grouped model uses it unless the user's `estimator` has transformers of its ow
 
 - to fit: `learn`, and `to_share` for the copy in `estimator_`;
 - to transform: `encode`, `write_pooled_answers`, `get_feature_names_out` and `warn_of_new_values`;
-- to ask about its input: `has_columns`, `find_columns`, `numeric_inputs`, `numbers_of` and
-  `takes_times_from`;
-- to ask about its output: `width`, `origins`, `time_columns` and `calendar_columns`;
+- to ask about its input: `has_columns`, `find_columns`, `numeric_inputs`, `numbers_of`,
+  `reads_as_text` and `takes_times_from`;
+- to ask about its output: `width`, `origins`, `time_columns`, `text_columns` and
+  `calendar_columns`;
 - to forget tasks: `holds_categories` and `only_of`.
 
 What the encoder learns from targets is cross-fitted. Each training task is in one of `N_FOLDS`

@@ -19,7 +19,7 @@ from skmeta._grouped.cells import distinct, folded, has_digit, value_of
 from skmeta._grouped.dates import MONTH
 from skmeta._runtime.warn import warn
 
-Kind = Literal["numbers", "numbers and typos", "dates", "categories"]
+Kind = Literal["texts", "numbers", "numbers and typos", "dates", "categories"]
 
 _NEARLY_A_NUMBER = re.compile(r"\s*[-+<>]?[$€£]?\d[\d,.' ]*\s*[%€+]?\s*")  # "$1,200", "5+"
 _NEARLY_A_DATE = re.compile(  # "31/12/2024", "31 Dez 2024", "Dez 31, 2024", "31-Dec-24"
@@ -177,5 +177,5 @@ def _warn_of_free_text(census: _Census, name: Any) -> None:
     if np.mean([len(text.split()) for text, _ in census.texts]) >= _FREE_TEXT_WORDS:
         warn(
             f"Column {name!r} looks like free text, and as categories it says next to nothing. "
-            "Encode it in the estimator's preprocessor, with PretrainedEncoder or TfidfVectorizer."
+            "Name it in text_features, with a PretrainedEncoder or a TfidfVectorizer."
         )

@@ -2,15 +2,16 @@
 
 `kinds` decides what each column holds. Numbers and dates are imputed here, as are their `codes`.
 A column of dates also gets a `Calendar`, and the column of `order_by` a `Clock`. Each column of
-categories, and each kind of parent of nested ids, gets a `Categories`. A `pooled_estimator` then
-learns from the features, and adds its answers. The fitted attributes are saved under their names.
+categories, and each kind of parent of nested ids, gets a `Categories`, and each column of
+`text_features` a `Texts`. A `pooled_estimator` then learns from the features, and adds its answers.
+The fitted attributes are saved under their names.
 
 With the ids (region, shop), a task is a shop and its *parent* is its region. Whatever is learned
 from targets is cross-fitted: each training task is in a *fold*, and is encoded from the others.
 """
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +28,7 @@ from skmeta._grouped.encoder.clock import Clock, TimeColumn
 from skmeta._grouped.encoder.codes import Code, find_codes
 from skmeta._grouped.encoder.effects import NEW_TASK_FOLD, LabelledRows, as_targets
 from skmeta._grouped.encoder.kinds import Kind, kind_of
+from skmeta._grouped.encoder.texts import Texts, targets_of_scores
 from skmeta._grouped.frame import Frame, as_table, find_columns, names_of
 from skmeta._grouped.names import made_unique
 from skmeta._runtime.hashing import sorted_unique
@@ -62,8 +64,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     """The first step of a grouped model's `estimator_`. Only that model fits it.
 
     Its output has the numbers, marks for their missing values and their codes, the calendars of
-    dates, the categories, the parents of nested ids, the answers of any pooled models, and the time
-    of `order_by`. A column that never varied is not read.
+    dates, the categories, the parents of nested ids, the texts, the answers of any pooled models,
+    and the time of `order_by`. A column that never varied is not read.
     """
 
     _saved_as = "table_encoder"
@@ -82,6 +84,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     categorical_: np.ndarray  # the indices of the columns of categories
     categories_: list[Categories]  # for each of those
     parents_: dict[int, Categories]  # by their index into `RawFeatures.parents`
+    texts_: dict[int, Texts]  # by the index of their column
     pooled_: list[Any]  # the cross-fitted copies of `pooled_estimator`
     n_pooled_classes_: int  # 0 if those are regressors, or if there are none
     clock_: Clock | None  # None if no column comes from `order_by`
@@ -98,12 +101,14 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         *,
         has_names: bool,
         categorical: Collection[int],
+        text_transformers: Mapping[int, Any],
         time_column: TimeColumn | None,
         pooled_estimator: Any,
         seed: int,
     ) -> Self:
         """Fit on the training tasks. The columns at `categorical` are categories in any case.
 
+        `text_transformers` has an unfitted transformer for the index of each column of texts.
         `time_column` describes `raw.times`. If it is None, the encoder never reads a time.
         """
         frame = raw.frame
@@ -113,9 +118,10 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         if has_names and frame.names and all(isinstance(name, str) for name in frame.names):
             self.feature_names_in_ = np.array(frame.names, dtype=object)
 
-        declared = set(categorical)
+        declared: dict[int, Kind] = dict.fromkeys(categorical, "categories")
+        declared.update(dict.fromkeys(text_transformers, "texts"))
         kinds: list[Kind] = [
-            "categories" if index in declared else kind_of(frame.columns[index], name)
+            declared.get(index) or kind_of(frame.columns[index], name)
             for index, name in enumerate(frame.names)
         ]
         weights = np.ones(frame.n_rows) if targets.weights is None else targets.weights
@@ -134,6 +140,15 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         calendars = {position: Calendar.fit(days, rows) for position, days in dates.items()}
         self.calendars_ = {position: each for position, each in calendars.items() if each.means}
         self._learn_categories(raw, kinds, rows)
+        self.texts_ = {}
+        if text_transformers:
+            of_texts = rows._replace(targets=targets_of_scores(targets.y, targets.are_numbers))
+            self.texts_ = {
+                index: Texts.fit(
+                    each, frame.columns[index], frame.names[index], of_texts, seed=seed
+                )
+                for index, each in sorted(text_transformers.items())
+            }
 
         self.clock_ = None
         if time_column is not None and raw.times is not None:
@@ -151,7 +166,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         self, frame: Frame, kinds: list[Kind], task_of_row: np.ndarray
     ) -> np.ndarray:
         """Also return the columns of `numeric_`, with NaN for missing values and codes."""
-        candidates = np.flatnonzero([kind != "categories" for kind in kinds])
+        candidates = np.flatnonzero([kind not in ("categories", "texts") for kind in kinds])
         self.with_typos_ = [
             index for index, kind in enumerate(kinds) if kind == "numbers and typos"
         ]
@@ -265,6 +280,10 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         """The indices of the columns that it reads as numbers or dates."""
         return self.numeric_.tolist()
 
+    def reads_as_text(self, name: Any) -> bool:
+        """Whether the column of this name goes through a transformer of `text_features`."""
+        return any(self.names_[index] == name for index in self.texts_)
+
     def numbers_of(self, values: np.ndarray, name: Any) -> np.ndarray | None:
         """Read the column of this name, with NaN for codes. None if it is not read as numbers."""
         for position, index in enumerate(self.numeric_.tolist()):
@@ -292,6 +311,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             width += calendar.width
         for categories in (*self.categories_, *self.parents_.values()):
             width += categories.width
+        width += self._width_of_texts
         # With nothing to read, one column of zeros still lets each task learn its intercept.
         return max(1, width)
 
@@ -299,6 +319,15 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     def _width_of_numbers(self) -> int:
         """The number of columns that the numbers and their marks take."""
         return len(self.numeric_) + len(self.marked_) + len(self.codes_)
+
+    @property
+    def _width_of_texts(self) -> int:
+        return sum(texts.width for texts in self.texts_.values())
+
+    @property
+    def text_columns(self) -> list[int]:
+        """The indices in the output of the columns that come from texts."""
+        return list(range(self._width_of_features - self._width_of_texts, self._width_of_features))
 
     @property
     def _n_pooled_answers(self) -> int:
@@ -336,6 +365,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             origins += [features[index]] * categories.width
         for index, categories in self.parents_.items():
             origins += [parents[index] if index < len(parents) else None] * categories.width
+        for index, texts in self.texts_.items():
+            origins += [features[index]] * texts.width
         origins += [None] * (self.width - self._width_of_time - len(origins))
         return origins + [time] * self._width_of_time
 
@@ -397,6 +428,10 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         for categories, codes in self._codes(raw):
             categories.write(out[:, start : start + categories.width], codes, raw.folds)
             start += categories.width
+        for index, texts in self.texts_.items():
+            values, name = raw.frame.columns[index], raw.frame.names[index]
+            texts.write(out[:, start : start + texts.width], values, name, raw.folds)
+            start += texts.width
 
     def _write_numbers(self, out: np.ndarray, numbers: np.ndarray) -> None:
         """Fill the first columns of `out` with the numbers and their marks. Codes become NaN."""
@@ -473,13 +508,15 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             names += [f"{self.names_[index]}_{suffix}" for suffix in categories.suffixes()]
         for index, categories in self.parents_.items():
             names += [f"parent{index}_{suffix}" for suffix in categories.suffixes()]
+        for index, texts in self.texts_.items():
+            names += [f"{self.names_[index]}_{suffix}" for suffix in texts.suffixes()]
         names = names or ["zero"]
         names += [f"pooled{index}" for index in range(self._n_pooled_answers)]
         if self.clock_ is not None:
             names += self.clock_.names()
         return np.array(made_unique(names), dtype=object)
 
-    # Saving. Each `Categories`, `Calendar` and `Clock` is saved as a dict of its fields.
+    # Saving. Each `Categories`, `Calendar`, `Texts` and `Clock` is saved as a dict of its fields.
 
     def _to_state(self) -> State:
         if not hasattr(self, "names_"):
@@ -488,6 +525,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             "categories_": [_fields_of(categories) for categories in self.categories_],
             "parents_": {index: _fields_of(parent) for index, parent in self.parents_.items()},
             "calendars_": {index: vars(calendar) for index, calendar in self.calendars_.items()},
+            "texts_": {index: vars(texts) for index, texts in self.texts_.items()},
             "codes_": [tuple(code) for code in self.codes_],
             "clock_": self.clock_ and self.clock_.to_state(),
         }
@@ -501,6 +539,7 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             "calendars_": {
                 index: Calendar(**saved) for index, saved in state["calendars_"].items()
             },
+            "texts_": {index: Texts(**saved) for index, saved in state.get("texts_", {}).items()},
             "codes_": [Code(*saved) for saved in state["codes_"]],
             "clock_": state["clock_"] and Clock.from_state(state["clock_"]),
         }
