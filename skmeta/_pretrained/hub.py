@@ -35,6 +35,8 @@ _LOADING_LOCK = Lock()
 # "embeddings as features". The "instruct" ones, which take a text without a prefix, do not match.
 _E5_NAME = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?", re.IGNORECASE)
 _E5_PROMPT = "query: "
+# More than a tokenizer adds to a text, such as [CLS] and [SEP].
+_SPECIAL_TOKENS = 8
 _DOCUMENT_PROMPT_NAMES = ("document", "passage", "corpus")  # as in sentence-transformers
 
 
@@ -234,6 +236,9 @@ def _windows(network: Any, text: str, prompt: str | None) -> list[Window]:
         return len(network.tokenizer(part, truncation=False, verbose=False)["input_ids"])
 
     prefix = _prompt_in_effect(network, prompt)
+    # Most texts are too short to need counting: an ASCII character makes at most one token.
+    if (prefix + text).isascii() and len(prefix + text) + _SPECIAL_TOKENS <= network.max_seq_length:
+        return [Window(text, n_tokens=len(text))]
     n_fixed = count_tokens(prefix)  # with the special tokens that every window gets
     if n_fixed >= network.max_seq_length:
         raise ValueError(

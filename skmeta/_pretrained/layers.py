@@ -74,7 +74,7 @@ class SplitModel:
             self._one_image = {name: values[:1] for name, values in inputs.items()}
             return list(states)
         is_token = inputs["attention_mask"].bool()
-        return list(states[is_token].split(is_token.sum(dim=1).tolist()))
+        return list(states[is_token].split(is_token.sum(dim=1).cpu().tolist()))
 
     def finish(self, rows: list[Any], states: list[Tensor], weights: Weights) -> Tensor:
         """Run the top layers on the rows' states, and return embeddings of unit length.

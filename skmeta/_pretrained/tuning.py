@@ -9,11 +9,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from tqdm.auto import tqdm
 
 from skmeta._data.forms import is_missing
@@ -37,6 +39,9 @@ _TEMPERATURE = 0.1  # of the cosines in the loss, as in Khosla et al.
 _ROWS_PER_GROUP = 16
 # Once the stored states take this much memory, training goes on with the rows that it has.
 _MAX_STATE_BYTES = 2**30
+# For its gradient, each layer keeps some 20 times its input. If a step's states are larger than
+# this, the layers keep nothing, and run again on one group at a time.
+_MAX_STEP_BYTES = 2**24
 
 _VALIDATION_SHARE = 0.2
 # Fewer classes than this say too little about other classes.
@@ -237,11 +242,14 @@ class _StateStore:
 
     def embed(self, rows: list[Row], weights: Weights) -> Tensor:
         """Return the stored rows' embeddings under `weights`: (n_rows, n_features)."""
+        finish = self._model.finish
+        if sum(self._state_of_row[row].nbytes for row in rows) > _MAX_STEP_BYTES:
+            finish = partial(checkpoint, finish, use_reentrant=False, preserve_rng_state=False)
         embeddings = []
         for group in _in_groups(rows, self._group_size):
             texts = [row.read() for row in group if not row.is_image]
             states = [self._state_of_row[row] for row in group]
-            embeddings.append(self._model.finish(texts, states, weights))
+            embeddings.append(finish(texts, states, weights))
         return torch.cat(embeddings)
 
     def only_stored(self, classes: list[LabelledClass]) -> list[LabelledClass]:

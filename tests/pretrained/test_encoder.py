@@ -78,6 +78,8 @@ def test_texts_in_any_container_get_the_librarys_own_embeddings():
 
 
 def test_raw_texts_go_everywhere_and_each_is_encoded_once(batches):
+    text_encoder().fit()
+    n_loads = hub._load.cache_info().misses
     meta = learner(preprocessor=text_encoder()).fit(episodes(0))
     assert list(map(len, batches)) == [24]
     assert meta.holdout_certificate_.reason is None
@@ -89,7 +91,7 @@ def test_raw_texts_go_everywhere_and_each_is_encoded_once(batches):
         batches.clear()
         call(fresh)
         assert list(map(len, batches)) == [24]
-    assert hub._load.cache_info().misses == hub._load.cache_info().currsize
+    assert hub._load.cache_info().misses == n_loads
     with pytest.raises(ValueError, match="PretrainedEncoder"):
         learner().fit(fresh)
 

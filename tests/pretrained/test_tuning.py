@@ -23,6 +23,7 @@ from skmeta._runtime.device import CPU
 from skmeta.datasets import make_episodes
 from tests.helpers import quick
 from tests.pretrained.tiny import FILLERS, TOPICS, topic_texts, write_model
+from tests.simulated_gpu import pretend_gpu
 
 pytest.importorskip("sentence_transformers")
 
@@ -92,6 +93,17 @@ def test_the_seed_alone_decides_whatever_the_repeats_and_containers(bert, few_st
     assert tunable(bert, random_state=None).fit(X, Y).tuning_gain_ != gain
     assert torch.equal(torch.get_rng_state(), state[0])
     np.testing.assert_array_equal(np.random.get_state()[1], state[1])  # noqa: NPY002
+
+
+def test_saving_memory_or_another_device_changes_no_result(bert, few_steps, monkeypatch):
+    monkeypatch.setattr(tuning, "_MAX_STEPS", 1)
+    monkeypatch.setattr(tuning, "_MIN_STANDARD_ERRORS", -np.inf)
+    expected = tunable(bert).fit(X[:100], Y[:100]).transform(X[:2])
+    with pretend_gpu():
+        on_device = tunable(bert).fit(X[:100], Y[:100])
+        np.testing.assert_allclose(on_device.transform(X[:2]), expected, atol=1e-4)
+    monkeypatch.setattr(tuning, "_MAX_STEP_BYTES", 0)
+    np.testing.assert_array_equal(tunable(bert).fit(X[:100], Y[:100]).transform(X[:2]), expected)
 
 
 def test_tuning_that_harms_the_validation_classes_is_dropped(bert):
