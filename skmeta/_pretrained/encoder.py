@@ -21,7 +21,7 @@ from tqdm.auto import tqdm
 from skmeta._pretrained import hub
 from skmeta._pretrained.inputs import QUIET_SECONDS, Row, rows_of
 from skmeta._pretrained.layers import SplitModel
-from skmeta._pretrained.tuning import LabelledClass, Tuning, classes_of, tune
+from skmeta._pretrained.tuning import LabelledClass, Tuning, added, classes_of, tune
 from skmeta._pretrained.windows import embed_in_windows
 from skmeta._runtime.caches import embedding_cache
 from skmeta._runtime.device import device_or_cpu, resolve_device, to_device
@@ -76,7 +76,7 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         Whether tuning helped, and was kept. If not, the embeddings are the pretrained ones.
     tuning_gain_ : float
         How much tuning raised the mean average precision with which a validation row finds the
-        others of its class. It is NaN if nothing was trained.
+        others of its class. It is NaN if it could not be measured.
     tuned_layers_ : dict of ndarray
         The weights of the tuned layers, which are saved with the encoder. Empty unless it is tuned.
 
@@ -180,7 +180,8 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         self.is_tuned_ = bool(tuning.weights)
         self.tuning_gain_ = tuning.gain
         self.tuned_layers_ = tuning.weights
-        self._tuning_digest = _digest(tuning.weights)
+        self._tuned_scale = tuning.scale
+        self._tuning_digest = _digest(tuning)
         return self
 
     def _prompt_for(self, model: hub.Model) -> str | None:
@@ -266,7 +267,7 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
                 "weights differently. Install that release, or fit again."
             )
         weights = {name: to_device(values, device) for name, values in self.tuned_layers_.items()}
-        return lambda items: split_model.embed_both_ways(items, weights)[1]
+        return lambda items: added(*split_model.embed_both_ways(items, weights), self._tuned_scale)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Get the names of the embedding's columns."""
@@ -314,9 +315,9 @@ def _validation_classes(validation: Any, are_images: bool) -> list[LabelledClass
     return classes_of(rows_of(X, are_images), y, descriptions={})
 
 
-def _digest(weights: Mapping[str, np.ndarray]) -> str:
-    """Return a hash of tuned weights, which keeps their embeddings apart from others in a cache."""
-    digest = hashlib.blake2b(digest_size=16)
-    for values in weights.values():
+def _digest(tuning: Tuning) -> str:
+    """Return a hash of what was tuned, which keeps its embeddings apart from others in a cache."""
+    digest = hashlib.blake2b(repr(tuning.scale).encode(), digest_size=16)
+    for values in tuning.weights.values():
         digest.update(values.tobytes())
-    return digest.hexdigest() if weights else ""
+    return digest.hexdigest() if tuning.weights else ""

@@ -99,15 +99,11 @@ class SplitModel:
         return normalize(self._model.forward(top_part, inputs))
 
     def embed_both_ways(self, rows: list[Any], weights: Weights) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows' pretrained embeddings, and those of an encoder with tuned `weights`.
-
-        A tuned encoder adds the pretrained embedding to the tuned one. That keeps what the model
-        knew of the differences that the training classes did not need.
-        """
+        """Return the rows' embeddings under the pretrained weights, and under `weights`."""
         states = self.states(rows)
         pretrained = self.finish(rows, states, self.pretrained)
-        added = normalize(pretrained + self.finish(rows, states, weights))
-        return pretrained.numpy(force=True), added.numpy(force=True)
+        tuned = self.finish(rows, states, weights)
+        return pretrained.numpy(force=True), tuned.numpy(force=True)
 
     def _inputs(self, rows: list[Any]) -> dict[str, Any]:
         with self._model.lock:

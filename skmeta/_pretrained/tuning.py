@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.preprocessing import normalize
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from tqdm.auto import tqdm
@@ -70,6 +71,7 @@ class Tuning:
 
     weights: dict[str, np.ndarray]
     gain: float  # in mean average precision on the validation rows; NaN if there were too few
+    scale: float = 0.0  # of the tuned embedding, in `added`
 
 
 def classes_of(rows: list[Row], y: Any, descriptions: Mapping[Any, Row]) -> list[LabelledClass]:
@@ -129,11 +131,36 @@ def tune(
         return Tuning(weights={}, gain=math.nan)
 
     weights = _train(model, training, rng, group_size=min(batch_size, _ROWS_PER_GROUP))
-    gains = _gains(model, weights, _sample(judged, rng), batch_size)
+    code_of_row = _sample(judged, rng)
+    rows = sorted(code_of_row, key=lambda row: row.length)
+    codes = np.array([code_of_row[row] for row in rows])
+    pretrained, tuned = _embed_both_ways(model, rows, weights, batch_size)
+    if not _spread(tuned) > 0:  # training has diverged, or has made all rows alike
+        return Tuning(weights={}, gain=math.nan)
+
+    # Some models put all rows close together, and tuning spreads them out. Unless it is scaled
+    # down to the same spread, the tuned embedding would drown the pretrained one.
+    scale = min(1.0, _spread(pretrained) / _spread(tuned))
+    before = average_precisions(pretrained, codes)
+    gains = average_precisions(added(pretrained, tuned, scale), codes) - before
     standard_error = gains.std(ddof=1) / math.sqrt(len(gains))
-    has_helped = gains.mean() > _MIN_STANDARD_ERRORS * standard_error
-    arrays = {name: to_numpy(values) for name, values in weights.items()} if has_helped else {}
-    return Tuning(weights=arrays, gain=float(gains.mean()))
+    if gains.mean() <= _MIN_STANDARD_ERRORS * standard_error:
+        return Tuning(weights={}, gain=float(gains.mean()))
+    arrays = {name: to_numpy(values) for name, values in weights.items()}
+    return Tuning(weights=arrays, gain=float(gains.mean()), scale=scale)
+
+
+def added(pretrained: np.ndarray, tuned: np.ndarray, scale: float) -> np.ndarray:
+    """Return a tuned encoder's embeddings, which have unit length.
+
+    The pretrained part keeps what the model knew of differences that training did not need.
+    """
+    return normalize(pretrained + scale * tuned)
+
+
+def _spread(embeddings: np.ndarray) -> float:
+    """Return the root mean square distance of the embeddings from their mean."""
+    return math.sqrt(embeddings.var(axis=0).sum())
 
 
 def _split(
@@ -273,21 +300,17 @@ def contrastive_loss(embeddings: Tensor, codes: Tensor) -> Tensor:
     return -logits.log_softmax(dim=1)[is_pair].mean()
 
 
-def _gains(
-    model: SplitModel, weights: Weights, code_of_row: dict[Row, int], batch_size: int
-) -> np.ndarray:
-    """Return how much tuning raises each validation row's average precision."""
-    rows = sorted(code_of_row, key=lambda row: row.length)
+def _embed_both_ways(
+    model: SplitModel, rows: list[Row], weights: Weights, batch_size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the validation rows' pretrained embeddings, and their tuned ones."""
     groups = list(_in_groups(rows, batch_size))
     pairs = [
         model.embed_both_ways([row.read() for row in group], weights)
         for group in tqdm(groups, desc="validating", unit="batch", delay=QUIET_SECONDS)
     ]
     pretrained, tuned = map(np.concatenate, zip(*pairs, strict=True))
-    if not np.isfinite(tuned).all():  # training has diverged
-        return np.full(len(rows), -1.0)
-    codes = np.array([code_of_row[row] for row in rows])
-    return average_precisions(tuned, codes) - average_precisions(pretrained, codes)
+    return pretrained, tuned
 
 
 def average_precisions(embeddings: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -159,7 +159,7 @@ def _pretrained_encoder(state: State) -> State:
     if "weights_" not in state:  # it was not fitted
         return state
     untuned = {"is_tuned_": False, "tuning_gain_": float("nan"), "tuned_layers_": {}}
-    return state | untuned | {"prompt_": None, "_tuning_digest": ""}
+    return state | untuned | {"prompt_": None, "_tuned_scale": 0.0, "_tuning_digest": ""}
 
 
 def _table_encoder(state: State) -> State:

@@ -73,6 +73,21 @@ def test_tuning_helps_on_unseen_classes_and_is_saved_exactly(bert, tuned):
     assert learns(loaded.set_params(tune_layers=0))
 
 
+def test_the_tuned_embedding_does_not_drown_a_pretrained_one_that_varies_little(
+    bert, few_steps, monkeypatch
+):
+    before_and_after = iter([np.zeros(2), np.ones(2)])
+    monkeypatch.setattr(tuning, "average_precisions", lambda *_: next(before_and_after))
+    narrow, wide = np.array([[1, 0.1], [1, -0.1]]), np.array([[0.6, 0.8], [0.6, -0.8]])
+    monkeypatch.setattr(
+        SplitModel,
+        "embed_both_ways",
+        lambda self, rows, weights: [np.resize(each, (len(rows), 2)) for each in (narrow, wide)],
+    )
+    encoder = tunable(bert, batch_size=100).fit(X, Y)
+    np.testing.assert_allclose(encoder.transform(X[:1]), normalize(narrow + wide / 8)[:1], 1e-4)
+
+
 def test_others_keep_the_pretrained_answers(bert, tuned):
     from sentence_transformers import SentenceTransformer
 
@@ -152,9 +167,9 @@ def test_an_architecture_in_two_parts_is_the_whole_model(model_type, tmp_path):
     rows = [row.read() for row in rows_of(data, model.takes_images)]
     split = SplitModel(model, n_layers=2, prompt=None)
     moved = {name: values + 0.1 * values.roll(1) for name, values in split.pretrained.items()}
-    pretrained, added = split.embed_both_ways(rows, moved)
+    pretrained, tuned = split.embed_both_ways(rows, moved)
     np.testing.assert_allclose(pretrained, normalize(encoder.transform(data)), atol=1e-5)
-    assert np.abs(added - pretrained).max() > 1e-4
+    assert np.abs(tuned - pretrained).max() > 1e-4
 
 
 def test_images_are_tuned_also_from_files_in_half_precision(tmp_path):
