@@ -78,7 +78,8 @@ def test_texts_in_any_container_get_the_librarys_own_embeddings():
 
 
 def test_raw_texts_go_everywhere_and_each_is_encoded_once(batches):
-    text_encoder().fit()
+    text_encoder().transform(["a dog"])  # other tests may have pushed the model out of the cache
+    batches.clear()
     n_loads = hub._load.cache_info().misses
     meta = learner(preprocessor=text_encoder()).fit(episodes(0))
     assert list(map(len, batches)) == [24]
