@@ -1,41 +1,58 @@
-"""Draw the pictures of the README and the manual, and rewrite the README's printed output.
+"""Run the programs of the README and the manual, to renew their printed output and their pictures.
 
-python -m benchmarks.pictures
+python -m benchmarks.pictures [PAGE ...]
+
+A `text` block that follows a `python` block is rewritten with what that block prints. A picture
+that a page saves goes to docs/images. Without a PAGE, it takes every page, and also draws the
+pictures that come from examples.
 """
 
+import argparse
 import io
 import re
 import runpy
+import shutil
 import sys
-from contextlib import redirect_stdout
+import tempfile
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
-from skmeta import GroupedClassifier, PACBayesMetaClassifier
-from skmeta.datasets import load_digits_tasks, load_offers
-from skmeta.plot import SupportCurveDisplay, TaskEffectsDisplay
+from matplotlib import pyplot
+
+ROOT = Path(__file__).parent.parent
+IMAGES = ROOT / "docs" / "images"
+PROGRAM_AND_OUTPUT = re.compile(
+    r"^```python\n(?P<program>.*?)^```\n(?P<output>\n```text\n.*?^```\n)?", re.MULTILINE | re.DOTALL
+)
+PICTURES_OF_EXAMPLES = {"intervals.py": "intervals.png", "compare_bounds.py": "bounds.png"}
 
 
-def _with_its_output(blocks: re.Match) -> str:
-    with redirect_stdout(io.StringIO()) as output:
-        exec(blocks[1], {})
-    Path("prior.joblib").unlink(missing_ok=True)
-    return f"```python\n{blocks[1]}```\n\n```text\n{output.getvalue()}```"
+def renew(page: Path) -> None:
+    names: dict[str, object] = {}  # the blocks of one page share their variables
+
+    def with_its_output(blocks: re.Match) -> str:
+        with redirect_stdout(io.StringIO()) as printed:
+            exec(blocks["program"], names)
+        if blocks["output"] is None:
+            return blocks[0]
+        output = re.sub(r" +\n", "\n", printed.getvalue())
+        return f"```python\n{blocks['program']}```\n\n```text\n{output}```\n"
+
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        text = PROGRAM_AND_OUTPUT.sub(with_its_output, page.read_text("utf-8"))
+        for picture in Path().glob("*.png"):
+            shutil.copy(picture, IMAGES)
+    page.write_text(text, "utf-8")
+    pyplot.close("all")
 
 
 if __name__ == "__main__":
-    readme, pattern = Path("README.md"), r"(?s)```python\n(.*?)```\n\n```text\n.*?```"
-    readme.write_text(re.sub(pattern, _with_its_output, readme.read_text("utf-8")), "utf-8")
-
-    meta = PACBayesMetaClassifier(random_state=0).fit(load_digits_tasks(random_state=0))
-    fresh = load_digits_tasks(100, 400, subset="new", random_state=0)
-    display = SupportCurveDisplay.from_estimator(meta, fresh, [10, 20, 50, 100, 200])
-    display.ax_.set_title("Digits with permuted labels: 100 fresh tasks, 95% confidence")
-    display.figure_.savefig("docs/images/support.png", dpi=100)
-
-    X, y = load_offers(return_X_y=True)
-    model = GroupedClassifier(groups="customer", random_state=0).fit(X, y)
-    TaskEffectsDisplay.from_estimator(model, X).figure_.savefig("docs/images/effects.png", dpi=100)
-
-    for example, picture in (("intervals", "intervals"), ("compare_bounds", "bounds")):
-        sys.argv[1:] = [f"docs/images/{picture}.png"]
-        runpy.run_path(f"examples/{example}.py")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pages", nargs="*", type=Path)
+    pages = parser.parse_args().pages
+    for page in pages or [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
+        renew(page.resolve())
+    if not pages:
+        for example, picture in PICTURES_OF_EXAMPLES.items():
+            sys.argv[1:] = [str(IMAGES / picture)]
+            runpy.run_path(str(ROOT / "examples" / example))
