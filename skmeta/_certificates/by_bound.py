@@ -49,12 +49,12 @@ _AS_GOOD_AS_VACUOUS = 0.999
 _UNEQUAL_SIZE_RATIO = 4
 
 _SPLIT_ALIKE_NOTE = (
-    "{:,} small tasks equal another, so their rows are not split independently. They count at the "
-    'largest loss; method="holdout" has no such need.'
+    "{:,} small tasks equal another task, so their rows are not split independently, and they "
+    'count at the largest loss. To avoid that, use method="holdout".'
 )
 _KEEP_TASKS_OUT = (
-    "Keep some tasks out with holdout= (the default does from 20 tasks on), or call certify on "
-    "fresh tasks."
+    "Set holdout to keep some tasks out of training (the default does so from 20 tasks on), or "
+    "call certify on fresh tasks."
 )
 
 
@@ -287,15 +287,18 @@ def _why_hopeless(certificate: Certificate, bound: Bound, sizes: np.ndarray) -> 
     best_value = float(bound.formula(_terms(certificate, risks=zeros, kls=zeros, sizes=sizes)))
     if not math.isfinite(best_value):
         if sizes.min() >= 2:
-            return f"the formula of {name_of(bound)} gives {best_value} for tasks of these sizes."
+            return (
+                f"the formula of {name_of(bound)} gives {best_value} for tasks of these sizes. Use "
+                "another bound, such as KLBound()."
+            )
         return (
-            "this bound needs at least 2 rows of every task, besides those that move the "
-            "prior. Use KLBound(), or tasks with more rows."
+            "this bound needs at least 2 rows of every task, besides the rows that prior_fraction "
+            "sets aside. Use KLBound(), or pass tasks with more rows."
         )
     if certificate.hyper_kl > 0 and best_value >= _AS_GOOD_AS_VACUOUS:
         return (
-            f"the prior was learned on these same {len(sizes):,} tasks, and paying for that takes "
-            f"far more of them. {_KEEP_TASKS_OUT} To certify on the training tasks, as the paper "
-            "does, takes a small model and thousands of tasks; see examples/no_holdout.py."
+            f"the prior was learned on these same {len(sizes):,} tasks, and a bound needs far more "
+            f"tasks to allow for that. {_KEEP_TASKS_OUT} Certifying on the training tasks, as the "
+            "paper does, takes a small model and thousands of tasks; see examples/no_holdout.py."
         )
     return None

@@ -350,9 +350,9 @@ class Coverage:
         n_needed = max(math.ceil(level / (1 - level) - ROUNDING_ERROR), _MIN_TASKS_TO_CALIBRATE)
         lacking_bin = bin_of_row[is_calibrated.argmin()]
         warn(
-            f"Too few tasks were held out for confidence_level={level:g}, so the answer rests on "
-            "the model's own estimate, and may hold less than that. To calibrate it, "
-            f"{self._what_it_takes(n_needed, lacking_bin)}"
+            f"Too few tasks were held out for confidence_level={level:g}, so these sets or "
+            "intervals rest on the model's own estimate, and their coverage may be lower than you "
+            f"asked for. To calibrate them, {self._what_it_takes(n_needed, lacking_bin)}"
         )
         largest = np.array([bin_.largest_threshold for bin_ in self.bins])[bin_of_row]
         return ScoreLimits(np.where(is_calibrated, thresholds, largest), is_calibrated)
@@ -364,7 +364,10 @@ class Coverage:
             return None
         n_needed = limits.fewest_to_pass(1 - level, delta / len(self.bins))
         lacking_bin = int(is_lacking.argmax())
-        return f"to certify {100 * level:g}%, {self._what_it_takes(n_needed, lacking_bin)}"
+        return (
+            f"to certify a coverage of {100 * level:g}%, "
+            f"{self._what_it_takes(n_needed, lacking_bin)}"
+        )
 
     def certificate(self, blank: Certificate, level: float) -> Certificate:
         """Certify that the sets hold the level in every bin. `blank` says what was measured."""
@@ -390,24 +393,27 @@ class Coverage:
     def _statement(self, blank: Certificate, level: float, sizes: list[float]) -> tuple[str, ...]:
         """Word the promise and its details. `sizes` has each bin's mean size of a set."""
         method = "predict_set" if blank.n_classes else "predict_interval"
-        unit = "classes in a set" if blank.n_classes else "wide"
+        size_name = "number of classes in a set" if blank.n_classes else "width of an interval"
         return (
-            f"{method} holds at least {100 * level:g}% of the targets of new tasks, on average "
-            f"over tasks, if it is called as {method}(X, confidence_level={level}, "
+            f"{method} contains the true answer for at least {100 * level:g}% of the rows of new "
+            f"tasks, on average over tasks, when you call {method}(X, confidence_level={level}, "
             f"delta={blank.delta})",
             "Covers: that call only. Without delta the answers are narrower, and not certified. "
-            f"The level holds separately with {', with '.join(self._bin_names())} known rows. It "
-            "is no promise for one task, one row or one class, nor for the tasks that fit got.",
-            f"Measured means, in that order: {', '.join(f'{size:.3g}' for size in sizes)} {unit}.",
+            "The promise holds separately for each number of rows adapted on: "
+            f"{', '.join(self._bin_names())}. It is not a promise for a single task, row or class, "
+            "nor for the tasks that you passed to fit.",
+            f"For those numbers of rows, in order, the mean {size_name} was "
+            f"{', '.join(f'{size:.3g}' for size in sizes)}.",
         )
 
     def _what_it_takes(self, n_needed: int, bin_index: int) -> str:
         """Tell the user that a bin needs `n_needed` tasks, and how many it has."""
         return (
             f"it takes at least {n_needed:,} held-out tasks that have a row with "
-            f"{self._bin_names()[bin_index]} rows before it, and more if some may have been seen "
-            f"or have labels that the model lacks. There are {self.bins[bin_index].n_tasks:,}. "
-            "Raise holdout, or lower confidence_level."
+            f"{self._bin_names()[bin_index]} rows before it, and there are "
+            f"{self.bins[bin_index].n_tasks:,}. It takes more if training may have seen some of "
+            "them, or if they have labels that the model lacks. Raise holdout, or lower "
+            "confidence_level."
         )
 
     def _bin_names(self) -> list[str]:

@@ -8,13 +8,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from skmeta._certificates.wording import ARE_UNSEEN, as_html, as_text, counted
+from skmeta._certificates.wording import (
+    MODEL_AS_IT_IS,
+    ONLY_THIS_PERIOD,
+    allows_for_search,
+    are_unseen,
+    as_html,
+    as_text,
+    counted,
+)
 from skmeta._saving.versioned import Versioned
 
 _DECIMALS = 4  # gains are often a few thousandths
 _MOST_PROBABILITIES_SHOWN = 5
 _BASELINES = {
-    "constant": "a constant",
+    "constant": "a constant answer",
     "shared": "the shared model",
     "predictions": "the other model",
 }
@@ -22,7 +30,7 @@ _BASELINES = {
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class GainCertificate(Versioned):
-    """A lower limit on how much less a model loses than a baseline, on average over tasks.
+    """A lower limit on how much lower a model's loss is than a baseline's, averaged over tasks.
 
     Print it to read in plain words what it promises. A grouped estimator's `certify_gain` makes
     one; there is no need to construct it.
@@ -30,27 +38,28 @@ class GainCertificate(Versioned):
     Attributes
     ----------
     value : float
-        The baseline's true loss less the model's is at least this. Both losses lie in [0, 1].
+        The baseline's true loss, minus the model's, is at least this. Both losses lie in [0, 1].
     delta : float
         The limit is too high with at most this probability.
     kind : {"holdout", "test"}
-        "holdout" speaks of new tasks, each row predicted from those before it. "test" speaks of the
-        measured tasks, and of the model as it is now.
+        "holdout" covers new tasks, where each row is predicted after adapting on the earlier rows
+        of its task. "test" covers the measured tasks, and the model as it is now.
     baseline : {"constant", "shared", "predictions"}
         What the model was compared with.
     constant : float, tuple of float, or None
         The constant baseline's answer: a number, or a probability for each of `classes_`. With an
-        `exposure`, it is per unit of that.
+        `exposure`, the number is a rate per unit of exposure.
     cap : float or None
         For numbers, the loss is min(|miss|, cap)² / cap². For classes this is None, and the loss is
         the Brier score: half the sum over the classes of the squared misses of the probabilities.
     model_loss, baseline_loss : float or None
         The measured losses, with each task counting once. None if nothing was measured.
     n_tasks, n_suspects : int
-        The number of measured tasks, and of those that may have been seen, and only count against.
+        The number of measured tasks, and how many of them training may have seen. Such a suspect
+        counts against the model, and never for it.
     n_tasks_needed : int or None
-        If `value` is not above 0: about how many tasks like these would lift it there. None if no
-        number would.
+        If no gain is certified, this is about how many tasks like these it would take. It is None
+        if no number of tasks would be enough.
     reason, conditions, notes, n_candidates, period
         As in `Certificate`.
 
@@ -90,7 +99,7 @@ class GainCertificate(Versioned):
 
     @property
     def measured_gain(self) -> float | None:
-        """The measured loss of the baseline, less that of the model."""
+        """The measured loss of the baseline, minus that of the model."""
         if self.baseline_loss is None or self.model_loss is None:
             return None
         return self.baseline_loss - self.model_loss
@@ -140,17 +149,20 @@ def _describe(gain: GainCertificate) -> Iterator[str]:
     if gain.constant is not None:
         yield _what_the_constant_is(gain.constant, has_exposure=gain._has_exposure)
     if gain.baseline == "shared":
-        yield "The shared model is this one with no rows of the task."
-    covers = "the average only, in which each task counts once; one task may lose"
+        yield "The shared model is this same model, before it adapts on any rows of the task."
+    covers = (
+        "the average over many tasks, in which each task counts once. On a single task, the model "
+        f"may do worse than {baseline}"
+    )
     if gain.kind == "test":
-        covers += ". It is about the model as it is now, before it gets any more rows"
+        covers += f". The promise is for {MODEL_AS_IT_IS}"
     yield f"Covers: {covers}."
     if gain.period:
-        yield "It speaks of the period that was measured. A later one may differ."
+        yield ONLY_THIS_PERIOD
     if gain.n_candidates > 1:
-        yield f"It allows for the {gain.n_candidates:,} candidates of a search."
+        yield allows_for_search(gain.n_candidates)
     yield from gain.notes
-    yield f"Assumes: {_assumptions(gain)}."
+    yield f"Assumes: {_assumptions(gain)}"
 
 
 def _headline(gain: GainCertificate) -> str:
@@ -170,7 +182,10 @@ def _headline(gain: GainCertificate) -> str:
     if gain.cap is not None:
         clauses.append(f"counting no miss as more than {gain.cap:,.15g}")
     if gain.kind == "holdout":
-        clauses.append("on average over new tasks, with each row predicted from the rows before it")
+        clauses.append(
+            "on average over new tasks, when each row is predicted after adapting on the earlier "
+            "rows of its task"
+        )
     else:
         rows = "later" if gain.period else "new"
         clauses.append(f"on average over the same {counted(gain.n_tasks, 'task')}, on {rows} rows")
@@ -185,17 +200,22 @@ def _headline(gain: GainCertificate) -> str:
 def _advice(gain: GainCertificate) -> str:
     """Say why no gain is certified, and what would help."""
     if (gain.measured_gain or 0) <= 0:
-        return "The model did no better on these tasks, so more of them may not help."
+        return "The model did no better on these tasks, so more tasks may not help."
     if gain.n_tasks_needed is not None:
-        cause = f"The tasks are too few: it would take about {gain.n_tasks_needed:,} like these."
+        cause = f"There are too few tasks: it would take about {gain.n_tasks_needed:,} like these."
     elif gain.n_suspects:
-        cause = f"The {counted(gain.n_suspects, 'task')} that may have been seen cannot add to it."
+        cause = (
+            f"Training may have seen {counted(gain.n_suspects, 'task')}, and such tasks cannot add "
+            "to the gain."
+        )
     else:
-        cause = "The measured gain is too small beside its differences between tasks."
+        cause = "The measured gain is too small for how much it varies between tasks."
     if gain.kind == "holdout":
-        remedy = "Call certify_gain(X, y) on later rows, where every task counts, or raise holdout."
+        remedy = (
+            "Call certify_gain(X, y) on later rows, which can measure every task, or raise holdout."
+        )
     else:
-        remedy = "Pass new rows of more tasks. More rows of the same tasks do little."
+        remedy = "Pass new rows of more tasks. More rows of the same tasks help little."
     return f"{cause} {remedy}"
 
 
@@ -206,8 +226,8 @@ def _what_the_loss_is(gain: GainCertificate) -> str:
             "halved. It runs from 0, the best, to 1."
         )
     return (
-        f"The scaled squared error is predict's miss, divided by {gain.cap:,.15g} and squared. It "
-        "runs from 0, the best, to 1."
+        f"The scaled squared error is the size of predict's miss, divided by {gain.cap:,.15g} and "
+        "then squared. It runs from 0, the best, to 1."
     )
 
 
@@ -217,8 +237,8 @@ def _what_the_constant_is(constant: float | tuple[float, ...], *, has_exposure: 
     elif len(constant) <= _MOST_PROBABILITIES_SHOWN:
         answer = f"the probabilities ({', '.join(f'{share:.3g}' for share in constant)})"
     else:
-        answer = "each class's share"
-    return f"The constant answers {answer}. It was fixed without the measured rows."
+        answer = "each class's share of the rows"
+    return f"The constant answer is {answer}. It was chosen without looking at the measured rows."
 
 
 def _assumptions(gain: GainCertificate) -> str:
@@ -226,11 +246,11 @@ def _assumptions(gain: GainCertificate) -> str:
     if gain.kind == "holdout":
         rows = "though their rows need not be"
         if gain._is_shuffled:
-            rows = "the order of their rows does not matter"
-        return f"tasks are independent draws, {rows}, and the measured tasks {ARE_UNSEEN}"
-    clauses = ["tasks are independent of each other, so no shock hits many of them at once"]
+            rows = "and the order of their rows does not matter"
+        return f"tasks are independent draws, {rows}. {are_unseen('tasks')}"
+    sentences = ["tasks are independent of each other, so no event affects many of them at once."]
     if not gain.period:
-        clauses.append("a task's new rows are drawn as its measured ones were")
+        sentences.append("A task's new rows are drawn in the same way as its measured rows were.")
     if gain.baseline == "predictions":
-        clauses.append("the other model's predictions were made before y was known")
-    return f"{', '.join(clauses)}, and the measured rows {ARE_UNSEEN}"
+        sentences.append("The other model's predictions were made before y was known.")
+    return " ".join([*sentences, are_unseen("rows")])

@@ -72,7 +72,11 @@ def holdout_certificate(
         is_suspect=population.is_suspect,
     )
     if not evidence.has_every_group:
-        return voided(blank, f"no measured row is of a class that the {loss.name} needs.")
+        return voided(
+            blank,
+            f"the measured rows lack a class that the {loss.name} needs. Pass tasks that have rows "
+            "of that class, or choose another loss.",
+        )
     scores = _Scores(evidence.with_copies(population.n_copies), query.y, n_scored)
     if blank.quantile:
         return _limit_on_quantile(blank, scores, loss, quantile=blank.quantile)
@@ -89,8 +93,8 @@ def _too_few_for_quantile(blank: Certificate, n_tasks: int) -> str | None:
     if n_tasks >= n_needed:
         return None
     return (
-        f"it takes {n_needed:,} tasks to speak of {100 * blank.quantile:g}% of all tasks, and "
-        f"there are {n_tasks:,}. Give more, or lower quantile."
+        f"a promise about {100 * blank.quantile:g}% of new tasks takes {n_needed:,} measured "
+        f"tasks, and there are {n_tasks:,}. Pass more tasks, or lower quantile."
     )
 
 

@@ -72,7 +72,7 @@ def as_errors(claim: Claim, late: np.ndarray) -> tuple[Claim, tuple[str, ...]]:
 
 def _note(n_late_classes: int) -> str:
     return (
-        f"The model has {n_late_classes:,} of its classes only from the measured rows, so this "
-        "takes it to lack them, and to err on their rows. It assumes that they do not help with "
-        "other rows."
+        f"The model knows {n_late_classes:,} of its classes only from the measured rows. So the "
+        "certificate treats them as unknown, and counts their rows as errors. It assumes that "
+        "having those classes does not help the model on other rows."
     )

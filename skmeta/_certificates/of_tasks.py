@@ -32,8 +32,8 @@ from skmeta._runtime.workers import Runtime
 from skmeta.bounds._names import check_bound
 
 _ONE_TASK = (
-    "one task says nothing about other tasks. Use the adapted model's own certificate, "
-    "or give more tasks."
+    "one task says nothing about other tasks. Read the adapted model's own certificate_, or pass "
+    "more tasks."
 )
 
 

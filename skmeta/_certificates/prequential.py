@@ -112,7 +112,11 @@ def prequential_certificate(
     costs = loss.costs(turns.y, answers)  # (n_scored, n_groups)
     totals = loss.members(turns.y, answers)
     if not totals.any(axis=0).all():
-        return voided(blank, f"no measured row is of a class that the {loss.name} needs.")
+        return voided(
+            blank,
+            f"the measured rows lack a class that the {loss.name} needs. Pass tasks that have rows "
+            "of that class, or choose another loss.",
+        )
     evidence = Evidence(
         costs=turns.by_task(costs),
         totals=turns.by_task(totals),

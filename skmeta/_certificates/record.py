@@ -21,9 +21,9 @@ _ROUNDING = 1e-12
 
 # Why a learner that drifts has no PAC-Bayes certificate, and none of a quantile.
 ROWS_DEPEND = (
-    "the prior takes tasks to drift over time, so their rows are not the independent draws that "
-    'this proof needs. Use method="holdout" with split="ordered" or "prequential", or certify on '
-    "later rows."
+    "the prior has learned that tasks drift over time, so their rows are not the independent draws "
+    'that this certificate needs. Call certify with method="holdout" and with split="ordered" or '
+    '"prequential", or certify on later rows.'
 )
 
 

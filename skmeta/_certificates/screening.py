@@ -69,11 +69,11 @@ def screen_tasks(
     suspects = Suspects(tasks, training)
     is_suspect = suspects.seen_tasks | suspects.repeated_tasks
     suspect_notes = suspects_note(
-        is_suspect, noun="tasks", why="may have been seen in training, or repeat another"
+        is_suspect, noun="tasks", why="may have been seen in training, or repeat another task"
     )
     if complain:
         is_seen = suspects.seen_tasks[tasks.raw_or_encoded.is_first_task]
-        refuse_if_mostly_seen(is_seen, noun="tasks", remedy="Use fresh ones.")
+        refuse_if_mostly_seen(is_seen, noun="tasks", remedy="Pass tasks that fit did not get.")
         _warn_of(suspect_notes)
     if _assumes_independent_rows(tasks, options):
         n_copies = suspects.n_copies
@@ -189,13 +189,18 @@ class TestRows(NamedTuple):
         n_rows = len(self.y)
         if not self.is_counted.any():
             raise ValueError(
-                f"None of the {n_rows:,} rows is later than its task's last stored one, so they "
-                "cannot certify anything. Pass new rows to partial_fit only afterwards."
+                f"None of the {n_rows:,} rows is later than the last row that the model has of its "
+                "task, so these rows cannot certify anything. Call certify on new rows before you "
+                "pass them to partial_fit."
             )
         is_seen = self.is_suspect[self.is_counted]
-        refuse_if_mostly_seen(is_seen, noun="rows", remedy="Use rows that fit did not get.")
+        refuse_if_mostly_seen(
+            is_seen, noun="rows", remedy="Pass rows that the model has not been given."
+        )
         left_out = left_out_note(
-            ~self.is_counted, noun="rows", why="are no later than their task's last stored row"
+            ~self.is_counted,
+            noun="rows",
+            why="are no later than the last row that the model has of their task",
         )
         suspect_notes = suspects_note(is_seen, noun="rows", why="may have been seen in training")
         _warn_of(left_out + suspect_notes)

@@ -26,7 +26,7 @@ from scipy.special import expit
 from skmeta._certificates import limits
 from skmeta._certificates.prequential import Turns
 from skmeta._certificates.record import Certificate, all_delta_shares, delta_per_candidate, voided
-from skmeta._certificates.wording import AS_IF_OF_ONE_SIZE, known_rows
+from skmeta._certificates.wording import AS_IF_OF_ONE_SIZE, MODEL_AS_IT_IS, known_rows
 
 # The thresholds: 0, and the log-odds from -7 to 7 in steps of 0.1, as probabilities of four digits,
 # so that a certificate prints them exactly. Saved counts depend on these values.
@@ -178,8 +178,9 @@ class Search(NamedTuple):
         if lowest > highest:
             return voided(
                 blank,
-                f"that precision takes a threshold of at least {GRID[lowest]:g}, and that recall "
-                f"one of at most {GRID[highest]:g}. Ask for less of one, or give more data.",
+                f"the precision that you asked for takes a threshold of at least {GRID[lowest]:g}, "
+                f"but the recall takes one of at most {GRID[highest]:g}. Ask for a lower precision "
+                "or recall, or pass more data.",
             )
 
         # With one target, the best threshold is the one that gives up least of the other measure.
@@ -287,19 +288,20 @@ class Search(NamedTuple):
         )
         if self.first_rows is None:
             rows = known_rows(blank, weighting=AS_IF_OF_ONE_SIZE)
-            covers = "the model as it is now, before it gets any more rows"
+            covers = MODEL_AS_IT_IS
         else:
             rows = self._rows_of_new_tasks(targets, index)
             covers = (
-                "no row after those. For the tasks that fit got, pass their later rows as X and y"
+                "only those first rows of a new task. To certify the tasks that you passed to fit, "
+                "pass their later rows as X and y"
             )
         precision = self.counts.measured("precision", index)
         recall = self.counts.measured("recall", index)
         return (
-            f"calling a row {label} from a probability of {GRID[index]:g} on has {promises}, "
-            f"{rows}",
+            f"flagging a row as {label} whenever that class's probability is at least "
+            f"{GRID[index]:g} gives {promises}, {rows}",
             f"Covers: {covers}.",
-            f"Measured over all these rows: a precision of {precision:.1%}, and a recall of "
+            f"Over all the measured rows, the precision was {precision:.1%} and the recall was "
             f"{recall:.1%}.",
         )
 
@@ -307,8 +309,9 @@ class Search(NamedTuple):
         """Name the rows that a certificate of new tasks speaks of, with the cap of each measure."""
         caps = " or ".join(f"{self._cap(name, index):,} {_AMONG[name]}" for name in measures)
         return (
-            f"over the first {self.first_rows} rows of new tasks, each predicted from those before "
-            f"it, where no task counts for more than {caps} rows"
+            f"over the first {self.first_rows} rows of new tasks, when each row is predicted after "
+            f"adapting on the earlier rows of its task, and no task counts for more than {caps} "
+            "rows"
         )
 
     def _what_it_takes(
@@ -321,24 +324,25 @@ class Search(NamedTuple):
         if total > 0 and errors.sum() >= (1 - target) * total:
             return (
                 f"{request} takes a better model, as only {1 - errors.sum() / total:.1%} was "
-                f"measured at the most promising threshold, {GRID[index]:g}. Ask for less."
+                f"measured at the most promising threshold, {GRID[index]:g}. Ask for a lower "
+                f"{measure}."
             )
 
         units = f"tasks with {_AMONG[measure]} rows"
         if blank._is_about_tasks:
-            remedy = "Raise holdout, or use later rows"
+            remedy = "Raise holdout, pass later rows as X and y"
         elif blank._counts_tasks:
-            remedy = "Give later rows of more tasks"
+            remedy = "Pass later rows of more tasks"
         else:
             units = f"{_AMONG[measure]} rows"
-            remedy = "Give more rows"
+            remedy = "Pass more rows"
         if total > 0:
             factor = _repeats_to_pass(errors, totals, level=1 - target, delta=delta)
             remedy = f"At the measured rate it would take up to {factor:,} times as many. {remedy}"
         n_needed = limits.fewest_to_pass(1 - target, delta)
         return (
-            f"{request} takes at least {n_needed:,} {units}, and those measured are "
-            f"worth {total:,.0f}. {remedy}, or ask for less."
+            f"{request} takes at least {n_needed:,} {units}, and the measured ones count for only "
+            f"{total:,.0f}. {remedy}, or ask for a lower {measure}."
         )
 
 

@@ -44,7 +44,11 @@ def unseen_rows_certificate(
     if test.obstacle:
         return voided(blank, test.obstacle)
     if not by_row.has_every_group:
-        return voided(blank, f"no test row is of a class that the {loss.name} needs.")
+        return voided(
+            blank,
+            f"the test rows lack a class that the {loss.name} needs. Pass rows of that class too, "
+            "or choose another loss.",
+        )
     if test.tasks is None:
         return _from_rows(blank, by_row, loss, y=test.y)
     return _from_tasks(blank, by_row, loss, y=test.y, tasks=test.tasks)

@@ -28,23 +28,20 @@ TERM_NAMES = {
 }
 # What to advise, by the field that is the largest part of a poor bound.
 _REMEDIES = {
-    "empirical_error": "The largest part was measured. More rows, or a better prior, would help",
-    "monte_carlo_term": "The largest part is for drawing weights at random. More rows would help",
-    "task_term": "The largest part is for having few rows. More rows would help",
-    "environment_term": "The largest part is for having few tasks. More tasks would help",
+    "empirical_error": "The largest part was measured. More rows, or a better prior, would help.",
+    "monte_carlo_term": "The largest part is for drawing weights at random. More rows would help.",
+    "task_term": "The largest part is for having few rows. More rows would help.",
+    "environment_term": "The largest part is for having few tasks. More tasks would help.",
 }
-_USE_HOLDOUT = ', or the hold-out certificate: certify(tasks, method="holdout")'
+_USE_HOLDOUT = 'The hold-out certificate may be lower: call certify(tasks, method="holdout").'
 _USE_GAIN = (
-    "The model may still be better than a constant: certify_gain compares the two on the same "
-    "rows, and so can confirm even a small gain."
+    "The model may still be better than a constant answer: certify_gain compares the two on the "
+    "same rows, and so can confirm even a small gain."
 )
 # How tasks are weighed in a rate among some of the rows, such as the false-negative rate.
-AS_IF_OF_ONE_SIZE = "with tasks taken together as if all were of one size"
-# What every certificate assumes of the tasks or the rows that it has measured.
-ARE_UNSEEN = (
-    "are new to training, to any pretrained module, to your own choices, and to any "
-    "transformer or TaskWise that you fitted by hand"
-)
+AS_IF_OF_ONE_SIZE = "taking all tasks together as if they were the same size"
+MODEL_AS_IT_IS = "the model as it is now, before it gets any more rows"
+ONLY_THIS_PERIOD = "The promise is for the period that was measured. A later period may differ."
 
 
 def as_text(paragraphs: Iterable[str]) -> str:
@@ -76,8 +73,8 @@ def why_vacuous(certificate: CertificateFacts) -> str:
     if certificate.reason:
         return certificate.reason
     return (
-        f"{_sum_of_terms(certificate)} reaches the largest {certificate.loss}. "
-        f"{_advice(certificate)}"
+        f"it reaches the largest possible {certificate.loss}. It comes from "
+        f"{_sum_of_terms(certificate)}. {_advice(certificate)}"
     )
 
 
@@ -94,7 +91,7 @@ def describe(certificate: CertificateFacts) -> Iterator[str]:
         yield from _loss_details(certificate)
     yield from certificate.notes
     if not certificate.is_vacuous:
-        yield f"Assumes: {_assumptions(certificate)}."
+        yield f"Assumes: {_what_is_independent(certificate)}. {_what_is_unseen(certificate)}"
 
 
 # Numbers
@@ -174,14 +171,15 @@ def _loss_clauses(certificate: CertificateFacts) -> list[str]:
             f"the {certificate.loss} is at most {at_most(certificate)} on "
             f"{100 * certificate.quantile:g}% of new tasks"
         )
-        return [promise, *provisos, f"for {_answers_on_new_tasks(certificate)}"]
+        return [promise, *provisos, _how_new_tasks_are_predicted(certificate)]
 
     promise = f"{_subject(certificate)} is at most {at_most(certificate)}"
     # A rate among some of the rows is a ratio of two means, and no average of the tasks' rates.
     weighting = AS_IF_OF_ONE_SIZE if certificate._meaning else "on average over tasks"
     if certificate._is_about_tasks:
-        return [promise, *provisos, weighting, f"for {_answers_on_new_tasks(certificate)}"]
-    return [promise, *provisos, f"for {certificate.predictor} {known_rows(certificate, weighting)}"]
+        return [promise, *provisos, weighting, _how_new_tasks_are_predicted(certificate)]
+    rows = known_rows(certificate, weighting)
+    return [promise, *provisos, f"when you call {certificate.predictor} {rows}"]
 
 
 def known_rows(certificate: CertificateFacts, weighting: str) -> str:
@@ -192,21 +190,24 @@ def known_rows(certificate: CertificateFacts, weighting: str) -> str:
     if certificate._counts_tasks:
         return f"on later rows of the same {counted(certificate.n_tasks, 'task')}, {weighting}"
     if certificate.n_tasks > 1:
-        return f"on new rows of the same {certificate.n_tasks:,} tasks in the same mix"
+        return f"on new rows of the same {certificate.n_tasks:,} tasks, in the same proportions"
     return "on new rows of the same task"
 
 
-def _answers_on_new_tasks(certificate: CertificateFacts) -> str:
+def _how_new_tasks_are_predicted(certificate: CertificateFacts) -> str:
     """Say which method answers which rows of a new task, and from which other rows."""
     if certificate.split == "prequential":
-        return "predict on each row of a task from the rows before it"
+        return "when you call predict on each row after adapting on the earlier rows of its task"
     fewest, most = certificate.n_support
     if most == 0:
-        return "predict with no rows to adapt on"
+        return "when you call predict with no rows to adapt on"
     support_rows = _range_of_rows(fewest, most)
     if certificate.split == "ordered":
-        return f"predict on a task's later rows, after adapting on its first {support_rows}"
-    return f"{certificate.predictor} after adapting on {support_rows}"
+        return (
+            "when you call predict on a task's later rows, after adapting on its first "
+            f"{support_rows}"
+        )
+    return f"when you call {certificate.predictor} after adapting on {support_rows} of the task"
 
 
 # The details
@@ -217,7 +218,13 @@ def _decision_details(certificate: CertificateFacts) -> Iterator[str]:
     yield from certificate._statement[1:]
     yield from _period_details(certificate)
     if certificate.n_candidates > 1:
-        yield f"It allows for the {certificate.n_candidates:,} candidates of a search."
+        yield allows_for_search(certificate.n_candidates)
+
+
+def allows_for_search(n_candidates: int) -> str:
+    return (
+        f"The certificate allows for a search that chose the best of {n_candidates:,} candidates."
+    )
 
 
 def _loss_details(certificate: CertificateFacts) -> Iterator[str]:
@@ -238,12 +245,12 @@ def _loss_details(certificate: CertificateFacts) -> Iterator[str]:
     yield from _weighting_details(certificate)
     yield from _period_details(certificate)
 
-    origin = _sum_of_terms(certificate)
+    origin = f"From: {_sum_of_terms(certificate)}."
     if certificate.kind == "bound":
-        origin += f", by {certificate.formula}"
+        origin += f" The formula is {certificate.formula}."
     if certificate.n_candidates > 1:
-        origin += f", as the best of {certificate.n_candidates:,} candidates"
-    yield f"From: {origin}."
+        origin += f" {allows_for_search(certificate.n_candidates)}"
+    yield origin
     yield from _named_bound_details(certificate)
     if _needs_advice(certificate):
         yield _advice(certificate)
@@ -254,20 +261,27 @@ def _what_is_covered(certificate: CertificateFacts) -> str:
     if certificate.kind == "task":
         return "predict_randomized only. For predict, call certify on test rows"
     if certificate.kind == "test":
-        return "the model as it is now, before it gets any more rows"
+        return MODEL_AS_IT_IS
     if certificate.quantile is not None:
         return (
-            f"{100 * certificate.quantile:g}% of new tasks. It does not say which tasks those are"
+            f"{100 * certificate.quantile:g}% of new tasks, without saying which. "
+            "The other tasks may do much worse"
         )
 
     fewest, most = certificate.n_support
     if certificate.split == "prequential" or fewest == most:
-        text = "the average only; one task may do much worse"
+        text = "the average over many tasks. A single task may do much worse"
     else:
-        text = "the average only; one task, above all with few rows, may do much worse"
+        text = (
+            "the average over many tasks. A single task may do much worse, above all if it has "
+            "few rows"
+        )
     cold_start_loss = dict(certificate.by_rows_known).get(0)
     if cold_start_loss is not None:
-        text += f". With no earlier row, {_format_loss(certificate, cold_start_loss)} was measured"
+        text += (
+            f". With no earlier rows to adapt on, the measured {certificate.loss} was "
+            f"{_format_loss(certificate, cold_start_loss)}"
+        )
     return text
 
 
@@ -276,20 +290,23 @@ def _weighting_details(certificate: CertificateFacts) -> Iterator[str]:
     over_all_rows = ""
     if certificate.row_error is not None:
         row_error = _format_loss(certificate, certificate.row_error)
-        over_all_rows = f"; over all rows, {row_error} was measured"
+        over_all_rows = (
+            f" If every row counts once instead, the measured {certificate.loss} is {row_error}."
+        )
     are_tasks_the_units = certificate._is_about_tasks or certificate._counts_tasks
     if are_tasks_the_units and certificate._meaning:
         yield (
-            "Each task is weighted by the share of its rows that the rate is among, whatever its "
-            f"size, so the average task's own rate may be much higher{over_all_rows}."
+            "This rate looks at only some of the rows. Each task is weighted by the share of such "
+            "rows in it, whatever its size. So the average task's own rate may be much higher."
+            f"{over_all_rows}"
         )
     elif over_all_rows:
-        yield f"Each task counts once, whatever its size{over_all_rows}."
+        yield f"Each task counts once, whatever its size.{over_all_rows}"
 
 
 def _period_details(certificate: CertificateFacts) -> Iterator[str]:
     if certificate.period or _were_rows_in_order(certificate):
-        yield "It speaks of the period that was measured. A later one may differ."
+        yield ONLY_THIS_PERIOD
 
 
 def _were_rows_in_order(certificate: CertificateFacts) -> bool:
@@ -297,21 +314,31 @@ def _were_rows_in_order(certificate: CertificateFacts) -> bool:
 
 
 def _sum_of_terms(certificate: CertificateFacts) -> str:
-    """Write the bound as a sum, such as "5.0% measured + 9.1% for only 30 tasks"."""
+    """Name the parts that add up to the bound: the measured loss, and each allowance for chance."""
     fewest, most = certificate._size_range or (min(certificate.sizes), max(certificate.sizes))
     rows = _range_of_rows(fewest, most)
-    labels = TERM_NAMES | {
-        "task_term": f"for only {rows} a task"
-        if certificate._is_about_tasks
-        else f"for only {rows}",
-        "environment_term": f"for only {counted(certificate.n_tasks, 'task')}",
+    if certificate._is_about_tasks:
+        rows += " per task"
+    causes = {
+        "monte_carlo_term": "for drawing the weights at random",
+        "task_term": f"for measuring only {rows}",
+        "environment_term": f"for measuring only {counted(certificate.n_tasks, 'task')}",
     }
-    summands = []
-    for field, term in terms_of(certificate).items():
+    terms = terms_of(certificate)
+    allowances = []
+    for field, cause in causes.items():
+        term = terms[field]
         rounds_to_zero = _format_loss(certificate, abs(term)) == _format_loss(certificate, 0)
-        if field == "empirical_error" or not rounds_to_zero:
-            summands.append(f"{_format_loss(certificate, term)} {labels[field]}")
-    return " + ".join(summands)
+        if not rounds_to_zero:
+            allowances.append(f"{_format_loss(certificate, term)} {cause}")
+
+    measured = f"{_format_loss(certificate, terms['empirical_error'])} measured"
+    if not allowances:
+        return measured
+    *others, last = allowances
+    if not others:
+        return f"{measured}, plus an allowance for chance of {last}"
+    return f"{measured}, plus allowances for chance: {', '.join(others)}, and {last}"
 
 
 def _named_bound_details(certificate: CertificateFacts) -> Iterator[str]:
@@ -319,8 +346,14 @@ def _named_bound_details(certificate: CertificateFacts) -> Iterator[str]:
     if certificate._named_bound is None:
         return
     formula, value = certificate._named_bound
-    verdict = "which is vacuous" if value >= certificate.largest else "at a delta of its own"
-    yield f"Your bound, {formula}, gives {_format_bound(certificate, value)}, {verdict}."
+    result = f"Your bound, {formula}, gives {_format_bound(certificate, value)}"
+    if value >= certificate.largest:
+        yield f"{result}, which is vacuous."
+    else:
+        yield (
+            f"{result}. That is a separate promise, with its own "
+            f"{100 * certificate.delta:.10g}% chance of being wrong."
+        )
 
 
 def _needs_advice(certificate: CertificateFacts) -> bool:
@@ -337,38 +370,52 @@ def _advice(certificate: CertificateFacts) -> str:
     largest_field = max(terms, key=lambda field: terms[field])
     advice = _REMEDIES[largest_field]
     if certificate._tighter_bound:
-        advice += f", as might {certificate._tighter_bound}"
+        advice += f" {certificate._tighter_bound} may give a lower value."
     if certificate.kind == "bound":
-        advice += _USE_HOLDOUT
-    return f"{advice}."
+        advice += f" {_USE_HOLDOUT}"
+    return advice
 
 
-# The assumptions
+# The assumptions. A proof needs independent units, and unseen ones. No check can confirm either.
 
 
-def _assumptions(certificate: CertificateFacts) -> str:
-    """Say what the proof needs and no check can confirm: independent units, and unseen ones."""
+def _what_is_independent(certificate: CertificateFacts) -> str:
     if certificate._counts_tasks:
         return (
-            "tasks are independent of each other, so no shock in this period hits many of them at "
-            f"once, and the measured rows {ARE_UNSEEN}"
+            "tasks are independent of each other, so no event in this period affects many of them "
+            "at once"
         )
     if certificate._is_about_tasks:
-        return f"{_how_tasks_are_drawn(certificate)}, and the measured tasks {ARE_UNSEEN}"
+        return _how_tasks_are_drawn(certificate)
     if certificate.n_tasks > 1:
-        return (
-            "rows are independent draws, tasks are independent of each other, and the measured "
-            f"rows {ARE_UNSEEN}"
-        )
-    return f"the task's rows are independent draws, and the measured ones {ARE_UNSEEN}"
+        return "rows are independent draws, and tasks are independent of each other"
+    return "the task's rows are independent draws"
 
 
 def _how_tasks_are_drawn(certificate: CertificateFacts) -> str:
     if certificate._is_shuffled:
-        return "tasks are independent draws, the order of their rows does not matter"
+        return "tasks are independent draws, and the order of their rows does not matter"
     # Without a random split, a limit on the average treats each task as a black box. A quantile
     # takes a limit within each task, and so always needs independent rows.
     adapts_on_no_rows = certificate.n_support[1] == 0
     if certificate.quantile is None and (_were_rows_in_order(certificate) or adapts_on_no_rows):
         return "tasks are independent draws, though their rows need not be"
     return "tasks and their rows are independent draws"
+
+
+def _what_is_unseen(certificate: CertificateFacts) -> str:
+    # A PAC-Bayes bound allows for the learning that its KL measures, but for no other.
+    if certificate.kind == "task":
+        return are_unseen("rows", training="to train the prior")
+    if certificate.kind == "bound" and certificate.hyper_kl > 0:
+        return are_unseen("tasks", training="in any earlier training")
+    return are_unseen("tasks" if certificate._is_about_tasks else "rows")
+
+
+def are_unseen(units: str, training: str = "in training") -> str:
+    """Say what every certificate assumes of the `units` that it measured, "tasks" or "rows"."""
+    return (
+        f"The measured {units} were not used {training}, to pretrain a module, or to fit a "
+        "transformer or TaskWise by hand. You made no choice of your own, such as of columns or "
+        "settings, by looking at them."
+    )

@@ -66,7 +66,9 @@ _DESCRIPTIONS_BEHIND_STEPS = (
     "class_descriptions cannot go through the steps of a pipeline. Pass those transformers as "
     "preprocessor= instead."
 )
-_ONLY_THIS_POOL = "It promises nothing for other classes, nor for other rows of these."
+_ONLY_THIS_POOL = (
+    "The certificate promises nothing for other classes, nor for rows from outside the pool."
+)
 _ROWS_OF_EPISODES = (
     "an episode has equally many rows of each class, so they are not the independent draws that a "
     "PAC-Bayes bound needs. Read certificate_."

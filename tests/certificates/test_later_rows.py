@@ -39,7 +39,7 @@ def test_a_rate_allows_for_a_rare_task_that_is_all_positives():
     c = fitted().certify(X, is_positive, loss="false_negative_rate")
     assert c.empirical_error == 0
     assert c.value > 0.505
-    assert "as if all were of one size" in first_sentence(c)
+    assert "as if they were the same size" in first_sentence(c)
     assert fitted().certify_threshold(X, is_positive, recall=0.6).threshold is None
 
 

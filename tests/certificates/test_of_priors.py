@@ -105,7 +105,7 @@ def test_the_named_bound_is_shown_beside_the_one_that_certifies(layers):
     assert other.training_bound_certificate_ == own.certificate_
     assert other.certificate_.formula.startswith("BettingBound")
     shown = words(own.certificate_).split("at most ")[1].split(",")[0]
-    line = f"Your bound, KLBound(pooled=False), gives {shown}, at a delta of its own."
+    line = f"Your bound, KLBound(pooled=False), gives {shown}. That is a separate promise"
     assert line in words(other.certificate_)
     assert line in words(other.prior_.certificate_)
 

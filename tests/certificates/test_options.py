@@ -344,7 +344,7 @@ def test_every_kind_prints_a_baseline_and_no_jargon(meta, model):
         assert ('method="holdout"' in words(c)) == (c.kind == "bound" and not c.beats_baseline)
         [marks] = plot.CertificateDisplay.from_certificate(c).ax_.lines
         assert marks.get_xdata() == [c.baseline]
-    assert "for only 6 tasks" in words(meta.holdout_certificate_)
+    assert "for measuring only 6 tasks" in words(meta.holdout_certificate_)
 
 
 def test_an_ordinary_certificate_is_five_sentences(meta):

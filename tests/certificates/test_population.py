@@ -67,10 +67,10 @@ def test_each_task_counts_once_and_the_loss_over_rows_stands_beside_it(meta):
     tasks = large + make_linear_tasks(57, 10, random_state=1)
     for c in (meta.certify(tasks), meta.certify(tasks, method="holdout")):
         assert c.row_error == pytest.approx(np.average(c.risks, weights=[40] * 3 + [1] * 57))
-        assert f"counts once, whatever its size; over all rows, {c.row_error:.1%} was" in words(c)
+        assert f"every row counts once instead, the measured error is {c.row_error:.1%}" in words(c)
     rate = meta.certify(tasks[3:], method="holdout", loss="false_negative_rate", split="ordered")
-    assert "Each task is weighted by the share of its rows that the rate is among" in words(rate)
-    assert "It speaks of the period that was measured" in words(rate)
+    assert "Each task is weighted by the share of such rows in it" in words(rate)
+    assert "The promise is for the period that was measured" in words(rate)
 
 
 def test_tasks_from_one_pool_speak_of_that_pool():
@@ -81,7 +81,7 @@ def test_tasks_from_one_pool_speak_of_that_pool():
     for c in (meta.holdout_certificate_, other_pool):
         assert (c.n_tasks, c.conditions) == (10, ("from the same pool of rows",))
     own = meta.adapt(load_digits_tasks(1, 200, random_state=1)[0]).certificate_
-    assert "speaks of that pool" in words(own)
+    assert "covers only that pool" in words(own)
 
 
 def sorted_by_label(tasks):

@@ -99,7 +99,7 @@ def test_a_taskwise_that_learns_from_labels_by_hand_warns_and_leaves_no_trace(ta
     with pytest.warns(UserWarning, match="Certificates on its output do not hold for the rows"):
         chosen = TaskWise(wrap(SelectKBest(k=2))).fit_transform(tasks)
     c = quick(holdout=4).fit(chosen).holdout_certificate_
-    assert "new to training" in words(c).partition("TaskWise that you fitted by hand")[0]
+    assert "were not used" in words(c).partition("TaskWise by hand")[0]
     assert c == quick(holdout=4).fit(pickle.loads(pickle.dumps(chosen))).holdout_certificate_
     TaskWise(StandardScaler()).fit(tasks)
     make_pipeline(TaskWise(SelectKBest(k=2)), quick()).fit(tasks)

@@ -82,10 +82,10 @@ def test_the_certificate_of_coverage_says_what_holds_and_how_large_the_sets_are(
     assert (c.value, c.n_tasks) == (pytest.approx(0.1), 300)
     assert c.empirical_error < 0.1 < 1 < c.mean_size < 1.6
     assert sum(share for _, share in c.delta_shares) == pytest.approx(c.delta)
-    assert "predict_set holds at least 90% of the targets of new tasks" in words(c)
+    assert "contains the true answer for at least 90% of the rows of new tasks" in words(c)
     assert "predict_set(X, confidence_level=0.9, delta=0.05)" in first_sentence(c)
-    assert "with 0, with 1 to 3, with 4 or more known rows" in words(c)
-    assert "nor for the tasks that fit got" in words(c)
+    assert "rows adapted on: 0, 1 to 3, 4 or more" in words(c)
+    assert "nor for the tasks that you passed to fit" in words(c)
     asked = (with_known_rows(regressor(), *NEW, count)[:2] for count in range(8))
     width = np.mean([np.diff(model.predict_interval(X, 0.8, 0.1)) for model, X in asked])
     assert regressor().certify_coverage(0.8, delta=0.1).mean_size == pytest.approx(width, rel=0.05)
@@ -180,7 +180,7 @@ def test_a_threshold_for_known_tasks_comes_from_their_later_rows():
     called = fitted().predict_proba(X)[:, 0] >= c.threshold
     assert c.empirical_error == pytest.approx(np.mean(y[called] != "no"))
     assert 0.03 < c.empirical_error < 0.07
-    assert "calling a row 'no' from a probability of" in words(c)
+    assert "flagging a row as 'no' whenever that class's probability is at least" in words(c)
     assert "the same 400 tasks" in words(c)
     with pytest.raises(ValueError, match="last stored"):
         fitted().certify_threshold(X.assign(day=0), y, precision=0.9)

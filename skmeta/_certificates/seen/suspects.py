@@ -23,20 +23,24 @@ _REFUSED_SHARE = 2 / 3
 _NO_TRAINING_ROWS = TrainingRows()
 
 _CANNOT_CHECK_TRAINING = (
-    "The prior cannot check whether it was trained on these rows. This assumes that it was not."
+    "The prior cannot check whether it was trained on these rows. The certificate assumes that it "
+    "was not."
 )
 _CANNOT_CHECK_ADAPTING = (
-    "The model cannot check which rows it was adapted on. This assumes that it got none of these."
+    "The model cannot check which rows it was adapted on. The certificate assumes that the "
+    "measured rows were not among them."
 )
 _TRAINED_ON_A_POOL = (
-    "The training tasks were cut from one pool of rows. If these rows are from it too, this "
-    "speaks of that pool, and not of fresh rows."
+    "The training tasks were cut from one pool of rows. If the measured rows are from that pool "
+    "too, the certificate covers only that pool, and not rows from outside it."
 )
 _THE_TASK_WAS_SEEN = (
     "the prior seems to have been trained on this task. The model is fine to use. To certify it, "
     "call certify(X_new, y_new) on new rows."
 )
-_EVERY_TASK_WAS_SEEN = "every task may have been seen in training. Use fresh ones."
+_EVERY_TASK_WAS_SEEN = (
+    "every task may have been seen in training. Call certify on tasks that fit did not get."
+)
 COUNT_AGAINST = "count against the model, and never for it"
 
 
@@ -171,7 +175,7 @@ def suspects_note(is_suspect: np.ndarray, *, noun: str, why: str) -> tuple[str, 
 
 
 def copies_note(
-    n_copies: int, n_rows: int, *, consequence: str = "count as the worst answers"
+    n_copies: int, n_rows: int, *, consequence: str = "count at the largest loss"
 ) -> tuple[str, ...]:
     """Return a note that counts the copied rows, or no note if there are none."""
     if not n_copies:
