@@ -25,7 +25,7 @@ def test_a_grouped_model_keeps_every_class_but_certifies_only_those_of_training(
     meta = quick(adapt_layers="last", max_iter=60)
     model = GroupedClassifier(meta, groups="who", holdout=20).fit(X, y)
     assert model.certificate_.empirical_error > 0.45
-    assert f"has 20 {NOTE}" in words(model.certificate_)
+    assert f"knows 20 {NOTE}" in words(model.certificate_)
     assert model.certify_coverage(0.6).is_vacuous
     assert len(model.classes_) == 41
     assert pd.Series(model.predict(X) == y).groupby(X["who"]).mean().min() > 0.6

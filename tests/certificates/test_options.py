@@ -1,5 +1,7 @@
 """`loss`, `split`, `quantile` and `n_support=0`, on the estimators."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,7 +132,7 @@ def test_rates_across_tasks_count_the_tasks_without_positives(meta, fresh):
     truth = np.concatenate([y[10:] for _, y in fresh])
     assert (c.n_tasks, c.empirical_error) == (12, pytest.approx(answers[truth == 0].mean()))
     none = meta.certify(fresh[:4], method="holdout", loss="false_negative_rate")
-    assert "no measured row is of a class" in none.reason
+    assert "the measured rows lack a class" in none.reason
 
 
 @pytest.mark.parametrize("weights", ["balanced", {"mine": 12}])
@@ -199,7 +201,9 @@ def test_a_quantile_shows_the_tasks_that_are_badly_served(meta):
     mean, most, half = (meta.certify(tasks, method="holdout", quantile=q) for q in (None, 0.9, 0.5))
     assert max(mean.value, half.value) < 0.25 < 0.5 < most.value
     assert f"at most {np.ceil(most.value * 1000) / 10}% on 90% of new tasks" in words(most)
-    assert "it takes 36 tasks" in meta.certify(tasks[:35], method="holdout", quantile=0.9).reason
+    assert (
+        "takes 36 measured tasks" in meta.certify(tasks[:35], method="holdout", quantile=0.9).reason
+    )
     assert 0 < meta.certify(tasks, method="holdout", quantile=0.5, loss=Cost()).value < 1.5
 
 
@@ -347,8 +351,8 @@ def test_every_kind_prints_a_baseline_and_no_jargon(meta, model):
     assert "for measuring only 6 tasks" in words(meta.holdout_certificate_)
 
 
-def test_an_ordinary_certificate_is_five_sentences(meta):
-    text = words(meta.certify(make_linear_tasks(60, 30, random_state=5)))
-    starts = [sentence.split()[0] for sentence in text.split(". ")]
+def test_an_ordinary_certificate_has_five_short_parts(meta):
+    text = str(meta.certify(make_linear_tasks(60, 30, random_state=5)))
+    starts = [part.split()[0] for part in re.split(r"\n  (?=\S)", text)]
     assert starts == ["With", "For", "Covers:", "From:", "Assumes:"]
-    assert len(text) < 600
+    assert len(text) < 800

@@ -58,8 +58,8 @@ def test_fit_says_that_it_left_out_tasks_of_one_row():
 def test_unequal_sizes_are_called_an_average(meta):
     tasks = [make_linear_tasks(1, size, random_state=size)[0] for size in range(6, 120, 8)]
     text = words(meta.certify(tasks, method="holdout"))
-    assert "on average over tasks, for predict after adapting on 3 to 59 rows." in text
-    assert "one task, above all with few rows, may do much worse" in text
+    assert "on average over tasks, when you call predict after adapting on 3 to 59 rows" in text
+    assert "may do much worse, above all if it has few rows" in text
 
 
 def test_each_task_counts_once_and_the_loss_over_rows_stands_beside_it(meta):

@@ -17,8 +17,8 @@ def test_it_is_frozen(meta):
 def test_it_says_what_is_promised_and_never_rounds_down(meta):
     text = words(dataclasses.replace(meta.holdout_certificate_, value=0.12301))
     assert text.startswith(
-        "With 95% confidence, the error on new tasks is at most 12.4%, on average over tasks, for "
-        "predict after adapting on 15 rows."
+        "With 95% confidence, the error on new tasks is at most 12.4%, on average over tasks, when "
+        "you call predict after adapting on 15 rows of the task."
     )
     assert "6 tasks" in text
     assert "independent" in text

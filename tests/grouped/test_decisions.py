@@ -97,10 +97,10 @@ def test_too_few_held_out_tasks_are_said_and_the_models_own_answer_stands_in():
     c = model.certify_coverage()
     assert c.is_vacuous
     assert "it takes at least 3" in c.reason
-    assert "There are 5." in c.reason
+    assert "there are 5." in c.reason
     with pytest.raises(ValueError, match="it takes at least 3"):
         model.predict_set(X, delta=0.05)
-    with pytest.warns(UserWarning, match=r"Too few tasks .* at least 9 .* There are 5\."):
+    with pytest.warns(UserWarning, match=r"Too few tasks .* at least 9 .* there are 5\."):
         sets = model.predict_set(X)
     np.testing.assert_array_equal(sets.sum(1) == 1, model.predict_proba(X).max(1) >= 0.9)
     cut = model.certify_threshold(recall=0.9)
@@ -182,7 +182,7 @@ def test_a_threshold_for_known_tasks_comes_from_their_later_rows():
     assert 0.03 < c.empirical_error < 0.07
     assert "flagging a row as 'no' whenever that class's probability is at least" in words(c)
     assert "the same 400 tasks" in words(c)
-    with pytest.raises(ValueError, match="last stored"):
+    with pytest.raises(ValueError, match="last row that the model has"):
         fitted().certify_threshold(X.assign(day=0), y, precision=0.9)
     display = plot.ThresholdDisplay.from_estimator(fitted(), X, y, pos_label="no", certificate=c)
     assert display.precision[display.thresholds.index(c.threshold)] == pytest.approx(
