@@ -136,8 +136,8 @@ def make_episodes(
     classes = [rows for rows in rows_by_class(y) if len(rows) >= n_per_class]
     if len(classes) < n_classes:
         raise ValueError(
-            f"n_classes={n_classes}, but only {len(classes)} classes have "
-            f"n_per_class={n_per_class} rows."
+            f"n_classes={n_classes}, but only {len(classes)} classes have at least "
+            f"n_per_class={n_per_class} rows. Lower n_classes or n_per_class."
         )
     rng = np.random.default_rng(random_state)
     episodes = draw_episodes(
@@ -185,7 +185,10 @@ def make_shuffled_pixels(
     images = X.reshape(len(X), n_channels, -1)
     n_pixels = images.shape[2]
     if n_swaps and n_pixels < 2:
-        raise ValueError("Swapping takes at least 2 pixels per image.")
+        raise ValueError(
+            "Swapping takes at least 2 pixels per image, but the images in X have only one. Pass "
+            "larger images, or set n_swaps=0."
+        )
     rng = np.random.default_rng(random_state)
     tasks = []
     for rows in rng.integers(len(y), size=(n_tasks, n_samples)):

@@ -152,8 +152,9 @@ class _OneAgainstTheRest(Loss):
             return labels.tolist()[1]
         if self.pos_label not in labels.tolist():
             raise ValueError(
-                f"The {self.name} needs a positive class among {labels.tolist()}. Pass "
-                f"skmeta.losses.{type(self).__name__}(pos_label=...); got {self.pos_label!r}."
+                f"The {self.name} needs a positive class among {labels.tolist()}, but pos_label is "
+                f"{self.pos_label!r}. Pass skmeta.losses.{type(self).__name__}(pos_label=...) with "
+                "one of those labels."
             )
         return self.pos_label
 
@@ -185,8 +186,8 @@ class FalseNegativeRate(_OneAgainstTheRest):
     def _meaning(self, labels: np.ndarray) -> str:
         positive = self._positive_label(labels)
         return (
-            f"That is the share of the rows labelled {positive!r} that are missed. "
-            "Read it beside the false-positive rate."
+            f"That is the share of the rows labelled {positive!r} that are predicted as another "
+            "class. Read it beside the false-positive rate."
         )
 
 
@@ -213,7 +214,7 @@ class FalsePositiveRate(_OneAgainstTheRest):
     def _meaning(self, labels: np.ndarray) -> str:
         positive = self._positive_label(labels)
         return (
-            f"That is the share of the other rows that are called {positive!r}. "
+            f"That is the share of the rows of other classes that are predicted as {positive!r}. "
             "Read it beside the false-negative rate."
         )
 
@@ -242,8 +243,8 @@ class FalseDiscoveryRate(_OneAgainstTheRest):
     def _meaning(self, labels: np.ndarray) -> str:
         positive = self._positive_label(labels)
         return (
-            f"That is the share of the rows called {positive!r} that are not. "
-            "Read it beside the false-negative rate."
+            f"That is the share of the rows predicted as {positive!r} that belong to another "
+            "class. Read it beside the false-negative rate."
         )
 
 

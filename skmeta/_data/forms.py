@@ -123,7 +123,8 @@ def as_task(X: Any, y: Any) -> RawTask:
     if is_task(X):
         return X[0], X[1]
     raise ValueError(
-        "Pass one task, as adapt(X, y) or adapt((X, y)). For a list of tasks, use adapt_many."
+        "y is missing, and X is not an (X, y) pair. Pass one task, as adapt(X, y) or adapt((X, "
+        "y)). For a list of tasks, use adapt_many."
     )
 
 
@@ -140,12 +141,15 @@ def as_tasks(X: Any, y: Any = None, groups: Any = None) -> dict[Any, RawTask]:
 
     if is_task_list(X):
         if y is not None or groups is not None:
-            raise ValueError("A task list holds its own labels and groups: leave y and groups out.")
+            raise ValueError(
+                "X is a list or a dict of tasks, and each task holds its own labels. Leave y and "
+                "groups out."
+            )
         return _named_pairs(X)
     if y is None:
         raise ValueError(
-            "This requires y to be passed, but the target y is None. Pass a non-empty list "
-            "of (X, y) tasks, as split_tasks makes, or a table X with y and groups."
+            "This call requires y to be passed, but the target y is None. Pass a non-empty list of "
+            "(X, y) tasks, such as split_tasks makes, or a table X with y and groups."
         )
     if _are_tables_and_their_labels(X, y):
         raise ValueError(
@@ -180,7 +184,10 @@ def _named_pairs(task_list: Any) -> dict[Any, RawTask]:
     tasks = {}
     for name, task in items:
         if not isinstance(task, tuple | list) or len(task) != 2:
-            raise ValueError(f"Task {name!r} is not an (X, y) pair.")
+            raise ValueError(
+                f"Task {name!r} is not an (X, y) pair. Give each task as a tuple of its rows and "
+                "their targets."
+            )
         # A tuple is not copied, as it may be a `_TaskFromTable`.
         tasks[name] = task if isinstance(task, tuple) else (task[0], task[1])
     return tasks

@@ -131,7 +131,10 @@ class Scaling:
         scaled /= self.scale
         np.minimum(np.maximum(scaled, low, out=scaled), high, out=scaled)
         if not self._is_bounded and np.abs(scaled).max() > _LARGEST_FLOAT32:
-            raise ValueError("X has values too large for float32. Use standardize=True.")
+            raise ValueError(
+                "X has values too large for float32. Use standardize=True, or scale the columns "
+                "down."
+            )
         return scaled.astype(np.float32, order="C")
 
     def outlier_weights(self, X: np.ndarray) -> np.ndarray | None:
@@ -178,9 +181,9 @@ class Scaling:
             shown = names[shown]
         warn(
             f"In {is_lost.any(axis=1).sum():,} of {len(sizes):,} tasks, most rows lie far beyond "
-            f"the training tasks in the columns {shown.tolist()}, where they are clipped "
-            "and cannot be told apart. Check the units, centre those columns within each "
-            "task, or fit on tasks that cover this range."
+            f"the training tasks in the columns {shown.tolist()}, where they are clipped. The "
+            "model cannot tell clipped values apart. Check the units of measurement, centre those "
+            "columns within each task, or fit on tasks that cover this range."
         )
 
 

@@ -44,7 +44,7 @@ def n_held_out(holdout: float | str, n_tasks: int) -> int:
     count = int(support_sizes(np.array(n_tasks), holdout)) if holdout else 0
     if count >= n_tasks:
         raise ValueError(
-            f"holdout={holdout} leaves none of the {n_tasks} tasks to train on. Lower it."
+            f"holdout={holdout} leaves none of the {n_tasks} tasks to train on. Lower holdout."
         )
     return count
 

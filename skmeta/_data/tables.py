@@ -54,7 +54,7 @@ def refuse_non_table(X: Any) -> None:
     scikit-learn would take such input for one cell or one column, and advise reshaping it.
     """
     if is_polars_lazyframe(X):
-        raise ValueError("X is a LazyFrame. Pass X.collect().")
+        raise ValueError("X is a LazyFrame, which skmeta cannot read. Pass X.collect().")
     row = X[0] if isinstance(X, list) and X else X
     if isinstance(X, list) and is_document(row) and not isinstance(row, Mapping):
         raise ValueError(

@@ -36,7 +36,10 @@ from skmeta._runtime.memory import require_memory
 # The widest sparse table that is made dense. `_training/architecture.py` holds any table to the
 # same limit if it builds the network, which has weights for every column.
 MAX_COLUMNS = 50_000
-REDUCE_COLUMNS = "Reduce them first, as TruncatedSVD or PCA does as a preprocessor."
+REDUCE_COLUMNS = (
+    "Reduce the number of columns first, for instance with TruncatedSVD or PCA as the "
+    "meta-learner's preprocessor."
+)
 # At its peak, a fit holds about this many dense copies of the rows. They keep the table's dtype.
 _COPIES_IN_FIT = 5
 
@@ -187,15 +190,16 @@ def _refuse_text_and_dates(X: Any) -> None:
                 float(cell)
             except ValueError:
                 raise ValueError(
-                    f"Column {column!r} is not numeric: it has {cell!r}. Encode it, for "
-                    "instance with a meta-learner's preprocessor=OneHotEncoder()."
+                    f"Column {column!r} is not numeric: it has {cell!r}. Encode that column as "
+                    "numbers, for instance by passing the meta-learner a preprocessor with a "
+                    "OneHotEncoder for that column."
                 ) from None
 
 
 def _date_error(column: Any) -> ValueError:
     return ValueError(
-        f"Column {column!r} holds dates or times, not numbers. Derive what matters from it, such "
-        "as the days since some event or the weekday, or drop it."
+        f"Column {column!r} holds dates or times, not numbers. Replace the column with numbers, "
+        "such as the days since some event or the weekday, or drop it."
     )
 
 

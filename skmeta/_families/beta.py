@@ -137,7 +137,10 @@ class Beta(Numbers):
 
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         yield from self._doubts_of_range(rows)
-        yield ~_is_proportion(rows.y), "is not between 0 and 1, so it is learned as the nearer end"
+        yield (
+            ~_is_proportion(rows.y),
+            "is not between 0 and 1, so it is learned as 0 or 1, whichever is nearer",
+        )
 
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         # The cross-entropy, less its lowest value, which is the entropy of y.

@@ -110,7 +110,10 @@ class Classes(_Categorical):
             )
         weights = compute_class_weight(class_weight, classes=self.labels, y=self.labels)
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-            raise ValueError("class_weight needs finite values that are not negative, nor all 0.")
+            raise ValueError(
+                "class_weight needs finite values that are not negative, and at least one must be "
+                f"above 0; got {class_weight!r}."
+            )
         return replace(self, weights=weights, balance_each_task=False)
 
     def for_training(
@@ -158,8 +161,9 @@ class OwnClasses(_Categorical):
         class_sizes = [np.unique(labels, return_counts=True)[1] for labels in values.values()]
         if not any(len(sizes) > 1 and sizes.max() > 1 for sizes in class_sizes):
             raise ValueError(
-                "With shared_classes=False, a row is learned from other rows of its class. So some "
-                "training task needs two classes, and two rows of one of them."
+                "With shared_classes=False, the model learns to recognise a row from other rows of "
+                "its class. So at least one training task needs two classes, and two rows of one "
+                "of them, but no task has that. Give the tasks more rows."
             )
         most_classes = max(map(len, class_sizes))
         refuse_too_many_classes(most_classes)

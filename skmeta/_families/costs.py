@@ -87,7 +87,10 @@ class CostTable(EncodedLoss):
         if groups is None:
             groups = np.ones((1, n_classes))
         if loss._needs == "numbers" and labels.dtype.kind not in "iuf":
-            raise ValueError(f"{type(loss).__name__} needs numbers, but the labels are not.")
+            raise ValueError(
+                f"{type(loss).__name__} needs numbers, but the labels are not numbers. Use a loss "
+                'for classes, such as loss="error".'
+            )
 
         costs = checked_costs(loss, np.repeat(labels, n_classes), np.tile(labels, n_classes))
         self._table = np.vstack([costs.reshape(n_classes, n_classes), np.ones(n_classes)])
@@ -113,8 +116,9 @@ class CostTable(EncodedLoss):
         has_several_groups = self._members.shape[1] > 1
         if has_several_groups and (y < 0).any():
             raise ValueError(
-                f"Some labels are not among the model's classes, so the {self.name}, a mean over "
-                'classes, is not defined. loss="error" counts them as errors.'
+                f"Some labels are not among the model's classes, so the {self.name}, which is a "
+                'mean over those classes, is not defined. Use loss="error", which counts such rows '
+                "as errors."
             )
         return self._members[y]
 
@@ -153,8 +157,8 @@ class NumericCosts(EncodedLoss):
     def __init__(self, loss: Loss) -> None:
         if loss._needs == "classes":
             raise ValueError(
-                f"The {loss.name} needs classes. For numbers, use skmeta.losses.AbsoluteError or "
-                "OutsideTolerance."
+                f"The {loss.name} needs classes, but this model predicts numbers. Use "
+                "skmeta.losses.AbsoluteError or skmeta.losses.OutsideTolerance."
             )
         self._take_description(loss)
         self._loss = loss
@@ -208,21 +212,28 @@ def check_loss(loss: Loss) -> None:
     """Refuse a user's loss that has bad parameters, or no bound."""
     loss._check()
     if not (isinstance(loss.largest, Real) and 0 < loss.largest < math.inf):
-        raise ValueError(f"A loss's `largest` must be a positive number; got {loss.largest!r}.")
+        raise ValueError(
+            f"{type(loss).__name__}.largest, the highest cost that the loss can give, must be a "
+            f"positive number; got {loss.largest!r}."
+        )
 
 
 def checked_costs(loss: Loss, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
     """The costs of vectors of targets and answers, as parts of the largest cost."""
     costs = np.asarray(loss(y_true, y_pred), dtype=np.float64)
     if costs.shape != y_true.shape:
-        raise ValueError(f"{type(loss).__name__} must return one cost for each entry.")
+        raise ValueError(
+            f"{type(loss).__name__} must return one cost for each entry of y_true, in the shape "
+            f"{y_true.shape}; got the shape {costs.shape}."
+        )
     is_valid = (costs >= 0) & (costs <= loss.largest)
     if not is_valid.all():
         row = is_valid.argmin()
         raise ValueError(
-            f"{type(loss).__name__} gives {costs.tolist()[row]} for answering "
-            f"{y_pred.tolist()[row]!r} to {y_true.tolist()[row]!r}, but a certificate needs every "
-            f"cost between 0 and largest={loss.largest}."
+            f"{type(loss).__name__} gives {costs.tolist()[row]} for the prediction "
+            f"{y_pred.tolist()[row]!r} when the target is {y_true.tolist()[row]!r}, but a "
+            f"certificate needs every cost between 0 and largest={loss.largest}. Clip the costs to "
+            "that range, or raise largest."
         )
     return costs / loss.largest
 

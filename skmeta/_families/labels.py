@@ -21,8 +21,8 @@ from skmeta.losses import ErrorRate, Loss
 
 UNKNOWN = -1  # the code of a label that the model lacks
 NEEDS_ROWS = (
-    "With shared_classes=False, a task's classes come from its rows, so there is no answer "
-    "without some. Adapt on at least one row of each class."
+    "With shared_classes=False, a task's classes come from its rows, so the model cannot predict "
+    "for a task that has no rows. Adapt on at least one row of each class."
 )
 _OWN_CLASSES = "PACBayesMetaClassifier(shared_classes=False)"
 
@@ -93,8 +93,9 @@ class SharedLabels(_Labels):
             raise ValueError(f"{message} Convert the labels to the same type.")
         if not certifying:
             raise ValueError(
-                f"{message} Fit again on tasks that include it, or name it in a grouped "
-                f"model's partial_fit(classes=). For each task's own classes, use {_OWN_CLASSES}."
+                f"{message} Fit again on tasks that include this label. With a GroupedClassifier, "
+                "you can also pass the label to partial_fit(classes=...), and then call refit(). "
+                f"If each task has its own classes, use {_OWN_CLASSES}."
             )
         return encoded
 
@@ -175,7 +176,10 @@ def labels_of_all_tasks(values: dict[Any, np.ndarray]) -> np.ndarray:
     _warn_if_scores(labels, counts)
     _warn_of_spellings(labels)
     if len(labels) < 2:
-        raise ValueError(f"The data has only one class, {labels.tolist()[0]!r}; it takes two.")
+        raise ValueError(
+            f"y has only one class, {labels.tolist()[0]!r}, but a classifier needs at least two. "
+            "Add rows of another class."
+        )
     return labels
 
 
@@ -183,7 +187,8 @@ def refuse_too_many_classes(n_classes: int) -> None:
     if n_classes > _MOST_CLASSES:
         raise ValueError(
             f"y has {n_classes:,} classes, and the limit is {_MOST_CLASSES:,}. Merge the rare "
-            "ones, or predict a coarser class first, and then the class within it."
+            "classes, or use one model to predict a group of classes and others to predict the "
+            "class within each group."
         )
 
 
@@ -207,8 +212,8 @@ def _count_labels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(labels) > max(_MANY_CLASSES, len(values) / 2):
         raise ValueError(
             f"y has {len(labels):,} different labels in {len(values):,} rows, as a column of ids "
-            "would. For numbers use a regressor, and for tasks with classes of their own, "
-            f"{_OWN_CLASSES}."
+            "would. Check that y is the right column. To predict numbers, use a regressor. If each "
+            f"task has its own classes, use {_OWN_CLASSES}."
         )
     refuse_too_many_classes(len(labels))
     return labels, counts
@@ -223,9 +228,9 @@ def _warn_if_scores(labels: np.ndarray, counts: np.ndarray) -> None:
     has_a_peak = np.ptp(counts) > counts.mean()
     if (neighbours_are_alike and has_a_peak) or len(labels) > _MANY_CLASSES:
         warn(
-            f"y has {len(labels):,} whole numbers, each of which becomes a class. If they are "
-            "scores or counts, use PACBayesMetaRegressor or GroupedRegressor. If they are "
-            "classes, pass them as text."
+            f"y has {len(labels):,} different whole numbers, each of which becomes a class. If "
+            "they are scores or counts, use PACBayesMetaRegressor or GroupedRegressor. If they are "
+            "classes, pass them as text to avoid this warning."
         )
 
 
@@ -240,4 +245,7 @@ def _warn_of_spellings(labels: np.ndarray) -> None:
             spellings.setdefault(normalised, []).append(label)
     twins = [variants for variants in spellings.values() if len(variants) > 1]
     if twins:
-        warn(f"Some labels differ only in case or spaces, yet count as different classes: {twins}.")
+        warn(
+            f"Some labels differ only in case or spaces, yet count as different classes: {twins}. "
+            "If they mean the same class, spell them the same way."
+        )

@@ -142,7 +142,10 @@ class LogLinkFamily(Numbers):
 
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         yield from super().doubts(rows)
-        yield rows.y < 0, "is negative, which a log link cannot predict, so it is learned as 0"
+        yield (
+            rows.y < 0,
+            "is negative, but the family allows no negative target, so it is learned as 0",
+        )
 
     def best_constant(self, y: Tensor, row_weights: Tensor) -> Tensor:
         mean = y.double() @ row_weights / row_weights.sum()
@@ -171,8 +174,8 @@ class LogLinkFamily(Numbers):
         if not is_allowed.all():
             row = is_allowed.argmin()
             raise ValueError(
-                f'y has {y[row]:g} in row {row}, but family="{type(self).__name__.lower()}" '
-                f'takes {self.takes}. Use family="auto".'
+                f'y has {y[row]:g} in row {row}, but family="{type(self).__name__.lower()}" takes '
+                f'{self.takes}. Correct that target, or use family="auto".'
             )
 
 

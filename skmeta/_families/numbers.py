@@ -185,7 +185,8 @@ class Numbers(Family):
         is_in_domain = rows.y == rows.y.clip(*self.noise.domain)
         yield (
             among & is_in_domain & ((rows.y < self.floor) | (rows.y > self.ceiling)),
-            "is outside the range of the training targets, which no answer leaves until a new fit",
+            "is outside the range of the training targets, and predictions stay inside that "
+            "range until you fit again",
         )
 
     def decide(self, outputs: Tensor) -> Tensor:

@@ -134,11 +134,17 @@ class OrderedClasses(Classes):
         position_of = {label: position for position, label in enumerate(order)}
         repeated = [label for position, label in enumerate(order) if position_of[label] != position]
         if repeated:
-            raise ValueError(f"The classes' order, {list(order)}, has {repeated[0]!r} twice.")
+            raise ValueError(
+                f"The classes' order, {list(order)}, has {repeated[0]!r} twice. List each label "
+                "once in ordinal."
+            )
         labels = classes.labels.tolist()
         lacking = [label for label in labels if label not in position_of]
         if lacking:
-            raise ValueError(f"The classes' order, {list(order)}, lacks the label {lacking[0]!r}.")
+            raise ValueError(
+                f"The classes' order, {list(order)}, lacks the label {lacking[0]!r}. Pass ordinal "
+                "a list of all labels, from the lowest to the highest."
+            )
         ranks = np.argsort(np.argsort([position_of[label] for label in labels]))
         return cls(classes.labels, classes.weights, classes.balance_each_task, ranks=ranks)
 

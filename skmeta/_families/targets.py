@@ -138,6 +138,6 @@ def _refuse_other_than_numbers(y: Any, *, are_times: bool) -> None:
         is_number = isinstance(value, Real | Decimal | np.bool_)
         if are_times or not (is_number or is_missing(value)):
             raise ValueError(
-                f"y has {value!r} in row {row}, but it must hold numbers. Convert it, or "
-                "use a classifier."
+                f"y has {value!r} in row {row}, but it must hold numbers. Convert y to numbers, or "
+                "use a classifier if y holds classes."
             )

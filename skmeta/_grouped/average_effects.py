@@ -162,9 +162,10 @@ def _sample(
     n_coefficients = n_latents * n_columns
     if n_coefficients > MOST_COEFFICIENTS:
         raise ValueError(
-            f"summary estimates at most {MOST_COEFFICIENTS:,} coefficients, one for each encoded "
-            f"column and unordered class, but this model has {n_coefficients:,}. Fit it on fewer "
-            "columns, or use task_effects or explain."
+            f"summary estimates at most {MOST_COEFFICIENTS:,} coefficients, but this model has "
+            f"{n_coefficients:,}. Each numeric column and each category takes one, or one for each "
+            "class if there are three or more unordered classes. Fit on fewer columns, or use "
+            "task_effects or explain."
         )
     most_rows = min(_MOST_ROWS, _MOST_NUMBERS // (n_latents * n_coefficients))
     keys = rng.permutation(keys)
@@ -179,7 +180,10 @@ def _sample(
     places, sizes = indices_in_task(rows.sizes).astype(int), rows.sizes[rows.task_of_row]
     rows = rows.take(places * largest % sizes < largest)
     if not len(rows.y):
-        raise ValueError("summary needs a model that holds rows of the classes that it knows.")
+        raise ValueError(
+            "summary has no rows to work from, as all rows that the model holds have labels that "
+            "it has not learned yet. Call refit() first."
+        )
     return replace(rows, sizes=rows.sizes[rows.sizes > 0])
 
 

@@ -177,9 +177,11 @@ class _RawBackground(Background):
         rebuilt = self._encode([column[self.n_rows :] for column in cells], len(table.keys))
         if not np.allclose(rebuilt, self.encoder.features(table), rtol=1e-4, atol=1e-6):
             raise ValueError(
-                "explain puts rows together from single cells, and the transformers in estimator "
-                "answer differently for those. They may rely on a dtype, such as a time zone or "
-                "the codes of a categorical. Give fit plain numbers, text or dates in its place."
+                "explain cannot be used with the transformers in estimator. It builds new rows "
+                "from single cells, and the transformers give other results for rows that are "
+                "built that way. They may rely on a column's dtype, such as a time zone or the "
+                "codes of a categorical. Convert such columns to plain numbers, text or dates, and "
+                "fit again."
             )
         return cells
 

@@ -164,7 +164,10 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         """The names of the columns in the table of `fit`, if they were all text."""
         names = self._model.layout.names
         if not all(isinstance(name, str) for name in names):
-            raise AttributeError("The table of fit had no column names that are text.")
+            raise AttributeError(
+                "feature_names_in_ is only set if all columns of the X that fit got have strings "
+                "as names."
+            )
         return np.array(names, dtype=object)
 
     # From the parameters to a plan for fitting.
@@ -516,7 +519,10 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         model = lineage.models[0]
         for name, value in unused.items():
             if value is not None:
-                raise ValueError(f'{name} is for fresh tasks. Use method="holdout" or "bound".')
+                raise ValueError(
+                    f'{name} is for fresh tasks, and method="test" does not use it. Leave {name} '
+                    'out, or pass fresh tasks with method="holdout" or method="bound".'
+                )
 
         labelled = EncodedTable.of(model, X, y, self.verbose)
         family = model.family
@@ -572,7 +578,10 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         True
         """
         if (X is None) != (y is None):
-            raise ValueError("Pass both X and y, or neither.")
+            raise ValueError(
+                "Only one of X and y was given. Pass both X and y to certify on those rows, or "
+                "neither to use the held-out tasks."
+            )
         gains.check_baseline(baseline, has_rows=X is not None)
         lineage = self._lineage()
         model = lineage.models[0]

@@ -52,7 +52,8 @@ def distinct(values: np.ndarray, name: Any) -> tuple[list[Any], np.ndarray]:
         cell_of_row = np.fromiter(map(index_of.__getitem__, values.tolist()), int, len(values))
     except TypeError:
         raise ValueError(
-            f"Column {name!r} has cells that hold several values. Split it up, or drop it."
+            f"Column {name!r} has cells that hold several values, such as lists. Split it into "
+            "columns with one value in each cell, or drop it."
         ) from None
     return list(index_of), cell_of_row
 
@@ -163,7 +164,8 @@ def _as_number(cell: Any, name: Any, *, has_typos: bool) -> float:
     cell = value_of(cell)
     if isinstance(cell, str) and has_digit(cell) and not has_typos:
         raise ValueError(
-            f"Column {name!r} must hold numbers, or dates such as 2024-12-31, but it has {cell!r}."
+            f"Column {name!r} must hold numbers, or dates such as 2024-12-31, but it has {cell!r}. "
+            "Correct that cell."
         )
     if cell is None or isinstance(cell, str):
         return math.nan

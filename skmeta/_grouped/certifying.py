@@ -41,19 +41,23 @@ from skmeta._runtime.warn import warn
 _MOST_PLANNING_TASKS = 48
 
 _NO_IDS = (
-    "The frozen estimator holds no ids. This assumes that it was trained on none of these tasks, "
-    "not even on other rows of theirs."
+    "The frozen estimator holds no ids, so skmeta cannot check which tasks it was trained on. The "
+    "certificate assumes that it was trained on none of these tasks, not even on other rows of "
+    "theirs."
 )
 _FORGOTTEN = (
-    "Some tasks were forgotten since the prior was learned. This assumes that none of these is "
-    "among them."
+    "Some tasks were forgotten since the prior was learned, so skmeta cannot recognise their ids. "
+    "The certificate assumes that none of the measured tasks is a forgotten one."
 )
-_UNWEIGHTED = "Rows had weights. This counts each row alike, and leaves out those of weight 0."
+_UNWEIGHTED = (
+    "Rows had weights. The certificate counts each row alike, and leaves out rows of weight 0."
+)
 _WITH_TIMES = (
-    "Each row was predicted with its time. This does not cover rows that come without {!r}."
+    "Each row was predicted with its time. The certificate does not cover rows that come without "
+    "{!r}."
 )
-_SAME_PARENTS = "whose parents, such as regions, are those of the measured ones"
-_USE_NEW_IDS = 'Use tasks with new ids, or method="test" for later rows of known ones.'
+_SAME_PARENTS = "whose larger groups, such as regions, are those of the measured tasks"
+_USE_NEW_IDS = 'Use tasks with new ids, or use method="test" for later rows of known tasks.'
 
 
 class Lineage(NamedTuple):

@@ -27,7 +27,8 @@ from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.table import Table
 
 _NO_SCORES = (
-    "the model was saved by a release that kept no scores of its held-out tasks. Fit it again."
+    "the model was saved by an older release of skmeta, which did not keep the results on its "
+    "held-out tasks. Fit it again."
 )
 _THRESHOLD_LOSS = "threshold's errors"
 # The fields of a certificate that say which tasks were measured, and how, whatever the loss.
@@ -85,7 +86,10 @@ def score_limits(
         if not reason and model.coverage is not None:
             reason = model.coverage.why_not(level, delta)
         if reason:
-            raise ValueError(f"With delta, the level must be certified, but {reason}")
+            raise ValueError(
+                f"With delta, confidence_level must be certified, but {reason} Leave delta out to "
+                "get answers without a certificate."
+            )
     if model.coverage is None:
         return ScoreLimits.uncalibrated(len(table.keys))
     n_known_rows = model.store.counts(table.keys)
@@ -131,7 +135,8 @@ def search_held_out(model: Snapshot, positive: PositiveClass, *, delta: float) -
         return ThresholdSearch(None, blank, positive.label)
     if not counts.measured:
         reason = (
-            f"fit keeps no counts for more than {MOST_CLASSES} classes. Pass later rows as X and y."
+            "fit does not measure thresholds on the held-out tasks if there are more than "
+            f"{MOST_CLASSES} classes. Pass later rows as X and y."
         )
         return ThresholdSearch(None, voided(blank, reason), positive.label)
     search = Search(

@@ -158,7 +158,10 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
 
     def _check_family(self, estimator: Any) -> None:
         if isinstance(estimator, FrozenEstimator) and not isinstance(self.ordinal, str):
-            raise ValueError("ordinal would have no effect on a frozen estimator. Leave it out.")
+            raise ValueError(
+                "ordinal would have no effect, as estimator is frozen and is not trained again. "
+                "Leave ordinal out."
+            )
 
     @property
     def classes_(self) -> np.ndarray:
@@ -328,7 +331,10 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         asked = {"precision": precision, "recall": recall}
         targets = {measure: least for measure, least in asked.items() if least}
         if not targets:
-            raise ValueError("Ask for a precision, a recall, or both.")
+            raise ValueError(
+                "certify_threshold needs a precision, a recall, or both. Pass the lowest value "
+                "that you accept, as in precision=0.8."
+            )
         search, blank, label = self._threshold_search(X, y, pos_label=pos_label, delta=delta)
         if search is None:
             return blank
@@ -339,7 +345,10 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     ) -> ThresholdSearch:
         """Prepare the search on later rows, or on the held-out tasks if X and y are None."""
         if (X is None) != (y is None):
-            raise ValueError("Pass both X and y, or neither.")
+            raise ValueError(
+                "Only one of X and y was given. Pass both X and y to certify on those rows, or "
+                "neither to use the held-out tasks."
+            )
         lineage = self._lineage()  # this model, and any frozen ones that its prior came from
         model = lineage.models[0]
         delta = self._delta(delta)
@@ -441,12 +450,16 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         if isinstance(estimator, FrozenEstimator):
             family = family_name(unwrap(estimator).engine.family)
             if self.family not in ("auto", family):
-                raise ValueError(f"family is {self.family!r}, but the frozen one's is {family!r}.")
+                raise ValueError(
+                    f"family is {self.family!r}, but the frozen estimator was fitted with "
+                    f"{family!r}, and is not trained again. Leave family out."
+                )
         else:
             family = last_step(estimator).family if self.family == "auto" else self.family
         if self.exposure is not None and family in ("gaussian", "beta"):
             raise ValueError(
-                'exposure needs a log link. Use family="poisson", "gamma", "tweedie" or "auto".'
+                f"exposure needs a log link, which the family {family!r} does not have. Use "
+                'family="poisson", "gamma" or "tweedie", or leave exposure out.'
             )
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -62,8 +62,9 @@ class LinkScale(NamedTuple):
         if isinstance(family, OrderedClasses):
             if label is not None:
                 raise ValueError(
-                    "These classes have an order, so one explanation serves them all: that of the "
-                    "log-odds of a higher class. Leave label out, or fit with ordinal=False."
+                    "These classes have an order, so there is one explanation for all of them, "
+                    "which explains the log-odds of a higher class. Leave label out, or fit with "
+                    "ordinal=False."
                 )
             return cls(family)
 

@@ -39,9 +39,16 @@ from skmeta._runtime.seeds import root_seed
 from skmeta._runtime.warn import warn
 
 _NONE_HELD_OUT = (
-    "no task was held out. Set holdout=, or call certify on later rows or on fresh tasks."
+    "no task was held out. Set holdout to a count or a fraction of the tasks and fit again, or "
+    "call certify on later rows or on fresh tasks."
 )
-_ALL_KNOWN = "the frozen model has every one of these tasks. Call certify on later rows."
+_ALL_KNOWN = (
+    "the frozen model already knows every one of these tasks, so none could be held out. Call "
+    "certify on later rows."
+)
+_MOVE_THE_STEP = (
+    "Move that step into the grouped model, as in estimator=make_pipeline(step, meta_learner)."
+)
 _LATER_ROWS = "For the tasks that you have, call certify on later rows."
 
 
@@ -145,7 +152,7 @@ def fit(
         usual_ranges=_usual_ranges(plan, layout, encoder, table=table, tasks=tasks),
         certificate=_without_held_out_tasks(plan, encoder.prior, is_known),
         constant=_constant_of_training_tasks(encoder.prior.family, rows, split),
-        surroundings=surroundings.settled("Move that into estimator=."),
+        surroundings=surroundings.settled(_MOVE_THE_STEP),
         outer_rows=outer_rows,
         announced_classes=classes,
         declared_order=order,
@@ -172,7 +179,10 @@ def _read(
     if y is None:
         raise ValueError(f"{plan.owner} requires y to be passed, but the target y is None.")
     if isinstance(y, str):
-        raise ValueError(f"y must hold the targets: fit(X.drop(columns={y!r}), X[{y!r}]).")
+        raise ValueError(
+            f"y is the string {y!r}, but y must hold the targets themselves. If that is a column "
+            f"of X, call fit(X.drop(columns={y!r}), X[{y!r}])."
+        )
     X = as_table(X)
     layout = Layout.of(
         X,
@@ -188,7 +198,10 @@ def _read(
         raise ValueError("The table has no rows.")
     table, y = table.to_learn_from(plan.family_kind.target_kind.check(y, table.keys), sample_weight)
     if not len(y):
-        raise ValueError("No row is left to learn from, as every weight or exposure is zero.")
+        raise ValueError(
+            "No row is left to learn from, as every row has a weight or an exposure of zero. Check "
+            "sample_weight and the exposure column."
+        )
     return layout.with_ids_of(table), table, y
 
 
@@ -235,10 +248,10 @@ def _warn_unless_grouped(tasks: TaskRuns, groups: Any) -> None:
     if len(tasks.keys) == 1:
         fault = "the same id in every row"
     elif tasks.sizes.max() == 1:
-        fault = "another id in every row"
+        fault = "a different id in every row"
     else:
         return
     warn(
-        f"groups={groups!r} has {fault}, so nothing can be learned about how tasks differ. "
-        "Name the column that says whose row each is."
+        f"groups={groups!r} has {fault}, so nothing can be learned about how tasks differ. Set "
+        "groups to the column that says which task each row belongs to, such as a customer's id."
     )

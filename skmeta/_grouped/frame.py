@@ -180,7 +180,10 @@ def find_columns(
             return [index_of[name] for name in wanted_names]
         # Names of another type, such as the 0, 1, 2 of `DataFrame(array)`, count as no names.
         if {type(name) for name in index_of} & {type(name) for name in names_in_fit}:
-            raise ValueError(f"X lacks the column {missing[0]!r}, which fit had.")
+            raise ValueError(
+                f"X lacks the column {missing[0]!r}, which the model was fitted with. Add that "
+                "column to X."
+            )
     if len(names) != len(names_in_fit):
         raise ValueError(
             f"X has {len(names)} features, but {owner} is expecting {len(names_in_fit)} features "

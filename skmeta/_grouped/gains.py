@@ -23,16 +23,18 @@ _SUM_TOLERANCE = 0.025
 
 _USE_LATER_ROWS = "Call certify_gain(X, y) on later rows"
 _OLD_FORMAT = (
-    "the model was saved by a release that kept no losses of its held-out tasks to compare. "
-    f"{_USE_LATER_ROWS}, or fit it again."
+    "the model was saved by an older release of skmeta, which did not keep the losses on its "
+    f"held-out tasks. {_USE_LATER_ROWS}, or fit the model again."
 )
 _NOTHING_ADAPTED = (
-    "the model has no rows of these tasks, so it answers them as the shared model does. Pass their "
-    "first rows to partial_fit and their later ones here, or call certify_gain without X."
+    "the model has no rows of these tasks, so it has not adapted to them, and answers just as the "
+    "baseline does. Pass their first rows to partial_fit and their later rows to certify_gain, or "
+    "call certify_gain without X and y."
 )
 _NO_ROWS = (
-    "the model was saved by a release that kept no constant, and it has no rows left to take one "
-    "from. Fit it again, or pass a constant's predictions as baseline."
+    "the model was saved by an older release of skmeta, which did not keep the best constant "
+    "answer, and the model has no rows left to compute that answer from. Fit the model again, or "
+    "pass a constant answer's predictions as baseline."
 )
 
 
@@ -49,7 +51,10 @@ def check_baseline(baseline: Any, *, has_rows: bool) -> None:
             f"got {baseline!r}."
         )
     if not has_rows and not isinstance(baseline, str):
-        raise ValueError("Predictions as baseline need the rows that they are for. Pass X and y.")
+        raise ValueError(
+            "baseline holds predictions, but the rows that they are for were not given. Pass X and "
+            "y as well."
+        )
 
 
 def on_held_out_tasks(model: Snapshot, baseline: str, *, delta: float) -> GainCertificate:
@@ -118,7 +123,9 @@ def on_later_rows(
     is_suspect = (mean_by_task(test.is_suspect | test.is_copy) > 0) | is_repeat
     notes = (
         unknown_labels_note(family, test.y[test.is_counted])
-        + suspects_note(is_suspect, noun="tasks", why="have a suspect row, or repeat another")
+        + suspects_note(
+            is_suspect, noun="tasks", why="have a suspect or copied row, or repeat another task"
+        )
         + _fresh_tasks_note(is_fresh)
         + test.notes
     )
@@ -150,7 +157,7 @@ def _fresh_tasks_note(is_fresh: np.ndarray) -> tuple[str, ...]:
         return ()
     return (
         f"The model has no rows of {is_fresh.sum():,} of the {len(is_fresh):,} tasks, so it "
-        "answered those without adapting.",
+        "answered those tasks without adapting.",
     )
 
 
@@ -179,7 +186,10 @@ def _constant_of(model: Snapshot) -> np.ndarray | None:
 def _checked_predictions(predictions: Any, family: Family, *, n_rows: int) -> np.ndarray:
     """Return the user's `baseline` as answers, in float64."""
     if len(predictions) != n_rows:
-        raise ValueError(f"baseline has {len(predictions):,} rows, but X has {n_rows:,}.")
+        raise ValueError(
+            f"baseline has {len(predictions):,} rows, but X has {n_rows:,}. Pass one prediction "
+            "for each row of X."
+        )
     if not family.targets.are_numbers:
         labels = family.targets.decode(np.arange(family.targets.n_classes)).tolist()
         return _checked_probabilities(predictions, labels)
@@ -208,8 +218,9 @@ def _checked_probabilities(predictions: Any, labels: list[Any]) -> np.ndarray:
     is_valid = (values >= 0).all(axis=1) & (np.abs(values.sum(axis=1) - 1) <= _SUM_TOLERANCE)
     if not is_valid.all():
         raise ValueError(
-            f"Row {is_valid.argmin()} of baseline is {values[is_valid.argmin()].tolist()}, but "
-            "probabilities are not negative, and add up to 1. Pass the result of predict_proba."
+            f"Row {is_valid.argmin()} of baseline is {values[is_valid.argmin()].tolist()}, but a "
+            "row's probabilities must add up to 1, and none may be negative. Pass the result of "
+            "predict_proba."
         )
     return values
 
@@ -221,8 +232,11 @@ def _finite_numbers(values: np.ndarray) -> np.ndarray:
     try:
         numbers = values.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{problem} some are missing or are no numbers: {error}") from None
+        raise ValueError(f"{problem} some cells are missing or are not numbers: {error}") from None
     is_finite = np.isfinite(numbers).reshape(len(numbers), -1).all(axis=1)
     if not is_finite.all():
-        raise ValueError(f"{problem} row {is_finite.argmin()} does not. Fill it in, or drop it.")
+        raise ValueError(
+            f"{problem} row {is_finite.argmin()} does not. Fill in that prediction, or drop the "
+            "row from X, y and baseline."
+        )
     return numbers

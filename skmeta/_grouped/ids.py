@@ -27,7 +27,10 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0|\.\d*[1-9])?")
 _UUID_BYTES = 16
 # Of a table's unknown ids, so many are tried in other spellings. More would slow large tables.
 _MOST_IDS_TRIED = 100
-_MAY_DIFFER = "They may be different tasks, so they stay apart. If they are not, spell them alike."
+_MAY_DIFFER = (
+    "skmeta treats them as different tasks. If they are one task, spell the id the same way in "
+    "every row."
+)
 
 Canonicalizer = Callable[[Any], Any]  # it maps all the cells that are one id to one value
 
@@ -147,8 +150,8 @@ def _refuse_rounded_ids(floats: np.ndarray, name: Any) -> None:
     largest_exact = 2.0 ** (np.finfo(floats.dtype).nmant + 1)
     if (np.abs(floats) > largest_exact).any():
         raise ValueError(
-            f"Column {name!r} has ids that are too large for {floats.dtype}, which may have "
-            "merged some. Read it as integers or as text."
+            f"Column {name!r} has ids that are too large for {floats.dtype} to hold exactly, so "
+            "different ids may have been merged. Load that column as integers or as text."
         )
 
 

@@ -71,7 +71,11 @@ class Layout:
         names = names_of(X)
         groups = [groups] if isinstance(groups, str | Integral) else list(groups)
         if not 0 < len(groups) <= len(names):
-            raise ValueError("groups must name columns of X. Put the ids in X as a column.")
+            raise ValueError(
+                f"groups must name columns of X, but it has {len(groups):,} entries, and X has "
+                f"{len(names):,} columns. Put the ids in X as a column, and pass that column's "
+                "name as groups."
+            )
         id_indices = tuple(_index_of(column, names, "groups") for column in groups)
         time_index = None if order_by is None else _index_of(order_by, names, "order_by")
         exposure_index = None if exposure is None else _index_of(exposure, names, "exposure")
@@ -118,12 +122,13 @@ class Layout:
                 if index in indices:
                     raise ValueError(
                         f"The column {names[index]!r} is in both text_features and {parameter}. "
-                        "Leave it out of one, or give X a copy of it under another name."
+                        "Remove it from one of them, or add a copy of the column to X under "
+                        "another name."
                     )
             if self.features.index(index) in transformers:
                 raise ValueError(
-                    f"text_features has the column {names[index]!r} twice. For two transformers, "
-                    "join them with make_union."
+                    f"text_features has the column {names[index]!r} twice. To use two transformers "
+                    "on one column, join them with sklearn.pipeline.make_union."
                 )
             transformers[self.features.index(index)] = transformer
         return transformers
@@ -161,7 +166,8 @@ class Layout:
             if not self._can_match(kinds, kinds_in_fit):
                 warn(
                     f"The ids in column {name!r} are {' and '.join(kinds)}, but in fit they were "
-                    f"{' and '.join(kinds_in_fit)}. So none match, and every task counts as new."
+                    f"{' and '.join(kinds_in_fit)}. So none match, and every task counts as new. "
+                    "Convert the column to the type that it had in fit."
                 )
         return hashed_ids
 
@@ -183,7 +189,8 @@ class Layout:
         for row in rows:
             if not isinstance(row, tuple | list | np.ndarray) or len(row) != n_columns:
                 raise ValueError(
-                    f"Each id must be a tuple with a value for each of the {n_columns} groups."
+                    f"groups names {n_columns} columns, so each id must be a tuple of {n_columns} "
+                    f"values; got {row!r}."
                 )
         columns = [
             np.fromiter((row[index] for row in rows), dtype=object, count=len(rows))
@@ -291,7 +298,8 @@ def _index_of(column: Any, names: list[Any], parameter: str) -> int:
     # Python takes True for 1, so a mask would otherwise be read as the columns 0 and 1.
     if _is_truth_value(column) and not any(map(_is_truth_value, names)):
         raise ValueError(
-            f"{parameter} has the truth value {column}, where a column's name or position belongs."
+            f"{parameter} has the truth value {column}, but it needs the name or the position of a "
+            "column."
         )
     if column in names:
         return names.index(column)
@@ -311,7 +319,8 @@ def _indices_of_categorical_features(categorical_features: Any, names: list[Any]
     if len(columns) != len(names):
         raise ValueError(
             f"categorical_features is a mask of {len(columns)} entries, but X has {len(names)} "
-            "columns. Give it an entry for every column, the ids included, or list the names."
+            "columns. Give the mask an entry for every column, the ids included, or list the names "
+            "of the categorical columns."
         )
     return np.flatnonzero(columns).tolist()
 
@@ -330,13 +339,15 @@ def _refuse_senseless_roles(
     """
     if time in id_indices:
         raise ValueError(
-            f"The column {names[time]!r} is in both groups and order_by. All rows of a task then "
-            "have one value in it, so it cannot put them in order."
+            f"The column {names[time]!r} is in both groups and order_by. All rows of a task have "
+            "the same value in that column, so it cannot put them in order. Remove the column from "
+            "groups, or leave order_by out."
         )
     if set(id_indices) == {exposure}:
         raise ValueError(
-            f"The column {names[id_indices[0]]!r} is both the tasks' id and the exposure. An id is "
-            "only a name, and an exposure is an amount, such as days open."
+            f"The column {names[id_indices[0]]!r} is both the tasks' id and the exposure. Set "
+            "exposure to a column of amounts, such as the days that a shop was open, or leave "
+            "exposure out."
         )
 
 
@@ -346,7 +357,10 @@ def _times(values: np.ndarray, name: Any, *, may_be_missing: bool) -> np.ndarray
         return np.where(np.isfinite(times), times, np.nan)
     is_missing = np.isnan(times)
     if is_missing.any():
-        raise ValueError(f"Row {is_missing.argmax()} has no time in column {name!r}.")
+        raise ValueError(
+            f"Row {is_missing.argmax()} has no time in column {name!r}, which order_by names. Fill "
+            "in a number or a date, or drop the row."
+        )
     return times
 
 
@@ -360,7 +374,7 @@ def _offsets(values: np.ndarray, name: Any) -> np.ndarray:
     if not is_valid.all():
         row = is_valid.argmin()
         raise ValueError(
-            f"Row {row} has the exposure {exposures[row]:g} in column {name!r}. It must be a "
-            "finite number that is not negative."
+            f"Row {row} has the exposure {exposures[row]:g} in column {name!r}, but an exposure "
+            "must be a finite number that is not negative. Correct the value, or drop the row."
         )
     return np.log(exposures, out=np.full(len(exposures), LOG_OF_ZERO), where=exposures > 0)

@@ -92,8 +92,9 @@ class Monitor(Versioned):
         self._loss = _checked_loss(loss)
         if level >= self._loss.largest:
             raise ValueError(
-                f"level={level} is not below the largest {self._loss.name}, {self._loss.largest}, "
-                "so the alarm could never sound. For a share, give a fraction such as 0.2."
+                f"level={level} is not below the largest possible {self._loss.name}, "
+                f"{self._loss.largest}, so the alarm could never sound. Choose a lower level. If "
+                "the loss is a share, give a fraction, such as 0.2 for 20%."
             )
         self._level = float(level)
         self._delta = float(delta)
@@ -192,8 +193,9 @@ class Monitor(Versioned):
             f"{1 / self._delta:,.4g}."
         )
         yield (
-            "If each unit's expected loss is at most the level, given the units before it, the "
-            f"chance of ever having an alarm is at most {100 * self._delta:.10g}%."
+            "A unit is one row, or with groups the rows of one id in one update. If each unit's "
+            "expected loss is at most the level, given the units before it, the chance of ever "
+            f"having an alarm is at most {100 * self._delta:.10g}%."
         )
 
     def _to_state(self) -> State:
@@ -216,12 +218,13 @@ def _checked_loss(asked: Loss | str) -> Loss:
     assert loss is not None
     if type(loss)._groups is not Loss._groups:
         raise ValueError(
-            f"The {loss.name} is taken within classes, but a monitor needs a loss for each single "
+            f"The {loss.name} is a rate within classes, but a monitor needs a loss for each single "
             'row. Use loss="error", and pass only the rows that count, such as the positive ones.'
         )
     if isinstance(loss, AbsoluteError) and loss.cap is None:
         raise ValueError(
-            "A monitor has no training rows to take a cap from. Pass AbsoluteError(cap=...)."
+            "A monitor needs an AbsoluteError with a cap, as it has no training rows to take a cap "
+            "from. Pass AbsoluteError(cap=...), with the most that one miss may count for."
         )
     check_loss(loss)
     return loss
@@ -289,6 +292,9 @@ def _as_frame(values: Any) -> Frame:
         # As objects, because numpy would turn a list's numbers into text if any cell is text.
         values = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
         if values.ndim > 2:
-            raise ValueError(f"Expected a value for each row; got the shape {values.shape}.")
+            raise ValueError(
+                "y_true, y_pred and groups need one value for each row, but one of them has the "
+                f"shape {values.shape}."
+            )
         values = values if values.ndim == 2 else values.reshape(-1, 1)
     return Frame.of(values, range(values.shape[1]))

@@ -19,7 +19,11 @@ from skmeta._compose.steps import learns_from_labels, leaves
 from skmeta._estimators.meta import BaseMetaLearner, check_for_table, family_kind_of
 from skmeta._estimators.unwrap import unwrap
 
-_NEEDS_SHARED_CLASSES = "One table needs classes that all tasks share: shared_classes=True."
+_NEEDS_SHARED_CLASSES = (
+    "estimator has shared_classes=False, but a grouped model needs classes that all tasks share. "
+    "Use shared_classes=True. For tasks with their own classes, fit a PACBayesMetaClassifier on a "
+    "list of tasks."
+)
 
 
 def last_step(estimator: Any) -> Any:
@@ -63,8 +67,9 @@ def check_encoder_parameters(estimator: Any, grouped: Any) -> None:
     for name in ("categorical_features", "text_features", "pooled_estimator"):
         if not has_table_encoder and getattr(grouped, name) is not None:
             raise ValueError(
-                f"{name} would have no effect, as estimator reads the columns in its own way. "
-                "Leave it out."
+                f"{name} would have no effect, as estimator is a pipeline, has a preprocessor or "
+                f"is frozen, and so prepares the columns itself. Leave {name} out, or use a "
+                "meta-learner with no preprocessor as estimator."
             )
     for column, transformer in (grouped.text_features or {}).items():
         _check_text_transformer(transformer, column)
@@ -86,14 +91,14 @@ def _check_text_transformer(transformer: Any, column: Any) -> None:
         params = step.get_params() if hasattr(step, "get_params") else {}
         if any(value for name, value in params.items() if name.endswith("tune_layers")):
             raise ValueError(
-                f"The encoder of column {column!r} has tune_layers above 0, which needs labels, "
-                "and text_features gives none. Set tune_layers=0, or tune it on other rows and "
-                "pass it in a FrozenEstimator."
+                f"In text_features, the encoder of column {column!r} has tune_layers above 0. "
+                "Tuning needs labels, but these transformers are fitted without labels. Set "
+                "tune_layers=0, or tune the encoder on other rows and pass it in a FrozenEstimator."
             )
         if learns_from_labels(step):
             raise ValueError(
-                f"The {type(step).__name__} of column {column!r} needs labels, and text_features "
-                "gives none. Leave that step out."
+                f"The {type(step).__name__} of column {column!r} needs labels, but the "
+                "transformers in text_features are fitted without labels. Leave that step out."
             )
 
 
@@ -128,7 +133,8 @@ def with_text_params(text_features: Any, params: dict[str, Any]) -> dict[Any, An
         columns = [column for column in changed if f"{name}__".startswith(f"{column}__")]
         if not columns:
             raise ValueError(
-                f"text_features__{name} names no column of text_features, which has {[*changed]}."
+                f"text_features__{name} names no column of text_features, whose columns are "
+                f"{[*changed]}."
             )
         column = max(columns, key=lambda column: len(str(column)))
         if parameter := name.removeprefix(str(column)).removeprefix("__"):

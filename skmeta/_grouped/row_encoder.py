@@ -224,7 +224,7 @@ class RowEncoder:
         require_memory(
             8 * n_rows * math.prod(network.row_shape),  # in float64
             f"Keeping {n_rows:,} encoded rows",
-            "Use fewer rows, or fewer categories.",
+            "Use fewer rows, fewer columns, or fewer categories.",
         )
         X = np.zeros((n_rows, *network.row_shape))
 

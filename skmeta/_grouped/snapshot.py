@@ -128,8 +128,9 @@ class Snapshot:
     def _require_raw_rows(self, purpose: str) -> None:
         if not self.store.has_raw_rows:
             raise ValueError(
-                f"{purpose} needs the raw rows, but this model was saved by a release that kept "
-                "only encoded ones. Fit it again on your table."
+                f"{purpose} needs the raw rows, as you passed them, but this model was saved by an "
+                "older release of skmeta, which did not keep them. Fit the model again on your "
+                "table."
             )
 
     @cached_property
@@ -137,7 +138,10 @@ class Snapshot:
         """What `explain` compares rows with. It is never saved, nor handed to the next snapshot."""
         self._require_raw_rows("explain")
         if not self.n_tasks:
-            raise ValueError("explain compares a row with those that the model holds. It has none.")
+            raise ValueError(
+                "explain compares a row with the rows that the model holds, but the model holds "
+                "none. Add rows with partial_fit, or fit again."
+            )
         return background_of(self.layout, self.encoder, self.store)
 
     # Adding rows.
@@ -197,9 +201,10 @@ class Snapshot:
         if is_repeat.any():
             first = table.row_numbers[tasks.order][is_repeat].min()
             warn(
-                f"{is_repeat.sum():,} of these rows, such as row {first}, equal a stored row of "
-                "their task, in time and target too. They count again. If a batch was sent twice, "
-                "forget those tasks and send their rows once."
+                f"{is_repeat.sum():,} of these rows, such as row {first}, equal a row that the "
+                "model already holds for their task, in time and target too. They were added, and "
+                "so count twice. If a batch was sent twice, call forget on those tasks, and then "
+                "pass all of their rows to partial_fit once."
             )
 
     def _warn_of_outliers(self, table: Table, tasks: TaskRuns, rows: Rows) -> None:

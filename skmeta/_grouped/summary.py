@@ -86,13 +86,16 @@ def summarize(model: Snapshot) -> Summary:
     view = model.prior.learner.mixed_view()
     if view is None:
         raise ValueError(
-            "summary reads a model as a mixed model, in which tasks differ in the last layer and "
-            "share their classes. This one adapts in another way. Use task_effects or explain, or "
-            'fit again with an estimator that has adapt_layers="last".'
+            "summary needs a model in which only the last layer adapts and all tasks share their "
+            "classes, as in a mixed model. This model adapts in another way. Use task_effects or "
+            'explain, or fit again with an estimator that has adapt_layers="last".'
         )
     stored = model.raw_rows("summary")
     if not len(stored.y):
-        raise ValueError("summary needs a model that holds rows.")
+        raise ValueError(
+            "summary needs a model that holds rows, but this one holds none. Add rows with "
+            "partial_fit, or fit again."
+        )
     known = model.read(model.layout.table_of(stored.columns))
     found = average_effects(model, view, known)
 
@@ -170,9 +173,15 @@ def _notes_on_effects(columns: dict[str, np.ndarray], *, n_shown: int) -> list[s
     ]
     n_effects = len(columns["effect"])
     if n_shown < n_effects:
-        notes.append(f"These are the {n_shown} clearest of {n_effects:,}. All are in .effects.")
+        notes.append(
+            f"These are the {n_shown} clearest of {n_effects:,} effects. The attribute effects has "
+            "them all."
+        )
     if np.isnan(columns["effect"]).any():
-        notes.append("An effect is nan if other columns determine its column. Theirs include it.")
+        notes.append(
+            "An effect is nan if other columns determine its column. The effects of those other "
+            "columns then include it."
+        )
     return notes
 
 

@@ -103,7 +103,9 @@ class Table(NamedTuple):
             is_impossible = teaches & (self.offsets == LOG_OF_ZERO) & (y != 0)
             if is_impossible.any():
                 raise ValueError(
-                    f"Row {is_impossible.argmax()} has an exposure of 0, but a target that is not."
+                    f"Row {is_impossible.argmax()} has an exposure of 0, but its target is not 0. "
+                    "With no exposure, nothing can have been counted. Correct the exposure, or "
+                    "drop the row."
                 )
             teaches &= self.offsets > LOG_OF_ZERO
         if teaches.all():

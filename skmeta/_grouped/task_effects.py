@@ -45,7 +45,10 @@ def task_effects_table(model: Snapshot, ids: Any) -> Any:
     stored = model.raw_rows("task_effects")
     id_frame = None if ids is None else layout.id_frame(ids)
     if not len(stored.y) or (id_frame and not id_frame.n_rows):
-        raise ValueError("task_effects needs at least one id, and a model that holds rows.")
+        raise ValueError(
+            "task_effects needs at least one id, and a model that holds rows. Leave ids out to get "
+            "all tasks. If every task was forgotten, add rows with partial_fit first."
+        )
     known = model.read(layout.table_of(stored.columns))
     if id_frame is None:
         _, first_rows = np.unique(known.keys, return_index=True)

@@ -124,9 +124,10 @@ class UsualRanges:
         if len(findings) > _MOST_NAMES:
             shown += f" and {len(findings) - _MOST_NAMES:,} more"
         warn(
-            f"Most of these rows lie far outside the range of training in the "
+            "Most of these rows lie far outside the range of training in the "
             f"{'column' if len(findings) == 1 else 'columns'} {shown}, so the answers may be poor. "
-            "Check whether the unit has changed. If the values are right, fit on rows like these."
+            "Check whether the unit of measurement has changed. If the values are right, fit again "
+            "on rows like these."
         )
 
     def _far_majority(self, values: np.ndarray, position: int, keys: np.ndarray) -> np.ndarray:

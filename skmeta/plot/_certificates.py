@@ -182,8 +182,9 @@ class BoundComparisonDisplay(_TermBars):
         """Compare `bounds` (by default all named ones) on the terms of a certificate."""
         if certificate.kind != "bound" or certificate.reason or not certificate.sizes:
             raise ValueError(
-                'This takes the measured terms of a method="bound" certificate, and not a '
-                "prior's. Pass fresh tasks to from_estimator."
+                "BoundComparisonDisplay needs the measurements behind a certificate from "
+                'method="bound", and this certificate has none. A prior does not keep them. Pass '
+                "fresh tasks, as in BoundComparisonDisplay.from_estimator(estimator, tasks)."
             )
         results = [under_bound(certificate, bound) for bound in _checked(bounds)]
         results.sort(key=_unclipped)

@@ -54,8 +54,10 @@ class ColdStartDisplay(Display):
         certificate = self.certificate
         if not certificate.by_rows_known:
             raise ValueError(
-                'This needs a certificate that was measured with split="prequential". Pass a newly '
-                "fitted grouped model with held-out tasks, or a meta-learner and fresh tasks."
+                'ColdStartDisplay needs a certificate that was measured with split="prequential". '
+                "Pass from_estimator a grouped model that has held-out tasks, or a meta-learner "
+                "together with fresh tasks. A grouped model from an older release of skmeta may "
+                "need fitting again."
             )
         bin_starts, losses = zip(*certificate.by_rows_known, strict=True)
         ax.plot(losses, "o-", label="measured")

@@ -67,7 +67,9 @@ def meta_of(estimator: Any) -> BaseMetaLearner:
     meta = unwrap(estimator).model
     if not isinstance(meta, BaseMetaLearner):
         raise TypeError(
-            "This needs the meta-learner itself, as its prior has no record of the fit."
+            "This display needs the fitted meta-learner itself, as a prior or an adapted model has "
+            "no record of training. Pass the meta-learner, or the pipeline, search or grouped "
+            "model that holds it."
         )
     return meta
 
@@ -76,7 +78,10 @@ def grouped_of(estimator: Any) -> Any:
     """The grouped estimator itself, or the one in a search. It may have no steps in front."""
     part = walk(estimator)[0]
     if part.steps or not isinstance(part.model, BaseGrouped):
-        raise TypeError(f"Expected a GroupedClassifier or GroupedRegressor; got {estimator!r}.")
+        raise TypeError(
+            "Expected a GroupedClassifier or GroupedRegressor, or a search over one, with no "
+            f"pipeline steps in front of it; got {estimator!r}."
+        )
     return part.model
 
 

@@ -104,7 +104,10 @@ def _effects_by_task(model: Snapshot, X: Any) -> dict[str, list[float]]:
     first_rows.sort()
     first_rows = first_rows[model.knows(table.keys[first_rows])][:_MOST_TASKS]
     if not len(first_rows):
-        raise ValueError("X needs rows of a task that the model knows.")
+        raise ValueError(
+            "X has no rows of a task that the model knows. Pass rows whose ids were given to fit "
+            "or partial_fit."
+        )
 
     # The stored rows show what the columns are like. X stands in if the model has no raw ones.
     stored = model.store.raw_rows()

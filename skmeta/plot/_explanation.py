@@ -68,7 +68,10 @@ class ExplanationDisplay(Display):
         model = grouped_of(estimator)._model
         table = model.read(X, with_times=False)
         if len(table.keys) != 1:
-            raise ValueError(f"X has {len(table.keys):,} rows. Pass one, as in X[:1].")
+            raise ValueError(
+                f"X has {len(table.keys):,} rows, but ExplanationDisplay draws one. Pass one row, "
+                "as in X[:1]."
+            )
         explanation = explain(model, table, label=label)
         cells = _cells_by_column(table, model.layout.columns_read())
         texts = [

@@ -15,7 +15,8 @@ from tests.helpers import first_sentence, quick, words
 
 START = pd.Timestamp("2024-03-01")
 WITH_TIMES = (
-    "Each row was predicted with its time. This does not cover rows that come without 'at'."
+    "Each row was predicted with its time. The certificate does not cover rows that come "
+    "without 'at'."
 )
 
 
@@ -132,7 +133,7 @@ def test_it_names_the_period():
 def test_a_frozen_model_holds_its_ids_and_a_bare_estimator_says_that_it_does_not():
     same, new = visits(1, range(10, 16)), visits(2, range(10, 16), n_people=30, first_id=100)
     model = grouped(FrozenEstimator(in_time()), order_by="at", holdout=0.5)
-    assert "has every one of these tasks" in model.fit(*same).certificate_.reason
+    assert "knows every one of these tasks" in model.fit(*same).certificate_.reason
     again = grouped(FrozenEstimator(model), order_by="at", holdout=0.5).fit(*joined(same, new))
     for c in (copy.copy(model).fit(*joined(same, new)).certificate_, again.certificate_):
         assert (c.n_tasks, c.notes) == (
@@ -146,5 +147,5 @@ def test_a_frozen_model_holds_its_ids_and_a_bare_estimator_says_that_it_does_not
     with pytest.raises(ValueError, match="None of the 640 rows is later"):
         model.certify(*visits(0, range(8)))
     bare = grouped(FrozenEstimator(in_time().estimator_), order_by="at").fit(*same)
-    assert "The frozen estimator holds no ids. This assumes" in words(bare.certificate_)
+    assert "The frozen estimator holds no ids, so skmeta" in words(bare.certificate_)
     np.testing.assert_array_equal(*(m.fit(*same).predict_proba(same[0]) for m in (model, bare)))

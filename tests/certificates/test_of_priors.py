@@ -43,7 +43,7 @@ def test_a_saved_prior_prints_the_certificates_of_its_search_without_any_single_
         assert str(c) == str(getattr(meta, name))
         assert c.n_candidates == 2
         assert c.risks == c.kls == c.sizes == c.n_draws == c.suspects == ()
-    with pytest.raises(ValueError, match="not a prior's"):
+    with pytest.raises(ValueError, match="A prior does not keep them"):
         BoundComparisonDisplay.from_certificate(prior.certificate_)
 
 

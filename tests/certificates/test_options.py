@@ -100,7 +100,9 @@ def test_a_loss_that_leaves_its_range_is_refused(model, cost):
         def __call__(self, y_true, y_pred):
             return np.where(y_pred < y_true, cost, 0)
 
-    with pytest.raises(ValueError, match=r"for answering 0 to 1, but .* between 0 and largest=5"):
+    with pytest.raises(
+        ValueError, match=r"prediction 0 when the target is 1, but .* between 0 and largest=5"
+    ):
         model.certify(X[100:], y[100:], loss=OutOfRange())
 
 
@@ -118,7 +120,7 @@ def test_a_model_that_finds_nothing_is_shown_up_and_class_weight_mends_it():
     ]
     assert missed[0].value > 0.95
     assert missed[1].empirical_error < 0.5 < missed[1].value < 0.8
-    assert "rows labelled 'mine' that are missed" in words(missed[1])
+    assert "rows labelled 'mine' that are predicted as another" in words(missed[1])
     assert balanced.certify(fresh, method="holdout", loss="balanced_error").empirical_error < 0.38
 
 

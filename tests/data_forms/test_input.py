@@ -194,7 +194,7 @@ def test_a_bad_parameter_is_named(tasks, params, message):
 def test_the_wrong_form_is_named(meta, tasks):
     for call, message in [
         (lambda: quick().fit([]), "non-empty list"),
-        (lambda: quick().fit(tasks, [0] * 8), "leave y and groups out"),
+        (lambda: quick().fit(tasks, [0] * 8), "Leave y and groups out"),
         (lambda: meta.adapt(tasks), "adapt_many"),
         (lambda: meta.adapt(tasks[:2]), "adapt_many"),
         (lambda: meta.predict(tasks), "make_task_scorer"),

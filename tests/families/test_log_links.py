@@ -138,7 +138,7 @@ def test_predictions_are_proportional_to_the_exposure():
     assert c.empirical_error < c.baseline / 3
     with pytest.raises(ValueError, match="needs a log link"):
         copy.copy(model).set_params(family="auto").fit(X, y)
-    with pytest.raises(ValueError, match="the frozen one's is 'poisson'"):
+    with pytest.raises(ValueError, match="estimator was fitted with 'poisson'"):
         GroupedRegressor(FrozenEstimator(model), groups="shop", family="gamma").fit(X, y)
 
 
@@ -151,7 +151,7 @@ def test_bad_exposures_and_weights_are_refused(bad):
     for call in (model.fit, model.partial_fit):
         with pytest.raises(ValueError, match="sample_weight"):
             call(X, y, sample_weight=values)
-    with pytest.raises(ValueError, match="exposure of 0, but a target"):
+    with pytest.raises(ValueError, match="exposure of 0, but its target"):
         model.partial_fit(X[:1].assign(days=0), [3])
 
 

@@ -203,7 +203,10 @@ def test_a_threshold_that_cannot_pass_says_what_it_would_take():
     assert "takes a better model" in words(
         fitted().certify_threshold(LATER[0], shuffled, precision=0.9)
     )
-    for options, message in (({}, "Ask for"), ({"recall": 0.5, "pos_label": 1}, "pos_label must")):
+    for options, message in (
+        ({}, "needs a precision"),
+        ({"recall": 0.5, "pos_label": 1}, "pos_label must"),
+    ):
         with pytest.raises(ValueError, match=message):
             fitted().certify_threshold(**options)
 

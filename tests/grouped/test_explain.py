@@ -145,7 +145,7 @@ def test_forgotten_tasks_leave_the_background():
     model.partial_fit(X[:100].assign(who=77, **{"$price$": 3.0}), SCORES[:100])
     assert (model.explain(ASKED)["$price$"] < before["$price$"] - 0.3).all()
     assert_allclose(model.forget([77]).explain(ASKED), before, atol=1e-6)
-    with pytest.raises(ValueError, match="It has none"):
+    with pytest.raises(ValueError, match="model holds none"):
         model.forget(range(30)).explain(ASKED)
 
 

@@ -138,7 +138,7 @@ def test_ids_in_two_columns():
     model = grouped(groups=["site", "who"]).fit(split(X), y)
     assert model.n_tasks_ == 60
     assert model.score(split(LATER), LATER_Y) > 0.9
-    assert "parents" in words(model.certificate_)
+    assert "whose larger groups" in words(model.certificate_)
 
 
 def test_other_spellings_of_a_table_give_the_same_answers():
@@ -255,7 +255,7 @@ def test_preprocessing_never_sees_the_held_out_tasks(wrap):
 def test_a_transformer_in_front_voids_the_certificate():
     scaler = make_column_transformer((StandardScaler(), ["price"]), remainder="passthrough")
     pipe = make_pipeline(scaler, grouped(groups=1)).fit(X, y)
-    assert "Move that into estimator=" in pipe[-1].certificate_.reason
+    assert "Move that step into the grouped model" in pipe[-1].certificate_.reason
 
 
 def test_time_order():
@@ -394,7 +394,7 @@ def test_slips_of_a_new_user_are_named():
     for table, message in ((X[:2].to_dict("records"), "in a dict"), (pl.LazyFrame(), "collect")):
         with pytest.raises(ValueError, match=message):
             fitted().predict(table)
-    for ids, what in ((7, "the same"), (range(60), "another")):
+    for ids, what in ((7, "the same"), (range(60), "a different")):
         with pytest.warns(UserWarning, match=f"groups='who' has {what} id in every row"):
             grouped(learner(max_iter=1)).fit(X[:60].assign(who=ids), y[:60])
     in_cents = X[:20].assign(who=-1, price=1000 + 100 * X["price"][:20])

@@ -192,7 +192,7 @@ def test_a_batch_that_is_sent_twice_gets_a_warning():
     )
     model.partial_fit(LATER.assign(day=2), LATER_Y)
     for rows in (slice(None), slice(1)):
-        with pytest.warns(UserWarning, match="equal a stored row of their task"):
+        with pytest.warns(UserWarning, match="equal a row that the model already holds"):
             model.partial_fit(LATER.assign(day=1)[rows], LATER_Y[rows])
 
 

@@ -21,7 +21,7 @@ from skmeta._learners.last_layer.solver import LastLayerSolver
 from skmeta._learners.states import TaskStates
 from skmeta._runtime.device import CPU
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(held out|lies far|equal a stored row)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(held out|lies far|model already holds)")
 
 CASES = [(kind, drifts) for kind in ("classes", "numbers") for drifts in (False, True)]
 

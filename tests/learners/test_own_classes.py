@@ -153,9 +153,9 @@ def test_what_has_no_meaning_without_shared_classes_is_refused(meta, tasks):
     assert meta.prior_.classes is None
     assert not hasattr(meta, "classes_")
     for call, message in [
-        (lambda: meta.predict(X), "no answer without"),
-        (lambda: meta.adapt([], []), "no answer without"),
-        (lambda: meta.certify(NEW, method="holdout", n_support=0), "no answer without"),
+        (lambda: meta.predict(X), "task that has no rows"),
+        (lambda: meta.adapt([], []), "task that has no rows"),
+        (lambda: meta.certify(NEW, method="holdout", n_support=0), "task that has no rows"),
         (lambda: meta.certify(NEW, method="holdout", loss="balanced_error"), "all tasks share"),
         (lambda: quick(shared_classes=False, adapt_layers="all").fit(TRAINING), "fixed set"),
         (

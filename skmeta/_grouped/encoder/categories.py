@@ -131,7 +131,7 @@ class Categories:
         if len(codes) > 1:
             raise ValueError(
                 f"Column {name!r} has {text!r}, which could be either {self.levels[codes[0]]!r} or "
-                f"{self.levels[codes[1]]!r}. Spell it as in fit."
+                f"{self.levels[codes[1]]!r}. Spell the value exactly as it was spelled in fit."
             )
         return codes[0]
 

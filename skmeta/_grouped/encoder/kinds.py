@@ -37,7 +37,7 @@ _FEW_VALUES = 32  # a column with no more distinct numbers loses little if read 
 # Free text rarely repeats, and has longer cells than the names of categories do.
 _FREE_TEXT_DISTINCT_FRACTION = 0.25
 _FREE_TEXT_WORDS = 4
-_REMEDY = "Convert it, or name it in categorical_features."
+_OR_CATEGORIES = "or name the column in categorical_features."
 
 
 class _Census(NamedTuple):
@@ -87,7 +87,10 @@ def kind_of(values: np.ndarray, name: Any) -> Kind:
             return "dates" if holds_dates(values, name) else "numbers"
         if _has_stray_typos(census) and not holds_dates(values, name):
             example, _ = census.texts_with_digits[0]
-            warn(f"Column {name!r} is mostly numbers, so a cell such as {example!r} is missing.")
+            warn(
+                f"Column {name!r} is mostly numbers, so a cell such as {example!r} is treated as "
+                f"missing. Correct such cells, {_OR_CATEGORIES}"
+            )
             return "numbers and typos"
     _check_for_misspelled_values(census, name)
     _warn_of_free_text(census, name)
@@ -159,16 +162,18 @@ def _check_for_misspelled_values(census: _Census, name: Any) -> None:
     if dates and census.is_mostly_parsed_or(dates):
         example, _ = dates[0]
         raise ValueError(
-            f"Column {name!r} has dates such as {example!r}, which cannot be read beyond doubt, "
-            f"as 2024-12-31 and '31 Dec 2024' can. {_REMEDY}"
+            f"Column {name!r} has dates such as {example!r}, which cannot be read beyond doubt. "
+            "Convert them to dates or write them like 2024-12-31 or '31 Dec 2024', "
+            f"{_OR_CATEGORIES}"
         )
     numbers = [(text, count) for text, count in with_digits if _NEARLY_A_NUMBER.fullmatch(text)]
     if with_digits and census.is_mostly_parsed_or(numbers):
         example, _ = (numbers or with_digits)[0]
         problem = f"Column {name!r} is mostly numbers, but it has {example!r}"
+        remedy = f"Convert such cells to numbers, {_OR_CATEGORIES}"
         if census.n_distinct > _FEW_VALUES:
-            raise ValueError(f"{problem}. {_REMEDY}")
-        warn(f"{problem}, so it is read as categories. {_REMEDY}")
+            raise ValueError(f"{problem}. {remedy}")
+        warn(f"{problem}, so it is read as categories. {remedy}")
 
 
 def _warn_of_free_text(census: _Census, name: Any) -> None:
@@ -176,6 +181,7 @@ def _warn_of_free_text(census: _Census, name: Any) -> None:
         return
     if np.mean([len(text.split()) for text, _ in census.texts]) >= _FREE_TEXT_WORDS:
         warn(
-            f"Column {name!r} looks like free text, and as categories it says next to nothing. "
-            "Name it in text_features, with a PretrainedEncoder or a TfidfVectorizer."
+            f"Column {name!r} looks like free text. It is read as categories, from which the model "
+            "can learn next to nothing. Name the column in text_features, with a PretrainedEncoder "
+            "or a TfidfVectorizer, or drop it."
         )

@@ -31,10 +31,14 @@ def cross_fit(
     """Fit copies of `estimator`. Copy i leaves out the rows whose fold is i, modulo `_N_MODELS`."""
     n_folds = folds.max() + 1
     if n_folds < 2:
-        raise ValueError("pooled_estimator needs at least two tasks to train on.")
+        raise ValueError(
+            "pooled_estimator needs at least two tasks to train on. Add tasks, lower holdout, or "
+            "leave pooled_estimator out."
+        )
     if weights is not None and not has_fit_parameter(estimator, "sample_weight"):
         raise ValueError(
-            "Rows have weights or exposures, but pooled_estimator takes no sample_weight."
+            "Rows have weights or exposures, but pooled_estimator takes no sample_weight. Choose a "
+            "model whose fit takes sample_weight, or leave pooled_estimator out."
         )
     models = []
     for index in range(min(_N_MODELS, n_folds)):

@@ -92,7 +92,11 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
     # Fitting.
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        raise TypeError("A TableEncoder needs the tasks' ids. Fit the grouped estimator instead.")
+        raise TypeError(
+            "This encoder is part of a grouped model, and cannot be fitted alone, as it needs the "
+            "tasks' ids. Fit the GroupedClassifier or GroupedRegressor instead. To reuse a fitted "
+            "estimator_ without training, wrap it in a FrozenEstimator."
+        )
 
     def learn(
         self,
@@ -456,7 +460,10 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
         is_infinite = np.isinf(by_column)
         if np.count_nonzero(is_infinite):
             name = frame.names[indices[is_infinite.any(axis=1).argmax()]]
-            raise ValueError(f"Column {name!r} has an infinite value. Make it missing.")
+            raise ValueError(
+                f"Column {name!r} has an infinite value. Replace it with a number, or with NaN, "
+                "which counts as missing."
+            )
         return by_column.T
 
     def _blank_codes(self, numbers: np.ndarray) -> np.ndarray:
@@ -494,7 +501,8 @@ class TableEncoder(TransformerMixin, VersionedEstimator, auto_wrap_output_keys=N
             if counts.max() >= max(_NOTABLE_ROWS, _NOTABLE_FRACTION * frame.n_rows):
                 warn(
                     f"Column {name!r} has {plain(cells[counts.argmax()])!r} in {counts.max():,} "
-                    "rows, which the prior has not learned. Call refit() to learn it."
+                    "rows, but the prior has not learned that category. Call refit() to learn it, "
+                    "unless estimator is frozen."
                 )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -182,10 +182,14 @@ def _checked(output: Any, n_texts: int, name: Any) -> Embeddings:
         embeddings = numbers[:, None] if numbers.ndim == 1 else numbers
     if embeddings.ndim != 2 or embeddings.shape[0] != n_texts:
         raise ValueError(
-            f"{fault} a row for each text, but {n_texts:,} gave the shape {embeddings.shape}."
+            f"{fault} a row for each text, but for {n_texts:,} texts it gave the shape "
+            f"{embeddings.shape}."
         )
     if not np.isfinite(numbers).all():
-        raise ValueError(f"{fault} finite numbers, also for the empty text that a missing one is.")
+        raise ValueError(
+            f"{fault} finite numbers, but it gave NaN or infinity. Check what it gives for the "
+            'empty text "", which stands in for a missing one.'
+        )
     return embeddings
 
 
