@@ -50,10 +50,10 @@ _validated = validate_params(_CONSTRAINTS, prefer_skip_nested_validation=True)
 def make_permuted_labels(
     X: Any, y: Any, n_tasks: int, n_samples: int, *, random_state: _Seed = None
 ) -> _Tasks:
-    """Make tasks that each give the classes other names.
+    """Make tasks that each shuffle which label belongs to which class.
 
-    Rows are drawn independently, with replacement. A certificate from such tasks
-    speaks of this pool of rows, not of fresh ones.
+    Rows are drawn independently, with replacement. A certificate from such tasks covers only rows
+    from this pool, and not rows from outside it.
 
     Parameters
     ----------
@@ -62,7 +62,7 @@ def make_permuted_labels(
     y : array-like of shape (n_rows,)
         Their labels.
     n_tasks, n_samples : int
-        Number of tasks, and of rows in each.
+        The number of tasks, and the number of rows in each task.
     random_state : int, RandomState or None, default=None
         Seeds the draws.
 
@@ -100,23 +100,25 @@ def make_episodes(
 ) -> _Tasks:
     """Make few-shot tasks, each from a few classes of a labelled pool.
 
-    A task's rows come class by class in turn, so its first ``k * n_classes`` rows are k of each.
-    Fit with ``shared_classes=False``, and certify k-shot with ``method="holdout"``,
-    ``split="ordered"`` and ``n_support=k * n_classes``. A certificate speaks of the pool that its
-    tasks are from, so make those tasks from classes that training has not seen.
+    Fit on these tasks with ``shared_classes=False``. A task's rows take its classes in turn, so its
+    first ``k * n_classes`` rows hold k rows of each class. To certify the error after k rows of
+    each class, pass ``method="holdout"``, ``split="ordered"`` and ``n_support=k * n_classes``.
+
+    A certificate covers only tasks from the pool that it was measured on. So make the tasks that
+    certify from classes that training has not seen.
 
     Parameters
     ----------
     X : array-like of shape (n_rows, ...)
         The pool of rows. It may be a list of texts or images, or a DataFrame.
     y : array-like of shape (n_rows,)
-        Their labels, which the tasks keep. Classes with too few rows are never picked.
+        The labels, which the tasks keep. A class with fewer than `n_per_class` rows is not used.
     n_tasks : int
-        Number of tasks.
+        The number of tasks.
     n_classes : int, default=5
-        Classes in each task.
+        The number of classes in each task.
     n_per_class : int, default=6
-        Different rows of each of them.
+        The number of rows of each class in a task. No row appears twice in one task.
     random_state : int, RandomState or None, default=None
         Seeds the draws.
 
@@ -152,19 +154,20 @@ def make_shuffled_pixels(
 ) -> _Tasks:
     """Make tasks that each swap some pairs of pixels, the same in all their images.
 
-    Rows are drawn independently, with replacement. A certificate from such tasks
-    speaks of this pool of images, not of fresh ones.
+    Rows are drawn independently, with replacement. A certificate from such tasks covers only
+    images from this pool, and not images from outside it.
 
     Parameters
     ----------
     X : array-like of shape (n_rows, ...)
-        The pool. The channels of (n_rows, channels, height, width) images move together.
+        The pool of images. If X has the shape (n_rows, channels, height, width), all channels of a
+        pixel move together.
     y : array-like of shape (n_rows,)
-        Its labels.
+        Their labels.
     n_tasks, n_samples : int
-        Number of tasks, and of rows in each.
+        The number of tasks, and the number of rows in each task.
     n_swaps : int, default=100
-        Exchanges of two different pixels, made one after the other.
+        The number of swaps. Each exchanges two different pixels, and they are made in turn.
     random_state : int, RandomState or None, default=None
         Seeds the draws.
 
@@ -205,16 +208,18 @@ def make_shuffled_pixels(
 def load_digits_tasks(
     n_tasks: int = 30, n_samples: int = 200, *, subset: str = "train", random_state: _Seed = None
 ) -> _Tasks:
-    """Make permuted-label tasks from the 8x8 digits that come with scikit-learn.
+    """Make tasks from the 8x8 digits that come with scikit-learn.
+
+    Each task shuffles which label belongs to which digit, as in `make_permuted_labels`.
 
     The images are the UCI optical digits of E. Alpaydin and C. Kaynak.
 
     Parameters
     ----------
     n_tasks : int, default=30
-        Number of tasks.
+        The number of tasks.
     n_samples : int, default=200
-        Rows in each, drawn with replacement.
+        The number of rows in each task. They are drawn with replacement.
     subset : {"train", "new"}, default="train"
         Which pool to draw from. The 1,198 "train" images and the 599 "new" ones are
         disjoint, and the same in every call.
@@ -256,18 +261,18 @@ def make_linear_tasks(
 ) -> _Tasks:
     """Make binary tasks, each split by its own plane through the origin.
 
-    Rows are standard normal. A task's plane has the normal ``(1 - spread) + spread * z``,
-    with z standard normal. The environment depends on the parameters alone, so another
-    seed gives fresh tasks from the same one, without end.
+    The features are standard normal. A task's plane has the normal vector
+    ``(1 - spread) + spread * z``, where z is standard normal. Another seed gives fresh tasks of the
+    same kind, so you can draw as many as you need.
 
     Parameters
     ----------
     n_tasks, n_samples : int, default=40
-        Number of tasks, and of rows in each.
+        The number of tasks, and the number of rows in each task.
     n_features : int, default=5
-        Number of columns.
+        The number of columns.
     spread : float in [0, 1], default=0.5
-        At 0 all tasks are the same; at 1 they share nothing.
+        How much tasks differ. At 0 all tasks are the same, and at 1 they share nothing.
     noise : float in [0, 0.5], default=0.0
         The chance that a label is flipped.
     random_state : int, RandomState or None, default=None
@@ -308,9 +313,9 @@ def make_sine_tasks(
     Parameters
     ----------
     n_tasks : int, default=200
-        Number of tasks.
+        The number of tasks.
     n_samples : int, default=20
-        Rows in each.
+        The number of rows in each task.
     noise : float >= 0, default=0.1
         The standard deviation of the Gaussian noise on the target.
     random_state : int, RandomState or None, default=None
@@ -343,12 +348,13 @@ def load_offers(*, return_X_y: bool = False) -> Any:
     Parameters
     ----------
     return_X_y : bool, default=False
-        Whether to give the column "accepted" apart.
+        If True, return (X, y), where y is the column "accepted" and X has the other columns.
 
     Returns
     -------
     pandas.DataFrame, or a pair of a DataFrame and a Series
-        The task is "customer", and the label is "accepted". It has text and empty cells.
+        The column "customer" holds the task ids, and "accepted" holds the labels. The table has
+        columns of text, and some empty cells.
 
     Examples
     --------

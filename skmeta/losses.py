@@ -31,16 +31,16 @@ __all__ = [
 class Loss(VersionedEstimator, ABC):
     """Base class for a cost of each prediction, between 0 and `largest`.
 
-    A certificate bounds its mean, in the same units. Choose it before seeing the tasks
-    that certify.
+    A certificate is an upper limit on the mean cost, on the same scale as the costs. Choose the
+    loss before you look at the tasks or rows that you certify on.
 
     Attributes
     ----------
     name : str
         What the printed certificate calls the mean, as in "the `name` is at most".
     largest : float
-        No cost is above this. A label that the model lacks costs this much. If it is 1,
-        costs are printed as percentages.
+        The highest possible cost. A row with a label that the model does not know costs this much.
+        If `largest` is 1, costs are printed as percentages.
 
     Examples
     --------
@@ -69,7 +69,10 @@ class Loss(VersionedEstimator, ABC):
 
     @abstractmethod
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
-        """Return the cost of each entry. Both are vectors of your own targets."""
+        """Return the cost of each row, from vectors of targets and predictions.
+
+        Both vectors hold your own labels or numbers, as you pass them in `y`.
+        """
 
     def _check(self) -> None:
         """Refuse bad parameters."""
@@ -98,7 +101,7 @@ class Loss(VersionedEstimator, ABC):
 
 
 class ErrorRate(Loss):
-    """The share of wrong labels: ``loss="error"``, and the default.
+    """The share of wrong labels. This is ``loss="error"``, the classifiers' default.
 
     Examples
     --------
@@ -116,7 +119,7 @@ class ErrorRate(Loss):
 
 
 class BalancedError(ErrorRate):
-    """The mean over classes of the error within each: ``loss="balanced_error"``.
+    """The error within each class, averaged over classes. This is ``loss="balanced_error"``.
 
     Examples
     --------
@@ -164,12 +167,14 @@ class _OneAgainstTheRest(Loss):
 
 
 class FalseNegativeRate(_OneAgainstTheRest):
-    """The share of positive rows that are missed: ``loss="false_negative_rate"``.
+    """The share of positive rows that are predicted as another class, or 1 - recall.
+
+    ``loss="false_negative_rate"`` is this loss with the default `pos_label`.
 
     Parameters
     ----------
     pos_label : label, default=None
-        The positive class. None is the second of two `classes_`, as in scikit-learn.
+        The positive class. With two classes, None is the second in `classes_`, as in scikit-learn.
 
     Examples
     --------
@@ -192,12 +197,14 @@ class FalseNegativeRate(_OneAgainstTheRest):
 
 
 class FalsePositiveRate(_OneAgainstTheRest):
-    """The share of the other rows that are called positive: ``loss="false_positive_rate"``.
+    """The share of the rows of other classes that are predicted as positive.
+
+    ``loss="false_positive_rate"`` is this loss with the default `pos_label`.
 
     Parameters
     ----------
     pos_label : label, default=None
-        The positive class. None is the second of two `classes_`, as in scikit-learn.
+        The positive class. With two classes, None is the second in `classes_`, as in scikit-learn.
 
     Examples
     --------
@@ -220,12 +227,14 @@ class FalsePositiveRate(_OneAgainstTheRest):
 
 
 class FalseDiscoveryRate(_OneAgainstTheRest):
-    """The share of rows called positive that are not, or 1 - precision: ``"false_discovery_rate"``.
+    """The share of positive predictions that are wrong, or 1 - precision.
+
+    ``loss="false_discovery_rate"`` is this loss with the default `pos_label`.
 
     Parameters
     ----------
     pos_label : label, default=None
-        The positive class. None is the second of two `classes_`, as in scikit-learn.
+        The positive class. With two classes, None is the second in `classes_`, as in scikit-learn.
 
     Examples
     --------
@@ -249,14 +258,16 @@ class FalseDiscoveryRate(_OneAgainstTheRest):
 
 
 class AbsoluteError(Loss):
-    """The distance from the target, counting no miss as more than `cap`. The regressors' default.
+    """The distance of a prediction from its target, counting no miss as more than `cap`.
 
-    No guarantee is possible without a cap, as one unseen target could be as large as it likes.
+    This is the regressors' default loss. No guarantee is possible without a cap, as a single unseen
+    target could be arbitrarily large.
 
     Parameters
     ----------
     cap : float > 0, default=None
-        In the target's units. None is the one that `fit` took from its training tasks.
+        The most that one miss can count for, in the target's units. None uses the cap that `fit`
+        chose from the training tasks.
 
     Examples
     --------
@@ -296,7 +307,7 @@ class OutsideTolerance(Loss):
     Parameters
     ----------
     tolerance : float >= 0
-        In the target's units.
+        The largest error that does not count as a miss, in the target's units.
 
     Examples
     --------

@@ -252,22 +252,25 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
 
 
 def split_tasks(X: Any, y: Any, groups: Any) -> list[RawTask]:
-    """Cut one long table into a list of tasks.
+    """Cut one table that holds the rows of all tasks into a list of tasks.
 
     Parameters
     ----------
     X : array-like, sparse matrix or DataFrame of shape (n_rows, ...)
         The rows of all tasks.
     y : array-like of shape (n_rows,), or str
-        The labels, or the name of their column, which is then taken out of `X`.
+        The targets, or the name of the column of `X` that holds them. That column is then left out
+        of the tasks' features.
     groups : array-like of shape (n_rows,), str, or list of str
-        Each row's task id, or the names of the columns that make it, which are then taken out of
-        `X`. Several columns give a task for each combination.
+        Each row's task id, or the names of the columns of `X` that hold the ids. Those columns are
+        then left out of the tasks' features. With several columns, each combination of their values
+        is a task.
 
     Returns
     -------
     list of (X, y)
-        One pair per id, in order of first appearance. DataFrames stay DataFrames.
+        One pair for each id, in the order in which the ids first appear. DataFrames stay
+        DataFrames.
 
     Examples
     --------

@@ -99,10 +99,12 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         self.verbose = verbose
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. ``estimator__x`` also works when `estimator` is None.
+        """Set parameters, as in scikit-learn.
 
-        ``text_features__<column>`` is that column's transformer, as ``text_features__<column>__x``
-        is its parameter.
+        ``estimator__<parameter>`` also works when `estimator` is None, and then sets that parameter
+        on a default meta-learner. ``text_features__<column>`` sets the transformer of a column of
+        texts, and ``text_features__<column>__<parameter>`` sets one of that transformer's
+        parameters.
         """
         is_nested = any(name.startswith("estimator__") for name in params)
         if is_nested and params.get("estimator", self.estimator) is None:
@@ -141,7 +143,7 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
 
     @property
     def certificate_(self) -> Certificate:
-        """A bound on the error on new tasks, each row predicted from those before it."""
+        """The certificate for new tasks, which `fit` measured on the held-out tasks."""
         return self._model.certificate
 
     @property
@@ -151,17 +153,17 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
 
     @property
     def n_tasks_(self) -> int:
-        """The number of tasks that have rows."""
+        """The number of tasks that the model holds rows of."""
         return self._model.n_tasks
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns in the table of `fit`."""
+        """The number of columns in the table that `fit` got."""
         return len(self._model.layout.names)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """The names of the columns in the table of `fit`, if they were all text."""
+        """The names of the columns in the table that `fit` got, if they were all strings."""
         names = self._model.layout.names
         if not all(isinstance(name, str) for name in names):
             raise AttributeError(
@@ -249,17 +251,21 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
     # Learning and forgetting.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Hold out some tasks, learn the prior on the others, certify it, and keep all rows.
+        """Learn the prior, measure its certificate, and adapt to every task.
+
+        Some tasks are held out of training, and the certificate is measured on them. The model
+        keeps the rows of all tasks, the held-out ones included.
 
         Parameters
         ----------
         X : DataFrame or array of shape (n_rows, n_columns)
-            The rows of all tasks, in any order, with their ids.
+            The rows of all tasks, in any order, with the column of task ids.
         y : array-like of shape (n_rows,)
-            Their targets.
+            The targets.
         sample_weight : array-like of shape (n_rows,), default=None
-            How much each row counts in learning. Only their ratios matter: the mean weight counts
-            as one row. A row of weight 0 is dropped. Certificates count the others unweighted.
+            How much each row counts in learning. Only the ratios matter: a row with the mean weight
+            counts as one row. A row of weight 0 is dropped. Certificates ignore the weights, and
+            count all other rows alike.
 
         Returns
         -------
@@ -295,18 +301,21 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         return self._change(add_rows)
 
     def forget(self, ids: Any) -> Self:
-        """Erase tasks' rows and ids. They are then answered as new tasks, and no others change.
+        """Erase the rows and the ids of some tasks.
 
-        A category that only they had, such as an address, is erased too, and is then an unknown
-        one. The prior's weights, its classes and the calibration still reflect them until `refit`.
-        Nothing is erased from a transformer or a frozen model that you supplied, such as the
-        vocabulary of one in `text_features`.
+        The model then treats these tasks as new. Its answers for other tasks do not change. A
+        category that only the erased tasks had, such as an address, is erased too, and becomes an
+        unknown category.
+
+        The prior's weights, the classes and the calibration still reflect the erased tasks until
+        you call `refit`. Nothing is erased from a transformer or a frozen model that you supplied.
+        For example, a transformer in `text_features` keeps its vocabulary.
 
         Parameters
         ----------
         ids : list
-            Their ids, as tuples if `groups` names several columns. An unknown one is an error, and
-            then nothing changes.
+            The ids of the tasks to erase. Each id is a tuple if `groups` names several columns. An
+            unknown id raises an error, and then nothing is erased.
 
         Returns
         -------
@@ -320,11 +329,13 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         return self._change(partial(Snapshot.without, ids=ids), replay=replay)
 
     def refit(self) -> Self:
-        """Learn a new encoder, prior and certificate from the rows that the model holds.
+        """Learn the preprocessing, prior and certificate again, from the rows that the model holds.
 
-        It equals `fit` on those rows, but its certificate still allows for any search or pipeline
-        that was around the first. Until it is done, the old model answers and takes rows, and
-        those are in the result. A failure leaves the old model whole.
+        The result is that of `fit` on those rows. If the first `fit` ran inside a search or a
+        pipeline, the new certificate still allows for that.
+
+        While `refit` runs, other threads can go on using the old model, and any rows that they add
+        are passed on to the new model. If `refit` fails, the old model is unchanged.
 
         Returns
         -------
@@ -338,14 +349,14 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
     def summary(self) -> Summary:
         """Report what the model has learned: effects with intervals, and how tasks differ.
 
-        The effects are estimated on all the rows that the model holds, as by a mixed model with
-        random slopes. Their intervals allow for rows of one task being alike. They are
-        associations, and need not be causes.
+        The effects are estimated on all the rows that the model holds, as a mixed model with random
+        slopes would estimate them. The intervals allow for rows of one task being alike. The
+        effects are associations, and need not be causes.
 
         Returns
         -------
         Summary
-            Print it for a short report. Its `effects` are a table.
+            Print it for a short report. Its attribute `effects` has the effects as a table.
 
         Examples
         --------
@@ -360,26 +371,36 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         return summarize(self._model)
 
     def task_effects(self, ids: Any = None) -> Any:
-        """Tabulate each task's level and effects, as for a mixed model.
+        """Return a table of each task's level and effects, like a mixed model's coefficients.
 
-        They are on the link's scale: in the target's units, its logarithm, or log-odds. They are
-        read off the predictions for typical rows, so tasks with few rows look more alike than they
-        are. With three classes or more, the level and each effect have a column for each class.
+        The numbers are on the link's scale: the target's units, its logarithm, or log-odds. They
+        are computed from the model's predictions for typical rows. A task with few rows stays close
+        to the prior, so such tasks look more alike than they are.
 
         Parameters
         ----------
         ids : list, default=None
-            As in `forget`. An unknown one has no rows, and gets what all tasks share. None is every
-            task that the model holds, in the order in which they first came.
+            The ids of the tasks to report. Each id is a tuple if `groups` names several columns. An
+            unknown id counts as a task with no rows, and gets the effects that all tasks share.
+            None reports every known task, in the order in which the tasks first appeared.
 
         Returns
         -------
         DataFrame or structured array
-            Of the kind that `fit` got, with a row for each id. It has the id, `n_rows`, `level`
-            (the task's departure from the shared model) and `level_std`. ``effect_<column>`` is the
-            shared effect plus the task's own, for one unit of the column. For categories,
-            ``effect_<column>_<value>`` compares each of the 12 commonest with the first of them.
-            It is ``effect_<column>=<value>`` if another column has that name.
+            A table with a row for each id, from the same library as the X of `fit`. After the id,
+            it has these columns:
+
+            - `n_rows` is the number of the task's rows that the model holds.
+            - `level` is how far the task's predictions lie above those for a new task, and
+              `level_std` is the uncertainty of `level`, as a standard deviation.
+            - ``effect_<column>`` is the effect of raising a numeric column by 1. It is the shared
+              effect plus the task's own.
+            - ``effect_<column>_<value>`` is the effect of a category. The column's 12 commonest
+              values are each compared with the one of them that comes first in the alphabet. If
+              another column already has that name, the name is ``effect_<column>=<value>``.
+
+            With three or more unordered classes, the level and each effect have a column for each
+            class.
         """
         with caching_embeddings():
             return task_effects_table(self._model, ids)
@@ -419,22 +440,24 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
     def certify_coverage(
         self, confidence_level: float = 0.9, *, delta: float | None = None
     ) -> Certificate:
-        """Certify the sets or intervals that this level and `delta` give for new tasks.
+        """Certify the coverage of the predicted sets or intervals, for new tasks.
 
-        It covers only a call of `predict_set` or `predict_interval` that passes the same `delta`.
-        The certificate prints that call.
+        The certificate covers only a call of `predict_set` or `predict_interval` that passes the
+        same `confidence_level` and `delta`. The printed certificate shows that call.
 
         Parameters
         ----------
         confidence_level : float in (0, 1), default=0.9
-            The fraction of targets that they must hold.
+            The share of targets that the sets or intervals must contain.
         delta : float in (0, 1), default=None
-            The certificate fails with at most this probability. None is the estimator's.
+            The certificate is wrong with at most this probability. None uses the `delta` of the
+            meta-learner in `estimator`, which is 0.05 by default.
 
         Returns
         -------
         Certificate
-            With their `mean_size`. With too few held-out tasks, it says how many it would take.
+            Its `mean_size` is the mean size of the sets or intervals. If too few tasks were held
+            out, the certificate is vacuous, and says how many tasks are needed.
         """
         return decisions.certify_coverage(
             self._model, level=confidence_level, delta=self._delta(delta)
@@ -461,24 +484,29 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         split: str | None = None,
         quantile: float | None = None,
     ) -> Certificate:
-        """Bound the loss on later rows of known tasks, or after adapting to fresh tasks.
+        """Certify the loss on later rows of known tasks, or after adapting to fresh tasks.
 
         Parameters
         ----------
         X : DataFrame or array of shape (n_rows, n_columns)
-            Rows that neither `fit` nor `partial_fit` has got, so pass them to `partial_fit` only
-            afterwards. With `order_by`, only those after their task's last stored time count.
-            Rows that seem to be stored ones can only raise the bound.
+            Rows that you have not passed to `fit` or `partial_fit`. So certify first, and call
+            `partial_fit` afterwards. With `order_by`, a row counts only if it is later than all
+            rows that the model holds of its task. A row that the model seems to hold already can
+            only raise the bound.
         y : array-like of shape (n_rows,)
-            Their targets.
+            The targets.
         method : {"test", "holdout", "bound"}, default="test"
-            "test" bounds the loss of `predict` on new rows of these tasks, in this mix. With
-            `order_by` each task counts once instead, however many rows it has. The others are as
-            in `PACBayesMetaClassifier.certify`, and take only tasks with unknown ids.
+            "test" bounds the loss of `predict` on further rows of the tasks in X, with the tasks in
+            the same proportions as in X. With `order_by`, each task counts once instead, however
+            many rows it has.
+
+            "holdout" and "bound" certify the loss on new tasks, as in
+            `PACBayesMetaClassifier.certify`. They use only tasks whose ids the model does not know.
         bound, n_support, delta, loss, split, quantile
-            As in `PACBayesMetaClassifier.certify`. "test" takes only `delta` and `loss`. With
-            `order_by`, the `split` of "holdout" is "ordered" unless you say otherwise. Without it,
-            "prequential" takes each task's rows in a random order.
+            As in `PACBayesMetaClassifier.certify`. Of these, ``method="test"`` takes only `delta`
+            and `loss`. The default `split` is "random", but it is "ordered" for
+            ``method="holdout"`` if the model has `order_by`. Without `order_by`,
+            ``split="prequential"`` takes each task's rows in a random order.
 
         Returns
         -------
@@ -544,28 +572,36 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
     ) -> GainCertificate:
         """Certify how much lower the model's loss is than a baseline's, on average over tasks.
 
-        The loss is the Brier score for classes. For numbers it is the capped squared error, as a
-        share of its largest value. Both answer the same rows, so this can show a gain where
-        `certificate_` does not beat a constant.
+        The model and the baseline are compared on the same rows. So this method can show a gain
+        even where `certificate_` does not beat the constant answer.
+
+        For classes, the loss is the Brier score. For numbers, it is the capped squared error,
+        divided by its largest possible value.
 
         Parameters
         ----------
         X, y : DataFrame or array, and array-like, default=None
-            Later rows of known tasks, rows of fresh tasks, or both, as for `certify`. They are
-            predicted by the model as it is now, and each task counts once. Without them, the result
-            comes from the held-out tasks, and speaks of new ones as `certificate_` does.
+            Later rows of known tasks, rows of fresh tasks, or both, as for `certify`. The model
+            predicts these rows without adapting to them, and each task counts once. If you leave X
+            and y out, the gain is measured on the held-out tasks, and is certified for new tasks,
+            as `certificate_` is.
         baseline : {"constant", "shared"} or array-like, default="constant"
-            "constant" is the best constant answer on the training tasks. "shared" is this model
-            with no rows of the task, so it measures what adapting gains. An array has another
-            model's predictions for X, made before y was known. For classes, those are probabilities
-            of shape (n_rows, n_classes), in the order of `classes_`.
+            What to compare the model with.
+
+            - "constant" is the best constant answer on the training tasks.
+            - "shared" is this model without any rows of the task, so the gain is what adapting
+              brings.
+            - An array holds another model's predictions for X, made before y was known. For
+              classes, pass probabilities of shape (n_rows, n_classes), in the order of `classes_`.
         delta : float in (0, 1), default=None
-            The certificate fails with at most this probability. None is the estimator's.
+            The certificate is wrong with at most this probability. None uses the `delta` of the
+            meta-learner in `estimator`, which is 0.05 by default.
 
         Returns
         -------
         GainCertificate
-            Its `value` is a lower limit. If that is above 0, the model is the better one.
+            Its `value` is a lower limit on the gain. If `value` is above 0, the model is certified
+            to be better than the baseline.
 
         Examples
         --------

@@ -31,74 +31,89 @@ from skmeta._runtime.sklearn_private import validate_params
 class GroupedClassifier(ClassifierMixin, BaseGrouped):
     """A classifier for one table that holds many small tasks, such as one for each customer.
 
-    It learns a prior from the tasks, and answers each row from that prior and the earlier rows
-    of the row's own task. A task that it does not know gets the prior alone.
+    The model learns a prior from the tasks, and adapts it to each task with that task's own rows.
+    For a task that it does not know, it predicts from the prior alone.
 
     Parameters
     ----------
     estimator : estimator, default=None
-        A `PACBayesMetaClassifier`, which gets the table's numbers, booleans and dates imputed and
-        its categories encoded. One with a `preprocessor`, or a pipeline that ends in
-        one, gets the columns as they are. It takes no `holdout` of its own. A `FrozenEstimator`
-        of a fitted one, or better of a grouped model, is used without training. None has default
-        settings.
+        The meta-learner that learns the prior. None is a `PACBayesMetaClassifier` with default
+        settings. You can pass:
+
+        - A `PACBayesMetaClassifier`. The grouped model prepares the columns for it, by filling in
+          missing numbers, booleans and dates, and by encoding categories.
+        - A `PACBayesMetaClassifier` with a `preprocessor`, or a pipeline that ends in a
+          `PACBayesMetaClassifier`. Your transformers then get the columns as they are.
+        - A `FrozenEstimator` of one of those, or of a fitted grouped model, to use its prior
+          without training. A grouped model is the better choice, as it knows by their ids which
+          tasks its prior has seen.
+
+        Set `holdout` on the grouped model, and not on the meta-learner.
     groups : str, int, or list of them
-        The name or the position of the column of task ids, or of several that together make one.
-        Ids may have any type, and 7, 7.0 and "7" are one id. With several columns, a new shop in a
-        known region starts from the region's level.
+        The name or the position of the column of task ids, or a list of columns that together make
+        the id. Ids may have any type, and 7, 7.0 and "7" are the same id. With several columns,
+        such as region and shop, a new shop in a known region starts from that region's level.
     order_by : str or int, default=None
-        The column of numbers or dates that puts a task's rows in time order. Certificates then
-        speak of a task's later rows, in the period that was measured. Tasks may then drift, and a
-        trend goes on. `predict` uses the column if X has it.
+        The column of numbers or dates that puts a task's rows in time order. The model can then
+        follow each task's drift, and continue a trend. Certificates then cover a task's later rows,
+        in the period that was measured. `predict` uses this column if X has it.
     ordinal : "auto", bool or list, default="auto"
-        Whether the classes have an order, as in `PACBayesMetaClassifier`. Any other value than
-        "auto" overrides that of `estimator`.
+        Whether the classes have an order, as in `PACBayesMetaClassifier`. Any value but "auto"
+        overrides the `ordinal` of `estimator`.
     categorical_features : list of str or int, default=None
         Columns to read as categories whatever they hold, such as a product's number.
     text_features : dict, default=None
-        Maps the name or position of a column of texts to a transformer, such as a
-        `PretrainedEncoder` or a `TfidfVectorizer`. A copy is fitted on the list of the training
-        tasks' distinct texts, with no labels. A missing text is the empty one. The copy is part of
-        `estimator_`, and keeps what it holds, such as a vocabulary, also after `forget`.
+        Maps the name or the position of each column of texts to a transformer, such as a
+        `PretrainedEncoder` or a `TfidfVectorizer`. A copy of the transformer is fitted on the
+        distinct texts of the training tasks, without labels. A missing text is read as the empty
+        string. The fitted copy is part of `estimator_`, and keeps what it has learned, such as a
+        vocabulary, even after `forget`.
     pooled_estimator : classifier, default=None
-        Any scikit-learn model, such as `HistGradientBoostingClassifier`. Five copies learn from the
-        encoded rows of all tasks together, and their answer is one more column. A training task
-        gets that of a copy that never saw it. It helps where columns interact.
+        Any scikit-learn classifier, such as `HistGradientBoostingClassifier`. It learns from the
+        encoded rows of all tasks together, and its prediction becomes one more feature. That helps
+        where columns interact. Five copies are fitted, so that each training task gets its
+        predictions from a copy that never saw that task.
     holdout : int, float or "auto", default="auto"
-        Count or fraction of the tasks that nothing is fitted on, and that certify. They still get
-        their models. "auto" is none below 20 tasks, a quarter up to 200, then 50, and an eighth
-        from 400 on.
+        The number or the fraction of tasks to keep out of training, so that the certificate can be
+        measured on them. The model still adapts to these tasks and predicts for them. "auto" holds
+        out none of fewer than 20 tasks, a quarter of 20 to 200 tasks, 50 of 200 to 400 tasks, and
+        an eighth of more.
     random_state : int, RandomState or None, default=None
-        Seeds the held-out tasks and the meta-learner. None leaves that to the meta-learner's own.
+        Seeds the choice of held-out tasks, and the meta-learner. None uses the `random_state` of
+        the meta-learner.
     verbose : int, default=0
         Show progress bars if positive.
 
     Attributes
     ----------
     certificate_ : Certificate
-        Bounds the error on new tasks, preprocessing included. Each row of a held-out task is
-        predicted from those before it, the first from none. `partial_fit` does not change it.
+        An upper limit on the error on new tasks, which covers the preprocessing too. To measure it,
+        `fit` predicts each row of a held-out task from the rows before it, and the first row from
+        the prior alone. `partial_fit` does not change the certificate.
     certified_bound_ : float
-        Its value.
+        The value of `certificate_`.
     estimator_ : Pipeline
-        The fitted preprocessing and meta-learner. It holds no rows, no ids, and no category
-        that only one or two tasks had; it reads such a value as an unknown one.
+        The fitted preprocessing and meta-learner. It holds no rows and no ids. Nor does it hold a
+        category that only one or two tasks had, so it reads such a category as unknown.
     classes_ : ndarray of shape (n_classes,)
         The labels found in any task, sorted.
     ordinal_ : bool
-        Whether they were taken to have an order.
+        Whether the classes were taken to have an order.
     n_tasks_ : int
-        The tasks that have rows.
+        The number of tasks that the model holds rows of.
     n_features_in_ : int
-        Columns of the table, ids included.
+        The number of columns in the table, the ids included.
     feature_names_in_ : ndarray of str
-        Their names, if they had any. Later tables are then read by name, in any order.
+        The names of the columns, if they had any. The columns of later tables are then found by
+        name, and may come in any order.
 
     Notes
     -----
-    This estimator keeps every row with its id and its target, so **a saved one
-    holds your data**. To share what was learned, save `estimator_`.
-    Threads may call all of its methods at once. Each sees it before a change or after it.
+    This estimator keeps every row with its id and its target, so **a saved model holds your data**.
+    To share only what was learned, save `estimator_`.
+
+    Several threads may call its methods at once. Each call sees the model as it was before a change
+    or as it is after it, and never halfway.
 
     The prior is learned from at most 400,000 rows, and certified on at most 5,000 tasks.
 
@@ -169,22 +184,24 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         return np.sort(cast(Classes, self._family).labels)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows to known or new tasks. The prior and all other tasks stay as they are.
+        """Add rows to known or new tasks, and adapt to them without training again.
 
-        In pieces or at once, the result is the same. A failure changes nothing. Before any `fit`,
-        this is `fit`.
+        The prior and all other tasks stay as they are. The result is the same whether you add rows
+        in one call or in several. A call that fails changes nothing. If the model is not fitted
+        yet, this method does what `fit` does.
 
         Parameters
         ----------
         X : DataFrame or array of shape (n_rows, n_columns)
-            New rows, with their ids. Rows that are passed twice count twice.
+            New rows, with their task ids. Rows that you pass twice count twice.
         y : array-like of shape (n_rows,)
-            Their labels, among `classes_` or `classes`.
+            The labels. Each must be in `classes_` or in `classes`.
         classes : array-like, default=None
-            Labels that the model does not have yet. Their rows are then kept, and `refit` learns
-            them.
+            Labels that the model does not have yet. The model keeps rows with these labels, but
+            learns from them only when you call `refit`.
         sample_weight : array-like of shape (n_rows,), default=None
-            In the units of the weights in `fit`. A weight of 2 equals the row sent twice.
+            How much each row counts, on the same scale as the weights that `fit` got. A weight of 2
+            has the same effect as passing the row twice.
 
         Returns
         -------
@@ -193,7 +210,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         return self._partial_fit(X, y, sample_weight=sample_weight, classes=classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Compute class probabilities, each row's from its own task.
+        """Predict class probabilities for each row, with the model of the row's own task.
 
         Parameters
         ----------
@@ -203,7 +220,7 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         Returns
         -------
         ndarray of shape (n_rows, n_classes)
-            Rows follow X, and columns follow `classes_`.
+            The rows are in the order of X, and the columns in the order of `classes_`.
         """
         logits = self._outputs(self._model, X)[0].T  # (rows, classes)
         return logits.softmax(dim=1).numpy()
@@ -217,34 +234,43 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     def explain(self, X: Any, *, label: Any = None) -> Any:
         """Split each row's prediction into a baseline, its columns' parts, and its task's part.
 
-        A row sums to the prediction on the link's scale. With p from `predict_proba`, that is:
+        The parts add up to the prediction on the link's scale. With p from `predict_proba`, their
+        sum is:
 
-        - for two classes, the log-odds log(p / (1 - p)) of the second of `classes_`;
-        - for ordered classes, the log-odds of being above a class, averaged over all but the top;
-        - for other classes, log(p) of `label`, less the mean of log(p) over the classes.
+        - for two classes, the log-odds log(p / (1 - p)) of the second class in `classes_`;
+        - for ordered classes, the log-odds of being above a class, averaged over all classes but
+          the highest;
+        - for other classes, log(p) of the class `label`, minus the mean of log(p) over all classes.
 
         Parameters
         ----------
         X : DataFrame or array of shape (n_rows, n_columns)
-            Rows of known or new tasks. A row's result does not depend on the others.
+            Rows of known or new tasks. A row's result does not depend on the other rows.
         label : label, default=None
-            The class to explain. Three or more unordered classes need it, and ordered ones take
-            none. With two classes, the first one's explanation is minus the second one's.
+            The class to explain. Pass it if there are three or more unordered classes, and leave it
+            out if the classes are ordered. With two classes, passing the first class flips the sign
+            of every part.
 
         Returns
         -------
         DataFrame or structured array
-            Of the kind that `fit` got, with a row for each of X. ``(baseline)`` is a new task's
-            mean prediction for typical rows among those that the model holds. Then comes the
-            contribution of each feature, of `order_by`, and of each level of nested ids that the
-            model uses, such as a region. ``(task)`` is what the task's own rows added, and is 0 for
-            a new task. If X has a column called ``(task)``, ours is ``(task)_2``.
+            A table with a row for each row of X, from the same library as the X of `fit`. It has
+            these columns:
+
+            - ``(baseline)`` is the mean prediction for a new task, over typical rows from those
+              that the model holds.
+            - Then come the contributions of each feature and of `order_by`. If `groups` names
+              several columns, each larger group that the model uses, such as the region, has a
+              contribution too.
+            - ``(task)`` is what the task's own rows added. It is 0 for a new task. If X already has
+              a column of that name, this one is called ``(task)_2``.
 
         Notes
         -----
-        The contributions are Shapley values of a new task's prediction, from a fixed sample of
-        orders of the columns. Where the model is linear, each is the column's coefficient times its
-        distance from its mean. They describe the model, and need not be causes.
+        The contributions are Shapley values of the prediction for a new task, estimated from a
+        fixed sample of orders of the columns. Where the model is linear, a contribution is the
+        column's coefficient times the value's distance from the column's mean. Contributions
+        describe the model, and need not be causes.
 
         Examples
         --------
@@ -263,28 +289,34 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
     def predict_set(
         self, X: Any, confidence_level: float = 0.9, delta: float | None = None
     ) -> np.ndarray:
-        """Mark, for each row, the classes that it may have: one where the model is sure.
+        """Predict, for each row, a set of classes that is likely to contain the true class.
 
-        The sets are calibrated on the held-out tasks, separately for tasks with no rows, a few and
-        many. So their level holds for new tasks. It is not promised for those that `fit` got.
+        The set has a single class where the model is sure, and more classes where it is not.
+
+        The sets are calibrated on the held-out tasks, separately for tasks with no rows, with a few
+        rows, and with many. So `confidence_level` holds for new tasks. It is not promised for the
+        tasks that `fit` got.
 
         Parameters
         ----------
         X : DataFrame or array of shape (n_rows, n_columns)
             Rows of known or new tasks, in any order.
         confidence_level : float in (0, 1), default=0.9
-            The share of rows whose class should be in their set.
+            The share of rows whose true class should be in their set.
         delta : float in (0, 1), default=None
-            With None, the level holds on average over fits. If too few tasks were held out for
-            that (9 for 0.9, and 99 for 0.99), there is a warning, and the sets rest on the model's
-            own probabilities. With a number, the level is certified as `certify_coverage` says,
-            and too few tasks are an error.
+            With None, the coverage reaches `confidence_level` on average over the data sets that
+            you might have fitted on. That takes at least 9 held-out tasks for 0.9, and 99 for 0.99.
+            With fewer, you get a warning, and the sets rest on the model's own probabilities.
+
+            With a number, the coverage is certified with confidence 1 - `delta`, as in
+            `certify_coverage`. Too few held-out tasks then raise an error.
 
         Returns
         -------
         ndarray of bool, of shape (n_rows, n_classes)
-            Columns follow `classes_`. No set is empty, and a higher level never gives a smaller
-            one. If the classes have an order, a set has no gap in it.
+            True for the classes in each row's set, in the order of `classes_`. No set is empty, and
+            a higher `confidence_level` never gives a smaller set. If the classes have an order, a
+            set has no gap in it.
         """
         family, outputs, limits = self._calibrated_outputs(X, confidence_level, delta)
         return coverage.sets(family, outputs, limits, confidence_level)
@@ -312,21 +344,25 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
         Parameters
         ----------
         X, y : DataFrame or array, and array-like, default=None
-            Later rows and their labels, as for `certify`. The result then speaks of these known
-            tasks, and with `order_by` each of them counts once. Without later rows it comes from
-            the held-out tasks, and speaks of the first rows of new ones.
+            Later rows and their labels, as for `certify`. The certificate then covers these known
+            tasks, and with `order_by` each task counts once. If you leave X and y out, the
+            threshold is measured on the held-out tasks, and the certificate covers the first rows
+            of new tasks.
         precision, recall : float in (0, 1), default=None
-            The least that the threshold must have. Choose them before seeing a result.
+            The lowest precision and the lowest recall that you accept. Pass one or both, and choose
+            them before you see a result.
         pos_label : label, default=None
-            The class to find. None is the second of two `classes_`.
+            The positive class. With two classes, None is the second class in `classes_`.
         delta : float in (0, 1), default=None
-            The certificate fails with at most this probability. None is the estimator's.
+            The certificate is wrong with at most this probability. None uses the `delta` of the
+            meta-learner in `estimator`, which is 0.05 by default.
 
         Returns
         -------
         Certificate
-            Flag the rows whose probability is at least its `threshold`. If none passes, that is
-            None, and the certificate says what it would take.
+            Treat a row as positive if its probability is at least the certificate's `threshold`. If
+            no threshold can be certified, `threshold` is None, and the certificate says what would
+            be needed.
         """
         asked = {"precision": precision, "recall": recall}
         targets = {measure: least for measure, least in asked.items() if least}
@@ -362,27 +398,30 @@ class GroupedClassifier(ClassifierMixin, BaseGrouped):
 class GroupedRegressor(RegressorMixin, BaseGrouped):
     """A regressor for one table that holds many small tasks, such as one for each school.
 
-    It is `GroupedClassifier` for targets that are numbers, and gives intervals too. A saved one
-    holds your data.
+    It works like `GroupedClassifier`, for targets that are numbers, and also predicts intervals. It
+    keeps every row, so **a saved model holds your data**.
 
     Parameters
     ----------
     estimator : estimator, default=None
         As in `GroupedClassifier`, but with a `PACBayesMetaRegressor`.
     family : {"auto", "gaussian", "poisson", "gamma", "tweedie", "beta"}, default="auto"
-        As in `PACBayesMetaRegressor`. A named one overrides that of `estimator`.
+        The kind of target, as in `PACBayesMetaRegressor`. Any value but "auto" overrides the
+        `family` of `estimator`.
     exposure : str or int, default=None
-        The column that a row's expected target is proportional to, such as the days that a shop
-        was open. It needs a log link, and is not a feature.
+        The column that a row's expected target is proportional to, such as the days that a shop was
+        open. That column is not used as a feature. An exposure needs a family with a log link:
+        "poisson", "gamma" or "tweedie". With "auto", `fit` chooses among those.
     groups, order_by, categorical_features, text_features, pooled_estimator
-        As in `GroupedClassifier`.
+        As in `GroupedClassifier`, except that `pooled_estimator` is a regressor.
     holdout, random_state, verbose
         As in `GroupedClassifier`.
 
     Attributes
     ----------
     certificate_ : Certificate
-        Bounds the capped absolute error on new tasks, preprocessing included.
+        An upper limit on the mean absolute error on new tasks, with each error capped. It covers
+        the preprocessing too.
     family_ : str
         The family that was fitted.
     certified_bound_, estimator_, n_tasks_, n_features_in_, feature_names_in_
@@ -467,27 +506,44 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
         return self._partial_fit(X, y, sample_weight=sample_weight, classes=None)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Predict each row's target from its own task. See `PACBayesRegressor.predict`."""
+        """Predict each row's target, with the model of the row's own task.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n_rows, n_columns)
+            Rows of known or new tasks, in any order.
+        return_std : bool, default=False
+            Whether to also return how far each target is expected to lie from its prediction, as a
+            standard deviation.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,), or a pair of them
+            The predictions, and with `return_std` also the standard deviations.
+        """
         model = self._model
         return numeric_answers(model.family, self._outputs(model, X), return_std=return_std)
 
     def explain(self, X: Any) -> Any:
         """Split each row's prediction into a baseline, its columns' parts, and its task's part.
 
-        A row sums to the prediction on the link's scale, which depends on `family_`:
+        The parts add up to the prediction on the link's scale. Depending on `family_`, their sum
+        is:
 
         - for "gaussian", the prediction itself;
-        - for "poisson", "gamma" and "tweedie", its natural logarithm;
-        - for "beta", its log-odds log(p / (1 - p)).
+        - for "poisson", "gamma" and "tweedie", the prediction's natural logarithm;
+        - for "beta", the log-odds log(p / (1 - p)) of the prediction p.
 
-        Where `predict` clips an answer to the targets' range, as at the end of a rating scale, the
-        sum is the value before clipping. The sum includes any `exposure`, whose contribution is its
-        logarithm less the mean logarithm. An exposure of 0 counts as exp(-700).
+        `predict` may clip an answer to the range of the targets, as at the end of a rating scale.
+        The parts then add up to the value before clipping.
+
+        An `exposure` has a contribution too: its logarithm, minus the mean logarithm of the
+        exposures that the model holds. An exposure of 0 counts as exp(-700).
 
         Parameters
         ----------
         X : DataFrame or array of shape (n_rows, n_columns)
-            Rows of known or new tasks. A row's result does not depend on the others.
+            Rows of known or new tasks. A row's result does not depend on the other rows.
 
         Returns
         -------
@@ -512,18 +568,19 @@ class GroupedRegressor(RegressorMixin, BaseGrouped):
     def predict_interval(
         self, X: Any, confidence_level: float = 0.9, delta: float | None = None
     ) -> np.ndarray:
-        """Compute an interval for each row's target, calibrated on the held-out tasks.
+        """Predict an interval for each row's target, calibrated on the held-out tasks.
 
         Parameters
         ----------
         X, confidence_level, delta
-            As in `GroupedClassifier.predict_set`. With too few held-out tasks and no `delta`, the
-            intervals rest on the model's own, as in `PACBayesRegressor.predict_interval`.
+            As in `GroupedClassifier.predict_set`. If too few tasks were held out and `delta` is
+            None, you get a warning, and the intervals come from the model's own estimate of its
+            error, as in `PACBayesRegressor.predict_interval`.
 
         Returns
         -------
         ndarray of shape (n_rows, 2)
-            The lower and the upper ends.
+            The lower and the upper end of each interval.
         """
         family, outputs, limits = self._calibrated_outputs(X, confidence_level, delta)
         return coverage.intervals(family, outputs, limits, confidence_level)

@@ -36,39 +36,44 @@ _LARGEST_LOG_EVIDENCE = 690.0
 class Monitor(Versioned):
     """An alarm that sounds when a model's loss has risen above a level.
 
-    Give it the targets as they arrive, with what the model had predicted for them. As long as each
-    unit's expected loss is at most `level`, given the units before it, the alarm **ever** sounds
-    with a chance of at most `delta`, however long it runs and however often you look. A unit is a
-    row, unless you pass `groups`. It works with any model.
+    Give the monitor the targets as they arrive, together with what the model had predicted for
+    them. It works with any model.
+
+    The monitor counts in *units*. A unit is one row, unless you pass `groups` to `update`. Suppose
+    that each unit's expected loss, given the units before it, is at most `level`. Then the chance
+    that the alarm **ever** sounds is at most `delta`, however long the monitor runs and however
+    often you look.
 
     Parameters
     ----------
     level : float
-        The highest mean loss that you accept, in the loss's own units. Choose it beforehand.
+        The highest mean loss that you accept, such as 0.2 for an error of 20%, or an amount on the
+        target's scale for `AbsoluteError`. Choose it before you see the rows.
     loss : "error" or Loss, default="error"
-        The share of wrong labels, or a loss for single rows that has its own cap, such as
-        ``skmeta.losses.AbsoluteError(cap=5)``.
+        "error" is the share of wrong labels. You can also pass a loss that gives each single row a
+        cost and has its own cap, such as ``skmeta.losses.AbsoluteError(cap=5)``.
     delta : float in (0, 1), default=0.05
         The chance of a false alarm.
 
     Attributes
     ----------
     alarm_ : bool
-        Whether `evidence_` has ever reached 1 / `delta`. To start again, make a new monitor.
+        Whether the alarm has sounded, which it does when `evidence_` reaches 1 / `delta`. It then
+        stays on. To start again, make a new monitor.
     alarm_at_ : int or None
-        The number of the unit at which it did, counting from 1.
+        The number of the unit at which the alarm sounded, counting from 1.
     evidence_ : float
-        The evidence that the loss is above `level`, at present. It starts at 0, and stops at about
+        The present evidence that the loss is above `level`. It starts at 0, and never exceeds about
         1e300.
     n_units_ : int
         The number of units so far.
     mean_loss_ : float
-        Their mean loss, or NaN if there are none.
+        The mean loss of the units so far, or NaN if there are none.
 
     Notes
     -----
-    It keeps no row and no id, and can be saved. Threads may share it. Its parameters cannot be
-    changed, since the guarantee is for those that it started with.
+    A monitor keeps no rows and no ids. You can save it, and threads may share it. Its parameters
+    cannot be changed, since the guarantee holds only for the values that it started with.
 
     Examples
     --------
@@ -146,11 +151,12 @@ class Monitor(Versioned):
         y_true : array-like of shape (n_rows,)
             The targets, in the order in which the rows came. Never sort them by the outcome.
         y_pred : array-like of shape (n_rows,)
-            What `predict` gave, before the model had learned these rows.
+            What `predict` gave for these rows, before the model had learned from them.
         groups : array-like of shape (n_rows,) or (n_rows, n_columns), default=None
-            Ids, such as customers. Within this call, the rows of one id are one unit, with their
-            mean loss, at the place of their first row. Use it if such rows tend to err together.
-            Without it, the result does not depend on how you cut the rows into calls.
+            An id for each row, such as its customer. Pass `groups` if the model tends to get
+            several rows of one id wrong together. Within this call, the rows of one id then make
+            one unit, which has their mean loss and takes the place of their first row. Without
+            `groups`, the result does not depend on how you divide the rows among calls.
 
         Returns
         -------

@@ -21,31 +21,35 @@ _LONGEST_NAME = 36
 class Summary:
     """What a grouped model has learned, in the terms of a mixed model. Print it for a report.
 
-    The method `summary` of `GroupedClassifier` and of `GroupedRegressor` makes one.
+    `GroupedClassifier.summary` and `GroupedRegressor.summary` return a `Summary`.
 
     Attributes
     ----------
     effects : DataFrame or structured array
-        Of the kind that `fit` got, with a row for each effect that `task_effects` has.
+        A table with a row for each effect that `task_effects` reports, from the same library as the
+        X of `fit`. It has these columns:
 
-        - `column` names it. "plan_b" compares the value "b" of "plan" with that column's first
-          value in the alphabet.
-        - `effect` is the average effect of one unit on the link's scale, with the other columns
-          held fixed. If the effect is curved, that is the slope of the best straight line. It is
-          NaN if other columns determine this one, as a plan may determine its price.
-        - `low` and `high` are the ends of its 95% interval.
+        - `column` names the effect. For categories, "plan_b" compares the value "b" of the column
+          "plan" with the common value of that column that comes first in the alphabet.
+        - `effect` is the average change, on the link's scale, when the column rises by 1 and the
+          other columns are held fixed. If the effect is curved, `effect` is the slope of the best
+          straight line. It is NaN if other columns determine this column, as a plan may determine
+          its price.
+        - `low` and `high` are the ends of the effect's 95% interval.
         - `task_std` is the standard deviation of the effect between tasks. It is 0 for a column
           that never changes within a task.
 
-        With three or more classes that have no order, each effect has a row for each class, which a
-        further column `label` names.
+        With three or more classes that have no order, each effect has a row for each class, and a
+        further column, `label`, names the class.
     variance : dict
-        The shares of "columns", "tasks", "drift" and "noise" in the variance on the link's scale.
+        The shares of the variance, on the link's scale, that come from the "columns", from
+        differences between "tasks", from "drift" and from "noise".
     half_life : float or None
-        The time in which half of a task's drift fades, in the unit of `order_by`, or in days if
-        that holds dates. None if tasks do not drift.
+        The time in which half of a task's drift fades. It is on the scale of the `order_by` column,
+        or in days if that column holds dates. It is None if tasks do not drift.
     n_tasks, n_rows : int
-        What the summary rests on. From a model with very many rows, that is a sample.
+        How many tasks and rows the summary was computed from. If the model holds very many rows,
+        the summary uses a sample of them.
     """
 
     effects: Any

@@ -1,8 +1,12 @@
 """Pictures of training, priors and certificates, in the manner of scikit-learn's displays.
 
-Drawing needs matplotlib, which the ``plot`` extra installs. Each ``from_estimator`` also
-takes a pipeline or a search. A display keeps its axes in ``ax_`` and its figure in
-``figure_``.
+Drawing needs matplotlib, which the ``plot`` extra installs. Make a display with one of its
+``from_...`` methods, which draws on the axes `ax`, or on a new figure if you pass none. A display
+keeps its axes in ``ax_`` and its figure in ``figure_``.
+
+``from_estimator`` also takes a pipeline or a search that holds the estimator. `TaskEffectsDisplay`,
+`ExplanationDisplay` and `ThresholdDisplay` are the exceptions for pipelines: the grouped model must
+have no steps in front of it.
 """
 
 from skmeta._saving.versioned import publish

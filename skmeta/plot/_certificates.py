@@ -91,12 +91,12 @@ def _verdict(certificate: Certificate) -> str:
 
 
 class CertificateDisplay(_TermBars):
-    """Certificates, each split into the terms that make it.
+    """Certificates as bars, each split into the measured loss and the allowances for chance.
 
     Parameters
     ----------
     certificates : dict of str to Certificate
-        One bar each.
+        The certificates by the names to show. Each gets one bar.
 
     Examples
     --------
@@ -134,15 +134,15 @@ def _label(certificate: Certificate) -> str:
 
 
 class BoundComparisonDisplay(_TermBars):
-    """Many bounds on the same measured terms, smallest first.
+    """The values that several PAC-Bayes bounds give for the same measurements, smallest first.
 
-    Each bar holds for a bound that was chosen beforehand. The smallest, picked from
-    the picture, is not a certificate.
+    A bar is a valid certificate only if you chose its bound beforehand. If you pick the smallest
+    bar from the picture, its value is not a certificate.
 
     Parameters
     ----------
     certificates : dict of str to Certificate
-        One bar each.
+        The certificates by the names to show. Each gets one bar.
 
     Examples
     --------
@@ -163,7 +163,10 @@ class BoundComparisonDisplay(_TermBars):
         bounds: Sequence[Bound | str] | None = None,
         ax: "Axes | None" = None,
     ) -> Self:
-        """Compare `bounds` (by default all named ones) on fresh `tasks`, or the held-out ones."""
+        """Compare `bounds` on fresh `tasks`, or without `tasks` on the held-out tasks.
+
+        By default, `bounds` are all the bounds that can be named by a string.
+        """
         unwrapped = unwrap(estimator)
         measured = unwrapped.model.certificate_ if tasks is None else certify(estimator, tasks)
         # A betting bound that leaves its stake open gets the one that `certify` would use.
@@ -179,7 +182,10 @@ class BoundComparisonDisplay(_TermBars):
         bounds: Sequence[Bound | str] | None = None,
         ax: "Axes | None" = None,
     ) -> Self:
-        """Compare `bounds` (by default all named ones) on the terms of a certificate."""
+        """Compare `bounds` on the measurements of a certificate from ``method="bound"``.
+
+        By default, `bounds` are all the bounds that can be named by a string.
+        """
         if certificate.kind != "bound" or certificate.reason or not certificate.sizes:
             raise ValueError(
                 "BoundComparisonDisplay needs the measurements behind a certificate from "
@@ -202,14 +208,15 @@ def _unclipped(certificate: Certificate) -> float:
 
 
 class SupportCurveDisplay(Display):
-    """The error and its certificates against the number of rows adapted on.
+    """The measured error and its certificates, against the number of support rows.
 
     Parameters
     ----------
     n_support : sequence of int
-        The numbers of rows.
+        The numbers of rows that each task was adapted on.
     holdout, bound : sequence of Certificate
-        For each of them, the certificates by the two methods.
+        For each number of rows, the certificate from ``method="holdout"``, and the one from
+        ``method="bound"``.
 
     Examples
     --------

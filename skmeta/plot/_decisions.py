@@ -20,12 +20,13 @@ if TYPE_CHECKING:
 class ColdStartDisplay(Display):
     """The measured loss on new tasks, against the number of their rows that are known.
 
-    Later points come from the longer tasks alone.
+    The points further to the right are measured only on the tasks that have that many rows.
 
     Parameters
     ----------
     certificate : Certificate
-        One that was made with ``split="prequential"``, as a grouped model's `certificate_` is.
+        A certificate that was made with ``split="prequential"``, such as a grouped model's
+        `certificate_`.
 
     Examples
     --------
@@ -43,7 +44,7 @@ class ColdStartDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: Any, tasks: Any = None, *, ax: "Axes | None" = None) -> Self:
-        """Draw a grouped model's held-out tasks, or a meta-learner's fresh `tasks`."""
+        """Draw the loss on a grouped model's held-out tasks, or a meta-learner's fresh `tasks`."""
         if tasks is None:
             certificate = walk(estimator)[0].model.certificate_
         else:
@@ -82,9 +83,10 @@ class ThresholdDisplay(Display):
     Parameters
     ----------
     thresholds, precision, recall : sequence of float
-        The curves. The precision is NaN where no row is flagged.
+        The thresholds, and the precision and the recall at each. The precision is NaN where no row
+        reaches the threshold.
     certificate : Certificate, default=None
-        From `certify_threshold`, to mark its threshold.
+        A result of `certify_threshold`, whose threshold is then marked.
 
     Examples
     --------
@@ -116,7 +118,11 @@ class ThresholdDisplay(Display):
         certificate: Certificate | None = None,
         ax: "Axes | None" = None,
     ) -> Self:
-        """Draw a `GroupedClassifier`'s held-out tasks, or later rows of its known ones."""
+        """Draw the curves of a `GroupedClassifier`.
+
+        They are measured on the held-out tasks, or on later rows of known tasks if you pass X and
+        y. `pos_label` is as in `certify_threshold`.
+        """
         classifier = grouped_of(estimator)
         search, blank, _ = classifier._threshold_search(X, y, pos_label=pos_label, delta=None)
         if search is None:

@@ -23,16 +23,19 @@ _MOST_EFFECTS = 20  # so that the figure fits a page
 class TaskEffectsDisplay(Display):
     """A grouped model's `task_effects`: a dot for each task, and a bar for their mean.
 
-    An effect is for one unit of its column. The picture has the level, and the 20 largest effects.
+    The picture shows the tasks' level and the 20 largest effects. An effect is the change in the
+    prediction, on the link's scale, when its column rises by 1.
 
     Parameters
     ----------
-    shared, differing : dict of str to float
-        For the level and each column: the mean over tasks, and the standard deviation.
+    shared : dict of str to float
+        For the level and for each effect, the mean over tasks.
+    differing : dict of str to float
+        For the level and for each effect, the standard deviation between tasks.
     unit : str, default="log-odds"
         What the effects are measured in.
     by_task : dict of str to sequence of float, default=None
-        Each task's own values.
+        For the level and for each effect, the value of each task.
 
     Examples
     --------
@@ -56,7 +59,7 @@ class TaskEffectsDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, *, ax: "Axes | None" = None) -> Self:
-        """Draw up to 100 of the known tasks among the rows X."""
+        """Draw the effects of the first 100 known tasks that have rows in X."""
         model = grouped_of(estimator)._model
         by_task = _effects_by_task(model, X)
         return cls(

@@ -27,18 +27,19 @@ _LONGEST_CELL = 30  # in characters; a longer text would squeeze the bars
 class ExplanationDisplay(Display):
     """One row of a grouped model's `explain`, as bars that lead from the baseline to the answer.
 
-    The 15 largest contributions get a bar each, and the others share one. The task's part is last.
+    The 15 largest contributions get a bar each, and the others share one bar. The last bar is what
+    the task's own rows added.
 
     Parameters
     ----------
     contributions : dict of str to float
-        Each column's contribution, under the text to show for it.
+        Each column's contribution, by the name to show beside its bar.
     baseline : float, default=0.0
         Where the first bar starts.
     task : float, default=0.0
         What the task's own rows added.
     unit : str, default="log-odds"
-        What all of these are measured in.
+        What the contributions, `baseline` and `task` are measured in.
 
     Examples
     --------

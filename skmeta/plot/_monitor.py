@@ -23,15 +23,17 @@ class MonitorDisplay(Display):
     Parameters
     ----------
     units : array-like of shape (n_points,)
-        How many units had arrived at each point. A monitor keeps about 1,000 even steps at most.
+        How many units had arrived at each point. A unit is a row, or a group of rows, as in
+        `Monitor`. A monitor keeps at most about 1,000 evenly spaced points.
     evidence : array-like of shape (n_points,)
-        The evidence then.
+        The evidence at each point.
     threshold : float
         The evidence at which the alarm sounds.
     alarm_at : int or None, default=None
-        The unit at which it did.
+        The number of the unit at which the alarm sounded, or None if it has not.
     claim : str, default="the loss has risen"
-        What the evidence is for.
+        What the evidence is for. The vertical axis is labelled "evidence that", followed by
+        `claim`.
 
     Examples
     --------

@@ -25,7 +25,7 @@ _CURVES = {
 
 
 class HistoryDisplay(Display):
-    """The risk, the KL terms and the bound during meta-training.
+    """The training loss ("risk"), the KL, the hyper-KL and the bound, at the steps of training.
 
     Parameters
     ----------
@@ -59,13 +59,16 @@ class HistoryDisplay(Display):
 
 
 class PriorSpreadDisplay(Display):
-    """The prior's standard deviation, layer by layer. Narrow layers are shared; wide ones adapt.
+    """The prior's standard deviation, layer by layer.
+
+    A layer with a small standard deviation is nearly the same for all tasks. A layer with a large
+    one adapts to each task.
 
     Parameters
     ----------
     spreads : dict of str to float
-        For each trainable parameter, the root mean square of the prior's standard
-        deviation, times the square root of the layer's fan-in.
+        For each trainable parameter of the network, the root mean square of the prior's standard
+        deviations, times the square root of the layer's number of inputs (its fan-in).
 
     Examples
     --------
