@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from skmeta._families.additive import AdditiveFamily
 from skmeta._families.base import Family
 from skmeta._grouped.snapshot import Snapshot
 from skmeta._grouped.task_effects import task_effects
@@ -126,10 +127,10 @@ def _short_name(name: str) -> str:
 
 
 def _unit_of(family: Family) -> str:
-    if not family.targets.are_numbers:
-        return "log-odds"
+    if isinstance(family, AdditiveFamily):
+        return "the target's units"
     has_log_link = family.link.max_log_shift is not None
-    return "logarithms" if has_log_link else "the target's units"
+    return "logarithms" if has_log_link else "log-odds"
 
 
 def _draw_tasks(ax: "Axes", values: Sequence[float], row: int) -> None:
