@@ -32,8 +32,8 @@ _BASELINES = {
 class GainCertificate(Versioned):
     """A lower limit on how much lower a model's loss is than a baseline's, averaged over tasks.
 
-    Print it to read in plain words what it promises. A grouped estimator's `certify_gain` makes
-    one; there is no need to construct it.
+    Print it to read in plain words what it promises. A grouped model's `certify_gain` makes one, so
+    you never need to construct it.
 
     Attributes
     ----------

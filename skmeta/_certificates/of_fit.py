@@ -22,8 +22,8 @@ from skmeta._learners.base import Learner
 
 # The remedy if a step of a pipeline has learned from the tasks that would certify.
 USE_PREPROCESSOR = (
-    "Pass the transformer as preprocessor= instead, which is fitted on the training tasks alone, "
-    "or call skmeta.certify(pipeline, fresh_tasks)."
+    "Pass the transformer as preprocessor= instead, so that it is fitted on the training tasks "
+    "alone, or call skmeta.certify(pipeline, fresh_tasks)."
 )
 # A user with too few tasks is told how many a bound this low takes. It is only an example.
 _EXAMPLE_BOUND = 0.1
@@ -73,26 +73,30 @@ def why_not_on_training_tasks(
     """
     if is_preprocessed:
         return (
-            "the preprocessor was fitted on the tasks that would certify. Keep some tasks out with "
-            "holdout=, or call certify on fresh tasks."
+            "the preprocessor was fitted on the tasks that would certify. Set holdout to keep some "
+            "tasks out of training, or call certify on fresh tasks."
         )
     if family.targets.are_numbers:
         return (
-            "the target's scale, noise and cap were read from the tasks that would certify. Keep "
-            "some tasks out with holdout=, or call certify on fresh tasks."
+            "the target's scale, noise and cap were estimated from the tasks that would certify. "
+            "Set holdout to keep some tasks out of training, or call certify on fresh tasks."
         )
     if is_standardized:
         return (
-            "the features were scaled using the tasks that would certify. Keep some tasks out with "
-            "holdout=, call certify on fresh tasks, or set standardize=False."
+            "the features were scaled using the tasks that would certify. Set holdout to keep some "
+            "tasks out of training, call certify on fresh tasks, or set standardize=False."
         )
     if is_balanced:
         return (
-            "the classes were balanced using the tasks that would certify. Keep some tasks out "
-            "with holdout=, call certify on fresh tasks, or give class_weight as a dict."
+            "the classes were balanced using the tasks that would certify. Set holdout to keep "
+            "some tasks out of training, call certify on fresh tasks, or give class_weight as a "
+            "dict."
         )
     if unpaid:
-        return f"{unpaid}. Keep some out with holdout=, or certify on fresh tasks."
+        return (
+            f"{unpaid}. Set holdout to keep some tasks out of training, or call certify on fresh "
+            "tasks."
+        )
     return None
 
 
@@ -109,9 +113,9 @@ def too_few_tasks(n_tasks: int, delta: float, instead: str) -> str | None:
     n_for_any_bound = splits.HOLDOUT_ONE_IN * splits.MIN_HELD_OUT
     n_for_example = splits.HOLDOUT_ONE_IN * n_flawless
     return (
-        f"no method can say much about new tasks from only {n_tasks}. It takes {n_for_any_bound} "
-        f"tasks to get a certificate, and at least {n_for_example:,} for one as low as "
-        f"{_EXAMPLE_BOUND:.0%}. {instead}"
+        f"no method can say much about new tasks from only {n_tasks}. With the default holdout, it "
+        f"takes {n_for_any_bound} tasks to get a certificate, and at least {n_for_example:,} for "
+        f"one as low as {_EXAMPLE_BOUND:.0%}. {instead}"
     )
 
 
@@ -128,7 +132,7 @@ def explained(
     too_few = too_few_tasks(
         n_tasks,
         certificate.delta,
-        instead="Each adapted model has its own certificate all the same.",
+        instead="Each adapted model still has its own certificate.",
     )
     if too_few and is_by_default:
         # With enough tasks the default holds some out, which also mends the certificate's reason.

@@ -69,12 +69,14 @@ class CertifyOptions:
             )
         if self.quantile is not None and self.split != "random":
             raise ValueError(
-                f'quantile has no proof with split="{self.split}": it needs a limit for each '
-                'task, which takes independent rows. Use split="random", or leave quantile out.'
+                f'quantile cannot be certified with split="{self.split}". A quantile needs a bound '
+                'for each task, and that takes independent rows. Use split="random", or leave '
+                "quantile out."
             )
         if self.n_support is not None and self.split == "prequential":
             raise ValueError(
-                'split="prequential" predicts each row from all before it. Leave n_support out.'
+                'n_support has no effect with split="prequential", which adapts on all the earlier '
+                "rows of a task. Leave n_support out."
             )
 
     def _check_for_bound(self) -> None:
@@ -83,9 +85,11 @@ class CertifyOptions:
                 f'split="{self.split}"', because="assumes that a task's rows are independent draws"
             )
         if self.quantile is not None:
-            raise _needs_holdout("quantile", because="speaks only of the average over tasks")
+            raise _needs_holdout("quantile", because="covers only the average over tasks")
         if self.n_support == 0:
-            raise _needs_holdout("n_support=0", because="is taken on the rows that were adapted on")
+            raise _needs_holdout(
+                "n_support=0", because="is computed from the rows that were adapted on"
+            )
 
     def check_loss(self, loss: EncodedLoss) -> None:
         """Refuse a conditional loss where only a mean over all rows has a proof.
@@ -103,8 +107,8 @@ class CertifyOptions:
             )
         if self.quantile is not None:
             raise ValueError(
-                f"quantile has no proof for the {loss.name}, which is not defined for a task "
-                "that lacks a class. Leave quantile out."
+                f"quantile cannot be certified for the {loss.name}, which is not defined for a "
+                "task that lacks a class. Leave quantile out."
             )
 
     def names_of_cross_task_arguments(self) -> list[str]:
@@ -118,7 +122,7 @@ class CertifyOptions:
 
 def _needs_holdout(request: str, because: str) -> ValueError:
     return ValueError(
-        f'{request} has no proof with method="bound", as a PAC-Bayes bound {because}. '
+        f'{request} cannot be certified with method="bound", because a PAC-Bayes bound {because}. '
         'Use method="holdout".'
     )
 

@@ -31,8 +31,8 @@ ROWS_DEPEND = (
 class Certificate(CertificateFacts, Versioned):
     """An upper bound on an error rate or another loss, with the terms that made it.
 
-    Print it to read in plain words what it promises. Estimators make certificates;
-    there is no need to construct one.
+    Print a certificate to read in plain words what it promises. Estimators make certificates, so
+    you never need to construct one.
 
     Attributes
     ----------
@@ -41,10 +41,11 @@ class Certificate(CertificateFacts, Versioned):
     delta : float
         The bound is wrong with at most this probability.
     kind : {"bound", "holdout", "task", "test"}
-        "bound" and "holdout" speak of the average over new tasks, "task" and "test" of one adapted
-        model, or of a grouped model's known tasks.
+        "bound" and "holdout" cover new tasks. "task" and "test" cover one adapted model, or a
+        grouped model's known tasks. "bound" and "task" come from a PAC-Bayes bound, and the other
+        two from the losses of `predict` on unseen rows.
     formula : str
-        What turned the measurements into `value`.
+        The name of the formula that turned the measurements into `value`.
     n_classes : int
         Number of classes; 0 for a regressor.
     n_tasks : int
@@ -52,25 +53,28 @@ class Certificate(CertificateFacts, Versioned):
     n_support : (int, int)
         The fewest and the most rows that a task was adapted on.
     empirical_error, monte_carlo_term, task_term, environment_term : float or None
-        The measured error, then what is added for drawing weights, for having few rows, and
-        for having few tasks. They add up to the bound before it is clipped. The error is
-        None if nothing was measured, and the others are None if the proof does not apply.
+        The measured loss, and then the allowances for chance: for drawing the weights at random,
+        for having few rows, and for having few tasks. The four add up to the bound before it is
+        clipped at `largest`. `empirical_error` is None if nothing was measured, and the allowances
+        are None where they do not apply, as when there is a `reason`.
     risks, kls, sizes, n_draws : tuple
-        For each task: its contribution to the measured loss, the KL in nats, and the rows and the
-        independent weight draws behind it. Certificates of `predict` have no KLs, and no
-        exact measurement has draws. Those of a `MetaPrior` have none of the four.
+        Each has one entry per task: the task's contribution to the measured loss, its KL in nats,
+        its number of measured rows, and its number of independent draws of the weights. `kls` is
+        empty in a certificate of `predict`, and `n_draws` is empty if the loss was computed
+        exactly. All four are empty in the certificates of a `MetaPrior`.
     hyper_kl : float
-        The KL in nats that pays for having learned the prior on the measured tasks.
+        The hyper-KL in nats, which allows for having learned the prior on the measured tasks.
     delta_shares : tuple of (str, float)
         The events that could make the bound wrong, with probabilities that add up to `delta`.
     reason : str or None
         Why nothing could be certified, if that is so.
     conditions : tuple of str
-        What narrows the new tasks that it speaks of, such as "with more than 10 rows".
+        Conditions that a new task must meet to be covered, such as "with more than 10 rows".
     notes : tuple of str
         What was left out, and what had to be assumed about this data in particular.
     n_candidates : int
-        The settings that a search compared on the measured data. They share `delta` equally.
+        The number of settings that a search compared on the measured data. They share `delta`
+        equally.
     loss : str
         The name of what is bounded, such as "error".
     largest : float
@@ -79,25 +83,29 @@ class Certificate(CertificateFacts, Versioned):
         The same loss on the measured rows, for the best answer that ignores X. It is a
         measurement, not a bound.
     baseline_answer : str or None
-        That answer.
+        The constant answer that gave `baseline`.
     split : {"random", "ordered", "prequential"}
-        How each task's rows to adapt on were chosen.
+        How each task's support rows were chosen.
     quantile : float or None
-        The fraction of new tasks on which the bound holds. None is a bound on their average.
+        The fraction of new tasks on which the bound holds. If it is None, the bound is on the
+        average over tasks.
     suspects : tuple of int
-        The indices in `risks` of the tasks that may have been seen, and so only count against.
+        The indices in `risks` of the tasks that training may have seen. They count against the
+        model, and never for it.
     row_error : float or None
         The measured loss over all rows. In the bound, each task counts once instead.
     period : str or None
         The first and the last time that was measured, if rows had times.
     by_rows_known : tuple of (int, float)
-        For "prequential": the measured loss with 0 earlier rows, 1, 2 to 3, 4 to 7 and so on.
+        With ``split="prequential"``, the measured loss after adapting on 0 earlier rows, 1, 2 to 3,
+        4 to 7 and so on.
     threshold, precision, recall : float or None
-        From `certify_threshold`: the threshold if one passed, and what is certified of it. `value`
-        is then 1 minus the precision, or if none was asked for, 1 minus the recall.
+        `certify_threshold` sets these to the threshold that it found, if any, and to the precision
+        and recall that it certified. `value` is then 1 minus the precision. If you asked only for a
+        recall, `value` is 1 minus the recall.
     mean_size : float or None
-        From `certify_coverage`: the measured mean number of classes in a set, or an interval's
-        mean width. `value` is then the share of rows that fall outside.
+        `certify_coverage` sets this to the measured mean number of classes in a set, or to the mean
+        width of an interval. `value` then bounds the share of rows whose true answer lies outside.
 
     Examples
     --------
@@ -232,7 +240,7 @@ class VacuousCertificateWarning(UserWarning):
 
     Examples
     --------
-    If you certify on fresh tasks anyway:
+    If you will certify on fresh tasks anyway, you can silence the warning:
 
     >>> import warnings
     >>> from skmeta import VacuousCertificateWarning

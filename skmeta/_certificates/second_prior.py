@@ -31,8 +31,8 @@ _ORDER_DEVIATIONS = 4
 
 _REMEDY = 'Use method="holdout", or fit with prior_fraction=0.'
 CLASSES_FROM_BOUND_ROWS = (
-    "the task's classes were read from the very rows that would certify. Fit with a "
-    "prior_fraction that gives each task a row, or certify on test rows."
+    "the task's classes were read from the very rows that would certify. Fit with a prior_fraction "
+    "that sets aside at least one row of each task, or call certify on test rows."
 )
 
 
@@ -77,10 +77,13 @@ def unfair_split(settings: AdaptSettings, rows: Rows, is_alike: np.ndarray) -> s
         if _labels_are_ordered(labels_of_split_tasks):
             return (
                 "this prior was saved by a release that splits a task's rows by their position, "
-                f"and these are not in random order. Shuffle them, here and for adapt. {_REMEDY}"
+                "and these rows are not in random order. Shuffle each task's rows before you call "
+                f"certify or adapt. {_REMEDY}"
             )
     if is_alike.sum() > is_split.sum() / 2:
-        return f"most tasks equal another one, and equal tasks are split in the same way. {_REMEDY}"
+        return (
+            f"most tasks equal another task, and equal tasks are split in the same way. {_REMEDY}"
+        )
     return None
 
 

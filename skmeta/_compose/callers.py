@@ -63,8 +63,8 @@ _TRUSTED_WRAPPERS = (
     VotingRegressor,
 )
 _UNSEEN_NOTE = (
-    "This was fitted {where}, where skmeta could not see what was around it. It assumes that no "
-    "transformer or search out there saw the same data."
+    "This model was fitted {where}, where skmeta could not see any pipeline or search around it. "
+    "The certificate assumes that no transformer or search around the model saw the same data."
 )
 
 
@@ -190,8 +190,8 @@ def surroundings(estimator: Any) -> Surroundings:
     if wrapper is not None:
         return around._replace(
             obstacle=(
-                f"it was fitted inside a {type(wrapper).__name__}, which may have built or chosen "
-                "its rows by looking at the same labels"
+                f"the model was fitted inside a {type(wrapper).__name__}, which may have built or "
+                "chosen the model's rows by looking at the same labels"
             ),
             remedy="Call certify on fresh data, prepared as that wrapper prepares it.",
         )
@@ -284,7 +284,10 @@ def _inside_wrapper(around: Surroundings, wrapper: Any) -> Surroundings:
     if isinstance(wrapper, TransformedTargetRegressor) and learns(wrapper.transformer):
         return around._replace(
             obstacle="the target's transformer was fitted on the same data",
-            remedy="Give TransformedTargetRegressor a func instead.",
+            remedy=(
+                "Give TransformedTargetRegressor a func and an inverse_func instead of a "
+                "transformer."
+            ),
         )
     return around
 

@@ -17,8 +17,8 @@ from skmeta._compose.steps import Steps, parts_of, transform
 from skmeta._data.forms import take_rows
 from skmeta._runtime.sklearn_private import num_samples
 
-MIXES_ROWS = "the preprocessing gives a row other values when it comes with other rows"
-MIXING_REMEDY = "Compute such features beforehand, as you will have them when you predict."
+MIXES_ROWS = "the preprocessing gives a row other values depending on which rows come with it"
+MIXING_REMEDY = "Compute such features beforehand, in the same way as you will when you predict."
 
 # The trial transforms its rows three times over, so it takes few.
 _MAX_TRIAL_ROWS = 32

@@ -33,9 +33,9 @@ def check_scoring(estimator: Any, task_names: Collection[Any], has_groups: bool)
     scorers = scorers_in(scoring.scorer)
     if not is_one_table and any(isinstance(scorer, MetricScorer) for scorer in scorers):
         raise ValueError(
-            "The scoring is for plain rows, so it would fail, or score the prior without adapting. "
-            'Wrap the metric, as in scoring=skmeta.metrics.make_task_scorer("accuracy"), or leave '
-            "scoring out."
+            "The search's scoring is for plain rows, so on tasks it would fail, or score the prior "
+            "without adapting. Wrap the metric, as in "
+            'scoring=skmeta.metrics.make_task_scorer("accuracy"), or leave scoring out.'
         )
     if not get_config()["enable_metadata_routing"]:
         if is_one_table and scoring.may_have_groups:
@@ -45,8 +45,9 @@ def check_scoring(estimator: Any, task_names: Collection[Any], has_groups: bool)
     # A search sets its best score before it fits the winner, and NaN means that all scores failed.
     if math.isnan(scoring.best_score):
         raise ValueError(
-            "The search could score no candidate, so its winner would just be the first. Use "
-            'skmeta.metrics.make_task_scorer, and error_score="raise" to see what fails.'
+            "The search could score no candidate, so its winner would just be the first. Make the "
+            'scoring with skmeta.metrics.make_task_scorer, and set error_score="raise" to see what '
+            "fails."
         )
 
 

@@ -30,13 +30,15 @@ class TaskWise(
 ):  # type: ignore[call-arg]
     """Let an ordinary transformer work on a list of tasks.
 
-    It gives what the transformer gives on the pooled table of all tasks, cut up again. Plain rows
-    go straight through it, so the same pipeline predicts too.
+    `TaskWise` fits the transformer once, on the rows of all tasks together, and returns the
+    transformed rows as tasks again. It also transforms plain rows, so the same pipeline can
+    predict.
 
     Parameters
     ----------
     transformer : transformer
-        Any that keeps the rows and their order, a `ColumnTransformer` or `Pipeline` included.
+        Any transformer that keeps the rows and their order, a `ColumnTransformer` or `Pipeline`
+        included.
 
     Attributes
     ----------
@@ -45,9 +47,10 @@ class TaskWise(
 
     Notes
     -----
-    A transformer that learns has seen the tasks that the meta-learner holds out. Unless it only
-    scales each column, the meta-learner's own certificates are then vacuous, so prefer its
-    `preprocessor`. Outside a pipeline, no certificate can know which rows this was fitted on.
+    In a pipeline, the transformer is also fitted on the tasks that the meta-learner holds out. If
+    it learns anything but each column's scale, the meta-learner's own certificates are vacuous. So
+    pass such a transformer as the meta-learner's `preprocessor` instead. If you fit a `TaskWise`
+    outside a pipeline, no certificate can know which rows it was fitted on.
 
     Examples
     --------
@@ -65,7 +68,7 @@ class TaskWise(
         self.transformer = transformer
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the transformer on the pooled rows.
+        """Fit the transformer on the rows of all tasks together.
 
         Parameters
         ----------
@@ -187,7 +190,7 @@ def _with_output(transformer: Any, container: str) -> Any:
     if not hasattr(transformer, "set_output"):
         raise ValueError(
             f"{type(transformer).__name__} has no set_output, so TaskWise cannot give its output "
-            f"as {container!r}."
+            f"as {container!r}. Use a transformer that has set_output, or keep the default output."
         )
     # Even a clone may hold the user's own objects, as a `FrozenEstimator` is its own clone.
     configured = copy.deepcopy(transformer)

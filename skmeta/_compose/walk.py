@@ -58,9 +58,14 @@ class Part(NamedTuple):
             class_name = type(outer).__name__
             if isinstance(outer, FrozenEstimator):
                 for description in fitted_so_far:
-                    yield f"This assumes that {description} was not fitted on these rows."
+                    yield (
+                        f"The certificate assumes that {description} was not fitted on these rows."
+                    )
             elif isinstance(outer, _TUNERS):
-                yield f"This assumes that the wrapper {class_name} was not tuned on these rows."
+                yield (
+                    f"The certificate assumes that the wrapper {class_name} was not tuned on these "
+                    "rows."
+                )
             elif isinstance(outer, Pipeline):
                 names = [name for name, step in active(outer.steps[:-1]) if learns(step)]
                 fitted_so_far += [f"the pipeline's step {name!r}" for name in names]
@@ -96,5 +101,8 @@ def _estimators_inside(estimator: Any) -> list[Any]:
     if hasattr(estimator, "best_estimator_"):  # also a search from another library
         return [estimator.best_estimator_]
     if isinstance(estimator, BaseSearchCV):
-        raise ValueError("The search kept no model. Fit it with refit=True, or a metric's name.")
+        raise ValueError(
+            "The search kept no model. Fit the search with refit=True, or with refit set to a "
+            "metric's name."
+        )
     return []

@@ -44,24 +44,25 @@ _SAVED_WITHOUT_CERTIFICATE = (
 class MetaPrior(Versioned):
     """A Gaussian prior over a network's weights, with all that adapting it takes.
 
-    Get one from `extract_prior`, or as ``PACBayesMetaClassifier.prior_``. It is immutable, belongs
-    to no device, and holds no training rows and no task posteriors. Save it with `joblib.dump`,
-    and call `adapt`, or give it to `PACBayesClassifier`. It keeps a Bloom filter of the training
-    rows' features, with no labels, by which it notices a training task.
+    Get one from `extract_prior`, or as ``PACBayesMetaClassifier.prior_``. A prior is immutable,
+    belongs to no device, and holds no training rows and no task's adapted weights. You can save it
+    with `joblib.dump`, call its `adapt`, or give it to `PACBayesClassifier`. To recognise a
+    training task later, it keeps a Bloom filter (a compact set of hashes) of the training rows'
+    features, without their labels.
 
     Attributes
     ----------
     certificate_ : Certificate
-        That of the meta-learner that learned this prior, which allows for any search around it.
-        It has no figure for a single task. If the prior is from a file of format 3 or earlier, it
-        is vacuous, and says so.
+        The certificate of the meta-learner that learned this prior. It allows for any search around
+        that meta-learner, and leaves out the figures of single tasks. If the prior is from a file
+        of format 3 or earlier, the certificate is vacuous, and says so.
     certified_bound_ : float
-        Its value.
+        The value of `certificate_`.
     holdout_certificate_ : Certificate or None
-        The meta-learner's, likewise.
+        The meta-learner's hold-out certificate, of which the same is true.
     format_version : int
-        The format of the file that it was loaded from, or else the current one. Saving always
-        writes the current format, and loading a newer one is an error.
+        The format of the file that the prior was loaded from, or else the current one. Saving
+        always writes the current format, and loading a newer one is an error.
 
     Examples
     --------
@@ -202,31 +203,34 @@ class PACBayesClassifier(BaseTaskModel, Classification):
         A learned prior, or a frozen, fitted `PACBayesMetaClassifier`. It must not have
         seen this task's rows. None is a broad prior around the module's own weights.
     bound : Bound or str, default=None
-        Its task-level comparator is the training objective. None is the prior's.
+        Adapting minimises this bound's formula for a single task. None uses the prior's bound.
     module : torch.nn.Module instance or class, default=None
-        As in `PACBayesMetaClassifier`. Only without a `prior`, which carries its own.
+        As in `PACBayesMetaClassifier`. You cannot set this together with a `prior`, which has its
+        own network.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
-        As in `PACBayesMetaClassifier`. Only without a `prior`.
+        As in `PACBayesMetaClassifier`. You cannot set this together with a `prior`.
     standardize : bool, default=True
-        As in `PACBayesMetaClassifier`. Only without a `prior`.
+        As in `PACBayesMetaClassifier`. You cannot set this together with a `prior`.
     delta : float in (0, 1), default=None
         Certificates fail with at most this probability. None is the prior's, or 0.05.
     kl_weight : float > 0, default=None
         Weight of the KL in training. None is the prior's, or 0.05.
     prior_fraction : float in [0, 1), default=None
-        Share of the rows that move the prior. None is the prior's, or 0.5.
+        The share of the rows that first makes a prior for this task alone. `certificate_` is
+        computed from the other rows. None is the prior's, or 0.5.
     class_weight : dict, "balanced" or None, default=None
-        Weights of the classes in training, as in scikit-learn. "balanced" goes by this task's
-        rows. None is the prior's.
+        Weights of the classes in training, as in scikit-learn. "balanced" computes them from this
+        task's rows. None is the prior's.
     ordinal : "auto" or bool, default="auto"
         Whether the classes have an order. That is learned with the prior, so "auto" follows the
-        prior, and a value that differs from the prior's is refused. Without a prior they have none.
+        prior, and a value that differs from the prior's raises an error. Without a prior, the
+        classes have no order.
     max_iter : int or "auto", default=None
         Optimiser steps. None is the prior's `adapt_max_iter`, or "auto".
     device : str or torch.device, default="auto"
         As in `PACBayesMetaClassifier`.
     random_state : int, RandomState or None, default=None
-        None is the prior's seed, or fresh entropy.
+        None uses the prior's seed. Without a prior, None gives a different result each time.
     **module_params
         ``module__x=value`` passes ``x=value`` to a `module` class.
 
@@ -235,16 +239,17 @@ class PACBayesClassifier(BaseTaskModel, Classification):
     certificate_ : Certificate
         Bounds the error of `predict_randomized` on new rows of this task.
     certified_bound_ : float
-        Its value.
+        The value of `certificate_`.
     prior_ : MetaPrior
         The prior that was adapted, with the settings that were used.
     classes_ : ndarray of shape (n_classes,)
-        The prior's classes, whichever of them this task's rows hold. If the prior's
-        tasks shared none, this task's own.
+        All the prior's classes, even if this task's rows lack some. If the prior was learned with
+        ``shared_classes=False``, these are the task's own classes.
     ordinal_ : bool
-        Whether they have an order.
+        Whether the classes have an order.
     n_iter_ : int
-        Optimiser steps behind `predict`; for the last layer, the most that it could take.
+        The optimiser steps that adapting took. If only the last layer adapts, this is the most that
+        it was allowed.
     n_features_in_ : int
         Length of the second axis of X.
     feature_names_in_ : ndarray of str
@@ -308,8 +313,9 @@ class PACBayesClassifier(BaseTaskModel, Classification):
     def score_samples(self, X: Any) -> np.ndarray:
         """Tell how much each row is like those that the model was adapted on.
 
-        It needs a prior that was learned with ``shared_classes=False``. To turn away rows of no
-        class, compare it with a threshold, such as the 5th percentile on rows of known classes.
+        This needs a prior that was learned with ``shared_classes=False``. To turn away rows that
+        belong to no class, compare their scores with a threshold, such as the 5th percentile of the
+        scores of rows from known classes.
 
         Parameters
         ----------
@@ -319,7 +325,8 @@ class PACBayesClassifier(BaseTaskModel, Classification):
         Returns
         -------
         ndarray of shape (n_rows,)
-            Minus the distance to the nearest class's centre, in the prior's features: -2 to 0.
+            Minus the distance to the nearest class's centre, in the prior's features. It runs from
+            -2 to 0, and higher is more alike.
         """
         rows = self._check_rows(X)
         device = self._placement.for_use(self._learner, n_rows=len(rows)).device
@@ -339,9 +346,11 @@ class PACBayesRegressor(BaseTaskModel, Regression):
         A learned prior, or a frozen, fitted `PACBayesMetaRegressor`. None is a broad prior around
         the module's own weights.
     family : {"auto", "gaussian", "poisson", "gamma", "tweedie", "beta"}, default="auto"
-        As in `PACBayesMetaRegressor`. "auto" is the prior's, or is chosen on the rows that move it.
+        As in `PACBayesMetaRegressor`. "auto" uses the prior's family. Without a prior, it chooses
+        one on the rows that `prior_fraction` sets aside.
     kl_weight : float > 0, default=None
-        Weight of the KL in training. None is the prior's, or is chosen on the rows that move it.
+        Weight of the KL in training. None uses the prior's weight. Without a prior, the weight is
+        chosen on the rows that `prior_fraction` sets aside.
     bound, module, hidden_layer_sizes, standardize, delta, prior_fraction, max_iter, device, \
 random_state, **module_params
         As in `PACBayesClassifier`. A `module` gives one number for each row, in shape (rows, 1).

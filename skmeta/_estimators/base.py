@@ -178,7 +178,9 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
             default = defaults.get(name, inspect.Parameter.empty)
             is_default = value is default or (np.isscalar(value) and value == default)
             if not is_default:
-                raise ValueError(f"{name} would have no effect, as {because}. Leave it out.")
+                raise ValueError(
+                    f"{name} would have no effect, as {because}. Leave {name} at its default."
+                )
 
     def _architecture(self) -> Architecture:
         module_params = {
@@ -262,8 +264,9 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         check_is_fitted(self)
         if is_task_list(X):
             raise ValueError(
-                "X is a list of tasks, but this method takes rows. To predict for a task, "
-                "adapt to it first; to score a task list, use skmeta.metrics.make_task_scorer."
+                "X is a list of tasks, but this method takes rows. To predict for a task, call "
+                "adapt with its labelled rows, and use the model that adapt returns. To score a "
+                "list of tasks, use skmeta.metrics.make_task_scorer."
             )
         if not self._family.targets.are_shared:
             raise ValueError(NEEDS_ROWS)
@@ -275,7 +278,7 @@ class BaseNetworkEstimator(VersionedEstimator, ABC):
         return self._engine.outputs(self._fixed, rows, self._placement)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict each row's target. It is deterministic, and each row's answer is its own.
+        """Predict each row's target. An answer is not random, and does not depend on other rows.
 
         Parameters
         ----------

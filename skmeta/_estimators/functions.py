@@ -39,9 +39,9 @@ def extract_prior(fitted: Any) -> MetaPrior:
     Returns
     -------
     MetaPrior
-        It carries copies of the transformers that were in front. If they, or a search,
-        have seen the tasks that the meta-learner held out, it knows those too. It also carries
-        the meta-learner's `certificate_` and `holdout_certificate_`.
+        The prior includes copies of the pipeline's transformers, and the meta-learner's
+        `certificate_` and `holdout_certificate_`. If the transformers or a search have seen the
+        held-out tasks, the prior treats those tasks as seen in training too.
 
     Examples
     --------
@@ -87,7 +87,7 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Any:
     -------
     Pipeline, PACBayesClassifier or PACBayesRegressor
         The frozen transformers followed by the adapted model, which is ``result[-1]``.
-        If there is no pipeline, just the model.
+        If there is no pipeline, the result is the adapted model alone.
 
     Examples
     --------
@@ -161,12 +161,13 @@ def certify(
     Parameters
     ----------
     estimator : estimator or MetaPrior
-        A fitted meta-learner, a pipeline or search that ends in one, or a prior. Or an
-        adapted model or a grouped estimator, which may be in a pipeline, a search, or
-        scikit-learn's wrappers that set a threshold or calibrate. The certificate is then of the
-        whole estimator's `predict`.
+        A fitted meta-learner, a pipeline or search that ends in one, or a prior. You can also pass
+        an adapted model or a grouped model, alone or inside a pipeline, a search, or one of
+        scikit-learn's wrappers that set a threshold or calibrate. The certificate then covers the
+        `predict` of the whole estimator.
     tasks : list of (X, y), or array-like
-        Fresh tasks, with raw rows. For an adapted model: test rows of its task, or an (X, y) pair.
+        Fresh tasks, with raw rows. For an adapted or a grouped model, pass test rows, or an (X, y)
+        pair of them.
     y : array-like of shape (n_rows,), default=None
         The labels of test rows.
     method, bound, n_support, delta, loss, split, quantile
@@ -215,15 +216,22 @@ def _certify_on_test_rows(
     There are several `parts` if `estimator` is a calibrated ensemble of such models.
     """
     if list(tasks) != [None]:
-        raise ValueError("An adapted model is certified on rows of its own task: pass X and y.")
+        raise ValueError(
+            "A list of tasks cannot certify an adapted or a grouped model. Pass test rows as X and "
+            "y, as in skmeta.certify(model, X, y)."
+        )
     model = parts[0].model
     misplaced = options.names_of_cross_task_arguments()
     if misplaced and isinstance(model, BaseTaskModel):
         raise ValueError(
-            f"{misplaced[0]} is for a meta-learner. For an adapted model, leave it out."
+            f"{misplaced[0]} is for a meta-learner, but this is an adapted model. Leave "
+            f"{misplaced[0]} out."
         )
     if misplaced:
-        raise ValueError(f"For {misplaced[0]}, call the grouped estimator's own certify.")
+        raise ValueError(
+            f"skmeta.certify does not take {misplaced[0]} for a grouped model. Call the grouped "
+            "model's own certify method instead."
+        )
 
     X, _ = tasks[None]
     test = reduce(TestRows.merge, (_test_rows_of(part, tasks) for part in parts))

@@ -117,13 +117,14 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Parameters
         ----------
         X : list or dict of (X, y) tasks, or array-like of shape (n_rows, ...)
-            Tasks may differ in size and may lack some classes.
+            The tasks, or one table of rows. Tasks may differ in size and may lack some classes.
         y : array-like of shape (n_rows,), default=None
             The labels, if `X` is a table.
         groups : array-like of shape (n_rows,), default=None
-            Each row's task id, if `X` is a table. Without it the table is one task. But with
-            ``shared_classes=False`` it is then a pool of labelled rows, from which `fit` cuts
-            few-shot tasks. `holdout` then counts classes, and "auto" is a fifth from 10 classes on.
+            Each row's task id, if `X` is a table. Without `groups`, the table is one task. The
+            exception is ``shared_classes=False``, where a table without `groups` is a pool of
+            labelled rows, from which `fit` cuts episodes. `holdout` then counts classes, and "auto"
+            holds out a fifth of them if there are at least 10.
 
         Returns
         -------
@@ -141,7 +142,7 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
             if has_one_learner and not may_be_drawn:
                 self._refuse_unused(
                     "hyper_posterior_std",
-                    because="the last layer's prior is drawn only if no task is held out",
+                    because="the last layer uses it only if no task is held out",
                 )
             _, first_y = next(iter(tasks.values()))
             order = declared_order(first_y if y is None else y)
@@ -246,19 +247,21 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Parameters
         ----------
         X : array-like of shape (n_rows, ...), or an (X, y) pair
-            The new task's rows. With none, the model predicts as this estimator does. If this
-            was fitted behind a pipeline's transformers, use `skmeta.adapt`, which applies them.
+            The new task's rows. If there are no rows, the model predicts as this estimator does. If
+            this estimator is the last step of a pipeline, use `skmeta.adapt`, which applies the
+            pipeline's transformers.
         y : array-like of shape (n_rows,), default=None
             Their targets. A classifier takes only labels among its `classes_`.
         class_descriptions : "labels" or dict, default=None
-            With ``shared_classes=False``: in place of the parameter of that name. Every class in a
-            dict is one of the model's, also if it has no row. An empty dict describes none.
+            With ``shared_classes=False``, this replaces the estimator's `class_descriptions` for
+            this task. Every class in a dict becomes one of the model's classes, even if it has no
+            row. An empty dict turns descriptions off.
 
         Returns
         -------
         PACBayesClassifier or PACBayesRegressor
-            Fitted, with its own certificate. That is vacuous if the task seems to be one that
-            `fit` trained on.
+            The adapted model, with its own certificate. The certificate is vacuous if `fit` seems
+            to have trained on this task.
         """
         self._check_direct_call()
         return adapted_model(
@@ -280,8 +283,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Returns
         -------
         list or dict of PACBayesClassifier or PACBayesRegressor
-            A dict of tasks gives a dict with the same keys. Each is what `adapt` would give, up
-            to rounding.
+            A dict of tasks gives a dict with the same keys. Each model is what `adapt` would give,
+            up to rounding.
         """
         self._check_direct_call()
         return in_form_of(tasks, self._adapted({} if no_tasks(tasks) else as_tasks(tasks)))
@@ -312,33 +315,36 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         Parameters
         ----------
         tasks : list or dict of (X, y)
-            Fresh tasks. Any that seem to have been in training, or that repeat another, can only
-            raise the bound, and get a warning. If two thirds were in training, the call is
-            refused. Labels that the model lacks count as errors.
+            Fresh tasks. A task that seems to have been in training, or that repeats another, can
+            only raise the bound, and causes a warning. If two thirds of the tasks or more were in
+            training, the call raises an error. Labels that the model lacks count as errors.
         method : {"bound", "holdout"}, default="bound"
             "bound" evaluates a PAC-Bayes bound on the rows that were adapted on, and covers
             `predict_randomized`. "holdout" counts the errors of `predict` on each task's
             other rows, and is usually much tighter.
         bound : Bound or str, default=None
-            The formula for ``method="bound"``; None goes by `certificate_bound`. It does not
-            change how tasks are adapted. Choose it before looking at the result.
+            The formula for ``method="bound"``. None follows `certificate_bound`. The choice does
+            not change how tasks are adapted. Choose it before looking at the result.
         n_support : int or float, default=None
-            Count or share of each task's rows to adapt on; the certificate holds for that
-            size only. None is all rows for "bound", and half for "holdout". Tasks with too
-            few rows are skipped, with a warning. 0 certifies `predict` without adapting.
+            The number or share of each task's rows to adapt on. The certificate holds for that size
+            only. None means all rows for "bound", and half for "holdout". Tasks with too few rows
+            are skipped, with a warning. 0 certifies `predict` without adapting.
         delta : float in (0, 1), default=None
             The certificate fails with at most this probability. None is the estimator's.
         loss : str or skmeta.losses.Loss, default=None
             What to bound: "error" (the default), "balanced_error", "false_negative_rate",
-            "false_positive_rate", "false_discovery_rate", or a loss object. All names but the first
-            need "holdout". A regressor takes objects, by default `skmeta.losses.AbsoluteError`.
+            "false_positive_rate", "false_discovery_rate", or a loss object. Every name but "error"
+            needs ``method="holdout"``. A regressor takes only loss objects, and its default is
+            `skmeta.losses.AbsoluteError`.
         split : {"random", "ordered", "prequential"}, default="random"
-            "ordered" adapts on each task's first rows and measures its later ones. "prequential"
-            predicts each row from all the rows before it, the first from none. Both need "holdout".
-            They assume nothing of a task's rows, but speak only of the period that was measured.
+            "random" draws the support rows at random. "ordered" adapts on each task's first rows
+            and measures its later ones. "prequential" predicts each row after adapting on all the
+            earlier rows of its task, and the first row without adapting. The last two need
+            ``method="holdout"``. They do not assume that a task's rows are independent, but they
+            cover only the period that was measured.
         quantile : float in (0, 1), default=None
-            Bound the loss on this part of new tasks, such as 0.9, rather than its average over
-            them. It needs "holdout", and 36 tasks for 0.9.
+            Give a bound that holds on this share of new tasks, such as 0.9, rather than a bound on
+            the average over tasks. It needs ``method="holdout"``, and 0.9 takes at least 36 tasks.
 
         Returns
         -------
@@ -369,7 +375,8 @@ class BaseMetaLearner(BaseNetworkEstimator, Generic[Model]):
         y : array-like of shape (n_rows,), default=None
             The labels, if `X` is a table.
         sample_weight : array-like, default=None
-            One weight per entry of `X`. A task in a table weighs the mean of its rows' weights.
+            One weight per entry of `X`. In a table, a task's weight is the mean of its rows'
+            weights.
         groups : array-like of shape (n_rows,), default=None
             Each row's task id, if `X` is a table of several tasks.
 
@@ -407,10 +414,13 @@ def family_kind_of(meta: BaseMetaLearner) -> type[Family]:
 def check_for_table(meta: BaseMetaLearner) -> None:
     """Refuse the parameters that would have no effect if `meta` were fitted on a table."""
     if meta.holdout != 0:
-        meta._refuse_unused("holdout", because="the grouped estimator's own holdout decides")
+        meta._refuse_unused(
+            "holdout", because="the grouped model's own holdout decides how many tasks are held out"
+        )
     if meta.adapt_layers == "last":
         meta._refuse_unused(
-            "hyper_posterior_std", because="the last layer's prior is not drawn here"
+            "hyper_posterior_std",
+            because='a grouped model does not use it with adapt_layers="last"',
         )
 
 

@@ -34,64 +34,67 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         "fast_rate". None is ``KLBound()``.
     certificate_bound : Bound, str or "auto", default="auto"
         The bound that `certificate_` and `certify` evaluate. "auto" takes `KLBound` or
-        `BettingBound`, whichever is lower in a trial on the training tasks. It keeps a `bound` that
-        you named, unless in that trial it is over 0.05 higher and does not clearly beat a constant
-        answer. With no task held out it is always `bound`.
+        `BettingBound`, whichever is lower in a trial on the training tasks. If you passed a
+        `bound`, "auto" keeps yours, unless in that trial yours is more than 0.05 higher and also
+        does not clearly beat a constant answer. If no task is held out, "auto" always takes
+        `bound`.
     preprocessor : transformer, default=None
         Turns raw rows into numbers. A copy is fitted on the training tasks alone, so certificates
-        stand, and it travels in the prior. Any `random_state` of it that is None follows this
-        estimator's.
+        stay valid, and the fitted copy is saved with the prior. If the transformer has a
+        `random_state` of None, it is seeded from this estimator's.
     module : torch.nn.Module instance or class, default=None
         Maps a batch of rows to one logit per class. It is copied and run in eval mode.
-        Its weights start the prior's mean, and those with ``requires_grad=False`` stay
-        fixed. If all are fixed, it gives features, and gets a last layer.
-        None is `skmeta.nn.MLP`, or `skmeta.nn.SkipMLP` if only the last layer adapts.
+        Training starts from its weights, and those with ``requires_grad=False`` stay fixed. If all
+        are fixed, the module's outputs serve as features, and skmeta adds a last layer. None means
+        `skmeta.nn.MLP`, or `skmeta.nn.SkipMLP` if only the last layer adapts.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
-        The default MLP's layers. "auto" is (128,). If only the last layer adapts, it is (64, 32) on
-        a table's columns, and else (64,). On other rows of over 256 numbers it is (400, 400),
-        unless tasks have their own classes. Only without a `module`.
+        The sizes of the default network's hidden layers. You cannot set this together with a
+        `module`. "auto" is (128,) if all layers adapt. If only the last layer adapts, "auto" is
+        (64, 32) on a table's columns, and otherwise (64,). For rows of over 256 numbers that are
+        not a table's columns, "auto" is (400, 400), unless tasks have their own classes.
     adapt_layers : {"all", "last", "auto"}, default="auto"
         "all" is the paper's learner: `adapt` moves every weight by gradient steps. "last" shares
         every layer but the last, and solves that one by a few Newton steps, which is much faster.
-        It needs a module that ends in a linear layer.
+        "last" needs a module that ends in a linear layer.
 
         "auto" takes "last" with ``shared_classes=False``, and "all" for a classifier with a numeric
         `kl_weight`. Otherwise the default network on a table's columns takes "last" for numbers,
-        two classes and ordered classes. For the other cases, rules on the tasks' number and size
-        often decide. If not, both are trained, and "all" is taken if it is clearly better on
-        validation tasks.
+        two classes and ordered classes. In the other cases, the number and the size of the tasks
+        often decide. If they do not, both kinds are trained, and "all" is taken if it is clearly
+        better on validation tasks.
     shared_classes : bool, default=True
         With False, each task brings its own labels, in any number, and what they are called
         does not matter. An adapted model's `classes_` are its own. This estimator then has no
         `classes_` and cannot predict.
     class_descriptions : "labels" or dict, default=None
-        With ``shared_classes=False``: one more row for each class, which describes it. "labels"
-        takes each label as a text, with spaces for underscores. A dict maps labels to rows, such
-        as texts, and may leave classes out. A good description is worth several rows, and a wrong
-        one does harm. No certificate counts a description as a row.
+        With ``shared_classes=False``, this gives each class one more row, which describes the
+        class. "labels" takes each label as a text, with its underscores replaced by spaces. A dict
+        maps labels to rows, such as texts, and may leave classes out. A good description is worth
+        several rows, and a wrong one does harm. No certificate counts a description as a row.
     ordinal : "auto", bool or list, default="auto"
-        Whether three or more classes have an order, as ratings do. The last layer then has one
-        latent for them all, and adapts from fewer rows. "auto" takes the order of an ordered
-        categorical target, and that of numeric labels if it is clearly better on validation tasks.
-        True insists on either. A list names the classes from the lowest to the highest.
+        Whether three or more classes have an order, as ratings do. The last layer then computes one
+        score for all the classes, and so adapts from fewer rows. "auto" uses the order of an
+        ordered categorical target. It uses the order of numeric labels if that is clearly better on
+        validation tasks. True always uses the order, in both cases. A list names the classes from
+        the lowest to the highest.
     delta : float in (0, 1), default=0.05
         Each certificate fails with at most this probability.
     holdout : int, float or "auto", default="auto"
-        Count or share of the tasks to keep out of training and certify on. "auto" is a
-        quarter from 20 tasks on, and none below. 0 is the paper's setting.
+        The number or share of the tasks to keep out of training and certify on. "auto" holds out a
+        quarter if there are at least 20 tasks, and otherwise none. 0 is the paper's setting.
     kl_weight : float > 0 or "auto", default="auto"
-        Weight of the KL in training; certificates always pay it in full. 1 minimises the
+        The weight of the KL in training. Certificates always count the KL in full. 1 minimises the
         bound itself. "auto" trains with a lower weight, and leaves some training tasks out of the
-        first 70% of the steps. On those validation tasks it picks the weight for `adapt`, a wider
-        prior if that helps, and a temperature for the probabilities.
+        first 70% of the steps. On those validation tasks it chooses the weight for `adapt`, widens
+        the prior if that helps, and calibrates the probabilities with a temperature.
     prior_fraction : float in [0, 1), default=0.5
         For a PAC-Bayes bound, this share of a task's rows first makes a prior for that task alone,
-        and the bound is taken on the other rows. It makes certificates much smaller, and does not
-        change `predict`.
+        and the bound is computed from the other rows. That makes certificates much lower, and does
+        not change `predict`.
     prior_rank : int or "auto", default="auto"
-        Number of directions along which the prior lets weights vary together. "auto" is
-        one for every ten training tasks, up to 8, or for the last layer one for every four,
-        up to 16. 0 is the paper's factorised prior.
+        Number of directions along which the prior lets weights vary together. If all layers adapt,
+        "auto" is one for every ten training tasks, up to 8. If only the last layer adapts, "auto"
+        is one for every four, up to 16. 0 is the paper's factorised prior.
     plain_prior : bool, default=False
         Learn the prior as the paper does: a mean and a log-variance for each weight, under a
         hyper-prior that is centred on 0. The standard deviations then have no floor and are not
@@ -101,37 +104,40 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
         The paper's kappa_p. A smaller value holds the prior closer to the module's weights.
     hyper_posterior_std : float > 0, default=0.001
         The paper's kappa_s: the noise on the prior's parameters. With ``adapt_layers="last"``
-        it has an effect only if ``holdout=0``, and otherwise another value is refused.
+        it has an effect only if ``holdout=0``, and otherwise any value but the default raises an
+        error.
     standardize : bool, default=True
         Centre and scale each column, or each channel of an image, using the training tasks.
     class_weight : dict, "balanced" or None, default=None
         Weights of the classes in `fit` and `adapt`, as in scikit-learn, so that `predict`
-        favours the heavy ones. "balanced" goes by the training tasks' rows. Probabilities are
-        then those of the weighted classes. Certificates count what their `loss` says.
+        favours the heavy ones. "balanced" computes the weights from the training tasks' rows.
+        `predict_proba` then reflects the weights too. Certificates ignore the weights, and count
+        the `loss` that they name.
     max_iter : int or "auto", default="auto"
-        Optimiser steps in `fit`. With "auto" the last layer stops when left-out tasks no longer
-        gain, and all layers take 12 passes over the rows, within 400 to 2,000 steps.
+        Optimiser steps in `fit`. If only the last layer adapts, "auto" stops when tasks that were
+        left out of training no longer improve. If all layers adapt, "auto" takes 12 passes over the
+        rows, but at least 400 and at most 2,000 steps.
     adapt_max_iter : int or "auto", default="auto"
-        Optimiser steps in `adapt`. "auto" is 100, 200 or 400, by the task's size. The last
-        layer's Newton steps stop when they have converged, and this only caps them.
+        Optimiser steps in `adapt`. "auto" is 100, 200 or 400, depending on the task's size. The
+        last layer's Newton steps stop when they have converged, and this only caps them.
     learning_rate : float > 0, default=0.05
         Adam's rate for the prior, in units of 1 / sqrt(fan-in) of each layer.
     batch_size : int, default=64
-        Rows of each task in one step. The last layer's trainer adapts on at most 32 of them.
+        Rows of each task in one step. If only the last layer adapts, training adapts on at most 32
+        of them.
     task_batch_size : int or "auto", default="auto"
-        Tasks in one step of `fit`. "auto" goes by the size of the network and of the tasks.
+        Tasks in one step of `fit`. "auto" depends on the size of the network and of the tasks.
     callbacks : list of skorch callbacks, default=None
-        They see an epoch every 20 steps, with the keys of `history_`. If learners are compared,
-        the winner is trained once more for them, so name `adapt_layers` to save that time.
-        Those that cannot work are refused.
+        For a callback, an epoch is 20 steps, and has the keys of `history_`. If `fit` compares
+        several networks, it trains the best one again with the callbacks, so set `adapt_layers` to
+        save that time. A callback that cannot work here raises an error.
     device : str or torch.device, default="auto"
         "auto" is CUDA if there is one, but the CPU for small jobs.
     cuda_graph : bool, default=False
         On CUDA, replay each training step as a graph.
         Experimental: it has not yet run on a GPU.
     n_jobs : int, default=None
-        joblib workers for `adapt_many` and certificates. They share out stacks of up to
-        256 tasks.
+        joblib workers for `adapt_many` and certificates. A worker takes up to 256 tasks at a time.
     random_state : int, RandomState or None, default=None
         The same integer gives the same result on the CPU. Global random state is not used.
     verbose : int, default=0
@@ -142,32 +148,36 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     Attributes
     ----------
     prior_ : MetaPrior
-        All that `adapt` needs, with the certificates.
+        The learned prior. It has all that `adapt` needs, and the certificates.
     certificate_ : Certificate
-        From `certificate_bound`, on the held-out tasks. With none held out it is taken on the
-        training tasks and pays the hyper-KL, which as a rule makes it vacuous.
+        The PAC-Bayes certificate that `certificate_bound` gives on the held-out tasks. It covers
+        `predict_randomized`. If no task is held out, it comes from the training tasks and must
+        include the hyper-KL, which usually makes it vacuous.
     certified_bound_ : float
-        Its value.
+        The value of `certificate_`.
     training_bound_certificate_ : Certificate
-        By exactly `bound`. It is `certificate_` if `bound` gave that. Otherwise it spends a delta
-        of its own, so the lower of the two holds only with confidence 1 - 2 * `delta`.
+        The certificate that `bound` itself gives. If `certificate_` came from `bound`, the two are
+        the same. Otherwise each has its own chance `delta` of being wrong, so the lower of the two
+        holds only with confidence 1 - 2 * `delta`.
     holdout_certificate_ : Certificate or None
-        From adapting on half of each held-out task and testing `predict` on the rest.
-        It is usually the tightest.
+        The hold-out certificate, from adapting on half of each held-out task's rows and testing
+        `predict` on the rest. It is usually the lowest of the three. It is None if no task is held
+        out.
     adapt_layers_ : {"all", "last"}
-        The learner that was fitted.
+        The layers that adapt to a task.
     preprocessor_ : transformer or None
         The fitted copy of `preprocessor`.
     bound_ : Bound
         The copy of `bound` that was used.
     history_ : skorch.history.History
-        A row for every 20 steps: "step", "risk" (cross-entropy), "kl" (mean over tasks),
-        "hyper_kl" (its trainable part), "bound" (of those three, so no certificate) and
-        "train_loss" (the risk plus the weighted KL terms).
+        One row for every 20 steps. Its keys are "step", "risk" (the cross-entropy), "kl" (the mean
+        over tasks), "hyper_kl" (the part that training can change), "bound" and "train_loss" (the
+        risk plus the weighted KL terms). "bound" is the formula applied to that risk and those KLs,
+        so it is not a certificate.
     classes_ : ndarray of shape (n_classes,)
         The labels found in any task, sorted.
     ordinal_ : bool
-        Whether they were taken to have an order.
+        Whether the classes are treated as ordered.
     n_tasks_ : int
         Tasks given to `fit`, held out or not.
     n_iter_ : int
@@ -271,13 +281,14 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     def _trainers(self, family: Family) -> Trainers:
         if self.plain_prior and (self.adapt_layers == "last" or not self.shared_classes):
             raise ValueError(
-                "plain_prior=True is the paper's prior, in which every layer adapts. It takes "
-                'neither adapt_layers="last" nor shared_classes=False.'
+                "plain_prior=True is the paper's prior, in which every layer adapts. It cannot be "
+                'combined with adapt_layers="last" or shared_classes=False. Leave those out, or '
+                "set plain_prior=False."
             )
         if self.adapt_layers == "all" and not self.shared_classes:
             raise ValueError(
-                'adapt_layers="all" needs a fixed set of classes. With shared_classes=False, use '
-                '"last" or "auto".'
+                'adapt_layers="all" needs a fixed set of classes. With shared_classes=False, set '
+                'adapt_layers to "last" or "auto".'
             )
         return trainers_for(family, self.adapt_layers, self.plain_prior)
 
@@ -285,24 +296,25 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
 class PACBayesMetaRegressor(BaseMetaLearner[PACBayesRegressor], Regression):
     """Learn a prior from related tasks whose targets are numbers, and certify how it transfers.
 
-    The noise is learned. The target is scaled inside, and every answer
-    is in your units. `predict` and `predict_interval` here are for a task without rows.
+    The estimator learns the noise too. It scales the target internally, and gives every answer in
+    your units. `predict` and `predict_interval` on this estimator are for a task without rows.
 
     Parameters
     ----------
     family : {"auto", "gaussian", "poisson", "gamma", "tweedie", "beta"}, default="auto"
         "gaussian" takes any number. "poisson" is for counts, "gamma" for positive amounts, and
         "tweedie" for amounts that are often 0. Those three have a log link: effects multiply, and
-        intervals follow the level. "beta" is for proportions from 0 to 1, ends included. A named
-        family refuses a target outside its range. "auto" tries those that suit the training
-        targets, and keeps answers within any range that those show, such as a rating scale. A later
-        target outside that range gets a warning.
+        intervals are wider where the prediction is higher. "beta" is for proportions from 0 to 1,
+        ends included. If you name a family, a target outside its range raises an error. "auto"
+        tries the families that suit the training targets. If those targets show a range, such as a
+        rating scale, "auto" keeps its answers within that range. A later target outside that range
+        gets a warning.
     module : torch.nn.Module instance or class, default=None
         Maps a batch of rows to one number each, in shape (rows, 1). That number stands for the
         target after it has been centred and scaled, or for its logarithm or its logit.
     kl_weight : float > 0 or "auto", default="auto"
-        Weight of the KL in training. Whatever it is, some training tasks first serve as
-        validation tasks, to calibrate the intervals and to choose the learner.
+        Weight of the KL in training. Whatever its value, some training tasks first serve as
+        validation tasks, to calibrate the intervals and to choose which layers adapt.
     bound, certificate_bound, hidden_layer_sizes, adapt_layers, delta, holdout, \
 preprocessor, prior_fraction, prior_rank, \
 hyper_prior_std, hyper_posterior_std, standardize, max_iter, adapt_max_iter, learning_rate, \
@@ -313,13 +325,14 @@ batch_size, task_batch_size, callbacks, device, cuda_graph, n_jobs, random_state
     Attributes
     ----------
     certificate_, training_bound_certificate_, holdout_certificate_ : Certificate
-        As in `PACBayesMetaClassifier`, but of `skmeta.losses.AbsoluteError`. Its cap comes from
-        the training tasks, and is the certificates' `largest`. With no task held out,
+        As in `PACBayesMetaClassifier`, but the loss is `skmeta.losses.AbsoluteError`. Its cap comes
+        from the training tasks, and each certificate has it as `largest`. With no task held out,
         the first two are vacuous and the last is None.
     family_ : str
         The family that was fitted.
     history_ : skorch.history.History
-        As in `PACBayesMetaClassifier`. "risk" is the deviance, scaled so that a constant has 1/2.
+        As in `PACBayesMetaClassifier`. "risk" is the deviance, scaled so that a constant answer
+        scores 1/2.
     prior_, certified_bound_, adapt_layers_, bound_, preprocessor_, n_tasks_, n_iter_, \
 n_features_in_, feature_names_in_
         As in `PACBayesMetaClassifier`.

@@ -49,7 +49,10 @@ class Classification(ClassifierMixin, BaseNetworkEstimator):
             family = _shared_classes(family).weighted(self.class_weight, training.y)
         if not isinstance(family, Classes):
             if not isinstance(self.ordinal, str) and self.ordinal is not False:
-                raise ValueError("ordinal needs classes that all tasks share; leave it out.")
+                raise ValueError(
+                    "ordinal needs classes that all tasks share, but shared_classes=False gives "
+                    "each task its own. Leave ordinal out."
+                )
             return [family]
         if family.n_outputs == 2:  # any two classes have an order, and one latent
             return [family]
@@ -78,8 +81,9 @@ class Classification(ClassifierMixin, BaseNetworkEstimator):
         is_ordered = isinstance(family, OrderedClasses)
         if not isinstance(self.ordinal, str) and self.ordinal != is_ordered:
             raise ValueError(
-                f"ordinal={self.ordinal} is not how the prior takes the classes. An order is "
-                "learned along with the prior, so set it on the meta-learner."
+                f"ordinal={self.ordinal} does not match the prior. Whether the classes have an "
+                "order is learned along with the prior, so set ordinal on the meta-learner, and "
+                'leave it at "auto" here.'
             )
         if self.class_weight is None:
             return family
@@ -107,7 +111,7 @@ class Classification(ClassifierMixin, BaseNetworkEstimator):
         return np.argsort(cast(Classes, self._family).labels)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Compute class probabilities. They are deterministic, and each row's are its own.
+        """Compute class probabilities. They are not random, and do not depend on other rows.
 
         Parameters
         ----------
@@ -125,7 +129,10 @@ class Classification(ClassifierMixin, BaseNetworkEstimator):
 
 def _shared_classes(family: Family) -> Classes:
     if not isinstance(family, Classes):
-        raise ValueError("class_weight needs classes that all tasks share; leave it out.")
+        raise ValueError(
+            "class_weight needs classes that all tasks share, but shared_classes=False gives each "
+            "task its own. Leave class_weight out."
+        )
     return family
 
 
@@ -152,7 +159,8 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
         name = family_name(family)
         if self.family not in ("auto", name):
             raise ValueError(
-                f"family is {self.family!r}, but the prior's is {name!r}. Leave it out."
+                f"family is {self.family!r}, but the prior's is {name!r}. Leave family at "
+                '"auto", which follows the prior.'
             )
         return family
 
@@ -162,7 +170,7 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
         return family_name(self._family)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Predict each row's target. It is deterministic, and each row's answer is its own.
+        """Predict each row's target. An answer is not random, and does not depend on other rows.
 
         Parameters
         ----------
@@ -175,7 +183,8 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
         -------
         mean : ndarray of shape (n_rows,)
         std : ndarray of shape (n_rows,)
-            Only if `return_std`. It holds both the noise and what is not yet known of the task.
+            Returned only if `return_std` is True. It includes both the noise and the uncertainty
+            about the task.
         """
         outputs = self._outputs(X)
         return numeric_answers(self._family, outputs, return_std=return_std)
@@ -191,7 +200,7 @@ class Regression(RegressorMixin, BaseNetworkEstimator):
         X : array-like of shape (n_rows, ...)
             Rows like those seen in `fit`.
         confidence_level : float in (0, 1), default=0.9
-            The share of targets that the intervals should hold.
+            The share of targets that the intervals should contain.
 
         Returns
         -------

@@ -58,11 +58,11 @@ from skmeta.bounds._names import check_bound
 from skmeta.losses import Loss
 
 _USE_TEST_ROWS = (
-    "Call certify(X, y) on rows that nothing has seen, or freeze a transformer that was "
-    "fitted on other rows."
+    "Call certify(X, y) on rows that were not used in any fitting, or fit the transformer on other "
+    "rows and wrap it in FrozenEstimator."
 )
 _FROM_SCRATCH = (
-    "this prior was learned from no tasks. The model that it belongs to has its own certificate."
+    "this prior was learned from no tasks. Read certificate_ of the model that the prior came from."
 )
 
 
@@ -102,8 +102,8 @@ class BaseTaskModel(BaseNetworkEstimator):
             tasks = as_tasks(X) if y is None else {None: (X, y)}
             if list(tasks) != [None]:
                 raise ValueError(
-                    "This is a list of tasks; fit it with PACBayesMetaClassifier or "
-                    "PACBayesMetaRegressor."
+                    "X is a list of tasks, but this estimator fits a single task. Use "
+                    "PACBayesMetaClassifier or PACBayesMetaRegressor for a list of tasks."
                 )
             surroundings = callers.surroundings(self)
             incoming = Incoming(tasks, raw_cells=cells_around(surroundings, tasks))
@@ -151,7 +151,10 @@ class BaseTaskModel(BaseNetworkEstimator):
         [n_prior_rows] = prior.learner.settings.n_prior_rows(rows.sizes)
         if n_prior_rows:
             return None
-        text = "scaled using the very rows that would certify. Give prior_fraction some rows"
+        text = (
+            "scaled using the very rows that would certify. Raise prior_fraction so that it sets "
+            "some rows aside"
+        )
         if prior.family.targets.are_numbers:
             return f"the target was {text}."
         if self.standardize:
@@ -337,15 +340,15 @@ class BaseTaskModel(BaseNetworkEstimator):
         Parameters
         ----------
         X : array-like of shape (n_rows, ...), or an (X, y) pair
-            The test rows. Any that the model or its prior may have seen can only raise the bound.
+            The test rows. A row that the model or its prior may have seen can only raise the bound.
         y : array-like of shape (n_rows,), default=None
-            Their labels. One that the model lacks counts as an error.
+            Their labels. A label that the model lacks counts as an error.
         delta : float in (0, 1), default=None
             The certificate fails with at most this probability. None is the estimator's.
         loss : str or skmeta.losses.Loss, default=None
             What to bound: "error" (the default), "balanced_error", "false_negative_rate",
-            "false_positive_rate", "false_discovery_rate", or a loss object. A regressor takes
-            objects, and its default is `skmeta.losses.AbsoluteError`.
+            "false_positive_rate", "false_discovery_rate", or a loss object. A regressor takes only
+            loss objects, and its default is `skmeta.losses.AbsoluteError`.
 
         Returns
         -------
@@ -386,8 +389,8 @@ class BaseTaskModel(BaseNetworkEstimator):
         Parameters
         ----------
         preprocessed : bool, default=False
-            A prior's transformers cannot go into a module. If it has any, pass True for a module
-            that takes their output.
+            A prior's transformers cannot go into a module. If the prior has any, pass True to get a
+            module that takes their output.
 
         Returns
         -------
@@ -398,8 +401,9 @@ class BaseTaskModel(BaseNetworkEstimator):
         check_is_fitted(self)
         if self._engine.stages and not preprocessed:
             raise ValueError(
-                "The prior has transformers in front of its network, which a module cannot hold. "
-                "Call to_module(preprocessed=True), and give it the output of those transformers."
+                "The prior includes scikit-learn transformers, which a torch module cannot hold. "
+                "Call to_module(preprocessed=True), and give the module the output of those "
+                "transformers."
             )
         return self._learner.export(self._fixed, self._output_order)
 

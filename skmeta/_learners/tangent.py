@@ -139,6 +139,7 @@ def _positive_gradients(value: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
         if all(((gradient > 0) & gradient.isfinite()).all() for gradient in gradients):
             return gradients
     raise ValueError(
-        "This bound cannot train: it must rise with the risk and the KL, with a finite "
-        "gradient. Write its formula, or its comparators' `surrogate`, in torch and not clipped."
+        "This bound cannot train a model: its value must rise with the risk and with the KL, and "
+        "have a finite gradient. Write its formula, or its comparators' `surrogate`, with torch "
+        "operations, and do not clip the result."
     )

@@ -36,7 +36,7 @@ _Embed = Callable[[list[Any]], np.ndarray]  # from texts or PIL images to (n_row
 class PretrainedEncoder(TransformerMixin, VersionedEstimator):
     """Turn texts or images into embeddings, with a model from the Hugging Face hub.
 
-    By default it learns nothing from its input, so certificates stand behind it. It needs the extra
+    By default it learns nothing from its input, so it leaves certificates valid. It needs the extra
     ``skmeta[pretrained]``, and never runs a model's remote code. A job of more than two seconds
     shows a progress bar.
 
@@ -53,23 +53,25 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         the e5 models. None adds nothing but the model's default prompt, if it has one.
     long_texts : {"pool", "cut"}, default="pool"
         What to do with a text that is longer than the model can read. "pool" embeds it in windows,
-        and takes their mean. "cut" reads only its beginning, which is faster.
+        and takes the mean of their embeddings. "cut" reads only its beginning, which is faster.
     tune_layers : int, default=0
-        How many of the model's top layers `fit` trains on labelled rows. Above 0 the encoder
-        learns, so give it to a meta-learner as ``preprocessor=``, which keeps certificates true.
+        How many of the model's top layers `fit` trains on labelled rows. With a value above 0 the
+        encoder learns from its input, so give it to a meta-learner as ``preprocessor=``, which
+        keeps certificates valid.
     batch_size : int, default=32
         Rows that go through the model at once.
     device : str or torch.device, default="auto"
         "auto" is CUDA if there is one. A fitted encoder whose device is absent warns, and uses
         the CPU.
     random_state : int, RandomState or None, default=None
-        Decides which rows tuning trains and judges on.
+        Decides which rows tuning trains on, and which it validates on.
 
     Attributes
     ----------
     weights_ : str
-        The commit that `fit` found, or the folder's checksum. A saved encoder holds this, and not
-        the weights. It loads those very weights again, and refuses others.
+        The commit that `fit` found, or the folder's checksum. A saved encoder holds this string,
+        and not the weights. It loads exactly those weights again, and raises an error if it finds
+        others.
     prompt_ : str or None
         The prefix that `fit` settled on. A saved encoder keeps it.
     is_tuned_ : bool
@@ -133,8 +135,9 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
     ) -> Self:
         """Load the model, and tune its top layers. With ``tune_layers=0`` no argument is read.
 
-        Tuning draws rows of one class together, by a supervised contrastive loss. It is dropped
-        unless it clearly helps on classes that it has not seen.
+        Tuning moves the embeddings of each class closer together, by a supervised contrastive loss.
+        The tuned layers are kept only if they clearly help on classes or rows that tuning has not
+        seen.
 
         Parameters
         ----------
@@ -143,11 +146,12 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         y : array-like of shape (n_rows,), default=None
             Class labels.
         descriptions : mapping, default=None
-            From a label to a row that describes its class, such as the class's name. That row joins
+            Maps a label to a row that describes its class, such as the class's name. That row joins
             the class's rows. Labels that are not in `y` are ignored.
         validation : tuple (X, y), default=None
-            Rows of three or more other classes, to judge the tuning on. Without them, a fifth of
-            the classes is set aside, or with under 15 classes, a fifth of each class's rows.
+            Rows of three or more other classes, to judge the tuning on. By default, a fifth of the
+            classes is set aside. With fewer than 15 classes, a fifth of each class's rows is set
+            aside instead.
 
         Returns
         -------
@@ -157,7 +161,7 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         if self.tune_layers and (X is None or y is None):
             raise ValueError(
                 f"With tune_layers={self.tune_layers}, PretrainedEncoder requires y to be passed, "
-                "but the target y is None, or X is. Call fit(X, y) with class labels."
+                "but the target y is None, or X is None. Call fit(X, y) with class labels."
             )
         name, device = os.fspath(self.name), resolve_device(self.device)
         weights = hub.fingerprint(name, self.revision)
@@ -188,7 +192,9 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         if self.prompt == "auto":
             return model.needed_prompt
         if self.prompt and model.takes_images:
-            raise ValueError("prompt would have no effect, as this model reads images.")
+            raise ValueError(
+                "prompt would have no effect, as this model reads images. Leave prompt out."
+            )
         return self.prompt
 
     def _fitted(self, device: torch.device) -> Self:
@@ -206,8 +212,9 @@ class PretrainedEncoder(TransformerMixin, VersionedEstimator):
         Parameters
         ----------
         X : list, array, series or one-column DataFrame
-            Texts, of which a missing one counts as empty. Or images: from PIL, as paths of files,
-            or as arrays of pixels from 0 to 255, uint16 up to 65,535, or floats from 0 to 1.
+            Texts or images. A missing text counts as empty. An image is a PIL image, a file's path,
+            or an array of pixels. Pixels go from 0 to 255, or as uint16 up to 65,535, or as floats
+            from 0 to 1.
 
         Returns
         -------

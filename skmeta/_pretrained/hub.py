@@ -69,7 +69,10 @@ class _FileState(NamedTuple):
 
 def _require_libraries() -> None:
     if not all(map(find_spec, ("sentence_transformers", "transformers", "PIL"))):
-        raise ImportError('PretrainedEncoder needs an extra. Run: pip install "skmeta[pretrained]"')
+        raise ImportError(
+            "PretrainedEncoder needs an extra that is not installed. Run: pip install "
+            '"skmeta[pretrained]"'
+        )
 
 
 def fingerprint(name: str, revision: str | None) -> str:
@@ -78,7 +81,9 @@ def fingerprint(name: str, revision: str | None) -> str:
     folder = Path(name)
     if folder.is_dir():
         if revision is not None:
-            raise ValueError("revision would have no effect, as name is a folder. Leave it out.")
+            raise ValueError(
+                "revision would have no effect, as name is a folder. Leave revision out."
+            )
         return _checksum(_file_digests(folder), order=PurePosixPath)
 
     from huggingface_hub import hf_hub_download
@@ -147,7 +152,7 @@ def load(name: str, weights: str, device: torch.device, in_float32: bool = False
     if not has_the_weights:
         raise ValueError(
             f"{name!r} does not hold the weights that this PretrainedEncoder was fitted with "
-            f"({weights}). Restore them, or fit again."
+            f"({weights}). Restore those weights, or fit again."
         )
     # Weights that were loaded in inference mode could not take part in tuning.
     with _LOADING_LOCK, torch.inference_mode(False):
@@ -243,7 +248,7 @@ def _windows(network: Any, text: str, prompt: str | None) -> list[Window]:
     if n_fixed >= network.max_seq_length:
         raise ValueError(
             f"The prompt fills all {network.max_seq_length} tokens that this model reads at once. "
-            "Use a shorter one."
+            "Use a shorter prompt."
         )
     return cut_into_windows(
         text,

@@ -50,19 +50,20 @@ def rows_of(X: Any, are_images: bool) -> list[Row]:
     """Check the rows of X, and return them."""
     items = _items_of(X)
     if not items:
-        raise ValueError("X has no rows.")
+        raise ValueError("X has no rows. Pass at least one text or image.")
     return [Row.of(item, number, are_images) for number, item in enumerate(items)]
 
 
 def _items_of(X: Any) -> list[Any]:
     """Return the rows of a list, an array, a series or a table of one column."""
     if isinstance(X, str | os.PathLike) or _is_pil_image(X):
-        raise ValueError("X must be a list of texts or images. For one, pass [X].")
+        raise ValueError("X must be a list of texts or images. For a single one, pass [X].")
     if is_into_dataframe(X) or (isinstance(X, np.ndarray) and X.ndim == 2):
         if X.shape[1] != 1:
             raise ValueError(
-                f"X has {X.shape[1]} columns, but one column of texts or images is needed. Pick it "
-                "with a ColumnTransformer. Flat images need their height and width."
+                f"X has {X.shape[1]} columns, but one column of texts or images is needed. Pick "
+                "that column with a ColumnTransformer. If each row is a flattened image, reshape X "
+                "to (n_rows, height, width)."
             )
         X = np.asarray(X)[:, 0]
     return list(X)
@@ -79,7 +80,10 @@ def as_text(item: Any, row: int | str) -> str:
         return str(item)
     if np.ndim(item) == 0 and not _is_pil_image(item) and is_missing(item):
         return ""
-    raise ValueError(f"This model reads texts, but row {row} is a {type(item).__name__}.")
+    raise ValueError(
+        f"This model reads texts, but row {row} is a {type(item).__name__}. Pass strings, or use a "
+        "model that reads this kind of input."
+    )
 
 
 def image_key(item: Any, row: int | str) -> str | tuple[Any, ...]:
@@ -140,8 +144,9 @@ def _from_pixels(pixels: np.ndarray, row: int | str) -> Any:
     in_bytes = _as_bytes(pixels)
     if in_bytes is None:
         raise ValueError(
-            f"This model reads images, but row {row} is none. Give a PIL image, a file's path, or "
-            "an array. Pixels go from 0 to 255, as uint16 to 65,535, or as floats from 0 to 1."
+            f"This model reads images, but row {row} is not an image. Pass a PIL image, a file's "
+            "path, or an array. Pixels go from 0 to 255, as uint16 from 0 to 65,535, or as floats "
+            "from 0 to 1."
         )
     return Image.fromarray(in_bytes)
 

@@ -48,7 +48,7 @@ class SplitModel:
         paths = _layer_paths(model.network)
         if n_layers > len(paths):
             raise ValueError(
-                f"tune_layers={n_layers}, but this model has only {len(paths)}. Tune fewer layers."
+                f"tune_layers={n_layers}, but this model has only {len(paths)}. Lower tune_layers."
             )
         self._model = model
         self._prompt = prompt

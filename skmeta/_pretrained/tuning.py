@@ -125,8 +125,9 @@ def tune(
     training, judged = _split(classes, validation, rng)
     if len(training) < 2 or len(judged) < 2:
         warn(
-            "The encoder was not tuned, as there are too few rows to train on some and judge on "
-            "others. Give two classes or more with four different rows each, or use tune_layers=0."
+            "The encoder was not tuned, as there are too few rows to train on some and validate on "
+            "others. Pass at least two classes with four different rows each, or use "
+            "tune_layers=0."
         )
         return Tuning(weights={}, gain=math.nan)
 

@@ -28,7 +28,7 @@ def checked_setting(setting: Any, *, are_shared: bool) -> Setting:
     if are_shared:
         raise ValueError(
             "class_descriptions is for tasks with their own classes. Set shared_classes=False, or "
-            "leave it out."
+            "leave class_descriptions out."
         )
     if isinstance(setting, Mapping):
         return copy.deepcopy(dict(setting))
@@ -49,8 +49,8 @@ def descriptions_of(setting: Setting, labels: Iterable[Any]) -> dict[Any, Any]:
     for label in labels:
         if not isinstance(label, str):
             raise ValueError(
-                f'class_descriptions="labels" reads each label as a text, but {label!r} is none. '
-                "Give a mapping from each label to its description."
+                f'class_descriptions="labels" reads each label as a text, but {label!r} is not a '
+                "string. Pass a dict from each label to its description."
             )
         descriptions[label] = label.replace("_", " ")
     return descriptions
@@ -69,8 +69,9 @@ def checked_descriptions(descriptions: Mapping[Any, Any], check_rows: CheckRows)
         return check_rows(list(descriptions.values()))
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(
-            "class_descriptions must hold rows like those of X. For texts, that takes a "
-            f"preprocessor that reads a list of them, such as PretrainedEncoder. {error}"
+            "class_descriptions must hold rows like those of X. If the descriptions are texts, use "
+            "a preprocessor that reads a list of texts, such as PretrainedEncoder. Reading them "
+            f"failed with: {error}"
         ) from error
 
 
@@ -94,10 +95,16 @@ def with_descriptions(
 def note_on(setting: Setting) -> str:
     """What a certificate about new tasks says of the setting that it measured."""
     if not setting:
-        return "It was measured without class_descriptions, and does not cover adapting with them."
+        return (
+            "The certificate was measured without class_descriptions, and does not cover adapting "
+            "with them."
+        )
     measured = (
         'class_descriptions="labels"'
         if isinstance(setting, str)
-        else "the class_descriptions of fit"
+        else "the class_descriptions that the meta-learner had in fit"
     )
-    return f"It was measured with {measured}, and does not cover adapting with others or with none."
+    return (
+        f"The certificate was measured with {measured}. It does not cover adapting with other "
+        "descriptions, or without any."
+    )

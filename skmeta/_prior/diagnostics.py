@@ -55,7 +55,7 @@ def warn_of_targets(
             if len(doubted) > _MOST_ROWS_NAMED:
                 others += f" and {len(doubted) - _MOST_ROWS_NAMED:,} more"
             message += f" The same goes for {others}."
-        warn(f"{message} Certificates count every target as it is.")
+        warn(f"{message} Certificates still use every target exactly as you gave it.")
 
 
 def warn_if_useless(fit: MetaFit, training: Rows, runtime: Runtime) -> None:
@@ -85,7 +85,8 @@ def warn_if_useless(fit: MetaFit, training: Rows, runtime: Runtime) -> None:
     if constant_loss > 0 and not model_loss < _NO_BETTER * constant_loss:  # NaN warns too
         warn(
             "The model is hardly better than a constant answer: on some of the training tasks, its "
-            f"loss is {model_loss / constant_loss:.0%} of a constant's. Perhaps the columns say "
-            "little about the target. If a column's level differs much between tasks, centre it "
-            "within each task. Also check standardize, max_iter and learning_rate."
+            f"loss is {model_loss / constant_loss:.0%} of a constant answer's loss. Perhaps the "
+            "columns say little about the target. If a column's typical value differs much between "
+            "tasks, subtract each task's mean from that column. Also check the settings "
+            "standardize, max_iter and learning_rate."
         )

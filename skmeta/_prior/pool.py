@@ -54,8 +54,8 @@ def cut_pool(X: Any, y: Any, *, holdout: float | str, seed: int) -> Pool:
     classes = sorted((rows for rows in rows_by_class(y) if len(rows) > 1), key=lambda rows: rows[0])
     if len(classes) < _FEWEST_CLASSES:
         raise ValueError(
-            "With shared_classes=False, fit(X, y) cuts few-shot tasks from the rows. That takes "
-            "two classes that have two rows or more each."
+            "With shared_classes=False, fit(X, y) cuts few-shot tasks from the rows. That takes at "
+            "least two classes with two or more rows each. Pass more rows, or a list of tasks."
         )
     # Episodes have one size, which three quarters of the classes can fill.
     quartile = np.quantile([len(rows) for rows in classes], 0.25, method="lower")
@@ -99,17 +99,21 @@ def _n_held_out(holdout: float | str, n_classes: int) -> int:
     count = int(splits.support_sizes(np.array(n_classes), holdout)) if holdout else 0
     if count and min(count, n_classes - count) < _FEWEST_CLASSES:
         raise ValueError(
-            f"On one pool, holdout={holdout} counts classes, and takes {count} of the {n_classes} "
-            f"that have enough rows. Both training and certifying need {_FEWEST_CLASSES} or more."
+            f"On one pool of rows, holdout counts classes, and holdout={holdout} takes {count} of "
+            f"the {n_classes} classes that have enough rows. Training and certifying each need at "
+            f"least {_FEWEST_CLASSES} classes. Change holdout, or pass more classes."
         )
     return count
 
 
 def _why_none_held_out(holdout: float | str, n_classes: int) -> str:
-    instead = "call certify on episodes of other classes, as make_episodes cuts them."
+    instead = (
+        "call certify on episodes of other classes, which skmeta.datasets.make_episodes can cut."
+    )
     if holdout != "auto":
         return f"no class was held out. Raise holdout, or {instead}"
     return (
-        f"the pool has too few classes to hold some out: {n_classes} with enough rows, and it "
-        f"takes {_HELD_OUT_ONE_IN * _FEWEST_CLASSES}. Give it more, or {instead}"
+        "the pool has too few classes to hold some out: it takes "
+        f"{_HELD_OUT_ONE_IN * _FEWEST_CLASSES} classes with enough rows, and there are "
+        f"{n_classes}. Pass more classes, or {instead}"
     )

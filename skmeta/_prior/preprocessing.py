@@ -156,8 +156,8 @@ def _in_fitted_order(names: np.ndarray | None, X: Any) -> Any:
     if unknown:
         missing = [name for name in names if name not in present]
         raise ValueError(
-            f"X lacks the columns {missing}, and has {sorted(unknown, key=str)}, which fit did "
-            "not see."
+            f"X lacks the columns {missing}, and has {sorted(unknown, key=str)}, which fit did not "
+            "see. Pass the same columns as in fit."
         )
     return X
 

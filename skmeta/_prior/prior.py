@@ -47,7 +47,7 @@ from skmeta.bounds import Bound
 from skmeta.losses import Loss
 
 OTHER_SETTINGS = (
-    "this prior adapts with other settings than those that were certified. Call "
+    "this prior's settings for adapting differ from those that were certified. Call "
     "skmeta.certify(prior, fresh_tasks)."
 )
 
@@ -103,10 +103,10 @@ class Prior:
         """
         if self.missing_steps and not callers.look_around(estimator).steps:
             raise ValueError(
-                f"This was fitted behind the pipeline's step {self.missing_steps[0]!r}, and would "
-                "misread rows that have not been through it. Call skmeta.adapt(pipeline, ...) or "
-                "skmeta.certify(pipeline, ...), or take skmeta.extract_prior(pipeline), which "
-                "carries the transformers."
+                "This model or prior was fitted behind the pipeline's step "
+                f"{self.missing_steps[0]!r}, and would misread rows that have not been through "
+                "that step. Call skmeta.adapt(pipeline, ...) or skmeta.certify(pipeline, ...), or "
+                "use skmeta.extract_prior(pipeline), which includes the pipeline's transformers."
             )
 
     def check_rows(

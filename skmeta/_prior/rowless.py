@@ -52,7 +52,7 @@ def adapt_with_rowless_classes(
     if isinstance(labels.tolist()[0], str) != isinstance(rowless_labels.tolist()[0], str):
         raise ValueError(
             f"class_descriptions has the label {rowless_labels.tolist()[0]!r}, but y has labels "
-            f"such as {labels.tolist()[0]!r}. Give both in one type."
+            f"such as {labels.tolist()[0]!r}. Use strings for both, or numbers for both."
         )
     [adapted] = prior.adapt(checked, placement)
     guarantee = adapted.guarantee.get()

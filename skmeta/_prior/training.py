@@ -70,12 +70,12 @@ _ONLY_THIS_POOL = (
     "The certificate promises nothing for other classes, nor for rows from outside the pool."
 )
 _ROWS_OF_EPISODES = (
-    "an episode has equally many rows of each class, so they are not the independent draws that a "
-    "PAC-Bayes bound needs. Read certificate_."
+    "an episode has equally many rows of each class, so its rows are not the independent draws "
+    "that a PAC-Bayes bound needs. Read certificate_ instead, which is a hold-out certificate."
 )
 _OF_A_TABLE = (
-    "this prior is part of a grouped model, and what was certified is that whole model. Read its "
-    "certificate_, or call skmeta.certify(prior, fresh_tasks)."
+    "this prior is part of a grouped model, and only the whole model was certified. Read the "
+    "grouped model's certificate_, or call skmeta.certify(prior, fresh_tasks)."
 )
 
 

@@ -31,10 +31,10 @@ class Tuning(NamedTuple):
         most_in_a_task = max(len(labels_of([task])[0]) for task in training)
         if len(labels) <= most_in_a_task or len(labels) < 2 * _FEWEST_CLASSES:
             raise ValueError(
-                f"tune_layers needs more classes than one task has, and at least "
+                "tune_layers needs more classes than one task has, and at least "
                 f"{2 * _FEWEST_CLASSES}, but all training tasks together have {len(labels)} "
-                "labels. If each task numbers its own classes, give labels that name a class in "
-                "every task. Otherwise set tune_layers=0."
+                "labels. If each task numbers its own classes, change the labels so that each "
+                "label means the same class in every task. Otherwise set tune_layers=0."
             )
         shuffled = [labels[index] for index in np.random.default_rng(seed).permutation(len(labels))]
         n_validation = max(_FEWEST_CLASSES, len(labels) // _VALIDATION_ONE_IN)

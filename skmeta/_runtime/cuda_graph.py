@@ -92,7 +92,10 @@ class GraphedStep:
         except RuntimeError as error:
             for generator, state in zip(generators, states_before, strict=True):
                 generator.graphsafe_set_state(state)  # its own state is stuck in capture mode
-            warn(f"Running without a CUDA graph, as capture failed: {error}")
+            warn(
+                "Running without a CUDA graph, which is slower, as recording the graph failed. Set "
+                f"cuda_graph=False to skip the attempt. The error was: {error}"
+            )
             return self._step
         return graph.replay
 

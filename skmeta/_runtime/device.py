@@ -44,7 +44,7 @@ def device_or_cpu(device: str | torch.device) -> torch.device:
     try:
         return resolve_device(device)
     except ValueError:
-        warn(f"device={device!r} is not available; using the CPU.")
+        warn(f"device={device!r} is not available on this machine, so skmeta is using the CPU.")
         return CPU
 
 

@@ -30,8 +30,8 @@ _DESCENT_CONSTANTS = record(
     second_stage_steps=20,
 )
 _UNCHECKED = (
-    "This was made by a release that did not check single rows against the training tasks, and "
-    "did not record which tasks it left out. Certify again to have both done."
+    "This certificate was made by an earlier release, which did not check single rows against the "
+    "training tasks, and did not record which tasks it left out. Call certify again to get both."
 )
 
 

@@ -21,11 +21,13 @@ _ENGINE_FIELDS = {
     "_behind": "missing_steps",  # the names of a pipeline's steps that it does not carry
 }
 _NO_SUCH_CERTIFICATE = (
-    "this was saved by a release that kept no such certificate. Call certify on fresh tasks."
+    "this model was saved by an earlier release, which kept no such certificate. Call certify on "
+    "fresh tasks."
 )
 _MAY_BE_TOO_LOW = (
-    "This was made by a release that took a task's later rows to be independent, and assumed that "
-    "no task has more of them than the largest one it saw. It may be too low. Certify again."
+    "This certificate was made by an earlier release, which assumed that a task's later rows are "
+    "independent, and that no task has more of them than the largest measured task. The value may "
+    "be too low. Call certify again."
 )
 # For each kind of record in a learner, the fields that format 4 has under another name.
 _RENAMED_FIELDS = {

@@ -73,8 +73,8 @@ class Architecture:
         """
         if self.module_params and not isinstance(self.module, type):
             raise ValueError(
-                f"module__{next(iter(self.module_params))} needs `module` to be a class. "
-                "Pass the class, or set the value on your instance."
+                f"module__{next(iter(self.module_params))} needs `module` to be a class. Pass your "
+                "module's class, or set the value when you create the instance."
             )
         row_shape = trial_rows.shape[1:]
         make_module: MakeModule

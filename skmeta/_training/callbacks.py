@@ -12,10 +12,19 @@ from torch.optim.lr_scheduler import LRScheduler
 
 # Each class of callback that is refused, with the end of the error message.
 _REFUSED = {
-    ScoringBase: "as a step makes no predictions to score. Monitor a key of history_ instead",
-    skorch.ParamMapper: "as it cannot see the module. Freeze or initialise that beforehand",
-    skorch.LoadInitState: "as fit always starts afresh. To go on from a network, pass it as module",
-    skorch.InputShapeSetter: "as the network is built before training. Use module__x parameters",
+    ScoringBase: "as training makes no predictions to score. Monitor a key of history_ instead",
+    skorch.ParamMapper: (
+        "as callbacks have no access to the module. Freeze or initialise the module's weights "
+        "before you call fit"
+    ),
+    skorch.LoadInitState: (
+        "as fit always starts afresh. To continue from a trained network, pass that network as "
+        "module"
+    ),
+    skorch.InputShapeSetter: (
+        "as the network is built before training. Set the module's sizes with parameters such as "
+        "module__n_features"
+    ),
 }
 
 

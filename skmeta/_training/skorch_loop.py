@@ -171,7 +171,10 @@ class _MetaNet(NeuralNet):
                 raise _CtrlCError from interrupt
             self._close_unfinished_epoch()
             if not self.history:
-                raise ValueError("A callback stopped training before it had begun.") from interrupt
+                raise ValueError(
+                    "A callback stopped training before it had begun. Check the callbacks' "
+                    "stopping rules, or remove that callback."
+                ) from interrupt
             raise
 
     def _close_unfinished_epoch(self) -> None:

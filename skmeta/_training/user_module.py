@@ -77,8 +77,8 @@ def prepare(
     if not _is_function_of_each_row(module, rows):
         raise ValueError(
             "module's output for a row changes with the other rows, or at random, so no "
-            "certificate would hold. In eval mode it must be a fixed function of each row. "
-            "Recurrent and attention layers need batch_first=True."
+            "certificate would hold. In eval mode, the module must be a fixed function of each "
+            "row. Recurrent and attention layers need batch_first=True."
         )
     return PreparedModule(module, takes_codes(module, rows))
 
@@ -88,9 +88,9 @@ def _refuse_computed_weights(module: nn.Module) -> None:
         # torch has two forms of `weight_norm`. The older one leaves a parameter `weight_g`.
         if parametrize.is_parametrized(layer) or hasattr(layer, "weight_g"):
             raise ValueError(
-                f"module's layer {name!r} has a computed weight (weight_norm), so it could "
-                "not be copied or saved. Fold that in first, with remove_weight_norm or "
-                "parametrize.remove_parametrizations from torch.nn.utils."
+                f"module's layer {name!r} has a computed weight, as weight_norm makes, so the "
+                "module could not be copied or saved. Turn it into a plain weight first, with "
+                "remove_weight_norm or parametrize.remove_parametrizations from torch.nn.utils."
             )
 
 

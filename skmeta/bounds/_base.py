@@ -57,7 +57,8 @@ class Terms:
     Attributes
     ----------
     risks, kls, sizes : Tensor of shape (n_measured,)
-        Each task's empirical risk, its posterior's KL from the prior in nats, and its rows.
+        Each task's empirical risk (its measured loss), its posterior's KL from the prior in nats,
+        and its number of rows.
     hyper_kl : Tensor
         The KL of the hyper-posterior from the hyper-prior, in nats. It is 0 for a fixed prior.
     n_tasks : Tensor
@@ -160,8 +161,10 @@ class Certified(NamedTuple):
 class Bound(VersionedEstimator, ABC):
     """Base class of the strategies that ``bound=`` takes.
 
-    A new bound needs one method, `formula`. It then trains, certifies and grid-searches like the
-    others. Or write a `Comparator`, and put it in `TwoStepBound` or `JointBound`.
+    A bound has two levels. The *task level* goes from a task's measured rows to its new rows, and
+    the *environment level* from the measured tasks to new tasks. A *risk* is a mean loss. To write
+    a new bound, define one method, `formula`. You can then train, certify and search with it as
+    with the others. Or write a `Comparator`, and put it in `TwoStepBound` or `JointBound`.
 
     Examples
     --------

@@ -98,7 +98,7 @@ def _levels_in_expectation(terms: Terms, c: Tensor, stakes: Tensor) -> Levels:
 class BettingBound(LevelledBound):
     """Score each task by Catoni's bound without its delta, and bet on the mean of the scores.
 
-    It is usually the tightest bound. It needs tasks that the prior has not seen, so it takes no
+    This is usually the tightest bound. It needs tasks that the prior has not seen, so it takes no
     hyper-KL. It has two forms. The *per-task form* suits low errors and tasks of a hundred rows or
     more. The *form in expectation* averages Catoni's inequality over tasks, and suits small tasks.
 
@@ -108,10 +108,10 @@ class BettingBound(LevelledBound):
         Catoni's constant, fixed before seeing the data. In the per-task form, None is
         5 / sqrt(rows), up to 2, which suits an error near 5% and a small KL.
     stake : float in (0, 1), default=None
-        The fraction of its wealth that the bet risks on each task. A number selects the form in
-        expectation, and then `c` is needed too. With None, a meta-learner picks the form, the stake
-        and a missing `c` on its training tasks. `evaluate` has no such tasks, and takes the
-        per-task form.
+        The bound's proof is a bet on each task in turn, and `stake` is the fraction of its money
+        that the bet risks each time. Passing a number selects the form in expectation, and then you
+        must pass `c` too. With None, a meta-learner picks the form, the stake and a missing `c` on
+        its training tasks. `evaluate` has no such tasks, and takes the per-task form.
 
     Examples
     --------
@@ -138,7 +138,10 @@ class BettingBound(LevelledBound):
     def _check(self) -> None:
         super()._check()
         if self.stake is not None and self.c is None:
-            raise ValueError("A BettingBound with a stake needs one c for all tasks. Give c too.")
+            raise ValueError(
+                "A BettingBound with a stake needs one c for all tasks. Set c too, or leave stake "
+                "out."
+            )
 
     def _best_in_expectation(self, terms: Terms) -> "BettingBound":
         """Return the form in expectation with the c and the stake that are lowest on `terms`.
@@ -168,7 +171,10 @@ class BettingBound(LevelledBound):
     def _bet(self, terms: Terms, n_passes: ArrayLike) -> Levels:
         """Compute the bound, from risks that were measured in `n_passes` over each task's rows."""
         if terms.hyper_kl > 0:
-            raise ValueError("BettingBound holds only for unseen tasks, so hyper_kl must be 0.")
+            raise ValueError(
+                "BettingBound holds only for tasks that the prior has not seen, so hyper_kl must "
+                "be 0. For the training tasks, use another bound, such as KLBound()."
+            )
         if self.stake is not None:
             return _levels_in_expectation(terms, float64_tensor(self.c), float64_tensor(self.stake))
         return self._per_task_levels(terms, n_passes)

@@ -202,8 +202,8 @@ class TwoStepBound(_UserComparators, TwoStep):
     task : Comparator
         Compares a task's new rows with its observed ones.
     pooled : bool, default=False
-        Treat the rows of all tasks as one sample, in which each task counts as the
-        smallest. That is much tighter unless sizes differ widely.
+        Treat the rows of all tasks as one sample, in which each task counts as if it had only as
+        many rows as the smallest task. That is much tighter unless sizes differ widely.
 
     Examples
     --------
@@ -222,9 +222,10 @@ class TwoStepBound(_UserComparators, TwoStep):
 class JointBound(_UserComparators, Joint):
     """Theorem 3.1 for any two comparators that are never negative.
 
-    Both levels draw on one budget, and the bound is the worst way to share it. Two
-    squared comparators have a closed form. For others a grid bounds the worst case from
-    above, and every task counts as the smallest. It needs at least two tasks.
+    The theorem limits the sum of the two levels' comparators, and the bound is the worst way to
+    split that sum between them. Two squared comparators have a closed form. For other comparators,
+    a grid bounds the worst case from above, and every task counts as if it had only as many rows as
+    the smallest task. The bound needs at least two tasks.
 
     Parameters
     ----------
@@ -252,6 +253,6 @@ class JointBound(_UserComparators, Joint):
             if not comparator.nonnegative:
                 raise ValueError(
                     f"JointBound needs comparators that are never negative, but {comparator!r} "
-                    "does not declare `nonnegative = True`. One level could then hide the "
-                    "other's gap. Use TwoStepBound."
+                    "does not declare `nonnegative = True`. A negative value for tasks could then "
+                    "hide a large one for rows, or the reverse. Use TwoStepBound."
                 )

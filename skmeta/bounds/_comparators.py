@@ -31,7 +31,7 @@ class Comparator(VersionedEstimator, ABC):
         Set it to True if F is never negative. `JointBound` requires that.
     affine : bool
         Set it to True if `invert` is ``k * risk + G(budget, n)`` with a constant k.
-        Certificates then pay a smaller Monte-Carlo term.
+        Certificates then add a smaller allowance for drawing the weights at random.
 
     Examples
     --------
@@ -211,7 +211,7 @@ class KLComparator(Comparator):
     relaxation : {"pinsker", "refined", "quadratic", "lambda"}, default=None
         With e the measured risk and x = budget / n, the true risk is at most
 
-        - None: the exact inverse. Training takes "quadratic" instead, as this levels off at 1;
+        - None: the exact inverse. That levels off at 1, so training takes "quadratic" instead;
         - "pinsker": e + sqrt(x/2);
         - "refined": e + sqrt(2 e x) + 2 x;
         - "quadratic": (sqrt(e + x/2) + sqrt(x/2))^2;
@@ -244,7 +244,10 @@ class KLComparator(Comparator):
     def _validate_params(self) -> None:
         super()._validate_params()
         if self.lam != 1 and self.relaxation != "lambda":
-            raise ValueError('lam has no effect unless relaxation="lambda". Leave it out.')
+            raise ValueError(
+                'lam has no effect unless relaxation="lambda". Leave lam out, or set that '
+                "relaxation."
+            )
 
     @property
     def affine(self) -> bool:

@@ -42,7 +42,7 @@ class PACOHBound(LevelledBound):
         The environment level's constant, fixed before seeing the data.
         None is 5 sqrt(n_tasks).
     beta : float > 0, default=None
-        The task level's. None is 5 sqrt(harmonic mean of the sizes).
+        The task level's constant. None is 5 sqrt(harmonic mean of the sizes).
 
     Examples
     --------

@@ -23,8 +23,8 @@ class KLBound(TwoStep):
     Parameters
     ----------
     pooled : bool, default=True
-        Treat the rows of all tasks as one sample, in which each task counts as the
-        smallest. Turn it off when sizes differ widely.
+        Treat the rows of all tasks as one sample, in which each task counts as if it had only as
+        many rows as the smallest task. Turn it off when sizes differ widely.
 
     Examples
     --------
@@ -46,15 +46,15 @@ class FastRateBound(TwoStep):
     """The fast-rate bound, Theorem 5.1 (19).
 
     The lambdas must be fixed before seeing the data. (19) is printed with a minimum over them,
-    which its proof does not cover. A lambda of None takes that minimum at its level, and pays for
-    it with the kl comparator's moment, ln xi(n).
+    which its proof does not cover. A lambda of None takes that minimum at its level, and allows for
+    doing so by adding the kl comparator's log-moment, ln xi(n).
 
     Parameters
     ----------
     lam_env : float > 0.5 or None, default=1.0
-        The lambda of the environment level.
+        The lambda of the environment level, which goes from the measured tasks to new tasks.
     lam_task : float > 0.5 or None, default=1.0
-        The lambda of the task level.
+        The lambda of the task level, which goes from a task's measured rows to its new rows.
 
     Examples
     --------
@@ -95,12 +95,12 @@ def _fast_rate_comparator(lam: float | None) -> Comparator:
 class ClassicBound(Joint):
     """The classic bound with a single square root, Theorem 5.2 (22).
 
-    It charges the task KL at the rate 1/n_tasks, so it certifies little from few tasks.
+    Its term for the tasks' KL falls only as 1/n_tasks, so it certifies little from few tasks.
 
     Parameters
     ----------
     tight : bool, default=False
-        Charge the hyper-KL once rather than twice, and halve the logarithmic terms.
+        Count the hyper-KL once rather than twice, and halve the logarithmic terms.
 
     Examples
     --------

@@ -47,21 +47,23 @@ def required_tasks(
     Parameters
     ----------
     bound : Bound, str or None
-        A strategy, its short name, or None for the default.
+        A bound from `skmeta.bounds`, its short name, or None for the default.
     target : float in (0, 1)
         The wanted certificate.
     n_rows : int
         Rows of each task that enter the bound. With ``prior_fraction=0.5``, that is half of them.
     risk, kl, hyper_kl : float, default=0.0
-        The assumed terms. The defaults are a perfect learner's, so the answer is a floor.
+        The measured loss, the KL and the hyper-KL that you expect. The defaults are those of a
+        perfect learner, so a real model needs at least the number that they give.
     delta : float, default=0.05
         The bound fails with at most this probability.
 
     Returns
     -------
     int
-        The smallest number of tasks for which `evaluate` is low enough. A certificate adds a
-        Monte-Carlo term, but on unseen tasks it has a tighter last step.
+        The smallest number of tasks for which `evaluate` is low enough. A real certificate differs
+        in two ways: it adds an allowance for drawing the weights at random, and on unseen tasks it
+        goes from the measured tasks to new ones by a tighter formula.
 
     Raises
     ------
@@ -96,21 +98,22 @@ def required_rows(
     Parameters
     ----------
     bound : Bound, str or None
-        A strategy, its short name, or None for the default.
+        A bound from `skmeta.bounds`, its short name, or None for the default.
     target : float in (0, 1)
         The wanted certificate.
     n_tasks : int
         Number of certifying tasks.
     risk, kl, hyper_kl : float, default=0.0
-        The assumed terms. The defaults are a perfect learner's, so the answer is a floor.
+        The measured loss, the KL and the hyper-KL that you expect. The defaults are those of a
+        perfect learner, so a real model needs at least the number that they give.
     delta : float, default=0.05
         The bound fails with at most this probability.
 
     Returns
     -------
     int
-        The smallest number of rows in the bound that is enough, leaving out the
-        Monte-Carlo term. Rows that `prior_fraction` takes come on top.
+        The smallest number of rows per task that is enough, without the allowance for drawing the
+        weights at random. Each task also needs the rows that `prior_fraction` sets aside.
 
     Raises
     ------
@@ -167,5 +170,5 @@ def _smallest_count(
         too_few = count
     raise ValueError(
         f"No number of {counted} brings this bound to {target}: the best is {lowest_value:.3f}. "
-        f"It takes more {fixed}, a smaller risk or KL, or another bound."
+        f"Reaching the target takes more {fixed}, a smaller risk or KL, or another bound."
     )

@@ -31,7 +31,7 @@ class ExportedNetwork(nn.Module):
     offsets : array-like, default=None
         What is then added to each output.
     log_link : bool, default=False
-        Whether to return the exponential of that, as for a regressor with a log link.
+        Whether to return the exponential of the outputs, as for a regressor with a log link.
     last_step : torch.nn.Module, default=None
         What is applied to the result, such as clipping it to the range of a regressor's targets.
 
@@ -110,8 +110,8 @@ class AveragedLinear(nn.Module):
     floor : float
         What is added to the variance under the square root.
     most_lift : float, default=None
-        For a log link, under which uncertainty raises the mean. If it is given, the layer computes
-        ``weight @ z + min(z @ covariance @ z, most_lift)`` instead.
+        Set this for a log link, under which uncertainty raises the mean. If it is given, the layer
+        computes ``weight @ z + min(z @ covariance @ z, most_lift)`` instead.
     factors : Tensor of shape (rank, n_inputs + 1), default=None
         The covariance's other part, ``factors.T @ diag(scales) @ factors``. It is left out unless
         `scales` is given too.

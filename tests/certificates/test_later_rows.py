@@ -88,7 +88,7 @@ def test_one_that_an_earlier_release_saved_says_that_it_may_be_too_low(monkeypat
     with monkeypatch.context() as patch:
         patch.setattr("skmeta._saving.versioned.FORMAT_VERSION", 3)
         file = pickle.dumps(c)
-    assert "It may be too low. Certify again." in words(pickle.loads(file))
+    assert "The value may be too low. Call certify again." in words(pickle.loads(file))
 
 
 def test_a_task_that_repeats_a_few_of_its_stored_rows_is_no_suspect():

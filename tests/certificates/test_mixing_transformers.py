@@ -40,7 +40,7 @@ def test_centring_each_batch_voids_every_certificate(tasks, fresh):
     one_by_one = [alone.predict(row[None])[0] for row in X[:60]]
     assert alone.score(X, y) > 0.9 > 0.7 > np.mean(one_by_one == y[:60])
     for certificate in (alone[-1].certificate_, *certificates(step, tasks, fresh)):
-        assert "comes with other rows. Compute such features beforehand" in certificate.reason
+        assert "which rows come with it. Compute such features beforehand" in certificate.reason
     assert make_bound_scorer()(make_pipeline(TaskWise(step), quick()).fit(tasks), fresh) == -1
 
 
@@ -52,5 +52,5 @@ def test_other_functions_void_nothing(function, tasks, fresh):
 def test_a_grouped_estimator_refuses_it(tasks):
     rows, labels, groups = long_table(tasks)
     step = make_column_transformer((FunctionTransformer(scale), [0]), remainder="passthrough")
-    with pytest.raises(ValueError, match="comes with other rows"):
+    with pytest.raises(ValueError, match="which rows come with it"):
         GroupedClassifier(make_pipeline(step, quick()), groups=5).fit(np.c_[rows, groups], labels)

@@ -71,7 +71,7 @@ def test_a_step_that_was_fitted_around_a_frozen_meta_learner_is_named(meta):
 )
 def test_a_prior_that_adapts_in_another_way_has_lost_them(meta, change):
     prior = PACBayesClassifier(meta.prior_, **change).fit(*TASKS[0]).prior_
-    assert "other settings than those that were certified" in prior.certificate_.reason
+    assert "differ from those that were certified" in prior.certificate_.reason
     assert prior.holdout_certificate_ is None
 
 

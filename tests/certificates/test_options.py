@@ -260,11 +260,14 @@ def test_a_prior_that_tells_its_tasks_apart_is_not_overconfident_about_new_ones(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"loss": "balanced_error"}, "balanced error has no proof"),
+        ({"loss": "balanced_error"}, "balanced error cannot be certified"),
         ({"split": "ordered"}, "independent draws"),
-        ({"quantile": 0.9}, "only of the average"),
-        ({"n_support": 0}, "n_support=0 has no proof"),
-        ({"method": "holdout", "quantile": 0.9, "split": "ordered"}, "no proof with split"),
+        ({"quantile": 0.9}, "only the average"),
+        ({"n_support": 0}, "n_support=0 cannot be certified"),
+        (
+            {"method": "holdout", "quantile": 0.9, "split": "ordered"},
+            "cannot be certified with split",
+        ),
         ({"method": "holdout", "quantile": 0.9, "loss": "false_negative_rate"}, "lacks a class"),
         ({"loss": "f1"}, "'loss' parameter"),
     ],
@@ -337,7 +340,7 @@ def test_the_function_on_an_adapted_model_is_its_method(model, fresh):
     assert certify(model, X[100:], y[100:], delta=0.1) == model.certify(X[100:], y[100:], delta=0.1)
     with pytest.raises(ValueError, match="is for a meta-learner"):
         certify(model, X[100:], y[100:], method="holdout", quantile=0.9)
-    with pytest.raises(ValueError, match="rows of its own task"):
+    with pytest.raises(ValueError, match="Pass test rows as X and y"):
         certify(model, fresh)
 
 

@@ -131,7 +131,7 @@ def test_the_betting_bound_covers_a_lucky_hypothesis_and_dropping_the_kl_is_caug
 
 
 def test_the_betting_bound_refuses_a_hyper_kl_and_can_be_planned():
-    with pytest.raises(ValueError, match="only for unseen tasks"):
+    with pytest.raises(ValueError, match="only for tasks that the prior has not seen"):
         BettingBound().evaluate([0.1] * 9, [0] * 9, [50] * 9, hyper_kl=1)
     n = required_tasks("betting", 0.15, n_rows=100, risk=0.05, kl=1.0)
     at = [BettingBound().evaluate([0.05] * k, [1] * k, [100] * k) for k in (n - 1, n)]

@@ -238,7 +238,9 @@ def frozen(meta):
 )
 def test_a_fit_around_a_frozen_model_is_named_as_an_assumption(frozen, wrap, part):
     wrapper = wrap(frozen).fit(ROWS[100:200], LABELS[100:200])
-    assert f"This assumes that {part}" in words(certify(wrapper, ROWS[200:], LABELS[200:]))
+    assert f"The certificate assumes that {part}" in words(
+        certify(wrapper, ROWS[200:], LABELS[200:])
+    )
 
 
 def test_around_a_frozen_meta_learner_it_is_named_as_an_assumption(meta, tasks, fresh):

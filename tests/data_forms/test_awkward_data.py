@@ -96,7 +96,7 @@ def test_a_fit_that_does_not_beat_a_constant_says_so_and_a_weak_one_does_not():
     rng = np.random.default_rng(0)
     shifted = [(X + 100 * rng.normal(size=5), y) for X, y in tasks]
     for hopeless in (shifted, [(X, rng.random(60) < 0.5) for X, _ in tasks]):
-        with pytest.warns(UserWarning, match="hardly better.*centre it within each task"):
+        with pytest.warns(UserWarning, match="hardly better.*subtract each task's mean"):
             meta.fit(hopeless)
     with warnings.catch_warnings(record=True, action="always") as caught:
         meta.fit([(X, y ^ (rng.random(60) < 0.2)) for X, y in tasks])

@@ -137,9 +137,9 @@ def test_descriptions_that_cannot_be_used_are_refused():
         make_pipeline(TaskWise(FunctionTransformer()), learner(class_descriptions="labels")).fit(
             tasks
         )
-    with pytest.raises(ValueError, match="but 0 is none"):
+    with pytest.raises(ValueError, match="but 0 is not a string"):
         fitted("labels").adapt(X[:2], [0, 1])
-    with pytest.raises(ValueError, match="one type"):
+    with pytest.raises(ValueError, match="strings for both"):
         fitted().adapt(X[:2], [0, 1], class_descriptions={"topic_2": "topic 2"})
     with pytest.raises(ValueError, match="must be"):
         fitted().adapt(*ONE_SHOT, class_descriptions=["topic 40"])
@@ -210,7 +210,7 @@ def test_a_pool_of_too_few_classes_says_so_and_still_adapts():
     assert meta.adapt(*pool(NEW, 5)).score(*TEST) > 0.6
     with pytest.raises(ValueError, match="counts classes"):
         learner(holdout=5).fit(*pool(range(6), 10))
-    with pytest.raises(ValueError, match="two classes that have two rows"):
+    with pytest.raises(ValueError, match="two classes with two or more rows"):
         learner().fit(*pool(range(6), 1))
 
 

@@ -124,12 +124,12 @@ def test_a_classifier_follows_its_prior(by_list):
     task = X[:20], TEXT[:20]
     for ordinal in ("auto", True):
         assert PACBayesClassifier(by_list.prior_, ordinal=ordinal).fit(*task).ordinal_
-    with pytest.raises(ValueError, match="set it on the meta-learner"):
+    with pytest.raises(ValueError, match="set ordinal on the meta-learner"):
         PACBayesClassifier(by_list.prior_, ordinal=False).fit(*task)
 
     alone = PACBayesClassifier(max_iter=2, kl_weight=1, random_state=0)
     assert not alone.fit(X, RANKS).ordinal_
-    with pytest.raises(ValueError, match="set it on the meta-learner"):
+    with pytest.raises(ValueError, match="set ordinal on the meta-learner"):
         alone.set_params(ordinal=True).fit(X, RANKS)
 
 

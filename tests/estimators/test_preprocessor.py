@@ -136,7 +136,7 @@ def test_one_that_mixes_rows_voids_every_certificate():
         *(model.certificate_, model.certify(FRESH[1])),
         PACBayesClassifier(meta.prior_).fit(*FRESH[0]).certificate_,
     ):
-        assert "comes with other rows" in certificate.reason
+        assert "which rows come with it" in certificate.reason
 
 
 @pytest.mark.usefixtures("few_steps")

@@ -228,7 +228,7 @@ CENTRED = FunctionTransformer(lambda texts: embed(texts) - embed(texts).mean(axi
         ({"note": make_pipeline(PretrainedEncoder("any", tune_layers=1))}, {}, "tune_layers=0"),
         ({"note": make_pipeline(TfidfVectorizer(), SelectKBest())}, {}, "needs labels"),
         ({"note": FunctionTransformer()}, {}, "must give numbers"),
-        ({"note": CENTRED}, {}, "other values when it comes with other rows"),
+        ({"note": CENTRED}, {}, "other values depending on which rows come with it"),
         (WORD_COUNTS, {"estimator": quick_regressor(preprocessor=CENTRED)}, "have no effect"),
     ],
 )

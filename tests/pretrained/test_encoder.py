@@ -157,7 +157,7 @@ def test_images_of_any_kind_and_size(tmp_path):
     tasks = make_episodes(images[:4], ["red", "green"] * 2, 3, n_classes=2, n_per_class=2)
     model = learner(preprocessor=encoder).fit(tasks).adapt(images[:2], ["red", "green"])
     assert model.predict(pixels[4:]).tolist() == ["red", "green"]
-    with pytest.raises(ValueError, match="row 0 is none"):
+    with pytest.raises(ValueError, match="row 0 is not an image"):
         encoder.transform([-pixels[0].astype(int)])
 
 

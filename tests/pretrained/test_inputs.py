@@ -48,7 +48,7 @@ def test_an_image_of_any_depth_is_its_8_bit_version(tmp_path):
     images = [Image.fromarray(array) for array in (*arrays, deep.astype(np.int32))]
     files = [*saved(images[0], tmp_path / "a.png"), *saved(images[0], tmp_path / "a.tiff")]
     assert_all_read_as(GREY, [*arrays, *images, *files, np.stack([deep] * 3)])
-    with pytest.raises(ValueError, match="row 7 is none"):
+    with pytest.raises(ValueError, match="row 7 is not an image"):
         as_image(Image.fromarray(deep.astype(np.int32) * 257), 7)
 
 

@@ -106,7 +106,7 @@ def prior_over_all_weights(
     rank = len(head_prior.factors)
     n_weights = len(weights)
     n_bytes = torch.float32.itemsize * len(latent_indices) * rank * n_weights
-    require_memory(n_bytes, "The prior's factors", "Lower prior_rank.")
+    require_memory(n_bytes, "Computing the prior's factors", "Lower prior_rank.")
 
     # Latents are independent, so each has its own copy of the factors.
     std = np.zeros_like(weights)

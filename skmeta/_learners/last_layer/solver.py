@@ -324,9 +324,9 @@ class LastLayerSolver(Solver):
 
 def _unsolvable() -> ValueError:
     return ValueError(
-        "A task's last layer cannot be solved, as its inputs are too large or not finite. "
-        "Keep standardize=True, check X for codes that stand for missing values, and check "
-        "the module's outputs. A tiny kl_weight can also cause this."
+        "A task's last layer cannot be solved, as its inputs are too large or not finite. Keep "
+        "standardize=True, check X for huge numbers that stand for missing values, and check the "
+        "module's outputs. A tiny kl_weight can also cause this."
     )
 
 

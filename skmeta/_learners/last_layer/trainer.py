@@ -102,9 +102,9 @@ class LastLayerTrainer(Trainer):
         name = find_last_layer(network.module, example)
         if name is None:
             raise NoLastLayerError(
-                'adapt_layers="last" needs a module that ends in a trainable torch.nn.Linear, '
-                "which has no hook, is used once, and whose output is returned as it is. Use "
-                'adapt_layers="all".'
+                'adapt_layers="last" needs a module that ends in a trainable torch.nn.Linear. That '
+                "layer must have no hook and be used only once, and the module must return its "
+                'output unchanged. Change the module, or use adapt_layers="all".'
             )
         layer: Any = network.module.get_submodule(name)
         weight = to_numpy(layer.weight)  # (outputs, fan-in)
