@@ -8,7 +8,7 @@ the others. `make_bound_scorer` scores by the certificate. Pass either one as ``
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -165,7 +165,12 @@ class _BoundScorer(_Scorer):
         return partial(make_bound_scorer, **vars(self)), ()
 
     def _score(self, model: Unwrapped, incoming: Incoming) -> float:
-        return -model.certify(incoming, CertifyOptions(**vars(self))).value
+        options = CertifyOptions(**vars(self))
+        if self.method == "bound" and self.bound is None:
+            # "auto" replaces a very poor bound by a good one. Scored by its replacement, the worst
+            # candidate would win a search.
+            options = replace(options, bound=model.named_bound)
+        return -model.certify(incoming, options).value
 
 
 @validate_params(
@@ -234,12 +239,15 @@ def make_bound_scorer(
     """Make a scorer that is minus the certificate on the validation tasks.
 
     The best score of a search is not itself a certificate, because it was picked for
-    being low. Afterwards, call `skmeta.certify` on fresh tasks.
+    being low. Report the winner's `certificate_`, which allows for the search.
 
     Parameters
     ----------
-    method, bound, n_support, loss, split, quantile
+    method, n_support, loss, split, quantile
         As in `PACBayesMetaClassifier.certify`.
+    bound : Bound or str, default=None
+        The bound that scores every candidate. None takes each candidate's `certificate_bound`. If
+        that is "auto" and the candidate names a `bound`, it takes that bound.
 
     Returns
     -------

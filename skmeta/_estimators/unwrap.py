@@ -18,6 +18,7 @@ from skmeta._estimators.meta import BaseMetaLearner
 from skmeta._prior.placement import Placement
 from skmeta._prior.preprocessing import Incoming, Tasks, through_steps
 from skmeta._prior.prior import Prior
+from skmeta.bounds import Bound
 
 
 class Unwrapped(NamedTuple):
@@ -39,6 +40,14 @@ class Unwrapped(NamedTuple):
     def placement(self) -> Placement:
         """Where the meta-learner's parameters have its work run."""
         return Placement() if isinstance(self.model, MetaPrior) else self.model._placement
+
+    @property
+    def named_bound(self) -> Bound | None:
+        """The `bound` that the user gave a meta-learner, unless they chose another to certify."""
+        model = self.model
+        if isinstance(model, MetaPrior) or model.bound is None:
+            return None
+        return model.bound_ if model.certificate_bound == "auto" else None
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ from skmeta import PACBayesClassifier
 from skmeta._runtime.seeds import Stream, derive, root_seed
 from skmeta.bounds import BettingBound, FastRateBound, KLBound
 from skmeta.datasets import make_linear_tasks
+from skmeta.metrics import make_bound_scorer
 from tests.helpers import quick
 
 SMALL, FRESH = (make_linear_tasks(n, 12, noise=0.2, random_state=n) for n in (300, 100))
@@ -99,3 +100,11 @@ def test_delta_follows_set_params_without_a_new_fit(default):
     assert (own.certificate_.delta, own.certify(FRESH[1]).delta) == (0.2, 0.01)
     with pytest.raises(ValueError, match="'delta' parameter"):
         meta.set_params(delta=5).certify(FRESH)
+
+
+def test_a_search_scores_a_poor_bound_by_its_own_value_and_not_by_its_replacement():
+    meta = fitted(SMALL[:100], bound=FastRateBound(lam_task=50), max_iter=20)
+    assert meta.certify(FRESH).value < 0.6
+    assert make_bound_scorer()(meta, FRESH) == -1
+    meta.set_params(certificate_bound="betting")
+    assert make_bound_scorer()(meta, FRESH) > -0.6
