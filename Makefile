@@ -36,10 +36,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/docs
+docs: install
 	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
 
-# In the active environment, which needs a CUDA build of torch. See docs/devices.md.
+# In the active environment, which needs a CUDA build of torch. See docs/how-to/devices.md.
 gpu:
 	$(PYTHON) -m benchmarks.gpu --report "$(REPORT)" $(if $(WHEELS),--wheels "$(WHEELS)") $(GPU_ARGS)
 
@@ -63,8 +63,4 @@ install: .venv/installed
 .venv/installed: .venv/runtime
 	$(BIN)/python -c "import pandas, skmeta, torch._dynamo" & \
 	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[dev]" && wait
-	touch $@
-
-.venv/docs: .venv/runtime
-	$(BIN)/python $(INSTALL) -c constraints.txt -e ".[docs]"
 	touch $@

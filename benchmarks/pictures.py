@@ -4,7 +4,7 @@ python -m benchmarks.pictures [PAGE ...]
 
 A `text` block that follows a `python` block is rewritten with what that block prints. A picture
 that a page saves goes to docs/images. Without a PAGE, it takes every page, and also draws the
-pictures that come from examples.
+picture of examples/intervals.py.
 """
 
 import argparse
@@ -24,7 +24,6 @@ IMAGES = ROOT / "docs" / "images"
 PROGRAM_AND_OUTPUT = re.compile(
     r"^```python\n(?P<program>.*?)^```\n(?P<output>\n```text\n.*?^```\n)?", re.MULTILINE | re.DOTALL
 )
-PICTURES_OF_EXAMPLES = {"intervals.py": "intervals.png", "compare_bounds.py": "bounds.png"}
 
 
 def renew(page: Path) -> None:
@@ -53,6 +52,5 @@ if __name__ == "__main__":
     for page in pages or [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
         renew(page.resolve())
     if not pages:
-        for example, picture in PICTURES_OF_EXAMPLES.items():
-            sys.argv[1:] = [str(IMAGES / picture)]
-            runpy.run_path(str(ROOT / "examples" / example))
+        sys.argv[1:] = [str(IMAGES / "intervals.png")]
+        runpy.run_path(str(ROOT / "examples" / "intervals.py"))

@@ -7,7 +7,7 @@ at 0, and
 
 So every unit starts a bet of its own, and a long quiet past costs only about 2 ln t nats. The
 *evidence* is the mean of the wealths over the stakes. If no unit's expected loss is above m, it
-ever reaches 1 / delta with a chance of at most delta. See "The alarm" in docs/certificates.md.
+ever reaches 1 / delta with a chance of at most delta. See "The alarm" in docs/proofs.md.
 
 A wealth soon leaves the range of a float, so it is kept in logarithms, and in two parts. With F_t
 the product of the first t factors, the recursion unrolls to

@@ -13,7 +13,7 @@ Two things about a task's rows matter here:
 - That split is pseudo-random, and seeded by the rows themselves. So two tasks with the same rows
   are *split alike*, and not independently as the proof needs. The module `second_prior` checks it.
 
-The formulas are in `skmeta.bounds`, and the proof is under "bound" in docs/certificates.md.
+The formulas are in `skmeta.bounds`, and the proof is under "bound" in docs/proofs.md.
 """
 
 import math

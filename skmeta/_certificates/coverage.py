@@ -11,7 +11,7 @@ A grouped estimator's `fit` scores the `prequential` predictions of its held-out
 the scores as a `Coverage`. They are in bins by the number of known rows, and each bin has its own
 threshold, since a model that knows more of a task does better. `predict_set` and `predict_interval`
 get each row's threshold from `Coverage.for_rows`, and pass it to `sets` or `intervals`.
-`certify_coverage` calls `Coverage.certificate`. See "Sets and intervals" in docs/certificates.md.
+`certify_coverage` calls `Coverage.certificate`. See "Sets and intervals" in docs/proofs.md.
 """
 
 import bisect

@@ -5,7 +5,7 @@ slack is for the differences between tasks, and the two share those. Pairing the
 
 The loss lies in [0, 1], and rewards good probabilities: it is the Brier score for classes, and the
 capped squared error, over its largest value, for numbers. A task's *gain* is the baseline's mean
-loss less the model's. The proof is under "Gains" in docs/certificates.md.
+loss less the model's. The proof is under "Gains" in docs/proofs.md.
 
 *Answers* are probabilities of shape (rows, classes), or numbers of shape (rows,).
 """

@@ -2,7 +2,7 @@
 
 `certify_tasks` calls `holdout_certificate` with the screened tasks. A task's *score* is its mean
 loss on the query rows. The scores are independent values in [0, 1], so the confidence limits on
-them treat the learner as a black box. docs/certificates.md derives them under "holdout".
+them treat the learner as a black box. docs/proofs.md derives them under "holdout".
 """
 
 from typing import NamedTuple

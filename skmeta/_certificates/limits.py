@@ -10,7 +10,7 @@ the unit's loss is below the candidate. A large final wealth is evidence that th
 
 The callers measure an `Evidence`, take a limit here, and write it into the certificate. The bets
 are in `bounds/_betting_limits.py`. The proofs are under "How each is computed" in
-docs/certificates.md.
+docs/proofs.md.
 """
 
 import math
@@ -83,7 +83,7 @@ def by_betting(evidence: Evidence, delta: float, totals_are_known: bool = False)
 
     Theorem: a bet against the true ratio E cost / E total is fair, so by Markov's inequality its
     wealth reaches 1 / delta with a chance of at most delta. The limit is the smallest ratio against
-    which it does. A suspect can lose wealth but gain none. See "holdout" in docs/certificates.md.
+    which it does. A suspect can lose wealth but gain none. See "holdout" in docs/proofs.md.
 
     Each of the loss's groups of rows gets a limit of its own, with an equal share of delta, and the
     result is their mean. `totals_are_known` tunes the bet to the number of rows in the group, such
@@ -180,7 +180,7 @@ def quantile_limit(own_limits: np.ndarray, quantile: float, failure: float, delt
     limit is then at or above the true quantile with a chance of at least
     p = (1 - quantile)(1 - failure). Take the largest j with BinomCDF(j; n, p) <= delta. With a
     chance of at least 1 - delta more than j limits are that high, and so the (j + 1)-th largest
-    is. See "Quantiles" in docs/certificates.md.
+    is. See "Quantiles" in docs/proofs.md.
     """
     n_tasks = len(own_limits)
     chances_of_so_few = binom.cdf(np.arange(n_tasks), n_tasks, (1 - quantile) * (1 - failure))
@@ -201,7 +201,7 @@ def catoni_grid(n_rows: int, n_passes: float, delta: float) -> np.ndarray:
     """Return values of c for Catoni's bound, among which one suits any error rate.
 
     The bound holds for a c that was fixed before the rows were seen, so the grid depends on sizes
-    alone. The caller gives each value an equal share of delta. See "task" in docs/certificates.md.
+    alone. The caller gives each value an equal share of delta. See "task" in docs/proofs.md.
     """
     largest = min(_MAX_C, _MAX_C_PER_PASS * n_passes)
     # Low errors want a large c. The smallest that is needed is the best for an error near 1/3.

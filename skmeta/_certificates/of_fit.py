@@ -108,7 +108,7 @@ def too_few_tasks(n_tasks: int, delta: float, instead: str) -> str | None:
     if splits.n_held_out("auto", n_tasks):
         return None
     # No method certifies less than 1 - delta^(1/n) from n tasks, even if all are flawless. See
-    # "How many tasks it takes" in docs/certificates.md.
+    # "How many tasks it takes" in docs/proofs.md.
     n_flawless = math.ceil(math.log(delta) / math.log1p(-_EXAMPLE_BOUND))
     n_for_any_bound = splits.HOLDOUT_ONE_IN * splits.MIN_HELD_OUT
     n_for_example = splits.HOLDOUT_ONE_IN * n_flawless

@@ -7,7 +7,7 @@ them on to `coverage`, `thresholds` and `gain`. A row's *known rows* are its tas
 
 Each prediction takes an adaptation of its own. So only a task's first `in_full` rows are all
 *scored*, that is, predicted and given a loss. A few rows are drawn to stand for its later ones.
-See "Row by row" in docs/certificates.md.
+See "Row by row" in docs/proofs.md.
 """
 
 from collections.abc import Callable

@@ -2,7 +2,7 @@
 
 `adapt` splits a task's rows in two. The first part *moves the prior*: a posterior is fitted to it,
 and a narrow Gaussian around that becomes the *second prior*, which makes the KL small. The bound is
-taken on the other part, the *bound rows*. See "Moving the prior" in docs/certificates.md.
+taken on the other part, the *bound rows*. See "Moving the prior" in docs/proofs.md.
 
 A bound over many tasks needs each task split at random, independently of the others. But `adapt`
 must be repeatable, so its split is a fixed function of what it gets. `by_bound` asks here whether

@@ -1,7 +1,7 @@
 """Adapting to tasks, with a certificate for each adapted model.
 
 `Prior.adapt` calls `adapt_tasks`, and the estimators wrap its results. Each certificate is Catoni's
-PAC-Bayes bound on the task's own rows, and assumes nothing about other tasks. docs/certificates.md
+PAC-Bayes bound on the task's own rows, and assumes nothing about other tasks. docs/proofs.md
 derives it under "task".
 
 The first part of a task's rows *moves the prior*, that is, recentres it on the task. The bound is

@@ -8,7 +8,7 @@ of its held-out tasks, and later rows can give others.
 `certify_threshold` wraps the counts in a `Search`, and calls its `certificate`. That tests
 thresholds by `limits.margin`, in an order that keeps luck from picking one. Throughout, a `measure`
 is "precision" or "recall", and an `index` is that of a threshold in the grid. See "Thresholds" in
-docs/certificates.md.
+docs/proofs.md.
 
 A *unit* is a task or a single row. The test is a bet that the units' error rate is below
 1 - target. Its *margin* is ln(final wealth) - ln(1 / delta). It passes at 0 or more.

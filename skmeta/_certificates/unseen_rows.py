@@ -1,7 +1,7 @@
 """Certificates of any fixed predictor, from test rows that nothing fitted has seen.
 
 The estimators screen the rows into `TestRows`, predict them, and call `unseen_rows_certificate`.
-docs/certificates.md derives its limits under "test".
+docs/proofs.md derives its limits under "test".
 
 A limit needs independent units. Rows without times are taken to be such units. Rows with times are
 not, as a drift in their task since `fit` affects them all, so then each task is one unit.

@@ -1,7 +1,7 @@
 """Upper confidence limits on the mean of independent scores, by betting against it.
 
 `_certificates/limits.py` calls these on the losses of held-out tasks or rows, and `BettingBound`
-on scores that it computes for each task. The proof is under "holdout" in docs/certificates.md.
+on scores that it computes for each task. The proof is under "holdout" in docs/proofs.md.
 `gain_limit` turns the same bets round, for a lower limit on a model's gain over a baseline.
 
 The idea
@@ -197,7 +197,7 @@ def gain_limit(gains: np.ndarray, delta: float, suspects: ArrayLike = False) -> 
     """Compute a lower limit on the expected mean of independent `gains` in [-1, 1].
 
     It is the largest candidate g at which the wealth of `gain_log_wealths`, averaged over the
-    stakes, reaches 1 / delta. That wealth falls as g rises. See "Gains" in docs/certificates.md.
+    stakes, reaches 1 / delta. That wealth falls as g rises. See "Gains" in docs/proofs.md.
     """
     nats_to_reject = math.log(len(_GAIN_STAKES) / delta)
 

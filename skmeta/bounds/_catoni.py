@@ -1,7 +1,7 @@
 """Catoni's PAC-Bayes bound on the true risk of one task, from an estimate of its empirical risk.
 
 `_certificates/single_task.py` certifies an adapted model with it, and `BettingBound` scores each
-task with it. See "task" in docs/certificates.md.
+task with it. See "task" in docs/proofs.md.
 
 Take a task of M rows, and a posterior with the true risk r, the empirical risk e and the KL K. For
 a constant c > 0 that is fixed in advance, let F(r) = -ln(1 - r (1 - exp(-c))). Catoni's inequality
