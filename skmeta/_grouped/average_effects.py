@@ -23,7 +23,7 @@ from skmeta._grouped.variants import (
     encoded_variants,
     made_up_table,
 )
-from skmeta._learners.mixed_view import MixedView, Regression, Variances
+from skmeta._learners.mixed_view import MixedView, Regression
 
 LEVEL = 0.95  # of the intervals
 MOST_COEFFICIENTS = 1000  # the work is cubic in them
@@ -39,6 +39,15 @@ _ROWS_PER_TEXT_COMPONENT = 15
 # A column is left out if the earlier ones explain all but this share of its information.
 _ALIASED = 1e-7
 _TINY = 1e-300
+
+
+class Variances(NamedTuple):
+    """What makes rows' working targets differ."""
+
+    columns: float
+    tasks: float
+    drift: float
+    noise: float
 
 
 class AverageEffects(NamedTuple):
@@ -88,7 +97,7 @@ def average_effects(model: Snapshot, view: MixedView, known: Table) -> AverageEf
     def on_link_scale(values: np.ndarray) -> np.ndarray:
         return unit * np.where(is_known, values, np.nan).reshape(-1, view.n_latents)
 
-    variances, half_life = _variances(view, rows, regression.precisions, rng)
+    variances, half_life = _variances(view, rows, regression, solution, rng=rng)
     return AverageEffects(
         names=[contrast.name for contrast in design.contrasts],
         effects=on_link_scale(contrasts @ solution.coefficients),
@@ -203,9 +212,13 @@ def _for_each_latent(changes: np.ndarray, n_latents: int) -> np.ndarray:
 
     With several classes, each one's effect is against the mean of all, as in `task_effects`.
     """
-    against_mean = np.eye(n_latents) - (1 / n_latents if n_latents > 1 else 0)
-    products = np.einsum("ki,ab->kabi", changes, against_mean)
+    products = np.einsum("ki,ab->kabi", changes, _against_mean(n_latents))
     return products.reshape(len(changes) * n_latents, n_latents * changes.shape[1])
+
+
+def _against_mean(n_latents: int) -> np.ndarray:
+    """The matrix that removes what all classes' latents have in common, which says nothing."""
+    return np.eye(n_latents) - (1 / n_latents if n_latents > 1 else 0)
 
 
 class _Solution(NamedTuple):
@@ -298,7 +311,12 @@ def _generalised_inverse(information: np.ndarray, order: np.ndarray) -> np.ndarr
 
 
 def _variances(
-    view: MixedView, rows: Rows, precisions: np.ndarray, rng: np.random.Generator
+    view: MixedView,
+    rows: Rows,
+    regression: Regression,
+    solution: _Solution,
+    *,
+    rng: np.random.Generator,
 ) -> tuple[Variances, float | None]:
     """The variances, and the half-life of the drift."""
     assert rows.time is not None
@@ -306,7 +324,33 @@ def _variances(
     tasks = rows.task_of_row[chosen]
     partners = rows.starts[tasks] + rng.integers(rows.sizes[tasks])
     gaps = rows.time[chosen] - rows.time[partners]
-    # A class or a count can have next to no precision, so those are averaged before inverting.
-    variances = view.variances(rows.X[chosen], gaps, row_noise=1 / precisions.mean())
+    of_tasks, of_drift = view.variances_of_tasks(rows.X[chosen], gaps)
+    shared_latents = view.shared_latents(rows.X[chosen])
+    variances = Variances(
+        columns=_variance_of_columns(shared_latents, regression.columns[chosen], solution),
+        tasks=of_tasks,
+        drift=of_drift,
+        # A class or a count can have next to no precision, so those are averaged before inverting.
+        noise=1 / regression.precisions.mean(),
+    )
     spans = rows.last_times - rows.time[rows.starts]
     return variances, view.half_life(span=spans[tasks].mean())
+
+
+def _variance_of_columns(latents: np.ndarray, columns: np.ndarray, solution: _Solution) -> float:
+    """The variance of the model's shared `latents`, once their shrinkage is undone.
+
+    The model's own linear part gives way to the regression's, and its curves stay. The arrays are
+    (rows, latents) and (rows, columns).
+    """
+    n_rows, n_latents = latents.shape
+    against_mean = _against_mean(n_latents)
+    own_coefficients, *_ = np.linalg.lstsq(columns, latents, rcond=None)
+    coefficients = solution.coefficients.reshape(n_latents, -1).T
+    unshrunk = latents + columns @ (coefficients - own_coefficients)
+
+    # The errors of the coefficients would add this much variance, even if no column had an effect.
+    centred = columns - columns.mean(axis=0)
+    from_errors = np.sum(np.kron(against_mean, centred.T @ centred / n_rows) * solution.inverse)
+    corrected = (unshrunk @ against_mean).var(axis=0).mean() - from_errors / n_latents
+    return max(corrected, (latents @ against_mean).var(axis=0).mean())

@@ -113,11 +113,13 @@ def summarize(model: Snapshot) -> Summary:
         None if targets.are_numbers else targets.decode(np.array([targets.n_classes - 1])).item()
     )
     scale = model.family.link.scale_in_words.format(last_class=last_class)
-    headline = (
-        f"The effect of one unit of each column on {scale}, from {sampled}"
-        f"{found.n_rows:,} rows of {found.n_tasks:,} tasks:"
-    )
-    notes = _notes_on_effects(columns, n_shown=len(cells) - 1)
+    source = f"{sampled}{found.n_rows:,} rows of {found.n_tasks:,} tasks"
+    if found.names:
+        headline = f"The effect of one unit of each column on {scale}, from {source}:"
+        notes = _notes_on_effects(columns, n_shown=len(cells) - 1)
+    else:
+        headline, cells = f"What moves {scale}, from {source}:", []
+        notes = ["No column has a single effect. explain shows what the time and texts add."]
     notes += _notes_on_variance(variance, found.half_life, _time_unit(known.time_column))
     return Summary(
         table_to_return(model.layout.library, columns),

@@ -26,15 +26,6 @@ class Regression(NamedTuple):
     piece_starts: np.ndarray  # V takes runs of rows to be independent. These are their first rows
 
 
-class Variances(NamedTuple):
-    """What makes rows' working targets differ."""
-
-    columns: float
-    tasks: float
-    drift: float
-    noise: float
-
-
 class MixedView(ABC):
     @property
     @abstractmethod
@@ -53,8 +44,15 @@ class MixedView(ABC):
         """
 
     @abstractmethod
-    def variances(self, X: np.ndarray, gaps: np.ndarray, row_noise: float) -> Variances:
-        """The variances on rows like X. `gaps` are times between random rows of one task."""
+    def shared_latents(self, X: np.ndarray) -> np.ndarray:
+        """The latents of the prior's mean: (rows, latents)."""
+
+    @abstractmethod
+    def variances_of_tasks(self, X: np.ndarray, gaps: np.ndarray) -> tuple[float, float]:
+        """How much tasks differ on rows like X, and how much a task drifts.
+
+        `gaps` are times between random rows of one task.
+        """
 
     @abstractmethod
     def half_life(self, span: float) -> float | None:

@@ -172,6 +172,16 @@ def test_a_table_of_ids_alone_has_variances_and_no_effects():
     assert len(summary.effects) == 0
     assert summary.variance["tasks"] == pytest.approx(1.16 / 3.72, abs=0.1)
     assert "is noise" in " ".join(str(summary).split())
+    assert "task_std" not in str(summary)
+
+
+def test_the_columns_share_of_the_variance_is_not_shrunk_as_a_classifiers_weights_are():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": np.arange(300).repeat(12), "dose": rng.normal(size=3600)})
+    levels = rng.normal(size=300)
+    y = 1.5 * X["dose"] + 1.5 * (levels / levels.std()).repeat(12) + rng.logistic(size=3600) > 0
+    variance = classifier(max_iter="auto").fit(X, y).summary().variance
+    assert variance["columns"] / variance["tasks"] == pytest.approx(1, abs=0.25)  # shrunk: 0.65
 
 
 def test_users_text_stays_text():

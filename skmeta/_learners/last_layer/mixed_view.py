@@ -24,7 +24,7 @@ from skmeta._learners.last_layer.drift import Drift
 from skmeta._learners.last_layer.filtering import lower_factors
 from skmeta._learners.last_layer.newton import Mode, Problem, row_variances
 from skmeta._learners.last_layer.solver import LastLayerSolver
-from skmeta._learners.mixed_view import MixedView, Regression, Variances
+from skmeta._learners.mixed_view import MixedView, Regression
 from skmeta._network.encoding import encode
 from skmeta._runtime.arrays import as_tensor
 from skmeta._runtime.device import CPU, to_device, to_float64, to_numpy
@@ -76,21 +76,17 @@ class LastLayerView(MixedView):
         # With several latents, an effect is taken against their mean.
         return stds if self.n_latents == 1 else stds * (1 - 1 / self.n_latents) ** 0.5
 
-    def variances(self, X: np.ndarray, gaps: np.ndarray, row_noise: float) -> Variances:
-        head, drift = self.solver.head, self.solver.drift
-        features = self._features(X)
-        latents = head.offsets(features[None])[0]  # (latents, rows)
-        if len(latents) > 1:  # what all classes have in common says nothing
-            latents = latents - latents.mean(dim=0)
-        of_tasks = head.coordinates(features).square().sum(dim=1).mean().item()
-        of_drift = 0.0
-        if drift is not None:
-            # A drift that is slower than a task's span acts as a part of the task's level.
-            lasting = drift.covariances(to_device(gaps, CPU)).mean().item()
-            of_tasks += lasting
-            of_drift = drift.variance.item() - lasting
-        of_columns = latents.var(dim=1, correction=0).mean().item()
-        return Variances(columns=of_columns, tasks=of_tasks, drift=of_drift, noise=row_noise)
+    def shared_latents(self, X: np.ndarray) -> np.ndarray:
+        return to_numpy(self.solver.head.offsets(self._features(X)[None])[0].T)
+
+    def variances_of_tasks(self, X: np.ndarray, gaps: np.ndarray) -> tuple[float, float]:
+        drift = self.solver.drift
+        of_tasks = self.solver.head.coordinates(self._features(X)).square().sum(dim=1).mean().item()
+        if drift is None:
+            return of_tasks, 0.0
+        # A drift that is slower than a task's span acts as a part of the task's level.
+        lasting = drift.covariances(to_device(gaps, CPU)).mean().item()
+        return of_tasks + lasting, drift.variance.item() - lasting
 
     def half_life(self, span: float) -> float | None:
         drift = self.solver.drift
