@@ -18,7 +18,7 @@ from skmeta._families.categorical import OwnClasses
 from skmeta._families.links import OneHot, few_shot_terms
 from skmeta._learners.last_layer.few_shot import FewShotTrainer
 from skmeta._learners.last_layer.newton import Problem
-from skmeta._learners.last_layer.softmax_fit import cross_validate_softmax
+from skmeta._learners.last_layer.softmax_fit import _places_in_class, cross_validate_softmax
 from skmeta._learners.last_layer.symmetric_head import SymmetricTrainer
 from skmeta._learners.last_layer.unseen_classes import classes_across_tasks
 from skmeta._runtime.device import CPU
@@ -272,7 +272,12 @@ def test_the_softmax_fit_is_logistic_regression_and_hides_the_rows_it_leaves_out
 
     rival = LogisticRegression(C=10, fit_intercept=False)
     assert_parallel(fit.shift[0].numpy(), rival.fit(rows, classes).coef_)
-    is_left_out = np.arange(30) // 3 % 5 == 0
+    places = (_places_in_class(problem.features, labels) * labels).sum(dim=1)[0].numpy()
+    is_left_out = places % 5 == 0
+    assert np.bincount(classes[is_left_out]).tolist() == [2, 2, 2]
+    backwards = replace(problem, features=problem.features.flip(1))
+    left_out_labels = cross_validate_softmax(backwards, labels.flip(2)).left_out_labels
+    assert left_out_labels.flip(2).equal(fit.left_out_labels)
     rival.fit(rows[~is_left_out], classes[~is_left_out])
     left_out_latents = fit.left_out_latents[0].numpy().T[is_left_out]
     assert_parallel(left_out_latents, rival.decision_function(rows[is_left_out]))

@@ -30,6 +30,8 @@ _CLASSES_EXPONENT = -0.12
 # Each of so many further fits leaves out another fifth of every class's rows.
 _N_FOLDS = 2
 _ROWS_PER_LEFT_OUT_ROW = 5
+# A sine of this frequency shuffles rows of norm 1, and does not magnify their rounding much.
+_SHUFFLING_FREQUENCY = 30.0
 # The logit of a class with no rows. It is finite, as its log probability is multiplied by 0.
 ABSENT_LOGIT = -1e9
 
@@ -55,7 +57,7 @@ def cross_validate_softmax(problem: Problem, labels: Tensor) -> CrossValidatedFi
     """`fit_softmax`, with predictions for some rows from fits that have not seen them."""
     # No other row can predict the only row of a class, so that one is never left out.
     has_other_rows = labels.sum(dim=2, keepdim=True) > 1
-    fold_of_row = (labels.cumsum(dim=2) - 1) % _ROWS_PER_LEFT_OUT_ROW
+    fold_of_row = _places_in_class(problem.features, labels) % _ROWS_PER_LEFT_OUT_ROW
     left_out = torch.stack(  # (tasks, folds, classes, rows)
         [labels * has_other_rows * (fold_of_row == fold) for fold in range(_N_FOLDS)], dim=1
     )
@@ -64,6 +66,18 @@ def cross_validate_softmax(problem: Problem, labels: Tensor) -> CrossValidatedFi
     latents = problem.on_rows(shifts[:, 1:].flatten(1, 2)).view_as(left_out)
     is_left_out = left_out.sum(dim=2, keepdim=True)
     return CrossValidatedFit(shifts[:, 0], (latents * is_left_out).sum(dim=1), left_out.sum(dim=1))
+
+
+def _places_in_class(features: Tensor, labels: Tensor) -> Tensor:
+    """Number each class's rows from 0, in an arbitrary order: (tasks, classes, rows).
+
+    Rows arrive in the order of their hashes, which the last bit of an embedding can change. This
+    order is a smooth function of the rows, so rounding leaves it as it is.
+    """
+    keys = (_SHUFFLING_FREQUENCY * features.sum(dim=2)).sin()
+    order = keys.argsort(dim=1)[:, None].expand_as(labels)
+    places = labels.gather(2, order).cumsum(dim=2) - 1
+    return torch.empty_like(places).scatter_(2, order, places)
 
 
 def _fit_each(problem: Problem, labels: Tensor) -> Tensor:
