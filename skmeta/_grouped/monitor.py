@@ -79,7 +79,7 @@ class Monitor(Versioned):
     --------
     >>> from skmeta import Monitor
     >>> monitor = Monitor(level=0.2)
-    >>> monitor.update(["yes"] * 100, ["yes"] * 90 + ["no"] * 10).alarm_
+    >>> monitor.update(["yes"] * 100, (["yes"] * 9 + ["no"]) * 10).alarm_
     False
     >>> monitor.update(["yes"] * 100, ["yes", "no"] * 50).alarm_
     True

@@ -5,6 +5,7 @@ import pytest
 from torch import nn
 
 from skmeta import GroupedClassifier, PACBayesClassifier, PACBayesMetaClassifier
+from skmeta._learners.last_layer import few_shot
 from skmeta.bounds import KLComparator, TwoStepBound
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import long_table, quick
@@ -48,7 +49,10 @@ def test_no_parameter_is_missing_here():
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_each_changes_the_certificate_or_is_refused(learner):
+def test_each_changes_the_certificate_or_is_refused(learner, monkeypatch):
+    # Or own classes would go back to the plain solution, which no setting of training changes.
+    monkeypatch.setattr(few_shot, "_STANDARD_ERRORS_TO_WIN", -np.inf)
+
     def result(**params):
         settings = {"max_iter": 5, "adapt_max_iter": 3, "certificate_bound": "kl"}
         return quick(**settings | LEARNERS[learner] | params).fit(TASKS).certificate_

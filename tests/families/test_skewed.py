@@ -72,7 +72,8 @@ def test_so_do_those_that_nothing_explains(family):
     X, y = rng.normal(size=(3000, 1)), np.where(np.arange(3000) % 127, rng.uniform(1, 5, 3000), 1e3)
     model = GroupedRegressor(groups=0, family=family, holdout=0, random_state=0)
     found = model.fit(table := np.column_stack([WHO, X]), y).predict(table)
-    assert found.mean() == pytest.approx(y.mean(), rel=0.15)
+    # The 24 jackpots give the mean itself a standard error of 15%. Without them it would be 3.
+    assert found.mean() == pytest.approx(y.mean(), rel=0.2)
     assert found.std() < y.mean()  # no task is taken to have won for good
 
 

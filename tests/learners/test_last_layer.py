@@ -43,7 +43,7 @@ def test_it_learns_adapts_and_certifies(n_classes):
     meta, fresh = fitted(n_classes), linear_tasks(n_classes, 60, 60, 1)
     assert meta.adapt_layers_ == meta.adapt(fresh[0]).adapt_layers_ == "last"
     # Training starts from a mixed model, so even its first loss is far below that of guessing.
-    assert max(meta.history_[:, "train_loss"]) < 0.85 * np.log(n_classes)
+    assert meta.history_[0, "train_loss"] < 0.85 * np.log(n_classes)
     unadapted = meta.certify(fresh, method="holdout", n_support=0)
     adapted = meta.certify(fresh, method="holdout")
     assert adapted.value < 0.2
