@@ -9,8 +9,7 @@ A *bet* against a candidate mean multiplies a wealth by a factor for each unit, 
 the unit's loss is below the candidate. A large final wealth is evidence that the mean is lower.
 
 The callers measure an `Evidence`, take a limit here, and write it into the certificate. The bets
-are in `bounds/_betting_limits.py`. The proofs are under "How each is computed" in
-docs/proofs.md.
+are in `bounds/_betting_limits.py`. The proofs are in docs/proofs.md.
 """
 
 import math

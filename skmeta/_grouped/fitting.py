@@ -167,7 +167,8 @@ def fit(
             is_known=is_known,
             notes=plan.ancestors.notes,
         )
-    if not surroundings.is_trial and rows.n_tasks > 1:
+    wants_certificate = plan.holdout != 0
+    if wants_certificate and not surroundings.is_trial and rows.n_tasks > 1:
         warn_if_vacuous(model.certificate)
     return model
 

@@ -259,5 +259,5 @@ class SupportCurveDisplay(Display):
         ax.set_ylabel(self.holdout[0].loss, parse_math=False)
         ax.set_xticks(self.n_support, map(str, self.n_support))
         ax.minorticks_off()
-        for text in ax.legend(frameon=False).get_texts():
+        for text in legend_above(ax, n_columns=2).get_texts():
             text.set_parse_math(False)  # the name of a user's bound may have a $

@@ -7,6 +7,8 @@ prequential certificate keeps, and the counts that `certify_threshold` searches.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from sklearn.base import is_classifier
+
 from skmeta._certificates.record import Certificate
 from skmeta._certificates.thresholds import GRID
 from skmeta._compose.walk import walk
@@ -124,6 +126,8 @@ class ThresholdDisplay(Display):
         y. `pos_label` is as in `certify_threshold`.
         """
         classifier = grouped_of(estimator)
+        if not is_classifier(classifier):
+            raise TypeError("A threshold is for two classes, so this needs a GroupedClassifier.")
         search, blank, _ = classifier._threshold_search(X, y, pos_label=pos_label, delta=None)
         if search is None:
             raise ValueError(f"There is nothing to draw, as {blank.reason}")

@@ -17,6 +17,7 @@ from skmeta._runtime.sklearn_private import check_matplotlib_support
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
 
 BASELINE_LABEL = "best constant answer"
 _INCHES_PER_BAR = 0.35  # room for one line of text
@@ -93,9 +94,9 @@ def height_of_bars(n_bars: int, *, margin: float) -> float:
     return margin + _INCHES_PER_BAR * n_bars
 
 
-def legend_above(ax: "Axes", *, n_columns: int) -> None:
+def legend_above(ax: "Axes", *, n_columns: int) -> "Legend":
     """Put the legend over the axes, where it hides no data."""
-    ax.legend(frameon=False, ncols=n_columns, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return ax.legend(frameon=False, ncols=n_columns, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
 def label_rows(ax: "Axes", names: Iterable[str]) -> None:

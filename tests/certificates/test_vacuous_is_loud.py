@@ -69,6 +69,7 @@ def test_the_other_estimators_warn_once_too():
     assert "takes 20 tasks" in str(warning.message)
     assert warning.filename == __file__
     assert not said(grouped, table, y)
+    assert not said(grouped.set_params(holdout=0), table, y)  # the user has asked for none
     assert (
         len(said(make_pipeline(PCA(), PACBayesClassifier(max_iter=5, random_state=0)), X, y)) == 1
     )

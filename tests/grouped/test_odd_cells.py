@@ -60,7 +60,11 @@ def test_a_single_date_is_read_but_a_category_keeps_its_text(text, iso):
 
 
 @pytest.mark.parametrize(
-    "text", ["01/02/2024", "31/12/2024", "13-Oct-24", "2024/13/10", "13 Oct 2024 14:30 CST"]
+    "text",
+    [
+        *("01/02/2024", "31/12/2024", "13-Oct-24", "2024/13/10", "13 Oct 2024 14:30 CST"),
+        *("13 févr. 2024", "13. März 2024"),
+    ],
 )
 def test_a_date_in_doubt_is_refused(text):
     with pytest.raises(ValueError, match="Column 'day' has dates such as"):

@@ -22,9 +22,9 @@ from skmeta._runtime.warn import warn
 Kind = Literal["texts", "numbers", "numbers and typos", "dates", "categories"]
 
 _NEARLY_A_NUMBER = re.compile(r"\s*[-+<>]?[$€£]?\d[\d,.' ]*\s*[%€+]?\s*")  # "$1,200", "5+"
-_NEARLY_A_DATE = re.compile(  # "31/12/2024", "31 Dez 2024", "Dez 31, 2024", "31-Dec-24"
+_NEARLY_A_DATE = re.compile(  # "31/12/2024", "13 févr. 2024", "Dez 31, 2024", "31-Dec-24"
     r"\s*(\d{1,4}([-/.])\d\d?\2\d{2,4}"
-    r"|\d\d?[- ][a-z]{3,9}[- ,]+\d{4}|[a-z]{3,9} \d\d?, \d{4}"
+    r"|\d\d?\.?[- ][^\W\d]{3,9}[- ,.]+\d{4}|[^\W\d]{3,9}\.? \d\d?, \d{4}"
     rf"|\d\d?[-/ ]{MONTH}[-/, ]+\d\d|{MONTH} \d\d?, \d\d)\b.*",
     re.IGNORECASE,
 )
