@@ -52,3 +52,10 @@ def test_the_last_block_takes_raw_text(capsys):
     code, shown = BLOCKS[-1]
     exec(code, {})
     assert_alike(capsys.readouterr().out, shown)
+
+
+def test_every_link_leads_to_a_file():
+    """Sphinx checks the manual's links, but does not read the README."""
+    targets = re.findall(r"\]\(([^)#]+)", README)
+    assert targets
+    assert [target for target in targets if not (ROOT / target).exists()] == []
