@@ -51,7 +51,7 @@ class GainCertificate(Versioned):
         `exposure`, the number is a rate per unit of exposure.
     cap : float or None
         For numbers, the loss is ``min(abs(miss), cap)² / cap²``. For classes this is None, and the
-        loss is the Brier score: half the sum over the classes of the squared misses of the probabilities.
+        loss is the Brier score: half the sum of the squared misses of the classes' probabilities.
     model_loss, baseline_loss : float or None
         The measured losses, with each task counting once. None if nothing was measured.
     n_tasks, n_suspects : int
