@@ -34,9 +34,6 @@ _FEWEST_ROWS_PER_STEP = 128
 _MOST_ROWS_PER_STEP = 1024
 _MOST_SOLVED_TASKS = 32  # in one step
 _MOST_ROWS_OF_EPISODES = 1024  # in one step, padding included
-# A step is steady enough with this share of all rows, or with all of them up to this number.
-_SHARE_PER_STEP = 0.25
-_ROWS_OF_SMALL_STEP = 512
 _MOST_ROWS_IN_TRIAL = 384  # a trial learns only a few variances
 
 # For the estimate of memory: how many numbers training holds for each of the network's weights.
@@ -127,10 +124,9 @@ class LastLayerJobSize(JobSize):
     def episodes_per_step(self, rows_per_episode: int, asked: int | None) -> int:
         """How many episodes make a step, unless the user has `asked`. A task may have several."""
         affordable = _ACTIVATIONS_PER_STEP // self._network.row_cost
-        n_all = self._sizes.sum()
-        enough = max(_SHARE_PER_STEP * n_all, min(n_all, _ROWS_OF_SMALL_STEP))
+        # A step that has each row once is steady enough.
         most = _MOST_ROWS_IN_TRIAL if self._is_trial else _MOST_ROWS_OF_EPISODES
-        n_rows = np.clip(min(affordable, enough), _FEWEST_ROWS_PER_STEP, most)
+        n_rows = np.clip(min(affordable, self._sizes.sum()), _FEWEST_ROWS_PER_STEP, most)
         return asked or math.ceil(n_rows / rows_per_episode)
 
     def _copies_per_weight(self) -> float:

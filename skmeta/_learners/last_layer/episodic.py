@@ -67,9 +67,7 @@ _SCORES_PER_ROW = 12
 _CHECKED_STEPS = 6
 _UNCHECKED_STEPS = 200  # the length of the second stage if no task can be left out
 _PATIENCE = 40  # steps without progress
-# Progress is a fall of the loss by so many nats a row, and by so many over all left-out rows.
-_LEAST_PROGRESS = 6e-4
-_LEAST_NATS_LEFT_OUT = 1.5
+_LEAST_PROGRESS = 6e-4  # in nats a row
 _FEWEST_ROWS_TO_DESCEND = 8000  # fewer are each seen often enough in the episodes
 
 # The weights take this share of their helpful steps again in the last stage. The variances take at
@@ -257,11 +255,7 @@ class EpisodicTrainer(LastLayerTrainer):
             tasks = np.concatenate([episodes.tasks for episodes in self._checked])
             n_rows = self.tasks.sizes[left_out].sum()
             self._best = BestSoFar(
-                self._average.values,
-                losses,
-                tasks,
-                n_rows=n_rows,
-                least_progress=max(_LEAST_PROGRESS, _LEAST_NATS_LEFT_OUT / n_rows),
+                self._average.values, losses, tasks, n_rows=n_rows, least_progress=_LEAST_PROGRESS
             )
         else:
             self._stop_after(n_taken + _UNCHECKED_STEPS)
