@@ -12,7 +12,11 @@ import skmeta
 def answers(saved, task):
     if isinstance(saved, skmeta.PretrainedEncoder):
         return {"commit": list(saved.weights_.encode())}
+    if isinstance(saved, skmeta.GainCertificate):
+        return {"values": [saved.value, saved.measured_gain, saved.n_tasks]}
     X, y = task
+    if isinstance(saved, skmeta.Monitor):
+        return {"evidence": saved.update(X, y).evidence_}
     if isinstance(saved, torch.nn.Module):
         return {"outputs": saved(torch.tensor(X)).detach().numpy()}
     if isinstance(saved, skmeta.MetaPrior):

@@ -1,4 +1,4 @@
-"""Files of formats 2 and 3, for every estimator. tests/data/write_format_*.py made them."""
+"""Files of formats 2 to 4, for every estimator. tests/data/write_format_*.py made them."""
 
 import pickle
 
@@ -14,7 +14,7 @@ from tests.saving.answers import answers
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 FOLDER = DATA / "format_2"
-PATHS = sorted({*DATA.glob("format_[23]/*")} - {FOLDER / "certificates.joblib"})
+PATHS = sorted({*DATA.glob("format_[234]/*")} - {FOLDER / "certificates.joblib"})
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
@@ -23,7 +23,8 @@ def test_it_answers_as_it_did(path):
     file = joblib.load(path)
     saved = pickle.loads(pickle.dumps(file["saved"]))
     now = answers(saved, file["task"])
-    if getattr(saved, "order_by", None):  # those releases counted later rows, and not tasks
+    # Before format 4, a certificate counted later rows, and not tasks.
+    if getattr(saved, "order_by", None) and path.parent.name != "format_4":
         del file["answers"]["later rows"]
     for name, then in file["answers"].items():
         np.testing.assert_allclose(now[name], then, rtol=2e-3, atol=2e-3, err_msg=name)
@@ -48,8 +49,4 @@ def test_there_is_a_file_for_every_estimator_and_every_record():
     content = pickle.dumps([joblib.load(path)["saved"] for path in PATHS])
     classes = [name for name in skmeta.__all__ if hasattr(getattr(skmeta, name), "_to_state")]
     missing = {name for name in [*classes, *RECORDS.classes] if name.encode() not in content}
-    # No release has written these. The tests of each one save and load it.
-    assert missing == {
-        *("beta", "noise_factors", "ordered_classes", "shared_walk", "tweedie"),
-        *("GainCertificate", "Monitor", "wealth"),
-    }
+    assert not missing
