@@ -153,7 +153,7 @@ def _unequal_and_rare(seed: int) -> Claims:
     }
 
 
-def _skewed_noise(seed: int) -> Claims:
+def _skewed_noise(seed: int, family: str = "auto") -> Claims:
     """Numbers with log-normal noise, whose size differs between tasks."""
     rng = np.random.default_rng(seed)
 
@@ -161,9 +161,11 @@ def _skewed_noise(seed: int) -> Claims:
         day, who = np.divmod(np.arange(8 * n_tasks), n_tasks)
         x, noise = rng.normal(size=len(who)), rng.lognormal(size=len(who))
         y = x + rng.normal(0, 2, n_tasks)[who] + rng.lognormal(0, 0.5, n_tasks)[who] * noise
+        if family == "gamma":
+            y = np.exp(np.arcsinh(y))
         return pd.DataFrame({"who": who + first_id, "day": day, "x": x}), y
 
-    meta = PACBayesMetaRegressor(**QuickLearner.keywords)
+    meta = PACBayesMetaRegressor(family=family, **QuickLearner.keywords)
     model = GroupedRegressor(meta, groups="who", order_by="day", holdout=300, random_state=seed)
     model, (X, y) = model.fit(*draw(400, 0)), draw(N_FRESH, 400)
 
@@ -204,5 +206,6 @@ DECISIONS: dict[str, Callable[[int], Claims]] = {
     "tied-times": _tied,
     "unequal-and-rare": _unequal_and_rare,
     "skewed-noise": _skewed_noise,
+    "positive-amounts": partial(_skewed_noise, family="gamma"),
     "1000-tasks": _thousand_tasks,
 }

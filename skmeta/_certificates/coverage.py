@@ -5,7 +5,8 @@ The *level* is the fraction of targets that the sets should contain, on average 
 
 A row's *score* says how far its target is from what was predicted, and a set holds every answer
 whose score is at most a threshold. For classes the score is 1 - p(y). For numbers it is the error
-over the *reach*: how far the model's own interval extends on that side of the prediction.
+over the *reach*: how far the model's own interval extends on that side of the prediction. Below
+a prediction of a positive amount, both are measured in logarithms, so that no interval reaches 0.
 
 A grouped estimator's `fit` scores the `prequential` predictions of its held-out tasks, and saves
 the scores as a `Coverage`. They are in bins by the number of known rows, and each bin has its own
@@ -43,6 +44,7 @@ _LEAST_MISS_FRACTION = 0.5  # at a level of 0.9, it matters only with fewer than
 _REACH_LEVEL = 0.9
 # Scores divide by the reach, so it is at least this many predicted standard deviations.
 _MIN_REACH_IN_STDS = 1e-3
+_LEAST_RATIO = 1e-12  # of a lower end to its prediction, which keeps its logarithm finite
 # A bin tells the size of its sets from at most this many rows, which limits what is saved.
 _MAX_SIZE_ROWS = 2000
 # Turns the distances from a prediction to the two ends of an interval into offsets, and back.
@@ -57,6 +59,7 @@ class ScoreLimits(NamedTuple):
 
     thresholds: np.ndarray  # (n_rows,)
     is_calibrated: np.ndarray  # (n_rows,)
+    lowers_by_ratio: bool = False  # see `Coverage`
 
     @classmethod
     def uncalibrated(cls, n_rows: int) -> "ScoreLimits":
@@ -92,6 +95,8 @@ def intervals(
     # as held, so rounding must not leave them outside.
     thresholds = score_limits.thresholds + ROUNDING_ERROR
     ends = predictions + thresholds[:, None] * reaches * _DOWN_AND_UP
+    if score_limits.lowers_by_ratio:
+        ends[:, 0] = predictions[:, 0] * _lower_ratios(predictions, reaches) ** thresholds
     if not score_limits.is_calibrated.all():
         model_ends = family.noise.intervals(outputs, level)
         lower = np.minimum(ends[:, 0], model_ends[:, 0])
@@ -114,6 +119,11 @@ def _predictions_and_reaches(family: Any, outputs: torch.Tensor) -> tuple[np.nda
     return predictions, np.maximum(reaches, min_reaches)
 
 
+def _lower_ratios(predictions: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+    """Return the lower end of each row's own interval, over its positive prediction: (n_rows,)."""
+    return (1 - reaches[:, 0] / predictions[:, 0]).clip(min=_LEAST_RATIO)
+
+
 # From held-out tasks to scores
 
 
@@ -130,7 +140,12 @@ def _score_numbers(family: Any, turns: Turns) -> _ScoredRows:
     predictions, reaches = _predictions_and_reaches(family, turns.outputs)
     # The error is positive on the side where the target lies, and so that side's ratio is taken.
     errors = (turns.y[:, None] - predictions) * _DOWN_AND_UP
-    scores = (errors / reaches).max(axis=1)
+    scores_by_side = errors / reaches
+    if family.noise.is_positive:
+        with np.errstate(divide="ignore"):  # no interval holds a target of 0
+            log_ratios = np.log(turns.y.clip(min=0) / predictions[:, 0])
+        scores_by_side[:, 0] = log_ratios / np.log(_lower_ratios(predictions, reaches))
+    scores = scores_by_side.max(axis=1)
     is_out_of_range = turns.y != turns.y.clip(*family.noise.ends)
     scores = np.where(is_out_of_range, np.inf, scores)
     return _ScoredRows(scores, spans=reaches.sum(axis=1))
@@ -291,6 +306,8 @@ class Coverage:
     # The level is promised for new tasks. With few held-out tasks that takes a threshold which all
     # their rows pass. For training tasks, they may miss this fraction of what the level allows.
     least_miss_fraction: float = 0.0
+    # Whether scores below a prediction are in logarithms, as they are for positive amounts.
+    lowers_by_ratio: bool = False
 
     @classmethod
     def of(
@@ -305,7 +322,12 @@ class Coverage:
         bin_of_row = _bin_indices(edges, turns.n_known)
         rows_by_bin = (np.flatnonzero(bin_of_row == index) for index in range(len(edges)))
         bins = tuple(Bin.of(turns, scored, rows, is_suspect) for rows in rows_by_bin)
-        return cls(edges, bins, least_miss_fraction=_LEAST_MISS_FRACTION)
+        return cls(
+            edges,
+            bins,
+            least_miss_fraction=_LEAST_MISS_FRACTION,
+            lowers_by_ratio=family.noise.is_positive,
+        )
 
     @cached_property
     def _threshold_cache(self) -> dict[tuple, np.ndarray]:
@@ -344,7 +366,7 @@ class Coverage:
             thresholds = np.where(is_training, for_training_tasks, thresholds)
         is_calibrated = ~np.isnan(thresholds)
         if is_calibrated.all():
-            return ScoreLimits(thresholds, is_calibrated)
+            return ScoreLimits(thresholds, is_calibrated, self.lowers_by_ratio)
 
         # Even with no misses, it takes 1 / (n + 1) <= 1 - level.
         n_needed = max(math.ceil(level / (1 - level) - ROUNDING_ERROR), _MIN_TASKS_TO_CALIBRATE)
@@ -355,7 +377,8 @@ class Coverage:
             f"asked for. To calibrate them, {self._what_it_takes(n_needed, lacking_bin)}"
         )
         largest = np.array([bin_.largest_threshold for bin_ in self.bins])[bin_of_row]
-        return ScoreLimits(np.where(is_calibrated, thresholds, largest), is_calibrated)
+        thresholds = np.where(is_calibrated, thresholds, largest)
+        return ScoreLimits(thresholds, is_calibrated, self.lowers_by_ratio)
 
     def why_not(self, level: float, delta: float) -> str | None:
         """Say why the level cannot be certified in every bin, or return None if it can."""
@@ -402,15 +425,16 @@ class Coverage:
             "The promise holds separately for each number of rows adapted on: "
             f"{', '.join(self._bin_names())}. It is not a promise for a single task, row or class, "
             "nor for the tasks that you passed to fit.",
-            f"For those numbers of rows, in order, the mean {size_name} was "
+            f"For those numbers of rows, in order, the mean {size_name} was about "
             f"{', '.join(f'{size:.3g}' for size in sizes)}.",
         )
 
     def _what_it_takes(self, n_needed: int, bin_index: int) -> str:
         """Tell the user that a bin needs `n_needed` tasks, and how many it has."""
+        n_rows_needed = self.edges[bin_index] + 1
+        long_enough = f" with {n_rows_needed} rows or more" if n_rows_needed > 1 else ""
         return (
-            f"it takes at least {n_needed:,} held-out tasks that have a row with "
-            f"{self._bin_names()[bin_index]} rows before it, and there are "
+            f"it takes at least {n_needed:,} held-out tasks{long_enough}, and there are "
             f"{self.bins[bin_index].n_tasks:,}. It takes more if training may have seen some of "
             "them, or if they have labels that the model lacks. Raise holdout, or lower "
             "confidence_level."

@@ -17,6 +17,8 @@ _TINY = 1e-12  # stands for a target of 0 in log(y), which only adds a constant 
 
 
 class _GammaNoise(MultiplicativeNoise):
+    is_positive = True
+
     def with_parameters(self, values: Tensor) -> Any:
         family = super().with_parameters(values)
         return replace(family, relative=family.null * family.variance)

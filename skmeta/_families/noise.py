@@ -54,6 +54,8 @@ class Noise:
     is_learned: ClassVar[bool] = False
     # Whether it also has a shape, which `with_fitted_shape` can learn and a temperature cannot.
     has_shape: ClassVar[bool] = False
+    # Whether a target is always above 0.
+    is_positive: ClassVar[bool] = False
     # None is below 1, as a few lucky validation rows must not sharpen the probabilities.
     temperatures: ClassVar[np.ndarray] = np.geomspace(1, 8, 22)
 

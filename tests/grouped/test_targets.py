@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
+from skmeta import GroupedRegressor
 from tests.grouped.test_hard_tables import classifier, panel, regressor, share_within
 from tests.helpers import words
 
@@ -182,3 +183,15 @@ def test_a_tiny_or_odd_table_is_served(kind, order_by):
         model = classifier(order_by=order_by).fit(table, labels)
         assert model.score(table, labels) >= 0.5
         np.testing.assert_allclose(model.predict_proba(asked).sum(axis=1), 1)
+
+
+def test_an_interval_for_a_positive_amount_does_not_stretch_to_zero():
+    rng = np.random.default_rng(0)
+    who = np.arange(48).repeat(20)
+    levels = rng.normal(size=48)[who]
+    y, y_later = np.exp(levels + 0.5 * rng.standard_t(3, (2, len(who))).clip(-6, 3))
+    X = np.column_stack([who, rng.normal(size=len(who))])
+    model = GroupedRegressor(groups=0, family="gamma", random_state=0).fit(X, y)
+    low, high = model.predict_interval(X, confidence_level=0.9).T
+    assert (low > 0.001 * high).all()
+    assert np.mean((low <= y_later) & (y_later <= high)) == pytest.approx(0.93, abs=0.04)
