@@ -3,7 +3,9 @@
 The prior is a network, and has no coefficients to read. So each task predicts a few *reference
 rows*, which are drawn from the stored ones. Its *level* is its mean prediction there, less that of
 a task with no rows. An *effect* is how that mean moves when one column is changed in all of them.
-Everything is on the link's scale. The method `task_effects` and `TaskEffectsDisplay` call this.
+Everything is on the link's scale, and at the task's mean weights. Averaging over its posterior, as
+`predict_proba` does, would shrink a classifier's effects by up to half. The method `task_effects`
+and `TaskEffectsDisplay` call this.
 
 A wide table has thousands of `variants`. Tasks have one *profile* if their variants are encoded
 alike. Those then go through the network's shared layers only once.
@@ -166,13 +168,16 @@ def _measure(
     """
     learner = model.prior.learner
     X_unchanged = encode(model, references, n_profiles=profile_of_task.max() + 1)
-    predictors = learner.predictors(support, model.prior.runtime(model.placement, support))
+    runtime = model.prior.runtime(model.placement, support)
+    predictors = learner.predictors(support, runtime)
     parts = encoded_variants(model, references, design.variants, X_unchanged)
     means = [_mean_outputs(model, predictors, X, profile_of_task) for X in parts]
     adapted = np.concatenate(means, axis=2)  # (outputs, tasks, variants)
     of_tasks = _as_query(X_unchanged[profile_of_task], support)
-    cold_outputs = model.prior.query_outputs(support.first(0), of_tasks, model.placement)
-    unadapted = _mean_over_references(model, cold_outputs)
+    with_no_rows = learner.predictors(support.select(slice(1)).first(0), runtime)
+    profiles = np.arange(len(X_unchanged))
+    of_profiles = _mean_outputs(model, with_no_rows * len(profiles), X_unchanged, profiles)
+    unadapted = of_profiles[:, profile_of_task, 0]
 
     n_outputs = len(adapted)
     suffixes = [""]
@@ -211,8 +216,8 @@ def _mean_outputs(
     for predictor, profile in zip(predictors, profile_of_task.tolist(), strict=True):
         stack = learner.stack(predictor, network)
         blocks = shared[profile, None].split(network.rows_at_once(), dim=1)
-        outputs = torch.cat([stack.outputs(only_task, block).cpu() for block in blocks], dim=2)
-        means.append(_mean_over_references(model, outputs))
+        outputs = [stack.outputs_at_mean(only_task, block).cpu() for block in blocks]
+        means.append(_mean_over_references(model, torch.cat(outputs, dim=2)))
     return np.stack(means, axis=1)
 
 

@@ -49,6 +49,10 @@ class FixedStack(ABC):
         answers for just after each task's last row.
         """
 
+    def outputs_at_mean(self, tasks: np.ndarray, X: Tensor) -> Tensor:
+        """The `outputs` at the posterior's mean weights, with no caution for their being unsure."""
+        return self.outputs(tasks, X)
+
     @abstractmethod
     def unstack(self) -> list[Any]:
         """Each task's predictor, as numpy data."""

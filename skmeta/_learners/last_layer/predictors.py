@@ -111,6 +111,14 @@ class LinearStack(FixedStack, GibbsStack):
         outputs = as_tensor(self.link.predictive(means, variances, noise_factors))
         return outputs if self.shrinkage is None else self.shrinkage(outputs)
 
+    def outputs_at_mean(self, tasks: np.ndarray, X: Tensor) -> Tensor:
+        features = to_float64(X)
+        means, variances = self._moments(tasks, features)
+        if self.cold_start is not None:
+            means = means + self.cold_start.changes @ features.mT
+        outputs = as_tensor(self.link.predictive(means, 0 * variances))
+        return outputs if self.shrinkage is None else self.shrinkage(outputs)
+
     def level_stds(self, X: Tensor) -> Tensor:
         """The standard deviation of each task's mean latent over its rows in X: (tasks,)."""
         # A latent is linear in the coordinates, so its mean over rows is that of their mean row.
