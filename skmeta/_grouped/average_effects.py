@@ -73,17 +73,12 @@ def average_effects(model: Snapshot, view: MixedView, known: Table) -> AverageEf
     basis = _basis_with_narrow_texts(model, rows, n_of_texts)
     regression = _regression_in_basis(model, view, rows, basis)
 
-    design = design_for(model, known)
-    low, high = _encoded_contrasts(model, design, known)
-    n_units = np.array([contrast.n_units for contrast in design.contrasts])
+    names, low, high, n_units, of_numbers, is_of_task = _contrasts(model, known, rows)
     changes = (high.mean(axis=1) - low.mean(axis=1)) / learner.network.scaling.scale
     changes = changes.reshape(len(n_units), rows.X[0].size) / n_units[:, None]
     changes = np.pad(changes, ((0, 0), (1, 0)))  # no contrast changes the column of ones
     changes = changes if basis is None else changes @ basis
-    of_numbers = [contrast.column in design.numeric_columns for contrast in design.contrasts]
-    is_number = changes[np.array(of_numbers, dtype=bool)].any(axis=0)
-    of_tasks = columns_constant_within_tasks(known)
-    is_of_task = np.array([contrast.column in of_tasks for contrast in design.contrasts], bool)
+    is_number = changes[of_numbers].any(axis=0)
     contrasts = _for_each_latent(changes, view.n_latents)
     solution = _solve(regression, is_number=np.tile(is_number, view.n_latents))
     margins = _margins(solution, contrasts, rows, n_between_tasks=1 + int(is_of_task.sum()))
@@ -99,7 +94,7 @@ def average_effects(model: Snapshot, view: MixedView, known: Table) -> AverageEf
 
     variances, half_life = _variances(view, rows, regression, solution, rng=rng)
     return AverageEffects(
-        names=[contrast.name for contrast in design.contrasts],
+        names=names,
         effects=on_link_scale(contrasts @ solution.coefficients),
         margins=on_link_scale(margins),
         task_stds=on_link_scale(task_stds),
@@ -196,15 +191,59 @@ def _sample(
     return replace(rows, sizes=rows.sizes[rows.sizes > 0])
 
 
-def _encoded_contrasts(model: Snapshot, design: Design, known: Table) -> tuple[np.ndarray, ...]:
-    """The contrasts' low and high variants, each of shape (contrasts, references, *row)."""
+class _Contrasts(NamedTuple):
+    """What the effects compare. Each array has an entry for each effect."""
+
+    names: list[str]
+    low: np.ndarray  # encoded rows: (contrasts, references, *row)
+    high: np.ndarray
+    n_units: np.ndarray  # between the two
+    of_numbers: np.ndarray  # marks the contrasts of a numeric column
+    is_of_task: np.ndarray  # marks those of a column that never changes within a task
+
+
+def _contrasts(model: Snapshot, known: Table, rows: Rows) -> _Contrasts:
+    """The contrasts of `task_effects`, and one for the trend if the time is a column of its own."""
+    design = design_for(model, known)
+    variants = _encoded_variants(model, design, known)
+    of_tasks = columns_constant_within_tasks(known)
+    columns = [contrast.column for contrast in design.contrasts]
+    contrasts = _Contrasts(
+        names=[contrast.name for contrast in design.contrasts],
+        low=variants[1::2],
+        high=variants[2::2],
+        n_units=np.array([contrast.n_units for contrast in design.contrasts]),
+        of_numbers=np.isin(columns, list(design.numeric_columns)),
+        is_of_task=np.isin(columns, list(of_tasks)),
+    )
+    clock = model.encoder.table_encoder and model.encoder.table_encoder.clock_
+    if not clock or clock.latest is None:
+        return contrasts
+
+    time_column = model.encoder.time_columns[0]
+    times = rows.X[:, time_column].astype(float)
+    early, late = variants[:1].copy(), variants[:1].copy()
+    early[..., time_column] = times.min()
+    late[..., time_column] = times.max()
+    return _Contrasts(
+        names=[*contrasts.names, str(clock.name)],
+        low=np.concatenate([contrasts.low, early]),
+        high=np.concatenate([contrasts.high, late]),
+        n_units=np.append(contrasts.n_units, np.ptp(times) or 1),
+        of_numbers=np.append(contrasts.of_numbers, True),
+        is_of_task=np.append(contrasts.is_of_task, False),
+    )
+
+
+def _encoded_variants(model: Snapshot, design: Design, known: Table) -> np.ndarray:
+    """The design's variants, of shape (variants, references, *row)."""
     first_row = np.zeros(N_REFERENCES, dtype=int)  # any task will do
     ids, hashed_ids = known.ids.take(first_row), known.hashed_ids.take(first_row)
     references = made_up_table(design.references, ids, hashed_ids)
     unchanged = encode(model, references, n_profiles=1)
     parts = encoded_variants(model, references, design.variants, unchanged)
     [variants] = np.concatenate(list(parts), axis=1)
-    return variants[1::2], variants[2::2]
+    return variants
 
 
 def _for_each_latent(changes: np.ndarray, n_latents: int) -> np.ndarray:

@@ -27,7 +27,8 @@ class Summary:
     ----------
     effects : DataFrame or structured array
         A table with a row for each effect that `task_effects` reports, from the same library as the
-        X of `fit`. It has these columns:
+        X of `fit`. With `order_by`, one more row has the trend that all tasks share, per unit of
+        time, or per day for dates. The table has these columns:
 
         - `column` names the effect. For categories, "plan_b" compares the value "b" of the column
           "plan" with the common value of that column that comes first in the alphabet.
@@ -119,7 +120,7 @@ def summarize(model: Snapshot) -> Summary:
         notes = _notes_on_effects(columns, n_shown=len(cells) - 1)
     else:
         headline, cells = f"What moves {scale}, from {source}:", []
-        notes = ["No column has a single effect. explain shows what the time and texts add."]
+        notes = ["The table has no column of numbers or categories, so there are no effects."]
     notes += _notes_on_variance(variance, found.half_life, _time_unit(known.time_column))
     return Summary(
         table_to_return(model.layout.library, columns),

@@ -122,12 +122,13 @@ def test_a_drift_has_its_share_and_its_half_life_in_the_unit_of_time():
     for step in range(1, 40):  # its half-life is 3 steps
         drift[:, step] = 0.794 * drift[:, step - 1] + 0.608 * drift[:, step]
     X["week"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * (X.index % 40), unit="D")
-    y = latent + drift.ravel() + rng.normal(0, 0.5, len(X))
+    y = latent + drift.ravel() + rng.normal(0, 0.5, len(X)) + 0.004 * 7 * (X.index % 40)
     summary = regressor(max_iter="auto", order_by="week").fit(X, y).summary()
     assert summary.half_life == pytest.approx(21, rel=0.4)
-    assert summary.variance["drift"] == pytest.approx(0.9 / 3.97, abs=0.07)
+    assert summary.variance["drift"] == pytest.approx(0.9 / 4.07, abs=0.07)
     assert " days." in str(summary)
-    assert_holds_the_truth(summary.effects.set_index("column").drop("age"), TRUTH.drop("age"))
+    with_trend = pd.concat([TRUTH.drop("age"), pd.Series({"week": 0.004})])  # a day
+    assert_holds_the_truth(summary.effects.set_index("column").drop("age"), with_trend)
 
 
 def test_a_column_that_others_determine_has_no_effect_of_its_own():
@@ -178,10 +179,11 @@ def test_a_table_of_ids_alone_has_variances_and_no_effects():
 def test_the_columns_share_of_the_variance_is_not_shrunk_as_a_classifiers_weights_are():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"id": np.arange(300).repeat(12), "dose": rng.normal(size=3600)})
-    levels = rng.normal(size=300)
-    y = 1.5 * X["dose"] + 1.5 * (levels / levels.std()).repeat(12) + rng.logistic(size=3600) > 0
+    latents = 1.5 * X["dose"] + 1.5 * rng.normal(size=300).repeat(12)
+    y = latents + rng.logistic(size=3600) > 0
     variance = classifier(max_iter="auto").fit(X, y).summary().variance
-    assert variance["columns"] / variance["tasks"] == pytest.approx(1, abs=0.25)  # shrunk: 0.65
+    true_noise = 1 / np.mean(expit(latents) * expit(-latents))
+    assert variance["columns"] / variance["noise"] == pytest.approx(1.5**2 / true_noise, rel=0.1)
 
 
 def test_users_text_stays_text():
@@ -210,3 +212,11 @@ def test_a_table_without_groups_is_read_as_a_plain_regression(ids):
     _, X, y = fitted()
     effects = effects_of(regressor().fit(X.assign(id=ids), y))
     np.testing.assert_allclose(effects["effect"], 3 * TRUTH, rtol=0.35)
+
+
+def test_a_classifiers_task_effects_are_not_flattened_by_its_doubt():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": np.arange(200).repeat(10), "price": rng.normal(size=2000)})
+    slopes = rng.normal(3, 2, 200).repeat(10)
+    model = classifier(max_iter="auto").fit(X, slopes * X["price"] + rng.logistic(size=2000) > 0)
+    assert model.task_effects()["effect_price"].mean() == pytest.approx(3, rel=0.3)
