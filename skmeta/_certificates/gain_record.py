@@ -176,7 +176,7 @@ def _headline(gain: GainCertificate) -> str:
     if gain.beats_baseline:
         promise = f"is at least {value:.{decimals}f} below that of {baseline}"
     else:
-        promise = f"is at most {abs(value):.{decimals}f} above that of {baseline}"
+        promise = f"is no more than {abs(value):.{decimals}f} worse than that of {baseline}"
 
     clauses = [f"the model's {loss} {promise}"]
     if gain.cap is not None:

@@ -28,7 +28,7 @@ TERM_NAMES = {
 }
 # What to advise, by the field that is the largest part of a poor bound.
 _REMEDIES = {
-    "empirical_error": "The largest part was measured. More rows, or a better prior, would help.",
+    "empirical_error": "The largest part was measured. Only a better model can lower that part.",
     "monte_carlo_term": "The largest part is for drawing weights at random. More rows would help.",
     "task_term": "The largest part is for having few rows. More rows would help.",
     "environment_term": "The largest part is for having few tasks. More tasks would help.",

@@ -177,7 +177,8 @@ class Numbers(Family):
 
     def doubts(self, rows: Rows) -> Iterator[tuple[np.ndarray, str]]:
         is_outlier = self._outlier_weights(rows) < 0.5
-        yield is_outlier, "lies far from all others, and is given next to no weight"
+        per_exposure = "" if rows.offset is None else " for its exposure"
+        yield is_outlier, f"lies far from all others{per_exposure}, and is given next to no weight"
         yield from self._doubts_of_range(rows, among=~is_outlier)
 
     def _doubts_of_range(self, rows: Rows, among: Any = True) -> Iterator[tuple[np.ndarray, str]]:

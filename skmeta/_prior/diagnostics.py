@@ -55,7 +55,10 @@ def warn_of_targets(
             if len(doubted) > _MOST_ROWS_NAMED:
                 others += f" and {len(doubted) - _MOST_ROWS_NAMED:,} more"
             message += f" The same goes for {others}."
-        warn(f"{message} Certificates still use every target exactly as you gave it.")
+        warn(
+            f"{message} Rows count from 0. If a target is a mistake, correct it. Certificates "
+            "still use every target exactly as you gave it."
+        )
 
 
 def warn_if_useless(fit: MetaFit, training: Rows, runtime: Runtime) -> None:

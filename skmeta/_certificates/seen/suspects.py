@@ -182,6 +182,7 @@ def copies_note(
         return ()
     return (
         f"{n_copies:,} of the {n_rows:,} rows equal another row of their task, more often than "
-        f"chance explains, as after oversampling. Such copies {consequence}. Pass each observation "
-        "once, and use class_weight to balance classes.",
+        f"chance explains, as after oversampling. Such copies {consequence}. If you oversampled, "
+        "pass each observation once, and use class_weight. If these rows are real, the certificate "
+        "is true, but higher than it need be.",
     )
