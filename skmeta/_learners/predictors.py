@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skmeta._learners.rows import TaskRows
+from skmeta._learners.rows import Block, TaskRows
 
 # Takes indices into a `TaskRows`, (tasks, rows), and those rows' outputs, (tasks, outputs, rows).
 # Gives each row's cost, (tasks, rows).
@@ -92,7 +92,13 @@ class GibbsStack(ABC):
         n_passes = np.clip(limits.per_task // rows.sizes, _FEWEST_PASSES, _MOST_PASSES)
         n_draws = n_passes * rows.sizes
         cost_sums = np.zeros(len(rows))
+        draw = self._drawer(rows, generator, share_draws)
         for block in rows.blocks(n_draws, limits.per_block):
-            outputs = self.draw_outputs(block.tasks, block.X, generator, share_draws)
-            cost_sums[block.tasks] += (costs(block.rows, outputs) * block.counted).sum(axis=1)
+            cost_sums[block.tasks] += (costs(block.rows, draw(block)) * block.counted).sum(axis=1)
         return cost_sums / n_draws, n_passes
+
+    def _drawer(
+        self, rows: TaskRows, generator: torch.Generator, share_draws: bool
+    ) -> Callable[[Block], Tensor]:
+        """`draw_outputs` for blocks of these rows. A subclass may prepare what all passes share."""
+        return lambda block: self.draw_outputs(block.tasks, block.X, generator, share_draws)

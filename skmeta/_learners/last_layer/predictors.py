@@ -5,6 +5,7 @@ fixed predictor, which averages over the posterior, and as the randomised one, w
 An adapted model saves its own task's part as a `LinearPosterior`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,10 +20,10 @@ from skmeta._learners.last_layer.head import Head
 from skmeta._learners.last_layer.newton import row_variances
 from skmeta._learners.last_layer.noise_factors import NoiseFactors
 from skmeta._learners.predictors import FixedStack, GibbsStack, RowCosts
-from skmeta._learners.rows import TaskRows, of_tasks
+from skmeta._learners.rows import Block, TaskRows, of_tasks
 from skmeta._network.network import Network
 from skmeta._runtime.arrays import Array, as_tensor, library_of, like
-from skmeta._runtime.device import to_float64, to_numpy
+from skmeta._runtime.device import to_device, to_float64, to_numpy
 from skmeta._runtime.seeds import normal
 
 
@@ -132,8 +133,35 @@ class LinearStack(FixedStack, GibbsStack):
     def draw_outputs(
         self, tasks: np.ndarray, X: Tensor, generator: torch.Generator, share_draws: bool = False
     ) -> Tensor:
+        return self._draw(*self._moments(tasks, to_float64(X)), generator, share_draws)
+
+    def _drawer(
+        self, rows: TaskRows, generator: torch.Generator, share_draws: bool
+    ) -> Callable[[Block], Tensor]:
+        """A row's moments are the same in every pass, so they are worked out only once."""
+        device = self.shift.device
+        n_rows = rows.sizes.sum()
+        # These turn an index into `rows` into one among the tasks' own rows, laid end to end.
+        offsets = (np.cumsum(rows.sizes) - rows.sizes - rows.starts)[:, None]
+        means = self.shift.new_zeros(n_rows, self.shift.shape[1])
+        variances = self.shift.new_zeros(n_rows)
+        for block in rows.each_once(self.network):
+            block_means, block_variances = self._moments(block.tasks, to_float64(block.X))
+            # Padding repeats a task's own rows, and so writes the same values again.
+            indices = to_device(block.rows + offsets[block.tasks], device)
+            means[indices] = block_means.mT
+            variances[indices] = block_variances
+
+        def draw(block: Block) -> Tensor:
+            indices = to_device(block.rows + offsets[block.tasks], device)
+            return self._draw(means[indices].mT, variances[indices], generator, share_draws)
+
+        return draw
+
+    def _draw(
+        self, means: Tensor, variances: Tensor, generator: torch.Generator, share_draws: bool
+    ) -> Tensor:
         # The latents are linear in the weights, so drawing them is drawing the weights.
-        means, variances = self._moments(tasks, to_float64(X))
         n_tasks, n_latents, n_rows = means.shape
         # A task's draws must not depend on how many classes the stack's widest task has. So
         # `generator` gives just one seed, and the latents then take their noise one after another.
@@ -141,7 +169,7 @@ class LinearStack(FixedStack, GibbsStack):
         noise_generator = torch.Generator(generator.device).manual_seed(int(seed))
         shape = (1 if share_draws else n_tasks, n_rows)
         noise = torch.stack(
-            [normal(shape, noise_generator, X.device) for _ in range(n_latents)], dim=1
+            [normal(shape, noise_generator, self.network.device) for _ in range(n_latents)], dim=1
         )
         return self.link.outputs(means + variances.sqrt()[:, None] * to_float64(noise))
 
