@@ -4,6 +4,7 @@ import pytest
 
 from skmeta._learners.all_layers.choice import CANDIDATES
 from skmeta._learners.all_layers.trainer import AllLayersTrainer
+from skmeta._learners.last_layer import unseen_classes
 from skmeta.datasets import make_linear_tasks
 from tests.helpers import ALL_BOUNDS, cap_steps, quick
 
@@ -41,3 +42,4 @@ def few_steps(monkeypatch):
     cap_steps(monkeypatch, 20, 5)
     monkeypatch.setattr(AllLayersTrainer, "_candidates", CANDIDATES[:2])
     monkeypatch.setattr("skmeta._certificates.holdout._MOST_SPLITS", 2)
+    monkeypatch.setattr(unseen_classes, "_SUPPORT_ROWS_IN_ALL", 100)

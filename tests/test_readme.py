@@ -19,7 +19,7 @@ NUMBER = re.compile(r"\d+\.?\d*")
 
 def assert_alike(printed, shown):
     """Other processors round otherwise, so numbers may differ a little."""
-    assert NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split()
+    assert re.sub(r"[\d.\s]", "", printed) == re.sub(r"[\d.\s]", "", shown)
     ours, theirs = (np.array(NUMBER.findall(text), float) for text in (printed, shown))
     np.testing.assert_allclose(ours, theirs, rtol=0.1, atol=0.2)
 

@@ -15,7 +15,7 @@ from skmeta._runtime.seeds import Stream, derive
 from skmeta.bounds import KLBound, MLAPBound
 from skmeta.bounds._base import Terms
 from skmeta.datasets import make_linear_tasks
-from tests.helpers import quick
+from tests.helpers import quick, words
 
 
 def flip(task):
@@ -153,7 +153,7 @@ def test_without_held_out_tasks_the_hyper_kl_is_paid(tasks, monkeypatch):
     assert meta.certified_bound_ == 1
     assert meta.certificate_.is_vacuous
     assert meta.holdout_certificate_ is None
-    assert "holdout=" in str(meta.certificate_)
+    assert "Set holdout" in words(meta.certificate_)
     assert "examples/no_holdout.py" in str(meta.certificate_)
 
 

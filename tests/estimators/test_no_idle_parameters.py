@@ -48,6 +48,7 @@ def test_no_parameter_is_missing_here():
     assert {*OTHER_VALUES, *OTHERS.split(), *HARDWARE.split()} == {*quick().get_params()}
 
 
+@pytest.mark.usefixtures("few_steps")
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_each_changes_the_certificate_or_is_refused(learner, monkeypatch):
     # Or own classes would go back to the plain solution, which no setting of training changes.

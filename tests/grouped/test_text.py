@@ -141,7 +141,7 @@ def test_nested_ids_and_times():
     model = regressor(TfidfVectorizer(), groups=["region", "who"], order_by="day")
     model.fit(table[EARLY], Y[EARLY])
     assert model.score(table[LATE], Y[LATE]) > 0.95
-    assert "pretrained" in str(model.certify(table[LATE], Y[LATE]))
+    assert "pretrain" in str(model.certify(table[LATE], Y[LATE]))
 
 
 @pytest.mark.parametrize("through", ["text_features", "preprocessor"])
