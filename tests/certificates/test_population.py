@@ -3,9 +3,10 @@
 import joblib
 import numpy as np
 import pytest
+from sklearn.preprocessing import FunctionTransformer
 
 from skmeta._data.rows import Rows
-from skmeta.datasets import load_digits_tasks, make_linear_tasks
+from skmeta.datasets import load_digits_tasks, make_episodes, make_linear_tasks
 from tests.helpers import DATA, quick, words
 from tests.simulated_gpu import pretend_gpu
 
@@ -70,7 +71,7 @@ def test_each_task_counts_once_and_the_loss_over_rows_stands_beside_it(meta):
         assert f"every row counts once instead, the measured error is {c.row_error:.1%}" in words(c)
     rate = meta.certify(tasks[3:], method="holdout", loss="false_negative_rate", split="ordered")
     assert "Each task is weighted by the share of such rows in it" in words(rate)
-    assert "The promise is for the period that was measured" in words(rate)
+    assert "the promise is for the period that was measured" in words(rate)
 
 
 def test_tasks_from_one_pool_speak_of_that_pool():
@@ -82,6 +83,20 @@ def test_tasks_from_one_pool_speak_of_that_pool():
         assert (c.n_tasks, c.conditions) == (10, ("from the same pool of rows",))
     own = meta.adapt(load_digits_tasks(1, 200, random_state=1)[0]).certificate_
     assert "covers only that pool" in words(own)
+
+
+def embedded(texts):
+    return np.array([np.random.default_rng(list(text.encode())).normal(size=12) for text in texts])
+
+
+@pytest.mark.parametrize("n_classes", [6, 40])
+def test_episodes_of_texts_speak_of_their_pool_however_small_it_is(n_classes):
+    labels = np.arange(10 * n_classes) % n_classes
+    texts = [f"text {index}" for index in range(len(labels))]
+    meta = quick(adapt_layers="last", shared_classes=False, holdout=10)
+    meta.set_params(preprocessor=FunctionTransformer(embedded))
+    meta.fit(make_episodes(texts, labels, 40, n_per_class=6, random_state=0))
+    assert meta.holdout_certificate_.conditions == ("from the same pool of rows",)
 
 
 def sorted_by_label(tasks):

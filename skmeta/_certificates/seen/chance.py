@@ -10,14 +10,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binom
 
-from skmeta._certificates.seen.rows import HashedRows, ValueCounts, cell_codes, n_equal
+from skmeta._certificates.seen.rows import (
+    CheckedTasks,
+    HashedRows,
+    ValueCounts,
+    cell_codes,
+    n_equal,
+)
 from skmeta._data.rows import task_indices
 from skmeta._runtime.hashing import mix
 
 # The level of `is_unusual`. A higher one notices more, and accuses more innocent data.
 SIGNIFICANCE_LEVEL = 1e-3
-# Tasks that share no more distinct rows than this answer one questionnaire, and are not a pool.
+# Tasks answer one questionnaire, and are not from a pool, if they have no more distinct rows than
+# this between them, and if the average task has at least this share of those rows.
 _MOST_QUESTIONS = 100
+_SHARE_OF_QUESTIONS = 0.9
 # A pool shows in at least so many rows that several tasks have, and in this share of all rows.
 _FEWEST_SHARED_ROWS = 3
 _LEAST_SHARED_FRACTION = 0.01
@@ -83,22 +91,33 @@ def sample_of(cells: np.ndarray) -> np.ndarray:
     return cells[:: 1 + cells.size // _CELLS_IN_SAMPLE]
 
 
-def is_pool(rows: HashedRows) -> bool:
+def is_pool(tasks: CheckedTasks) -> bool:
     """Tell whether tasks share many rows that their columns would not make equal by chance."""
-    tasks = rows.distinct_tasks
+    distinct_tasks = tasks.raw_or_encoded.distinct_tasks
     # Each row's hash is listed once for each task that has it.
-    features = tasks.feature_counts.values
+    features = distinct_tasks.feature_counts.values
     _, n_tasks_with_row = np.unique(features, return_counts=True)
     n_distinct = len(n_tasks_with_row)
     n_shared = np.count_nonzero(n_tasks_with_row > 1)
-    if n_distinct <= _MOST_QUESTIONS:
+    share_in_a_task = n_tasks_with_row.mean() / distinct_tasks.n_tasks
+    if n_distinct <= _MOST_QUESTIONS and share_in_a_task >= _SHARE_OF_QUESTIONS:
         return False
     if n_shared < max(_FEWEST_SHARED_ROWS, _LEAST_SHARED_FRACTION * n_distinct):
         return False
 
-    sample = sample_of(rows.X)
-    as_one_task = np.array([len(sample)])
-    [chance] = chances_from_columns(n_tied_pairs(sample, as_one_task), as_one_task)
+    chance = _chance_of_equal_rows(tasks.raw_or_encoded.X)
+    if tasks.has_raw:
+        # A raw text or image is a single cell, and one column explains all of its own ties. The
+        # encoded rows show how much such a cell holds.
+        chance = min(chance, _chance_of_equal_rows(tasks.encoded.X))
     # n rows make about n^2 / 2 pairs, each of which is equal with that chance.
     n_expected = chance * len(features) ** 2 / 2
     return bool(n_expected < _MOST_EXPLAINED_FRACTION * n_shared)
+
+
+def _chance_of_equal_rows(cells: np.ndarray) -> float:
+    """The chance that two of these rows are equal if their columns are independent."""
+    sample = sample_of(cells)
+    as_one_task = np.array([len(sample)])
+    [chance] = chances_from_columns(n_tied_pairs(sample, as_one_task), as_one_task)
+    return float(chance)

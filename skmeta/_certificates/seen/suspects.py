@@ -146,7 +146,7 @@ class Suspects:
         """
         if self.tasks.have_ids:
             return False
-        return self._record.is_pool or chance.is_pool(self.tasks.raw_or_encoded)
+        return self._record.is_pool or chance.is_pool(self.tasks)
 
 
 def refuse_if_mostly_seen(is_seen: np.ndarray, *, noun: str, remedy: str) -> None:

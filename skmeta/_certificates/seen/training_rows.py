@@ -111,7 +111,7 @@ class TrainingRows:
             has_common_tasks=bool(_is_of_common_type(rows).any()),
             n_tasks=rows.n_tasks,
             pair_chance=float(chance.chances_from_other_tasks(distinct).mean()),
-            is_pool=chance.is_pool(rows),
+            is_pool=chance.is_pool(training),
             pairs_by_design=copies.count_pairs_by_design(rows),
             digests=sorted_unique(rows.digests),
         )
