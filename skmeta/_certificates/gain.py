@@ -36,7 +36,7 @@ _ROUNDING = 1e-12
 
 
 def cap_of(family: Family) -> float | None:
-    """The largest miss that counts, which training fixed. Classes have none."""
+    """The largest miss that counts. Classes have none."""
     return cast(Numbers, family).cap if family.targets.are_numbers else None
 
 

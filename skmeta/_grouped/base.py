@@ -561,13 +561,20 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         certificate = unseen_rows_certificate(family, claim, test, predicted)
         return replace(certificate, _model_certifies_gain=True)
 
-    @validate_params({"delta": CERTIFY_CONSTRAINTS["delta"]}, prefer_skip_nested_validation=True)
+    @validate_params(
+        {
+            "cap": [Interval(Real, 0, None, closed="neither"), None],
+            "delta": CERTIFY_CONSTRAINTS["delta"],
+        },
+        prefer_skip_nested_validation=True,
+    )
     def certify_gain(
         self,
         X: Any = None,
         y: Any = None,
         *,
         baseline: Any = "constant",
+        cap: float | None = None,
         delta: float | None = None,
     ) -> GainCertificate:
         """Certify how much lower the model's loss is than a baseline's, on average over tasks.
@@ -593,6 +600,9 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
               brings.
             - An array holds another model's predictions for X, made before y was known. For
               classes, pass probabilities of shape (n_rows, n_classes), in the order of `classes_`.
+        cap : float, default=None
+            For numbers, the most that one miss counts for, in the target's unit. It needs X and y,
+            and you must choose it before you see the result. None is the cap of `certificate_`.
         delta : float in (0, 1), default=None
             The certificate is wrong with at most this probability. None uses the `delta` of the
             meta-learner in `estimator`, which is 0.05 by default.
@@ -621,9 +631,10 @@ class BaseGrouped(MetaEstimatorMixin, SnapshotHolder, ABC):
         gains.check_baseline(baseline, has_rows=X is not None)
         lineage = self._lineage()
         model = lineage.models[0]
+        gains.check_cap(cap, model.family, has_rows=X is not None)
         if X is None:
             return gains.on_held_out_tasks(model, baseline, delta=self._delta(delta))
         labelled = EncodedTable.of(model, X, y, self.verbose)
         return gains.on_later_rows(
-            lineage, labelled, baseline, delta=self._delta(delta), verbose=self.verbose
+            lineage, labelled, baseline, cap=cap, delta=self._delta(delta), verbose=self.verbose
         )

@@ -5,18 +5,21 @@ and the constant baseline in `Snapshot.constant`. The statistics are in `_certif
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from skmeta._certificates import gain
 from skmeta._certificates.gain_record import GainCertificate
 from skmeta._certificates.screening import unknown_labels_note
+from skmeta._certificates.seen.rows import HashedRows, marks_first
 from skmeta._certificates.seen.suspects import Suspects, suspects_note
 from skmeta._data.tables import column_names
 from skmeta._families.base import Family
+from skmeta._families.numbers import Numbers
 from skmeta._grouped.certifying import EncodedTable, Lineage, later_rows, shared_outputs
 from skmeta._grouped.snapshot import Snapshot
+from skmeta._runtime.hashing import mix
 
 # A row's probabilities may miss a sum of 1 by this, as when a file holds them to two decimals.
 _SUM_TOLERANCE = 0.025
@@ -57,6 +60,20 @@ def check_baseline(baseline: Any, *, has_rows: bool) -> None:
         )
 
 
+def check_cap(cap: float | None, family: Family, *, has_rows: bool) -> None:
+    """Refuse a cap where it could not be applied."""
+    if cap is None:
+        return
+    if not family.targets.are_numbers:
+        raise ValueError("The Brier score of a classifier has no cap. Leave cap out.")
+    if not has_rows:
+        raise ValueError(
+            f"fit measured the held-out tasks with the default cap of {gain.cap_of(family):,.15g}, "
+            "and their losses cannot be capped anew. To use your own cap, pass later rows as X "
+            "and y."
+        )
+
+
 def on_held_out_tasks(model: Snapshot, baseline: str, *, delta: float) -> GainCertificate:
     """Certify the gain on the tasks of `certificate_`. What voids that one voids this."""
     certificate, losses = model.certificate, model.held_out_losses
@@ -66,7 +83,7 @@ def on_held_out_tasks(model: Snapshot, baseline: str, *, delta: float) -> GainCe
     if losses is None:
         return replace(blank, reason=_OLD_FORMAT)
     blank = replace(
-        _described(blank, model, model.constant),
+        _described(replace(blank, cap=gain.cap_of(model.family)), model, model.constant),
         conditions=certificate.conditions,
         notes=certificate.notes,
         n_candidates=certificate.n_candidates,
@@ -82,19 +99,27 @@ def on_held_out_tasks(model: Snapshot, baseline: str, *, delta: float) -> GainCe
 
 
 def on_later_rows(
-    lineage: Lineage, labelled: EncodedTable, baseline: Any, *, delta: float, verbose: int
+    lineage: Lineage,
+    labelled: EncodedTable,
+    baseline: Any,
+    *,
+    cap: float | None,
+    delta: float,
+    verbose: int,
 ) -> GainCertificate:
     """Certify the gain of the model as it is now, on the `labelled` rows of any tasks."""
     model = lineage.models[0]
     family, table, rows = model.family, labelled.table, labelled.rows
+    if cap is not None:
+        family = replace(cast(Numbers, family), cap=float(cap))
     name = baseline if isinstance(baseline, str) else "predictions"
-    blank = GainCertificate(delta=delta, kind="test", baseline=name)
+    blank = GainCertificate(delta=delta, kind="test", baseline=name, cap=gain.cap_of(family))
     # Arrays of rows are in the table's order from here on, as the user's predictions are.
     to_table_order = np.argsort(labelled.tasks.order)
 
     constant = None
     if name == "constant":
-        constant = _constant_of(model)
+        constant = _constant_of(model, family)
         if constant is None:
             return replace(blank, reason=_NO_ROWS)
         baseline_answers = gain.constant_answers(constant, table.offsets, len(rows.y))
@@ -118,8 +143,7 @@ def on_later_rows(
 
     # One row that may have been seen, or that is a copy, makes its whole task a suspect. So does
     # repeating another task, which would pass for more evidence.
-    tasks = labelled.for_prior(model, measured)
-    is_repeat = Suspects(tasks, model.prior.training_rows).repeated_tasks
+    is_repeat = _repeated_tasks(model, labelled, measured)
     is_suspect = (mean_by_task(test.is_suspect | test.is_copy) > 0) | is_repeat
     notes = (
         unknown_labels_note(family, test.y[test.is_counted])
@@ -138,11 +162,26 @@ def on_later_rows(
     )
 
 
+def _repeated_tasks(model: Snapshot, labelled: EncodedTable, measured: np.ndarray) -> np.ndarray:
+    """Mark the `measured` tasks that repeat an earlier one, in their later and their stored rows.
+
+    A later row or two are often equal by chance, and then the stored rows tell the tasks apart.
+    """
+    tasks = labelled.for_prior(model, measured)
+    is_repeat = Suspects(tasks, model.prior.training_rows).repeated_tasks
+    stored = model.store.of(labelled.tasks.keys[measured])
+    has_stored_rows = stored.sizes > 0
+    if not (is_repeat & has_stored_rows).any():
+        return is_repeat
+    stored_digests = HashedRows(stored.X, stored.y, stored.sizes).digests
+    is_unlike_earlier = marks_first(mix(stored_digests) + tasks.raw_or_encoded.digests)
+    return is_repeat & ~(has_stored_rows & is_unlike_earlier)
+
+
 def _described(
     blank: GainCertificate, model: Snapshot, constant: np.ndarray | None
 ) -> GainCertificate:
-    """Add the loss's cap, and the baseline's answer if that is the `constant`."""
-    blank = replace(blank, cap=gain.cap_of(model.family))
+    """Add the baseline's answer, if that is the `constant`."""
     if blank.baseline != "constant" or constant is None:
         return blank
     return replace(
@@ -161,21 +200,22 @@ def _fresh_tasks_note(is_fresh: np.ndarray) -> tuple[str, ...]:
     )
 
 
-def _constant_of(model: Snapshot) -> np.ndarray | None:
-    """The constant from `fit`. A model of an older format takes one from the rows that it stores.
+def _constant_of(model: Snapshot, family: Family) -> np.ndarray | None:
+    """The best constant for the loss of `family`, or None if there is nothing to find it from.
 
-    Those are no more among the measured rows than the training rows are. None if there are none.
+    `fit` has found it for the default cap. For another cap, or in a model of an older format, it
+    comes from the stored rows. Those are no more among the measured rows than the training rows.
     """
-    if model.constant is not None:
+    if model.constant is not None and gain.cap_of(family) == gain.cap_of(model.family):
         return model.constant
     parts = [segment.rows for segment in model.store.segments]
     y = np.concatenate([part.y for part in parts])
-    if not model.family.targets.is_known(y).any():
-        return None
+    if not family.targets.is_known(y).any():
+        return model.constant
     keys = [segment.keys.repeat(segment.rows.sizes) for segment in model.store.segments]
     offsets = [part.offset for part in parts if part.offset is not None]
     return gain.best_constant(
-        model.family, y, np.concatenate(offsets) if offsets else None, tasks=np.concatenate(keys)
+        family, y, np.concatenate(offsets) if offsets else None, tasks=np.concatenate(keys)
     )
 
 

@@ -156,6 +156,29 @@ def test_a_task_that_is_passed_again_adds_nothing():
     assert (gain.n_suspects, gain.beats_baseline) == (117, False)
 
 
+def test_known_tasks_whose_one_later_row_is_equal_by_chance_are_no_repeats():
+    X, y = table(60, [5], seed=2)
+    X["x"] = np.sign(X["x"]) * (X["who"] % 10)
+    assert X.drop(columns="who").assign(y=y).duplicated().sum() > 20
+    assert fitted().certify_gain(X, y).n_suspects == 0
+
+
+def test_a_cap_of_ones_own_applies_to_both_losses_and_to_the_choice_of_the_constant():
+    X = TRAINING[0]
+    y, is_first = np.where(X["x"] > 1, 50.0, 0.0) + X["x"], X["day"] < 3
+    model = GroupedRegressor(quick_regressor(max_iter=10), groups="who")
+    model.fit(X[is_first], y[is_first])
+    gain = model.certify_gain(X[~is_first], y[~is_first], cap=1000)
+    assert (gain.cap, gain.constant) == (1000, pytest.approx(y[is_first].mean()))
+    misses = [y[~is_first] - answers for answers in (gain.constant, model.predict(X[~is_first]))]
+    expected = [np.mean(np.square(each / 1000)) for each in misses]
+    assert [gain.baseline_loss, gain.model_loss] == pytest.approx(expected)
+    with pytest.raises(ValueError, match="pass later rows"):
+        model.certify_gain(cap=1000)
+    with pytest.raises(ValueError, match="has no cap"):
+        fitted().certify_gain(*LATER, cap=1)
+
+
 def test_copies_in_held_out_tasks_count_against():
     X, y = TRAINING[0].drop(columns="day"), TRAINING[1]
     gain = classifier(order_by=None).fit(pd.concat([X] * 3), np.tile(y, 3)).certify_gain()
