@@ -279,7 +279,8 @@ def _what_is_covered(certificate: CertificateFacts) -> str:
     cold_start_loss = dict(certificate.by_rows_known).get(0)
     if cold_start_loss is not None:
         text += (
-            f". With no earlier rows to adapt on, the measured {certificate.loss} was "
+            f". On each task's first row, with nothing to adapt on, the measured "
+            f"{certificate.loss} was "
             f"{_format_loss(certificate, cold_start_loss)}"
         )
     return text
@@ -305,8 +306,13 @@ def _weighting_details(certificate: CertificateFacts) -> Iterator[str]:
 
 
 def _period_details(certificate: CertificateFacts) -> Iterator[str]:
-    if certificate.period or _were_rows_in_order(certificate):
+    if certificate.period:
         yield ONLY_THIS_PERIOD
+    elif _were_rows_in_order(certificate):
+        yield (
+            "If the rows are in time order, the promise is for the period that was measured. A "
+            "later period may differ."
+        )
 
 
 def _were_rows_in_order(certificate: CertificateFacts) -> bool:

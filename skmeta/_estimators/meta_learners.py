@@ -152,7 +152,8 @@ class PACBayesMetaClassifier(BaseMetaLearner[PACBayesClassifier], Classification
     certificate_ : Certificate
         The PAC-Bayes certificate that `certificate_bound` gives on the held-out tasks. It covers
         `predict_randomized`. If no task is held out, it comes from the training tasks and must
-        include the hyper-KL, which usually makes it vacuous.
+        include the hyper-KL, which usually makes it vacuous. After ``fit(X, y)`` on one pool of
+        rows, it is the same as `holdout_certificate_`, and so covers `predict`.
     certified_bound_ : float
         The value of `certificate_`.
     training_bound_certificate_ : Certificate

@@ -99,7 +99,9 @@ class Monitor(Versioned):
             raise ValueError(
                 f"level={level} is not below the largest possible {self._loss.name}, "
                 f"{self._loss.largest}, so the alarm could never sound. Choose a lower level. If "
-                "the loss is a share, give a fraction, such as 0.2 for 20%."
+                "the loss is a share, give a fraction, such as 0.2 for 20%. If the target is a "
+                "number, pass loss=skmeta.losses.AbsoluteError(cap=...), with a cap well above "
+                "the level."
             )
         self._level = float(level)
         self._delta = float(delta)

@@ -133,7 +133,8 @@ class Table(NamedTuple):
         times = self.times[rows]
         first = _time_as_text(cells[rows[times.argmin()]])
         last = _time_as_text(cells[rows[times.argmax()]])
-        return f"from {first} to {last} in {name!r}"
+        span = first if first == last else f"from {first} to {last}"
+        return f"{span} in {name!r}"
 
 
 def _time_as_text(cell: Any) -> str:

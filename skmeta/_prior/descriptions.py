@@ -95,10 +95,7 @@ def with_descriptions(
 def note_on(setting: Setting) -> str:
     """What a certificate about new tasks says of the setting that it measured."""
     if not setting:
-        return (
-            "The certificate was measured without class_descriptions, and does not cover adapting "
-            "with them."
-        )
+        return "The certificate does not cover adapting with class_descriptions."
     measured = (
         'class_descriptions="labels"'
         if isinstance(setting, str)

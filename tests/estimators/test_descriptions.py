@@ -121,7 +121,7 @@ def test_a_priors_certificate_names_its_setting_and_covers_no_other():
     for certificate in (named.certificate_, with_names):
         assert 'measured with class_descriptions="labels"' in words(certificate)
     for certificate in (fitted().certificate_, without):
-        assert "measured without class_descriptions" in words(certificate)
+        assert "does not cover adapting with class_descriptions" in words(certificate)
     assert not named.adapt(*ONE_SHOT, class_descriptions="labels").prior_.certificate_.is_vacuous
     assert named.adapt(*ONE_SHOT, class_descriptions={}).prior_.certificate_.is_vacuous
 
