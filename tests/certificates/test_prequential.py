@@ -50,7 +50,7 @@ def test_it_measures_what_predict_and_partial_fit_would_do(layers):
     is_first = X["day"] == 0
     cold = wrong[is_first].groupby(X["who"]).mean().mean()
     assert c.by_rows_known[0] == (0, pytest.approx(cold))
-    assert f"no earlier rows to adapt on, the measured error was {cold:.1%}" in words(c)
+    assert f"with nothing to adapt on, the measured error was {cold:.1%}" in words(c)
     assert "though their rows need not be" in words(c)
 
 
