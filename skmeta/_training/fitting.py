@@ -27,7 +27,7 @@ from skmeta._runtime.workers import Runtime
 from skmeta._training import callbacks, candidates, skorch_loop
 from skmeta._training.architecture import check_width
 from skmeta._training.candidates import Trainers
-from skmeta._training.selection import is_clearly_better
+from skmeta._training.selection import ENOUGH_TASKS, is_clearly_better
 from skmeta._training.untrained import LearnerSpec
 
 
@@ -163,8 +163,10 @@ class _Job:
         best = unwatched._train(specs[0], trainers[0])
         for spec in specs[1:]:
             best = unwatched._challenge(best, spec, trainers[0])
-        for make_trainer in shortlist(trainers, best.spec)[1:]:
-            best = unwatched._challenge(best, best.spec, make_trainer)
+        # On a handful of tasks an order may win by chance, so it must beat the other trainers too.
+        spec = best.spec if len(self.validation_tasks) >= ENOUGH_TASKS else specs[0]
+        for make_trainer in shortlist(trainers, spec)[1:]:
+            best = unwatched._challenge(best, spec, make_trainer)
         if self.settings.callbacks:
             # Callbacks are meant to see one training run, and the one that counts.
             best = self._train(best.spec, best.make_trainer)

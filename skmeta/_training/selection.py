@@ -14,6 +14,7 @@ from torch import Tensor
 
 from skmeta._data.rows import Rows
 from skmeta._families.costs import mean_by_task
+from skmeta._families.links import Softmax
 from skmeta._families.numbers import Numbers
 from skmeta._learners.base import Learner
 from skmeta._learners.validation import Episodes, log_losses, targets_of, validation_episodes
@@ -45,8 +46,9 @@ def is_clearly_better(challenger: Learner, best: Learner, tasks: Rows, runtime: 
         return _has_lower_log_loss(challenger, best, episode_sets, runtime, margin=_LEARNER_MARGIN)
     if best.family.targets.are_numbers:
         return _has_better_family(challenger, best, episode_sets, runtime)
-    # The challenger has the classes in an order. It is the simpler model, so it wins a tie.
-    return _has_lower_log_loss(challenger, best, episode_sets, runtime, margin=-_LEARNER_MARGIN)
+    # One of them has the classes in an order. That is the simpler model, so it wins a tie.
+    margin = _LEARNER_MARGIN if isinstance(challenger.family.link, Softmax) else -_LEARNER_MARGIN
+    return _has_lower_log_loss(challenger, best, episode_sets, runtime, margin=margin)
 
 
 def _query_outputs(learner: Learner, episodes: Episodes, runtime: Runtime) -> Tensor:

@@ -7,6 +7,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from skmeta import GroupedClassifier, PACBayesClassifier, PACBayesMetaClassifier
+from skmeta._learners.all_layers.trainer import AllLayersTrainer
 from tests.helpers import long_table, quick, tasks_of
 
 NAMES = ["low", "mid", "high", "top"]  # which is not their alphabetical order
@@ -139,3 +140,18 @@ def test_an_unfitted_estimator_has_no_ordinal_(kind):
     assert not hasattr(estimator, "ordinal_")
     with pytest.raises((NotFittedError, AttributeError)):
         estimator.ordinal_  # noqa: B018
+
+
+@pytest.mark.parametrize(("n_tasks", "competes"), [(15, True), (30, False)])
+def test_an_order_that_few_tasks_chose_must_also_beat_all_layers(n_tasks, competes, monkeypatch):
+    trained = []
+    finish = AllLayersTrainer.finish
+
+    def record(trainer, draw_seed):
+        trained.append(trainer)
+        return finish(trainer, draw_seed)
+
+    monkeypatch.setattr(AllLayersTrainer, "finish", record)
+    meta = learner(adapt_layers="auto", kl_weight="auto", holdout=0).fit(TASKS[:n_tasks])
+    assert bool(trained) == competes
+    assert meta.ordinal_  # the true order wins all the same
