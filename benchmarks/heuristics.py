@@ -182,6 +182,17 @@ def digits(seed: int) -> list[list[Task]]:
     ]
 
 
+def profiled_people(n_tasks: int, random_state: int) -> list[Task]:
+    """Two columns interact, so the network is needed. A person's profile says nothing."""
+    rng = np.random.default_rng(random_state)
+    n_rows = 12
+    profiles = rng.integers(2, size=(n_tasks, 1, 60)).repeat(n_rows, axis=1)
+    X = rng.normal(size=(n_tasks, n_rows, 2))
+    levels = rng.normal(size=(n_tasks, 1))
+    y = levels + X[..., 0] * X[..., 1] + rng.normal(scale=0.5, size=(n_tasks, n_rows))
+    return list(zip(np.concatenate([X, profiles], axis=2), y, strict=True))
+
+
 def first_tasks(simulate: Callable, n_tasks: int) -> Callable[[int], pd.DataFrame]:
     """A smaller table of one of the simulated scenarios."""
     return lambda seed: simulate(seed).table.query(f"task < {n_tasks}")
@@ -296,6 +307,15 @@ def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
             "vowels, 20 rows",
             loss_after(20, last_layer, vowels),
             {"short steps to the sites": {"_families.links.Softmax.step_size": 1.0}},
+        ),
+        Case(
+            "people with a profile of 60 answers, 5 rows",
+            loss_after(5, regressor, drawn(profiled_people, 200, 200)),
+            {
+                "hiding columns that are constant within a task": {
+                    "_learners.last_layer.episodic.EpisodicTrainer.hides_task_columns": False
+                },
+            },
         ),
         Case(
             "digits, 10 rows",

@@ -140,7 +140,9 @@ class Softmax(OutputsAsLatents):
     """More than two classes, with one latent for each."""
 
     # The family gives the mean of the Hessian's eigenvalues, so whole steps swing to and fro.
+    # Training's gradient passes through the steps, and a third would make it widen the prior.
     hessian_is_exact = False
+    training_steps = 2
     step_size = 0.6
     max_steps = 60
     scale_in_words = "each class's log-odds against the mean of all classes"
@@ -159,6 +161,7 @@ class Softmax(OutputsAsLatents):
 class Logistic(Link):
     """Two classes. The one latent is the second logit minus the first."""
 
+    training_steps = 2
     averaging = PROBIT
     scale_in_words = "the log-odds of {last_class!r}"
     safe_move = 0.5  # over which the Hessian changes by a factor of exp(0.5) at most

@@ -8,7 +8,8 @@ training rows, after they were standardised, and does not depend on a column's u
 - Beyond the range of training, a column goes on only if its effect is a clear trend. A counter that
   says nothing would otherwise carry a chance slope ever further. If the trend clearly bends, as a
   growth curve does, it goes on with the slope that it has at that end.
-- Each column is cut into bins with equal numbers of rows, for the ramps of the hidden layers.
+- Each column is cut into bins with equal numbers of rows, for the ramps of the hidden layers. A
+  column that is constant within tasks is not; see `task_columns`.
 
 The first two are judged by a column's *partial residuals* in a mixed model: the residuals, plus
 what the model takes the column to contribute. A prior may be shared, so every saved number that
@@ -25,6 +26,7 @@ from scipy.stats import skew
 from skmeta._data.rounding import MIN_TASKS_TO_SHARE, on_grid
 from skmeta._families.base import Family
 from skmeta._learners.last_layer.mixed_model import MixedModel, Sample, fit_mixed_model
+from skmeta._learners.task_columns import find_task_columns, rows_by_task
 from skmeta._runtime.device import CPU, to_device, to_numpy
 from skmeta.nn import Columns, Ramps
 
@@ -95,7 +97,8 @@ def column_reader(sample: Sample, family: Family, *, has_times: bool) -> ColumnR
         trust[:, column] = _trust(X[:, column], partial_residuals, precisions)
 
     ends = _ends(X)
-    bins = _bins(X[spaced], numeric, times=None if sample.times is None else sample.times[spaced])
+    binned = numeric[~_is_task_column(sample)[numeric]]
+    bins = _bins(X[spaced], binned, times=None if sample.times is None else sample.times[spaced])
     return ColumnReader(
         Columns(
             logged=_tensor(skewed[is_logged]),
@@ -110,6 +113,11 @@ def column_reader(sample: Sample, family: Family, *, has_times: bool) -> ColumnR
 
 def _tensor(values: np.ndarray) -> torch.Tensor:
     return to_device(values.astype(np.float32) if values.dtype.kind == "f" else values, CPU)
+
+
+def _is_task_column(sample: Sample) -> np.ndarray:
+    sizes = np.bincount(sample.task_of_row.numpy())
+    return find_task_columns(rows_by_task(sample.X, starts=sizes.cumsum() - sizes, sizes=sizes))
 
 
 def _logarithm(values: np.ndarray) -> tuple[float, float, float, float]:

@@ -210,9 +210,17 @@ def test_the_time_may_also_be_the_exposure():
 
 
 def test_no_two_encoded_columns_have_one_name():
-    levels = np.array(["count", "count_2", "effect0", *"abcdefghijklmnopq"])
-    table = X.assign(c=levels[X.index % 20], c_a=X["price"] ** 2)
+    levels = np.array(["count", "count_2", "effect0", "a", *(f"z{n}" for n in range(66))])
+    table = X.assign(c=levels[X.index % 70], c_a=X["price"] ** 2)
     encoder = encoder_of(table)
     names = encoder.get_feature_names_out().tolist()
     assert len(set(names)) == len(names) == encoder.transform(table).shape[1]
     same(encoder.transform(table)[:, names.index("c_count_2")], table["c"] == "count_2")
+
+
+@pytest.mark.parametrize(("n_levels", "has_mean_target"), [(64, False), (65, True)])
+def test_a_category_gets_its_mean_target_only_if_some_level_has_no_column(
+    n_levels, has_mean_target
+):
+    table = X.assign(c=[f"level{row % n_levels}" for row in X.index])
+    assert ("c_effect0" in encoder_of(table).get_feature_names_out()) == has_mean_target

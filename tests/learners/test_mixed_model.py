@@ -11,6 +11,9 @@ from skmeta._families.poisson import Poisson
 from skmeta._learners.last_layer import mixed_model
 from skmeta._learners.last_layer.mixed_model import Sample, explain_levels, fit_mixed_model
 from skmeta._learners.last_layer.over_time import tasks_drift
+from skmeta.datasets import make_linear_tasks
+from skmeta.nn import SkipMLP
+from tests.helpers import quick
 
 COEFFICIENTS = np.array([1.0, -0.5, 0.25, 0, 0, 0.4])  # the last is the intercept
 LEVEL_STD, NOISE_STD, CUTS = 0.7, 0.5, np.array([-1.5, 0.25, 1.25])
@@ -81,3 +84,13 @@ def test_residuals_show_whether_tasks_drift(drift_std):
     sample = sample._replace(y=sample.y + torch.tensor(walks.ravel()), times=times)
     model = fit_mixed_model(sample, Gaussian(), has_times=True)
     assert tasks_drift(sample, model) == (drift_std > 0)
+
+
+def test_a_skip_mlp_behind_a_trainable_layer_is_not_taken_for_a_linear_part():
+    tasks = make_linear_tasks(30, 40, n_features=20, random_state=0)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        module = torch.nn.Sequential(torch.nn.Linear(20, 4), SkipMLP(4, 2, [4]))
+    meta = quick(module=module, adapt_layers="last", max_iter=100, holdout=0).fit(tasks[1:])
+    X, y = tasks[0]
+    assert meta.adapt(X[:20], y[:20]).score(X[20:], y[20:]) > 0.6

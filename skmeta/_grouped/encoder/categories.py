@@ -29,8 +29,6 @@ from skmeta._runtime.hashing import sorted_unique
 _MOST_ONE_HOT = 64
 # If there are more levels than that, a level needs this fraction of the rows to get a column.
 _LEAST_FRACTION = 0.003
-# With fewer levels, the prior can learn each one's effect from its one-hot column.
-_FEWEST_LEVELS_FOR_EFFECTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +63,15 @@ class Categories:
                 counts = _with_spellings_merged(counts)
             levels = sorted(counts)
 
-        n_one_hot = len(levels)
-        if n_one_hot > _MOST_ONE_HOT:
-            levels.sort(key=counts.__getitem__, reverse=True)
-            fewest_rows = _LEAST_FRACTION * len(values)
-            n_one_hot = sum(counts[level] >= fewest_rows for level in levels[:_MOST_ONE_HOT])
+        if len(levels) <= _MOST_ONE_HOT:
+            # The prior learns each level's effect from its own column. Beside that column, a mean
+            # from the other folds would only tell the network how this fold's targets differ.
+            return cls([*levels], n_one_hot=len(levels))
+
+        levels.sort(key=counts.__getitem__, reverse=True)
+        fewest_rows = _LEAST_FRACTION * len(values)
+        n_one_hot = sum(counts[level] >= fewest_rows for level in levels[:_MOST_ONE_HOT])
         categories = cls([*levels], n_one_hot)
-        if len(levels) < _FEWEST_LEVELS_FOR_EFFECTS:
-            return categories
         codes = categories._codes_of_texts(texts, name)[text_of_row]
         return replace(categories, tables=effect_tables(codes, len(levels), rows))
 

@@ -20,6 +20,7 @@ from enum import Enum, auto
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from skmeta._data.rows import Rows
 from skmeta._learners.last_layer.drift import Drift
@@ -92,7 +93,6 @@ class EpisodicTrainer(LastLayerTrainer):
     """Trains the prior on what it will be asked."""
 
     reads_columns = True
-    hides_task_columns = False  # stopping on left-out tasks keeps the network from memorising them
     hyper: EpisodicHyperPosterior
 
     def __init__(
@@ -150,7 +150,9 @@ class EpisodicTrainer(LastLayerTrainer):
     @property
     def _n_columns(self) -> int:
         """How many of the last layer's inputs are the row itself, which make the linear part."""
-        has_linear_part = isinstance(self.network.trainable[-1], SkipMLP)
+        # Behind another trainable layer, a `SkipMLP` would pass on that layer's outputs.
+        first, *others = self.network.trainable
+        has_linear_part = isinstance(first, SkipMLP) and not others
         return self.rows.X[0].numel() if has_linear_part else 0
 
     # The first stage.
@@ -328,7 +330,12 @@ class EpisodicTrainer(LastLayerTrainer):
     def _draw(self) -> HostBatch:
         episodes = self._sampler.draw(self._pool, self._n_episodes, self._rng)
         self._sizes = episodes.is_support.sum(axis=1).clip(min=1)
-        return self._host_batch(episodes)
+        batch = self._host_batch(episodes)
+        if self._task_columns.hides_any:
+            may_memorise = self.n_steps in self._weight_steps  # the variances alone cannot
+            hidden = self._task_columns.draw(len(episodes.tasks), self._rng)
+            batch["hidden"] = hidden & may_memorise
+        return batch
 
     def _draw_many(self, pool: np.ndarray) -> list[Episodes]:
         """Enough steps' episodes to score the tasks in `pool` on."""
@@ -353,6 +360,8 @@ class EpisodicTrainer(LastLayerTrainer):
 
     def _episode_batch(self, batch: Batch) -> EpisodeBatch:
         features, y = self._features_and_targets(batch)
+        if "hidden" in batch and self._n_columns:
+            features = self._with_true_columns(features, batch["indices"])
         return EpisodeBatch(
             window=self._sampler.window,
             features=features,
@@ -364,6 +373,11 @@ class EpisodicTrainer(LastLayerTrainer):
             scored_weights=batch["scored_weights"],
             log_exposures=self._log_exposures[batch["indices"]],
         )
+
+    def _with_true_columns(self, features: Tensor, indices: Tensor) -> Tensor:
+        """Hide nothing from the linear part. It cannot memorise, and would take that for noise."""
+        of_network, _, constant = features.tensor_split([-self._n_columns - 1, -1], dim=2)
+        return torch.cat([of_network, self.rows.X[indices], constant], dim=2)
 
     def _model(self) -> TaskModel:
         return self.hyper.model(self.learner.kl_coefficient)
