@@ -111,6 +111,10 @@ class CertificateFacts:
         return self.kind in ("bound", "holdout")
 
     @property
+    def _fewest_and_most_rows(self) -> tuple[int, int]:
+        return self._size_range or (min(self.sizes), max(self.sizes))
+
+    @property
     def predictor(self) -> str:
         """The name of the adapted model's method whose error is bounded."""
         return "predict_randomized" if self.kind in ("bound", "task") else "predict"

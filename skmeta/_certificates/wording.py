@@ -321,8 +321,7 @@ def _were_rows_in_order(certificate: CertificateFacts) -> bool:
 
 def _sum_of_terms(certificate: CertificateFacts) -> str:
     """Name the parts that add up to the bound: the measured loss, and each allowance for chance."""
-    fewest, most = certificate._size_range or (min(certificate.sizes), max(certificate.sizes))
-    rows = _range_of_rows(fewest, most)
+    rows = _range_of_rows(*certificate._fewest_and_most_rows)
     if certificate._is_about_tasks:
         rows += " per task"
     causes = {

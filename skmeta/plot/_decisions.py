@@ -66,15 +66,18 @@ class ColdStartDisplay(Display):
         ax.plot(losses, "o-", label="measured")
         ax.axhline(certificate.value, color="C1", label="certified, over all rows")
         ax.axhline(certificate.baseline or 0, color="k", linestyle=":", label=BASELINE_LABEL)
-        ax.set_xticks(range(len(bin_starts)), [_bin_label(start) for start in bin_starts])
+        _, most_rows = certificate._fewest_and_most_rows
+        labels = [_bin_label(start, most_known=most_rows - 1) for start in bin_starts]
+        ax.set_xticks(range(len(labels)), labels)
         ax.set(xlabel="rows known", ylim=(0, None))
         ax.set_ylabel(certificate.loss, parse_math=False)
         ax.legend(frameon=False)
 
 
-def _bin_label(start: int) -> str:
+def _bin_label(start: int, *, most_known: int) -> str:
     """The bins of the number of known rows double in width: 0, 1, 2-3, 4-7 and so on."""
-    return str(start) if start < 2 else f"{start}-{2 * start - 1}"
+    end = min(2 * start - 1, most_known)
+    return f"{start}-{end}" if end > start else str(start)
 
 
 class ThresholdDisplay(Display):

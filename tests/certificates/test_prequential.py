@@ -77,7 +77,7 @@ def test_it_is_a_new_fits_certificate_and_leaves_no_task_out():
     assert "the order of their rows does not matter" in words(c)
     ax = plot.ColdStartDisplay.from_estimator(model).ax_
     assert list(ax.lines[0].get_ydata()) == [loss for _, loss in c.by_rows_known]
-    assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "1", "2-3", "4-7", "8-15"]
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "1", "2-3", "4-7", "8-11"]
 
 
 def test_a_list_keeps_its_order_and_other_certificates_are_refused(meta, fresh):
