@@ -41,6 +41,7 @@ YEAR = r"(19|20)\d\d"
 FULL_DATES = [
     r"\d{4}[-/.年]\d\d?[-/.月]\d.*",  # 2024.12.31
     rf"\d\d?[-/., ]+\D{{3,}}{YEAR}.*",  # 31 Dec 2024, in any language
+    rf"[^\W\d]{{3,9}}\.?[- ]{YEAR}",  # Dec 2024, in any language
 ]
 UNCLEAR_DATES = [
     r"(\D+ )?\d\d?[-/. ]+\d\d?[-/. ]+(\d\d|\d{4})([T, ].*)?",  # 01/02/2024

@@ -173,7 +173,10 @@ def test_dates_equal_their_iso_spelling_and_the_latest_are_scored(spelling, read
 
 @pytest.mark.parametrize(
     "cell",
-    ["01/02/2024", "31.12.24", "20241231", "12/2024", "Dec-24", "13 févr. 2024", "2024-13-01"],
+    [
+        *("01/02/2024", "31.12.24", "20241231", "12/2024", "Dec-24", "2024-13-01"),
+        *("13 févr. 2024", "Oktober 2024", "janv. 2024"),
+    ],
 )
 def test_other_dates_are_refused(cell, read):
     with pytest.raises(ValueError, match=r"Line 2, column 'x': .* Write dates as 2024-12-31"):
