@@ -7,7 +7,6 @@ The folder is that of `large_tables`. Without it, only the monitor is measured.
 
 import argparse
 import warnings
-from time import process_time
 
 import numpy as np
 
@@ -53,16 +52,6 @@ def median_delay(n_quiet_rows: int) -> float:
     return float(np.median([at - n_quiet_rows if at > n_quiet_rows else np.inf for at in alarms]))
 
 
-def seconds_to_update(n_rows: int) -> float:
-    errors = np.random.default_rng(0).random(n_rows) < USUAL_ERROR
-    times = []
-    for _ in range(5):
-        start = process_time()
-        monitor_of(errors)
-        times.append(process_time() - start)
-    return min(times)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?")
@@ -81,7 +70,6 @@ def main() -> None:
     for n_quiet_rows in (1000, 10_000):
         delay = remember(f"delay-{n_quiet_rows}", median_delay, n_quiet_rows)
         print(f"Median delay after {n_quiet_rows:,} quiet rows: {delay:.0f} rows.")
-    print(f"One call on 100,000 rows: {1e3 * seconds_to_update(100_000):.0f} ms.")
 
 
 if __name__ == "__main__":
