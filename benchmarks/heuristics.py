@@ -98,12 +98,13 @@ def loss_after(
     return measure
 
 
-def certificate(make_meta: Callable, split: Split, **options: Any) -> Measure:
-    """The value that the test tasks certify, with these `options` of `certify`."""
+def allowance(make_meta: Callable, split: Split, **options: Any) -> Measure:
+    """How far the test tasks' certificate lies above their error, with `options` for `certify`."""
 
     def measure(seed: int) -> float:
         training, test = split(seed)
-        return make_meta(random_state=seed).fit(training).certify(test, **options).value
+        certificate = make_meta(random_state=seed).fit(training).certify(test, **options)
+        return certificate.value - certificate.empirical_error
 
     return measure
 
@@ -191,6 +192,18 @@ def profiled_people(n_tasks: int, random_state: int) -> list[Task]:
     levels = rng.normal(size=(n_tasks, 1))
     y = levels + X[..., 0] * X[..., 1] + rng.normal(scale=0.5, size=(n_tasks, n_rows))
     return list(zip(np.concatenate([X, profiles], axis=2), y, strict=True))
+
+
+def shoppers(n_tasks: int, random_state: int) -> list[Task]:
+    """Choices among ten brands. Two are common, so the Hessian's eigenvalues are far apart."""
+    n_rows, n_columns, n_brands = 60, 5, 10
+    slopes = 0.3 * np.random.default_rng(0).normal(size=(n_columns, n_brands))
+    rng = np.random.default_rng(random_state)
+    X = rng.normal(size=(n_tasks, n_rows, n_columns))
+    utilities = X @ slopes + rng.normal(size=(n_tasks, 1, n_brands))
+    utilities[..., :2] += 3
+    y = (utilities + rng.gumbel(size=utilities.shape)).argmax(axis=2)
+    return list(zip(X, y, strict=True))
 
 
 def first_tasks(simulate: Callable, n_tasks: int) -> Callable[[int], pd.DataFrame]:
@@ -287,7 +300,7 @@ def all_layers_cases(vowels: Split) -> list[Case]:
     ]
 
 
-def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
+def last_layer_cases(coupon: Split) -> list[Case]:
     return [
         Case(
             "coupon, 11 rows",
@@ -304,8 +317,8 @@ def last_layer_cases(coupon: Split, vowels: Split) -> list[Case]:
             {"the last layer's low rank": {"_learners.sizing._MOST_HEAD_FACTORS": 0}},
         ),
         Case(
-            "vowels, 20 rows",
-            loss_after(20, last_layer, vowels),
+            "ten brands, 20 rows",
+            loss_after(20, last_layer, drawn(shoppers, 150, 100)),
             {"short steps to the sites": {"_families.links.Softmax.step_size": 1.0}},
         ),
         Case(
@@ -430,16 +443,16 @@ def no_prior_cases(school: Split) -> list[Case]:
 def guarantee_cases(coupon: Split) -> list[Case]:
     return [
         Case(
-            "coupon, hold-out certificate",
-            certificate(last_layer, coupon, method="holdout"),
+            "coupon, allowance of the hold-out",
+            allowance(last_layer, coupon, method="holdout"),
             {
                 "several splits": {"_certificates.holdout._MOST_SPLITS": 1},
                 "the steady bet": {"bounds._betting_limits._STEADY_STAKE": 0.0},
             },
         ),
         Case(
-            "digits, KLBound",
-            certificate(last_layer, digits, bound="kl"),
+            "digits, allowance of KLBound",
+            allowance(last_layer, digits, bound="kl"),
             {"the uneven shares of delta": {"bounds._combinators._POOLED_TASK_SHARE": 0.5}},
         ),
     ]
@@ -450,7 +463,7 @@ def cases(
 ) -> list[Case]:
     return [
         *all_layers_cases(vowels),
-        *last_layer_cases(coupon, vowels),
+        *last_layer_cases(coupon),
         *table_cases(cigarettes),
         *one_shot_cases(drawings),
         *no_prior_cases(school),
