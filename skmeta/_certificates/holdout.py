@@ -25,7 +25,7 @@ from skmeta._runtime.workers import Runtime
 
 # The betting limit is lower if the scores vary less. So a task with few query rows is scored on
 # several random splits, until about this many rows are scored. On the coupon benchmark, with tasks
-# of 10 to 22 rows, that brings the limit 0.006 nearer to the measured loss, and
+# of 10 to 22 rows, that brings the limit 0.005 nearer to the measured loss, and
 # on linear tasks of 4 or 10 rows 0.010.
 _ENOUGH_QUERY_ROWS = 64
 # Each split takes another adaptation, so this trades that variance against time.
