@@ -24,9 +24,8 @@ from skmeta._learners.base import Learner
 from skmeta._runtime.workers import Runtime
 
 # The betting limit is lower if the scores vary less. So a task with few query rows is scored on
-# several random splits, until about this many rows are scored. On the coupon benchmark, with tasks
-# of 10 to 22 rows, that brings the limit 0.005 nearer to the measured loss, and
-# on linear tasks of 4 or 10 rows 0.010.
+# several random splits, until about this many rows are scored. `benchmarks.heuristics` measures
+# how much nearer that brings the limit to the measured loss.
 _ENOUGH_QUERY_ROWS = 64
 # Each split takes another adaptation, so this trades that variance against time.
 _MOST_SPLITS = 6
